@@ -1,0 +1,1 @@
+"""The tables that the statistics make of predictions and cohorts. No torch."""

@@ -1,0 +1,1 @@
+"""From Hydra's config to typed values, and from results to the terminal."""

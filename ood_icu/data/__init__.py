@@ -1,0 +1,1 @@
+"""Sources, and the `Cohort` that each of them reads into."""

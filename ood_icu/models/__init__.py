@@ -1,0 +1,1 @@
+"""Networks, their stacked forms and kernels, and the tabular baselines."""

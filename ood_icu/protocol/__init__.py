@@ -1,0 +1,1 @@
+"""Environments, splits and scenarios: which stays do what, as indices only."""

@@ -1,0 +1,1 @@
+"""Figures, tables, the report page and W&B, all drawn from results."""

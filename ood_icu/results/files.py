@@ -1,0 +1,68 @@
+"""Writing files whole or not at all, and keeping users' text as text."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a place to write a file or a folder, which becomes `path` only if the block ends."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=path.parent))
+    try:
+        draft = scratch / path.name
+        yield draft
+        for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+        if path.is_dir():
+            path.replace(scratch / ".replaced")
+        draft.replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, "utf-8")
+
+
+def as_json(content: Any) -> Any:
+    """`content` as strict JSON would give it back: an undefined number becomes None."""
+    return json.loads(json.dumps(content, default=_plain), parse_constant=lambda _: None)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(as_json(content), indent=1, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text("utf-8"))
+
+
+def write_parquet(path: Path, table: pd.DataFrame) -> None:
+    with atomic(path) as draft:
+        table.to_parquet(draft, index=False)
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Write a table in which no cell can run as a spreadsheet formula."""
+    inert = table.astype(object).map(_inert).rename(columns=_inert)
+    write_text(path, inert.to_csv(index=False, lineterminator="\n"))
+
+
+def _inert(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def _plain(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value.tolist()

@@ -1,0 +1,1 @@
+"""Fitting models: the Lightning loop, its objectives, and the fit/predict boundary."""
