@@ -1,0 +1,88 @@
+"""Timed readings into hourly values: the one rule that every source shares."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ood_icu.data.features import HOURS, Feature
+
+
+class Chart:
+    """One feature of every stay, filled from readings that may come in any order and any batches.
+
+    An hour takes its latest valid reading. Several at one time are averaged, or for a category
+    the lowest is taken, since the mean of two levels is no level.
+    """
+
+    def __init__(self, feature: Feature, stays: int, hours: int = HOURS) -> None:
+        self.feature = feature
+        self.shape = (stays, hours)
+        #: How many readings of each stay were unreadable or out of range.
+        self.rejected = np.zeros(stays, np.int64)
+        self._latest = np.full(stays * hours, -1, np.float32)
+        # Sums of float32 readings are exact in float64, so their order cannot change a mean.
+        self._total = np.zeros(stays * hours, np.float64)
+        self._count = np.zeros(stays * hours, np.int32)
+
+    def add(self, stay: NDArray, minute: NDArray, value: NDArray) -> None:
+        """Take readings from within the chart's hours. A NaN stands for an unreadable one."""
+        valid = in_range(self.feature, value)
+        self.rejected += np.bincount(stay[~valid], minlength=len(self.rejected))
+        cell = stay[valid].astype(np.int64) * self.shape[1] + (minute[valid] // 60).astype(np.int64)
+        minute, value = minute[valid].astype(np.float32), value[valid].astype(np.float32)
+
+        outdated = cell[minute > self._latest[cell]]
+        self._count[outdated] = 0
+        self._total[outdated] = np.inf if self.feature.categorical else 0
+        np.maximum.at(self._latest, cell, minute)
+        newest = minute == self._latest[cell]
+        cell, value = cell[newest], value[newest].astype(np.float64)
+        if self.feature.categorical:
+            np.minimum.at(self._total, cell, value)
+            self._count[cell] = 1
+        else:
+            np.add.at(self._total, cell, value)
+            np.add.at(self._count, cell, np.int32(1))
+
+    def values(self) -> NDArray[np.float32]:
+        """Shape (stays, hours), NaN where nothing valid was read."""
+        with np.errstate(invalid="ignore"):
+            return (self._total / self._count).astype(np.float32).reshape(self.shape)
+
+
+def in_range(feature: Feature, values: NDArray) -> NDArray[np.bool_]:
+    # Compared as they will be stored, so that a stored value passes the same test again.
+    with np.errstate(over="ignore"):
+        stored = values.astype(np.float32)
+    valid = np.isfinite(stored)
+    if feature.low is not None:
+        valid &= stored >= np.float32(feature.low)
+    if feature.high is not None:
+        valid &= stored <= np.float32(feature.high)
+    return valid
+
+
+def screen(feature: Feature, values: NDArray) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """A static feature's values with those out of range made missing, and which those were."""
+    valid = in_range(feature, values)
+    return np.where(valid, values, np.nan), ~valid & ~np.isnan(values)
+
+
+def stack(charts: Sequence[Chart]) -> NDArray[np.float32]:
+    return np.stack([chart.values() for chart in charts], axis=-1)
+
+
+def is_measured(hours: NDArray[np.float32]) -> NDArray[np.bool_]:
+    return ~np.isnan(hours).all(axis=(1, 2))
+
+
+def rejected_by_site(sites: pd.Series, counts: Mapping[str, NDArray]) -> dict[str, dict[str, int]]:
+    """Each feature's count for each stay, summed into the form of `Cohort.rejected`."""
+    totals = pd.DataFrame(counts).groupby(sites.to_numpy()).sum()
+    return {
+        site: {feature: int(count) for feature, count in row.items() if count}
+        for site, row in totals.to_dict("index").items()
+        if any(row.values())
+    }
