@@ -1,0 +1,142 @@
+"""A simulated multi-hospital cohort whose differences between sites are known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit, ndtri
+
+from ood_icu.data import synthetic_charts as charts
+from ood_icu.data.cohort import Cohort, Step, Task
+from ood_icu.data.features import HOURLY, STATIC
+from ood_icu.errors import UserError
+
+SMALLEST_SITE = 50
+MOST_SITES, MOST_STAYS, MOST_SHIFT = 2_000, 2_000_000, 3
+
+# How each of `charts.SYSTEMS` weighs on an outcome, and the logit's mean and spread.
+WEIGHTS = {
+    Task.mortality: np.array([0.50, 0.40, 0.50, 0.35, 0.25, 0.30]),
+    Task.long_stay: np.array([0.30, 0.65, 0.45, 0.15, 0.40, 0.15]),
+}
+LOGIT = {Task.mortality: (-3.15, 1.95), Task.long_stay: (-1.9, 1.5)}
+#: Where the relation is changed, the weights turn towards these, by enough to cost 0.15 AUROC.
+OTHER_WEIGHTS = np.array([-0.55, 0.45, -0.35, 0.20, 0.65, 0.0])
+TURN = np.radians(52)
+
+
+class Difference(StrEnum):
+    changed_relation = "changed_relation"
+    absent_interface = "absent_interface"
+    narrow_case_mix = "narrow_case_mix"
+    other_base_rate = "other_base_rate"
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    """`stays` in all over `sites`; `shift` scales every planted difference, and 0 removes them."""
+
+    sites: int = 24
+    stays: int = 12_000
+    seed: int = 0
+    shift: float = 1.0
+
+    def __post_init__(self) -> None:
+        for key, low, high in (
+            ("sites", 4, MOST_SITES),
+            ("stays", SMALLEST_SITE * self.sites, MOST_STAYS),
+            ("seed", 0, 2**32),
+            ("shift", 0, MOST_SHIFT),
+        ):
+            if not low <= (value := getattr(self, key)) <= high:
+                reason = f" ({SMALLEST_SITE} or more a site)" if key == "stays" else ""
+                raise UserError(f"data.{key} is {value}. Choose from {low} to {high}{reason}.")
+
+    def files(self) -> list[Path]:
+        return []
+
+    def read(self, task: Task | None, hashes: Mapping[Path, str]) -> Cohort:
+        rng = np.random.default_rng(self.seed)
+        sites = self._sites(rng)
+        stays = sites.loc[sites.index.repeat(sites["size"])].reset_index(drop=True)
+        planted = {kind: self.shift * stays["planted"].eq(kind).to_numpy() for kind in Difference}
+
+        severity = rng.standard_normal((self.stays, len(charts.SYSTEMS)))
+        severity = _narrow(severity, planted[Difference.narrow_case_mix])
+        unplugged = rng.random(self.stays) < planted[Difference.absent_interface]
+        hours = charts.hourly_values(severity, unplugged, rng)
+
+        ids = [f"{number:07d}" for number in range(1, self.stays + 1)]
+        table = pd.DataFrame({"stay_id": ids, "patient_id": ids, "site": stays["site"]})
+        admission = charts.admission_values(severity, rng)
+        if task is not None:
+            table["label"] = (rng.random(self.stays) < _risk(severity, task, planted)).astype("i1")
+        attributes = ("region", "beds", "teaching")
+        changed = sites.loc[sites["planted"] == Difference.changed_relation, "site"]
+        truth = sites["planted"] if self.shift else ["none"] * self.sites
+        return Cohort(
+            pd.concat([table, admission, stays[list(attributes)]], axis=1),
+            hours,
+            HOURLY,
+            STATIC,
+            source="synthetic",
+            task=task or Task.mortality,
+            attributes=attributes,
+            attrition=(Step("Simulated", 0, self.stays),),
+            simulated=True,
+            default_split={"test": sorted(changed)},
+            truth=dict(sorted(zip(sites["site"], truth, strict=True))),
+        )
+
+    def _sites(self, rng: np.random.Generator) -> pd.DataFrame:
+        """The sites, largest first. Their sizes follow a lognormal, as eICU's roughly do."""
+        shares = np.exp(-0.8 * ndtri((np.arange(self.sites) + 0.5) / self.sites))
+        spare = self.stays - SMALLEST_SITE * self.sites
+        ends = np.round(spare * shares.cumsum() / shares.sum()).astype(int)
+
+        # Planted sites are large enough to be found, but leave the largest ones unchanged.
+        count = min(self.sites // 2, max(5, self.sites // 8))
+        kinds = sorted(islice(cycle(Difference), count), key=list(Difference).index)
+        planted = ["none"] * self.sites
+        first = max(1, self.sites // 8)
+        planted[first : first + count] = [kind.value for kind in kinds]
+
+        width = len(str(self.sites))
+        beds = np.array([">= 500", "250 - 499", "100 - 249", "<100"])
+        beds_rank = np.arange(self.sites) / self.sites + rng.normal(0, 0.15, self.sites)
+        regions = np.resize(["Midwest", "South", "West", "Northeast"], self.sites)
+        return pd.DataFrame(
+            {
+                "site": [f"H{number + 1:0{width}d}" for number in rng.permutation(self.sites)],
+                "size": SMALLEST_SITE + np.diff(ends, prepend=0),
+                "planted": planted,
+                "region": rng.permutation(regions),
+                "beds": beds[np.digitize(beds_rank, [0.25, 0.55, 0.85])],
+                "teaching": np.where(rng.random(self.sites) < 0.3, "yes", "no"),
+            }
+        )
+
+
+def _unit(vector: NDArray) -> NDArray:
+    return vector / np.linalg.norm(vector)
+
+
+def _narrow(severity: NDArray, amount: NDArray) -> NDArray:
+    """Draw stays towards one middling risk, which lowers AUROC while the model stays right."""
+    direction = _unit(WEIGHTS[Task.mortality])
+    pull = amount / (amount + 1) * (0.7 - severity @ direction)
+    return severity + np.outer(pull, direction)
+
+
+def _risk(severity: NDArray, task: Task, planted: Mapping[Difference, NDArray]) -> NDArray:
+    usual = _unit(WEIGHTS[task])
+    other = _unit(OTHER_WEIGHTS - (OTHER_WEIGHTS @ usual) * usual)
+    turn = TURN * planted[Difference.changed_relation]
+    sickness = np.cos(turn) * (severity @ usual) + np.sin(turn) * (severity @ other)
+    mean, spread = LOGIT[task]
+    return expit(mean + spread * sickness - planted[Difference.other_base_rate])

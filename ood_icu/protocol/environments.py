@@ -1,0 +1,113 @@
+"""Grouping stays into environments, and each environment's stays into three parts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from hashlib import blake2b
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ood_icu.data.cohort import Cohort, Step
+from ood_icu.errors import UserError, listing
+
+Rows = NDArray[np.int64]
+MOST_ENVIRONMENTS = 2_000
+
+
+class Part(IntEnum):
+    train = 0
+    val = 1
+    test = 2
+
+
+@dataclass(frozen=True)
+class EnvironmentRule:
+    """`by` is `site`, a site attribute such as `region`, `age` (deciles) or `age_gender`."""
+
+    by: str = "site"
+    min_stays: int = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Environments:
+    """For each stay of a cohort: its environment (an index into `names`, or -1) and its part."""
+
+    names: tuple[str, ...]
+    codes: NDArray[np.int32]
+    parts: NDArray[np.int8]
+    patients: NDArray[np.int64]
+    attrition: tuple[Step, ...] = ()
+
+    def rows(self, names: Iterable[str], *parts: Part) -> Rows:
+        """The stays of these environments, in the given parts or in all."""
+        wanted = set(names)
+        inside = np.array([*(name in wanted for name in self.names), False])[self.codes]
+        return np.flatnonzero(inside & np.isin(self.parts, parts) if parts else inside)
+
+    def sizes(self) -> dict[str, int]:
+        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
+        return dict(zip(self.names, counts.tolist(), strict=True))
+
+    def of(self, rows: Rows | slice = slice(None)) -> pd.Categorical:
+        """The environment of each of these stays."""
+        return pd.Categorical.from_codes(self.codes[rows], self.names)
+
+
+def assign_environments(cohort: Cohort, rule: EnvironmentRule, split_seed: int) -> Environments:
+    group = _groups(cohort.stays, rule.by, known=("site", *cohort.attributes))
+    sizes = group.value_counts(sort=False)
+    names = tuple(sizes.index[sizes >= max(1, rule.min_stays)])
+    if len(names) < 2:
+        raise UserError(
+            f"Only {len(names)} of the {len(sizes)} environments by {rule.by} have "
+            f"{rule.min_stays} stays or more, and a comparison needs two. Lower "
+            "environment.min_stays, or group differently, as with environment=region."
+        )
+    if len(names) > MOST_ENVIRONMENTS:
+        raise UserError(
+            f"There are {len(names)} environments by {rule.by}; the limit is {MOST_ENVIRONMENTS}. "
+            "Check the site column, or raise environment.min_stays."
+        )
+    codes = pd.Index(names).get_indexer(group).astype(np.int32)
+    grouped, kept = int(group.notna().sum()), int((codes >= 0).sum())
+    attrition = (
+        Step(f"Known {rule.by.replace('_', ' and ')}", len(cohort) - grouped, grouped),
+        Step(f"In an environment of {rule.min_stays} stays or more", grouped - kept, kept),
+    )
+    patients = cohort.stays["patient_id"]
+    return Environments(
+        names, codes, assign_parts(patients, split_seed), patients.factorize()[0], attrition
+    )
+
+
+def assign_parts(patient_ids: Iterable[str], seed: int) -> NDArray[np.int8]:
+    """70/10/20 by a hash of the patient alone, so that labels and row order have no say."""
+    digests = b"".join(
+        blake2b(f"{seed}:{patient}".encode(), digest_size=8).digest() for patient in patient_ids
+    )
+    return np.digitize(np.frombuffer(digests, "<u8") / 2.0**64, [0.7, 0.8]).astype(np.int8)
+
+
+def _groups(stays: pd.DataFrame, by: str, known: tuple[str, ...]) -> pd.Series:
+    """Each stay's group, as a categorical whose age bands run from young to old."""
+    if by in known:
+        return stays[by].astype("category")
+    needs = {"age": {"age"}, "age_gender": {"age", "gender"}}
+    possible = [*known, *(name for name, columns in needs.items() if columns <= set(stays))]
+    if by not in possible:
+        raise UserError(f"This cohort cannot be grouped by {by}. Choose from: {listing(possible)}.")
+    years = np.floor(stays["age"].dropna())
+    strata = {"age": years} if by == "age" else dict(iter(years.groupby(stays["gender"])))
+    bands = [_deciles(ages, prefix) for prefix, ages in strata.items()]
+    named = pd.concat(bands) if bands else pd.Series([], dtype=str)
+    return named.reindex(stays.index).astype(pd.CategoricalDtype(named.unique()))
+
+
+def _deciles(years: pd.Series, prefix: str) -> pd.Series:
+    """Bands such as `age_18_44`, in order of age. One year of age is never divided."""
+    years = years.sort_values()
+    band = years.groupby((years.rank(method="min") - 1) * 10 // max(1, len(years)))
+    youngest, oldest = (band.transform(end).astype(int).astype(str) for end in ("min", "max"))
+    return f"{prefix}_" + youngest + "_" + oldest

@@ -1,0 +1,104 @@
+"""Which environments train, which validate and which test."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from ood_icu.errors import UserError, listing
+
+TEST_SHARE, VAL_SHARE = 0.10, 0.05
+ROLES = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class Split:
+    """Disjoint environments. `absent` were listed by the source but are not in the cohort."""
+
+    train: tuple[str, ...]
+    val: tuple[str, ...]
+    test: tuple[str, ...]
+    absent: tuple[str, ...] = ()
+
+    def as_lists(self) -> dict[str, list[str]]:
+        return {role: list(getattr(self, role)) for role in ROLES}
+
+
+@dataclass(frozen=True)
+class SplitChoice:
+    """The user's `split.*` keys. `seed` divides the stays within each environment."""
+
+    file: Path | None = None
+    test: list[str] = field(default_factory=list)
+    val: list[str] = field(default_factory=list)
+    seed: int = 0
+
+    def lists(self, holdout: str | None) -> Mapping[str, Sequence[str]] | None:
+        """The environments that the user named for each role, or None if there are none."""
+        if sum([holdout is not None, self.file is not None, bool(self.test or self.val)]) > 1:
+            raise UserError("Give only one of holdout, split.file and split.test with split.val.")
+        if holdout is not None:
+            return {"test": [holdout]}
+        if self.file is not None:
+            return _read(self.file)
+        return {"test": self.test, "val": self.val} if self.test or self.val else None
+
+
+def named_split(names: Sequence[str], lists: Mapping[str, Sequence[str]]) -> Split:
+    """The split that `lists` spell out. With no `train` list, all other environments train."""
+    listed = Counter(name for role in ROLES for name in dict.fromkeys(lists.get(role, ())))
+    if unknown := [name for name in listed if name not in names]:
+        raise UserError(
+            f"Unknown environment: {listing(unknown)}. Choose from: {listing(names, 250)}. "
+            "(Those under environment.min_stays are left out.)"
+        )
+    if twice := [name for name, count in listed.items() if count > 1]:
+        raise UserError(f"The splits overlap in {listing(twice)}. List each environment once.")
+    if not lists.get("test"):
+        raise UserError("The split has no test environment. Name one with split.test=[NAME].")
+    roles = {"train": [name for name in names if name not in listed], "val": [], **lists}
+    train, val, test = (tuple(name for name in names if name in roles[role]) for role in ROLES)
+    return Split(train, val, test)
+
+
+def source_split(names: Sequence[str], lists: Mapping[str, Sequence[str]]) -> Split:
+    """A source's published split, skipping the environments that this cohort lacks."""
+    present = {role: [name for name in listed if name in names] for role, listed in lists.items()}
+    if not present.get("test"):
+        raise UserError(
+            "These environments have no default split. Name one with holdout=NAME, "
+            f"split.test=[NAME] or split.file=FILE. The environments are: {listing(names, 250)}."
+        )
+    split = named_split(names, present)
+    absent = tuple(name for listed in lists.values() for name in listed if name not in names)
+    return Split(split.train, split.val, split.test, absent)
+
+
+def candidate_split(sizes: Mapping[str, int], candidates: Collection[str]) -> Split:
+    """The largest candidates test and the rest validate, cut nearest to 10% and 5% of stays."""
+    if not candidates:
+        raise UserError(
+            "No environment could be ranked, so there is no split to compare scenarios on. "
+            "See `reason` in ranking.csv; larger environments (environment=region) may help."
+        )
+    largest_first = sorted(candidates, key=lambda name: (-sizes[name], name))
+    test = np.cumsum([sizes[name] for name in largest_first]) / sum(sizes.values())
+    cut = 1 + np.argmin((test - TEST_SHARE) ** 2 + (test[-1] - test - VAL_SHARE) ** 2)
+    return named_split(list(sizes), {"test": largest_first[:cut], "val": largest_first[cut:]})
+
+
+def _read(path: Path) -> dict[str, list[str]]:
+    try:
+        # BaseLoader reads every name as text: 007 and 1.10 are sites, not numbers.
+        lists = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    except (OSError, yaml.YAMLError) as error:
+        raise UserError(f"Cannot read split.file {path}: {error}") from None
+    if not isinstance(lists, dict) or not all(
+        role in ROLES and isinstance(names, list) and all(isinstance(n, str) for n in names)
+        for role, names in lists.items()
+    ):
+        raise UserError(f"{path} must hold lists of environments named test, val and train.")
+    return lists
