@@ -1,0 +1,76 @@
+"""The paper's bootstrap, over patients, with no sorting inside the loop."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from ood_icu.stats.intervals import LEVEL, Interval
+from ood_icu.stats.sample import Sample
+from ood_icu.stats.tally import Array, Tally, ratio
+
+SEED = 0
+#: Patients times draws in one block: small enough to stay in the processor's cache.
+_BLOCK = 1 << 16
+
+#: From how often each patient was drawn, (patients, draws), to one value per draw.
+Statistic = Callable[[Array], Array]
+
+
+def bootstrap(statistic: Statistic, patients: int, draws: int) -> Array:
+    """`statistic` on each resample. Equal `patients` get equal resamples, which pairs models."""
+    return np.concatenate([statistic(counts) for counts in resamples(patients, draws)])
+
+
+def resamples(patients: int, draws: int) -> Iterator[Array]:
+    random = np.random.default_rng(SEED)
+    width = max(1, _BLOCK // patients)
+    for done in range(0, draws, width):
+        columns = min(width, draws - done)
+        drawn = random.integers(patients, size=(columns, patients))
+        cells = drawn * columns + np.arange(columns)[:, None]
+        counts = np.bincount(cells.ravel(), minlength=patients * columns)
+        yield counts.reshape(patients, columns)
+
+
+def resampled_tally(sample: Sample, patients: int) -> Callable[[Array], Tally]:
+    # A run of scores that only non-events have is one level to a rank statistic.
+    has_event = sample.tally.events > 0
+    run = np.cumsum(has_event | np.append(False, has_event[:-1]))
+    levels = run[-1] + 1
+    cell = run[sample.level] + levels * sample.label
+    members = csc_array(
+        (np.ones(sample.stays, dtype=int), (cell, sample.patient)), (2 * levels, patients)
+    )
+
+    def tally(counts: Array) -> Tally:
+        cells = np.ascontiguousarray((members @ counts).T, dtype=float)
+        return Tally(cells[:, levels:], cells[:, :levels])
+
+    return tally
+
+
+def resampled(sample: Sample, name: str, patients: int) -> Statistic:
+    """The statistic called `name`: auroc, auprc, brier or oe_ratio."""
+    if name in ("auroc", "auprc"):
+        tally = resampled_tally(sample, patients)
+        return lambda counts: getattr(tally(counts), name)
+    terms = (sample.loss, None) if name == "brier" else (sample.label, sample.score)
+    top, bottom = (np.bincount(sample.patient, term, patients) for term in terms)
+    return lambda counts: ratio(top @ counts, bottom @ counts)
+
+
+def percentiles(value: float, draws: Array, level: float = LEVEL) -> Interval:
+    """Resamples in which the statistic is undefined are left out."""
+    defined = draws[~np.isnan(draws)]
+    if np.isnan(value) or not len(defined):
+        return Interval(value, np.nan, np.nan)
+    low, high = np.quantile(defined, [(1 - level) / 2, (1 + level) / 2])
+    return Interval(value, float(low), float(high))
+
+
+def percentile_interval(sample: Sample, name: str, draws: int) -> Interval:
+    if np.isnan(value := getattr(sample, name)):
+        return Interval(value, np.nan, np.nan)
+    patients = int(sample.patient.max()) + 1
+    return percentiles(value, bootstrap(resampled(sample, name, patients), patients, draws))
