@@ -1,0 +1,93 @@
+"""Many GRUs at once, as batched products. The arithmetic is `Gru`'s, less what nothing reads."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from ood_icu.models.gru import Gru
+from ood_icu.models.inputs import Inputs
+from ood_icu.models.layout import Layout
+
+#: (K, hours, stays, 3H) input gates, (K, H, 3H) weights, (K, 3H) biases -> (K, hours, stays, H)
+Recurrence = Callable[[Tensor, Tensor, Tensor], Tensor]
+DIRECTIONS = ("", "_reverse")
+
+
+def gru_layout(networks: Sequence[Gru]) -> Layout:
+    names = [name for name, _ in networks[0].named_parameters()]
+    return Layout(networks, [name for name in names if name.startswith(("gru.w", "head.w"))])
+
+
+def torch_recurrence(gates: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """The recurrence in plain autograd, which also has second derivatives."""
+    hidden = weight.shape[1]
+    state = gates.new_zeros(len(gates), gates.shape[2], hidden)
+    states = []
+    for hour in gates.unbind(1):
+        given, given_new = hour.split([2 * hidden, hidden], -1)
+        past, past_new = torch.baddbmm(bias[:, None], state, weight).split([2 * hidden, hidden], -1)
+        reset, keep = torch.sigmoid(given + past).chunk(2, -1)
+        state = torch.lerp(torch.tanh(torch.addcmul(given_new, reset, past_new)), state, keep)
+        states.append(state)
+    return torch.stack(states, 1)
+
+
+class BatchedGru:
+    def __init__(self, networks: Sequence[Gru], recurrence: Recurrence = torch_recurrence) -> None:
+        self.layout = gru_layout(networks)
+        self.network = networks[0]
+        self.recurrence = recurrence
+
+    def __call__(self, weights: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        named = self.layout.views(weights)
+        below, per_stay = self._embed(named, inputs)
+        for layer in range(self.network.layers):
+            states = []
+            for direction in DIRECTIONS:
+                weight, bias, past_weight, past_bias = (
+                    named[f"gru.{kind}_l{layer}{direction}"]
+                    for kind in ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
+                )
+                offset = bias[:, None]
+                if layer == 0:
+                    weight, offset = self._fold(named, weight, offset, per_stay)
+                hours = below
+                if direction:
+                    # The head reads the last hour, which is the top reverse direction's first.
+                    hours = below[:, -1:] if layer == self.network.layers - 1 else below.flip(1)
+                gates = (hours.flatten(1, 2) @ weight).unflatten(1, hours.shape[1:3])
+                output = self.recurrence(gates + offset[:, None], past_weight, past_bias)
+                states.append(output.flip(1) if direction else output)
+            below = torch.cat([state[:, -states[1].shape[1] :] for state in states], -1)
+        features = below[:, -1]
+        return features, torch.baddbmm(named["head.bias"][:, None], features, named["head.weight"])
+
+    def _embed(self, named: Mapping[str, Tensor], inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """Hourly numbers and one-hot codes, (K, hours, stays, ...), and each stay's static row."""
+        values = inputs.hourly_values
+        hourly = [
+            one_hot(codes, named[f"hourly.{i}.weight"].shape[1]).to(values.dtype)
+            for i, codes in enumerate(inputs.hourly_codes.unbind(-1))
+        ]
+        static = [
+            named[f"static.{i}.weight"].take_along_dim(codes[..., None], 1)
+            for i, codes in enumerate(inputs.static_codes.unbind(-1))
+        ]
+        return (
+            torch.cat([part.transpose(1, 2) for part in (values, *hourly)], -1),
+            torch.cat([inputs.static_values, *static], -1),
+        )
+
+    def _fold(
+        self, named: Mapping[str, Tensor], weight: Tensor, bias: Tensor, per_stay: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Fold the hourly embeddings into the weights, and the static inputs into the bias."""
+        shape = self.network.shape
+        embedded = [self.network.embedding] * len(shape.hourly_levels)
+        numbers, *tables, static = weight.split(
+            [shape.hourly_numbers, *embedded, per_stay.shape[-1]], 1
+        )
+        folded = [named[f"hourly.{i}.weight"] @ table for i, table in enumerate(tables)]
+        return torch.cat([numbers, *folded], 1), torch.baddbmm(bias, per_stay, static)

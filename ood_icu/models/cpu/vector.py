@@ -1,0 +1,153 @@
+"""A SIMD vector of floats for Numba, which has none.
+
+LLVM's own vectoriser gives up on loops as short as a GRU's, and would not keep a tile of a product
+in registers. It does map an explicit vector onto whatever registers the CPU has.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic, models, overload, register_model
+
+from ood_icu.models.cpu.compiler import helper
+
+_FEATURES = getattr(config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
+#: Floats in a vector: as many as let eight vectors and their operands stay in registers.
+WIDTH = 32 if "+avx512f" in _FEATURES else 8
+_FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
+
+
+class VectorType(types.Type):
+    pass
+
+
+VECTOR = VectorType("Vector")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector_type: VectorType) -> None:
+        super().__init__(manager, vector_type, _FLOATS)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, value_type: Any) -> Any:
+    if value_type == VECTOR:
+        return value
+    number = context.cast(builder, value, value_type, types.float32)
+    first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+def _emit(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Code generation for `build(builder, *vectors)`; a number fills a whole vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return build(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
+
+    return generate
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def build(builder: Any, *vectors: Any) -> Any:
+        kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(vectors))
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f32")
+        return builder.call(function, vectors)
+
+    return build
+
+
+def _overload(symbol: Callable, instruction: Callable[..., Any]) -> None:
+    operation = intrinsic(lambda _, a, b: (VECTOR(a, b), _emit(instruction)))
+    overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if VECTOR in (a, b) else None)
+
+
+_overload(operator.add, ir.IRBuilder.fadd)
+_overload(operator.sub, ir.IRBuilder.fsub)
+_overload(operator.mul, ir.IRBuilder.fmul)
+_overload(operator.truediv, ir.IRBuilder.fdiv)
+
+
+def _clip(builder: Any, x: Any, low: Any, high: Any) -> Any:
+    # Ordered comparisons let NaN through, so that a diverged model is noticed.
+    x = builder.select(builder.fcmp_ordered("<", x, low), low, x)
+    return builder.select(builder.fcmp_ordered(">", x, high), high, x)
+
+
+def _to_exponent(builder: Any, x: Any) -> Any:
+    bits = builder.shl(builder.bitcast(x, _INTEGERS), _INTEGERS([23] * WIDTH))
+    return builder.bitcast(bits, _FLOATS)
+
+
+filled: Any = intrinsic(lambda _, x: (VECTOR(x), _emit(lambda _, x: x)))
+sqrt: Any = intrinsic(lambda _, x: (VECTOR(x), _emit(_llvm("sqrt"))))
+#: a * b + c
+fma: Any = intrinsic(lambda _, a, b, c: (VECTOR(a, b, c), _emit(_llvm("fmuladd"))))
+clip: Any = intrinsic(lambda _, x, low, high: (VECTOR(x, low, high), _emit(_clip)))
+#: The float whose exponent field is the lowest bits of x.
+to_exponent: Any = intrinsic(lambda _, x: (VECTOR(x), _emit(_to_exponent)))
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, values[0])
+    row, column = (context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2))
+    row_bytes = builder.mul(row, builder.extract_value(array.strides, 0))
+    start = builder.bitcast(builder.gep(array.data, [column]), cgutils.voidptr_t)
+    return builder.bitcast(builder.gep(start, [row_bytes]), _FLOATS.as_pointer())
+
+
+@intrinsic
+def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row, column : column + WIDTH]`, of a matrix whose rows are contiguous."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values), align=4)
+
+    return VECTOR(matrix, row, column), generate
+
+
+@intrinsic
+def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[3], _address(context, builder, signature, values), align=4)
+
+    return types.void(matrix, row, column, VECTOR), generate
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of a vector's floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _FLOATS])
+        name = f"llvm.vector.reduce.fadd.v{WIDTH}f32"
+        function = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(function, [ir.FloatType()(0), values[0]], fastmath=["reassoc"])
+
+    return types.float32(VECTOR), generate
+
+
+@helper
+def sigmoid(x: Any) -> Any:
+    """1 / (1 + 2^power), with the power's whole part in the exponent and a polynomial for the rest.
+
+    It is within 2e-7 of the true value.
+    """
+    power = clip(x * -1.4426950408889634, -120.0, 120.0)
+    rounder = (
+        1.5 * 2**23 + 127
+    )  # adding it rounds, and leaves the biased whole part in the low bits
+    rounded = power + rounder
+    rest = power - (rounded - rounder)
+    series = fma(rest, 1.3390863365e-3, 9.6760319183e-3)
+    series = fma(fma(fma(series, rest, 5.5503571142e-2), rest, 0.24022107485), rest, 0.69314718803)
+    return 1.0 / fma(fma(series, rest, 1.0000000755), to_exponent(rounded), 1.0)
+
+
+@helper
+def tanh(x: Any) -> Any:
+    return fma(sigmoid(x + x), 2.0, -1.0)

@@ -1,0 +1,24 @@
+"""What a network is told of a cohort, and what it is given."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Shape(NamedTuple):
+    """How many numbers there are, and how many levels each category has, "unknown" included."""
+
+    hours: int
+    hourly_numbers: int
+    hourly_levels: tuple[int, ...]
+    static_numbers: int
+    static_levels: tuple[int, ...]
+
+
+class Inputs(NamedTuple):
+    """A batch of stays: numbers filled and scaled, categories as codes with 0 for "unknown"."""
+
+    hourly_values: Tensor  # (stays, hours, hourly numbers)
+    hourly_codes: Tensor  # (stays, hours, hourly categories)
+    static_values: Tensor  # (stays, static numbers)
+    static_codes: Tensor  # (stays, static categories)
