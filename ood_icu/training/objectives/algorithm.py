@@ -1,0 +1,44 @@
+"""Naming an objective and the settings to try."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+from ood_icu.errors import UserError
+from ood_icu.training.objectives.step import Objective
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """`target` is an `Objective`'s dotted path, built with `options`.
+
+    A model is trained for each of `strengths`, and the best on validation is kept. Each step draws
+    one batch from each of up to `environments` training environments; 0 pools their stays.
+    """
+
+    name: str
+    target: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    strengths: tuple[float, ...] = (0.0,)
+    environments: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.strengths or min(self.strengths) < 0:
+            raise UserError(f"algorithm.strengths is {self.strengths}. List numbers from 0 up.")
+        if self.environments < (0 if self.target == ERM_TARGET else 2):
+            raise UserError(f"algorithm.environments is too low for {self.name}. Choose 2 or more.")
+
+    def build(self) -> Objective:
+        try:
+            return resolve_name(self.target)(**self.options)
+        except (ImportError, AttributeError, TypeError) as error:
+            raise UserError(f"Cannot build algorithm {self.name}: {error}.") from None
+
+    def matched_erm(self) -> "Algorithm":
+        """ERM on the very batches that this algorithm draws."""
+        return Algorithm("erm_matched", ERM_TARGET, environments=self.environments)
+
+
+ERM_TARGET = "ood_icu.training.objectives.erm.ERM"
+ERM = Algorithm("erm", ERM_TARGET)

@@ -1,0 +1,58 @@
+"""What an objective sees of a training step. K members each bring E batches of B stays."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from ood_icu.models.forms import Form
+from ood_icu.models.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class Step:
+    form: Form
+    weights: Tensor  # (K, weights)
+    inputs: Inputs  # (K, E * B, ...)
+    labels: Tensor  # (K, E, B)
+    present: Tensor  # (K, E, B): False for padding
+    environments: Tensor  # (K, E): where each batch is from
+    strength: Tensor  # (K,): the algorithm's setting
+    number: Tensor  # (K,): steps taken so far
+    memory: Tensor  # (K, environments): zeros at first; an objective may change it in place
+
+    def run(self, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Features (K, E, B, F) and log odds (K, E, B), under these or the members' own weights."""
+        features, logits = self.form(self.weights if weights is None else weights, self.inputs)
+        log_odds = (logits[..., 1] - logits[..., 0]).view_as(self.labels)
+        return features.flatten(2).unflatten(1, self.labels.shape[1:]), log_odds
+
+    def batches(self, which: slice) -> Self:
+        """The same step with only some of its batches."""
+        grouped = (part.unflatten(1, self.labels.shape[1:]) for part in self.inputs)
+        return replace(
+            self,
+            inputs=Inputs(*(part[:, which].flatten(1, 2) for part in grouped)),
+            labels=self.labels[:, which],
+            present=self.present[:, which],
+            environments=self.environments[:, which],
+        )
+
+    def risks(self, log_odds: Tensor) -> Tensor:
+        """Each batch's mean cross-entropy, (K, E)."""
+        losses = torch.nn.functional.softplus(torch.where(self.labels == 1, -log_odds, log_odds))
+        return (losses * self.present).sum(-1) / self.present.sum(-1).clamp(min=1)
+
+    def penalised(self, risk: Tensor, penalty: Tensor, warm_up: int = 0) -> Tensor:
+        """`risk + strength * penalty`, once `warm_up` steps have been taken."""
+        return risk + self.strength * (self.number >= warm_up) * penalty
+
+
+class Objective(ABC):
+    needs_second_derivatives: ClassVar[bool] = False
+
+    @abstractmethod
+    def loss(self, step: Step) -> Tensor:
+        """One loss per member, (K,). At strength 0 it is ERM's."""

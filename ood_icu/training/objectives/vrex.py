@@ -1,0 +1,19 @@
+"""Variance risk extrapolation (Krueger et al., 2021)."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ood_icu.training.objectives.step import Objective, Step
+
+
+@dataclass(frozen=True)
+class VREx(Objective):
+    """Penalises the variance of risk between environments."""
+
+    warm_up: int
+
+    def loss(self, step: Step) -> Tensor:
+        _, log_odds = step.run()
+        risks = step.risks(log_odds)
+        return step.penalised(risks.mean(1), risks.var(1, correction=0), self.warm_up)
