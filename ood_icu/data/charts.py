@@ -26,11 +26,11 @@ class Chart:
         self._total = np.zeros(stays * hours, np.float64)
         self._count = np.zeros(stays * hours, np.int32)
 
-    def add(self, stay: NDArray, minute: NDArray, value: NDArray) -> None:
-        """Take readings from within the chart's hours. A NaN stands for an unreadable one."""
+    def add(self, stay: NDArray, minute: NDArray, value: NDArray) -> int:
+        """Take readings from within the chart's hours, NaN where unreadable; count the valid."""
         valid = in_range(self.feature, value)
-        self.rejected += np.bincount(stay[~valid], minlength=len(self.rejected))
-        cell = stay[valid].astype(np.int64) * self.shape[1] + (minute[valid] // 60).astype(np.int64)
+        np.add.at(self.rejected, stay[~valid], 1)
+        cell = stay[valid].astype(np.int64) * self.shape[1] + minute[valid].astype(np.int64) // 60
         minute, value = minute[valid].astype(np.float32), value[valid].astype(np.float32)
 
         outdated = cell[minute > self._latest[cell]]
@@ -45,6 +45,7 @@ class Chart:
         else:
             np.add.at(self._total, cell, value)
             np.add.at(self._count, cell, np.int32(1))
+        return len(minute)
 
     def values(self) -> NDArray[np.float32]:
         """Shape (stays, hours), NaN where nothing valid was read."""

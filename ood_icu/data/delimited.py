@@ -78,18 +78,19 @@ def read_text_columns(
                 delimiter=header.separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=_sort_ragged_rows(header.separator, blank, ragged),
+                invalid_row_handler=sort_ragged_rows(header.separator, blank, ragged),
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.large_string())),
         ):
             cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-            _refuse_open_quote(path, header, cells)
+            for name, column in zip(header.names, cells, strict=True):
+                refuse_open_quote(path, header, name, column)
             has_value = reduce(pc.or_, (pc.not_equal(column, "") for column in cells))
             filled.append(has_value.to_numpy(zero_copy_only=False))
             batches.append(pa.table({positions[i]: cells[i] for i in keep}).filter(has_value))
     except pa.ArrowInvalid as error:
         if ragged:
-            raise UserError(_ragged_message(path, ragged[0])) from None
+            raise UserError(ragged_message(path, ragged[0])) from None
         if "UTF8" in str(error):
             raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
         if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
@@ -106,7 +107,7 @@ def _cells(line: bytes, separator: str) -> list[str]:
     return next(csv.reader([text], delimiter=separator), [])
 
 
-def _sort_ragged_rows(
+def sort_ragged_rows(
     separator: str, blank: list[int], ragged: list[pyarrow.csv.InvalidRow]
 ) -> Callable[[pyarrow.csv.InvalidRow], str]:
     def handle(row: pyarrow.csv.InvalidRow) -> str:
@@ -119,7 +120,7 @@ def _sort_ragged_rows(
     return handle
 
 
-def _ragged_message(path: Path, row: pyarrow.csv.InvalidRow) -> str:
+def ragged_message(path: Path, row: pyarrow.csv.InvalidRow) -> str:
     if row.actual_columns > row.expected_columns:
         amount, cure = "many", "Put quotes around a value that holds the separator."
     else:
@@ -130,12 +131,11 @@ def _ragged_message(path: Path, row: pyarrow.csv.InvalidRow) -> str:
     )
 
 
-def _refuse_open_quote(path: Path, header: Header, cells: list[pa.Array]) -> None:
+def refuse_open_quote(path: Path, header: Header, name: str, column: pa.Array) -> None:
     """A quote that never closes would swallow the rows after it, with no error."""
-    whole_row = rf"\n([^\n]*[{header.separator}]){{{min(len(cells) - 1, 500)}}}"
-    for name, column in zip(header.names, cells, strict=True):
-        if pc.any(pc.match_substring_regex(column, whole_row)).as_py():
-            raise UserError(
-                f"{path}: a quote in column {name!r} opens a value that runs over later rows. "
-                "Close the quote or remove it."
-            )
+    whole_row = rf"\n([^\n]*[{header.separator}]){{{min(len(header.names) - 1, 500)}}}"
+    if pc.any(pc.match_substring_regex(column, whole_row)).as_py():
+        raise UserError(
+            f"{path}: a quote in column {name!r} opens a value that runs over later rows. "
+            "Close the quote or remove it."
+        )

@@ -1,0 +1,5 @@
+# The eICU Collaborative Research Database, from PhysioNet's files (docs/eicu.md).
+_target_: ood_icu.data.eicu.source.Eicu
+root: null # the folder with patient, hospital and the tables, as .csv.gz, .csv or .parquet
+tables: [nurseCharting, lab] # also vitalPeriodic, vitalAperiodic, respiratoryCharting
+paper_cohort: ${paper} # the paper's own cohort rules

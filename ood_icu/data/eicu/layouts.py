@@ -1,0 +1,127 @@
+"""Where each feature is found in eICU's five measurement tables."""
+
+from dataclasses import dataclass, field
+
+STAY = "patientunitstayid"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A table either names a signal in each row, in `keys`, or gives each signal a column."""
+
+    name: str
+    offset: str
+    #: When the row was entered or last revised, if the table records that.
+    entered: str | None = None
+    keys: tuple[str, ...] = ()
+    #: Where a named signal's value is, in order of preference.
+    values: tuple[str, ...] = ()
+    #: The feature of each signal. A signal of fewer parts than `keys` matches any rest.
+    signals: dict[tuple[str, ...], str] = field(default_factory=dict)
+    #: The feature of each column.
+    columns: dict[str, str] = field(default_factory=dict)
+    #: Whether rows of one signal at one offset are revisions of a single result.
+    has_revisions: bool = False
+
+    @property
+    def features(self) -> list[str]:
+        """The feature of each signal or column, in order."""
+        return [*self.signals.values(), *self.columns.values()]
+
+    @property
+    def number_columns(self) -> list[str]:
+        return [STAY, self.offset, *filter(None, [self.entered])]
+
+    @property
+    def text_columns(self) -> list[str]:
+        return [*self.keys, *self.values, *self.columns]
+
+
+NURSE_CHARTING = Layout(
+    "nurseCharting",
+    offset="nursingchartoffset",
+    entered="nursingchartentryoffset",
+    keys=("nursingchartcelltypevallabel", "nursingchartcelltypevalname"),
+    values=("nursingchartvalue",),
+    signals={
+        ("Heart Rate", "Heart Rate"): "heart_rate",
+        ("Non-Invasive BP", "Non-Invasive BP Mean"): "map",
+        ("Invasive BP", "Invasive BP Mean"): "map",
+        ("MAP (mmHg)", "Value"): "map",
+        ("Arterial Line MAP (mmHg)", "Value"): "map",
+        ("Non-Invasive BP", "Non-Invasive BP Systolic"): "systolic_bp",
+        ("Invasive BP", "Invasive BP Systolic"): "systolic_bp",
+        ("Non-Invasive BP", "Non-Invasive BP Diastolic"): "diastolic_bp",
+        ("Invasive BP", "Invasive BP Diastolic"): "diastolic_bp",
+        ("O2 Saturation", "O2 Saturation"): "spo2",
+        ("Respiratory Rate", "Respiratory Rate"): "respiratory_rate",
+        ("Temperature", "Temperature (C)"): "temperature",
+        ("Temperature", "Temperature (F)"): "temperature",
+        ("Bedside Glucose", "Bedside Glucose"): "glucose",
+        ("Glasgow coma score", "GCS Total"): "gcs_total",
+        ("Score (Glasgow Coma Scale)", "Value"): "gcs_total",
+        ("Glasgow coma score", "Eyes"): "gcs_eyes",
+        ("Best Eye Response",): "gcs_eyes",
+        ("Glasgow coma score", "Motor"): "gcs_motor",
+        ("Best Motor Response",): "gcs_motor",
+        ("Glasgow coma score", "Verbal"): "gcs_verbal",
+        ("Best Verbal Response",): "gcs_verbal",
+    },
+)
+
+LAB = Layout(
+    "lab",
+    offset="labresultoffset",
+    entered="labresultrevisedoffset",
+    keys=("labname",),
+    values=("labresult", "labresulttext"),
+    signals={
+        ("glucose",): "glucose",
+        ("bedside glucose",): "glucose",
+        ("FiO2",): "fio2",
+        ("pH",): "ph",
+    },
+    has_revisions=True,
+)
+
+VITAL_PERIODIC = Layout(
+    "vitalPeriodic",
+    offset="observationoffset",
+    columns={
+        "heartrate": "heart_rate",
+        "sao2": "spo2",
+        "respiration": "respiratory_rate",
+        "temperature": "temperature",
+        "systemicsystolic": "systolic_bp",
+        "systemicdiastolic": "diastolic_bp",
+        "systemicmean": "map",
+    },
+)
+
+VITAL_APERIODIC = Layout(
+    "vitalAperiodic",
+    offset="observationoffset",
+    columns={
+        "noninvasivesystolic": "systolic_bp",
+        "noninvasivediastolic": "diastolic_bp",
+        "noninvasivemean": "map",
+    },
+)
+
+RESPIRATORY_CHARTING = Layout(
+    "respiratoryCharting",
+    offset="respchartoffset",
+    entered="respchartentryoffset",
+    keys=("respchartvaluelabel",),
+    values=("respchartvalue",),
+    signals={
+        ("FiO2",): "fio2",
+        ("FIO2 (%)",): "fio2",
+        ("Set Fraction of Inspired Oxygen (FIO2)",): "fio2",
+    },
+)
+
+LAYOUTS = {
+    layout.name: layout
+    for layout in (NURSE_CHARTING, LAB, VITAL_PERIODIC, VITAL_APERIODIC, RESPIRATORY_CHARTING)
+}

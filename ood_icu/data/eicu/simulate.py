@@ -1,0 +1,116 @@
+"""Write simulated files in eICU's raw layout, traps included, that read back to a known cohort."""
+
+import argparse
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from isal import igzip
+
+from ood_icu.data.cohort import Cohort, Task
+from ood_icu.data.eicu.folder import CHECKSUMS, SIMULATED, sha256
+from ood_icu.data.eicu.layouts import LAB, NURSE_CHARTING
+from ood_icu.data.eicu.simulated_rows import RowMaker
+from ood_icu.data.eicu.simulated_stays import hospital_table, paper_hospital_ids, patient_table
+from ood_icu.errors import UserError
+
+STAYS_PER_BLOCK = 2000
+HEADERS = {
+    NURSE_CHARTING.name: "nursingchartid,patientunitstayid,nursingchartoffset,"
+    "nursingchartentryoffset,nursingchartcelltypecat,nursingchartcelltypevallabel,"
+    "nursingchartcelltypevalname,nursingchartvalue\n",
+    LAB.name: "labid,patientunitstayid,labresultoffset,labtypeid,labname,labresult,labresulttext,"
+    "labmeasurenamesystem,labmeasurenameinterface,labresultrevisedoffset\n",
+}
+
+
+def write_raw(
+    cohort: Cohort,
+    folder: Path,
+    *,
+    other_stays: int | None = None,
+    rows: Mapping[str, int] | None = None,
+    paper_hospitals: bool = False,
+    seed: int = 0,
+) -> None:
+    """Write `patient`, `hospital`, `nurseCharting` and `lab`, gzipped, into a new folder.
+
+    `other_stays` are stays that the cohort rules drop, by default half as many as the cohort's.
+    `rows` fills a table up to that many rows. Stay ids that are not whole numbers are renumbered
+    in order, and with `paper_hospitals` the sites take the ids of Appendix A.1.
+    """
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder} is in use. Name a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(seed)
+    names = paper_hospital_ids(cohort) if paper_hospitals else {}
+    truth = {names.get(site, site): planted for site, planted in cohort.truth.items()}
+    (folder / SIMULATED).write_text(json.dumps({"truth": truth}, indent=1), "utf-8")
+
+    patients = patient_table(cohort, len(cohort) // 2 if other_stays is None else other_stays, rng)
+    for layout, rows_per_stay in ((NURSE_CHARTING, 400), (LAB, 60)):
+        total = (rows or {}).get(layout.name, rows_per_stay * len(patients))
+        with igzip.IGzipFile(folder / f"{layout.name}.csv.gz", "wb", 2, mtime=0) as file:
+            file.write(HEADERS[layout.name].encode())
+            for lines in _blocks(RowMaker(layout, cohort, rng), patients, total):
+                file.write(lines)
+    # Last, so that a folder left half-written cannot be read.
+    for name, table in {"hospital": hospital_table(cohort), "patient": patients}.items():
+        table = table.replace({"hospitalid": names}).sample(frac=1, random_state=rng)
+        packing = {"method": "gzip", "mtime": 0}
+        table.to_csv(folder / f"{name}.csv.gz", index=False, compression=packing)
+    sums = [f"{sha256(path)} {path.name}\n" for path in sorted(folder.glob("*.csv.gz"))]
+    (folder / CHECKSUMS).write_text("".join(sums), "utf-8")
+
+
+def _blocks(maker: RowMaker, patients: pd.DataFrame, total: int) -> Iterator[pa.Buffer]:
+    """The table's lines, a block of stays at a time, so that any size fits in memory."""
+    ids, minutes = patients[["patientunitstayid", "unitdischargeoffset"]].to_numpy().T
+    order = maker.rng.permutation(len(patients))
+    written, minutes_done = 0, 0
+    for stays in np.array_split(order, -(-len(order) // STAYS_PER_BLOCK)):
+        minutes_done += int(minutes[stays].sum())
+        due = total * minutes_done // int(minutes.sum())
+        rows = maker.block(stays, minutes[stays], due - written)
+        numbers = {
+            "id": 10**8 + written + maker.rng.permutation(len(rows)),
+            "stay": ids[stays][rows["stay"]],
+            "minute": rows["minute"].to_numpy(),
+            "entered": rows["entered"].to_numpy(),
+        }
+        columns = [pa.array(values).cast(pa.large_string()) for values in numbers.values()]
+        columns.insert(3 if maker.layout is LAB else 4, maker.texts.take(rows["cells"].to_numpy()))
+        comma, newline, nothing = (pa.scalar(text, pa.large_string()) for text in (",", "\n", ""))
+        columns[-1] = pc.binary_join_element_wise(columns[-1], newline, nothing)
+        lines = pc.binary_join_element_wise(*columns, comma)
+        written += len(rows)
+        yield lines.buffers()[2][: pc.sum(pc.binary_length(lines), min_count=0).as_py()]
+
+
+def main() -> None:
+    from ood_icu.data.synthetic import Synthetic
+
+    parser = argparse.ArgumentParser(
+        prog="python -m ood_icu.data.eicu.simulate", description=__doc__
+    )
+    parser.add_argument("folder", type=Path, help="a new or empty folder")
+    parser.add_argument("--sites", type=int, default=16, help="hospitals, with Appendix A.1's ids")
+    parser.add_argument("--stays", type=int, default=3000, help="stays that meet the cohort rules")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    try:
+        source = Synthetic(sites=args.sites, stays=args.stays, seed=args.seed)
+        write_raw(
+            source.read(Task.mortality, {}), args.folder, paper_hospitals=True, seed=args.seed
+        )
+    except UserError as error:
+        parser.exit(1, f"{error}\n")
+    print(f"Simulated files are ready for: data=eicu data.root={args.folder}")
+
+
+if __name__ == "__main__":
+    main()

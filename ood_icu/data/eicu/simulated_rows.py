@@ -1,0 +1,140 @@
+"""Simulated `nurseCharting` and `lab` rows: a cohort's values, among rows that must not count."""
+
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ood_icu.data.cohort import Cohort
+from ood_icu.data.eicu.layouts import LAB, NURSE_CHARTING, Layout
+from ood_icu.data.eicu.simulated_signals import BACKGROUND, INVALID, WORDS, cells, spellings
+from ood_icu.data.eicu.simulated_stays import SHORTEST_HOURS
+from ood_icu.data.eicu.stays import WINDOW
+from ood_icu.data.features import HOURS
+
+TRAP_SHARE = 0.02
+VALUES_OF_A_SIGNAL = 64
+
+
+class RowMaker:
+    """Rows of one table for a block of stays: `stay`, `minute`, `entered`, and `cells`.
+
+    `cells` is a position in `self.texts`. A cohort's value lies in minutes 30 to 58 of its hour,
+    so a background row of the first half-hour gives way to it.
+    """
+
+    def __init__(self, layout: Layout, cohort: Cohort, rng: np.random.Generator) -> None:
+        self.layout, self.cohort, self.rng = layout, cohort, rng
+        self.features = [feature.name for feature in cohort.hourly]
+        self._positions: dict[tuple[tuple[str, ...], str], int] = {}
+        self._texts: list[str] = []
+
+    @property
+    def texts(self) -> pa.Array:
+        return pa.array(self._texts, pa.large_string())
+
+    def block(self, stays: NDArray, minutes: NDArray, rows: int) -> pd.DataFrame:
+        """At least `rows` rows, grouped by stay and in no order within one, as in the real files.
+
+        `stays` are rows of the patient table, which starts with the cohort's own.
+        """
+        own = np.flatnonzero(stays < len(self.cohort))
+        hours = np.full((len(stays), HOURS, len(self.features)), np.nan, np.float32)
+        hours[own] = self.cohort.hours[stays[own], :HOURS]
+        parts = [*self._values(hours), *self._third_day(own)]
+        background = max(0, rows - sum(map(len, parts)))
+        table = pd.concat([*parts, self._background(hours, own, minutes, background)])
+        order = self.rng.permutation(len(table))
+        stay = table["stay"].to_numpy(np.int16)
+        return table.iloc[order[np.argsort(stay[order], kind="stable")]]
+
+    def _values(self, hours: NDArray) -> Iterator[pd.DataFrame]:
+        for i, feature in enumerate(self.features):
+            keys = [key for key, name in self.layout.signals.items() if name == feature]
+            stay, hour = np.nonzero(~np.isnan(hours[:, :, i]))
+            if feature in LAB.features and feature in NURSE_CHARTING.features:
+                here = (hour % 4 == 0) == (self.layout is NURSE_CHARTING)
+                stay, hour = stay[here], hour[here]
+            if not keys or not len(stay):
+                continue
+            distinct, which = np.unique(hours[stay, hour, i], return_inverse=True)
+            ways = [spellings(feature, float(str(value))) for value in distinct]
+            key = self.rng.integers(len(keys), size=len(stay))
+            spelled = self._grid(keys, [way[j % len(way)] for way in ways for j in range(4)])
+            minute = 60 * hour + self.rng.integers(30, 59, len(stay))
+            rows = _rows(stay, minute, minute, spelled[key, 4 * which + stay % 4])
+            yield rows
+            yield from self._traps(i, rows, keys, key)
+
+    def _traps(
+        self, i: int, rows: pd.DataFrame, keys: list[tuple[str, ...]], key: NDArray
+    ) -> Iterator[pd.DataFrame]:
+        """Rows that would each replace a true value if one rule were broken."""
+        feature = self.cohort.hourly[i]
+        chosen = self.rng.random(len(rows)) < TRAP_SHARE
+        rows, key = rows[chosen], key[chosen]
+        wrong = rows.assign(cells=self._grid(keys, [f"{feature.high:g}"])[key, 0])
+        invalid = self._grid(keys, INVALID)[key, self.rng.integers(len(INVALID), size=len(key))]
+        last_minute = rows["minute"] // 60 * 60 + 59
+        yield rows.assign(minute=last_minute, entered=last_minute, cells=invalid)
+        yield wrong.assign(minute=last_minute, entered=WINDOW)
+        if self.layout.has_revisions:
+            yield wrong.assign(entered=rows["entered"] - 1)
+        if feature.categorical:
+            yield wrong
+
+    def _third_day(self, own: NDArray) -> Iterator[pd.DataFrame]:
+        """Heart rates from minute 2880 on, which give each stay the paper's 15 charted hours."""
+        if self.layout is NURSE_CHARTING:
+            minute = np.tile(60 * np.arange(HOURS, SHORTEST_HOURS), len(own))
+            rate = self._grid([("Heart Rate", "Heart Rate")], ["199"]).item()
+            yield _rows(own.repeat(SHORTEST_HOURS - HOURS), minute, minute, rate)
+
+    def _background(
+        self, hours: NDArray, own: NDArray, minutes: NDArray, count: int
+    ) -> pd.DataFrame:
+        rng, signals = self.rng, BACKGROUND[self.layout.name]
+        stay = np.arange(len(minutes)).repeat(rng.multinomial(count, minutes / minutes.sum()))
+        hour = (rng.random(count) * (minutes[stay] // 60 + 2)).astype(np.int64) - 2
+        minute = 60 * hour + stay % 15 + 15 * rng.integers(2, size=count)
+        weights = np.array([signal.weight for signal in signals])
+        kind = rng.choice(np.arange(len(signals)).repeat((10 * weights).astype(int)), count)
+
+        # A feature's row in an hour that the cohort leaves empty becomes a row of no feature.
+        names = [self.layout.signals.get(signal.key) for signal in signals]
+        column = np.array([self.features.index(n) if n in self.features else -1 for n in names])
+        is_feature = np.array([name is not None for name in names])
+        counts = np.isin(stay, own) & (hour >= 0) & (hour < HOURS) & is_feature[kind]
+        at = np.flatnonzero(counts)
+        at = at[(column[kind[at]] < 0) | np.isnan(hours[stay[at], hour[at], column[kind[at]]])]
+        kind[at] = rng.choice(np.flatnonzero(~is_feature), len(at))
+
+        z = [
+            NormalDist().inv_cdf((i + 0.5) / VALUES_OF_A_SIGNAL) for i in range(VALUES_OF_A_SIGNAL)
+        ]
+        typical = np.concatenate(
+            [
+                self._grid([s.key], [f"{s.mean + s.sd * x:.{s.decimals}f}" for x in z])
+                if s.mean
+                else self._grid([s.key], [WORDS[int(3 * abs(x))] for x in z])
+                for s in signals
+            ]
+        )
+        entered = minute + stay % 2 * (hour * 7 % 23)
+        return _rows(stay, minute, entered, typical[kind, rng.integers(len(z), size=count)])
+
+    def _grid(self, keys: list[tuple[str, ...]], texts: list[str]) -> NDArray:
+        """The position in `self.texts` of each signal with each text."""
+        for key in keys:
+            for text in texts:
+                if (key, text) not in self._positions:
+                    self._positions[key, text] = len(self._texts)
+                    self._texts.append(cells(self.layout.name, key, text))
+        return np.array([[self._positions[key, text] for text in texts] for key in keys])
+
+
+def _rows(stay: NDArray, minute: NDArray, entered: NDArray, cells: NDArray) -> pd.DataFrame:
+    return pd.DataFrame({"stay": stay, "minute": minute, "entered": entered, "cells": cells})

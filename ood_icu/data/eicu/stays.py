@@ -1,0 +1,112 @@
+"""eICU's `patient` and `hospital` tables into stays, by the cohort rules in their order."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.data.attrition import Attrition
+from ood_icu.data.cohort import Task
+from ood_icu.data.eicu.layouts import STAY
+from ood_icu.data.features import HOURS
+from ood_icu.data.tabular import Table, read_table
+
+WINDOW = 60 * HOURS
+LONG_STAY_MINUTES = 7 * 24 * 60
+STATIC_COLUMNS = {
+    "age": "age",
+    "gender": "gender",
+    "height": "admissionheight",
+    "weight": "admissionweight",
+    "diagnosis": "apacheadmissiondx",
+}
+ATTRIBUTES = {"region": "region", "beds": "numbedscategory", "teaching": "teachingstatus"}
+_TEXT = {
+    "gender": "gender",
+    "diagnosis": "apacheadmissiondx",
+    "hospital_status": "hospitaldischargestatus",
+    "unit_status": "unitdischargestatus",
+}
+_NUMBERS = {
+    "height": "admissionheight",
+    "weight": "admissionweight",
+    "year": "hospitaldischargeyear",
+    "admission": "patienthealthsystemstayid",
+    "visit": "unitvisitnumber",
+    "minutes": "unitdischargeoffset",
+}
+
+
+def read_stays(patient: Path, hospital: Path) -> pd.DataFrame:
+    """Every stay, with its hospital's attributes. `key` is the stay's id as a number."""
+    table = read_table(
+        patient, [STAY, "uniquepid", "hospitalid", "age", *_TEXT.values(), *_NUMBERS.values()]
+    )
+    ids = table.unique(STAY)
+    is_whole = ids.str.fullmatch("0|[1-9][0-9]{0,14}").to_numpy()
+    table.refuse(STAY, ~is_whole, "is not a whole number, as eICU's stay ids are.")
+    stays = pd.DataFrame(
+        {
+            "stay_id": ids,
+            "patient_id": table.text("uniquepid"),
+            "site": table.text("hospitalid"),
+            "key": ids.astype(np.int64),
+            "age": _ages(table),
+            **{name: table.text(column, allow_missing=True) for name, column in _TEXT.items()},
+            **{
+                name: table.numbers(column, allow_missing=True) for name, column in _NUMBERS.items()
+            },
+        }
+    )
+    gender = stays["gender"].str.lower()
+    stays["gender"] = gender.where(gender.isin(["female", "male"]))
+    return stays.join(_read_hospitals(hospital), on="site").fillna(
+        dict.fromkeys(ATTRIBUTES, "Missing")
+    )
+
+
+def select_stays(
+    stays: pd.DataFrame, task: Task | None, paper_rules: bool, attrition: Attrition
+) -> pd.DataFrame:
+    """Apply every rule that needs no measurement, and add the label."""
+    if paper_rules:
+        stays = attrition.keep("Age 18-89", stays, stays["age"].between(18, 89))
+        stays = attrition.keep("Only stay", stays, ~stays["patient_id"].duplicated(keep=False))
+        stays = attrition.keep("Known gender", stays, stays["gender"].notna())
+    else:
+        stays = _first_stays(stays, attrition)
+        stays = attrition.keep("Age 18-89", stays, stays["age"].between(18, 89))
+    stays = attrition.keep("In the unit at 48 h", stays, stays["minutes"] >= WINDOW)
+    if task is None:
+        return stays
+    died = stays["hospital_status"] == "Expired"
+    lived = (stays["hospital_status"] == "Alive") & (stays["unit_status"] != "Expired")
+    label = died if task == Task.mortality else stays["minutes"] > LONG_STAY_MINUTES
+    return attrition.keep("Known outcome", stays.assign(label=label.astype(np.int8)), died | lived)
+
+
+def _first_stays(stays: pd.DataFrame, attrition: Attrition) -> pd.DataFrame:
+    # eICU has no dates, so only an id can choose between admissions of one year and age.
+    stays = stays.sort_values(["year", "age", "admission", "visit", "key"])
+    is_first = ~stays["patient_id"].duplicated()
+    same_time = stays.groupby(["patient_id", "year", "age"], dropna=False)["admission"]
+    tied = (same_time.transform("nunique") > 1) & is_first
+    note = f"the lowest admission id decided for {tied.sum()} patients"
+    return attrition.keep("First stay", stays, is_first, note)
+
+
+def _ages(table: Table) -> np.ndarray:
+    ages, unreadable = table.readings("age")
+    over_89 = (table.text("age", allow_missing=True).str.replace(" ", "") == ">89").to_numpy()
+    table.refuse("age", unreadable & ~over_89, "is neither a number nor '> 89'. Correct it.")
+    return np.where(over_89, 90, ages)
+
+
+def _read_hospitals(path: Path) -> pd.DataFrame:
+    table = read_table(path, ["hospitalid", *ATTRIBUTES.values()])
+    hospitals = pd.DataFrame(
+        {name: table.text(column, allow_missing=True) for name, column in ATTRIBUTES.items()}
+    )
+    spelled = {"t": "yes", "true": "yes", "1": "yes", "f": "no", "false": "no", "0": "no"}
+    hospitals["teaching"] = hospitals["teaching"].str.lower().replace(spelled)
+    return hospitals.set_index(table.unique("hospitalid"))

@@ -1,0 +1,51 @@
+"""Charted free text into each feature's unit."""
+
+import math
+import re
+from functools import lru_cache
+
+MOTOR_WORDS = {
+    "Flaccid": 1,
+    "Abnormal extension": 2,
+    "Abnormal flexion": 3,
+    "Withdraws": 4,
+    "Localizes to noxious stimuli": 5,
+    "Obeys simple commands": 6,
+}
+VERBAL_WORDS = {
+    "None": 1,
+    "Clearly unresponsive": 1,
+    "Incomprehensible sounds": 2,
+    "Inappropriate words": 3,
+    "Confused": 4,
+    "Oriented": 5,
+}
+GCS_WORDS = {"gcs_motor": MOTOR_WORDS, "gcs_verbal": VERBAL_WORDS}
+HIGHEST_CELSIUS = 46
+
+_NUMBER = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?) *%?")
+_LEVEL = re.compile(r"([0-9]{1,2})(?:\.0*| *-->.*)?")
+
+
+@lru_cache(maxsize=1 << 16)
+def decode(feature: str, text: str) -> float:
+    """The value of `text`, or NaN if it has none. Its range is checked later."""
+    text = text.strip()
+    if feature.startswith("gcs_"):
+        return _gcs_level(feature, text)
+    if not (number := _NUMBER.fullmatch(text)):
+        return math.nan
+    value = float(number[1])
+    # The labels (C) and (F) get swapped, so the unit is taken from the value.
+    if feature == "temperature" and value > HIGHEST_CELSIUS:
+        return (value - 32) / 1.8
+    if feature == "fio2" and (value > 1 or text.endswith("%")):
+        return value / 100
+    return value
+
+
+def _gcs_level(feature: str, text: str) -> float:
+    if level := _LEVEL.fullmatch(text):
+        return float(level[1])
+    words = {word.lower(): score for word, score in GCS_WORDS.get(feature, {}).items()}
+    return words.get(text.lower(), math.nan)
