@@ -12,3 +12,7 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+class Incomplete(UserError):
+    """Some models failed. The results of the others are in the output folder."""

@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 LIBRARIES = ("ood_icu", "torch", "pytorch-lightning", "numba", "numpy", "scipy", "pandas", "duckdb")
 #: Tables and predictions that hold a row per stay live beside `tables/`, never in it.
 TABLES = "tables"
+#: What a folder may hold before it has any result. Hydra and W&B write the last two.
+BOOKKEEPING = {"run.json", "config.yaml", "multirun.yaml", "wandb"}
 
 
 @dataclass(frozen=True)
@@ -77,10 +79,20 @@ class RunFolder:
         path = self.path / TABLES / f"{name}.parquet"
         return pd.read_parquet(path) if path.exists() else None
 
+    def release(self) -> None:
+        """Give up a folder that has no results yet, so that a corrected command can use it."""
+        if not self._holds_results():
+            for name in ("config.yaml", "run.json", ".lock"):
+                (self.path / name).unlink(missing_ok=True)
+
+    def _holds_results(self) -> bool:
+        names = {entry.name for entry in self.path.iterdir()} - BOOKKEEPING
+        return any(not name.startswith(".") for name in names)
+
     def _refuse_other_results(self, identity: Mapping[str, Any]) -> None:
         cure = "Name another folder with out=DIR."
         if not (self.path / "run.json").exists():
-            if any(not entry.name.startswith(".") for entry in self.path.iterdir()):
+            if self._holds_results() or (self.path / "config.yaml").exists():
                 raise UserError(f"{self.path} is not empty and is no ood_icu output folder. {cure}")
         elif changed := _differences({key: self.facts.get(key) for key in identity}, identity):
             raise UserError(

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
-from scipy.special import expit
 
 from ood_icu.models.baseline import Examples
 from ood_icu.protocol.environments import Rows
@@ -60,18 +59,15 @@ def fit(jobs: Sequence[Job], filled: Filled, settings: TrainerSettings, listener
             raise SystemExit(128 + signal.SIGTERM) from None
 
 
-def predict(model: Model, filled: Filled, rows: Rows, settings: TrainerSettings) -> NDArray:
-    """The model's probability for each of these stays."""
-    if model.spec.is_network:
-        job = Job(model.spec, rows[:0], rows[:0], start=model)
-        with _contained(settings):
-            stack = build_stack([make_member(job, filled)], filled, settings)
-            log_odds = stack.log_odds({0: rows})[0]
-    else:
-        summaries = _summaries(model.encoder, filled, rows)
-        log_odds = model.spec.build().log_odds(model.weights, summaries) if len(rows) else rows
-    intercept, slope = model.calibration
-    return expit(intercept + slope * log_odds.astype(float))
+def log_odds(model: Model, filled: Filled, rows: Rows, settings: TrainerSettings) -> NDArray:
+    """The model's raw output for each of these stays, for `Model.probability`."""
+    if len(rows) == 0:
+        return np.empty(0)
+    if not model.spec.is_network:
+        return model.spec.build().log_odds(model.weights, _summaries(model.encoder, filled, rows))
+    member = make_member(Job(model.spec, rows[:0], rows[:0], start=model), filled)
+    with _contained(settings):
+        return build_stack([member], filled, settings).log_odds({0: rows})[0]
 
 
 def make_member(job: Job, filled: Filled) -> Member:

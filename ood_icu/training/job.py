@@ -1,7 +1,7 @@
 """The fit/predict boundary: a `Job` goes in, and a `Model` or a `Failure` comes out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
@@ -60,6 +60,10 @@ class Job:
     def obstacle(self, labels: NDArray) -> str | None:
         """Why this job cannot be fitted, if it cannot."""
         cure = "Choose larger environments, or another split."
+        if len(self.train) == 0:
+            return f"It has no training stays. {cure}"
+        if self.environments is not None and self.environments.max() == 0:
+            return f"{self.algorithm.name} needs two training environments or more. {cure}"
         if (events := labels[self.train].sum()) in (0, len(self.train)):
             return f"Its {len(self.train)} training stays all have label {min(events, 1)}. {cure}"
         return None if len(self.val) else f"It has no validation stays to stop on. {cure}"
@@ -69,12 +73,11 @@ class Failure(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(NamedTuple):
     """All that a member needs to carry on after its last finished epoch."""
 
-    arrays: Mapping[str, NDArray] = field(default_factory=dict)
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    arrays: Mapping[str, NDArray]
+    facts: Mapping[str, Any]
 
 
 class Listener(Protocol):
@@ -84,7 +87,7 @@ class Listener(Protocol):
 
     def save(self, job: int, checkpoint: Checkpoint) -> None: ...
 
-    def advance(self, job: int, done: float, left: float) -> None:
-        """The job has `done` more epochs behind it, and about `left` ahead."""
+    def advance(self, work: Mapping[int, tuple[float, float]]) -> None:
+        """For each job that has moved: the epochs just done, and about how many are left."""
 
     def finish(self, job: int, outcome: Model | Failure) -> None: ...

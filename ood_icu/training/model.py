@@ -7,6 +7,7 @@ from typing import Self
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
+from scipy.special import expit
 
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
@@ -34,6 +35,10 @@ class Model:
     def validation(self) -> Epoch:
         """The figures of the epoch whose weights these are."""
         return max(self.curve, key=lambda epoch: epoch.merit)
+
+    def probability(self, log_odds: NDArray) -> NDArray:
+        intercept, slope = self.calibration
+        return expit(intercept + slope * log_odds.astype(float))
 
     def save(self, folder: Path) -> None:
         facts = {key: value for key, value in vars(self).items() if key != "weights"}

@@ -10,7 +10,7 @@ from pytorch_lightning import LightningModule
 from torchmetrics.functional.classification import binary_auroc
 
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.batches import count_steps
+from ood_icu.training.batches import STEPS_PER_BLOCK, count_steps
 from ood_icu.training.history import Epoch, History
 from ood_icu.training.job import Checkpoint, Failure, Listener, TrainerSettings
 from ood_icu.training.model import Model
@@ -48,13 +48,14 @@ class StackModule(LightningModule):
     def configure_optimizers(self) -> None:
         return None
 
-    def training_step(self, block: Block, _: int) -> None:
-        steps = (block.rows[:, :, 0, 0] >= 0).sum(1)
-        for k, loss, taken in zip(block.members, self.stack.train_on(block), steps, strict=True):
-            self.losses[k] += loss / self.epoch_steps[k]
-            self.listener.advance(
-                k, taken / self.epoch_steps[k], self.running[k].likely_epochs_left
-            )
+    def training_step(self, block: Block, index: int) -> None:
+        work = {}
+        for k, loss in zip(block.members, self.stack.train_on(block), strict=True):
+            steps = self.epoch_steps[k]
+            self.losses[k] += loss / steps
+            before, after = (min(1, i * STEPS_PER_BLOCK / steps) for i in (index, index + 1))
+            work[k] = after - before, self.running[k].likely_epochs_left - after
+        self.listener.advance(work)
 
     def validation_step(self, rows: Mapping[int, Rows], _: int) -> None:
         with np.errstate(invalid="ignore"):

@@ -1,0 +1,88 @@
+defaults:
+  - _self_
+  - task: mortality
+  - environment: site # before data, which may choose another default
+  - data: synthetic
+  - scenario: erm
+  - sampling: imbalanced
+  - model: small
+  - algorithm: erm
+  - logger: wandb
+  - experiment: null
+  - launcher: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0 # of the weights, the batches and resampling
+paper: false # whether a source applies the paper's own cohort rules
+
+holdout: null # one environment to test on; all the others train
+split:
+  file: null # a split.yaml
+  test: []
+  val: []
+  seed: 0 # of the 70/10/20 division of stays within each environment
+
+selection: independent # or paper: rank on the very stays that the scenarios are tested on
+ranking:
+  measure: auroc # Algorithm 1's P: auroc, auprc or brier
+  threshold: 0.2 # its T: the share of environments that become candidates
+intervals:
+  method: small_sample # or percentile, the paper's bootstrap
+  draws: 500
+
+study:
+  scenarios: [erm, ermid, merged]
+  samplings: [imbalanced, resampled]
+  models: [] # none listed: the one that `model` names
+  algorithms: [erm]
+  seeds: [0, 1, 2]
+  local_curve: null # null draws it if the scenarios include finetune or recalibrate
+  paper_splits: false # also Appendix A.1's split (on eICU) and Appendix D.3's
+
+shard: # loho trains only every count-th fold, from index
+  index: null
+  count: 1
+
+trainer:
+  max_epochs: 100
+  patience: 7
+  accelerator: auto # or cpu, gpu
+  kernel: auto # or torch, triton
+  threads: null # all cores
+  width: null # models trained at once; chosen from the memory that is free
+
+# audit
+predictions: null
+columns:
+  site: site
+  label: label
+  score: score
+  patient: null
+reference: []
+threshold: null
+
+# report and predict
+run: null
+unmeasured: []
+
+out: null # a dated folder under outputs/, or under multirun/ for a sweep
+store: outputs/store
+
+hydra:
+  output_subdir: null # an output folder holds its own resolved config
+  run:
+    dir: ${ood_icu.folder:${out},outputs/${now:%Y-%m-%d/%H-%M-%S.%f}}
+  sweep:
+    dir: ${ood_icu.folder:${out},multirun/${now:%Y-%m-%d/%H-%M-%S.%f}}
+    subdir: ${hydra.job.num}
+  job:
+    name: ${ood_icu.command:}
+  help:
+    template: |
+      ${ood_icu.description:}
+      Choose one of a group with GROUP=NAME:
+
+      $APP_CONFIG_GROUPS
+      Set any key with KEY=VALUE; `--cfg job` lists them all with their values.
+      Quote a name with spaces or accents twice: holdout="'Hôpital Nord'"

@@ -1,0 +1,3 @@
+# Deciles of age.
+by: age
+min_stays: 50

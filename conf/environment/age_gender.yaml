@@ -1,0 +1,3 @@
+# Deciles of age within each gender.
+by: age_gender
+min_stays: 50

@@ -1,0 +1,3 @@
+# The site attribute region. environment.by names any other.
+by: region
+min_stays: 50

@@ -1,0 +1,3 @@
+# Each hospital or unit.
+by: site
+min_stays: 50

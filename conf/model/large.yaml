@@ -1,0 +1,7 @@
+# The paper's large model.
+_target_: ood_icu.models.gru.Gru
+layers: 3
+hidden: 128
+embedding: 16
+batch_size: 16
+learning_rate: 0.001

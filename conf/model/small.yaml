@@ -1,0 +1,7 @@
+# The paper's small model.
+_target_: ood_icu.models.gru.Gru
+layers: 1
+hidden: 32
+embedding: 16
+batch_size: 8
+learning_rate: 0.001

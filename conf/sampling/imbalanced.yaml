@@ -1,0 +1,3 @@
+# @package _global_
+# Every training stay that the scenario allows.
+sampling: imbalanced

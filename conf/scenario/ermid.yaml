@@ -1,0 +1,3 @@
+# @package _global_
+# Train and stop on the test environments' own stays.
+scenario: ermid

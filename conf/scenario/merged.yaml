@@ -1,0 +1,3 @@
+# @package _global_
+# Train and stop on all environments.
+scenario: merged

@@ -1,0 +1,36 @@
+"""Rank sites from any model's predictions, and write ranking.csv and report.html.
+
+  python -m ood_icu.audit predictions=scores.csv
+  python -m ood_icu.audit predictions=scores.csv columns.site=hospital reference=[A,B] threshold=0.2
+
+Keys: predictions, columns.*, reference, threshold, ranking.*, intervals.*, out
+"""
+
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from ood_icu.analysis.settings import Intervals, RankingRule
+from ood_icu.cli import app, terminal
+from ood_icu.cli.schema import Config, build, required
+from ood_icu.data.predictions import Columns
+from ood_icu.workflows.audit import audit
+
+
+def run(config: DictConfig, out: Path) -> None:
+    top = build(Config, config)
+    with terminal.working("Auditing"):
+        audit(
+            required(top.predictions, "predictions=FILE", "the file to audit").expanduser(),
+            out,
+            columns=build(Columns, config.columns, "columns"),
+            reference=top.reference,
+            threshold=top.threshold,
+            rule=build(RankingRule, config.ranking, "ranking"),
+            intervals=build(Intervals, config.intervals, "intervals"),
+        )
+    terminal.finish(out)
+
+
+if __name__ == "__main__":
+    app.main("audit", run, __doc__)

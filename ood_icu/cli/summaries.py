@@ -1,0 +1,136 @@
+"""What a finished folder says on the terminal."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.table import Table
+
+from ood_icu.results import files
+from ood_icu.results.folder import RunFolder
+
+RANKING_ROWS = 25
+
+
+def summarise(folder: RunFolder) -> Iterator[str | Table]:
+    facts = folder.facts
+    if facts["command"] in ("prepare", "predict"):
+        yield from _cohort(folder)
+    if (folder.path / "metrics.json").exists():
+        yield from _metrics(files.read_json(folder.path / "metrics.json"), facts["split"])
+    if (ranking := folder.table("ranking")) is not None:
+        yield _ranking(ranking, folder.table("environments"), facts["ranking"]["measure"])
+        yield " ".join([facts["ranking"]["sentence"], *facts["ranking"]["notes"]])
+    if facts.get("splits") == {}:
+        yield "No environment could be ranked, so there is no split. Try larger environments."
+    if (comparisons := folder.table("comparisons")) is not None:
+        for split, rows in comparisons.groupby("split", sort=False):
+            yield _scenarios(rows, str(split), facts["splits"][split]["test"])
+            yield facts["conclusions"][split]
+    if "local_data" in facts:
+        yield facts["local_data"]
+    if facts["config"].get("shard"):
+        yield "This shard's folds are in the store. Once all are, run loho or study without shard."
+    if facts.get("simulated"):
+        yield "The data is simulated."
+    elif facts.get("trained_on_simulated"):
+        yield "The model was trained on simulated data."
+
+
+def _cohort(folder: RunFolder) -> Iterator[str | Table]:
+    facts, attrition = folder.facts, folder.table("attrition")
+    if attrition is not None:
+        steps = attrition[attrition["unit"] == "stays"]
+        yield _table(
+            "Stays", {"Step": steps["step"], "Dropped": steps["dropped"], "Left": steps["left"]}
+        )
+    events = (
+        ""
+        if facts["events"] is None
+        else f", {facts['events']:,} with the outcome ({facts['task']})"
+    )
+    yield f"{facts['stays']:,} stays of {facts['hours']} hours{events}."
+
+
+def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iterator[str | Table]:
+    row = pd.DataFrame([metrics]).fillna(float("nan"))
+    yield _table(
+        f"Tested on {_names(split['test'])}",
+        {
+            "Test stays": row["stays"],
+            "Events": row["events"],
+            "AUROC (95% interval)": _interval(row, "auroc"),
+            "O/E": _number(row["oe_ratio"], ".2f"),
+            "Training stays": row["train_stays"],
+            "Epochs": row["epochs"],
+        },
+    )
+    if metrics["reason"]:
+        yield f"The test set has {metrics['reason']}."
+    if split["absent"] or split["unlisted"]:
+        yield (
+            f"Of the split's environments, {len(split['absent'])} are absent from the cohort; "
+            f"{len(split['unlisted'])} of the cohort's are not in the split and were left out."
+        )
+
+
+def _ranking(ranking: pd.DataFrame, traits: pd.DataFrame | None, measure: str) -> Table:
+    shown = ranking.head(RANKING_ROWS)
+    flags = shown[["verdict", "calibration"]].replace({"no_evidence": None})
+    columns = {
+        "Environment": shown["environment"] + shown["candidate"].map({True: " *", False: ""}),
+        "Stays": shown["stays"],
+        "Events": shown["events"],
+        "In": _number(shown["in_domain"]),
+        "Out": _number(shown["out_of_domain"]),
+        "P_rank": _number(shown["p_rank"], "+.3f"),
+        "O/E": _number(shown["oe_ratio"], ".2f"),
+        "Flags": flags.apply(lambda row: " ".join(dict.fromkeys(row.dropna())), axis=1),
+    }
+    if traits is not None and "planted" in traits:
+        planted = traits.set_index("environment")["planted"].replace({"none": ""})
+        columns["Planted"] = shown["environment"].map(planted)
+    rest = f"; {len(ranking) - len(shown)} more in ranking.csv" if len(ranking) > len(shown) else ""
+    name = "Brier score" if measure == "brier" else measure.upper()
+    return _table(f"{name} in and out of domain, worst first (* candidate{rest})", columns)
+
+
+def _scenarios(rows: pd.DataFrame, split: str, test: list[str]) -> Table:
+    settings = [name for name in ("sampling", "model", "algorithm") if rows[name].nunique() > 1]
+    return _table(
+        f"Scenarios on split {split}, tested on {_names(test)}; means over seeds",
+        {
+            **{name.capitalize(): rows[name] for name in ("scenario", *settings)},
+            "Trained on": rows["train_stays"],
+            "AUROC (95% interval)": _interval(rows, "auroc"),
+            "SD": _number(rows["auroc_sd"]),
+            "Against ERM": _interval(rows, "delta", "+.3f"),
+        },
+    )
+
+
+def _table(title: str, columns: Mapping[str, pd.Series]) -> Table:
+    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+    table.min_width, table.pad_edge, table.collapse_padding = len(title), False, True
+    cells = []
+    for name, column in columns.items():
+        counts = pd.api.types.is_numeric_dtype(column)
+        table.add_column(name, justify="right" if counts else "left", overflow="fold")
+        cells.append(_number(column, ",.0f") if counts else column.str.replace("\x1b", "?"))
+    for row in zip(*cells, strict=True):
+        table.add_row(*row)
+    return table
+
+
+def _number(column: pd.Series, form: str = ".3f") -> pd.Series:
+    return column.map(lambda value: "" if pd.isna(value) else format(value, form)).astype(str)
+
+
+def _interval(rows: pd.DataFrame, name: str, form: str = ".3f") -> pd.Series:
+    value, low, high = (_number(rows[name + end], form) for end in ("", "_low", "_high"))
+    return value.where(low == "", value + " (" + low + " to " + high + ")")
+
+
+def _names(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{len(names)} environments"

@@ -1,0 +1,97 @@
+"""Which models a study compares on a split."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from ood_icu.errors import UserError
+from ood_icu.models.spec import ModelSpec
+from ood_icu.protocol.environments import Environments, Part
+from ood_icu.protocol.scenarios import Sampling, Scenario
+from ood_icu.protocol.splits import Split
+from ood_icu.training.objectives.algorithm import ERM, Algorithm
+from ood_icu.workflows.settings import check_seed
+from ood_icu.workflows.trial import Trial, check_pair
+
+FEWEST_LOCAL_STAYS = 50
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The `study.*` keys. With no `models`, a study compares the model that it ranks with."""
+
+    scenarios: Sequence[Scenario] = (Scenario.erm, Scenario.ermid, Scenario.merged)
+    samplings: Sequence[Sampling] = (Sampling.imbalanced, Sampling.resampled)
+    models: Sequence[ModelSpec] = ()
+    algorithms: Sequence[Algorithm] = (ERM,)
+    seeds: Sequence[int] = (0, 1, 2)
+    #: Whether to draw the local-data curve; None draws it if a scenario adapts ERM.
+    local_curve: bool | None = None
+    #: Also compare on the paper's own splits: Appendix A.1's on eICU, and Appendix D.3's.
+    paper_splits: bool = False
+
+    def __post_init__(self) -> None:
+        for key in ("scenarios", "samplings", "algorithms", "seeds"):
+            if not getattr(self, key):
+                raise UserError(f"study.{key} is empty. List at least one.")
+        for key in ("scenarios", "samplings", "models", "algorithms", "seeds"):
+            names = [getattr(choice, "name", choice) for choice in getattr(self, key)]
+            if len(set(names)) < len(names):
+                raise UserError(f"study.{key} lists something twice. List each once.")
+        for seed in self.seeds:
+            check_seed("A seed of study.seeds", seed)
+        object.__setattr__(self, "scenarios", [*map(Scenario, self.scenarios)])
+        object.__setattr__(self, "samplings", [*map(Sampling, self.samplings)])
+        for model, (scenario, algorithm) in product(self.models, self._methods()):
+            check_pair(model, scenario, algorithm)
+
+    @property
+    def wants_local_curve(self) -> bool:
+        adapts = any(scenario.adapts_erm for scenario in self.scenarios)
+        return adapts if self.local_curve is None else self.local_curve
+
+    def trials(self, name: str, environments: Environments, split: Split) -> list[Trial]:
+        choices = product(self.models, self.samplings, self._methods(), self.seeds)
+        return [
+            Trial(
+                "scenarios", environments, split, model, seed, scenario, sampling, algorithm, name
+            )
+            for model, sampling, (scenario, algorithm), seed in choices
+        ]
+
+    def curve_trials(self, name: str, environments: Environments, split: Split) -> list[Trial]:
+        """ERM, and each remedy on 50, 100, 200 ... and all of the local training stays."""
+        model, total = self.models[0], len(environments.rows(split.test, Part.train))
+        doublings = (FEWEST_LOCAL_STAYS * 2**i for i in range(total.bit_length()))
+        sizes = [*(size for size in doublings if size < total), total]
+        remedies = [Scenario.recalibrate, *[Scenario.finetune] * model.is_network, Scenario.ermid]
+        points = [(Scenario.erm, None), *product(remedies, sizes if total else [])]
+        return [
+            Trial(
+                "local_data",
+                environments,
+                split,
+                model,
+                seed,
+                scenario,
+                split_name=name,
+                local_stays=size,
+            )
+            for (scenario, size), seed in product(points, self.seeds)
+        ]
+
+    def _methods(self) -> Iterator[tuple[Scenario, Algorithm]]:
+        """Scenarios train with ERM. Another algorithm stands in for ERM on the training
+        environments, beside an ERM that draws the same batches."""
+        if ERM in self.algorithms or len(self.scenarios) > 1:
+            yield from ((scenario, ERM) for scenario in self.scenarios)
+        if others := [algorithm for algorithm in self.algorithms if algorithm != ERM]:
+            if len({algorithm.environments for algorithm in others}) > 1:
+                raise UserError("study.algorithms must all draw from as many environments a step.")
+            if Scenario.erm not in self.scenarios:
+                raise UserError(
+                    f"{others[0].name} trains in scenario erm. Add it to study.scenarios."
+                )
+            yield from (
+                (Scenario.erm, algorithm) for algorithm in (others[0].matched_erm(), *others)
+            )
