@@ -76,7 +76,7 @@ def stack(charts: Sequence[Chart]) -> NDArray[np.float32]:
 
 
 def is_measured(hours: NDArray[np.float32]) -> NDArray[np.bool_]:
-    return ~np.isnan(hours).all(axis=(1, 2))
+    return np.asarray(~np.isnan(hours).all(axis=(1, 2)))
 
 
 def rejected_by_site(sites: pd.Series, counts: Mapping[str, NDArray]) -> dict[str, dict[str, int]]:

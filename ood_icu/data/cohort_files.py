@@ -13,15 +13,20 @@ from ood_icu.data.cohort import Cohort, Step, Task
 from ood_icu.data.features import Feature
 
 STAYS_PER_ROW_GROUP = 10_000
+#: Where `hours.parquet` repeats most of `cohort.json`. pandas carries this key through an edit.
+FACTS_KEY = b"PANDAS_ATTRS"
 
 
 def save_cohort(cohort: Cohort, folder: Path) -> None:
     cohort.stays.to_parquet(folder / "stays.parquet", index=False)
-    with pq.ParquetWriter(folder / "hours.parquet", _hour_rows(cohort, slice(0)).schema) as writer:
-        for start in range(0, len(cohort), STAYS_PER_ROW_GROUP):
-            writer.write_table(_hour_rows(cohort, slice(start, start + STAYS_PER_ROW_GROUP)))
     facts = {f.name: getattr(cohort, f.name) for f in fields(cohort) if f.name != "stays"}
     facts |= {"format_version": 1, "hours": cohort.hours.shape[1]}
+    brief = {key: facts[key] for key in facts if key not in ("attrition", "rejected")}
+    metadata = {FACTS_KEY: json.dumps({"ood_icu": brief}, default=asdict)}
+    schema = _hour_rows(cohort, slice(0)).schema.with_metadata(metadata)
+    with pq.ParquetWriter(folder / "hours.parquet", schema) as writer:
+        for start in range(0, len(cohort), STAYS_PER_ROW_GROUP):
+            writer.write_table(_hour_rows(cohort, slice(start, start + STAYS_PER_ROW_GROUP)))
     (folder / "cohort.json").write_text(json.dumps(facts, default=asdict, indent=1), "utf-8")
 
 

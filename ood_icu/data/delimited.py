@@ -1,7 +1,9 @@
 """CSV files as people save them, read as text so that no value changes on the way in."""
 
 import csv
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from isal import igzip
+from isal.igzip_lib import IsalError
 from numpy.typing import NDArray
 
 from ood_icu.errors import UserError, listing
@@ -39,9 +43,28 @@ def require_columns(path: Path, names: Sequence[str], required: Sequence[str]) -
         )
 
 
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    """Turn whatever a damaged file raises into a message."""
+    try:
+        try:
+            yield
+        except UserError:
+            # Damage inside a gzip first shows as a bad row. Only its checksum gives the cause.
+            if path.suffix.lower() == ".gz":
+                with igzip.open(path) as file:
+                    file.seek(0, os.SEEK_END)
+            raise
+    except PermissionError:
+        raise UserError(f"{path} cannot be opened. Check its permissions.") from None
+    except (OSError, EOFError, IsalError, pa.ArrowException) as error:  # type: ignore[misc]
+        cause = str(error)[:200]
+        raise UserError(f"{path} is truncated or corrupt ({cause}). Get it again.") from None
+
+
 def find_header(path: Path, required: Sequence[str]) -> Header:
     """The first line that holds the required names, which also settles the separator."""
-    with pa.input_stream(path) as stream:
+    with _open(path) as stream:
         start = stream.read(HEADER_WITHIN_BYTES)
     if b"\0" in start:
         raise UserError(f"{path} is neither Parquet nor UTF-8 text. Save it as CSV UTF-8.")
@@ -70,7 +93,7 @@ def read_text_columns(
     batches, filled = [], []
     try:
         for batch in pyarrow.csv.open_csv(
-            path,
+            _open(path),
             pyarrow.csv.ReadOptions(
                 column_names=positions, skip_rows=header.line, use_threads=False, block_size=1 << 22
             ),
@@ -78,7 +101,7 @@ def read_text_columns(
                 delimiter=header.separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=sort_ragged_rows(header.separator, blank, ragged),
+                invalid_row_handler=_sort_ragged_rows(header.separator, blank, ragged),
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.large_string())),
         ):
@@ -102,12 +125,16 @@ def read_text_columns(
     return pa.concat_tables(batches), rows[~np.isin(rows, blank)][is_filled]
 
 
+def _open(path: Path) -> pa.NativeFile:
+    return pa.input_stream(path, "gzip" if path.suffix.lower() == ".gz" else None)
+
+
 def _cells(line: bytes, separator: str) -> list[str]:
     text = line[: csv.field_size_limit()].decode("utf-8-sig", "replace")
     return next(csv.reader([text], delimiter=separator), [])
 
 
-def sort_ragged_rows(
+def _sort_ragged_rows(
     separator: str, blank: list[int], ragged: list[pyarrow.csv.InvalidRow]
 ) -> Callable[[pyarrow.csv.InvalidRow], str]:
     def handle(row: pyarrow.csv.InvalidRow) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pooch
-from rich.console import Console
 
+from ood_icu.data.progress import progress_bars
 from ood_icu.errors import UserError
 
 
@@ -30,7 +30,8 @@ def download(url: str, path: Path, is_whole: Callable[[Path], bool]) -> None:
 
     pooch.get_logger().setLevel("WARNING")
     try:
-        with Console(stderr=True).status(f"Downloading {path.name}"):
+        with progress_bars() as progress:
+            progress.add_task(f"Downloading {path.name}", total=None)
             pooch.retrieve(address, None, path.name, path.parent, downloader=fetch_and_check)
     except OSError as error:
         status = getattr(getattr(error, "response", None), "status_code", None)

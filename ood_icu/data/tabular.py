@@ -12,7 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ood_icu.data.delimited import column_key, find_header, read_text_columns, require_columns
+from ood_icu.data.delimited import (
+    column_key,
+    find_header,
+    naming_damage,
+    read_text_columns,
+    require_columns,
+)
 from ood_icu.data.numerals import parse_numbers
 from ood_icu.errors import UserError
 
@@ -75,8 +81,8 @@ class Table:
         return parsed.values, parsed.unreadable
 
     def numbers(self, name: str, *, allow_missing: bool = False) -> NDArray[np.float64]:
-        values, unreadable = self.readings(name)
-        self.refuse(name, unreadable, "is not a number. Correct it.")
+        values, not_numbers = self.readings(name)
+        self.refuse(name, not_numbers, "is not a number. Correct it.")
         if not allow_missing:
             self._refuse_blanks(name, np.isnan(values))
         return values
@@ -109,14 +115,12 @@ class Table:
         raise UserError(f"{self.path}, column {name!r}, row {row}{others}: {problem}")
 
 
-def read_table(
-    path: Path, required: Sequence[str], optional: Sequence[str] = (), *, everything: bool = False
-) -> Table:
-    """Read the named columns, or with `everything` each column that has a name."""
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
+    """Read the named columns and no others."""
     if not path.is_file():
         raise UserError(f"{path} is not a file. Give the path of a CSV or Parquet table.")
-    wanted = None if everything else [*required, *optional]
-    try:
+    wanted = [*required, *optional]
+    with naming_damage(path):
         if is_parquet(path):
             names = pq.read_schema(path).names
             require_columns(path, names, required)
@@ -127,8 +131,6 @@ def read_table(
             header = find_header(path, required)
             names, keep = header.names, _positions(path, header.names, wanted)
             data, rows = read_text_columns(path, header, list(keep.values()))
-    except (OSError, pa.ArrowException) as error:
-        raise UserError(f"{path} cannot be read: {error}. Copy or export it again.") from None
     if not len(rows):
         raise UserError(f"{path} has a header and no rows.")
     return Table(path, names, dict(zip(keep, data.columns, strict=True)), rows)
@@ -139,9 +141,9 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def _positions(path: Path, names: list[str], wanted: list[str] | None) -> dict[str, int]:
+def _positions(path: Path, names: list[str], wanted: list[str]) -> dict[str, int]:
     keys = [column_key(name) for name in names]
-    chosen = set(keys) - {""} if wanted is None else {column_key(name) for name in wanted}
+    chosen = {column_key(name) for name in wanted}
     positions: dict[str, int] = {}
     for i, key in enumerate(keys):
         if key in chosen and positions.setdefault(key, i) != i:

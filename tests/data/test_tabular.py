@@ -70,7 +70,7 @@ def test_parquet_types_become_text_labels_and_numbers(tmp_path):
         ("", "no column 'site'"),
         (CLEAN.encode("latin-1"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "UTF-8"),
-        (b"PAR1 and no more", "cannot be read"),
+        (b"PAR1 and no more", "is truncated or corrupt"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_name_and_the_cause(tmp_path, content, message):
@@ -85,7 +85,7 @@ def test_gzip_is_read_whole_or_refused(tmp_path):
     assert len(read(path)[0]) == 4
     for damaged in packed[:-10], packed[:-8] + bytes(4) + packed[-4:]:
         path.write_bytes(damaged)
-        with pytest.raises(UserError, match="cannot be read"):
+        with pytest.raises(UserError, match="is truncated or corrupt"):
             read(path)
 
 

@@ -57,7 +57,8 @@ def extract(
     row = rows[row]
     of_feature = np.zeros(len(block), bool)
     of_feature[row] = True
-    left = map(np.count_nonzero, (in_cohort, in_window, in_time, in_time & of_feature))
+    masks = (in_cohort, in_window, in_time, in_time & of_feature)
+    left = [int(np.count_nonzero(mask)) for mask in masks]
     return Readings(stay[row], minute[row], entered[row], signal, value), [len(block), *left]
 
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,12 +17,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from isal import igzip, isal_zlib
-from rich.console import Console
-from rich.progress import Progress
+from isal import igzip
 
 from ood_icu.data import delimited
 from ood_icu.data.delimited import Header, column_key
+from ood_icu.data.progress import progress_bars
 from ood_icu.errors import UserError
 
 BLOCK_BYTES = 1 << 22
@@ -45,8 +44,7 @@ def scan(
     """`work` of each block, in order. A block has the named columns, `numbers` as float64."""
     read_blocks = _parquet_blocks if path.suffix.lower() == ".parquet" else _csv_blocks
     threads = min(MOST_THREADS, os.cpu_count() or 1)
-    console = Console(stderr=True)
-    progress = Progress(console=console, transient=True, disable=not console.is_terminal)
+    progress = progress_bars()
     bar = progress.add_task(f"Reading {path.name}", total=1)
     rows = 0
 
@@ -55,22 +53,18 @@ def scan(
         progress.update(bar, completed=share)
         return len(block), work(block)
 
-    try:
-        with ThreadPoolExecutor(threads) as pool, progress:
-            started = (pool.submit(run, *block) for block in read_blocks(path, numbers, texts))
-            waiting: deque[Future[tuple[int, Result]]] = deque(islice(started, 2 * threads))
-            while waiting:
+    with delimited.naming_damage(path), ThreadPoolExecutor(threads) as pool, progress:
+        started = (pool.submit(run, *block) for block in read_blocks(path, numbers, texts))
+        waiting = deque(islice(started, 2 * threads))
+        while waiting:
+            try:
                 count, result = waiting.popleft().result()
-                waiting.extend(islice(started, 1))
-                rows += count
-                yield result
-    except _RaggedRow as error:
-        row = error.args[0]._replace(number=1 + rows + error.args[0].number)
-        raise UserError(delimited.ragged_message(path, row)) from None
-    except (OSError, EOFError, isal_zlib.error, pa.ArrowException) as error:
-        raise UserError(
-            f"{path} is truncated or corrupt ({str(error)[:200]}). Download it again."
-        ) from None
+            except _RaggedRow as error:
+                row = error.args[0]._replace(number=1 + rows + error.args[0].number)
+                raise UserError(delimited.ragged_message(path, row)) from None
+            waiting.extend(islice(started, 1))
+            rows += count
+            yield result
 
 
 def _parquet_blocks(path: Path, numbers: Sequence[str], texts: Sequence[str]) -> Iterator[Block]:
@@ -106,7 +100,8 @@ def _csv_blocks(path: Path, numbers: Sequence[str], texts: Sequence[str]) -> Ite
 def _whole_rows(file: BinaryIO) -> bytes:
     """The next block, read on to the end of a line that lies outside quotes."""
     parts = [file.read(BLOCK_BYTES), file.readline(BLOCK_BYTES)]
-    quotes = sum(np.count_nonzero(np.frombuffer(part, np.uint8) == ord('"')) for part in parts)
+    quotes = int(np.count_nonzero(np.frombuffer(parts[0], np.uint8) == ord('"')))
+    quotes += parts[1].count(b'"')
     # The search is bounded, since a lone quote inside a value (5'10") never closes.
     while quotes % 2 and len(parts) < 1000:
         parts.append(file.readline(BLOCK_BYTES))
@@ -116,19 +111,18 @@ def _whole_rows(file: BinaryIO) -> bytes:
 
 def _parse(path: Path, header: Header, types: dict[str, pa.DataType], lines: bytes) -> pa.Table:
     names = [column_key(name) for name in header.names]
-    ragged: list[pyarrow.csv.InvalidRow] = []
     try:
         block = pyarrow.csv.read_csv(
             pa.BufferReader(lines),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(lines)),
-            pyarrow.csv.ParseOptions(
-                invalid_row_handler=delimited.sort_ragged_rows(",", [], ragged)
+            convert_options=pyarrow.csv.ConvertOptions(
+                column_types=types, include_columns=list(types)
             ),
-            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
         )
     except pa.ArrowInvalid as error:
-        if ragged:
-            raise _RaggedRow(ragged[0]) from None
+        if found := re.search(r"Row #(\d+): Expected (\d+) columns, got (\d+)", str(error)):
+            row, expected, actual = map(int, found.groups())
+            raise _RaggedRow(pyarrow.csv.InvalidRow(expected, actual, row, "")) from None
         if found := re.search(r"column #(\d+).*invalid value (.{0,60})", str(error)):
             raise UserError(
                 f"{path}, column {names[int(found[1])]!r}: {found[2]} is not a number. "

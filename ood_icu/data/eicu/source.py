@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from numpy.typing import NDArray
+
 from ood_icu.data.attrition import Attrition
 from ood_icu.data.charts import is_measured, rejected_by_site, screen, stack
 from ood_icu.data.cohort import Cohort, Task
@@ -49,7 +51,9 @@ class Eicu:
         for layout in self._layouts():
             measurements.read(layout, paths[layout.name])
         hours = stack(measurements.charts)
-        rejected = {chart.feature.name: chart.rejected for chart in measurements.charts}
+        rejected: dict[str, NDArray] = {
+            chart.feature.name: chart.rejected for chart in measurements.charts
+        }
         for feature in STATIC:
             if not feature.categorical:
                 stays[feature.name], rejected[feature.name] = screen(

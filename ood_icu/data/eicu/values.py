@@ -4,6 +4,8 @@ import math
 import re
 from functools import lru_cache
 
+from ood_icu.data.units import in_standard_unit
+
 MOTOR_WORDS = {
     "Flaccid": 1,
     "Abnormal extension": 2,
@@ -21,7 +23,6 @@ VERBAL_WORDS = {
     "Oriented": 5,
 }
 GCS_WORDS = {"gcs_motor": MOTOR_WORDS, "gcs_verbal": VERBAL_WORDS}
-HIGHEST_CELSIUS = 46
 
 _NUMBER = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?) *%?")
 _LEVEL = re.compile(r"([0-9]{1,2})(?:\.0*| *-->.*)?")
@@ -35,13 +36,10 @@ def decode(feature: str, text: str) -> float:
         return _gcs_level(feature, text)
     if not (number := _NUMBER.fullmatch(text)):
         return math.nan
-    value = float(number[1])
+    if feature == "fio2" and text.endswith("%"):
+        return float(number[1]) / 100
     # The labels (C) and (F) get swapped, so the unit is taken from the value.
-    if feature == "temperature" and value > HIGHEST_CELSIUS:
-        return (value - 32) / 1.8
-    if feature == "fio2" and (value > 1 or text.endswith("%")):
-        return value / 100
-    return value
+    return float(in_standard_unit(feature, float(number[1])))
 
 
 def _gcs_level(feature: str, text: str) -> float:

@@ -1,0 +1,142 @@
+"""The cohort rules, each on a few hand-written stays."""
+
+import pandas as pd
+import pytest
+
+from ood_icu.data.cohort import Task
+from ood_icu.data.eicu.appendix import APPENDIX_A1
+from ood_icu.data.eicu.source import Eicu
+from ood_icu.errors import UserError
+
+
+def kept(eicu, *patients, minutes=(0,), **settings):
+    eicu.patients(*patients)
+    eicu.heart_rates(range(1, len(patients) + 1), minutes)
+    return eicu.read(**settings)
+
+
+def ids(cohort):
+    return [int(stay) for stay in cohort.stays["stay_id"]]
+
+
+@pytest.mark.parametrize(
+    ("later", "first", "tied"),
+    [
+        ({"hospitaldischargeyear": 2015, "age": "59"}, {"patienthealthsystemstayid": 9}, 0),
+        ({"age": "61"}, {"patienthealthsystemstayid": 9}, 0),
+        ({"age": "> 89"}, {"age": "89", "patienthealthsystemstayid": 9}, 0),
+        (
+            {"patienthealthsystemstayid": 10},
+            {"patienthealthsystemstayid": 9, "unitvisitnumber": 2},
+            1,
+        ),
+        ({"unitvisitnumber": 10}, {"unitvisitnumber": 2}, 0),
+    ],
+)
+def test_the_first_stay_is_by_year_age_admission_and_visit(eicu, later, first, tied):
+    cohort = kept(eicu, later | {"uniquepid": "p"}, first | {"uniquepid": "p"})
+    assert ids(cohort) == [2]
+    assert f"decided for {tied} patients" in cohort.attrition[1].note
+
+
+def test_the_first_stay_is_chosen_before_any_other_rule(eicu, dropped):
+    short = {"uniquepid": "p", "unitdischargeoffset": 100}
+    cohort = kept(eicu, short, {"uniquepid": "p", "unitvisitnumber": 2}, {})
+    assert ids(cohort) == [3]
+    assert dropped(cohort).items() >= {"First stay": 1, "In the unit at 48 h": 1}.items()
+
+
+def test_age_is_18_to_89(eicu):
+    assert ids(kept(eicu, *({"age": age} for age in ["17", "18", "89", "> 89", ""]))) == [2, 3]
+
+
+def test_a_stay_must_reach_minute_2880(eicu):
+    assert ids(kept(eicu, {"unitdischargeoffset": 2879}, {"unitdischargeoffset": 2880})) == [2]
+
+
+OUTCOMES = [
+    {},
+    {"hospitaldischargestatus": "Expired"},
+    {"hospitaldischargestatus": ""},
+    {"unitdischargestatus": "Expired"},
+]
+
+
+def test_the_outcome_must_be_known_and_possible(eicu, dropped):
+    cohort = kept(eicu, *OUTCOMES)
+    assert (ids(cohort), list(cohort.labels)) == ([1, 2], [0, 1])
+    assert dropped(cohort)["Known outcome"] == 2
+
+
+def test_without_a_task_no_stay_is_dropped_for_its_outcome(eicu):
+    cohort = kept(eicu, *OUTCOMES, task=None)
+    assert ids(cohort) == [1, 2, 3, 4]
+    assert "label" not in cohort.stays
+
+
+def test_a_long_stay_is_over_seven_days_however_it_ends(eicu):
+    stays = [
+        {"unitdischargeoffset": minutes, "hospitaldischargestatus": status}
+        for status in ("Alive", "Expired")
+        for minutes in (10080, 10081)
+    ]
+    assert list(kept(eicu, *stays, task=Task.long_stay).labels) == [0, 1, 0, 1]
+
+
+def test_a_stay_needs_one_valid_value(eicu, dropped):
+    eicu.patients({}, {}, {})
+    eicu.table("lab", (1, 0, 0, "pH", 7.4, "7.4"), (2, 0, 0, "pH", 74, "74"))
+    cohort = eicu.read()
+    assert (ids(cohort), dropped(cohort)["Measured"]) == ([1], 2)
+
+
+def test_static_features_and_site_attributes(eicu):
+    odd = {"hospitalid": 92, "gender": "Unknown", "admissionheight": 1.7, "admissionweight": 251}
+    cohort = kept(eicu, {}, odd, {"hospitalid": 5})
+    usual, odd, unlisted = cohort.stays.to_dict("records")
+    assert list(usual.values()) == [
+        *("1", "p1", "73", 0, 60, "female", 165, 70, "Sepsis, pulmonary"),
+        *("Midwest", ">= 500", "yes"),
+    ]
+    assert pd.isna([odd["gender"], odd["height"], odd["weight"]]).all()
+    assert (odd["region"], odd["teaching"], unlisted["region"]) == ("Missing", "no", "Missing")
+    assert cohort.rejected == {"92": {"height": 1, "weight": 1}}
+
+
+def test_the_paper_keeps_patients_with_one_adult_stay_and_a_known_gender(eicu):
+    twice = [{"uniquepid": "a"}, {"uniquepid": "a", "unitdischargeoffset": 10}]
+    once_as_adult = [{"uniquepid": "b", "age": "17"}, {"uniquepid": "b", "age": "18"}]
+    stays = [*twice, *once_as_adult, {"gender": "Other"}, {}]
+    assert ids(kept(eicu, *stays, minutes=range(0, 900, 60), paper_cohort=True)) == [4, 6]
+
+
+def test_the_paper_keeps_15_to_200_charted_hours_over_the_whole_stay(eicu, charted):
+    eicu.patients(*[{"unitdischargeoffset": 60 * 300}] * 4)
+    hours = {1: 14, 2: 15, 3: 200, 4: 201}
+    rows = [(s, 60 * (47 + h), 0, "pH", 7.4, "") for s in hours for h in range(hours[s])]
+    uncounted = [(1, -1, 7.4), (1, 60 * 47 + 1, 7.4), (1, 0, 74), (1, 60 * 300, 7.4)]
+    eicu.table("lab", *rows, *((s, minute, 0, "pH", ph, "") for s, minute, ph in uncounted))
+    cohort = eicu.read(paper_cohort=True)
+    assert ids(cohort) == [2, 3]
+    assert charted(cohort, "ph") == {47: 7.4}
+
+
+def test_a_rule_that_leaves_no_stay_is_named(eicu):
+    with pytest.raises(UserError, match="'Age 18-89' dropped the last 1 stays"):
+        kept(eicu, {"age": "5"})
+
+
+def test_the_default_split_is_appendix_a1(eicu):
+    split = kept(eicu, {}).default_split
+    assert split == APPENDIX_A1
+    assert [len(split[part]) for part in ("train", "val", "test")] == [104, 8, 12]
+    assert len({*split["train"], *split["val"], *split["test"]}) == 124
+    assert "281" in split["train"]
+
+
+def test_the_open_demo_passes_through_the_known_counts(real_data):
+    tables = ["lab", "vitalAperiodic", "respiratoryCharting"]
+    cohort = Eicu(real_data / "eicu-demo", tables).read(Task.mortality, {})
+    assert [step.left for step in cohort.attrition[:5]] == [2520, 1841, 1754, 663, 652]
+    assert set(cohort.stays["region"]) == {"Midwest", "Missing", "Northeast", "South", "West"}
+    assert not cohort.simulated
