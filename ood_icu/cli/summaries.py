@@ -17,6 +17,8 @@ def summarise(folder: RunFolder) -> Iterator[str | Table]:
     facts = folder.facts
     if facts["command"] in ("prepare", "predict"):
         yield from _cohort(folder)
+    if facts.get("unlabelled"):
+        yield f"Every stay is scored, with no label beside it. {facts['unlabelled']}"
     if (folder.path / "metrics.json").exists():
         yield from _metrics(files.read_json(folder.path / "metrics.json"), facts["split"])
     if (ranking := folder.table("ranking")) is not None:

@@ -47,7 +47,7 @@ def loho(
     config = settings.config("scenario", "holdout") | {"shard": shard and asdict(shard)}
     with lab.writing("loho", out, config) as folder:
         if shard:
-            lab.run(TITLE, folds(lab)[shard.index :: shard.count])
+            lab.runner.run(TITLE, folds(lab)[shard.index :: shard.count])
         else:
             find_shifted_environments(lab, folder)
     lab.raise_if_incomplete()
@@ -59,7 +59,7 @@ def find_shifted_environments(lab: Lab, folder: RunFolder) -> Split | None:
     s, groups = lab.settings, lab.environments.of()
 
     # For each environment, train on all the others, and score stays both in and out of domain.
-    results = lab.run(TITLE, folds(lab))
+    results = lab.runner.run(TITLE, folds(lab))
     if not results:
         raise UserError(lab.failure_message())
     predictions = lab.predictions(results, fold=[result.record.holdout for result in results])
@@ -97,7 +97,9 @@ def folds(lab: Lab) -> list[Trial]:
 def _with_failed_folds(ranking: Ranking, lab: Lab, traits: pd.DataFrame) -> Ranking:
     """Give each environment whose fold failed a last row, with the reason and no figures."""
     reasons = {
-        r.holdout: f"Its fold failed. {r.failure}" for r in lab.records if r.failure and r.chosen
+        r.holdout: f"Its fold failed. {r.failure}"
+        for r in lab.runner.records
+        if r.failure and r.chosen
     }
     failed = traits.loc[traits["environment"].isin(reasons), ["environment", "stays", "events"]]
     if failed.empty:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from ood_icu.data.cohort import Source, Task
 from ood_icu.errors import UserError
@@ -32,18 +33,31 @@ def predict(
     """
     trained = trained_run(run)
     model = Model.load(trained.path / "model")
-    cohort, _, inputs = Store(Path(store)).cohort(data, Task(trained.facts["task"]), labelled=False)
+    task, cohorts = Task(trained.facts["task"]), Store(Path(store))
+    cohort, _, inputs = cohorts.cohort(data, None)
     filled = Filled.of(model.encoder.conform(cohort, unmeasured))
     raw = log_odds(model, filled, np.arange(len(cohort)), trainer or TrainerSettings())
 
-    stays = cohort.stays.reindex(columns=["stay_id", "site", "label"]).astype({"label": "Int8"})
-    stays = stays.assign(score=model.probability(raw), patient_id=cohort.stays["patient_id"])
+    # Labels are read apart, so that a stay whose outcome is unknown is scored all the same.
+    try:
+        labels, unlabelled = (
+            cohorts.cohort(data, task).cohort.stays.set_index("stay_id")["label"],
+            None,
+        )
+    except UserError as error:
+        labels, unlabelled = pd.Series([], dtype="Int8"), str(error)
+    stays = cohort.stays[["stay_id", "site"]].assign(
+        label=cohort.stays["stay_id"].map(labels).astype("Int8"),
+        score=model.probability(raw),
+        patient_id=cohort.stays["patient_id"],
+    )
     identity = digest(model.weights, model.encoder, model.calibration)
     config = {"data": source_config(data), "unmeasured": list(unmeasured), "model": identity}
     folder = RunFolder.create(Path(out), "predict", config, inputs)
     files.write_parquet(folder.path / "predictions.parquet", stays)
     describe_cohort(folder, cohort)
-    folder.update(trained_on_simulated=trained.facts["simulated"], finished=True)
+    simulated = trained.facts["simulated"]
+    folder.update(task=task, unlabelled=unlabelled, trained_on_simulated=simulated, finished=True)
     return folder
 
 

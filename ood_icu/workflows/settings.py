@@ -47,6 +47,8 @@ class Settings:
             key: value for key, value in asdict(self).items() if key not in ("store", *unused)
         }
         trainer = {key: config["trainer"][key] for key in ("max_epochs", "patience")}
+        if self.split.file:  # what the file says counts, not just its name
+            config["split"] |= self.split.lists(self.holdout)
         return config | {"data": source_config(self.data), "trainer": trainer}
 
 

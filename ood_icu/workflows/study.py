@@ -16,9 +16,10 @@ from ood_icu.results import files
 from ood_icu.results.folder import RunFolder
 from ood_icu.results.observer import Observer
 from ood_icu.workflows.grid import Grid
-from ood_icu.workflows.lab import Lab, Result
+from ood_icu.workflows.lab import Lab
 from ood_icu.workflows.loho import find_shifted_environments
 from ood_icu.workflows.report import report
+from ood_icu.workflows.runner import Result
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import split_facts
 from ood_icu.workflows.trial import Trial, check_pair
@@ -41,7 +42,7 @@ def study(
         ranked = find_shifted_environments(lab, folder)
         name, split = ("given", given) if given else ("loho", ranked)
         trials = (grid.trials(name, environments, split) if split else []) + paper_trials
-        if results := lab.run("Comparing scenarios", trials):
+        if results := lab.runner.run("Comparing scenarios", trials):
             labels = "split", "scenario", "sampling", "model", "algorithm", "seed", "train_stays"
             predictions = _labelled(lab, results, labels)
             files.write_parquet(folder.path / "scenario_predictions.parquet", predictions)
@@ -72,9 +73,9 @@ def _draw_curve(lab: Lab, folder: RunFolder, trials: list[Trial]) -> None:
     # A few local stays may hold no death to learn from. That is a gap in the curve, not a failure.
     def learnable(trial: Trial) -> bool:
         trains = trial.scenario in (Scenario.finetune, Scenario.ermid)
-        return not (trains and trial.jobs(trial.stays(), None)[0].obstacle(lab.filled.labels))
+        return not (trains and trial.jobs(trial.stays(), None)[0].obstacle(lab.labels))
 
-    if results := lab.run("Adding local data", [*filter(learnable, trials)]):
+    if results := lab.runner.run("Adding local data", [*filter(learnable, trials)]):
         predictions = _labelled(lab, results, ("scenario", "local_stays", "seed"))
         predictions["local_stays"] = predictions["local_stays"].fillna(0).astype(int)
         local_data_curve(predictions, lab.settings.intervals).write(folder)

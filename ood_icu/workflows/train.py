@@ -32,7 +32,7 @@ def train(settings: Settings, out: Path, observers: Sequence[Observer] = ()) -> 
     )
 
     with lab.writing("train", out, s.config("selection", "ranking")) as folder:
-        results = lab.run("Training", [trial])
+        results = lab.runner.run("Training", [trial])
         if not results:
             raise UserError(lab.failure_message())
         record, stays = results[0].record, lab.predictions(results)
@@ -41,7 +41,7 @@ def train(settings: Settings, out: Path, observers: Sequence[Observer] = ()) -> 
             metrics[name] = getattr(record, name)
         predictions = stays.astype(dict.fromkeys(stays.select_dtypes("category"), str))
         files.write_parquet(folder.path / "predictions.parquet", predictions.drop(columns="part"))
-        lab.model(results[0]).save(folder.path / "model")
+        lab.runner.model(results[0]).save(folder.path / "model")
         files.write_json(
             folder.path / "metrics.json", metrics | {"simulated": lab.cohort.simulated}
         )

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from ood_icu.models.cpu.compiler import MATRIX, helper, kernel
 from ood_icu.models.cpu.vector import WIDTH, filled, fma, load, store, total
 
-#: Rows of the right-hand matrix taken at a time, so that their strip stays in the first cache.
-DEPTH = 128
+#: Rows of the right-hand matrix taken at a time, so that their strip stays in cache.
+DEPTH = 256
 
 
 @helper

@@ -15,6 +15,7 @@ from ood_icu.models.gru import Gru
 from ood_icu.models.layout import Layout
 
 INPUT_WEIGHT, PAST_WEIGHT, INPUT_BIAS, PAST_BIAS = range(4)
+CACHE_LINE = 16  # floats
 
 
 class Plan(NamedTuple):
@@ -103,6 +104,10 @@ def make_workspace(network: Gru, layout: Layout, stays: int) -> Workspace:
     def zeros(*shape: int) -> NDArray:
         return torch.zeros(shape).numpy()  # torch aligns to cache lines, and NumPy does not
 
+    def staggered(*shape: int) -> NDArray:
+        """Rows a power of two apart would all compete for the same few places in the cache."""
+        return zeros(*shape[:-1], shape[-1] + CACHE_LINE)[..., : shape[-1]]
+
     shape, hidden, layers = network.shape, network.hidden, network.layers
     rows, hourly, static = shape.hours * stays, len(network.hourly), len(network.static)
     return Workspace(
@@ -114,11 +119,11 @@ def make_workspace(network: Gru, layout: Layout, stays: int) -> Workspace:
         folded=zeros(
             sum(layout.shapes[f"hourly.{i}.weight"][0] for i in range(hourly)), 3 * hidden
         ),
-        gates=zeros(layers, 2, rows, 3 * hidden),
-        past=zeros(layers, 2, rows, 3 * hidden),
-        states=zeros(layers, rows + 2 * stays, 2 * hidden),
-        d_states=zeros(layers, rows + 2 * stays, 2 * hidden),
-        transposed=zeros(3 * hidden, 2 * hidden),
+        gates=staggered(layers, 2, rows, 3 * hidden),
+        past=staggered(layers, 2, rows, 3 * hidden),
+        states=staggered(layers, rows + 2 * stays, 2 * hidden),
+        d_states=staggered(layers, rows + 2 * stays, 2 * hidden),
+        transposed=staggered(3 * hidden, 2 * hidden),
         logits=zeros(stays, 2),
         gradient=zeros(layout.size),
     )
