@@ -1,6 +1,8 @@
 # A YAIB cohort folder: sta, dyn and outc. It names no sites, so you do (docs/data.md).
 _target_: ood_icu.data.yaib.Yaib
 root: null
+stays: null # null is sta.parquet in root
+measurements: null # null is dyn.parquet in root
 site_table: null # a row for each stay, with its site; null reads the site from sta or outc
 hospital_table: null # more columns for each hospital, joined on columns.hospital_id
 

@@ -22,6 +22,8 @@ from ood_icu.data.delimited import (
 from ood_icu.data.numerals import parse_numbers
 from ood_icu.errors import UserError
 
+NUMBER_TYPES = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -66,8 +68,8 @@ class Table:
     def readings(self, name: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         """The numbers, NaN where there is none, and which of those held something unreadable."""
         column = self.column(name)
-        if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-            values = column.to_numpy().astype(np.float64)
+        if any(is_type(column.type) for is_type in NUMBER_TYPES):
+            values = column.cast(pa.float64(), safe=False).to_numpy()
             return np.where(np.isinf(values), np.nan, values), np.isinf(values)
         texts = (key for key, other in self.columns.items() if pa.types.is_large_string(other.type))
         neighbours = (self.text(key, allow_missing=True) for key in texts)

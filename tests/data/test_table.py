@@ -136,6 +136,20 @@ def test_an_ambiguous_date_is_refused(read, taken, message):
         read_dated(read, "2024-02-28 23:30", taken)
 
 
+def test_parquets_own_times_and_booleans(tmp_path, charted):
+    taken = pd.to_datetime(["2024-03-01 13:00+01:00", None])
+    rows = pd.DataFrame({"stay_id": 1, "at": taken, "ventilated": [True, None]})
+    rows.to_parquet(tmp_path / "rows.parquet")
+    (tmp_path / "stays.csv").write_text("stay_id,site,label,in\n1,a,0,2024-03-01 10:00Z\n")
+    source = Tables(
+        tmp_path,
+        measurements=tmp_path / "rows.parquet",
+        columns={"time": "at", "admission": "in"},
+        hourly=["ventilated"],
+    )
+    assert charted(source.read(Task.mortality, {}), "ventilated") == {2: 1}
+
+
 def test_each_task_has_its_own_label_and_prediction_needs_none(read):
     with pytest.raises(UserError, match=r"no column 'long_stay'.*data\.columns\.long_stay"):
         read(task=Task.long_stay)

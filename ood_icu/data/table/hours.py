@@ -98,8 +98,8 @@ def _present(path: Path, hourly: list[Wanted], names: list[str]) -> list[Wanted]
     else:
         return present
     raise UserError(
-        f"{path} {problem}. It has: {listing(sorted(names), most=30)}. List yours in data.hourly. "
-        "For a long table, set data.columns.feature and data.columns.value."
+        f"{path} {problem}. It has: {listing(sorted(names), most=30) or 'none'}. "
+        "List yours in data.hourly. For a long table, set data.columns.feature and .value."
     )
 
 

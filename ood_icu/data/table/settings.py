@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ood_icu.data.cohort import Task
 from ood_icu.data.delimited import column_key
@@ -65,7 +65,8 @@ class Settings:
     static: list[str] | None = None
     attributes: list[str] | None = None
     categorical: list[str] = field(default_factory=list)
-    ranges: dict[str, list[float]] = field(default_factory=dict)
+    #: Each is [low, high]. Loosely typed: OmegaConf refuses an int in a nested list of floats.
+    ranges: dict[str, Any] = field(default_factory=dict)
     normals: dict[str, float] = field(default_factory=dict)
     hours: int | None = None
     time_unit: TimeUnit | None = None
@@ -77,7 +78,8 @@ class Settings:
         if self.hourly == []:
             raise UserError("data.hourly is empty. List at least one feature, or leave it null.")
         for name, limits in self.ranges.items():
-            if len(limits) != 2 or not limits[0] < limits[1]:
+            is_pair = isinstance(limits, list | tuple) and len(limits) == 2
+            if not (is_pair and {*map(type, limits)} <= {int, float} and limits[0] < limits[1]):
                 raise UserError(f"data.ranges.{name} is {limits}. Give it as [low,high].")
 
 
