@@ -52,6 +52,8 @@ def rank_predictions(
 
     ranking = rank_sites(sites, [home], rule, intervals, probabilities)
     ranking.summary.update(reference=sorted(set(reference)), alert_threshold=threshold)
+    if score.min() == score.max():
+        ranking.summary["notes"].append(f"Every score is {score[0]:g}. Check columns.score.")
     if reference:
         ranking.summary["notes"].append(
             f"Each site is compared with the {counted(home.stays, 'stay')} of "

@@ -99,10 +99,10 @@ def _baseline(setting: Setting, settings: dict[Setting, Any]) -> tuple[str | Non
 def _headline(settings: dict[Setting, Any]) -> tuple[dict[str, Seeds], str]:
     """The scenarios that the sentence rests on, chosen without a look at any result.
 
-    They are those of the first sampling and model that has ERM and another scenario.
+    They are the first model's that has ERM and another scenario, on all the data if that was run.
     """
     plain = {setting: seeds for setting, seeds in settings.items() if setting.algorithm == "erm"}
-    for setting in plain:
+    for setting in sorted(plain, key=lambda setting: setting.sampling != "imbalanced"):
         family = {other.scenario: plain[other] for other in plain if other[1:] == setting[1:]}
         if "erm" in family and len(family) > 1:
             several_models = len({other.model for other in plain}) > 1

@@ -19,8 +19,8 @@ class LocalData:
     """`table` has a row per `scenario` and `local_stays`, ERM's first, for the mean over `seeds`.
 
     Beside the columns that `runs.columns` describes, with differences from ERM, it has `auroc_sd`;
-    `beats_erm`: whether the Brier score is lower than ERM's, allowing for the number of rows; and
-    `enough`: whether it does so here and at every larger size, by 80% of the largest gain or more.
+    `beats_erm`: whether the Brier score is clearly lower than ERM's, here and at every larger size;
+    and `enough`: whether it is also lower, from here on, by 80% or more of the largest gain seen.
     """
 
     table: pd.DataFrame
@@ -39,7 +39,7 @@ def local_data_curve(predictions: pd.DataFrame, intervals: Intervals) -> LocalDa
     """
     stays, settings = line_up(predictions, ["scenario", "local_stays"], intervals)
     erm: Seeds = settings.get(("erm", 0), {})
-    level = shared_level(max(1, len(settings) - 1))
+    level = shared_level(max(1, len({scenario for scenario, _ in settings} - {"erm"})))
     rows = []
     for scenario, size in sorted(settings, key=lambda key: (key[0] != "erm", key)):
         runs, baseline = settings[scenario, size], {} if scenario == "erm" else erm
@@ -55,9 +55,14 @@ def local_data_curve(predictions: pd.DataFrame, intervals: Intervals) -> LocalDa
         )
     table = pd.DataFrame(rows).astype({"reason": "str"})
     most = table["brier_delta"] <= MOST_OF_THE_GAIN * table["brier_delta"].min()
-    stays_so = most[::-1].groupby(table["scenario"]).cummin()
-    table["enough"] = table["beats_erm"] & stays_so
+    # Testing from the largest size down, until one fails, needs no allowance for their number.
+    table["beats_erm"] = _from_here_on(table["beats_erm"], table["scenario"])
+    table["enough"] = table["beats_erm"] & _from_here_on(most, table["scenario"])
     return LocalData(table, _sentence(table))
+
+
+def _from_here_on(holds: pd.Series, scenario: pd.Series) -> pd.Series:
+    return holds[::-1].groupby(scenario).cummin()
 
 
 def _sentence(table: pd.DataFrame) -> str:

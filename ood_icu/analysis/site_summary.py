@@ -102,8 +102,8 @@ def sentence(table: pd.DataFrame, test: dict[str, Any] | None) -> str:
         )
     drop = np.nanmedian(table["detectable_drop"])
     return (
-        f"Among {sites}, none has an AUROC lower than chance explains. A typical one could "
-        f"hide a drop of up to {drop:.2f}."
+        f"Among {sites}, none has an AUROC lower than chance explains. A typical one would "
+        f"need a drop of {drop:.2f} to be flagged reliably."
     )
 
 

@@ -26,7 +26,7 @@ reason              why a figure or a verdict is missing; else null
 auroc               AUROC here, whatever P is; also auroc_low, auroc_high
 in_domain_auroc     the same in-domain
 expected_p          one-sided p-value for `auroc` lying below `expected`
-detectable_drop     the smallest true drop in AUROC that would be flagged 4 times in 5
+detectable_drop     the smallest true drop in AUROC that would be flagged about 4 times in 5
 shrunken            the random-effects estimate of its true AUROC
 auprc, brier, calibration_slope
 relative_oe         observed events over those that the in-domain relation gives its scores
@@ -148,5 +148,5 @@ def _reason(site: Site, lacks_slope: bool) -> str | None:
     if short := shortage(site.in_domain.events, site.in_domain.stays):
         return f"in-domain: {short}"
     if lacks_slope:
-        return "the scores of events and non-events do not overlap, so no calibration slope fits"
+        return "no calibration slope fits scores that are constant or separate the classes"
     return None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.sparse import csc_array
+from scipy.special import pdtr
 
 from ood_icu.stats.intervals import LEVEL, Interval
 from ood_icu.stats.sample import Sample
@@ -12,6 +13,8 @@ from ood_icu.stats.tally import Array, Tally, ratio
 SEED = 0
 #: Patients times draws in one block: small enough to stay in the processor's cache.
 _BLOCK = 1 << 16
+_NARROWEST = 8
+_COUNTS = np.arange(12)
 
 #: From how often each patient was drawn, (patients, draws), to one value per draw.
 Statistic = Callable[[Array], Array]
@@ -23,14 +26,26 @@ def bootstrap(statistic: Statistic, patients: int, draws: int) -> Array:
 
 
 def resamples(patients: int, draws: int) -> Iterator[Array]:
+    """Blocks of multinomial counts, (patients, some draws), each column summing to `patients`.
+
+    Poisson counts are multinomial given their total, and can be read from a table at a fraction of
+    the cost of counting drawn indices. So they supply nearly all of a resample, and drawn indices
+    top it up.
+    """
     random = np.random.default_rng(SEED)
-    width = max(1, _BLOCK // patients)
+    rate = max(0.0, 1 - 6 / np.sqrt(patients))  # six standard deviations short of the total
+    ends = np.rint(pdtr(_COUNTS, rate) * 2**16).astype(int)
+    table = _COUNTS.astype(np.float32).repeat(np.diff(ends, prepend=0))
+    width = max(_NARROWEST, _BLOCK // patients)
     for done in range(0, draws, width):
         columns = min(width, draws - done)
-        drawn = random.integers(patients, size=(columns, patients))
-        cells = drawn * columns + np.arange(columns)[:, None]
-        counts = np.bincount(cells.ravel(), minlength=patients * columns)
-        yield counts.reshape(patients, columns)
+        bits = random.bit_generator.random_raw(patients * columns // 4 + 1).view(np.uint16)
+        flat = table.take(bits[: patients * columns], mode="wrap")
+        counts = flat.reshape(patients, columns)
+        short = np.maximum(patients - np.ones(patients, np.float32) @ counts, 0).astype(int)
+        drawn = random.integers(patients, size=short.sum())
+        np.add.at(flat, drawn * columns + np.arange(columns).repeat(short), np.float32(1))
+        yield counts
 
 
 def resampled_tally(sample: Sample, patients: int) -> Callable[[Array], Tally]:
@@ -40,7 +55,7 @@ def resampled_tally(sample: Sample, patients: int) -> Callable[[Array], Tally]:
     levels = run[-1] + 1
     cell = run[sample.level] + levels * sample.label
     members = csc_array(
-        (np.ones(sample.stays, dtype=int), (cell, sample.patient)), (2 * levels, patients)
+        (np.ones(sample.stays, np.float32), (cell, sample.patient)), (2 * levels, patients)
     )
 
     def tally(counts: Array) -> Tally:

@@ -16,17 +16,18 @@ FUNNEL = ["events", "in_domain", "low", "high", "flag"]
 def chance_p_ranks(contrast: Contrast, measure: Measure, ranked: Array) -> Array:
     """P_rank in imagined studies, (sites in the mask `ranked`, STUDIES); NaN where undefined.
 
-    Each site, and its in-domain sample, is drawn afresh at its own size from the in-domain stays.
+    Each site is drawn afresh, at its own size, from its in-domain stays.
     """
     random = np.random.default_rng(SEED)
     p_ranks = []
     for index in np.flatnonzero(ranked).tolist():
         cells = np.append(contrast.home.events[index], contrast.home.others[index])
         centres = contrast.in_domain[index].scale.centres
-        inside, outside = (
-            _measured(_drawn(cells, side.stays[index].sum(), random), centres, measure)
-            for side in (contrast.home, contrast.site)
-        )
+        site, home = contrast.site.stays[index].sum(), contrast.home.stays[index].sum()
+        outside = _measured(_drawn(cells, site, random), centres, measure)
+        truth = _measured(Tally(*np.hsplit(cells, 2)), centres, measure)
+        # Another study's error, scaled to the in-domain size, spares a second and costlier draw.
+        inside = truth + np.nan_to_num(np.roll(outside, 1) - truth) * np.sqrt(site / home)
         p_ranks.append(measure.sign * (inside - outside))
     return np.array(p_ranks)
 

@@ -17,6 +17,11 @@ POWER = 0.8
 Sizes = tuple[Array, Array]
 
 
+def usual_shape(auroc: Array | float) -> Array | float:
+    """The two classes' placement variances added up, over auroc (1 - auroc) (Hanley and McNeil)."""
+    return (1 - auroc) / (2 - auroc) + auroc / (1 + auroc)
+
+
 @dataclass(frozen=True)
 class Moments:
     """Central moments of a population's placements, from which any sample's AUROC follows."""
@@ -87,7 +92,10 @@ class ChanceDrop:
         """The true drop that a test at `level` finds with probability `POWER`."""
         drop = limit = self.limit(level)
         for _ in range(8):  # the worse a site is, the noisier its AUROC
-            auroc = np.maximum(in_domain - drop, 0.5)
-            growth = np.nan_to_num(ratio(auroc * (1 - auroc), in_domain * (1 - in_domain)), nan=1)
+            there, here = (
+                auroc * (1 - auroc) * usual_shape(auroc)
+                for auroc in (np.maximum(in_domain - drop, 0.5), in_domain)
+            )
+            growth = np.nan_to_num(ratio(there, here), nan=1)
             drop = limit + ndtri(POWER) * self.sd * np.sqrt(growth)
         return np.minimum(drop, in_domain)

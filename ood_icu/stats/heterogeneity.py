@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betainc, chdtrc, ndtri
+from scipy.optimize import brentq
+from scipy.special import betainc, chdtrc, ndtri, softmax
 
 from ood_icu.stats.drop import Moments
 from ood_icu.stats.intervals import LEVEL
@@ -15,7 +16,9 @@ from ood_icu.stats.verdicts import Contrast
 FEWEST_SITES = 3
 #: The between-site standard deviations of AUROC that the posterior is summed over.
 _SPREADS = np.geomspace(0.0005, 0.25, 120)
-_AUROCS = np.linspace(0, 1, 1001)
+_AUROCS = np.linspace(0.001, 0.999, 999)
+_TAILS = (1 - LEVEL) / 2, (1 + LEVEL) / 2
+_EM_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -84,20 +87,53 @@ def random_effects(auroc: Array, trials: Array) -> tuple[RandomEffects, Array]:
     posterior = np.exp(log_likelihood - log_likelihood.max()) * spread  # a flat prior
     posterior /= posterior.sum()
     shrunken = posterior @ (mean[:, None] + between * weight * (auroc - mean[:, None]))
+    new = error + spread**2
+    ends = (
+        *_central_range(posterior, mean, new),
+        *_roughened_range(auroc, trials, posterior @ mean, posterior @ new),
+    )
     effects = RandomEffects(
         float(posterior @ mean),
         *_central_range(posterior, mean, error),
         float(spread[posterior.cumsum().searchsorted(0.5)]),
-        *_central_range(posterior, mean, error + spread**2),
+        min(ends),
+        max(ends),
     )
     return effects, shrunken
 
 
 def _central_range(weight: Array, mean: Array, variance: Array) -> tuple[float, float]:
     """The middle 95% of a mixture of beta distributions."""
-    matters = weight > 1e-6
-    mean = mean[matters].clip(1e-3, 1 - 1e-3)[:, None]
-    size = np.maximum(mean * (1 - mean) / variance[matters, None] - 1, 0.1)
-    below = weight[matters] @ betainc(size * mean, size * (1 - mean), _AUROCS)
-    low, high = np.interp([(1 - LEVEL) / 2, (1 + LEVEL) / 2], below, _AUROCS)
+    shapes = _beta_shapes(mean, variance)
+    low, high = (
+        brentq(lambda x, tail: weight @ betainc(*shapes, x) - tail, 0, 1, (tail,), 1e-9)
+        for tail in _TAILS
+    )
     return float(low), float(high)
+
+
+def _roughened_range(
+    auroc: Array, trials: Array, mean: Array, variance: Array
+) -> tuple[float, float]:
+    """The middle 95% of a beta distribution after some EM steps towards the sites' own shape.
+
+    A tenth of sites far below the rest is not beta-shaped, and would fall outside its range.
+    """
+    logs = np.log([_AUROCS, 1 - _AUROCS])
+
+    def normalised(powers: Array) -> Array:
+        return softmax(powers @ logs, axis=-1)
+
+    likelihood = normalised(trials[:, None] * np.column_stack([auroc, 1 - auroc]))
+    share = normalised(np.array(_beta_shapes(mean, variance)) - 1)
+    for _ in range(_EM_STEPS):
+        share = share * ((1 / np.maximum(likelihood @ share, 1e-300)) @ likelihood)
+        share /= share.sum()
+    low, high = _AUROCS[share.cumsum().searchsorted(_TAILS)]
+    return float(low), float(high)
+
+
+def _beta_shapes(mean: Array, variance: Array) -> tuple[Array, Array]:
+    mean = np.clip(mean, 1e-3, 1 - 1e-3)
+    size = np.maximum(mean * (1 - mean) / variance - 1, 0.1)
+    return size * mean, size * (1 - mean)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaincinv, ndtri, stdtrit
 
+from ood_icu.stats.drop import usual_shape
 from ood_icu.stats.remainder import InDomain
 from ood_icu.stats.sample import Measure, Sample
 from ood_icu.stats.tally import ratio
@@ -43,7 +44,7 @@ def wilson(share: float, trials: float) -> Interval:
 
 def auroc_trials(auroc: float, variance: float, events: float, others: float) -> float:
     """The number of coin tosses that would fix a share as well as this AUROC is fixed."""
-    shape = (1 - auroc) / (2 - auroc) + auroc / (1 + auroc)
+    shape = float(usual_shape(auroc))
     modelled = (1 + max((events + others) / 2 - 1, 0) * shape) / (events * others)  # Newcombe's
     if not 0 < auroc < 1:
         return 1 / modelled
@@ -104,9 +105,11 @@ def over_seeds(
     tail = (1 + level) / 2
     sides = np.array([interval.value - interval.low, interval.high - interval.value])
     of_stays = (sides / stdtrit(freedom, tail)) ** 2
-    total = of_stays + of_seeds
-    welch = ratio(total**2, of_stays**2 / freedom + of_seeds**2 / (len(values) - 1))
-    down, up = np.maximum(stdtrit(welch, tail) * np.sqrt(total), sides)
+    # Three seeds often agree by luck, and Welch's degrees of freedom then come out too high:
+    # coverage sinks to 92%. Counting the seeds' variance double in that formula alone mends it.
+    doubled = 2 * of_seeds
+    welch = ratio((of_stays + doubled) ** 2, of_stays**2 / freedom + doubled**2 / (len(values) - 1))
+    down, up = np.maximum(stdtrit(welch, tail) * np.sqrt(of_stays + of_seeds), sides)
     return Interval(interval.value, float(interval.value - down), float(interval.value + up))
 
 

@@ -83,7 +83,7 @@ class Sample:
     def auroc(self) -> float:
         return float(self.tally.auroc)
 
-    @property
+    @cached_property
     def auprc(self) -> float:
         return float(self.tally.auprc)
 

@@ -15,9 +15,9 @@ from ood_icu.stats.sample import FEWEST_EVENTS, Sample
 from ood_icu.stats.tally import Array, Tally, ratio
 
 FALSE_DISCOVERY_RATE = 0.05
-#: A flagged site has only narrow scores if its AUROC is no further below `expected` than this
-#: p-value allows, and `expected` accounts for at least this share of its drop.
-NEAR_EXPECTED = 0.01
+#: A flagged site is lower than `expected` at the level that flagged it, or at this one if higher.
+LEAST_EXPECTED_LEVEL = 0.01
+#: Narrow scores are no explanation unless `expected` accounts for this share of the drop.
 EXPLAINED_SHARE = 0.25
 
 
@@ -102,7 +102,8 @@ class Contrast:
         outcomes = self.relation.outcomes(self.site_counts)
         shortfall = np.where(self.judged, expected - self.site_auroc, np.nan)
         expected_p = ChanceDrop.of(outcomes, self.site.sizes, self.home.sizes).p_value(shortfall)
-        narrow = (expected_p > NEAR_EXPECTED) & (drop - shortfall >= EXPLAINED_SHARE * drop)
+        level = max(LEAST_EXPECTED_LEVEL, self.strictest_level * flagged.sum())
+        narrow = (expected_p > level) & (drop - shortfall >= EXPLAINED_SHARE * drop)
 
         verdict = _first_that_holds(
             (Verdict.too_few_events, ~self.judged),

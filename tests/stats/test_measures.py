@@ -1,0 +1,110 @@
+"""Each figure against an independent reference."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from scipy.special import logit
+from sklearn import metrics
+from statsmodels.stats.proportion import proportion_confint
+
+from benchmarks.simulated_sites import stays
+from ood_icu.stats.calibration import calibration_slope
+from ood_icu.stats.decisions import alert_figures, net_benefit
+from ood_icu.stats.intervals import measure_interval, oe_interval, wilson
+from ood_icu.stats.remainder import Pool
+from ood_icu.stats.sample import Measure, Sample, are_probabilities
+
+tied_rows = st.lists(st.tuples(st.booleans(), st.integers(0, 8).map(lambda n: n / 8)), max_size=30)
+both_classes = tied_rows.map(lambda rows: [*rows, (True, 0.5), (False, 0.25)])
+
+
+def sample_of(rows):
+    return Sample.of([label for label, _ in rows], [score for _, score in rows])
+
+
+@given(both_classes)
+def test_measures_equal_scikit_learns(rows):
+    sample, (label, score) = sample_of(rows), zip(*rows, strict=True)
+    assert sample.auroc == approx(metrics.roc_auc_score(label, score))
+    assert sample.auprc == approx(metrics.average_precision_score(label, score))
+    assert sample.brier == approx(metrics.brier_score_loss(label, score))
+
+
+@given(tied_rows, both_classes)
+def test_a_remainder_equals_the_other_sites_stays(site, others):
+    found, direct = Pool(sample_of(site + others)).without(sample_of(site)), sample_of(others)
+    for name in ("stays", "events", "auroc", "auprc", "brier"):
+        assert getattr(found, name) == approx(getattr(direct, name), abs=1e-12)
+
+
+@given(both_classes, st.sampled_from(Measure))
+def test_an_interval_holds_its_estimate_and_is_never_a_point(rows, measure):
+    value, low, high = measure_interval(sample_of(rows), measure)
+    assert 0 <= low <= value <= high <= 1
+    assert low < high
+
+
+@pytest.mark.parametrize("label", [[], [0, 0, 0], [1, 1, 1]])
+def test_one_class_has_no_auroc(label):
+    sample = Sample.of(label, [0.1, 0.2, 0.3][: len(label)])
+    assert np.isnan([sample.auprc, *measure_interval(sample, Measure.auroc)]).all()
+
+
+def test_auroc_variance_is_delongs():
+    label, score = stays(200, np.random.default_rng(0))
+    score = score.round(2)
+    pairs = (np.sign(score[label][:, None] - score[~label]) + 1) / 2
+    delong = sum(pairs.mean(axis).var(ddof=1) / pairs.shape[1 - axis] for axis in (0, 1))
+    assert Sample.of(label, score).auroc_variance == approx(delong)
+
+
+def test_copies_of_a_stay_add_no_certainty():
+    label, score = stays(400, np.random.default_rng(0))
+    once = Sample.of(label, score)
+    thrice = Sample.of(label.repeat(3), score.repeat(3), np.arange(400).repeat(3))
+    for measure in Measure:
+        assert measure_interval(thrice, measure) == approx(measure_interval(once, measure), 2e-3)
+    assert oe_interval(thrice) == approx(oe_interval(once), 2e-2)
+
+
+def test_no_events_still_bound_observed_over_expected():
+    value, low, high = oe_interval(Sample.of([0] * 100, [0.1] * 100))
+    assert (value, low) == (0, 0)
+    assert high == approx(5.0239 / 2 / 10, 1e-4)  # the chi-squared quantile at 1 degree of freedom
+
+
+@pytest.mark.parametrize("hits", [0, 3, 20])
+def test_wilson_equals_statsmodels(hits):
+    assert wilson(hits / 20, 20)[1:] == approx(proportion_confint(hits, 20, method="wilson"))
+
+
+def test_calibration_slope_equals_statsmodels():
+    label, score = stays(500, np.random.default_rng(0), fidelity=0.7)
+    reference = sm.Logit(label, sm.add_constant(logit(score))).fit(disp=False).params[1]
+    assert calibration_slope(Sample.of(label, score)) == approx(reference)
+
+
+def test_separated_classes_have_no_slope():
+    assert np.isnan(calibration_slope(Sample.of([0] * 9 + [1] * 9, np.linspace(0.1, 0.9, 18))))
+
+
+def test_alert_figures_follow_the_confusion_matrix():
+    label, score = stays(500, np.random.default_rng(0))
+    score = score.round(1)  # a score equal to the threshold alerts
+    (tn, fp), (fn, tp) = metrics.confusion_matrix(label, score >= 0.2)
+    found = alert_figures(Sample.of(label, score), 0.2)
+    assert [found[name] for name in ("sensitivity", "specificity", "ppv", "npv")] == approx(
+        [tp / (tp + fn), tn / (tn + fp), tp / (tp + fp), tn / (tn + fn)]
+    )
+    assert found["ppv_low"] == approx(proportion_confint(tp, tp + fp, method="wilson")[0])
+    assert net_benefit(label, score >= 0.2, 0.2) == approx((tp - fp / 4) / 500)
+
+
+@pytest.mark.parametrize(
+    ("score", "expected"), [([0, 0.4, 1], True), ([0, 1], False), ([0.4, 40], False)]
+)
+def test_what_counts_as_probabilities(score, expected):
+    assert are_probabilities(np.array(score)) is expected

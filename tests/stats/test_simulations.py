@@ -1,0 +1,59 @@
+"""A quick part of benchmarks/simulation.py, with room for its larger sampling error."""
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from benchmarks import simulated_coverage, simulated_verdicts
+from ood_icu.analysis.settings import IntervalMethod
+from ood_icu.stats.intervals import Interval, over_seeds
+
+SMALL = IntervalMethod.small_sample
+
+
+def missed(findings):
+    return [str(finding) for finding in findings if not finding.met]
+
+
+@pytest.mark.parametrize("null", ["five score bands", "one logit too high everywhere"])
+def test_no_site_differing_rarely_raises_a_flag(null):
+    studies = 30
+    for finding in simulated_verdicts.false_alarms(null, "loho", studies):
+        assert finding.value <= binom.ppf(0.99, studies, 0.05) / studies, finding
+
+
+def test_planted_sites_are_found():
+    found = {finding.what: finding.value for finding in simulated_verdicts.power("audit", 12)}
+    assert found["audit, alone: degraded called worse"] >= 0.35
+    assert found["audit, alone: false flags"] <= 0.10
+    assert found["audit, alone: narrow called worse"] <= 0.05
+    assert found["audit, alone: inflated called overpredicts"] >= 0.35
+
+
+def test_the_papers_selection_reports_bad_luck():
+    paper, independent = simulated_verdicts.selection_bias(25)
+    assert paper.met
+    assert independent.value == pytest.approx(0.86, abs=0.02)
+
+
+def test_a_site_of_fifty_stays_is_covered():
+    assert not missed(simulated_coverage.site(50, SMALL, 500))
+
+
+def test_scenarios_and_their_differences_are_covered():
+    assert not missed(simulated_coverage.scenarios(300, 0.02, SMALL, 250))
+
+
+def test_a_new_hospital_is_covered():
+    assert not missed(simulated_coverage.new_hospital(16, "normal", 120))
+
+
+@pytest.mark.parametrize("seed_sd", [0.5, 4, 20])
+def test_three_seeds_are_covered_whatever_their_share_of_the_error(seed_sd):
+    random = np.random.default_rng(0)
+    studies = random.normal(size=(3000, 1)) + random.normal(0, seed_sd, (3000, 3))
+    ends = [
+        over_seeds(Interval(*(seeds.mean() + np.array([0, -1.96, 1.96]))), seeds)
+        for seeds in studies
+    ]
+    assert 0.925 <= np.mean([low <= 0 <= high for _, low, high in ends]) <= 0.98
