@@ -1,0 +1,30 @@
+"""Create a ready dashboard in your W&B project, and print its address.
+
+  python -m ood_icu.dashboard
+  python -m ood_icu.dashboard logger.project=NAME logger.entity=TEAM
+
+It calls the W&B server, whatever logger.mode is, and sends it the layout alone. Run `wandb login`
+first.
+
+Keys: logger.project, logger.entity
+"""
+
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from ood_icu.cli import app, terminal
+from ood_icu.cli.schema import build
+from ood_icu.reporting.tracking.dashboard import create_dashboard
+from ood_icu.reporting.tracking.session import WandbSettings
+
+
+def run(config: DictConfig, out: Path) -> None:
+    settings = build(WandbSettings, config.logger, "logger")
+    with terminal.working("Saving the dashboard"):
+        address = create_dashboard(settings)
+    terminal.say(address)
+
+
+if __name__ == "__main__":
+    app.main("dashboard", run, __doc__)

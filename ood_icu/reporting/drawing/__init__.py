@@ -1,0 +1,1 @@
+"""What figures are drawn with: Vega-Lite specs in, SVG out."""

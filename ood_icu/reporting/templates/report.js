@@ -1,0 +1,44 @@
+"use strict";
+
+const collator = new Intl.Collator("en", { numeric: true });
+
+function sortBy(heading) {
+  const table = heading.closest("table");
+  const sign = heading.ariaSort === "ascending" ? -1 : 1;
+  const numeric = heading.classList.contains("number");
+  const keyed = Array.from(table.tBodies[0].rows, (row) => {
+    const cell = row.cells[heading.cellIndex];
+    return { row, key: numeric ? cell.dataset.value : cell.textContent };
+  });
+  keyed.sort((a, b) => {
+    if (!a.key || !b.key) return !a.key - !b.key; // empty cells go last, whichever the direction
+    return sign * (numeric ? a.key - b.key : collator.compare(a.key, b.key));
+  });
+  for (const other of table.tHead.rows[0].cells) other.ariaSort = null;
+  heading.ariaSort = sign > 0 ? "ascending" : "descending";
+  table.tBodies[0].replaceChildren(...keyed.map(({ row }) => row));
+}
+
+for (const heading of document.querySelectorAll(".sortable thead th")) {
+  heading.addEventListener("click", () => sortBy(heading));
+}
+
+// A point's description becomes its tooltip.
+for (const point of document.querySelectorAll("svg path[aria-label]")) {
+  const title = document.createElementNS(point.namespaceURI, "title");
+  title.textContent = point.getAttribute("aria-label");
+  point.append(title);
+}
+
+// A link into a folded part unfolds it, and paper gets every part.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='#']");
+  const fold = link && document.querySelector(link.hash).closest("details");
+  if (fold) fold.open = true;
+});
+addEventListener("beforeprint", () => {
+  const folded = document.querySelectorAll("details:not([open])");
+  const set = (open) => folded.forEach((fold) => (fold.open = open));
+  set(true);
+  addEventListener("afterprint", () => set(false), { once: true });
+});

@@ -1,0 +1,77 @@
+"""Starting W&B so that it says nothing, and records nothing about the machine or its user."""
+
+import os
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from ood_icu.errors import UserError
+
+#: How long to wait for a server before giving up on it, in seconds.
+PATIENCE = 60
+_DISCREET = {
+    "silent": True,
+    "console": "off",
+    "host": "",
+    "disable_git": True,
+    "save_code": False,
+    "sagemaker_disable": True,
+    "symlink": False,
+    "x_save_requirements": False,
+    # Besides describing the machine, these three ask the cloud's metadata address about it.
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+}
+
+
+@dataclass(frozen=True)
+class WandbSettings:
+    """The `logger.*` keys. With no `entity`, W&B takes the user's default one."""
+
+    mode: str = "offline"
+    project: str = "ood_icu"
+    entity: str | None = None
+    group: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.mode not in ("offline", "online"):
+            raise UserError(
+                f"logger.mode is {self.mode}. Choose offline or online, or set logger=none."
+            )
+        if not 0 < len(self.project) <= 128 or set(self.project) & set("/\\#?%:"):
+            raise UserError(
+                f"logger.project is {self.project!r}. W&B takes 1 to 128 characters, with none of "
+                "/ \\ # ? % :"
+            )
+
+
+def load_wandb() -> ModuleType:
+    """Import W&B only now: it takes half a second, and reads these variables as it loads."""
+    os.environ["WANDB_ERROR_REPORTING"] = "false"
+    # Unless this is set, W&B asks Kubernetes for the name of the container's image.
+    os.environ.setdefault("WANDB_DOCKER", "")
+    os.environ.setdefault("WANDB_SILENT", "true")
+    import wandb
+
+    return wandb
+
+
+def run_settings(mode: str) -> Any:
+    waits = {"init_timeout": PATIENCE, "finish_timeout": PATIENCE, "finish_timeout_raises": True}
+    return load_wandb().Settings(mode=mode, **_DISCREET, **waits)
+
+
+def require_key(otherwise: str = "") -> None:
+    """Looks for a key on this machine, and neither asks the user nor calls the server."""
+    wandb = load_wandb()
+    try:
+        # Inside a notebook's own run, `login` only warns.
+        found = wandb.run is not None or wandb.login(prompt=False, verify=False)
+    except wandb.Error as error:
+        raise UserError(f"W&B cannot use its API key: {error}") from None
+    if not found:
+        raise UserError(
+            f"W&B has no API key, or is turned off. Run `wandb login` or set WANDB_API_KEY, with "
+            f"WANDB_MODE unset{otherwise}."
+        )
