@@ -5,12 +5,12 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
@@ -26,44 +26,39 @@ QUOTING = (
 )
 
 
-class Reported(Exception):
-    """A job's error that has been shown already."""
+class JobFailed(Exception):
+    """One job of a sweep has failed, and has shown its error wherever it ran."""
 
 
-@dataclass
-class Job:
+def check_and_run(name: str, command: Command, config: DictConfig) -> None:
     """Shows each job's own error: Hydra's launchers would show only a sweep's first."""
-
-    name: str
-    command: Command
-
-    def __call__(self, config: DictConfig) -> None:
-        out = Path(HydraConfig.get().runtime.output_dir)
-        try:
-            check(self.name, config, HydraConfig.get().overrides.task)
-            self.command(config, out)
-        except EXPECTED as error:
-            terminal.error(explain(error))
-            if isinstance(error, Incomplete):
-                terminal.say(f"The other results are in {out}")
-            raise Reported(explain(error)) from None
-        finally:
-            with suppress(OSError):
-                out.rmdir()  # Hydra makes it whether or not anything is written
+    out = Path(HydraConfig.get().runtime.output_dir)
+    try:
+        check(name, config, HydraConfig.get().overrides.task)
+        command(config, out)
+    except EXPECTED as error:
+        terminal.error(explain(error))
+        if isinstance(error, Incomplete):
+            terminal.say(f"The other results are in {out}")
+        if HydraConfig.get().mode is not RunMode.MULTIRUN:
+            sys.exit(1)
+        raise JobFailed(explain(error)) from None  # exiting would end the whole sweep
+    finally:
+        with suppress(OSError):
+            out.rmdir()  # Hydra makes it whether or not anything is written
 
 
 def main(name: str, command: Command, description: str | None) -> None:
     resolvers.register(name, description or "")
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
-    job = Job(name, command)
 
-    # Launchers pickle this function by value, and a new process registers the resolvers again.
     def run(config: DictConfig) -> None:
-        job(config)
+        check_and_run(name, command, config)
 
     try:
         hydra.main("pkg://ood_icu.conf", "config", version_base="1.3")(run)()
-    except Reported:
+    except JobFailed as error:
+        terminal.error(f"Not every job of the sweep finished. The first to fail said: {error}")
         sys.exit(1)
     except EXPECTED as error:
         terminal.error(explain(error))
@@ -81,6 +76,17 @@ def explain(error: BaseException) -> str:
             return str(cause)
         cause = cause.__cause__ or cause.__context__
     first, *_ = str(error).strip().splitlines() or [type(error).__name__]
+    if isinstance(error, OverrideParseException):
+        return f"Cannot read {error.override}. Write it as key=value. {QUOTING}"
+    if isinstance(error, MissingConfigException):
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        cure = f"Choose from: {', '.join(error.options)}." if error.options else "See --help."
+        return f"There is no {group or 'config'} named {name}. {cure}"
+    if first.startswith("Ambiguous value for argument"):
+        return f"{first}. Add -m to run each value, or write a list as key=[a,b]."
+    if first.startswith("Could not override"):
+        key = first.split("'")[1]
+        return f"Unknown key {key}. See --help for the keys."
     if isinstance(error, OSError):
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return (
@@ -88,11 +94,4 @@ def explain(error: BaseException) -> str:
                 "store= and out= elsewhere, and run the same command to carry on."
             )
         return f"{first}. Check that the path exists and that you may use it."
-    if isinstance(error, OverrideParseException):
-        return f"Cannot read {error.override}. Write it as key=value. {QUOTING}"
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, name = str(error.missing_cfg_file).rpartition("/")
-        return f"There is no {group} named {name}. Choose from: {', '.join(error.options)}."
-    if first.startswith("Could not override"):
-        return f"Unknown key {first.split(chr(39))[1]}. See --help for the keys."
     return first

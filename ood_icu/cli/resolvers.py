@@ -6,7 +6,7 @@ from typing import Any
 from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf
 
-from ood_icu.cli.schema import build, source
+from ood_icu.cli.schema import build, literal, source
 from ood_icu.data.cohort import Task
 from ood_icu.protocol.environments import EnvironmentRule, assign_environments
 from ood_icu.results.store import Store
@@ -30,6 +30,6 @@ def environments(*, _root_: DictConfig) -> str:
     store = Store(Path(_root_.store).expanduser())
     cohort = store.cohort(source(_root_.data), Task(_root_.task)).cohort
     rule = build(EnvironmentRule, _root_.environment, "environment")
-    # Hydra resolves the sweep's parameters once more, and then each job's config.
-    names = (name.replace("${", r"\\\${") for name in assign_environments(cohort, rule, 0).names)
-    return ",".join(QuotedString(name, Quote.single).with_quotes() for name in names)
+    names = assign_environments(cohort, rule, 0).names
+    sweep = ",".join(QuotedString(literal(name), Quote.single).with_quotes() for name in names)
+    return literal(literal(sweep))  # Hydra resolves it twice more before it reaches the jobs

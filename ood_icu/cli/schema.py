@@ -1,5 +1,6 @@
 """The structured config: every key, its type, and the commands that refuse it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
@@ -89,7 +90,7 @@ def build(kind: type[T], node: Any, key: str = "") -> T:
     )
     values.pop("_target_", None)
     try:
-        return cast(T, OmegaConf.to_object(OmegaConf.merge(kind, _literal(values))))
+        return cast(T, OmegaConf.to_object(OmegaConf.merge(kind, literal(values))))
     except OmegaConfBaseException as error:
         name = ".".join(filter(None, (key, error.full_key)))
         if isinstance(error, ConfigKeyError):
@@ -112,10 +113,10 @@ def required(value: T | None, key: str, meaning: str) -> T:
     return value
 
 
-def _literal(value: Any) -> Any:
+def literal(value: Any) -> Any:
     """Resolved values, escaped so that a name holding ${...} is not resolved again."""
     if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
+        return {key: literal(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_literal(item) for item in value]
-    return value.replace("${", r"\${") if isinstance(value, str) else value
+        return [literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

@@ -13,12 +13,12 @@ TILE = 16
 
 
 @triton.jit
-def _product(left: Any, weight: Any, inside: Any) -> Any:
+def _product(left: tl.tensor, weight: tl.tensor, inside: tl.tensor) -> tl.tensor:
     return tl.dot(left, tl.load(weight, inside, 0.0), input_precision="ieee")
 
 
 @triton.jit
-def _indices(stays: Any, H: tl.constexpr, UNITS: tl.constexpr) -> Any:
+def _indices(stays: tl.tensor, H: tl.constexpr, UNITS: tl.constexpr) -> tl.tuple:
     """This program's member, its stays (a column), all units (a row), and which of them exist."""
     stay = (tl.program_id(1) * 16 + tl.arange(0, 16))[:, None]
     unit = tl.arange(0, UNITS)
@@ -28,12 +28,12 @@ def _indices(stays: Any, H: tl.constexpr, UNITS: tl.constexpr) -> Any:
 
 @triton.jit
 def advance(
-    inputs: Any,
-    weight: Any,
-    bias: Any,
-    states: Any,
-    saved: Any,
-    stays: Any,
+    inputs: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    states: tl.tensor,
+    saved: tl.tensor,
+    stays: tl.tensor,
     HOURS: tl.constexpr,
     H: tl.constexpr,
     UNITS: tl.constexpr,
@@ -63,13 +63,13 @@ def advance(
 
 @triton.jit
 def retreat(
-    d_after: Any,
-    weight: Any,
-    states: Any,
-    saved: Any,
-    d_inputs: Any,
-    d_past: Any,
-    stays: Any,
+    d_after: tl.tensor,
+    weight: tl.tensor,
+    states: tl.tensor,
+    saved: tl.tensor,
+    d_inputs: tl.tensor,
+    d_past: tl.tensor,
+    stays: tl.tensor,
     HOURS: tl.constexpr,
     H: tl.constexpr,
     UNITS: tl.constexpr,

@@ -5,6 +5,7 @@ import signal
 import warnings
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -28,7 +29,8 @@ from ood_icu.training.stack import Member
 def kinship(job: Job) -> Hashable:
     """Jobs can share a stack if they are equal in this, which includes like epoch lengths."""
     length = round(np.log(count_steps(job)) / np.log(4))
-    return repr(job.model), repr(job.algorithm), batches_per_step(job), length
+    algorithm = replace(job.algorithm, strengths=(0.0,))
+    return repr(job.model), repr(algorithm), batches_per_step(job), length
 
 
 def jobs_at_once(job: Job, filled: Filled, settings: TrainerSettings) -> int:

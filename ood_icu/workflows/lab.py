@@ -90,5 +90,6 @@ class Lab:
             for row in rows
             for epoch, point in enumerate(row.pop("curve"), 1)
         ]
-        folder.write_table("models", pd.DataFrame(rows).convert_dtypes(convert_floating=False))
+        counts = dict.fromkeys(("local_stays", "epochs", "best_epoch", "parameters"), "Int64")
+        folder.write_table("models", pd.DataFrame(rows).astype(counts))
         folder.write_table("learning_curves", pd.DataFrame(curves))

@@ -24,6 +24,8 @@ from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import split_facts
 from ood_icu.workflows.trial import Trial, check_pair
 
+COMPARED = "split", "scenario", "sampling", "model", "algorithm", "seed", "train_stays"
+
 
 def study(
     settings: Settings, out: Path, grid: Grid | None = None, observers: Sequence[Observer] = ()
@@ -43,8 +45,7 @@ def study(
         name, split = ("given", given) if given else ("loho", ranked)
         trials = (grid.trials(name, environments, split) if split else []) + paper_trials
         if results := lab.runner.run("Comparing scenarios", trials):
-            labels = "split", "scenario", "sampling", "model", "algorithm", "seed", "train_stays"
-            predictions = _labelled(lab, results, labels)
+            predictions = labelled(lab, results, COMPARED)
             files.write_parquet(folder.path / "scenario_predictions.parquet", predictions)
             compare_scenarios(predictions, settings.intervals).write(folder)
         if split and grid.wants_local_curve:
@@ -76,11 +77,12 @@ def _draw_curve(lab: Lab, folder: RunFolder, trials: list[Trial]) -> None:
         return not (trains and trial.jobs(trial.stays(), None)[0].obstacle(lab.labels))
 
     if results := lab.runner.run("Adding local data", [*filter(learnable, trials)]):
-        predictions = _labelled(lab, results, ("scenario", "local_stays", "seed"))
+        predictions = labelled(lab, results, ("scenario", "local_stays", "seed"))
         predictions["local_stays"] = predictions["local_stays"].fillna(0).astype(int)
         local_data_curve(predictions, lab.settings.intervals).write(folder)
 
 
-def _labelled(lab: Lab, results: Sequence[Result], labels: Sequence[str]) -> pd.DataFrame:
+def labelled(lab: Lab, results: Sequence[Result], labels: Sequence[str]) -> pd.DataFrame:
+    """The results' predictions, with these fields of their records as columns."""
     columns = {label: [getattr(result.record, label) for result in results] for label in labels}
     return lab.predictions(results, **columns)

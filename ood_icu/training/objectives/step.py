@@ -45,6 +45,17 @@ class Step:
         losses = torch.nn.functional.softplus(torch.where(self.labels == 1, -log_odds, log_odds))
         return (losses * self.present).sum(-1) / self.present.sum(-1).clamp(min=1)
 
+    def mean_square(self, gaps: Tensor, smoothing: float) -> Tensor:
+        """The mean square, (K,), of a figure of each environment that one batch gives only noisily.
+
+        Squaring a batch of 8 stays would penalise its noise far more than any difference between
+        environments. So the square is replaced by its tangent at a running mean of the figure,
+        kept in `memory`. With no `smoothing`, value and gradient are the plain square's.
+        """
+        running = gaps.detach().lerp(self.memory.gather(1, self.environments), smoothing)
+        self.memory.scatter_(1, self.environments, running)
+        return (running * (2 * gaps - running)).mean(1)
+
     def penalised(self, risk: Tensor, penalty: Tensor, warm_up: int = 0) -> Tensor:
         """`risk + strength * penalty`, once `warm_up` steps have been taken."""
         return risk + self.strength * (self.number >= warm_up) * penalty

@@ -12,8 +12,10 @@ class VREx(Objective):
     """Penalises the variance of risk between environments."""
 
     warm_up: int
+    smoothing: float
 
     def loss(self, step: Step) -> Tensor:
         _, log_odds = step.run()
         risks = step.risks(log_odds)
-        return step.penalised(risks.mean(1), risks.var(1, correction=0), self.warm_up)
+        variance = step.mean_square(risks - risks.mean(1, keepdim=True), self.smoothing)
+        return step.penalised(risks.mean(1), variance, self.warm_up)

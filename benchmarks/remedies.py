@@ -1,0 +1,103 @@
+"""What the remedies, the algorithms and the baselines achieve.
+
+python -m benchmarks.remedies PHYSIONET_2012_FOLDER [PART ...]
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.commands import run
+from ood_icu.analysis.comparison import compare_scenarios
+from ood_icu.analysis.figures import describe
+from ood_icu.analysis.settings import Intervals
+from ood_icu.data.physionet2012 import UNITS, PhysioNet2012
+from ood_icu.data.synthetic import Synthetic
+from ood_icu.protocol.scenarios import Sampling, Scenario
+from ood_icu.protocol.splits import SplitChoice, source_split
+from ood_icu.workflows.grid import Grid
+from ood_icu.workflows.lab import Lab
+from ood_icu.workflows.settings import Settings
+from ood_icu.workflows.study import COMPARED, labelled
+from ood_icu.workflows.train import train
+
+SPLIT_SEEDS = range(5)
+SHOWN = ["scenario", "algorithm", "auroc", "delta", "delta_low", "delta_high"]
+ERM_ONLY = ("study.scenarios=[erm]", "study.samplings=[imbalanced]", "logger=none")
+
+
+def recalibration(root, scratch):
+    """Cardiac surgery held out, pooled over five divisions of its stays."""
+    rows = {}
+    for scenario in Scenario.erm, Scenario.recalibrate:
+        parts = []
+        for seed in SPLIT_SEEDS:
+            settings = Settings(
+                PhysioNet2012(root),
+                holdout="cardiac_surgery",
+                split=SplitChoice(seed=seed),
+                scenario=scenario,
+                store=scratch / "store",
+            )
+            folder = train(settings, scratch / f"{scenario}-{seed}")
+            parts.append(pd.read_parquet(folder.path / "predictions.parquet"))
+        stays = pd.concat(parts)
+        rows[scenario] = describe(stays["label"], stays["score"], stays["patient_id"], Intervals())
+    return pd.DataFrame(rows).T[["oe_ratio", "oe_low", "oe_high", "brier"]]
+
+
+def finetuning(root, scratch):
+    """The simulated site with a changed relation, and the same site with nothing changed."""
+    rows = {}
+    for shift in 1.0, 0.0:
+        lab = Lab(Settings(Synthetic(sites=8, shift=shift), store=scratch / "store"))
+        split = source_split(lab.environments.names, lab.cohort.default_split)
+        grid = Grid([Scenario.erm, Scenario.finetune], [Sampling.imbalanced], [lab.settings.model])
+        results = lab.runner.run("", grid.trials("planted", lab.environments, split))
+        summary = compare_scenarios(labelled(lab, results, COMPARED), Intervals()).summary
+        rows[shift] = summary.set_index("scenario").loc["finetune", ["train_stays", *SHOWN[2:]]]
+    return pd.DataFrame(rows).T.rename_axis("shift")
+
+
+def baselines(root, scratch):
+    """AUROC on the test stays of all four units, for each division of the stays."""
+    common = "data=physionet2012", f"data.root={root}", "scenario=merged", "logger=none"
+    test = f"split.test=[{','.join(UNITS.values())}]"
+
+    def auroc(model, seed):
+        choices = *common, test, f"model={model}", f"split.seed={seed}"
+        done = run("train", scratch / f"{model}-{seed}", scratch / "store", *choices)
+        return done.folder.table("models")["auroc"].item()
+
+    table = pd.DataFrame(
+        {m: [auroc(m, s) for s in SPLIT_SEEDS] for m in ("logistic", "lightgbm")}
+    ).T
+    return table.assign(mean=table.mean(axis=1))
+
+
+def shortcut(root, scratch):
+    """A marker that differs in strength in training, is absent in validation, and reverses."""
+    data = "data._target_=benchmarks.shortcut.Shortcut", "data.stays=10000", "data.seed=1"
+    choices = "split.test=[reversed]", "split.val=[absent]", "study.algorithms=[erm,irm,vrex]"
+    done = run("study", scratch / "shortcut", scratch / "store", *data, *choices, *ERM_ONLY)
+    return done.folder.table("comparisons")[SHOWN]
+
+
+def algorithms(root, scratch):
+    """All five on the medical unit, with their settings chosen on the coronary unit."""
+    data = "data=physionet2012", f"data.root={root}", "split.test=[medical]", "split.val=[coronary]"
+    listed = "study.algorithms=[erm,irm,vrex,groupdro,coral,mldg]"
+    done = run("study", scratch / "algorithms", scratch / "store", *data, listed, *ERM_ONLY)
+    return done.folder.table("comparisons")[SHOWN]
+
+
+if __name__ == "__main__":
+    parts = {p.__name__: p for p in (recalibration, finetuning, baselines, shortcut, algorithms)}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in sys.argv[2:] or parts:
+            table = parts[name](Path(sys.argv[1]), Path(folder))
+            print(
+                f"{parts[name].__doc__}\n{table.infer_objects().round(4).to_string()}\n", flush=True
+            )

@@ -1,0 +1,121 @@
+"""Every fast form of the GRU against `torch.nn.GRU`."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+from torch.nn.utils import parameters_to_vector
+
+from ood_icu.models.batched_gru import BatchedGru, gru_layout, torch_recurrence
+from ood_icu.models.cpu import first_layer, memory, network, steps
+from ood_icu.models.cpu.autograd import compiled_recurrence
+from ood_icu.models.gru import Gru
+from ood_icu.models.inputs import Inputs, Shape
+from ood_icu.models.spec import LARGE, SMALL
+from ood_icu.training.filled import Arrays
+
+PAPER = Shape(48, 10, (14, 5, 7, 6), 3, (376, 3))
+SHAPES = [PAPER, Shape(25, 7, (), 0, (4,)), Shape(1, 0, (3,), 2, ())]
+
+
+def batch(shape, stays):
+    def codes(levels, *size):
+        return (torch.rand(*size, len(levels)) * torch.tensor(levels)).long()
+
+    return Inputs(
+        torch.randn(stays, shape.hours, shape.hourly_numbers),
+        codes(shape.hourly_levels, stays, shape.hours),
+        torch.randn(stays, shape.static_numbers),
+        codes(shape.static_levels, stays),
+    )
+
+
+def stock(gru, inputs, labels):
+    logits = gru(inputs)
+    gradients = torch.autograd.grad(cross_entropy(logits, labels), list(gru.parameters()))
+    return logits.detach(), parameters_to_vector(gradients)
+
+
+def packed(layout, networks):
+    weights = torch.zeros(len(networks), layout.size)
+    for row, gru in zip(weights, networks, strict=True):
+        row[layout.positions(gru)] = parameters_to_vector(gru.parameters()).detach()
+    return weights
+
+
+def close(ours, theirs):
+    torch.testing.assert_close(torch.as_tensor(ours).cpu(), theirs, rtol=1e-4, atol=2e-6)
+
+
+def check_batched(networks, recurrence, stays, device="cpu"):
+    batches = [batch(gru.shape, stays) for gru in networks]
+    labels = torch.randint(2, (len(networks), stays))
+    form = BatchedGru(networks, recurrence)
+    weights = packed(form.layout, networks).to(device).requires_grad_()
+    _, logits = form(
+        weights, Inputs(*(torch.stack(p).to(device) for p in zip(*batches, strict=True)))
+    )
+    sum(map(cross_entropy, logits, labels.to(device))).backward()
+    for k, gru in enumerate(networks):
+        expected_logits, expected_gradient = stock(gru, batches[k], labels[k])
+        close(logits[k].detach(), expected_logits)
+        close(weights.grad[k].cpu()[form.layout.positions(gru)], expected_gradient)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(("spec", "count"), [(SMALL, 34_162), (LARGE, 783_538)])
+def test_the_papers_parameter_counts(spec, count):
+    assert sum(p.numel() for p in spec.build(PAPER).parameters()) == count
+
+
+@pytest.mark.parametrize("recurrence", [torch_recurrence, compiled_recurrence])
+@pytest.mark.parametrize("spec", [SMALL, LARGE], ids=lambda spec: spec.name)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_batched_form_with_unequal_vocabularies(shape, spec, recurrence):
+    other = shape._replace(
+        hourly_levels=tuple(n - 1 for n in shape.hourly_levels),
+        static_levels=tuple(n + 2 for n in shape.static_levels),
+    )
+    check_batched([spec.build(shape), spec.build(other)], recurrence, stays=5)
+
+
+@pytest.mark.parametrize(
+    ("layers", "hidden", "hours", "stays"), [(1, 32, 48, 8), (3, 128, 6, 16), (2, 24, 3, 19)]
+)
+def test_triton_kernels(layers, hidden, hours, stays):
+    pytest.importorskip("triton")
+    from ood_icu.models.triton_recurrence import triton_recurrence
+
+    networks = [Gru(PAPER._replace(hours=hours), layers, hidden, 16) for _ in range(2)]
+    check_batched(
+        networks, triton_recurrence, stays, "cuda" if torch.cuda.is_available() else "cpu"
+    )
+
+
+@pytest.mark.parametrize("spec", [SMALL, LARGE], ids=lambda spec: spec.name)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_compiled_kernel_on_full_and_short_batches(shape, spec):
+    gru = spec.build(shape)
+    layout = gru_layout([gru])
+    plan, work = memory.make_plan(gru, layout), memory.make_workspace(gru, layout, spec.batch_size)
+    numbers = shape.hourly_numbers + shape.static_numbers
+    scaler = np.zeros(numbers, "f4"), np.ones(numbers, "f4")
+    member = memory.Member(packed(layout, [gru])[0].numpy(), *scaler, np.arange(400, dtype="i4"))
+    for stays in spec.batch_size, 3, 1:  # one workspace, so that leftovers would show
+        inputs, labels, rows = batch(shape, stays), torch.randint(2, (stays,)), np.arange(stays)
+        kinds = "f4", "i2", "f4", "i4"
+        arrays = Arrays(*(part.numpy().astype(k) for part, k in zip(inputs, kinds, strict=True)))
+        expected_logits, expected_gradient = stock(gru, inputs, labels)
+
+        work.gradient[:] = 0
+        first_layer.gather(plan, member, arrays, rows, work)
+        network.forward(plan, member.weights, work, stays)
+        close(work.logits[:stays], expected_logits)
+        loss = steps.cross_entropy(work.logits, labels.numpy().astype("i1"), rows)
+        network.backward(plan, member.weights, work, stays)
+        assert loss == pytest.approx(cross_entropy(expected_logits, labels).item(), rel=1e-5)
+        close(work.gradient[layout.positions(gru)], expected_gradient)

@@ -1,0 +1,92 @@
+import importlib
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from ood_icu.data.cohort import Task
+from ood_icu.data.synthetic import Synthetic
+from ood_icu.errors import UserError
+from ood_icu.results import files
+from ood_icu.results.folder import RunFolder
+from ood_icu.results.identity import class_code
+from ood_icu.results.store import Store
+
+
+@dataclass(frozen=True)
+class Sized:
+    """A source whose one file says how many stays it has."""
+
+    root: Path
+
+    def files(self):
+        return [self.root / "size"]
+
+    def read(self, task, hashes):
+        with (self.root / "reads").open("a") as log:
+            log.write("x")
+        return Synthetic(4, int((self.root / "size").read_text())).read(task, {})
+
+
+def test_a_cohort_is_read_once_wherever_it_lies_and_again_when_it_changes(tmp_path):
+    store, root = Store(tmp_path / "store"), tmp_path / "first"
+    root.mkdir()
+    (root / "size").write_text("200")
+    store.cohort(Sized(root), Task.mortality)
+    root = root.rename(tmp_path / "moved")
+    assert len(store.cohort(Sized(root), Task.mortality).cohort) == 200
+    assert (root / "reads").read_text() == "x"
+    (root / "size").write_text("201")
+    assert len(store.cohort(Sized(root), Task.mortality).cohort) == 201
+
+
+def test_a_large_files_hash_is_remembered_by_size_and_time(tmp_path):
+    store, path = Store(tmp_path / "store"), tmp_path / "big"
+
+    def hashed(byte, time):
+        path.write_bytes(byte * 2**21)
+        os.utime(path, (time, time))
+        return store.file_hash(path)
+
+    assert hashed(b"a", 1) == hashed(b"b", 1) != hashed(b"b", 2)
+
+
+def test_a_models_code_includes_the_modules_that_it_imports(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_net.py").write_text("from own_sizes import WIDTH\nclass Net: ...")
+
+    def code(width):
+        (tmp_path / "own_sizes.py").write_text(f"WIDTH = {width}")
+        for name in "own_net", "own_sizes":
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+        return class_code(importlib.import_module("own_net").Net)
+
+    assert code(1) == code(1) != code(22)
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
+    files.write_text(tmp_path / "result", "old")
+    with pytest.raises(OSError, match="full"), files.atomic(tmp_path / "result") as draft:
+        draft.write_text("half")
+        raise OSError("full")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_formulas_stay_text_in_csv_and_exact_in_the_folder(tmp_path):
+    table = pd.DataFrame({"site": ["=1+1", "@x", "007"], "p_rank": [-0.5, 1.0, None]})
+    RunFolder(tmp_path).write_table("t", table)
+    assert (tmp_path / "t.csv").read_text() == "site,p_rank\n'=1+1,-0.5\n'@x,1.0\n007,\n"
+    pd.testing.assert_frame_equal(RunFolder(tmp_path).table("t"), table)
+
+
+def test_folders_that_cannot_be_opened_say_why(tmp_path):
+    folder = RunFolder.create(tmp_path, "train", {}, {})
+    with pytest.raises(UserError, match="did not finish"):
+        RunFolder.open(tmp_path)
+    folder.update(finished=True, format_version=99)
+    with pytest.raises(UserError, match="Upgrade"):
+        RunFolder.open(tmp_path)
