@@ -15,7 +15,7 @@ from benchmarks.commands import run
 
 STOCK_STEPS = {"small": 1000, "large": 200}
 PAPER_SIZE = ("data.sites=127", "data.stays=29082")
-#: What is timed, the model, and the command. The large sweep is cut short to keep the wait bearable.
+#: What is timed, the model, and the command. The large sweep is cut short.
 CASES = (
     ("loho, small", "small", ("loho",)),
     ("loho, large", "large", ("loho", "data.sites=8", "data.stays=4000", "trainer.max_epochs=8")),
@@ -61,9 +61,7 @@ def paper():
 def scale():
     for stays in 29_082, 290_820:
         _, done = ours("loho", "data.sites=127", f"data.stays={stays}", "trainer.max_epochs=1")
-        print(
-            f"One epoch of 127 folds, {stays:,} stays: {done.seconds:.0f} s, {done.gigabytes:.2f} GB"
-        )
+        print(f"One epoch, {stays:,} stays: {done.seconds:.0f} s, {done.gigabytes:.2f} GB")
 
 
 def gpu():
@@ -72,9 +70,7 @@ def gpu():
         for kernel in "torch", "triton":
             choices = f"model={model}", "trainer.accelerator=gpu", f"trainer.kernel={kernel}"
             rate, done = ours("loho", *PAPER_SIZE, *choices)
-            print(
-                f"{model}, {kernel}: {done.seconds:.0f} s; {rate / alone:.1f} x stock ({alone:,.0f})"
-            )
+            print(f"{model}, {kernel}: {done.seconds:.0f} s, {rate / alone:.1f} x stock")
 
 
 if __name__ == "__main__":

@@ -76,7 +76,15 @@ def grid(config: DictConfig) -> Grid:
     study = build(_Study, config.study, "study")
     models = [_model(config, name) for name in study.models]
     algorithms = [_algorithm(config, name) for name in study.algorithms]
-    return Grid(**vars(study) | {"models": models, "algorithms": algorithms})
+    return Grid(
+        study.scenarios,
+        study.samplings,
+        models,
+        algorithms,
+        study.seeds,
+        study.local_curve,
+        study.paper_splits,
+    )
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What a stored result is known by: a hash of its inputs, its settings and the code that made it."""
+"""A stored result's key: a hash of its inputs, its settings and the code that made it."""
 
 import ast
 import hashlib
@@ -74,7 +74,7 @@ def _imports(name: str) -> list[str]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | bytes):
-        return hashlib.sha256(bytes(memoryview(value))).hexdigest()
+        return hashlib.sha256(value if isinstance(value, bytes) else value.tobytes()).hexdigest()
     if isinstance(value, Path):
         # Files count by their content, which the caller adds; a folder may move.
         return value.name if value.suffix and not value.expanduser().is_dir() else None

@@ -7,7 +7,7 @@ from ood_icu.results.folder import RunFolder
 
 @dataclass(frozen=True, kw_only=True)
 class ModelRecord:
-    """A row of `models.csv`, and the model's learning curve. It holds nothing about any one stay."""
+    """A row of `models.csv`, and its learning curve. It holds nothing about any one stay."""
 
     stage: str  # train, loho, scenarios or local_data
     split: str | None  # the split's name, in a study

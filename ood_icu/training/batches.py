@@ -46,7 +46,7 @@ def epoch_batches(job: Job, epoch: int) -> tuple[Rows, Rows]:
 
 
 class SplitDataModule(LightningDataModule):
-    """Serves the members in `running`, each at its own epoch. The module removes those that stop."""
+    """Serves the members in `running`, each at its own epoch. Those that stop drop out."""
 
     def __init__(self, jobs: Sequence[Job], running: dict[int, History]) -> None:
         super().__init__()

@@ -40,13 +40,13 @@ class CompiledStack(Stack):
         self.pool, self.local = _pool(threads), threading.local()
 
     def train_on(self, block: Block) -> list[float]:
-        labels = self.filled.labels
+        labels, rate = self.filled.labels, float(self.spec.learning_rate)
 
         def train(k: int, rows: Rows) -> float:
-            state = (
-                tensor.numpy() for tensor in (self.first[k], self.second[k], self.steps[k, None])
+            first, second, count = self.first[k], self.second[k], self.steps[k, None]
+            adam = steps.Adam(
+                first.numpy(), second.numpy(), count.numpy(), rate, BETA1, BETA2, EPSILON
             )
-            adam = steps.Adam(*state, float(self.spec.learning_rate), BETA1, BETA2, EPSILON)  # type: ignore[call-arg]
             arrays, work = self.filled.arrays, self._workspace()
             return steps.train(
                 self.plan, self._member(k), adam, arrays, labels, rows[rows >= 0], work

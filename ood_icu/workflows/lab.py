@@ -86,10 +86,10 @@ class Lab:
         records = sorted(self.runner.records, key=lambda record: (record.stage, record.name))
         rows = [{"name": record.name} | asdict(record) for record in records]
         curves = [
-            {"name": row["name"], "epoch": epoch} | point
-            for row in rows
-            for epoch, point in enumerate(row.pop("curve"), 1)
+            {"name": record.name, "epoch": epoch, **point}
+            for record in records
+            for epoch, point in enumerate(record.curve, 1)
         ]
         counts = dict.fromkeys(("local_stays", "epochs", "best_epoch", "parameters"), "Int64")
-        folder.write_table("models", pd.DataFrame(rows).astype(counts))
+        folder.write_table("models", pd.DataFrame(rows).drop(columns="curve").astype(counts))
         folder.write_table("learning_curves", pd.DataFrame(curves))

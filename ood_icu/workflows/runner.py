@@ -75,9 +75,8 @@ class Runner:
             elif erm and trial.scenario is Scenario.recalibrate:
                 self._recalibrate(trial, stays, erm)
             else:
-                own = {
-                    self._key(job, erm): job for job in trial.jobs(stays, erm and self.model(erm))
-                }
+                start = self.model(erm) if erm else None
+                own = {self._key(job, erm): job for job in trial.jobs(stays, start)}
                 jobs |= own
                 plans[trial] = stays, list(own)
                 for key in own:
@@ -177,8 +176,8 @@ def _erm(trial: Trial) -> Trial:
 
 
 def _record(trial: Trial, stays: Stays, **facts: Any) -> ModelRecord:
-    sizes = {"train_stays": len(stays.train), "val_stays": len(stays.val)}
-    return ModelRecord(stage=trial.stage, **trial.labels(), **sizes, **facts)
+    facts |= {"train_stays": len(stays.train), "val_stays": len(stays.val)}
+    return ModelRecord(stage=trial.stage, **trial.labels(), **facts)
 
 
 def _facts(outcome: Model | Failure) -> dict[str, Any]:

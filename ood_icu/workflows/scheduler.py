@@ -1,4 +1,4 @@
-"""Getting jobs fitted through the store, so that nothing is trained twice and a kill loses little."""
+"""Fitting jobs through the store, so that nothing is trained twice and a kill loses little."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping

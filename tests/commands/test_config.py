@@ -42,5 +42,5 @@ def test_help_shows_an_example_and_the_choices(command, name):
 
 
 def test_commands_that_do_not_train_do_not_import_torch():
-    code = "import sys, ood_icu.audit, ood_icu.prepare, ood_icu.report; sys.exit('torch' in sys.modules)"
+    code = "import sys; from ood_icu import audit, prepare, report; exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,7 +3,8 @@ import pytest
 import yaml
 
 SMALL = ("data.sites=6", "data.stays=1500", "trainer.max_epochs=2")
-RANKING = "environment stays events in_domain out_of_domain p_rank candidate p_value q_value expected verdict oe_ratio calibration_q calibration"
+RANKING = """environment stays events in_domain out_of_domain p_rank candidate p_value q_value
+expected verdict oe_ratio calibration_q calibration"""
 SCENARIOS = (
     "scenario sampling model seed train_stays auroc auroc_low auroc_high delta delta_low delta_high"
 )

@@ -54,7 +54,8 @@ for kernel in advance, retreat:
         options = launch_options(48, hidden)
         constants = {name: options.pop(name) for name in ("HOURS", "H", "UNITS")}
         kinds = dict.fromkeys(kernel.arg_names, "*fp32") | {"stays": "i32"}
-        source = triton.compiler.ASTSource(kernel, kinds | dict.fromkeys(constants, "constexpr"), constants)
+        kinds |= dict.fromkeys(constants, "constexpr")
+        source = triton.compiler.ASTSource(kernel, kinds, constants)
         print(triton.compile(source, GPUTarget("cuda", 90, 32), options).metadata.shared)
 """
 

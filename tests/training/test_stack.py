@@ -71,7 +71,7 @@ def test_an_epoch_equals_stock_pytorch_with_adam(fit, cohort, kernel):
 @KERNELS
 @pytest.mark.parametrize("job", [JOB, DRO_JOB], ids=["erm", "groupdro"])
 def test_a_member_alone_equals_itself_in_a_stack(fit, job, kernel):
-    """Its neighbours have longer and shorter epochs, other vocabularies, and stop at other times."""
+    """Its neighbours have longer and shorter epochs, other vocabularies, and other stops."""
 
     def neighbour(rows, seed):
         environments = np.arange(len(rows)) % 7 if job is DRO_JOB else None

@@ -9,7 +9,7 @@ from ood_icu.models.cpu.recurrence import advance, retreat
 
 
 def _matrices(*tensors: Tensor) -> Any:
-    """For each member, its part of each (K, hours, stays, ...) tensor, as rows of hours and stays."""
+    """Each member's part of each (K, hours, stays, ...) tensor, with a row per hour and stay."""
     return zip(*(tensor.detach().flatten(1, -2).numpy() for tensor in tensors), strict=True)
 
 

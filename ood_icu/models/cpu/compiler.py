@@ -5,7 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import numba
+import numba.extending
 from platformdirs import user_cache_path
 
 #: A float32 matrix with any strides. Naming it in a signature compiles one version, not several.
@@ -35,4 +35,9 @@ def kernel(*argument_types: Any) -> Callable[[Callable], Any]:
 
 def helper(function: Callable) -> Any:
     """Compile a function into the kernels that call it."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)
+
+
+def intrinsic(define: Callable) -> Any:
+    """A function written in LLVM. `define` takes a context and types; callers pass values alone."""
+    return numba.extending.intrinsic(define)

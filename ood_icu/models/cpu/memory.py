@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
 from ood_icu.models.batched_gru import DIRECTIONS
-from ood_icu.models.cpu.compiler import MATRIX
+from ood_icu.models.cpu.compiler import MATRIX, intrinsic
 from ood_icu.models.gru import Gru
 from ood_icu.models.layout import Layout
 

@@ -11,9 +11,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
-from ood_icu.models.cpu.compiler import helper
+from ood_icu.models.cpu.compiler import helper, intrinsic
 
 _FEATURES = getattr(config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
 #: Floats in a vector: as many as let eight vectors and their operands stay in registers.
@@ -83,13 +83,13 @@ def _to_exponent(builder: Any, x: Any) -> Any:
     return builder.bitcast(bits, _FLOATS)
 
 
-filled: Any = intrinsic(lambda _, x: (VECTOR(x), _emit(lambda _, x: x)))
-sqrt: Any = intrinsic(lambda _, x: (VECTOR(x), _emit(_llvm("sqrt"))))
+filled = intrinsic(lambda _, x: (VECTOR(x), _emit(lambda _, x: x)))
+sqrt = intrinsic(lambda _, x: (VECTOR(x), _emit(_llvm("sqrt"))))
 #: a * b + c
-fma: Any = intrinsic(lambda _, a, b, c: (VECTOR(a, b, c), _emit(_llvm("fmuladd"))))
-clip: Any = intrinsic(lambda _, x, low, high: (VECTOR(x, low, high), _emit(_clip)))
+fma = intrinsic(lambda _, a, b, c: (VECTOR(a, b, c), _emit(_llvm("fmuladd"))))
+clip = intrinsic(lambda _, x, low, high: (VECTOR(x, low, high), _emit(_clip)))
 #: The float whose exponent field is the lowest bits of x.
-to_exponent: Any = intrinsic(lambda _, x: (VECTOR(x), _emit(_to_exponent)))
+to_exponent = intrinsic(lambda _, x: (VECTOR(x), _emit(_to_exponent)))
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
