@@ -2,7 +2,9 @@
 
 import gzip
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -12,6 +14,7 @@ from ood_icu.data.eicu.demo import EicuDemo
 from ood_icu.data.eicu.folder import sha256
 from ood_icu.data.eicu.simulate import write_raw
 from ood_icu.data.eicu.source import Eicu
+from ood_icu.data.physionet2012 import PhysioNet2012
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.errors import UserError
 
@@ -60,6 +63,16 @@ def test_long_stays_read_back_and_sites_fill_the_papers_split(tmp_path):
     back = read(tmp_path, Task.long_stay, paper_cohort=True)
     assert list(back.labels) == list(cohort.labels)
     assert all(set(part) & set(back.stays["site"]) for part in back.default_split.values())
+
+
+def test_real_values_read_back_too(real_data, tmp_path):
+    real = PhysioNet2012(real_data / "physionet2012", sets=["a"]).read(Task.mortality, {})
+    real = replace(real, stays=real.stays[:300], hours=real.hours[:300])
+    write_raw(real, tmp_path)
+    back = read(tmp_path)
+    assert list(back.stays["stay_id"]) == list(real.stays["stay_id"])
+    np.testing.assert_array_equal(back.hours[:, :, :11], real.hours)
+    assert np.isnan(back.hours[:, :, 11:]).all()
 
 
 def test_the_simulator_overwrites_nothing(raw, simulated):

@@ -1,6 +1,8 @@
 import pandas as pd
 import pytest
+from omegaconf import OmegaConf
 
+from ood_icu.cli.schema import source
 from ood_icu.data.cohort import Task
 from ood_icu.data.features import Feature
 from ood_icu.data.table.settings import TimeUnit
@@ -141,13 +143,21 @@ def test_parquets_own_times_and_booleans(tmp_path, charted):
     rows = pd.DataFrame({"stay_id": 1, "at": taken, "ventilated": [True, None]})
     rows.to_parquet(tmp_path / "rows.parquet")
     (tmp_path / "stays.csv").write_text("stay_id,site,label,in\n1,a,0,2024-03-01 10:00Z\n")
-    source = Tables(
+    tables = Tables(
         tmp_path,
         measurements=tmp_path / "rows.parquet",
         columns={"time": "at", "admission": "in"},
         hourly=["ventilated"],
     )
-    assert charted(source.read(Task.mortality, {}), "ventilated") == {2: 1}
+    assert charted(tables.read(Task.mortality, {}), "ventilated") == {2: 1}
+
+
+def test_a_range_from_the_command_line_keeps_the_users_unit(read, charted):
+    node = OmegaConf.from_dotlist([f"_target_={Tables.__module__}.Tables", "ranges.fio2=[21,100]"])
+    percent = "stay_id,hour,fio2\n1,0,40\n"
+    assert charted(read(measurements=percent), "fio2") == {0: 0.4}
+    own = read(measurements=percent, ranges=source(node).ranges)
+    assert (charted(own, "fio2"), own.hourly) == ({0: 40}, (Feature("fio2", 21, 100),))
 
 
 def test_each_task_has_its_own_label_and_prediction_needs_none(read):

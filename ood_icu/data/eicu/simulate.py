@@ -16,6 +16,7 @@ from ood_icu.data.eicu.folder import CHECKSUMS, SIMULATED, sha256
 from ood_icu.data.eicu.layouts import LAB, NURSE_CHARTING
 from ood_icu.data.eicu.simulated_rows import RowMaker
 from ood_icu.data.eicu.simulated_stays import hospital_table, paper_hospital_ids, patient_table
+from ood_icu.data.features import HOURLY
 from ood_icu.errors import UserError
 
 STAYS_PER_BLOCK = 2000
@@ -43,6 +44,8 @@ def write_raw(
     `rows` fills a table up to that many rows. Stay ids that are not whole numbers are renumbered
     in order, and with `paper_hospitals` the sites take the ids of Appendix A.1.
     """
+    if "label" not in cohort.stays or not set(cohort.hourly) <= set(HOURLY):
+        raise UserError("Only a cohort with labels and the paper's features fits eICU's tables.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} is in use. Name a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)

@@ -22,6 +22,8 @@ from ood_icu.errors import UserError, listing
 
 #: Stays x hours x features: 8 GB as float32.
 MOST_CELLS = 2_000_000_000
+#: Units are converted only towards these. A feature with another range is in the user's own unit.
+PAPER_RANGES = {(feature.name, feature.low, feature.high) for feature in HOURLY}
 
 #: For a feature's name in the table: the rows that hold it, and their values (NaN if unreadable).
 Reader = Callable[[str], tuple[NDArray[np.intp], NDArray[np.float64]]]
@@ -74,7 +76,7 @@ def read_hours(path: Path, plan: Plan, ids: pd.Series, admission: Moments | None
     for i, feature in enumerate(features):
         row, value = read(present[i].column)
         chart = Chart(feature, len(ids), hours)
-        if feature in HOURLY:
+        if (feature.name, feature.low, feature.high) in PAPER_RANGES:
             value = in_standard_unit(feature.name, value)
         valid = chart.add(stay[row], minute[row], value)
         refuse_if_mostly_rejected(path, feature, valid, len(row) - valid)
