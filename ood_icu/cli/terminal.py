@@ -8,6 +8,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 from rich.status import Status
 
 from ood_icu.cli.summaries import summarise
+from ood_icu.data.progress import CONSOLE
 from ood_icu.results.folder import RunFolder
 from ood_icu.results.observer import Observer
 
@@ -69,4 +70,4 @@ class ProgressBars(Observer):
 
 def working(title: str) -> Status:
     """A spinner, for a block whose length is unknown."""
-    return console(stderr=True).status(title)
+    return CONSOLE.status(title)

@@ -79,11 +79,6 @@ def source_split(names: Sequence[str], lists: Mapping[str, Sequence[str]]) -> Sp
 
 def candidate_split(sizes: Mapping[str, int], candidates: Collection[str]) -> Split:
     """The largest candidates test and the rest validate, cut nearest to 10% and 5% of stays."""
-    if not candidates:
-        raise UserError(
-            "No environment could be ranked, so there is no split to compare scenarios on. "
-            "See `reason` in ranking.csv; larger environments (environment=region) may help."
-        )
     largest_first = sorted(candidates, key=lambda name: (-sizes[name], name))
     test = np.cumsum([sizes[name] for name in largest_first]) / sum(sizes.values())
     cut = 1 + np.argmin((test - TEST_SHARE) ** 2 + (test[-1] - test - VAL_SHARE) ** 2)

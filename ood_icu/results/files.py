@@ -11,12 +11,14 @@ from typing import Any
 
 import pandas as pd
 
+DRAFT = ".writing-"
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a place to write a file or a folder, which becomes `path` only if the block ends."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".writing-", dir=path.parent))
+    scratch = Path(tempfile.mkdtemp(prefix=DRAFT, dir=path.parent))
     try:
         draft = scratch / path.name
         yield draft
@@ -33,10 +35,16 @@ def atomic(path: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_files(folder: Path) -> Iterator[Path]:
     """Yield a place to write several files, which move into `folder` only if the block ends."""
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(prefix=DRAFT, dir=folder) as scratch:
         yield Path(scratch)
         for file in Path(scratch).iterdir():
             file.replace(folder / file.name)
+
+
+def clear_drafts(folder: Path) -> None:
+    """Remove what killed writers left in a folder that nobody is writing to now."""
+    for draft in folder.glob(f"{DRAFT}*"):
+        shutil.rmtree(draft)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

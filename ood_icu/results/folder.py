@@ -15,11 +15,21 @@ from ood_icu.errors import UserError, listing
 from ood_icu.results import files
 
 FORMAT_VERSION = 1
-LIBRARIES = ("ood_icu", "torch", "pytorch-lightning", "numba", "numpy", "scipy", "pandas", "duckdb")
+LIBRARIES = (
+    "ood_icu",
+    "torch",
+    "pytorch-lightning",
+    "numba",
+    "numpy",
+    "scipy",
+    "pandas",
+    "pyarrow",
+)
 #: Tables and predictions that hold a row per stay live beside `tables/`, never in it.
 TABLES = "tables"
-#: What a folder may hold before it has any result. Hydra and W&B write the last two.
-BOOKKEEPING = {"run.json", "config.yaml", "multirun.yaml", "wandb"}
+#: What commands write. Other things, such as a log or the store, may share their folder.
+RESULTS = ("*.csv", "*.parquet", "metrics.json", "cohort.json", "split.yaml", "report.html")
+RESULT_FOLDERS = (TABLES, "model", "figures")
 
 
 @dataclass(frozen=True)
@@ -86,14 +96,13 @@ class RunFolder:
                 (self.path / name).unlink(missing_ok=True)
 
     def _holds_results(self) -> bool:
-        names = {entry.name for entry in self.path.iterdir()} - BOOKKEEPING
-        return any(not name.startswith(".") for name in names)
+        return any(any(self.path.glob(pattern)) for pattern in RESULTS + RESULT_FOLDERS)
 
     def _refuse_other_results(self, identity: Mapping[str, Any]) -> None:
         cure = "Name another folder with out=DIR."
         if not (self.path / "run.json").exists():
             if self._holds_results() or (self.path / "config.yaml").exists():
-                raise UserError(f"{self.path} is not empty and is no ood_icu output folder. {cure}")
+                raise UserError(f"{self.path} holds files that results could overwrite. {cure}")
         elif changed := _differences({key: self.facts.get(key) for key in identity}, identity):
             raise UserError(
                 f"{self.path} holds the results of another run (different {listing(changed, 4)}). "

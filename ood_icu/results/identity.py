@@ -2,12 +2,14 @@
 
 import ast
 import hashlib
-import inspect
 import json
 import sys
+from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from functools import cache
-from importlib.util import resolve_name
+from importlib.machinery import ModuleSpec
+from importlib.metadata import packages_distributions, version
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +35,14 @@ def package_code(*folders: str) -> str:
 
 @cache
 def class_code(kind: type) -> str:
-    """A hash of a class's module and of those that it imports from the same project.
+    """A hash of the module of a user's class, and of all that it imports from the same project.
 
     Installed libraries that it imports count by their versions.
     """
-    module = sys.modules[kind.__module__]
-    if not getattr(module, "__file__", None):
+    if not getattr(sys.modules[kind.__module__], "__spec__", None):
         raise UserError(
-            f"{kind.__name__} is not defined in a file, so the store cannot tell when it changes. "
-            "Move it into a module and import it."
+            f"{kind.__name__} is not defined in a module, so the store cannot tell when it "
+            "changes. Move it into a file of its own and import it."
         )
     own = kind.__module__.partition(".")[0]
     found: dict[str, Any] = {}
@@ -49,25 +50,39 @@ def class_code(kind: type) -> str:
     while waiting:
         name = waiting.pop()
         top = name.partition(".")[0]
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if name in found or file is None or top in (*sys.stdlib_module_names, "ood_icu"):
+        if name in found or top in (*sys.stdlib_module_names, "ood_icu"):
             continue
-        if top != own and "site-packages" in Path(file).parts:
-            found[top] = getattr(sys.modules[top], "__version__", None)
-        else:
-            found[name] = Path(file).read_bytes()
-            waiting += _imports(name) if file.endswith(".py") else []
+        if top != own and (package := _find(top)) and "site-packages" in str(package.origin):
+            found[top] = [release(library) for library in _libraries().get(top, ())]
+        elif module := _find(name):
+            found[name] = code = Path(str(module.origin)).read_bytes()
+            waiting += _imports(code, module.parent) if str(module.origin).endswith(".py") else []
     return digest(found)
 
 
-def _imports(name: str) -> list[str]:
-    module = sys.modules[name]
+@cache
+def release(library: str) -> str:
+    """A library's version, less the tag that tells a CPU build from a GPU build."""
+    return version(library).partition("+")[0]
+
+
+_libraries = cache(packages_distributions)
+
+
+def _find(name: str) -> ModuleSpec | None:
+    with suppress(ImportError, ValueError):
+        module = find_spec(name)
+        return module if module and module.has_location else None
+    return None
+
+
+def _imports(code: bytes, package: str | None) -> list[str]:
     names = []
-    for node in ast.walk(ast.parse(Path(inspect.getfile(module)).read_bytes())):
+    for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), module.__package__)
+            base = resolve_name("." * node.level + (node.module or ""), package)
             names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
     return names
 

@@ -112,7 +112,11 @@ class Store:
                         mine.append(key)
             if not mine:
                 held.enter_context(self._lock(keys[0]))
-            yield mine or [keys[0]]
+                mine = [keys[0]]
+            for model in map(self.model_folder, mine):
+                if not model.exists():
+                    files.clear_drafts(model.parent)
+            yield mine
 
     def _checkpoint(self, key: str) -> Path:
         return self.path / "members" / key / "checkpoint.safetensors"

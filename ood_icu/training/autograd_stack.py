@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ood_icu.models.forms import Form
+from ood_icu.models.forms import Form, ModuleForm
 from ood_icu.models.inputs import Inputs
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.filled import Arrays, Filled
@@ -47,8 +47,8 @@ class AutogradStack(Stack):
         losses = torch.zeros(len(members), device=self.device)
         for i in range(block.rows.shape[1]):
             rows, environments, step_labels = (tensor[:, i] for tensor in per_step)
-            if len(self) == 1 and rows.shape[1] == 1:  # a user's BatchNorm must not see padding
-                stays = int((block.rows[0, i] >= 0).sum())
+            if isinstance(self.form, ModuleForm):  # a user's BatchNorm must not see padding
+                stays = int((block.rows[0, i, 0] >= 0).sum())
                 rows, step_labels = rows[..., :stays], step_labels[..., :stays]
             losses += self.step(members, rows, environments, step_labels)
         return losses.tolist()

@@ -59,6 +59,8 @@ def fit(jobs: Sequence[Job], filled: Filled, settings: TrainerSettings, listener
             trainer.fit(module, SplitDataModule(jobs, module.running))
         except SIGTERMException:  # which would exit with 0, as if the work were done
             raise SystemExit(128 + signal.SIGTERM) from None
+        except SystemExit as stop:  # Lightning's way of passing on Ctrl-C
+            raise stop.__context__ or stop from None
 
 
 def log_odds(model: Model, filled: Filled, rows: Rows, settings: TrainerSettings) -> NDArray:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ood_icu.protocol.environments import Rows
 from ood_icu.protocol.scenarios import Scenario, Stays
-from ood_icu.results.identity import class_code, digest, package_code
+from ood_icu.results.identity import class_code, digest, package_code, release
 from ood_icu.results.observer import ModelRecord, Observer
 from ood_icu.results.store import Store
 from ood_icu.stats.calibration import recalibration
@@ -104,7 +104,7 @@ class Runner:
             (algorithm.target, algorithm.options, algorithm.environments, float(job.strength)),
             (trainer.max_epochs, trainer.patience),
             (package_code("models", "training"), class_code(model.kind)),
-            class_code(type(algorithm.build())),
+            (class_code(type(algorithm.build())), release("torch")),
         )
 
     def _conclude(self, trial: Trial, stays: Stays, ended: Mapping[str, dict[str, Any]]) -> None:

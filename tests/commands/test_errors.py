@@ -91,7 +91,9 @@ def test_results_of_another_config_are_never_overwritten(command, tmp_path):
     assert before == {path: path.read_bytes() for path in before}
     command("train", *TINY, "trainer.width=1", "trainer.accelerator=cpu", out="same")
 
+    command("train", *TINY, "store=shared/store", out="shared")
+
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "metrics.json").write_text("precious")
-    assert "not empty" in command("train", *TINY, out="mine", status=1).stderr
+    assert "could overwrite" in command("train", *TINY, out="mine", status=1).stderr
     assert (tmp_path / "mine" / "metrics.json").read_text() == "precious"

@@ -28,8 +28,8 @@ def ranking(out):
 
 def epochs_saved():
     store = Store(Path("outputs/store"))
-    saved = (store.checkpoint(folder.name) for folder in store.path.glob("members/*"))
-    return max((len(checkpoint[1]["epochs"]) for checkpoint in saved if checkpoint), default=0)
+    saved = {folder.name: store.checkpoint(folder.name) for folder in store.path.glob("members/*")}
+    return {key: len(checkpoint[1]["epochs"]) for key, checkpoint in saved.items() if checkpoint}
 
 
 @pytest.fixture
@@ -40,18 +40,21 @@ def whole(command):
 def test_killed_twice_and_restarted(whole, command, monkeypatch):
     for epochs in 1, 3:
         with start("killed") as process:
-            while epochs_saved() < epochs and process.poll() is None:
+            while max(epochs_saved().values(), default=0) < epochs and process.poll() is None:
                 time.sleep(0.005)
             process.kill()
         assert process.returncode == -signal.SIGKILL
 
-    reached, saves = epochs_saved(), []
-    save = Store.save_checkpoint
-    monkeypatch.setattr(
-        Store, "save_checkpoint", lambda *a: (saves.append(len(a[-1]["epochs"])), save(*a))
-    )
+    reached, first_saved, save = epochs_saved(), {}, Store.save_checkpoint
+
+    def watched(store, key, arrays, facts):
+        first_saved.setdefault(key, len(facts["epochs"]))
+        save(store, key, arrays, facts)
+
+    monkeypatch.setattr(Store, "save_checkpoint", watched)
     assert ranking(command("loho", *SWEEP, out="killed").out) == ranking(whole.out)
-    assert min(saves) >= reached >= 3
+    assert first_saved == {key: reached.get(key, 0) + 1 for key in first_saved}
+    assert max(first_saved.values()) > 3
 
 
 def test_two_sweeps_racing_on_one_store(whole):

@@ -56,7 +56,7 @@ def test_a_large_files_hash_is_remembered_by_size_and_time(tmp_path):
 
 def test_a_models_code_includes_the_modules_that_it_imports(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "own_net.py").write_text("from own_sizes import WIDTH\nclass Net: ...")
+    (tmp_path / "own_net.py").write_text("class Net:\n def run(self): from own_sizes import WIDTH")
 
     def code(width):
         (tmp_path / "own_sizes.py").write_text(f"WIDTH = {width}")

@@ -1,0 +1,56 @@
+"""A study finishes on every source."""
+
+import pandas as pd
+
+from ood_icu.data.cohort import Task
+from ood_icu.data.eicu.simulate import write_raw
+from ood_icu.data.synthetic import Synthetic
+
+QUICK = ("trainer.max_epochs=2", "study.seeds=[0]")
+
+
+def test_the_eicu_demo_by_region(command, real_data):
+    tables = "data.tables=[lab,vitalAperiodic,respiratoryCharting]"
+    done = command(
+        "study", "data=eicu_demo", f"data.root={real_data / 'eicu-demo'}", tables, *QUICK
+    )
+    assert {1841, 1754, 663, 652} < set(done.csv("attrition")["left"])
+    assert {"Midwest", "South", "West"} <= set(done.csv("ranking")["environment"])
+    assert len(done.csv("scenarios")) == 6
+
+
+def test_the_yaib_demo_with_region_as_the_site(command, real_data):
+    done = command(
+        "study",
+        "data=yaib",
+        f"data.root={real_data / 'yaib-eicu-demo'}",
+        f"data.site_table={real_data / 'eicu-demo/patient.csv.gz'}",
+        f"data.hospital_table={real_data / 'eicu-demo/hospital.csv.gz'}",
+        "data.columns.site_table_id=patientunitstayid",
+        "data.columns.hospital_id=hospitalid",
+        "data.columns.site=region",
+        *QUICK,
+    )
+    assert (done.json("run")["hours"], done.json("run")["stays"]) == (25, 1367)
+    assert len(done.csv("scenarios")) == 6
+
+
+def test_the_papers_experiment_on_simulated_eicu_files(command, tmp_path):
+    write_raw(Synthetic(6, 800).read(Task.mortality, {}), tmp_path / "raw", paper_hospitals=True)
+    done = command("study", "experiment=paper", "data=eicu", "data.root=raw", *QUICK)
+    assert {"loho", "appendix_a1"} < set(done.csv("scenarios")["split"])
+    assert done.json("run")["splits"]["appendix_a1"]["absent"]
+    assert "The data is simulated." in done.stdout
+
+
+def test_a_table_with_one_feature_and_nothing_static(command, tmp_path):
+    cohort = command("prepare", "data.sites=4", "data.stays=600").out
+    (tmp_path / "own").mkdir()
+    stays = pd.read_parquet(cohort / "stays.parquet")[["stay_id", "site", "label"]]
+    hours = pd.read_parquet(cohort / "hours.parquet")[["stay_id", "hour", "glucose"]]
+    stays.to_csv("own/stays.csv", index=False)
+    hours.rename(columns={"glucose": "lactate"}).to_csv("own/hours.csv", index=False)
+    own = "data=table", "data.root=own", "data.hourly=[lactate]", "data.hours=6"
+    done = command("study", *own, "study.models=[small,logistic]", *QUICK)
+    assert len(done.csv("scenarios")) == 12
+    assert set(done.csv("feature_shift")["feature"]) == {"lactate"}
