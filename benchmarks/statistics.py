@@ -22,8 +22,8 @@ from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.sample import Sample
 
 DRAWS = 500
-#: The paper's median site, its scenarios' test set, and its in-domain sample.
-BOOTSTRAP_SIZES = (140, 600, 6000)
+#: The paper's median site, its scenarios' test set, its in-domain sample and its cohort.
+BOOTSTRAP_SIZES = (140, 600, 6000, 29_082)
 AUDIT = "import sys; from ood_icu.workflows.audit import audit; audit(*sys.argv[1:])"
 
 

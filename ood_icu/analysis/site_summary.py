@@ -117,6 +117,13 @@ def notes(table: pd.DataFrame, probabilities: bool, calibration: dict[str, float
             f"events (observed/expected {calibration['oe_ratio']:.2f}). A site's calibration "
             "verdict says whether it departs from that, not from 1."
         )
+    over, under = (table["calibration"] == v for v in (Verdict.overpredicts, Verdict.underpredicts))
+    relative = (over & (table["oe_high"] >= 1)) | (under & (table["oe_low"] <= 1))
+    if relative.any():
+        found.append(
+            f"At {listing(table.loc[relative, 'environment'], 6)} the calibration verdict holds "
+            "only against the in-domain stays: observed/expected itself does not show it."
+        )
     if table["auroc_high"].dropna().median() < 0.5:
         found.append("AUROC is below 0.5 at most sites. A higher score should mean a higher risk.")
     if len(undefined := table.loc[table["auroc"].isna(), "environment"]):

@@ -144,6 +144,15 @@ def test_bad_input_is_named_and_nothing_is_written(run, tmp_path, content, optio
     assert not list(tmp_path.glob("*/out"))
 
 
+def test_a_verdict_that_only_the_other_sites_explain_is_noted(run):
+    table, summary = run(
+        STAYS.assign(score=STAYS["score"].where(STUDY.site == 0, STAYS["score"] ** 0.3))
+    )
+    assert table.loc["007", "calibration"] == "underpredicts"
+    assert table.loc["007", "oe_low"] < 1 < table.loc["007", "oe_high"]
+    assert any(note.startswith("At 007 the calibration") for note in summary["notes"])
+
+
 def test_one_column_cannot_play_two_roles():
     with pytest.raises(UserError, match=r"columns\.label and columns\.score"):
         Columns(score="Label")
