@@ -60,7 +60,7 @@ def local_data_sentence(stays: SharedStays, scenarios: Mapping[str, Seeds], sett
     found = f"{f'with {setting}, ' if setting else ''}{subject} changes {change}"
     if min(len(runs.keys() & erm.keys()) for runs in local.values()) == 1:
         found += " on a single training seed"
-    ruled_out = f"a gain above {ceiling:.3f} is ruled out"
+    ruled_out = f"a gain above {ceiling:.3f} is ruled out{' for each' if len(local) > 1 else ''}"
     if sure:
         return f"Local data helps: {found}, and {ruled_out}{recalibrated}."
     if ceiling < 0:
