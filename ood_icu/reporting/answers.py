@@ -107,8 +107,8 @@ def _how_sure(findings: Findings) -> Answer:
         )
     if len(unflagged):
         sentences.append(
-            f"A typical site without a flag could still hide an AUROC drop of up to "
-            f"{unflagged.median():.2f}."
+            f"A typical site without a flag would need an AUROC drop of {unflagged.median():.2f} "
+            "to be flagged reliably, so a smaller one could be missed."
         )
     if small := _too_small(findings):
         sentences.append(
@@ -118,8 +118,8 @@ def _how_sure(findings: Findings) -> Answer:
     if flags:
         short = "The flags are unlikely to be luck."
     else:
-        short = "No flag is not an all-clear." if summary["judged"] else "Not at all."
-    return Answer("How sure are we?", short, [*sentences, *summary["notes"]])
+        short = "Finding none is not an all-clear." if summary["judged"] else "Not at all."
+    return Answer("How sure are we?", short, sentences)
 
 
 def _local_data(findings: Findings) -> Answer | None:
@@ -127,13 +127,15 @@ def _local_data(findings: Findings) -> Answer | None:
     if not (sentence := findings.facts.get("conclusions", {}).get(split)):
         return None
     rest = sentence.partition(": ")[2]
-    test = listing(findings.facts["splits"][split]["test"], 4)
+    test = findings.facts["splits"][split]["test"]
+    enough = _headline(findings.facts.get("local_data", ""))
     named = [name for name in ("ermid", "merged") if words.SCENARIO_NAMES[name] in rest]
     sentences = [
-        f"Tested on {test}, against a model that saw no local stay (ERM).",
+        f"Tested at {counted(len(test), 'site')} ({listing(test, 4)}), against ERM: a model that "
+        "saw no stay from there.",
         words.capitalised(rest),
         *(" ".join(words.SCENARIOS[name]) for name in named),
-        _headline(findings.facts.get("local_data", "")),
+        enough and f"By the Brier score, {enough[0].lower()}{enough[1:]}",
     ]
     return Answer("Does local data help?", _headline(sentence), [*filter(None, sentences)])
 
@@ -147,7 +149,7 @@ def _one_site(findings: Findings) -> Answer:
     short = "Its AUROC is {auroc} (95% interval {auroc_low} to {auroc_high}).".format(**figures)
     if figures["auroc"] == words.MISSING:
         short = f"It has {site['reason']}."
-    sentences = [findings.summary["sentence"], *findings.summary["notes"]]
+    sentences = [findings.summary["sentence"]]
     if figures["oe_ratio"] != words.MISSING:
         level = "Observed over expected events is {oe_ratio} ({oe_low} to {oe_high}); 1 is right."
         sentences.insert(0, level.format(**figures))

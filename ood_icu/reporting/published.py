@@ -44,7 +44,7 @@ def caveat(findings: Findings) -> str:
     if not findings.beside_paper:
         return ""
     if findings.simulated:
-        return " The published figures are from the real eICU, and cannot be compared with ours."
+        return " Ours are from simulated data, so the published figures are no check on them."
     return " Published figures are from Spathis and Hyland (2022)."
 
 

@@ -11,7 +11,7 @@ from ood_icu.reporting.words import shortened
 POINT = {"filled": True, "size": 70, "opacity": 0.9, "stroke": "white", "strokeWidth": 0.6}
 MOST_NAMES = 30
 #: In pixels: a letter, a line of text, a point's radius, and what an axis takes of a panel's width.
-LETTER, LINE, RADIUS, AXIS = 6.6, 12, 6, 60
+LETTER, LINE, RADIUS, AXIS = 6.4, 12, 6, 60
 #: Where a name may stand, in order of choice: in half-widths and half-heights from its point.
 SPOTS = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (1, 1), (-1, -1), (-1, 1))
 
@@ -42,10 +42,11 @@ def _names(sites: pd.DataFrame, x: Axis, y: Axis, width: int, height: int) -> Sp
             box = np.append(centres[index] + offset - half, centres[index] + offset + half)
             if _is_free(box, taken, (width, height)):
                 taken = np.vstack([taken, box])
-                placed.append((row["x"], row["y"], name, *offset))
+                align = ("right", "center", "left")[spot[0] + 1]
+                placed.append((row["x"], row["y"], name, spot[0] * (RADIUS + 2), offset[1], align))
                 break
-    names = pd.DataFrame(placed, columns=["x", "y", "name", "dx", "dy"])
-    style = {"fontSize": 11, "dx": {"expr": "datum.dx"}, "dy": {"expr": "datum.dy"}}
+    names = pd.DataFrame(placed, columns=["x", "y", "name", "dx", "dy", "align"])
+    style = {name: {"expr": f"datum.{name}"} for name in ("dx", "dy", "align")}
     layer = marks("text", names, style, x=x("x"), y=y("y"), text="name")
     return layer | {"data": {"values": names.to_dict("records")}}  # with the offsets
 

@@ -82,7 +82,7 @@ class Axis:
     def share(self, values: ArrayLike) -> NDArray:
         """How far along the axis each value lies, from 0 to 1."""
         scaled = np.log if self.log else np.asarray
-        inside = np.clip(np.asarray(values, float), *sorted((self.low, self.high)))
+        inside = np.asarray(values, float).clip(self.low, self.high)
         return (scaled(inside) - scaled(self.low)) / (scaled(self.high) - scaled(self.low))
 
     def _round_values(self) -> list[float]:

@@ -17,6 +17,9 @@ def paired_differences(findings: Findings) -> Figure | None:
         return None
     varied = [key for key in ("model", "sampling") if rows[key].nunique() > 1]
     rows = rows.assign(row=range(len(rows)), label=rows[["method", *varied]].agg(", ".join, axis=1))
+    matched = ""
+    if (rows["baseline"] == "erm_matched").any():
+        matched = " Another algorithm is compared with the ERM that drew the same batches."
     panels = [
         _forest(rows, column, title, axis)
         for column, title, axis in (
@@ -35,7 +38,7 @@ def paired_differences(findings: Findings) -> Figure | None:
         "Each row is compared with ERM, which saw no local stay, on the same test stays and with "
         "the same seeds. Bars are 95% intervals: one that crosses the dashed line cannot be told "
         "from no change. Unlike the answer at the top of this report, the bars make no allowance "
-        "for trying several scenarios.",
+        f"for trying several scenarios.{matched}",
         panels,
     )
 

@@ -10,8 +10,9 @@ from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import VERDICTS
 
 SIZE = vega.WIDE, 320
-#: Of a few sites all are named, and of many only the flagged get their intervals.
-FEW_SITES, MANY_SITES = 12, 40
+EVENTS = "Events that the site is judged on"
+#: Up to this many sites, all are named and get their intervals; above it, the flagged ones.
+FEW_SITES = 12
 KEY = Key(
     {
         VERDICTS["worse_discrimination"]: (vega.RED, "triangle-down"),
@@ -31,7 +32,7 @@ def funnel(findings: Findings) -> Figure | None:
         return None
     sites = _points(findings, "auroc", "verdict", "AUROC")
     band = band[band["events"] >= min(sites["x"].min(), band["events"].max()) / 2]
-    x = Axis.around("Events at the site", sites["x"], band["events"], log=True)
+    x = Axis.around(EVENTS, sites["x"], band["events"], log=True)
     y = Axis.around("AUROC", sites["y"], band[["low", "high"]], most=1.01)
     flag = band[band["flag"] >= y.low]
     dashed = {"color": vega.RED, "strokeDash": [5, 4], "strokeWidth": 1.2}
@@ -56,17 +57,20 @@ def observed_and_expected(findings: Findings) -> Figure | None:
     sites = _points(findings, "oe_ratio", "calibration", "observed/expected")
     if sites.empty:
         return None
-    x = Axis.around("Events at the site", sites["x"], log=True)
-    many = len(sites) > MANY_SITES
-    bars = (sites[sites["flagged"]] if many else sites).dropna(subset="oe_low")
+    x = Axis.around(EVENTS, sites["x"], log=True)
+    many = len(sites) > FEW_SITES
+    bars = sites[sites["named"]].dropna(subset="oe_low")
     bars = bars.assign(elsewhere=bars["oe_ratio"] / bars["relative_oe"])
     reach = bars[["oe_low", "oe_high", "elsewhere"]].clip(lower=0.1)
+    compared = bars.dropna(subset="elsewhere")
+    dotted = {"color": vega.GREEN, "strokeDash": [1, 3]}
     dash = {"color": vega.GREEN, "size": 12, "thickness": 2, "orient": "horizontal", "opacity": 1}
     y = Axis.around("Observed over expected events", sites["y"], reach, [0.5, 2], log=True)
     layers = [
         guide("y", y, 1),
         marks("rule", bars, {"color": vega.FAINT}, x=x("x"), y=y("oe_low"), y2="oe_high"),
-        marks("tick", bars.dropna(subset="elsewhere"), dash, x=x("x"), y=y("elsewhere")),
+        marks("rule", compared, dotted, x=x("x"), y=y("y"), y2="elsewhere"),
+        marks("tick", compared, dash, x=x("x"), y=y("elsewhere")),
         *scatter(sites, x, y, KEY, SIZE),
     ]
     return Figure(
@@ -74,7 +78,7 @@ def observed_and_expected(findings: Findings) -> Figure | None:
         "Is the level of risk right?",
         "A model can order patients well and still be wrong about how many will have the event. "
         "At 1 it predicts as many events as occur; at 0.5, twice as many. Bars are 95% intervals. "
-        "A site is flagged for departing, not from 1, but from its short dash: what the same "
+        "A site is flagged for departing, not from 1, but from its green dash: what the same "
         f"model's scores bring at the other sites.{' Only the flagged have both drawn.' * many} A "
         "site with no event is left out.",
         [panel(layers, *SIZE)],

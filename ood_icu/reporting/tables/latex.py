@@ -44,6 +44,7 @@ def latex(table: Table, simulated: bool) -> str:
             r"\centering\small",
             rf"\caption{{{escape(f'{title}, continued.' if start else caption)}}}",
             *([] if start else [rf"\label{{tab:{table.name}}}"]),
+            r"\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join('r' if c.form else 'l' for c in table.shown)}}}",
             r"\toprule",

@@ -62,7 +62,9 @@ def shared_config(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def model_entry(record: ModelRecord) -> Entry:
-    fields = asdict(record) | {"failure": record.failure and _without_detail(record.failure)}
+    fields: dict[str, Any] = asdict(record) | {
+        "failure": record.failure and _without_detail(record.failure)
+    }
     curve = fields.pop("curve")
     summary = {name: value for name in RESULTS if (value := fields.pop(name)) is not None}
     del fields["reused"]  # it changes when a command is repeated, and the model does not

@@ -72,6 +72,6 @@ def require_key(otherwise: str = "") -> None:
         raise UserError(f"W&B cannot use its API key: {error}") from None
     if not found:
         raise UserError(
-            f"W&B has no API key, or is turned off. Run `wandb login` or set WANDB_API_KEY, with "
-            f"WANDB_MODE unset{otherwise}."
+            f"W&B has no API key. Run `wandb login` or set WANDB_API_KEY{otherwise}. If you have, "
+            "check that WANDB_MODE does not keep W&B offline."
         )

@@ -20,8 +20,7 @@ from ood_icu.results.observer import ModelRecord, Observer
 class WandbTracker(Observer):
     """Logs from a thread of its own, one whole run at a time, so training never waits for W&B.
 
-    No fault of W&B's reaches the command. After one, online logging goes on offline and offline
-    logging stops, and `warn` hears why at the end.
+    No fault of W&B's reaches the command: logging stops, and `warn` hears why.
     """
 
     def __init__(
@@ -32,41 +31,32 @@ class WandbTracker(Observer):
             require_key(", or leave out logger.mode=online")
 
     def start(self, folder: RunFolder) -> None:
-        self._folder = folder
-        self._mode: str | None = self.settings.mode
-        self._faults: list[str] = []
+        self._folder, self._stopped = folder, False
         self._thread = ThreadPoolExecutor(1, "wandb")
-        self._later(self._open)
+        self._thread.submit(self._attempt, self._open)
 
     def model(self, record: ModelRecord) -> None:
-        self._later(lambda: self._log(model_entry(record)))
+        self._thread.submit(self._attempt, lambda: self._log(model_entry(record)))
 
     def end(self, folder: RunFolder) -> None:
-        self._later(self._summarise)
+        self._thread.submit(self._attempt, self._summarise)
         try:
             self._thread.shutdown()
         finally:
-            self._mode = None  # after an interrupt, what is still waiting is dropped
-        for fault in self._faults:
-            self._warn(fault)
-
-    def _later(self, task: Callable[[], None]) -> None:
-        self._thread.submit(self._attempt, task)
+            self._stopped = True  # after an interrupt, what is still waiting is dropped
 
     def _attempt(self, task: Callable[[], None]) -> None:
-        while self._mode:
-            try:
-                return task()
-            except Exception as error:
-                online = self._mode == "online"
-                self._mode = "offline" if online else None
-                cause = next(iter(str(error).splitlines()), type(error).__name__).rstrip(".")
-                self._faults.append(
-                    f"W&B failed ({cause}), so the remaining runs were "
-                    f"{'kept offline' if online else 'not logged'}. The results are not affected. "
-                    "The same command logs what is missing."
-                )
-        return None
+        if self._stopped:
+            return
+        try:
+            task()
+        except Exception as error:
+            self._stopped = True  # or each later run would wait for a dead server again
+            cause = next(iter(str(error).splitlines()), type(error).__name__).rstrip(".")
+            self._warn(
+                f"Logging to W&B has stopped ({cause}). The results are not affected: repeat the "
+                "command with the same out= to log what is missing, with no training."
+            )
 
     def _open(self) -> None:
         findings = Findings(self._folder)
@@ -81,15 +71,9 @@ class WandbTracker(Observer):
             self._log(summary_entry(findings))
 
     def _log(self, entry: Entry) -> None:
-        if not (mode := self._mode):
-            return
-        project, entity, run_id = (
-            self.settings.project,
-            self.settings.entity,
-            self._ledger.run_id(entry.key),
-        )
+        settings, run_id = self.settings, self._ledger.run_id(entry.key)
         tables = [table.to_csv() for table in entry.tables.values()]
-        content = digest(mode, entity, project, self._group, entry.summary, entry.curve, tables)
+        content = digest(settings, entry.summary, entry.curve, tables)
         if self._ledger.holds(run_id, content):
             return
         self._ledger.forget(run_id)
@@ -97,15 +81,15 @@ class WandbTracker(Observer):
         run = load_wandb().init(
             reinit="create_new",
             id=run_id,
-            resume="allow" if mode == "online" else None,
+            resume="allow" if settings.mode == "online" else None,
             dir=self._folder.path,
-            project=project,
-            entity=entity,
+            project=settings.project,
+            entity=settings.entity,
             group=self._group,
             job_type=entry.job_type,
             name=entry.name,
             config=self._shared | entry.config,
-            settings=run_settings(mode),
+            settings=run_settings(settings.mode),
         )
         try:
             _fill(WandbLogger(experiment=run), entry)

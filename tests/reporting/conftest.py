@@ -1,0 +1,230 @@
+import json
+import os
+import shutil
+import struct
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from benchmarks.simulated_sites import simulate
+from ood_icu.data.synthetic import Synthetic
+from ood_icu.reporting.tracking.session import load_wandb
+from ood_icu.workflows.audit import audit
+from ood_icu.workflows.report import report
+
+ODD_NAMES = (
+    "</script><script>document.title='run'</script>",
+    '<img src=x onerror="document.title=1"> & Co',
+    r"\input{x} 50% $a_b^c$ #1 ~",
+    "=1+1",
+    "[St. Mary's] --> {{ 7 * 7 }}",
+    "Hôpital Nord",
+    "constructor",
+    "007",
+)
+
+
+@dataclass(frozen=True)
+class OddCohort:
+    """Simulated stays that pass for simulated eICU, at sites with awkward names."""
+
+    root: Path
+
+    def files(self):
+        return []
+
+    def read(self, task, hashes):
+        cohort = Synthetic(sites=len(ODD_NAMES), stays=2400).read(task, hashes)
+        names = dict(zip(sorted(cohort.truth), ODD_NAMES, strict=True))
+        ids = [f"stay-{row:05}" for row in range(len(cohort))]
+        return replace(
+            cohort,
+            stays=cohort.stays.assign(
+                site=cohort.stays["site"].map(names), stay_id=ids, patient_id=ids
+            ),
+            source="eicu",
+            truth={names[site]: planted for site, planted in cohort.truth.items()},
+            default_split={"train": list(ODD_NAMES[3:]), "test": list(ODD_NAMES[:3])},
+        )
+
+
+@pytest.fixture(scope="session")
+def odd_names():
+    return ODD_NAMES
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_wandb(tmp_path_factory):
+    """Keeps W&B away from the settings, keys and caches of whoever runs the tests."""
+    home = tmp_path_factory.mktemp("wandb_home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "NETRC"):
+            patch.setenv(name, str(home / name))
+        yield
+
+
+@pytest.fixture(scope="session")
+def studied(tmp_path_factory):
+    """A tiny study with every section, logged to W&B offline."""
+    from ood_icu.models.spec import SMALL
+    from ood_icu.reporting.tracking.tracker import WandbTracker
+    from ood_icu.training.job import TrainerSettings
+    from ood_icu.workflows.grid import Grid
+    from ood_icu.workflows.settings import Settings
+    from ood_icu.workflows.study import study
+
+    home = tmp_path_factory.mktemp("study")
+    settings = Settings(
+        OddCohort(home / "raw"), trainer=TrainerSettings(max_epochs=2), store=home / "store"
+    )
+    large = replace(SMALL, name="large", learning_rate=0.003)  # only the name matters here
+    grid = Grid(models=[large, SMALL], seeds=[0, 1], local_curve=True, paper_splits=True)
+    return study(settings, home / "out", grid, [WandbTracker()])
+
+
+@pytest.fixture(scope="session")
+def audited(tmp_path_factory):
+    """An audit of 127 sites, with its report."""
+    home = tmp_path_factory.mktemp("audit")
+    simulate(0, "degraded", "inflated").predictions().to_parquet(home / "scores.parquet")
+    folder = audit(home / "scores.parquet", home / "out", threshold=0.2)
+    report(folder.path)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    quiet = "gpu quic background-networking component-update sync"
+    flags = ["--no-first-run", *(f"--disable-{name}" for name in quiet.split())]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(*arguments, **environment):
+        inherited = {k: v for k, v in os.environ.items() if "WANDB" not in k or "_DIR" in k}
+        return subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            cwd=tmp_path,
+            env=inherited | environment,
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+@dataclass
+class OfflineRun:
+    folder: Path
+    name: str = ""
+    group: str = ""
+    job_type: str = ""
+    host: str = ""
+    exit_code: int | None = None
+    config: dict = field(default_factory=dict)
+    summary: dict = field(default_factory=dict)
+    history: list = field(default_factory=list)
+
+
+def records(path):
+    """A .wandb file is a LevelDB log: after a header, chunks of 7 + n bytes in 32 kB blocks."""
+    load_wandb()
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, at, pending = path.read_bytes(), 7, b""
+    while at < len(data):
+        if (left := -at % 32768) and left < 7:
+            at += left
+            continue
+        _, length, kind = struct.unpack_from("<IHB", data, at)
+        pending += data[at + 7 : at + 7 + length]
+        at += 7 + length
+        if kind in (1, 4):  # a whole record, or its last part
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+@pytest.fixture(scope="session")
+def offline_runs():
+    def read(path):
+        run = OfflineRun(path.parent)
+        for record in records(path):
+            if record.HasField("run"):
+                run.name, run.group = record.run.display_name, record.run.run_group
+                run.job_type, run.host = record.run.job_type, record.run.host
+                run.config |= values(record.run.config.update)
+            elif record.HasField("history"):
+                run.history.append(values(record.history.item))
+            elif record.HasField("exit"):
+                run.exit_code = record.exit.exit_code
+            run.summary |= values(record.summary.update)
+        return run
+
+    return lambda out: [read(path) for path in sorted(out.glob("wandb/*/*.wandb"))]
+
+
+class MockWandb(BaseHTTPRequestHandler):
+    """Answers the few calls of a login, a run and a saved view, and keeps them."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.calls.append((self.path, body))
+        query, given = body.get("query", ""), body.get("variables") or {}
+        status, data = 200, {}
+        if any(word in json.dumps(body) for word in self.server.refuses):
+            status = 403
+        elif "upsertView" in query:
+            view = {"id": "1", "name": given["name"], "updatedAt": None}
+            data = {"upsertView": {"view": view, "inserted": True}}
+        elif "upsertBucket" in query:
+            project = {"id": "1", "name": given["project"], "entity": {"id": "1", "name": "team"}}
+            bucket = {"id": given["name"], "name": given["name"], "project": project}
+            data = {"upsertBucket": {"bucket": bucket}}
+        elif "createRunFiles" in query:
+            urls = [{"name": name, "uploadUrl": self.server.url} for name in given["files"]]
+            data = {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": urls}}
+        elif "viewer" in query:
+            user = {"id": "1", "entity": "team", "username": "someone", "flags": "{}"}
+            data = {"viewer": user | {"teams": {"edges": []}}}
+        answer = json.dumps({"data": data}).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def do_PUT(self):
+        upload = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        self.server.calls.append((self.path, {"upload": upload}))
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), MockWandb) as mock:
+        mock.calls, mock.refuses = [], []
+        mock.url = f"http://127.0.0.1:{mock.server_port}"
+        mock.keyless = {"WANDB_BASE_URL": mock.url}
+        mock.environment = mock.keyless | {"WANDB_API_KEY": "0" * 40}
+        threading.Thread(target=mock.serve_forever, args=[0.05], daemon=True).start()
+        yield mock
+        mock.shutdown()

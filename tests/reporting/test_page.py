@@ -1,0 +1,121 @@
+"""The page, in a browser."""
+
+import pytest
+
+FIGURES = {
+    "audited": "funnel observed_expected suppl2_test_set suppl4_ranking",
+    "studied": """
+        funnel observed_expected paired_differences local_curve suppl1_correlations suppl2_test_set
+        suppl3_groups suppl4_ranking suppl5_splits
+    """,
+}
+
+
+@pytest.fixture
+def opened(browser):
+    """Opens a report, and fails its test on any console message or request for another file."""
+    page, noise = browser.new_page(viewport={"width": 1366, "height": 768}), []
+    page.on("console", lambda message: noise.append(message.text))
+    page.on("pageerror", noise.append)
+    page.on("request", lambda r: r.url.endswith("/report.html") or noise.append(r.url))
+
+    def open_(folder):
+        page.goto((folder.path / "report.html").as_uri())
+        return page
+
+    yield open_
+    page.close()
+    assert noise == []
+
+
+@pytest.fixture(params=FIGURES)
+def run(request):
+    return request.param, request.getfixturevalue(request.param)
+
+
+def column(page, heading):
+    headings = page.locator("#sites-table thead th").all_text_contents()
+    cells = page.locator(f"#sites-table tbody tr > :nth-child({headings.index(heading) + 1})")
+    return cells.all_text_contents()
+
+
+def test_every_chart_is_drawn(opened, run):
+    kind, folder = run
+    page = opened(folder)
+    drawn = page.evaluate("""() => Object.fromEntries([...document.querySelectorAll("figure")].map(
+        figure => [figure.id, [...figure.querySelectorAll("svg")].map(
+            svg => [svg.clientWidth, svg.clientHeight, svg.querySelectorAll("path").length])]))""")
+    assert list(drawn) == FIGURES[kind].split()
+    for name, panels in drawn.items():
+        assert panels, name
+        assert all(width > 250 and height > 80 and paths > 8 for width, height, paths in panels)
+    ranking = folder.table("ranking")
+    assert page.locator("#funnel path > title").count() == ranking["auroc"].count()
+    assert page.locator(".card svg").count() == len(ranking)
+
+
+def test_sorting_goes_by_value_both_ways(opened, run):
+    page, ranking = opened(run[1]), run[1].table("ranking")
+    assert column(page, "Site") == list(ranking["environment"])
+    for descending in (False, True):
+        page.locator("#sites-table").get_by_role("button", name="Stays").click()
+        stays = [int(text.replace(",", "")) for text in column(page, "Stays")]
+        assert stays == sorted(ranking["stays"], reverse=descending)
+        by_site = dict(zip(ranking["environment"], ranking["stays"], strict=True))
+        assert stays == [by_site[site] for site in column(page, "Site")]
+
+
+def test_missing_values_sort_last_both_ways(opened, audited):
+    page, unjudged = opened(audited), audited.table("ranking")["q_value"].isna().sum()
+    assert unjudged > 0
+    for _ in range(2):
+        page.locator("#sites-table").get_by_role("button", name="q").click()
+        assert set(column(page, "q")[-unjudged:]) == {"\N{EN DASH}"}
+
+
+def test_the_answers_fit_the_first_screen_and_name_the_flagged(opened, audited):
+    page, verdicts = opened(audited), audited.facts["ranking"]["verdicts"]
+    box, text = page.locator("#answers").bounding_box(), page.inner_text("#answers")
+    assert box["y"] + box["height"] < 768
+    assert all(site in text for site in verdicts["worse_discrimination"][:8])
+    assert "local data" not in page.inner_text("body").lower()
+    assert "simulated" not in page.inner_text("body").lower()
+
+
+def test_a_simulated_study_says_so_first(opened, studied):
+    page = opened(studied)
+    assert page.locator("main > :first-child").inner_text().startswith("The data is simulated.")
+    assert studied.facts["conclusions"]["loho"].split(":")[0] in page.inner_text("#answers")
+    assert "expect Appendix A.1's split to score above" in page.inner_text("#table1-table")
+
+
+def test_nothing_runs_off_a_phone(opened, run):
+    page = opened(run[1])
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_link_unfolds_the_card_that_it_names(opened, audited):
+    page = opened(audited)
+    assert not page.locator(".card").last.is_visible()
+    page.locator("#sites-table a").last.click()
+    assert page.locator(".card").last.is_visible()
+
+
+def test_print_holds_the_folded_parts_and_whole_tables(opened, run):
+    page = opened(run[1])
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.locator(".card").last.is_visible()
+    hidden = "box => box.scrollWidth - box.clientWidth + box.scrollHeight - box.clientHeight"
+    assert max(box.evaluate(hidden) for box in page.locator(".scroll").all()) <= 1
+
+
+def test_site_names_stay_text(opened, studied, odd_names):
+    page = opened(studied)
+    assert set(column(page, "Site")) == set(odd_names)
+    assert set(page.locator(".card h4 > :first-child").all_text_contents()) == set(odd_names)
+    tooltips = page.locator("#suppl2_test_set path > title").all_text_contents()
+    assert set(tooltips) == set(odd_names)
+    assert page.locator("script").count() == 1
+    assert page.locator("img").count() == 0
