@@ -50,7 +50,7 @@ def correlations(findings: Findings) -> Figure | None:
         "Figure Suppl. 1. Correlations of out-of-domain performance",
         f"Each point is a site{', marked by its region' if by_region else ''}, and the line is a "
         "least-squares fit. Candidates for the test set are drawn larger. Leaving out a hard "
-        "site raises the in-domain figure, which by itself makes that trend negative.",
+        "site improves the in-domain figure, which by itself makes that trend negative.",
         panels,
     )
 

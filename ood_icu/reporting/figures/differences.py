@@ -34,7 +34,7 @@ def paired_differences(findings: Findings) -> Figure | None:
     ]
     return Figure(
         "paired_differences",
-        "What each use of local data changes",
+        "What each scenario changes",
         "Each row is compared with ERM, which saw no local stay, on the same test stays and with "
         "the same seeds. Bars are 95% intervals: one that crosses the dashed line cannot be told "
         "from no change. Unlike the answer at the top of this report, the bars make no allowance "
