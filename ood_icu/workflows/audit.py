@@ -9,6 +9,7 @@ from ood_icu.analysis.audit import rank_predictions
 from ood_icu.analysis.settings import Intervals, RankingRule
 from ood_icu.data.predictions import Columns, read_predictions
 from ood_icu.results.folder import RunFolder
+from ood_icu.workflows.report import report
 
 _COLUMNS, _RULE, _INTERVALS = Columns(), RankingRule(), Intervals()
 
@@ -43,4 +44,5 @@ def audit(
     folder = RunFolder.create(Path(out), "audit", config, inputs)
     ranking.write(folder)
     folder.update(finished=True)
+    report(folder.path)
     return folder

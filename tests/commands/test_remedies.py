@@ -27,12 +27,6 @@ def test_baselines_on_physionet_2012(command, real_data, model):
     assert np.mean([run.json("metrics")["auroc"] for run in runs]) >= 0.81
 
 
-def test_irm_and_vrex_resist_a_shortcut(command):
-    data = "data._target_=benchmarks.shortcut.Shortcut", "data.stays=10000", "data.seed=1"
-
-    def auroc(*choices):
-        return command("train", *data, "trainer.max_epochs=4", *choices).json("metrics")["auroc"]
-
-    assert min(auroc("algorithm=irm"), auroc("algorithm=vrex")) > max(
-        auroc(), auroc("algorithm.environments=4")
-    )
+def test_irm_and_vrex_resist_a_shortcut(tmp_path):
+    auroc = remedies.shortcut(None, tmp_path).set_index("algorithm")["auroc"]
+    assert auroc[["irm", "vrex"]].min() > auroc[["erm", "erm_matched"]].max()
