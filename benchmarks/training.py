@@ -42,11 +42,11 @@ def ours(command, *overrides):
 
 
 def speed():
-    cores = os.cpu_count()
-    stocks = {model: (stock(model), stock(model, cores)) for model in STOCK_STEPS}
     for title, model, command in CASES:
+        # A machine's speed drifts, so the stock loop runs on either side, and its best counts.
+        before = stock(model)
         rate, done = ours(*command, f"model={model}", "trainer.accelerator=cpu")
-        alone, per_core = stocks[model]
+        alone, per_core = max(before, stock(model)), stock(model, os.cpu_count())
         print(
             f"{title}: {rate:,.0f} stays/s in {done.seconds:.0f} s; {rate / alone:.1f} x stock "
             f"({alone:,.0f}), {rate / per_core:.1f} x one stock process a core ({per_core:,.0f})"

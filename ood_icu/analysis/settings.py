@@ -54,6 +54,7 @@ class RankingRule:
 
     def __post_init__(self) -> None:
         _check_choice("ranking.measure", self.measure, Measure)
+        object.__setattr__(self, "measure", Measure(self.measure))
         if not 0 < self.threshold < 1:
             raise UserError(
                 f"ranking.threshold is {self.threshold}. Give the share of environments that "

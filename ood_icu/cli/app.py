@@ -46,6 +46,8 @@ def check_and_run(name: str, command: Command, config: DictConfig) -> None:
     finally:
         with suppress(OSError):
             out.rmdir()  # Hydra makes it whether or not anything is written
+            if config.out is None:
+                out.parent.rmdir()
 
 
 def main(name: str, command: Command, description: str | None) -> None:

@@ -48,11 +48,13 @@ class CompiledStack(Stack):
                 first.numpy(), second.numpy(), count.numpy(), rate, BETA1, BETA2, EPSILON
             )
             arrays, work = self.filled.arrays, self._workspace()
-            return steps.train(
-                self.plan, self._member(k), adam, arrays, labels, rows[rows >= 0], work
-            )
+            return steps.train(self.plan, self._member(k), adam, arrays, labels, rows, work)
 
-        return list(self.pool.map(train, block.members, block.rows))
+        # Longest first, so that no core is left alone with a long task at the end.
+        own = {k: rows[rows >= 0] for k, rows in zip(block.members, block.rows, strict=True)}
+        order = sorted(own, key=lambda k: -len(own[k]))
+        losses = dict(zip(order, self.pool.map(train, order, [own[k] for k in order]), strict=True))
+        return [losses[k] for k in block.members]
 
     def log_odds(self, rows: Mapping[int, Rows]) -> dict[int, NDArray[np.float32]]:
         out = {k: np.empty(len(own), np.float32) for k, own in rows.items()}

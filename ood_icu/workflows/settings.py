@@ -38,7 +38,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_seed("seed", self.seed)
-        for key, choices in ("scenario", Scenario), ("sampling", Sampling), ("task", Task):
+        kinds = {"task": Task, "scenario": Scenario, "sampling": Sampling, "selection": Selection}
+        for key, choices in kinds.items():
             object.__setattr__(self, key, choices(getattr(self, key)))  # plain text will do
 
     def config(self, *unused: str) -> dict[str, Any]:
