@@ -1,6 +1,6 @@
 """What a network is told of a cohort, and what it is given."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -22,3 +22,12 @@ class Inputs(NamedTuple):
     hourly_codes: Tensor  # (stays, hours, hourly categories)
     static_values: Tensor  # (stays, static numbers)
     static_codes: Tensor  # (stays, static categories)
+
+
+class Arrays(NamedTuple):
+    """A whole cohort before any model has scaled its numbers or looked up its codes."""
+
+    hourly_values: Any  # (stays, hours, numbers)
+    hourly_codes: Any  # (stays, hours, categories)
+    static_values: Any  # (stays, numbers)
+    static_codes: Any  # (stays, categories)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ood_icu.models.forms import Form, ModuleForm
-from ood_icu.models.inputs import Inputs
+from ood_icu.models.inputs import Arrays, Inputs
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.filled import Arrays, Filled
+from ood_icu.training.filled import Filled
 from ood_icu.training.objectives.step import Step
 from ood_icu.training.stack import BETA1, BETA2, EPSILON, Block, Member, Stack
 

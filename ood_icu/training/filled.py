@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,18 +11,10 @@ from numpy.typing import NDArray
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.features import Feature
 from ood_icu.errors import UserError
+from ood_icu.models.inputs import Arrays
 
 MOST_HOURLY_LEVELS, MOST_STATIC_LEVELS = 256, 20_000
 STAYS_AT_A_TIME = 4096
-
-
-class Arrays(NamedTuple):
-    """Unscaled numbers, NaN where still unknown; categories as indices into `Filled.levels`."""
-
-    hourly_values: Any  # (stays, hours, numbers)
-    hourly_codes: Any  # (stays, hours, categories)
-    static_values: Any  # (stays, numbers)
-    static_codes: Any  # (stays, categories)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,8 @@ from ood_icu.models.batched_gru import BatchedGru, gru_layout, torch_recurrence
 from ood_icu.models.cpu import first_layer, memory, network, steps
 from ood_icu.models.cpu.autograd import compiled_recurrence
 from ood_icu.models.gru import Gru
-from ood_icu.models.inputs import Inputs, Shape
+from ood_icu.models.inputs import Arrays, Inputs, Shape
 from ood_icu.models.spec import LARGE, SMALL
-from ood_icu.training.filled import Arrays
 
 PAPER = Shape(48, 10, (14, 5, 7, 6), 3, (376, 3))
 SHAPES = [PAPER, Shape(25, 7, (), 0, (4,)), Shape(1, 0, (3,), 2, ())]

@@ -12,7 +12,9 @@ from platformdirs import user_cache_path
 MATRIX = numba.float32[:, :]
 
 # Numba notices a change to a kernel's own file but not to the files that it calls into.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES = b"".join(
+    path.read_bytes() for path in sorted(Path(__file__).parent.parent.rglob("*.py"))
+)
 _CACHE = Path(numba.config.CACHE_DIR or user_cache_path("ood_icu"))  # type: ignore[attr-defined]
 _CACHE /= f"kernels-{sha256(_SOURCES).hexdigest()[:16]}"
 # Kernels allocate nothing, so they do without Numba's reference counts.

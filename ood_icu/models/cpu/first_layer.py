@@ -12,6 +12,7 @@ from ood_icu.models.cpu.compiler import helper, kernel
 from ood_icu.models.cpu.matrices import add, add_column_sums, add_dots, clear, matmul, repeat_row
 from ood_icu.models.cpu.memory import INPUT_BIAS, INPUT_WEIGHT, Member, Plan, Workspace, matrix
 from ood_icu.models.cpu.vector import WIDTH, load, store
+from ood_icu.models.inputs import Arrays
 
 
 @helper
@@ -20,8 +21,8 @@ def _scaled(value: Any, mean: Any, scale: Any) -> Any:
 
 
 @kernel()
-def gather(plan: Plan, member: Member, cohort: Any, rows: NDArray, work: Workspace) -> None:
-    """Scale and look up these stays as this member does. `cohort` is a `Filled.arrays`."""
+def gather(plan: Plan, member: Member, cohort: Arrays, rows: NDArray, work: Workspace) -> None:
+    """Scale and look up these stays as this member does."""
     stays, numbers = len(rows), work.values.shape[1]
     static_numbers = cohort.static_values.shape[1]
     mean, scale, lookup = member.mean, member.scale, member.lookup

@@ -1,7 +1,7 @@
 """A run of training steps for one member, and its scores, without returning to Python."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numpy.typing import NDArray
 
@@ -10,6 +10,7 @@ from ood_icu.models.cpu.first_layer import gather
 from ood_icu.models.cpu.memory import Member, Plan, Workspace
 from ood_icu.models.cpu.network import backward, forward
 from ood_icu.models.cpu.vector import WIDTH, filled, fma, load, sqrt, store
+from ood_icu.models.inputs import Arrays
 
 
 class Adam(NamedTuple):
@@ -62,7 +63,7 @@ def train(
     plan: Plan,
     member: Member,
     adam: Adam,
-    cohort: Any,
+    cohort: Arrays,
     labels: NDArray,
     rows: NDArray,
     work: Workspace,
@@ -81,7 +82,7 @@ def train(
 
 @kernel()
 def score(
-    plan: Plan, member: Member, cohort: Any, rows: NDArray, work: Workspace, out: NDArray
+    plan: Plan, member: Member, cohort: Arrays, rows: NDArray, work: Workspace, out: NDArray
 ) -> None:
     """Fill `out` with each row's log odds."""
     size = len(work.logits)
