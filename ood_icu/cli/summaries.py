@@ -5,8 +5,10 @@ from typing import Any
 
 import pandas as pd
 from rich import box
+from rich.console import JustifyMethod
 from rich.table import Table
 
+from ood_icu.errors import listing
 from ood_icu.results import files
 from ood_icu.results.folder import RunFolder
 
@@ -22,8 +24,10 @@ def summarise(folder: RunFolder) -> Iterator[str | Table]:
     if (folder.path / "metrics.json").exists():
         yield from _metrics(files.read_json(folder.path / "metrics.json"), facts["split"])
     if (ranking := folder.table("ranking")) is not None:
-        yield _ranking(ranking, folder.table("environments"), facts["ranking"]["measure"])
+        yield _ranking(ranking, facts["ranking"]["measure"])
         yield " ".join([facts["ranking"]["sentence"], *facts["ranking"]["notes"]])
+        if (truth := folder.table("truth")) is not None:
+            yield _planted(truth)
     if facts.get("splits") == {}:
         yield "No environment could be ranked, so there is no split. Try larger environments."
     if (comparisons := folder.table("comparisons")) is not None:
@@ -38,6 +42,8 @@ def summarise(folder: RunFolder) -> Iterator[str | Table]:
         yield "The data is simulated."
     elif facts.get("trained_on_simulated"):
         yield "The model was trained on simulated data."
+    if (folder.path / "report.html").exists():
+        yield "Open report.html for the whole picture."
 
 
 def _cohort(folder: RunFolder) -> Iterator[str | Table]:
@@ -62,7 +68,7 @@ def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iter
         {
             "Test stays": row["stays"],
             "Events": row["events"],
-            "AUROC (95% interval)": _interval(row, "auroc"),
+            "AUROC [95% interval]": _interval(row, "auroc"),
             "O/E": _number(row["oe_ratio"], ".2f"),
             "Training stays": row["train_stays"],
             "Epochs": row["epochs"],
@@ -77,7 +83,7 @@ def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iter
         )
 
 
-def _ranking(ranking: pd.DataFrame, traits: pd.DataFrame | None, measure: str) -> Table:
+def _ranking(ranking: pd.DataFrame, measure: str) -> Table:
     shown = ranking.head(RANKING_ROWS)
     flags = shown[["verdict", "calibration"]].replace({"no_evidence": None})
     columns = {
@@ -90,22 +96,25 @@ def _ranking(ranking: pd.DataFrame, traits: pd.DataFrame | None, measure: str) -
         "O/E": _number(shown["oe_ratio"], ".2f"),
         "Flags": flags.apply(lambda row: " ".join(dict.fromkeys(row.dropna())), axis=1),
     }
-    if traits is not None and "planted" in traits:
-        planted = traits.set_index("environment")["planted"].replace({"none": ""})
-        columns["Planted"] = shown["environment"].map(planted)
     rest = f"; {len(ranking) - len(shown)} more in ranking.csv" if len(ranking) > len(shown) else ""
     name = "Brier score" if measure == "brier" else measure.upper()
     return _table(f"{name} in and out of domain, worst first (* candidate{rest})", columns)
 
 
+def _planted(truth: pd.DataFrame) -> str:
+    kinds = truth[truth["planted"] != "none"].groupby("planted")["site"]
+    found = "; ".join(f"{kind} in {listing(sites)}" for kind, sites in kinds)
+    return f"Planted in the simulation: {found or 'nothing'}."
+
+
 def _scenarios(rows: pd.DataFrame, split: str, test: list[str]) -> Table:
     settings = [name for name in ("sampling", "model", "algorithm") if rows[name].nunique() > 1]
     return _table(
-        f"Scenarios on split {split}, tested on {_names(test)}; means over seeds",
+        f"Scenarios on split {split}, tested on {_names(test)}; mean over seeds",
         {
             **{name.capitalize(): rows[name] for name in ("scenario", *settings)},
-            "Trained on": rows["train_stays"],
-            "AUROC (95% interval)": _interval(rows, "auroc"),
+            "Stays": rows["train_stays"],
+            "AUROC [95% interval]": _interval(rows, "auroc"),
             "SD": _number(rows["auroc_sd"]),
             "Against ERM": _interval(rows, "delta", "+.3f"),
         },
@@ -113,12 +122,22 @@ def _scenarios(rows: pd.DataFrame, split: str, test: list[str]) -> Table:
 
 
 def _table(title: str, columns: Mapping[str, pd.Series]) -> Table:
-    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
-    table.min_width, table.pad_edge, table.collapse_padding = len(title), False, True
+    table = Table(
+        title=title,
+        title_justify="left",
+        title_style="bold",
+        min_width=min(len(title), 78),
+        box=box.SIMPLE_HEAD,
+        padding=0,
+    )
     cells = []
     for name, column in columns.items():
         counts = pd.api.types.is_numeric_dtype(column)
-        table.add_column(name, justify="right" if counts else "left", overflow="fold")
+        # Where the terminal is narrow, text and intervals wrap; a lone figure never does.
+        words = name in ("Environment", "Flags", "Step", "Against ERM")
+        justify: JustifyMethod = "right" if counts else "left"
+        least = len(name) if words else None
+        table.add_column(name, justify=justify, overflow="fold", no_wrap=not words, min_width=least)
         cells.append(_number(column, ",.0f") if counts else column.str.replace("\x1b", "?"))
     for row in zip(*cells, strict=True):
         table.add_row(*row)
@@ -131,7 +150,7 @@ def _number(column: pd.Series, form: str = ".3f") -> pd.Series:
 
 def _interval(rows: pd.DataFrame, name: str, form: str = ".3f") -> pd.Series:
     value, low, high = (_number(rows[name + end], form) for end in ("", "_low", "_high"))
-    return value.where(low == "", value + " (" + low + " to " + high + ")")
+    return value.where(low == "", value + " [" + low + "," + high + "]")
 
 
 def _names(names: list[str]) -> str:
