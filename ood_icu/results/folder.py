@@ -25,7 +25,6 @@ LIBRARIES = (
     "pandas",
     "pyarrow",
 )
-#: Tables and predictions that hold a row per stay live beside `tables/`, never in it.
 TABLES = "tables"
 #: What commands write. Other things, such as a log or the store, may share their folder.
 RESULTS = ("*.csv", "*.parquet", "metrics.json", "cohort.json", "split.yaml", "report.html")
@@ -82,7 +81,11 @@ class RunFolder:
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         """Write an aggregate table: as CSV for people, and as Parquet to keep its types."""
         files.write_parquet(self.path / TABLES / f"{name}.parquet", table)
-        files.write_csv(self.path / f"{name}.csv", table)
+        files.write_csv(self.path / f"{name}.csv", self._marked(table))
+
+    def write_predictions(self, name: str, stays: pd.DataFrame) -> None:
+        """Write a table with a row per stay. No report reads it."""
+        files.write_parquet(self.path / f"{name}.parquet", self._marked(stays))
 
     def table(self, name: str) -> pd.DataFrame | None:
         """A table that `write_table` wrote, or None if this run has no such table."""
@@ -94,6 +97,10 @@ class RunFolder:
         if not self._holds_results():
             for name in ("config.yaml", "run.json", ".lock"):
                 (self.path / name).unlink(missing_ok=True)
+
+    def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A file of simulated results still says so once it has left its folder."""
+        return table.assign(simulated=True) if self.facts.get("simulated") else table
 
     def _holds_results(self) -> bool:
         return any(any(self.path.glob(pattern)) for pattern in RESULTS + RESULT_FOLDERS)

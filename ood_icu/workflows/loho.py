@@ -11,7 +11,6 @@ from ood_icu.analysis.ranking import Ranking, rank_folds
 from ood_icu.errors import UserError
 from ood_icu.protocol.scenarios import Scenario
 from ood_icu.protocol.splits import Split, candidate_split, named_split
-from ood_icu.results import files
 from ood_icu.results.folder import RunFolder
 from ood_icu.results.observer import Observer
 from ood_icu.workflows.lab import Lab
@@ -72,7 +71,7 @@ def find_shifted_environments(lab: Lab, folder: RunFolder) -> Split | None:
     # The candidates become the test and validation environments.
     split = candidate_split(lab.environments.sizes(), candidates) if candidates else None
 
-    files.write_parquet(folder.path / "loho_predictions.parquet", predictions)
+    folder.write_predictions("loho_predictions", predictions)
     _with_failed_folds(ranking, lab, traits).write(folder)
     folder.write_table("environments", traits)
     folder.write_table("feature_shift", shift)

@@ -8,7 +8,6 @@ import pandas as pd
 
 from ood_icu.data.cohort import Source, Task
 from ood_icu.errors import UserError
-from ood_icu.results import files
 from ood_icu.results.folder import RunFolder
 from ood_icu.results.identity import digest
 from ood_icu.results.store import DEFAULT_STORE, Store
@@ -54,8 +53,8 @@ def predict(
     identity = digest(model.weights, model.encoder, model.calibration)
     config = {"data": source_config(data), "unmeasured": list(unmeasured), "model": identity}
     folder = RunFolder.create(Path(out), "predict", config, inputs)
-    files.write_parquet(folder.path / "predictions.parquet", stays)
     describe_cohort(folder, cohort)
+    folder.write_predictions("predictions", stays)
     simulated = trained.facts["simulated"]
     folder.update(task=task, unlabelled=unlabelled, trained_on_simulated=simulated, finished=True)
     return folder

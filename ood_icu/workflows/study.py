@@ -12,7 +12,6 @@ from ood_icu.errors import UserError
 from ood_icu.protocol.feature_splits import feature_splits
 from ood_icu.protocol.scenarios import Sampling, Scenario
 from ood_icu.protocol.splits import named_split, source_split
-from ood_icu.results import files
 from ood_icu.results.folder import RunFolder
 from ood_icu.results.observer import Observer
 from ood_icu.workflows.grid import Grid
@@ -46,7 +45,7 @@ def study(
         trials = (grid.trials(name, environments, split) if split else []) + paper_trials
         if results := lab.runner.run("Comparing scenarios", trials):
             predictions = labelled(lab, results, COMPARED)
-            files.write_parquet(folder.path / "scenario_predictions.parquet", predictions)
+            folder.write_predictions("scenario_predictions", predictions)
             compare_scenarios(predictions, settings.intervals).write(folder)
         if split and grid.wants_local_curve:
             _draw_curve(lab, folder, grid.curve_trials(name, environments, split))

@@ -40,7 +40,7 @@ def train(settings: Settings, out: Path, observers: Sequence[Observer] = ()) -> 
         for name in ("train_stays", "epochs", "parameters", "best_epoch", "stopped_on", "strength"):
             metrics[name] = getattr(record, name)
         predictions = stays.astype(dict.fromkeys(stays.select_dtypes("category"), str))
-        files.write_parquet(folder.path / "predictions.parquet", predictions.drop(columns="part"))
+        folder.write_predictions("predictions", predictions.drop(columns="part"))
         lab.runner.model(results[0]).save(folder.path / "model")
         files.write_json(
             folder.path / "metrics.json", metrics | {"simulated": lab.cohort.simulated}

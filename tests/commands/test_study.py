@@ -22,6 +22,8 @@ def test_the_default_grid(command):
     assert {*split["test"], *split["val"]} == set(ranking.loc[ranking["candidate"], "environment"])
     assert set(done.predictions("scenario_predictions")["site"]) == set(split["test"])
     assert len(done.csv("truth")) == 6
+    assert all(pd.read_csv(path)["simulated"].all() for path in done.out.glob("*.csv"))
+    assert done.predictions("loho_predictions")["simulated"].all()
     assert "simulated" in (done.out / "report.html").read_text("utf-8")
     assert done.stdout.splitlines()[-1] == str(done.out)
 

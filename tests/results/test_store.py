@@ -78,7 +78,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
 
 def test_formulas_stay_text_in_csv_and_exact_in_the_folder(tmp_path):
     table = pd.DataFrame({"site": ["=1+1", "@x", "007"], "p_rank": [-0.5, 1.0, None]})
-    RunFolder(tmp_path).write_table("t", table)
+    RunFolder.create(tmp_path, "audit", {}, {}).write_table("t", table)
     assert (tmp_path / "t.csv").read_text() == "site,p_rank\n'=1+1,-0.5\n'@x,1.0\n007,\n"
     pd.testing.assert_frame_equal(RunFolder(tmp_path).table("t"), table)
 
