@@ -42,7 +42,8 @@ def resamples(patients: int, draws: int) -> Iterator[Array]:
         bits = random.bit_generator.random_raw(patients * columns // 4 + 1).view(np.uint16)
         flat = table.take(bits[: patients * columns], mode="wrap")
         counts = flat.reshape(patients, columns)
-        short = np.maximum(patients - np.ones(patients, np.float32) @ counts, 0).astype(int)
+        # Not a product with ones, which would leave BLAS's threads spinning between blocks.
+        short = np.maximum(patients - np.einsum("ij->j", counts), 0).astype(int)
         drawn = random.integers(patients, size=short.sum())
         np.add.at(flat, drawn * columns + np.arange(columns).repeat(short), np.float32(1))
         yield counts

@@ -59,7 +59,8 @@ class Tally:
     @property
     def auroc(self) -> Array:
         events, others = self.sizes
-        return ratio(np.vecdot(self.events, below(self.others)), events * others)
+        # np.vecdot would wake BLAS's threads, which then spin for longer than a bootstrap takes.
+        return ratio(np.einsum("...i,...i", self.events, below(self.others)), events * others)
 
     @property
     def auprc(self) -> Array:
