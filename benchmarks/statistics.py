@@ -38,7 +38,7 @@ def seconds(work: Callable[..., object], *arguments: object, repeats: int = 1) -
 
 
 def whole_audit() -> Iterator[Finding]:
-    """A million rows in 1,000 sites, from a CSV file to the result tables, in a new process."""
+    """A million rows in 1,000 sites, from a CSV file to the report, in a new process."""
     sizes = site_sizes(np.random.default_rng(0), 1000)
     sizes = np.ceil(sizes * 1e6 / sizes.sum()).astype(int)
     with tempfile.TemporaryDirectory() as folder:
