@@ -37,7 +37,8 @@ def kernel(*argument_types: Any) -> Callable[[Callable], Any]:
 
 def helper(function: Callable) -> Any:
     """Compile a function into the kernels that call it."""
-    return numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)
+    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 def intrinsic(define: Callable) -> Any:
