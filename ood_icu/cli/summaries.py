@@ -29,7 +29,7 @@ def summarise(folder: RunFolder) -> Iterator[str | Table]:
         if (truth := folder.table("truth")) is not None:
             yield _planted(truth)
     if facts.get("splits") == {}:
-        yield "No environment could be ranked, so there is no split. Try larger environments."
+        yield "No ranked environment is left to train on, so there is no split. Try larger ones."
     if (comparisons := folder.table("comparisons")) is not None:
         for split, rows in comparisons.groupby("split", sort=False):
             yield _scenarios(rows, str(split), facts["splits"][split]["test"])

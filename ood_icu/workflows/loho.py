@@ -54,7 +54,7 @@ def loho(
 
 
 def find_shifted_environments(lab: Lab, folder: RunFolder) -> Split | None:
-    """Algorithm 1. Gives no split if no environment has enough events to be ranked."""
+    """Algorithm 1. Gives no split if too few environments have the events to be ranked."""
     s, groups = lab.settings, lab.environments.of()
 
     # For each environment, train on all the others, and score stays both in and out of domain.
@@ -68,8 +68,10 @@ def find_shifted_environments(lab: Lab, folder: RunFolder) -> Split | None:
     ranking = rank_folds(predictions, s.selection, s.ranking, s.intervals, missing_inputs(shift))
     candidates = list(ranking.table.loc[ranking.table["candidate"], "environment"])
 
-    # The candidates become the test and validation environments.
-    split = candidate_split(lab.environments.sizes(), candidates) if candidates else None
+    # The candidates test and validate, and the rest train. Those with no P_rank are left out.
+    ranked = set(ranking.table.dropna(subset="p_rank")["environment"])
+    sizes = {name: size for name, size in lab.environments.sizes().items() if name in ranked}
+    split = candidate_split(sizes, candidates) if len(sizes) > len(candidates) else None
 
     folder.write_predictions("loho_predictions", predictions)
     _with_failed_folds(ranking, lab, traits).write(folder)

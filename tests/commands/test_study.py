@@ -50,7 +50,10 @@ def test_remedies_algorithms_and_baselines_on_a_given_split(command):
         "task=long_stay",
         "study.local_curve=true",
     )
-    assert command("study", *given, *choices).csv("scenarios")["auroc"].min() > 0.5
+    done = command("study", *given, *choices)
+    assert list(done.csv("scenarios")["model"].value_counts()) == [3, 3]
+    assert done.csv("ranking")["in_domain"].min() > 0.6
+    assert done.json("run")["events"] > 0.17 * 1500  # long stays are commoner than deaths
 
 
 def test_an_environment_without_events_is_left_out_and_the_study_finishes(command):
