@@ -15,7 +15,6 @@ from benchmarks.simulated_sites import simulate
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.reporting.tracking.session import load_wandb
 from ood_icu.workflows.audit import audit
-from ood_icu.workflows.report import report
 
 ODD_NAMES = (
     "</script><script>document.title='run'</script>",
@@ -92,9 +91,7 @@ def audited(tmp_path_factory):
     """An audit of 127 sites, with its report."""
     home = tmp_path_factory.mktemp("audit")
     simulate(0, "degraded", "inflated").predictions().to_parquet(home / "scores.parquet")
-    folder = audit(home / "scores.parquet", home / "out", threshold=0.2)
-    report(folder.path)
-    return folder
+    return audit(home / "scores.parquet", home / "out", threshold=0.2)
 
 
 @pytest.fixture(scope="session")

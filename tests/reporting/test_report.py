@@ -34,7 +34,11 @@ def words(page):
 
 @pytest.fixture
 def run(tmp_path):
-    return audited_into(tmp_path, predictions(300))
+    """A finished folder whose report has been deleted."""
+    out = audited_into(tmp_path, predictions(300))
+    (out / "report.html").unlink()
+    shutil.rmtree(out / "figures")
+    return out
 
 
 def test_the_command_redraws_in_place_without_torch(command, run):
