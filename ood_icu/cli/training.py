@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from ood_icu.analysis.settings import Intervals, RankingRule, Selection
 from ood_icu.cli import terminal
 from ood_icu.cli.logger import loggers
-from ood_icu.cli.schema import Config, build, source
+from ood_icu.cli.schema import Config, T, build, source
 from ood_icu.errors import Incomplete, UserError, listing
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import EnvironmentRule
@@ -103,28 +103,26 @@ def _chosen(group: str) -> str:
     return HydraConfig.get().runtime.choices[group]
 
 
-def _choice(config: DictConfig, group: str, name: str) -> dict[str, Any]:
-    """A group's YAML by name. The command line's own choice comes with its overrides."""
+def _choice(
+    config: DictConfig, group: str, name: str, keys: type[T]
+) -> tuple[str, T, dict[str, Any]]:
+    """A group's YAML by name: its class, the `keys` that ood_icu reads, and the class's options.
+
+    The command line's own choice comes with its overrides.
+    """
     node = config[group] if name == _chosen(group) else hydra.compose(f"{group}/{name}")[group]
-    values: Any = OmegaConf.to_container(node, resolve=True)
-    if "_target_" not in values:
+    options: Any = OmegaConf.to_container(node, resolve=True)
+    if "_target_" not in options:
         raise UserError(f"{group}/{name}.yaml must name its class with _target_.")
-    return values
+    own = {key: options.pop(key) for key in keys.__annotations__ if key in options}
+    return options.pop("_target_"), build(keys, own, group), options
 
 
 def _model(config: DictConfig, name: str) -> ModelSpec:
-    options = _choice(config, "model", name)
-    own = build(
-        _Model, {key: options.pop(key) for key in _Model.__annotations__ if key in options}, "model"
-    )
-    return ModelSpec(name, options.pop("_target_"), options, own.batch_size, own.learning_rate)
+    target, own, options = _choice(config, "model", name, _Model)
+    return ModelSpec(name, target, options, own.batch_size, own.learning_rate)
 
 
 def _algorithm(config: DictConfig, name: str) -> Algorithm:
-    options = _choice(config, "algorithm", name)
-    own = build(
-        _Algorithm,
-        {key: options.pop(key) for key in _Algorithm.__annotations__ if key in options},
-        "algorithm",
-    )
-    return Algorithm(name, options.pop("_target_"), options, tuple(own.strengths), own.environments)
+    target, own, options = _choice(config, "algorithm", name, _Algorithm)
+    return Algorithm(name, target, options, tuple(own.strengths), own.environments)

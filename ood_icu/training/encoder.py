@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ood_icu.data.charts import in_range
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.features import Feature
 from ood_icu.errors import UserError, listing
@@ -97,9 +98,9 @@ class Encoder:
         hours = cohort.hours[:, : self.hours, [hourly.index(f.name) for f in self.hourly]]
         stays = cohort.stays.copy()
         for i, feature in enumerate(self.hourly):
-            hours[:, :, i][_out_of_range(hours[:, :, i], feature)] = np.nan
+            hours[:, :, i][~in_range(feature, hours[:, :, i])] = np.nan
         for feature in split_kinds(self.static)[0]:
-            stays.loc[_out_of_range(stays[feature.name].to_numpy(), feature), feature.name] = np.nan
+            stays.loc[~in_range(feature, stays[feature.name].to_numpy()), feature.name] = np.nan
         cohort = replace(cohort, stays=stays, hours=hours, hourly=self.hourly, static=self.static)
         measured = cohort.measured().any()
         if empty := [
@@ -110,9 +111,3 @@ class Encoder:
                 f"Check names and units, or score without them: unmeasured=[{','.join(empty)}]."
             )
         return cohort
-
-
-def _out_of_range(values: NDArray, feature: Feature) -> NDArray[np.bool_]:
-    low = -np.inf if feature.low is None else feature.low
-    high = np.inf if feature.high is None else feature.high
-    return (values < low) | (values > high)

@@ -52,9 +52,8 @@ class Lab:
         if self.failures():
             raise Incomplete(self.failure_message())
 
-    def failures(self) -> dict[str, str]:
-        """Why each failed trial failed. A strength that diverges is no failure if another works."""
-        return {r.name: r.failure for r in self.runner.records if r.failure and r.chosen}
+    def failures(self) -> dict[str, str | None]:
+        return {record.name: record.failure for record in self.runner.failed()}
 
     def failure_message(self) -> str:
         lines = [f"{name} failed. {reason}" for name, reason in self.failures().items()]

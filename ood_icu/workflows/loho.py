@@ -97,11 +97,7 @@ def folds(lab: Lab) -> list[Trial]:
 
 def _with_failed_folds(ranking: Ranking, lab: Lab, traits: pd.DataFrame) -> Ranking:
     """Give each environment whose fold failed a last row, with the reason and no figures."""
-    reasons = {
-        r.holdout: f"Its fold failed. {r.failure}"
-        for r in lab.runner.records
-        if r.failure and r.chosen
-    }
+    reasons = {r.holdout: f"Its fold failed. {r.failure}" for r in lab.runner.failed()}
     failed = traits.loc[traits["environment"].isin(reasons), ["environment", "stays", "events"]]
     if failed.empty:
         return ranking

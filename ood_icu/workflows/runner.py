@@ -59,6 +59,10 @@ class Runner:
         self._fit(f"{title}: adapting ERM", {_name(trial): trial for trial in adapting})
         return [result for trial in trials if (result := self.results[_name(trial)])]
 
+    def failed(self) -> list[ModelRecord]:
+        """The failed trials. A strength that diverges is no failure if another works."""
+        return [record for record in self.records if record.failure and record.chosen]
+
     def model(self, result: Result) -> Model:
         model = Model.load(self.store.model_folder(result.key))
         return replace(model, calibration=result.calibration or model.calibration)
