@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.commands import run
 from ood_icu.analysis.comparison import compare_scenarios
-from ood_icu.analysis.figures import describe
+from ood_icu.analysis.metrics import describe
 from ood_icu.analysis.settings import Intervals
 from ood_icu.data.physionet2012 import UNITS, PhysioNet2012
 from ood_icu.data.synthetic import Synthetic

@@ -21,7 +21,7 @@ from benchmarks.simulated_sites import (
     true_auroc,
     true_tally,
 )
-from ood_icu.analysis.figures import interval
+from ood_icu.analysis.metrics import interval
 from ood_icu.analysis.settings import IntervalMethod, Intervals, Measure
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.calibration import calibration_curve

@@ -30,6 +30,11 @@ ranking:
 intervals:
   method: small_sample # or percentile, the paper's bootstrap
   draws: 500
+tolerance: # a smaller difference is never flagged
+  auroc: 0.05 # below the typical site's
+  odds: 1.25 # a factor on the odds of the outcome, and on the calibration slope
+privacy:
+  min_stays: 10 # a site or group with fewer patients shows no count and no figure
 
 study:
   scenarios: [erm, ermid, merged]

@@ -5,7 +5,7 @@ from collections.abc import Sequence, Set
 import numpy as np
 import pandas as pd
 
-from ood_icu.analysis.figures import counted, shortage
+from ood_icu.analysis.metrics import counted, shortage
 from ood_icu.analysis.ranking import Ranking, rank_sites
 from ood_icu.analysis.settings import Intervals, Measure, RankingRule
 from ood_icu.analysis.site_table import Site

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.analysis.conclusions import ORDER, conclusion, local_data_sentence
-from ood_icu.analysis.figures import describe
+from ood_icu.analysis.metrics import describe
 from ood_icu.analysis.runs import Seeds, columns, gain, line_up, spread
 from ood_icu.analysis.settings import Intervals
 from ood_icu.results.folder import RunFolder
@@ -44,6 +44,14 @@ class Comparison:
 
     def sentence(self, split: str) -> str:
         return self.sentences[split]
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"scenarios": self.runs, "comparisons": self.summary}
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"conclusions": self.sentences}
 
     def write(self, folder: RunFolder) -> None:
         folder.write_table("scenarios", self.runs)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from ood_icu.analysis.conclusions import NAMES, shared_level
-from ood_icu.analysis.figures import shortage
+from ood_icu.analysis.metrics import shortage
 from ood_icu.analysis.runs import Seeds, columns, gain, line_up, spread
 from ood_icu.analysis.settings import Intervals
 from ood_icu.results.folder import RunFolder
@@ -25,6 +25,14 @@ class LocalData:
 
     table: pd.DataFrame
     sentence: str
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"local_data": self.table}
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return {"local_data": self.sentence}
 
     def write(self, folder: RunFolder) -> None:
         folder.write_table("local_data", self.table)

@@ -42,11 +42,18 @@ class Ranking:
     calibration: pd.DataFrame
     funnel: pd.DataFrame
 
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"ranking": self.table, "calibration": self.calibration, "funnel": self.funnel}
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"ranking": self.summary}
+
     def write(self, folder: RunFolder) -> None:
-        folder.write_table("ranking", self.table)
-        folder.write_table("calibration", self.calibration)
-        folder.write_table("funnel", self.funnel)
-        folder.update(ranking=self.summary)
+        for name, table in self.tables.items():
+            folder.write_table(name, table)
+        folder.update(**self.facts)
 
 
 def rank_folds(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ood_icu.analysis.figures import shortage
+from ood_icu.analysis.metrics import shortage
 from ood_icu.analysis.settings import Intervals
 from ood_icu.stats.calibration import calibration_slope
 from ood_icu.stats.intervals import LEVEL, Interval

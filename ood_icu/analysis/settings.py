@@ -6,11 +6,14 @@ from enum import StrEnum
 from ood_icu.errors import UserError, listing
 from ood_icu.stats.sample import Measure
 
-__all__ = ["IntervalMethod", "Intervals", "Measure", "RankingRule", "Selection"]
-
 #: Below this, a 2.5% tail holds a draw or none.
 FEWEST_DRAWS = 50
 MOST_DRAWS = 100_000
+
+
+def _check_choice(key: str, value: str, choices: type[StrEnum]) -> None:
+    if value not in list(choices):
+        raise UserError(f"{key} is {value!r}. Choose from {listing(choices)}.")
 
 
 class Selection(StrEnum):
@@ -66,6 +69,42 @@ class RankingRule:
         return min(environments, max(1, round(self.threshold * environments)))
 
 
-def _check_choice(key: str, value: str, choices: type[StrEnum]) -> None:
-    if value not in list(choices):
-        raise UserError(f"{key} is {value!r}. Choose from {listing(choices)}.")
+@dataclass(frozen=True)
+class Tolerance:
+    """The largest differences that no one would act on."""
+
+    auroc: float = 0.05
+    odds: float = 1.25
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.auroc < 0.5:
+            raise UserError(
+                f"tolerance.auroc is {self.auroc}. Give a drop in AUROC from 0 to under 0.5, "
+                "such as 0.05."
+            )
+        if not 1 <= self.odds <= 100:
+            raise UserError(
+                f"tolerance.odds is {self.odds}. Give a factor from 1 to 100, such as 1.25."
+            )
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """A site or group of fewer than `min_stays` patients shows no count and no figure."""
+
+    min_stays: int = 10
+
+    def __post_init__(self) -> None:
+        if self.min_stays < 1:
+            raise UserError(f"privacy.min_stays is {self.min_stays}. Give 1 or more, such as 10.")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Everything that decides how sites are ranked and judged. The fields are the config's keys."""
+
+    ranking: RankingRule = RankingRule()
+    intervals: Intervals = Intervals()
+    tolerance: Tolerance = Tolerance()
+    privacy: Privacy = Privacy()
+    selection: Selection = Selection.independent

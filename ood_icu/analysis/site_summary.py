@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.analysis.figures import counted
+from ood_icu.analysis.metrics import counted
 from ood_icu.analysis.settings import RankingRule
 from ood_icu.errors import listing
 from ood_icu.stats.calibration import calibration_slope

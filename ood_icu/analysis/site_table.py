@@ -43,7 +43,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ood_icu.analysis.figures import figures, interval, shortage
+from ood_icu.analysis.metrics import figures, interval, shortage
 from ood_icu.analysis.settings import Intervals, Measure, RankingRule
 from ood_icu.stats.intervals import measure_interval
 from ood_icu.stats.remainder import InDomain

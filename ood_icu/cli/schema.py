@@ -55,6 +55,8 @@ class Config:
     selection: str
     ranking: Any
     intervals: Any
+    tolerance: Any
+    privacy: Any
     study: Any
     shard: Any
     trainer: Any

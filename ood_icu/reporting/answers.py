@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ood_icu.analysis.figures import counted
+from ood_icu.analysis.metrics import counted
 from ood_icu.errors import listing
 from ood_icu.reporting import words
 from ood_icu.reporting.findings import Findings

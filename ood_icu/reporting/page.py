@@ -8,7 +8,7 @@ from typing import Self
 
 import yaml
 
-from ood_icu.analysis.figures import counted
+from ood_icu.analysis.metrics import counted
 from ood_icu.reporting import words
 from ood_icu.reporting.answers import answers, warnings
 from ood_icu.reporting.cards import Card, calibration_sheet, site_cards

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from ood_icu.analysis.figures import describe
+from ood_icu.analysis.metrics import describe
 from ood_icu.data.cohort import Step
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments

@@ -4,7 +4,7 @@ from itertools import product
 
 import pandas as pd
 
-from ood_icu.analysis.figures import counted
+from ood_icu.analysis.metrics import counted
 from ood_icu.reporting.drawing import vega
 from ood_icu.reporting.drawing.rows import labelled_rows
 from ood_icu.reporting.drawing.vega import Axis, marks, panel
