@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import vl_convert
 
 from ood_icu.reporting.figures import Figure
-from ood_icu.reporting.page import Exhibit
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.page import Exhibit, Page
 from ood_icu.reporting.tables.latex import latex
 from ood_icu.results import files
 
@@ -26,3 +28,9 @@ def export(exhibits: Iterable[Exhibit], folder: Path, simulated: bool) -> None:
         else:
             files.write_csv(plain, exhibit.numbers(simulated))
             files.write_text(typeset, latex(exhibit, simulated))
+
+
+def figures(result: Any) -> dict[str, Figure]:
+    """The report's figures, by name."""
+    exhibits = Page.draw(Findings(result)).exhibits()
+    return {exhibit.name: exhibit for exhibit in exhibits if isinstance(exhibit, Figure)}

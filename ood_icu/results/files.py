@@ -10,13 +10,21 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from filelock import BaseFileLock, FileLock
+from safetensors import SafetensorError
+
+from ood_icu.errors import UserError
 
 DRAFT = ".writing-"
+OWNER_ONLY = 0o600
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a place to write a file or a folder, which becomes `path` only if the block ends."""
+def atomic(path: Path, private: bool = False) -> Iterator[Path]:
+    """Yield a place to write a file or a folder, which becomes `path` only if the block ends.
+
+    Only their owner may read `private` files. Whatever holds a row for each stay is private.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=DRAFT, dir=path.parent))
     try:
@@ -25,6 +33,8 @@ def atomic(path: Path) -> Iterator[Path]:
         for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
+            if private:
+                file.chmod(OWNER_ONLY)
         if path.is_dir():
             path.replace(scratch / ".replaced")
         draft.replace(path)
@@ -34,11 +44,31 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_files(folder: Path) -> Iterator[Path]:
-    """Yield a place to write several files, which move into `folder` only if the block ends."""
+    """Yield a place to write private files, which move into `folder` only if the block ends."""
     with tempfile.TemporaryDirectory(prefix=DRAFT, dir=folder) as scratch:
         yield Path(scratch)
         for file in Path(scratch).iterdir():
+            file.chmod(OWNER_ONLY)
             file.replace(folder / file.name)
+
+
+def lock(path: Path) -> BaseFileLock:
+    """A lock that the system lets go of when its process dies."""
+    return FileLock(path)
+
+
+@contextmanager
+def reading(path: Path, cure: str) -> Iterator[None]:
+    """Blame `path` for whatever goes wrong in a block that reads it and takes it apart."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise UserError(f"{error.filename or path} is missing. {cure}") from None
+    except PermissionError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
+        raise UserError(f"{path} is damaged ({cause[:100]}). {cure}") from None
 
 
 def clear_drafts(folder: Path) -> None:
@@ -47,8 +77,8 @@ def clear_drafts(folder: Path) -> None:
         shutil.rmtree(draft)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as draft:
+def write_bytes(path: Path, content: bytes, private: bool = False) -> None:
+    with atomic(path, private) as draft:
         draft.write_bytes(content)
 
 
@@ -69,9 +99,9 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_text("utf-8"))
 
 
-def write_parquet(path: Path, table: pd.DataFrame) -> None:
-    with atomic(path) as draft:
-        table.to_parquet(draft, index=False)
+def write_parquet(path: Path, table: pd.DataFrame, private: bool = False) -> None:
+    with atomic(path, private) as draft:
+        table.to_parquet(draft, index=False, write_page_checksum=True)
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

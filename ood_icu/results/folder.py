@@ -1,9 +1,9 @@
 """An output folder, which stands alone: its config, versions, input hashes and results."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,22 +13,108 @@ from filelock import FileLock
 
 from ood_icu.errors import UserError, listing
 from ood_icu.results import files
+from ood_icu.results.identity import library_versions
 
-FORMAT_VERSION = 1
-LIBRARIES = (
-    "ood_icu",
-    "torch",
-    "pytorch-lightning",
-    "numba",
-    "numpy",
-    "scipy",
-    "pandas",
-    "pyarrow",
-)
+FORMAT_VERSION = 2
 TABLES = "tables"
 #: What commands write. Other things, such as a log or the store, may share their folder.
 RESULTS = ("*.csv", "*.parquet", "metrics.json", "cohort.json", "split.yaml", "report.html")
 RESULT_FOLDERS = (TABLES, "model", "figures")
+#: Two runs may write to one folder only if they agree in these facts.
+IDENTITY = ("command", "config", "inputs", "format_version")
+#: Format 1 kept no list of a folder's tables. Each of these that it wrote has a CSV twin.
+FORMAT_1_TABLES = (
+    *("attrition", "calibration", "comparisons", "coverage", "environments", "feature_shift"),
+    *("funnel", "learning_curves", "local_data", "models", "ranking", "scenarios", "truth"),
+)
+RESTORE = "Restore it from a copy, or run its command again with another out=DIR."
+
+
+@contextmanager
+def writing(path: Path, facts: Mapping[str, Any]) -> Iterator[None]:
+    """Hold `path` for a block that fills it. It counts as finished once a block has ended.
+
+    A finished folder stays finished while the same run writes it again, file by whole file.
+    """
+    path.mkdir(parents=True, exist_ok=True)
+    with files.lock(path / ".lock"):
+        refuse_other_results(path, facts)
+        if not (path / "run.json").exists():
+            files.write_json(path / "run.json", {**facts, "finished": False})
+        config = yaml.safe_dump(facts["config"], sort_keys=False, allow_unicode=True)
+        files.write_text(path / "config.yaml", config)
+        yield
+        files.write_json(path / "run.json", facts)
+
+
+def refuse_other_results(path: Path, facts: Mapping[str, Any]) -> None:
+    cure = "Name another folder with out=DIR."
+    if not (path / "run.json").exists():
+        if any(any(path.glob(name)) for name in (*RESULTS, *RESULT_FOLDERS, "config.yaml")):
+            raise UserError(f"{path} holds files that results could overwrite. {cure}")
+        return
+    with files.reading(path / "run.json", cure):
+        stored = files.read_json(path / "run.json")
+        old, new = ({key: each[key] for key in IDENTITY} for each in (stored, facts))
+    if changed := _differences(old, new):
+        raise UserError(
+            f"{path} holds the results of another run (different {listing(changed, 4)}). {cure}"
+        )
+
+
+def write_table(path: Path, name: str, table: pd.DataFrame, simulated: bool) -> None:
+    """Write an aggregate table: as CSV for people, and as Parquet to keep its types."""
+    files.write_parquet(path / TABLES / f"{name}.parquet", table)
+    files.write_csv(path / f"{name}.csv", _marked(table, simulated))
+
+
+def write_predictions(path: Path, name: str, stays: pd.DataFrame, simulated: bool) -> None:
+    files.write_parquet(path / f"{name}.parquet", _marked(stays, simulated), private=True)
+
+
+def read_facts(path: Path) -> dict[str, Any]:
+    if not (path / "run.json").is_file():
+        raise UserError(f"{path} has no run.json. Give the output folder of a finished command.")
+    with files.reading(path / "run.json", RESTORE):
+        facts = files.read_json(path / "run.json")
+        if (found := facts["format_version"]) > FORMAT_VERSION:
+            raise UserError(f"{path} has format version {found}. Upgrade ood_icu to read it.")
+        if not facts["finished"]:
+            raise UserError(f"The run in {path} did not finish. Run its command again to resume.")
+        for key, kind in {"command": str, "config": dict, "inputs": dict, "versions": dict}.items():
+            if not isinstance(facts[key], kind):
+                raise ValueError(f"{key} is {facts[key]!r}")
+    return facts
+
+
+def read_tables(path: Path, facts: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
+    """Every table that the run wrote. One that is gone is an error, not a gap in a report."""
+    with files.reading(path / "run.json", RESTORE):
+        names = facts.get("tables")
+        if names is None:
+            names = {file.stem for file in (path / TABLES).glob("*.parquet")}
+            names = sorted(names | {n for n in FORMAT_1_TABLES if (path / f"{n}.csv").exists()})
+        stored = {name: path / TABLES / f"{name}.parquet" for name in names}
+    tables = {}
+    for name, file in stored.items():
+        with files.reading(file, RESTORE):
+            tables[name] = pd.read_parquet(file, page_checksum_verification=True)
+    return tables
+
+
+def _marked(table: pd.DataFrame, simulated: bool) -> pd.DataFrame:
+    """A file of simulated results still says so once it has left its folder."""
+    return table.assign(simulated=True) if simulated else table
+
+
+def _differences(old: Any, new: Any, key: str = "") -> list[str]:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        return [
+            difference
+            for name in {**old, **new}
+            for difference in _differences(old.get(name), new.get(name), f"{key}.{name}")
+        ]
+    return [] if old == new else [key.removeprefix(".").removeprefix("config.")]
 
 
 @dataclass(frozen=True)
@@ -48,7 +134,7 @@ class RunFolder:
         path.mkdir(parents=True, exist_ok=True)
         with FileLock(path / ".lock"):
             folder._refuse_other_results(identity)
-            versions = {name: version(name) for name in LIBRARIES}
+            versions = library_versions()
             versions["python"] = platform.python_version()
             if not (path / "run.json").exists():
                 header = {"format_version": FORMAT_VERSION, "finished": False}
@@ -77,6 +163,11 @@ class RunFolder:
 
     def update(self, **facts: Any) -> None:
         files.write_json(self.path / "run.json", self.facts | facts)
+
+    def add(self, section: Any) -> None:
+        for name, table in section.tables.items():
+            self.write_table(name, table)
+        self.update(**section.facts)
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         """Write an aggregate table: as CSV for people, and as Parquet to keep its types."""
@@ -115,13 +206,3 @@ class RunFolder:
                 f"{self.path} holds the results of another run (different {listing(changed, 4)}). "
                 f"{cure}"
             )
-
-
-def _differences(old: Any, new: Any, key: str = "") -> list[str]:
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        return [
-            difference
-            for name in {**old, **new}
-            for difference in _differences(old.get(name), new.get(name), f"{key}.{name}")
-        ]
-    return [] if old == new else [key.removeprefix(".").removeprefix("config.")]

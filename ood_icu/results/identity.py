@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from functools import cache
 from importlib.machinery import ModuleSpec
-from importlib.metadata import packages_distributions, version
+from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,11 @@ import numpy as np
 from ood_icu.errors import UserError
 
 PACKAGE = Path(__file__).parent.parent
+#: The libraries whose versions `run.json` records, where they are installed.
+LIBRARIES = (
+    *("ood_icu", "torch", "pytorch-lightning", "numba", "numpy", "scipy", "pandas", "pyarrow"),
+    *("scikit-learn", "skops", "lightgbm", "xgboost", "xgboost-cpu"),
+)
 
 
 def digest(*parts: Any) -> str:
@@ -58,6 +63,14 @@ def class_code(kind: type) -> str:
             found[name] = code = Path(str(module.origin)).read_bytes()
             waiting += _imports(code, module.parent) if str(module.origin).endswith(".py") else []
     return digest(found)
+
+
+def library_versions() -> dict[str, str]:
+    versions = {}
+    for library in LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[library] = version(library)
+    return versions
 
 
 @cache

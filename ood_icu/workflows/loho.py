@@ -77,7 +77,7 @@ def find_shifted_environments(lab: Lab, folder: RunFolder) -> Split | None:
     _with_failed_folds(ranking, lab, traits).write(folder)
     folder.write_table("environments", traits)
     folder.write_table("feature_shift", shift)
-    describe_cohort(folder, lab.cohort, lab.environments.attrition)
+    folder.add(describe_cohort(lab.cohort, lab.environments.attrition))
     if split:
         write_split(folder, split, lab.cohort.simulated)
     folder.update(splits={"loho": split.as_lists()} if split else {})

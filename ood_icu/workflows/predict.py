@@ -53,7 +53,7 @@ def predict(
     identity = digest(model.weights, model.encoder, model.calibration)
     config = {"data": source_config(data), "unmeasured": list(unmeasured), "model": identity}
     folder = RunFolder.create(Path(out), "predict", config, inputs)
-    describe_cohort(folder, cohort)
+    folder.add(describe_cohort(cohort))
     folder.write_predictions("predictions", stays)
     simulated = trained.facts["simulated"]
     folder.update(task=task, unlabelled=unlabelled, trained_on_simulated=simulated, finished=True)

@@ -48,7 +48,7 @@ def train(settings: Settings, out: Path, observers: Sequence[Observer] = ()) -> 
         write_split(folder, split, lab.cohort.simulated)
         folder.update(split=split_facts(lab.environments, split))
         later = [*lab.environments.attrition, _unlisted_step(lab.environments, split)]
-        describe_cohort(folder, lab.cohort, later)
+        folder.add(describe_cohort(lab.cohort, later))
     return folder
 
 

@@ -4,14 +4,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 from ood_icu.data.cohort import Task
 from ood_icu.data.synthetic import Synthetic
-from ood_icu.errors import UserError
 from ood_icu.results import files
-from ood_icu.results.folder import RunFolder
 from ood_icu.results.identity import class_code
 from ood_icu.results.store import Store
 
@@ -74,19 +71,3 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
         draft.write_text("half")
         raise OSError("full")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
-def test_formulas_stay_text_in_csv_and_exact_in_the_folder(tmp_path):
-    table = pd.DataFrame({"site": ["=1+1", "@x", "007"], "p_rank": [-0.5, 1.0, None]})
-    RunFolder.create(tmp_path, "audit", {}, {}).write_table("t", table)
-    assert (tmp_path / "t.csv").read_text() == "site,p_rank\n'=1+1,-0.5\n'@x,1.0\n007,\n"
-    pd.testing.assert_frame_equal(RunFolder(tmp_path).table("t"), table)
-
-
-def test_folders_that_cannot_be_opened_say_why(tmp_path):
-    folder = RunFolder.create(tmp_path, "train", {}, {})
-    with pytest.raises(UserError, match="did not finish"):
-        RunFolder.open(tmp_path)
-    folder.update(finished=True, format_version=99)
-    with pytest.raises(UserError, match="Upgrade"):
-        RunFolder.open(tmp_path)

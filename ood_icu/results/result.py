@@ -1,0 +1,127 @@
+"""What every workflow returns: facts and tables in memory, which can be saved and opened again."""
+
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
+
+import pandas as pd
+
+from ood_icu.errors import UserError
+from ood_icu.results import files, folder
+from ood_icu.results.identity import library_versions
+
+
+class HasResults(Protocol):
+    """One step's share of a result, such as a ranking."""
+
+    @property
+    def facts(self) -> Mapping[str, Any]: ...
+
+    @property
+    def tables(self) -> Mapping[str, pd.DataFrame]: ...
+
+
+class Section(NamedTuple):
+    """Facts and tables that have no class of their own."""
+
+    facts: Mapping[str, Any]
+    tables: Mapping[str, pd.DataFrame]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """`facts` and `tables` are aggregates, and are all that a report or W&B may read."""
+
+    #: What `run.json` holds.
+    facts: dict[str, Any]
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    #: Tables with a row for each stay. They are left on disk when a folder is opened.
+    predictions: dict[str, pd.DataFrame] = field(default_factory=dict)
+    #: Functions that write further files, such as a model, into the folder that they are given.
+    attachments: tuple[Callable[[Path], None], ...] = ()
+    #: The folder that it was saved to or opened from.
+    path: Path | None = None
+
+    @classmethod
+    def of(cls, command: str, config: Mapping[str, Any], inputs: Mapping[str, str]) -> Self:
+        """An empty result, to `add` to.
+
+        `config` holds the settings that shape it, and `inputs` each input file's SHA-256.
+        """
+        return cls({}).add(
+            format_version=folder.FORMAT_VERSION,
+            finished=True,
+            command=command,
+            config=config,
+            inputs=inputs,
+            versions=library_versions() | {"python": platform.python_version()},
+        )
+
+    @classmethod
+    def open(cls, path: Path | str) -> Self:
+        """The facts and tables of a folder that any release has finished writing."""
+        path = Path(path).expanduser()
+        facts = folder.read_facts(path)
+        return cls(facts, folder.read_tables(path, facts), path=path)
+
+    def add(self, *sections: HasResults, **facts: Any) -> Self:
+        """A copy with these sections' facts and tables, and these facts, as well."""
+        new: dict[str, Any] = {}
+        tables = dict(self.tables)
+        for section in sections:
+            new.update(section.facts)
+            tables.update(section.tables)
+        return replace(self, facts=self.facts | files.as_json(new | facts), tables=tables)
+
+    def with_predictions(self, **predictions: pd.DataFrame) -> Self:
+        return replace(self, predictions=self.predictions | predictions)
+
+    def with_attachment(self, write: Callable[[Path], None]) -> Self:
+        return replace(self, attachments=(*self.attachments, write))
+
+    def table(self, name: str) -> pd.DataFrame | None:
+        """A copy of one of `tables`, or None if there is no such table."""
+        return self.tables[name].copy() if name in self.tables else None
+
+    @property
+    def sites(self) -> pd.DataFrame:
+        """The ranking, with a row for each site."""
+        if (ranking := self.table("ranking")) is None:
+            raise UserError(f"This result of {self.facts['command']} holds no ranking of sites.")
+        return ranking
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The report's figures by name. Each shows in a notebook, and gives its Vega-Lite spec."""
+        from ood_icu.reporting.export import figures  # reporting is built on this module
+
+        return figures(self)
+
+    def check_destination(self, path: Path) -> None:
+        """Raise what `save` would, if `path` holds another run's results."""
+        folder.refuse_other_results(path, self.facts)
+
+    def save(self, path: Path | str, *, report: bool = True) -> Self:
+        """Write the folder, with `report.html` if there is a ranking. Returns the saved result."""
+        path = Path(path).expanduser()
+        with folder.writing(path, self.facts | {"tables": list(self.tables)}):
+            for name, table in self.tables.items():
+                folder.write_table(path, name, table, self._is_simulated)
+            for name, stays in self.predictions.items():
+                folder.write_predictions(path, name, stays, self._is_simulated)
+            for write in self.attachments:
+                write(path)
+        if report and "ranking" in self.tables:
+            from ood_icu.workflows.report import report as write_report
+
+            write_report(path)
+        return replace(self, path=path)
+
+    @property
+    def _is_simulated(self) -> bool:
+        return bool(self.facts.get("simulated"))
+
+    def __repr__(self) -> str:
+        return f"<Result of {self.facts['command']}, with tables {', '.join(self.tables)}>"
