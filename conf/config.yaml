@@ -57,13 +57,26 @@ trainer:
   threads: null # all cores
   width: null # models trained at once; chosen from the memory that is free
 
+# reading any table (docs/tables.md)
+encoding: utf-8
+missing: [] # values that mean "not known", such as [-1]
+event: [] # the values of a label that count as 1, such as [EXPIRED]
+non_event: []
+time_format: null # of dates that are not ISO 8601, such as '%d/%m/%Y %H:%M'
+accept: [] # features whose odd-looking values are right
+outcome: null # in words, for the page; null takes the task's
+
 # audit
 predictions: null
 columns:
-  site: site
+  site: site # null takes all rows for one site's
   label: label
-  score: score
+  score: score # or a list, of which the first is judged
   patient: null
+  time: null
+by: [] # columns to form subgroups by
+site_table: null # a table of ids and their sites, for predictions that have none
+scale: null # of the scores: probability, percent, logit or points
 reference: []
 threshold: null
 

@@ -14,6 +14,7 @@ from ood_icu.analysis.settings import Intervals, RankingRule
 from ood_icu.cli import app, terminal
 from ood_icu.cli.schema import Config, build, required
 from ood_icu.data.predictions import Columns
+from ood_icu.data.tabular.reading import Reading
 from ood_icu.workflows.audit import audit
 
 
@@ -24,6 +25,8 @@ def run(config: DictConfig, out: Path) -> None:
             required(top.predictions, "predictions=FILE", "the file to audit").expanduser(),
             out,
             columns=build(Columns, config.columns, "columns"),
+            reading=Reading.of(top),
+            site_table=top.site_table and top.site_table.expanduser(),
             reference=top.reference,
             threshold=top.threshold,
             rule=build(RankingRule, config.ranking, "ranking"),

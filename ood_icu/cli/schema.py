@@ -63,6 +63,16 @@ class Config:
     seed: int
     predictions: Path | None
     columns: Any
+    by: Any
+    site_table: Path | None
+    scale: str | None
+    encoding: str
+    missing: Any
+    event: Any
+    non_event: Any
+    time_format: str | None
+    accept: Any
+    outcome: str | None
     reference: list[str]
     threshold: float | None
     run: Path | None

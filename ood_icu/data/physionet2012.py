@@ -16,7 +16,8 @@ from ood_icu.data.cohort import Cohort, Task
 from ood_icu.data.download import cache_folder, download
 from ood_icu.data.features import HOURLY, HOURS, STATIC
 from ood_icu.data.physionet_records import RECORD_NAME, read_records
-from ood_icu.data.tabular import read_table
+from ood_icu.data.tabular.labels import read_known_labels
+from ood_icu.data.tabular.scan import read_table
 from ood_icu.errors import UserError, listing
 
 SETS = ("a", "b", "c")
@@ -156,7 +157,7 @@ def _labels(files: list[Path], task: Task) -> dict[str, int]:
         table = read_table(path, ["RecordID", "Length_of_stay", "In-hospital_death"])
         ids = table.unique("RecordID")
         if task == Task.mortality:
-            labels.update(zip(ids, table.labels("In-hospital_death"), strict=True))
+            labels.update(zip(ids, read_known_labels(table, "In-hospital_death"), strict=True))
         else:
             days = table.numbers("Length_of_stay")
             labels.update(zip(ids[days >= 0], 1 * (days[days >= 0] > LONG_STAY_DAYS), strict=True))

@@ -1,47 +1,244 @@
-"""A file of any model's predictions, a row per stay."""
+"""Any model's predictions, checked once, whether they come from files or a DataFrame."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
-from ood_icu.data.delimited import column_key
-from ood_icu.data.tabular import read_table
-from ood_icu.errors import UserError
+from ood_icu.data.scores import read_scores
+from ood_icu.data.tabular.formats import Frame
+from ood_icu.data.tabular.labels import read_flags, read_labels
+from ood_icu.data.tabular.names import column_key, fold_spellings
+from ood_icu.data.tabular.reading import Reading, as_list
+from ood_icu.data.tabular.scan import TableSource, read_table
+from ood_icu.data.tabular.table import InputTable
+from ood_icu.data.tabular.times import read_timestamps
+from ood_icu.errors import UserError, listing
 
-#: Ignoring repeated stays would flag sites falsely, so these columns count without being named.
-PATIENT_COLUMNS = ("patient", "patient_id")
+#: Ignoring repeated patients or stays would flag sites falsely, so these count without being named.
+PATIENT_COLUMNS = ("patient", "patient_id", "subject_id")
+STAY_COLUMNS = ("stay_id", "patientunitstayid", "icustay_id")
+#: What meds-evaluation calls the columns.
+MEDS_NAMES = {"label": "boolean_value", "score": "predicted_boolean_probability"}
+#: A file of `loho` holds each stay once for each fold, and the error of that fold's calibration.
+FOLD_NAMES, FOLD_NUMBERS = ("fold", "part", "environment"), ("level_error", "slope_error")
+#: A file with no `site` is one site's, unless a column with one of these words suggests otherwise.
+SITE_WORDS = ("site", "hosp", "center", "centre", "facility", "clinic", "institution", "country")
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The file's names for the columns."""
+    """The table's names for the columns."""
 
-    site: str = "site"
+    #: None takes all rows for one site's.
+    site: str | None = "site"
     label: str = "label"
-    score: str = "score"
+    #: A name, or a list of them of which the first is judged and the others are its rivals.
+    score: Any = "score"
     patient: str | None = None
+    time: str | None = None
 
     def __post_init__(self) -> None:
+        if not self.scores:
+            raise UserError("columns.score is empty. Name the column of scores.")
         roles: dict[str, str] = {}
-        for role, name in vars(self).items():
-            if name is not None and (other := roles.setdefault(column_key(name), role)) != role:
-                raise UserError(
-                    f"columns.{other} and columns.{role} both name {name!r}. Give each its own."
-                )
+        for role, names in vars(self).items():
+            for name in as_list(names):
+                if other := roles.get(column_key(str(name))):
+                    raise UserError(
+                        f"columns.{other} and columns.{role} both name {name!r}. Give each its own."
+                    )
+                roles[column_key(str(name))] = role
+
+    @property
+    def scores(self) -> list[str]:
+        return [str(name) for name in as_list(self.score)]
 
 
-def read_predictions(path: Path, columns: Columns) -> pd.DataFrame:
-    """The columns `site, label, score`, and `patient` if the file has one."""
-    named = [name for name in vars(columns).values() if name is not None]
-    table = read_table(path, named, () if columns.patient else PATIENT_COLUMNS)
-    predictions = pd.DataFrame(
-        {
-            "site": table.text(columns.site),
-            "label": table.labels(columns.label),
-            "score": table.numbers(columns.score),
-        }
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """`stays`, `rivals` and `groups` have the same rows: those with a score and a label."""
+
+    #: `site`, `label` (0 or 1) and `score`; `patient` if any has several rows; `time` if it was
+    #: named; and from a file of `loho`, its `fold`, `part`, `environment` and calibration errors.
+    stays: pd.DataFrame
+    #: The other scores, by their columns' names, and NaN where one of them is missing.
+    rivals: pd.DataFrame
+    #: The columns named in `by`, as floats or text, and null where missing.
+    groups: pd.DataFrame
+    #: Indexed by site: its `rows`, and how many were left out as `trained_on`, else for
+    #: `no_score`, else for `no_label`.
+    dropped: pd.DataFrame
+
+    @classmethod
+    def read(
+        cls,
+        path: Path,
+        columns: Columns | None = None,
+        reading: Reading | None = None,
+        by: Sequence[str] = (),
+        site_table: Path | None = None,
+    ) -> Self:
+        """From a file, or a folder of Parquet files. `site_table` gives each id's site."""
+        sites = Path(site_table) if site_table else None
+        return cls._of(Path(path), columns or Columns(), reading or Reading(), as_list(by), sites)
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        columns: Columns | None = None,
+        reading: Reading | None = None,
+        by: Sequence[str] = (),
+    ) -> Self:
+        source = Frame(frame, "The DataFrame")
+        return cls._of(source, columns or Columns(), reading or Reading(), as_list(by), None)
+
+    @classmethod
+    def _of(
+        cls,
+        source: TableSource,
+        columns: Columns,
+        reading: Reading,
+        by: list[str],
+        site_table: Path | None,
+    ) -> Self:
+        table = _read_columns(source, columns, reading, by)
+        label, *scores = (_find(table, name) for name in (columns.label, *columns.scores))
+        if site_table:
+            sites = _joined_sites(table, site_table, columns)
+        else:
+            sites = _sites(table, columns, source.stem if isinstance(source, Path) else "site")
+        stays = pd.DataFrame({"site": sites, "label": read_labels(table, label)})
+        stays["score"] = read_scores(table, scores[0], sites)
+        rivals = {name: read_scores(table, name, sites) for name in scores[1:]}
+        groups = {name: _groups(table, name) for name in by}
+        if columns.time:
+            seconds = read_timestamps(table, columns.time, need_clock=False).seconds
+            stays["time"] = pd.to_datetime(seconds, unit="s")
+        if all(name in table for name in FOLD_NAMES):
+            stays = stays.assign(**{name: table.text(name) for name in FOLD_NAMES})
+            for name in filter(table.__contains__, FOLD_NUMBERS):
+                stays[name] = table.numbers(name, allow_missing=True)
+        if (patients := _patients(table, columns)) is not None:
+            stays["patient"] = patients
+
+        keep, dropped = _usable_rows(table, stays)
+        _refuse_repeated_stays(table.take(keep), stays[keep], columns)
+        frames = (pd.DataFrame(part, stays.index) for part in (stays, rivals, groups))
+        stays, other_scores, grouping = (frame[keep].reset_index(drop=True) for frame in frames)
+        return cls(stays.astype({"label": np.int8}), other_scores, grouping, dropped)
+
+
+def _read_columns(
+    source: TableSource, columns: Columns, reading: Reading, by: list[str]
+) -> InputTable:
+    named = [*columns.scores, columns.label]
+    required = [name for name in named if name not in MEDS_NAMES]
+    required += [*filter(None, (columns.patient, columns.time)), *by]
+    optional = [*named, *MEDS_NAMES.values(), *filter(None, [columns.site]), "trained_on"]
+    optional += [*PATIENT_COLUMNS, *STAY_COLUMNS, *FOLD_NAMES, *FOLD_NUMBERS, "prediction_time"]
+    return read_table(source, required, optional, reading)
+
+
+def _find(table: InputTable, name: str) -> str:
+    """The column `name`, or its name in MEDS."""
+    for candidate in (name, MEDS_NAMES.get(name, name)):
+        if candidate in table:
+            return candidate
+    raise UserError(_no_column(table, name, name))
+
+
+def _no_column(table: InputTable, role: str, name: str) -> str:
+    return (
+        f"{table.origin} has no column {name!r}. Its columns are: {listing(table.header, 30)}. "
+        f"Set columns.{role} to the right one."
     )
-    if patient := columns.patient or next((n for n in PATIENT_COLUMNS if n in table), None):
-        predictions["patient"] = table.text(patient)
-    return predictions
+
+
+def _sites(table: InputTable, columns: Columns, only_site: str) -> pd.Series:
+    if columns.site and columns.site in table:
+        return fold_spellings(table.text(columns.site))
+    if columns.site:
+        read = set(table.columns)
+        unread = (name.lower() for name in table.header if column_key(name) not in read)
+        if columns.site != "site" or any(word in name for name in unread for word in SITE_WORDS):
+            cure = "If all rows are one site's, set columns.site=null."
+            raise UserError(f"{_no_column(table, 'site', columns.site)} {cure}")
+    return pd.Series(only_site, range(len(table)), dtype="str")
+
+
+def _joined_sites(table: InputTable, path: Path, columns: Columns) -> pd.Series:
+    """Each row's site from another table, matched on the ids that both have."""
+    site = columns.site or "site"
+    ids = [*STAY_COLUMNS, *filter(None, [columns.patient]), *PATIENT_COLUMNS]
+    sites = read_table(path, [site], [*ids, "prediction_time"], table.reading)
+    if not (key := next((name for name in ids if name in table and name in sites), None)):
+        raise UserError(
+            f"{path} and {table.origin} share no column of ids. Give both one of: {listing(ids)}."
+        )
+
+    def keys(side: InputTable) -> pd.DataFrame:
+        frame = pd.DataFrame({"id": side.text(key)})
+        if "prediction_time" in table and "prediction_time" in sites:
+            frame["time"] = read_timestamps(side, "prediction_time").seconds
+        return frame
+
+    known = keys(sites).assign(site=fold_spellings(sites.text(site))).drop_duplicates()
+    twice = known.index[known.drop(columns="site").duplicated()]
+    cure = "Give it one, or add the column prediction_time."
+    sites.refuse(key, np.isin(np.arange(len(sites)), twice), f"has two sites. {cure}")
+    found = keys(table).merge(known, how="left")["site"]
+    table.refuse(key, found.isna().to_numpy(), f"has no site in {path}. Add it there.")
+    return found
+
+
+def _patients(table: InputTable, columns: Columns) -> pd.Series | None:
+    """None if every row is another patient's. So is a row with no id."""
+    name = columns.patient or next(filter(table.__contains__, PATIENT_COLUMNS), None)
+    if name is None or not (ids := table.patients(name)).dropna().duplicated().any():
+        return None
+    # A real id is trimmed, so none can begin with a space.
+    return ids.fillna(" row " + ids.index.to_series().astype("str"))
+
+
+def _groups(table: InputTable, name: str) -> pd.Series:
+    levels = table.levels(name)
+    is_number = levels.dropna().str.fullmatch(r"[<>=\s]*[-+0-9.,eE]+%?").all()
+    if is_number and not (numbers := table.readings(name)).unreadable.any():
+        return pd.Series(numbers.values)
+    return levels
+
+
+def _usable_rows(table: InputTable, stays: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    """Which rows can be judged, and each site's count of the others by their first reason."""
+    trained_on = read_flags(table, "trained_on") == 1 if "trained_on" in table else False
+    reasons = pd.DataFrame({"rows": True, "trained_on": trained_on}, stays.index)
+    reasons["no_score"] = stays["score"].isna() & ~reasons["trained_on"]
+    reasons["no_label"] = stays["label"].isna() & stays["score"].notna() & ~reasons["trained_on"]
+    keep = ~reasons.drop(columns="rows").any(axis=1).to_numpy()
+    if not keep.any():
+        total = reasons.sum()
+        raise UserError(
+            f"{table.origin} has no row to judge: {total['no_score']:,} have no score, "
+            f"{total['no_label']:,} have no label, and {total['trained_on']:,} trained the model. "
+            "Give other stays, or check columns, event and non_event."
+        )
+    return keep, reasons.groupby(stays["site"]).sum()
+
+
+def _refuse_repeated_stays(table: InputTable, stays: pd.DataFrame, columns: Columns) -> None:
+    """A join that doubled the rows would make every interval too narrow."""
+    name = next(filter(table.__contains__, STAY_COLUMNS), None)
+    if name is None or column_key(columns.patient or "") == name:
+        return
+    keys = stays.filter(["site", "fold"]).reset_index(drop=True).assign(id=table.patients(name))
+    table.refuse(
+        name,
+        (keys.duplicated() & keys["id"].notna()).to_numpy(),
+        "is a repeated stay, as a join can leave. Keep one row for each stay, or if a stay really "
+        f"has several predictions, set columns.patient={name}.",
+    )

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from ood_icu.analysis.audit import rank_predictions
 from ood_icu.analysis.settings import Intervals, RankingRule
-from ood_icu.data.predictions import Columns, read_predictions
+from ood_icu.data.predictions import Columns, Predictions
+from ood_icu.data.tabular.formats import parquet_files
+from ood_icu.data.tabular.reading import Reading
 from ood_icu.results.folder import RunFolder
 from ood_icu.workflows.report import report
 
@@ -19,6 +21,8 @@ def audit(
     out: Path,
     *,
     columns: Columns = _COLUMNS,
+    reading: Reading | None = None,
+    site_table: Path | None = None,
     reference: Sequence[str] = (),
     threshold: float | None = None,
     rule: RankingRule = _RULE,
@@ -30,17 +34,21 @@ def audit(
     `threshold` is the score from which the model alerts.
     """
     predictions, reference = Path(predictions), sorted({str(name) for name in reference})
-    stays = read_predictions(predictions, columns)
+    stays = Predictions.read(predictions, columns, reading, (), site_table).stays
     ranking = rank_predictions(stays, reference, threshold, rule, intervals)
     config = {
         "columns": asdict(columns),
+        "reading": asdict(reading or Reading()),
         "reference": reference,
         "threshold": threshold,
         "ranking": asdict(rule),
         "intervals": asdict(intervals),
     }
-    with predictions.open("rb") as file:
-        inputs = {predictions.name: hashlib.file_digest(file, "sha256").hexdigest()}
+    inputs = {}
+    for path in parquet_files(predictions) if predictions.is_dir() else [predictions]:
+        with path.open("rb") as file:
+            name = path.relative_to(predictions.parent).as_posix()
+            inputs[name] = hashlib.file_digest(file, "sha256").hexdigest()
     folder = RunFolder.create(Path(out), "audit", config, inputs)
     ranking.write(folder)
     folder.update(finished=True)

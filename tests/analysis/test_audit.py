@@ -123,7 +123,6 @@ def test_a_fault_of_the_whole_model_is_noted_once(run, score, note):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("site,label,score\na,0,0.1\na,1,\n", {}, "'score', row 3.*missing"),
         ("site,label,score\na,0,0.1\na,1,inf\n", {}, "'score', row 3"),
         ("site,label,score\na,0,0.1\na,2,0.5\n", {}, "'label', row 3.*not 0 or 1"),
         ("site,label,risk\na,0,0.1\n", {}, "score"),

@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 
 from ood_icu.data.cohort import Task
-from ood_icu.data.eicu import scan
 from ood_icu.data.eicu.demo import EicuDemo
 from ood_icu.data.eicu.folder import sha256
 from ood_icu.data.eicu.simulate import write_raw
 from ood_icu.data.eicu.source import Eicu
 from ood_icu.data.physionet2012 import PhysioNet2012
 from ood_icu.data.synthetic import Synthetic
+from ood_icu.data.tabular import delimited
 from ood_icu.errors import UserError
 
 ROWS = {"nurseCharting": 90_000, "lab": 9_000}
@@ -92,7 +92,7 @@ def test_any_format_letter_case_and_row_order(unchecked, simulated, assert_same_
 
 
 def test_a_value_of_several_lines_survives_the_end_of_a_block(eicu, charted, monkeypatch):
-    monkeypatch.setattr(scan, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 100)
     note = (1, 0, 0, "Note", "Value", 'one\ntwo, "three"\n' * 4)
     rates = [(1, 60 * hour, 0, "Heart Rate", "Heart Rate", "80") for hour in range(20)]
     eicu.table("nurseCharting", *(row for rate in rates for row in (rate, note)))
@@ -132,7 +132,7 @@ def test_a_damaged_gzip_is_refused(unchecked, name, damage):
     ],
 )
 def test_a_bad_table_is_refused_by_name(unchecked, monkeypatch, name, change, message):
-    monkeypatch.setattr(scan, "BLOCK_BYTES", 200_000)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 200_000)
     edit(unchecked / f"{name}.csv.gz", change)
     with pytest.raises(UserError, match=rf"{name}\.csv\.gz.*{message}"):
         read(unchecked)
@@ -183,7 +183,7 @@ def test_the_real_demo_files_match_the_published_checksums(real_data, server, tm
 
 @pytest.mark.parametrize("name", ["nurseCharting", "patient"])
 def test_damage_that_garbles_a_row_is_still_named_as_damage(unchecked, monkeypatch, name):
-    monkeypatch.setattr(scan, "BLOCK_BYTES", 200_000)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 200_000)
     path = unchecked / f"{name}.CSV.GZ"
     (unchecked / f"{name}.csv.gz").rename(path)
     stored = gzip.compress(gzip.decompress(path.read_bytes()), compresslevel=0)

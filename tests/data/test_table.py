@@ -5,8 +5,8 @@ from omegaconf import OmegaConf
 from ood_icu.cli.schema import source
 from ood_icu.data.cohort import Task
 from ood_icu.data.features import Feature
-from ood_icu.data.table.settings import TimeUnit
 from ood_icu.data.table.source import Tables
+from ood_icu.data.tabular.times import TimeUnit
 from ood_icu.errors import UserError
 
 STAYS = """stay_id,site,label,age,gender,weight,length_of_stay
@@ -128,7 +128,7 @@ def test_dates_count_from_admission(read, charted, admitted, taken, time_format)
 @pytest.mark.parametrize(
     ("taken", "message"),
     [
-        ("01/03/2024 00:00", "data.time_format"),
+        ("01/03/2024 00:00", "time_format"),
         ("2024-03-01", "is not a date and time"),
         ("2024-03-01 00:00Z", "only one has a time zone"),
     ],

@@ -13,9 +13,9 @@ from ood_icu.data.charts import Chart, in_range
 from ood_icu.data.cohort import Step
 from ood_icu.data.eicu.layouts import Layout
 from ood_icu.data.eicu.readings import ROW_STEPS, Readings, extract
-from ood_icu.data.eicu.scan import scan
 from ood_icu.data.eicu.stays import WINDOW
 from ood_icu.data.features import HOURLY
+from ood_icu.data.tabular.scan import scan
 from ood_icu.errors import UserError
 
 #: No real stay comes near this; it keeps a mistyped length from filling the memory.
@@ -45,7 +45,8 @@ class Measurements:
         found = valid = 0
         held = []
         work = partial(extract, layout, self._keys, self._until)
-        for readings, counts in scan(path, layout.number_columns, layout.text_columns, work):
+        columns = [*layout.number_columns, *layout.text_columns]
+        for readings, counts in scan(path, columns, (), work, numbers=layout.number_columns):
             left += counts
             if self._whole_stay:
                 self._mark_charted(layout, readings)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ood_icu.data.eicu.layouts import STAY, Layout
 from ood_icu.data.eicu.stays import WINDOW
 from ood_icu.data.eicu.values import decode
+from ood_icu.data.tabular.table import InputTable
 
 ROW_STEPS = (
     "of a stay in the cohort",
@@ -37,15 +38,16 @@ class Readings(NamedTuple):
 
 
 def extract(
-    layout: Layout, keys: pd.Index, until: NDArray, block: pa.Table
+    layout: Layout, keys: pd.Index, until: NDArray, table: InputTable
 ) -> tuple[Readings, list[int]]:
     """The readings of the stays in `keys` from minute 0 to each one's `until`.
 
     Also how many rows the block has, and how many are left after each of `ROW_STEPS`.
     """
-    stay = keys.get_indexer(block[STAY].to_numpy())
-    minute = block[layout.offset].to_numpy()
-    entered = block[layout.entered].to_numpy() if layout.entered else minute
+    block = pa.table(table.columns)
+    stay = keys.get_indexer(table.numbers(STAY, allow_missing=True))
+    minute = table.numbers(layout.offset, allow_missing=True)
+    entered = table.numbers(layout.entered, allow_missing=True) if layout.entered else minute
     entered = np.where(np.isnan(entered), minute, entered)
     in_cohort = stay >= 0
     in_window = in_cohort & (minute >= 0) & (minute < WINDOW)

@@ -9,7 +9,8 @@ from ood_icu.data.attrition import Attrition
 from ood_icu.data.cohort import Task
 from ood_icu.data.eicu.layouts import STAY
 from ood_icu.data.features import HOURS
-from ood_icu.data.tabular import Table, read_table
+from ood_icu.data.tabular.scan import read_table
+from ood_icu.data.tabular.table import InputTable
 
 WINDOW = 60 * HOURS
 LONG_STAY_MINUTES = 7 * 24 * 60
@@ -95,11 +96,10 @@ def _first_stays(stays: pd.DataFrame, attrition: Attrition) -> pd.DataFrame:
     return attrition.keep("First stay", stays, is_first, note)
 
 
-def _ages(table: Table) -> np.ndarray:
-    ages, unreadable = table.readings("age")
-    over_89 = (table.text("age", allow_missing=True).str.replace(" ", "") == ">89").to_numpy()
-    table.refuse("age", unreadable & ~over_89, "is neither a number nor '> 89'. Correct it.")
-    return np.where(over_89, 90, ages)
+def _ages(table: InputTable) -> np.ndarray:
+    ages = table.readings("age")
+    table.refuse("age", ages.unreadable, "is neither a number nor '> 89'. Correct it.")
+    return np.where(ages.censored & (ages.values == 89), 90, ages.values)
 
 
 def _read_hospitals(path: Path) -> pd.DataFrame:

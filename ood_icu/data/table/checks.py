@@ -1,18 +1,17 @@
 """What both of the user's tables are checked for."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from ood_icu.data.cohort import Step
-from ood_icu.data.delimited import column_key
 from ood_icu.data.features import Feature
+from ood_icu.data.tabular.names import column_key
 from ood_icu.errors import UserError, listing
 
 #: Fewer values than this cannot show that a whole column is wrong.
 ENOUGH_VALUES = 10
 
 
-def refuse_if_mostly_rejected(path: Path, feature: Feature, valid: int, rejected: int) -> None:
+def refuse_if_mostly_rejected(path: object, feature: Feature, valid: int, rejected: int) -> None:
     """A feature that loses most of its values is in another unit, or is no number at all."""
     if rejected <= valid or valid + rejected < ENOUGH_VALUES:
         return

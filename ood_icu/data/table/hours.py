@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from ood_icu.data.attrition import Attrition
 from ood_icu.data.charts import Chart
 from ood_icu.data.cohort import Step
-from ood_icu.data.delimited import column_key
 from ood_icu.data.features import HOURLY, HOURS, Feature
 from ood_icu.data.table.checks import refuse_if_mostly_rejected, unused_step
 from ood_icu.data.table.settings import Plan, Wanted
-from ood_icu.data.table.times import Moments, elapsed_minutes, moments
-from ood_icu.data.tabular import Table, read_table
+from ood_icu.data.tabular.names import column_key
+from ood_icu.data.tabular.reading import Reading
+from ood_icu.data.tabular.scan import read_table
+from ood_icu.data.tabular.table import InputTable
+from ood_icu.data.tabular.times import Timestamps, TimeUnit, read_seconds, read_timestamps
 from ood_icu.data.units import in_standard_unit
 from ood_icu.errors import UserError, listing
 
@@ -36,11 +38,16 @@ class Hours(NamedTuple):
     steps: list[Step]
 
 
-def read_hours(path: Path, plan: Plan, ids: pd.Series, admission: Moments | None) -> Hours:
+def read_hours(path: Path, plan: Plan, ids: pd.Series, admission: Timestamps | None) -> Hours:
     keys = [plan.column("stay_id"), plan.column("time")]
     pair = [plan.column("feature"), plan.column("value")]
     required = keys + pair if plan.is_mapped("feature") or plan.is_mapped("value") else keys
-    table = read_table(path, required, [*pair, *(wanted.column for wanted in plan.hourly)])
+    table = read_table(
+        path,
+        required,
+        [*pair, *(wanted.column for wanted in plan.hourly)],
+        Reading(time_format=plan.settings.time_format),
+    )
     is_long = all(column in table for column in pair)
     if is_long:
         names = table.text(pair[0], allow_missing=True).dropna().unique().tolist()
@@ -67,7 +74,7 @@ def read_hours(path: Path, plan: Plan, ids: pd.Series, admission: Moments | None
     }.items():
         rows.drop(f"Measurements: {step}", (keep & ~rule).sum())
         keep &= rule
-    table, stay, minute = table.where(keep), stay[keep], minute[keep]
+    table, stay, minute = table.take(keep), stay[keep], minute[keep]
 
     read = _long_reader(table, pair[0], pair[1], present) if is_long else _wide_reader(table)
     features = tuple(plan.feature(wanted.name) for wanted in present)
@@ -105,33 +112,37 @@ def _present(path: Path, hourly: list[Wanted], names: list[str]) -> list[Wanted]
     )
 
 
-def _minutes(table: Table, plan: Plan, stay: NDArray, admission: Moments | None) -> NDArray:
+def _minutes(table: InputTable, plan: Plan, stay: NDArray, admission: Timestamps | None) -> NDArray:
     if admission is None:
-        return elapsed_minutes(table, plan.column("time"), plan.settings.time_unit)
-    times = moments(table, plan.column("time"), plan.settings.time_format)
+        name = plan.column("time")
+        named = TimeUnit.__members__.get(column_key(name).removesuffix("s") + "s")
+        if (seconds := read_seconds(table, name, plan.settings.time_unit or named)) is None:
+            raise UserError(f"{table.origin}, column {name!r}: set data.time_unit to its unit.")
+        return seconds / 60
+    times = read_timestamps(table, plan.column("time"))
     if times.has_zone != admission.has_zone:
         raise UserError(
-            f"{table.path}: of its times and the admission times, only one has a time zone. "
+            f"{table.origin}: of its times and the admission times, only one has a time zone. "
             "Give both a zone, or neither."
         )
     return (times.seconds - admission.seconds[stay]) / 60
 
 
-def _wide_reader(table: Table) -> Reader:
+def _wide_reader(table: InputTable) -> Reader:
     def read(column: str) -> tuple[NDArray, NDArray]:
-        values, unreadable = table.readings(column)
+        values, unreadable, *_ = table.readings(column)
         row = np.flatnonzero(unreadable | ~np.isnan(values))
         return row, values[row]
 
     return read
 
 
-def _long_reader(table: Table, feature: str, value: str, present: list[Wanted]) -> Reader:
+def _long_reader(table: InputTable, feature: str, value: str, present: list[Wanted]) -> Reader:
     positions = {column_key(wanted.column): i for i, wanted in enumerate(present)}
     codes, names = pd.factorize(table.text(feature, allow_missing=True).fillna(""))
     which = np.array([positions.get(column_key(name), -1) for name in names], np.int32)[codes]
     # Other features' values are never parsed, so nothing in them can stop the run.
-    row, values = _wide_reader(table.where(which >= 0))(value)
+    row, values = _wide_reader(table.take(which >= 0))(value)
     row = np.flatnonzero(which >= 0)[row]
     which = which[row]
 

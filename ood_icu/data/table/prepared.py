@@ -9,7 +9,7 @@ from ood_icu.data.cohort import Task
 from ood_icu.data.cohort_files import FACTS_KEY
 from ood_icu.data.features import Feature
 from ood_icu.data.table.settings import Defaults
-from ood_icu.data.tabular import is_parquet
+from ood_icu.data.tabular.formats import is_parquet
 from ood_icu.errors import UserError
 
 

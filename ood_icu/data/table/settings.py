@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ood_icu.data.cohort import Task
-from ood_icu.data.delimited import column_key
 from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature
+from ood_icu.data.tabular.names import column_key
+from ood_icu.data.tabular.times import TimeUnit
 from ood_icu.errors import UserError
 
 #: What a column can be other than a feature or an attribute, and its usual name.
@@ -25,13 +25,6 @@ ROLES = {
     "site_table_id": "stay_id",
     "hospital_id": "hospital_id",
 }
-
-
-class TimeUnit(StrEnum):
-    seconds = "seconds"
-    minutes = "minutes"
-    hours = "hours"
-    days = "days"
 
 
 @dataclass(frozen=True)

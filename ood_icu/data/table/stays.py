@@ -13,8 +13,11 @@ from ood_icu.data.cohort import Step, Task
 from ood_icu.data.features import Feature
 from ood_icu.data.table.checks import refuse_if_mostly_rejected, unused_step
 from ood_icu.data.table.settings import Plan
-from ood_icu.data.table.times import Moments, moments
-from ood_icu.data.tabular import Table, read_table
+from ood_icu.data.tabular.labels import read_known_labels
+from ood_icu.data.tabular.reading import Reading
+from ood_icu.data.tabular.scan import read_table
+from ood_icu.data.tabular.table import InputTable
+from ood_icu.data.tabular.times import Timestamps, read_timestamps
 from ood_icu.errors import UserError, listing
 
 GENDERS = {"female": "female", "f": "female", "male": "male", "m": "male"}
@@ -27,14 +30,14 @@ class Stays(NamedTuple):
     static: tuple[Feature, ...]
     attributes: tuple[str, ...]
     rejected: dict[str, NDArray]
-    admission: Moments | None
+    admission: Timestamps | None
     unused: Step
 
 
 class Joined(NamedTuple):
     """A table, and each stay's row in it: -1 where it has none."""
 
-    table: Table
+    table: InputTable
     rows: NDArray[np.intp]
 
     def spread(self, values: pd.Series | NDArray) -> pd.Series:
@@ -48,11 +51,13 @@ class StayColumns:
         self.plan = plan
         stay_id, hospital_id = plan.column("stay_id"), plan.column("hospital_id")
         wanted = [*wanted, hospital_id]
-        own = read_table(paths["stays"], [stay_id], wanted)
+        own = read_table(
+            paths["stays"], [stay_id], wanted, Reading(time_format=plan.settings.time_format)
+        )
         self.ids = own.unique(stay_id)
         self.joined = [Joined(own, np.arange(len(own)))]
         self.used = [stay_id]
-        self.hospitals: Table | None = None
+        self.hospitals: InputTable | None = None
         site_key = plan.column("site_table_id" if plan.is_mapped("site_table_id") else "stay_id")
         for role, key in (("outcomes", stay_id), ("site_table", site_key)):
             if role in paths:
@@ -69,7 +74,7 @@ class StayColumns:
             if column in joined.table:
                 self.used.append(column)
                 return joined
-        paths = listing(joined.table.path for joined in self.joined)
+        paths = listing(joined.table.origin for joined in self.joined)
         names = listing((name for joined in self.joined for name in joined.table.header), most=30)
         other = ", or data.site_table to a table of stay_id and site" if name == "site" else ""
         raise UserError(
@@ -82,11 +87,11 @@ class StayColumns:
         text = joined.table.text(column, allow_missing=True)
         return joined.spread(text.fillna("Missing") if joined.table is self.hospitals else text)
 
-    def _join(self, table: Table, key: str, ids: pd.Series) -> None:
+    def _join(self, table: InputTable, key: str, ids: pd.Series) -> None:
         rows = pd.Index(table.unique(key)).get_indexer(ids)
         if (rows < 0).all():
             raise UserError(
-                f"{table.path}, column {key!r}: no id matches the stays', such as {ids[0]!r}. "
+                f"{table.origin}, column {key!r}: no id matches the stays', such as {ids[0]!r}. "
                 "Spell the ids alike in both tables."
             )
         self.joined.append(Joined(table, rows))
@@ -105,7 +110,7 @@ def read_stays(paths: Mapping[str, Path], plan: Plan, task: Task | None) -> Stay
     table["site"] = columns.text("site", plan.column("site"))
     if label:
         joined = columns.find("long_stay" if task == Task.long_stay else "label", label)
-        table["label"] = joined.spread(joined.table.labels(label))
+        table["label"] = joined.spread(read_known_labels(joined.table, label))
 
     static, rejected = [], {}
     for name, column, asked in plan.static:
@@ -119,7 +124,7 @@ def read_stays(paths: Mapping[str, Path], plan: Plan, task: Task | None) -> Stay
     admission = None
     if plan.settings.columns.get("admission"):
         joined = columns.find("admission", plan.column("admission"))
-        times = moments(joined.table, plan.column("admission"), plan.settings.time_format)
+        times = read_timestamps(joined.table, plan.column("admission"))
         admission = times._replace(seconds=joined.spread(times.seconds).to_numpy())
     unused = unused_step("Stays: columns", "columns", columns.joined[0].table.header, columns.used)
     names = tuple(wanted.name for wanted in attributes)
@@ -134,8 +139,8 @@ def _static(joined: Joined, column: str, feature: Feature) -> tuple[pd.Series, N
             values = text.str.lower().map(GENDERS).astype("str")
         rejected = (text.notna() & values.isna()).to_numpy()
     else:
-        numbers, unreadable = joined.table.readings(column)
+        numbers, unreadable, *_ = joined.table.readings(column)
         values, out_of_range = screen(feature, numbers)
         rejected = unreadable | out_of_range
-    refuse_if_mostly_rejected(joined.table.path, feature, pd.notna(values).sum(), rejected.sum())
+    refuse_if_mostly_rejected(joined.table.origin, feature, pd.notna(values).sum(), rejected.sum())
     return joined.spread(values), rejected[joined.rows] & (joined.rows >= 0)

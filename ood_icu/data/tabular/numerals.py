@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", ".", "-"]
+#: How programs write that a number, a date or a label is not known, in lower case.
+MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", ".", "-"]
 _SPACERS = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
@@ -15,6 +16,7 @@ _GROUPS = "[+-]?[1-9][0-9]{{0,2}}(?:[{}][0-9]{{3}})+"
 _PLAIN = rf"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"
 _POINT = rf"{_PLAIN}|{_GROUPS.format(',' + _SPACERS)}(?:\.[0-9]+)?"
 _COMMA = rf"[+-]?[0-9]*,[0-9]+{_EXPONENT}|{_GROUPS.format('.' + _SPACERS)}(?:,[0-9]+)?"
+_LIMIT = "[<>\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}]=? *"
 _EITHER = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 
 
@@ -24,6 +26,18 @@ class Numbers(NamedTuple):
     values: NDArray[np.float64]
     unreadable: NDArray[np.bool_]
     ambiguous: NDArray[np.bool_]
+    #: Where the text was a limit such as `<0.01`, which is then the value.
+    censored: NDArray[np.bool_]
+    #: Where the text ended in `%`. The value of `16.6%` is 16.6.
+    percent: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, values: NDArray[np.float64]) -> "Numbers":
+        infinite, nowhere = np.isinf(values), np.zeros(len(values), bool)
+        return cls(np.where(infinite, np.nan, values), infinite, nowhere, nowhere, nowhere)
+
+    def take(self, rows: NDArray) -> "Numbers":
+        return Numbers(*(part[rows] for part in self))
 
 
 def parse_numbers(text: pd.Series, neighbours: Iterable[pd.Series] = ()) -> Numbers:
@@ -31,8 +45,10 @@ def parse_numbers(text: pd.Series, neighbours: Iterable[pd.Series] = ()) -> Numb
 
     Those are the values of `text`, or failing that of `neighbours`, the table's other columns.
     """
-    codes, distinct = pd.factorize(text.fillna(""))
-    spelled = pd.Series(distinct).str.replace("\N{MINUS SIGN}", "-")
+    text = text.fillna("").str.lower().replace({"true": "1", "false": "0"})
+    censored, percent = _matches(text, f"{_LIMIT}.+"), _matches(text, ".+%")
+    spelled = text.str.replace(f"^{_LIMIT}|[{_SPACERS}]?%$", "", regex=True)
+    spelled = spelled.str.replace("\N{MINUS SIGN}", "-")
     point, comma = _matches(spelled, _POINT), _matches(spelled, _COMMA)
     either = _matches(spelled, _EITHER)
     ambiguous = np.zeros(len(spelled), bool)
@@ -50,8 +66,8 @@ def parse_numbers(text: pd.Series, neighbours: Iterable[pd.Series] = ()) -> Numb
     values = np.full(len(spelled), np.nan)
     values[readable] = plain[readable].astype("float64[pyarrow]").to_numpy(np.float64)
     values[np.isinf(values)] = np.nan
-    unreadable = np.isnan(values) & ~ambiguous & ~spelled.str.lower().isin(MISSING).to_numpy()
-    return Numbers(values[codes], unreadable[codes], ambiguous[codes])
+    unreadable = np.isnan(values) & ~ambiguous & ~text.isin(MISSING).to_numpy()
+    return Numbers(values, unreadable, ambiguous, censored & readable, percent & readable)
 
 
 def _decimal_marks(text: pd.Series) -> set[str]:

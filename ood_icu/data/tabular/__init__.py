@@ -1,0 +1,1 @@
+"""The one reader of tables, whatever their format or size."""

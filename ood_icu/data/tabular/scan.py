@@ -1,0 +1,147 @@
+"""Reading a table of any format: whole, or as a stream of blocks on several cores.
+
+A gzip can only be unpacked from its start, so one thread unpacks while the others parse.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from isal import igzip
+from isal.igzip_lib import IsalError
+
+from ood_icu.data.progress import progress_bars
+from ood_icu.data.tabular import formats
+from ood_icu.data.tabular.delimited import Block, csv_blocks
+from ood_icu.data.tabular.formats import Frame
+from ood_icu.data.tabular.reading import Reading
+from ood_icu.data.tabular.table import TEXT_TYPES, InputTable
+from ood_icu.errors import UserError
+
+#: One thread unpacks about as fast as three parse.
+MOST_THREADS = 4
+
+Result = TypeVar("Result")
+TableSource = Path | Frame
+
+
+def read_table(
+    source: TableSource,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    reading: Reading | None = None,
+) -> InputTable:
+    """The named columns, and no others, of all rows that are not empty."""
+    blocks = list(scan(source, required, optional, lambda block: block, reading))
+    if not sum(map(len, blocks)):
+        raise UserError(f"{source} has a header and no rows.")
+    first = blocks[0]
+    for block in blocks:
+        if odd := block.columns.keys() ^ first.columns.keys():
+            raise UserError(
+                f"Only one of {first.origin} and {block.origin} has the column {min(odd)!r}. "
+                "Give all the files the same columns."
+            )
+    columns = {key: _joined([block.columns[key] for block in blocks]) for key in first.columns}
+    rows = np.concatenate([block.rows for block in blocks])
+    return replace(first, origin=str(source), columns=columns, rows=rows)
+
+
+def scan(
+    source: TableSource,
+    required: Sequence[str],
+    optional: Sequence[str],
+    work: Callable[[InputTable], Result],
+    reading: Reading | None = None,
+    numbers: Sequence[str] = (),
+) -> Iterator[Result]:
+    """`work` of each block of rows, in order. `numbers` are columns that are quicker read so."""
+    threads = min(MOST_THREADS, os.cpu_count() or 1)
+    progress = progress_bars()
+    bar = progress.add_task(f"Reading {source.name}", total=1)
+
+    def run(parse: Callable[[], InputTable], share: float) -> Result:
+        progress.update(bar, completed=share)
+        return work(_without_empty_rows(parse()))
+
+    with naming_damage(source), ThreadPoolExecutor(threads) as pool, progress:
+        blocks = _blocks(source, required, optional, reading or Reading(), numbers)
+        started = (pool.submit(run, *block) for block in blocks)
+        waiting = deque(islice(started, 2 * threads))
+        while waiting:
+            result = waiting.popleft().result()
+            waiting.extend(islice(started, 1))
+            yield result
+
+
+@contextmanager
+def naming_damage(source: TableSource) -> Iterator[None]:
+    """Turn whatever a damaged file raises into a message."""
+    if isinstance(source, Frame):
+        yield
+        return
+    try:
+        try:
+            yield
+        except UserError:
+            # Damage inside a gzip first shows as a bad row. Only its checksum gives the cause.
+            if source.suffix.lower() == ".gz" and source.is_file():
+                with igzip.open(source) as file:
+                    file.seek(0, os.SEEK_END)
+            raise
+    except PermissionError:
+        raise UserError(f"{source} cannot be opened. Check its permissions.") from None
+    except (OSError, EOFError, IsalError, pa.ArrowException) as error:  # type: ignore[misc]
+        cause = str(error)[:200]
+        raise UserError(f"{source} is truncated or corrupt ({cause}). Get it again.") from None
+
+
+def _blocks(
+    source: TableSource,
+    required: Sequence[str],
+    optional: Sequence[str],
+    reading: Reading,
+    numbers: Sequence[str],
+) -> Iterator[Block]:
+    wanted = required, optional, reading
+    if isinstance(source, Frame):
+        yield from formats.frame_blocks(source, *wanted)
+    elif not source.exists():
+        raise UserError(f"{source} is not a file. Give the path of a table.")
+    elif source.is_dir() or formats.is_parquet(source):
+        yield from formats.parquet_blocks(source, *wanted)
+    elif source.suffix.lower() in formats.SPREADSHEETS:
+        yield lambda: formats.read_spreadsheet(source, *wanted), 0
+    elif source.suffix.lower() in formats.STATISTICAL:
+        yield lambda: formats.read_statistical(source, *wanted), 0
+    else:
+        yield from csv_blocks(source, *wanted, numbers)
+
+
+def _without_empty_rows(block: InputTable) -> InputTable:
+    """Spreadsheets leave such rows behind. Most blocks are cleared by their first column."""
+    empty = np.arange(len(block))
+    for column in block.columns.values():
+        column = column if len(empty) == len(block) else column.take(empty)
+        blank = column.is_null()
+        if column.type in TEXT_TYPES:
+            blank = pc.or_kleene(blank, pc.ascii_is_space(column.cast(pa.large_string(), False)))
+        if not len(empty := empty[blank.to_numpy()]):
+            return block
+    return block.take(np.delete(np.arange(len(block)), empty))
+
+
+def _joined(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """One column from its blocks, as text if the files of a folder give it different types."""
+    if len({part.type for part in parts}) > 1:
+        parts = [part.cast(pa.large_string()) for part in parts]
+    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)

@@ -1,0 +1,190 @@
+"""A user's table, or a block of its rows. Every refusal names the file and the place."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NoReturn, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ood_icu.data.tabular.names import as_whole_numbers, column_key, fold_spellings
+from ood_icu.data.tabular.numerals import MISSING, Numbers, parse_numbers
+from ood_icu.data.tabular.reading import Reading, spellings
+from ood_icu.errors import UserError
+
+NUMBER_TYPES = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+TEXT_TYPES = (pa.binary(), pa.string(), pa.large_string())
+#: How SQL, pandas and Excel write an absent name. `NA` and `None` can be real ones.
+NO_NAME = ["", "NULL", "null", "\\N", "nan", "NaN", "<NA>", "#N/A"]
+
+
+@dataclass(frozen=True, eq=False)
+class InputTable:
+    """Columns by name, in any letter case. Nothing is converted until it is asked for."""
+
+    #: What messages call it: a file's path, or words for a DataFrame.
+    origin: str
+    #: Every name in the header, as spelled there, read or not.
+    header: list[str]
+    #: By `column_key`. A CSV's columns are bytes, so that no value changes on the way in.
+    columns: dict[str, pa.ChunkedArray]
+    #: Each row's number in its file.
+    rows: NDArray[np.int64]
+    reading: Reading
+    #: The words that Stata or SPSS shows for a column's codes.
+    value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    def __contains__(self, name: str) -> bool:
+        return column_key(name) in self.columns
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.columns[column_key(name)]
+
+    def take(self, rows: NDArray) -> Self:
+        """The rows at these positions, or where a mask is true."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        columns = {key: column.take(rows) for key, column in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows[rows])
+
+    def distinct(self, name: str) -> tuple[NDArray[np.intp], pd.Series]:
+        """Each row's position among the column's values, and those as trimmed text ("" if null).
+
+        Millions of rows hold few distinct values, so whatever is slow is done to these.
+        """
+        column = self.column(name)
+        try:
+            encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+            values = encoded.dictionary
+            if pa.types.is_floating(values.type):
+                with suppress(pa.ArrowInvalid):  # as text, a long id would get an exponent
+                    values = pc.if_else(pc.is_nan(values), None, values).cast(pa.int64())
+            text = pc.utf8_trim_whitespace(values.cast(pa.large_string())).fill_null("")
+        except pa.ArrowException:
+            if pa.types.is_binary(column.type):
+                raise UserError(wrong_encoding(self.origin, self.reading)) from None
+            raise UserError(
+                f"{self.origin}: column {name!r} holds {column.type}, not text or numbers."
+            ) from None
+        return encoded.indices.to_numpy().astype(np.intp), pd.Series(text, dtype="str")
+
+    def distinct_names(self, name: str) -> tuple[NDArray[np.intp], pd.Series]:
+        """As `distinct`, for ids and names: null where absent, and `73.0` as `73`."""
+        codes, names = self.distinct(name)
+        names = as_whole_numbers(names)
+        if words := self.value_labels.get(column_key(name)):
+            names = names.map(words).fillna(names).astype("str")
+        return codes, names.mask(names.isin(NO_NAME))
+
+    def text(self, name: str, *, allow_missing: bool = False) -> pd.Series:
+        """Ids or names as they are written: `007` and `NA` stay."""
+        codes, names = self.distinct_names(name)
+        text = names.take(codes).reset_index(drop=True)
+        if not allow_missing:
+            self.refuse_blanks(name, text.isna().to_numpy())
+        return text
+
+    def unique(self, name: str) -> pd.Series:
+        """The text of a column that names each row."""
+        ids = self.text(name)
+        self.refuse(name, ids.duplicated().to_numpy(), "is a duplicate. Give each id one row.")
+        return ids
+
+    def patients(self, name: str) -> pd.Series:
+        """Patients' ids. A placeholder such as `NA` is null, or it would make many people one."""
+        ids = self.text(name, allow_missing=True)
+        return ids.mask(ids.str.lower().isin([*MISSING, *spellings(self.reading.missing)]))
+
+    def levels(self, name: str) -> pd.Series:
+        """A category, with one spelling for each level. `None` is a level, and `NA` is null."""
+        text = self.text(name, allow_missing=True)
+        unknown = text.str.lower().isin(["n/a", ".", *spellings(self.reading.missing)])
+        return fold_spellings(text.mask(unknown | (text == "NA")))
+
+    def readings(self, name: str) -> Numbers:
+        """Measured values: NaN where there is none, or where `reading.missing` says so."""
+        numbers = self._parse(name)
+        if not self.reading.missing:
+            return numbers
+        tokens = sorted(spellings(self.reading.missing))
+        sentinels = parse_numbers(pd.Series(tokens, dtype="str")).values
+        # As float32, since that is how a file may have stored -99.9.
+        with np.errstate(over="ignore"):
+            unknown = np.isin(numbers.values.astype(np.float32), sentinels.astype(np.float32))
+        if numbers.unreadable.any():
+            codes, text = self.distinct(name)
+            unknown |= text.str.lower().isin(tokens).to_numpy()[codes]
+        values = np.where(unknown, np.nan, numbers.values)
+        return numbers._replace(values=values, unreadable=numbers.unreadable & ~unknown)
+
+    def numbers(self, name: str, *, allow_missing: bool = False) -> NDArray[np.float64]:
+        """Exact numbers, such as times. Anything else is refused."""
+        numbers = self._parse(name)
+        self.refuse(name, numbers.unreadable | numbers.censored, "is not a number. Correct it.")
+        if not allow_missing:
+            self.refuse_blanks(name, np.isnan(numbers.values))
+        return numbers.values
+
+    def refuse(self, name: str, wrong: NDArray[np.bool_], reason: str) -> None:
+        """Stop at the first `wrong` row, if any. `reason` continues a sentence about its value."""
+        if wrong.any():
+            value = self.column(name)[int(wrong.argmax())].as_py()
+            text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            self._stop(name, wrong, f"{text.strip()[:60]!r} {reason}")
+
+    def refuse_blanks(
+        self, name: str, blank: NDArray[np.bool_], cure: str = "Fill it in, or remove the row."
+    ) -> None:
+        if blank.any():
+            self._stop(name, blank, f"the value is missing. {cure}")
+
+    def _stop(self, name: str, wrong: NDArray[np.bool_], problem: str) -> NoReturn:
+        others = f" (and {wrong.sum() - 1:,} more)" if wrong.sum() > 1 else ""
+        row = self.rows[wrong.argmax()]
+        raise UserError(f"{self.origin}, column {name!r}, row {row}{others}: {problem}")
+
+    def _parse(self, name: str) -> Numbers:
+        column = self.column(name)
+        if any(is_type(column.type) for is_type in NUMBER_TYPES):
+            return Numbers.of(column.cast(pa.float64(), safe=False).to_numpy())
+        if column.type in TEXT_TYPES and not self._has_commas:
+            with suppress(pa.ArrowInvalid):  # plain numbers need none of the work below
+                return Numbers.of(column.cast(pa.float64()).to_numpy())
+        codes, text = self.distinct(name)
+        neighbours = (
+            pd.Series(map(_loosely_decoded, other.unique().to_pylist()), dtype="str")
+            for other in self.columns.values()
+            if other.type in TEXT_TYPES
+        )
+        numbers = parse_numbers(text, neighbours).take(codes)
+        self.refuse(
+            name,
+            numbers.ambiguous,
+            "could hold a decimal mark or a thousands separator. "
+            "Save the file with decimal points and no thousands separators.",
+        )
+        return numbers
+
+    @cached_property
+    def _has_commas(self) -> bool:
+        """Whether any value holds a comma. If none does, a point can only be a decimal mark."""
+        texts = (column for column in self.columns.values() if column.type in TEXT_TYPES)
+        return any(b"," in bytes(part.buffers()[2] or b"") for c in texts for part in c.chunks)
+
+
+def wrong_encoding(origin: object, reading: Reading) -> str:
+    return (
+        f"{origin} is not {reading.encoding.upper()} text. Save it as CSV UTF-8, or name its "
+        "encoding: Excel's is often encoding=cp1252, and its Unicode text encoding=utf-16."
+    )
+
+
+def _loosely_decoded(value: bytes | str | None) -> str:
+    return (value.decode(errors="replace") if isinstance(value, bytes) else value or "").strip()
