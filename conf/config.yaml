@@ -1,11 +1,10 @@
 defaults:
   - _self_
-  - task: mortality
-  - environment: site # before data, which may choose another default
+  - environment: site # these two come before data, which may choose other defaults
+  - model: small
   - data: synthetic
   - scenario: erm
   - sampling: imbalanced
-  - model: small
   - algorithm: erm
   - logger: wandb
   - experiment: null
@@ -13,6 +12,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+task: mortality # or long_stay, or any label that the source has (docs/data.md)
 seed: 0 # of the weights, the batches and resampling
 paper: false # whether a source applies the paper's own cohort rules
 
@@ -58,7 +58,7 @@ trainer:
   width: null # models trained at once; chosen from the memory that is free
 
 # reading any table (docs/tables.md)
-encoding: utf-8
+encoding: null # null is UTF-8
 missing: [] # values that mean "not known", such as [-1]
 event: [] # the values of a label that count as 1, such as [EXPIRED]
 non_event: []

@@ -3,3 +3,6 @@ _target_: ood_icu.data.eicu.source.Eicu
 root: null # the folder with patient, hospital and the tables, as .csv.gz, .csv or .parquet
 tables: [nurseCharting, lab] # also vitalPeriodic, vitalAperiodic, respiratoryCharting
 paper_cohort: ${paper} # the paper's own cohort rules
+hours: null # null is 48; a stay must last this long
+features: paper # or all, or a list (docs/data.md)
+min_stays: ${privacy.min_stays}

@@ -10,3 +10,6 @@ data:
   paper_cohort: ${paper}
   url: https://physionet.org/files/eicu-crd-demo/2.0.1/
   cache: null # where downloads are kept; null is the user's cache folder
+  hours: null # null is 48; a stay must last this long
+  features: paper # or all, or a list (docs/data.md)
+  min_stays: ${privacy.min_stays}

@@ -1,23 +1,36 @@
-# Your own tables, CSV or Parquet, or a folder that `prepare` wrote (docs/data.md).
+# Your own tables, or a folder that `prepare` wrote (docs/own-data.md).
 _target_: ood_icu.data.table.source.Tables
 root: null
 stays: null # a row for each stay; null is stays.* in root
-measurements: null # wide or long; null is hours.* or measurements.* in root
+measurements: null # wide or long; null is hours.* or measurements.* in root, if there is one
 site_table: null # more columns for each stay, such as its site
 hospital_table: null # more columns for each hospital, joined on columns.hospital_id
 
+features: paper # or all that the measurements have
 hourly: null # your list of features; null is those of the paper's that the table has
 static: null
 attributes: null # of sites; null is those of region, beds and teaching that the tables have
 categorical: [] # which of your own features are categories
 ranges: {} # +data.ranges.lactate=[0,30]
 normals: {} # +data.normals.lactate=1; otherwise the training mean
+convert: null # other units, as in [[glucose,North,18]]; leave the site out for all sites
+drop: null # a site's values of a feature, as in [[glucose,North]]
+tasks: {} # the column of a label, as in +data.tasks.sepsis=sep3; by default the task's own name
 
-hours: null # how many to keep, at most 48; null is 48
-time_unit: null # seconds, minutes, hours or days; null takes it from the column's name
-time_format: null # of dates that are not ISO 8601, such as '%d/%m/%Y %H:%M'
+hours: null # how many to keep; null is 48
+time_unit: null # milliseconds, seconds, minutes, hours or days; null takes it from the column's name
+short_stays: refuse # if the end of charting gives the outcome away; or drop, or keep
 
-columns: # each name as your tables spell it
+# These follow the top-level keys.
+encoding: ${encoding}
+missing: ${missing}
+event: ${event}
+non_event: ${non_event}
+time_format: ${time_format}
+accept: ${accept}
+min_stays: ${privacy.min_stays}
+
+columns: # each name as your tables spell it; an hourly feature may have a list
   stay_id: stay_id
   patient_id: patient_id # optional; keeps a patient's stays together
   site: site
@@ -25,6 +38,7 @@ columns: # each name as your tables spell it
   long_stay: long_stay # for task=long_stay
   time: hour # since admission, or a date and time if `admission` is set
   admission: null
+  discharge: null # stays that end before the last hour are left out
   feature: feature # these two make a table long
   value: value
   site_table_id: stay_id

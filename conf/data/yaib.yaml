@@ -1,4 +1,4 @@
-# A YAIB cohort folder: sta, dyn and outc. It names no sites, so you do (docs/data.md).
+# A YAIB cohort folder: sta, dyn and outc. It names no sites, so you do (docs/sources.md).
 _target_: ood_icu.data.yaib.Yaib
 root: null
 stays: null # null is sta.parquet in root
@@ -6,14 +6,28 @@ measurements: null # null is dyn.parquet in root
 site_table: null # a row for each stay, with its site; null reads the site from sta or outc
 hospital_table: null # more columns for each hospital, joined on columns.hospital_id
 
+features: paper # YAIB's concepts; all takes every column of dyn
 hourly: null # null is those of YAIB's 48 concepts that dyn has
 static: null # null is age, gender, height and weight
 attributes: null # of sites; null is those of region, beds and teaching that the tables have
 categorical: []
 ranges: {}
 normals: {}
+convert: null # other units, as in [[glucose,North,18]]; leave the site out for all sites
+drop: null # a site's values of a feature, as in [[glucose,North]]
+tasks: {}
 hours: null # null is as many as dyn has, at most 48
 time_unit: null # needed only if `time` holds plain numbers
+short_stays: refuse # if the end of charting gives the outcome away; or drop, or keep
+
+# These follow the top-level keys.
+encoding: ${encoding}
+missing: ${missing}
+event: ${event}
+non_event: ${non_event}
+time_format: ${time_format}
+accept: ${accept}
+min_stays: ${privacy.min_stays}
 
 columns: # each name as the tables spell it
   site: site
@@ -22,6 +36,7 @@ columns: # each name as the tables spell it
   hospital_id: hospital_id
   stay_id: stay_id
   time: time
+  discharge: null # stays that end before the last hour are left out
   label: label # for task=mortality
   long_stay: long_stay # for task=long_stay
   gender: sex

@@ -7,7 +7,6 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf
 
 from ood_icu.cli.schema import build, literal, source
-from ood_icu.data.cohort import Task
 from ood_icu.protocol.environments import EnvironmentRule, assign_environments
 from ood_icu.results.store import Store
 
@@ -28,7 +27,7 @@ def register(command: str, description: str) -> None:
 def environments(*, _root_: DictConfig) -> str:
     """The data's environments as a sweep, quoted so that 007 or Hôpital Nord stays a name."""
     store = Store(Path(_root_.store).expanduser())
-    cohort = store.cohort(source(_root_.data), Task(_root_.task)).cohort
+    cohort = store.cohort(source(_root_.data), str(_root_.task)).cohort
     rule = build(EnvironmentRule, _root_.environment, "environment")
     names = assign_environments(cohort, rule, 0).names
     sweep = ",".join(QuotedString(literal(name), Quote.single).with_quotes() for name in names)

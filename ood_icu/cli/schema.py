@@ -11,11 +11,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
-from ood_icu.data.cohort import Source, Task
+from ood_icu.data.cohort import Source
 from ood_icu.errors import UserError
 
 T = TypeVar("T")
-GROUPS = ("data", "task", "environment", "scenario", "sampling", "model", "algorithm")
+GROUPS = ("data", "environment", "scenario", "sampling", "model", "algorithm")
 NAMES = ("holdout", "split.test", "split.val", "reference")
 #: Keys that a command would otherwise ignore, leaving the user with something they did not ask for.
 REFUSED = {
@@ -42,7 +42,7 @@ class Config:
     """The top level. Each node that is `Any` here is checked by `build`, as its own dataclass."""
 
     data: Any
-    task: Task
+    task: str
     environment: Any
     scenario: str
     sampling: str
@@ -66,7 +66,7 @@ class Config:
     by: Any
     site_table: Path | None
     scale: str | None
-    encoding: str
+    encoding: str | None
     missing: Any
     event: Any
     non_event: Any

@@ -1,12 +1,9 @@
 """Timed readings into hourly values: the one rule that every source shares."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.features import HOURS, Feature
+from ood_icu.data.features import Feature
 
 
 class Chart:
@@ -16,10 +13,11 @@ class Chart:
     the lowest is taken, since the mean of two levels is no level.
     """
 
-    def __init__(self, feature: Feature, stays: int, hours: int = HOURS) -> None:
+    def __init__(self, feature: Feature, stays: int, hours: int) -> None:
         self.feature = feature
         self.shape = (stays, hours)
-        #: How many readings of each stay were unreadable or out of range.
+        #: How many readings of each stay were valid, and how many unreadable or out of range.
+        self.valid = np.zeros(stays, np.int64)
         self.rejected = np.zeros(stays, np.int64)
         self._latest = np.full(stays * hours, -1, np.float32)
         # Sums of float32 readings are exact in float64, so their order cannot change a mean.
@@ -30,6 +28,7 @@ class Chart:
         """Take readings from within the chart's hours, NaN where unreadable; count the valid."""
         valid = in_range(self.feature, value)
         np.add.at(self.rejected, stay[~valid], 1)
+        np.add.at(self.valid, stay[valid], 1)
         cell = stay[valid].astype(np.int64) * self.shape[1] + minute[valid].astype(np.int64) // 60
         minute, value = minute[valid].astype(np.float32), value[valid].astype(np.float32)
 
@@ -63,27 +62,3 @@ def in_range(feature: Feature, values: NDArray) -> NDArray[np.bool_]:
     if feature.high is not None:
         valid &= stored <= np.float32(feature.high)
     return valid
-
-
-def screen(feature: Feature, values: NDArray) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """A static feature's values with those out of range made missing, and which those were."""
-    valid = in_range(feature, values)
-    return np.where(valid, values, np.nan), ~valid & ~np.isnan(values)
-
-
-def stack(charts: Sequence[Chart]) -> NDArray[np.float32]:
-    return np.stack([chart.values() for chart in charts], axis=-1)
-
-
-def is_measured(hours: NDArray[np.float32]) -> NDArray[np.bool_]:
-    return np.asarray(~np.isnan(hours).all(axis=(1, 2)))
-
-
-def rejected_by_site(sites: pd.Series, counts: Mapping[str, NDArray]) -> dict[str, dict[str, int]]:
-    """Each feature's count for each stay, summed into the form of `Cohort.rejected`."""
-    totals = pd.DataFrame(counts).groupby(sites.to_numpy()).sum()
-    return {
-        site: {feature: int(count) for feature, count in row.items() if count}
-        for site, row in totals.to_dict("index").items()
-        if any(row.values())
-    }

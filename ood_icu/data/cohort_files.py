@@ -1,30 +1,35 @@
 """A cohort on disk: `stays.parquet`, `hours.parquet` and `cohort.json`."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ood_icu.data.cohort import Cohort, Step, Task
-from ood_icu.data.features import Feature
+from ood_icu.data.attrition import AttritionStep
+from ood_icu.data.cohort import Cohort, Task, outcome_in_words
+from ood_icu.data.features import MOST_HOURS, Feature
+from ood_icu.errors import UserError
 
+#: Version 1 had no `outcome` and no `reading`.
+FORMAT_VERSION = 2
 STAYS_PER_ROW_GROUP = 10_000
 #: Where `hours.parquet` repeats most of `cohort.json`. pandas carries this key through an edit.
 FACTS_KEY = b"PANDAS_ATTRS"
 
 
 def save_cohort(cohort: Cohort, folder: Path) -> None:
-    cohort.stays.to_parquet(folder / "stays.parquet", index=False)
+    cohort.stays.to_parquet(folder / "stays.parquet", index=False, write_page_checksum=True)
     facts = {f.name: getattr(cohort, f.name) for f in fields(cohort) if f.name != "stays"}
-    facts |= {"format_version": 1, "hours": cohort.hours.shape[1]}
+    facts |= {"format_version": FORMAT_VERSION, "hours": cohort.hours.shape[1]}
     brief = {key: facts[key] for key in facts if key not in ("attrition", "rejected")}
     metadata = {FACTS_KEY: json.dumps({"ood_icu": brief}, default=asdict)}
     schema = _hour_rows(cohort, slice(0)).schema.with_metadata(metadata)
-    with pq.ParquetWriter(folder / "hours.parquet", schema) as writer:
+    with pq.ParquetWriter(folder / "hours.parquet", schema, write_page_checksum=True) as writer:
         for start in range(0, len(cohort), STAYS_PER_ROW_GROUP):
             writer.write_table(_hour_rows(cohort, slice(start, start + STAYS_PER_ROW_GROUP)))
     (folder / "cohort.json").write_text(json.dumps(facts, default=asdict, indent=1), "utf-8")
@@ -32,25 +37,43 @@ def save_cohort(cohort: Cohort, folder: Path) -> None:
 
 def load_cohort(folder: Path) -> Cohort:
     """Read back what `save_cohort` wrote, trusting its order: a row per stay and hour."""
-    facts = json.loads((folder / "cohort.json").read_text("utf-8"))
-    stays = pd.read_parquet(folder / "stays.parquet")
-    hourly = tuple(Feature(**feature) for feature in facts["hourly"])
-    hours = np.empty((len(stays), facts["hours"], len(hourly)), np.float32)
-    for i, feature in enumerate(hourly):
-        column = pq.read_table(folder / "hours.parquet", columns=[feature.name])[0]
-        hours[:, :, i] = column.to_numpy().reshape(hours.shape[:2])
-    return Cohort(
-        stays,
-        hours,
-        hourly,
-        static=tuple(Feature(**feature) for feature in facts["static"]),
-        task=Task(facts["task"]),
-        attributes=tuple(facts["attributes"]),
-        attrition=tuple(Step(*step) for step in facts["attrition"]),
-        **{
-            key: facts[key] for key in ("source", "simulated", "rejected", "default_split", "truth")
-        },
-    )
+    try:
+        saved = json.loads((folder / "cohort.json").read_text("utf-8"))
+        facts = parse_description(saved)
+        stays = pq.read_table(folder / "stays.parquet", page_checksum_verification=True).to_pandas()
+        hours = np.empty((len(stays), facts.pop("hours"), len(facts["hourly"])), np.float32)
+        with pq.ParquetFile(folder / "hours.parquet", page_checksum_verification=True) as file:
+            for i, feature in enumerate(facts["hourly"]):
+                values = file.reader.read_column(file.schema_arrow.names.index(feature.name))
+                hours[:, :, i] = values.to_numpy().reshape(hours.shape[:2])
+        attrition = tuple(AttritionStep(*step) for step in saved["attrition"])
+        return Cohort(stays, hours, attrition=attrition, rejected=saved["rejected"], **facts)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        cause = f"{type(error).__name__}: {str(error)[:100]}"
+        raise UserError(f"{folder} is damaged ({cause}). Delete it and run again.") from None
+
+
+def parse_description(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that `cohort.json` of any version describes, with the number of `hours`."""
+    if saved["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"This cohort has format version {saved['format_version']}. Upgrade ood_icu to read it."
+        )
+    kinds = {"source": str, "task": str, "hours": int, "simulated": bool, "attributes": list}
+    kinds |= {"default_split": dict, "truth": dict}
+    for key, kind in kinds.items():
+        if not isinstance(saved[key], kind):
+            raise TypeError(f"{key} is no {kind.__name__}")
+    if not 0 <= saved["hours"] <= MOST_HOURS:
+        raise ValueError(f"hours is {saved['hours']}")
+    is_unnamed = saved["source"] in ("table", "yaib") and saved["task"] == Task.mortality
+    return {key: saved[key] for key in kinds} | {
+        "hourly": tuple(map(Feature.from_json, saved["hourly"])),
+        "static": tuple(map(Feature.from_json, saved["static"])),
+        "attributes": tuple(map(str, saved["attributes"])),
+        "outcome": saved.get("outcome", None if is_unnamed else outcome_in_words(saved["task"])),
+        "reading": dict(saved.get("reading", {})),
+    }
 
 
 def _hour_rows(cohort: Cohort, stays: slice) -> pa.Table:

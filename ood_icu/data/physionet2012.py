@@ -5,16 +5,17 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from ood_icu.data.attrition import Attrition
-from ood_icu.data.charts import Chart, in_range, is_measured, rejected_by_site, stack
-from ood_icu.data.cohort import Cohort, Task
+from ood_icu.data.attrition import Attrition, AttritionStep
+from ood_icu.data.builder import CohortBuilder, Readings
+from ood_icu.data.charts import in_range
+from ood_icu.data.cohort import Cohort, Task, check_task
 from ood_icu.data.download import cache_folder, download
-from ood_icu.data.features import HOURLY, HOURS, STATIC
+from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.physionet_records import RECORD_NAME, read_records
 from ood_icu.data.tabular.labels import read_known_labels
 from ood_icu.data.tabular.scan import read_table
@@ -36,6 +37,28 @@ PARAMETERS = {
     "fio2": ["FiO2"],
     "ph": ["pH"],
     "gcs_total": ["GCS"],
+    "albumin": ["Albumin"],
+    "alp": ["ALP"],
+    "alt": ["ALT"],
+    "ast": ["AST"],
+    "bicarbonate": ["HCO3"],
+    "bilirubin": ["Bilirubin"],
+    "bun": ["BUN"],
+    "cholesterol": ["Cholesterol"],
+    "creatinine": ["Creatinine"],
+    "hematocrit": ["HCT"],
+    "lactate": ["Lactate"],
+    "magnesium": ["Mg"],
+    "paco2": ["PaCO2"],
+    "pao2": ["PaO2"],
+    "platelets": ["Platelets"],
+    "potassium": ["K"],
+    "sodium": ["Na"],
+    "troponin_i": ["TroponinI"],
+    "troponin_t": ["TroponinT"],
+    "urine": ["Urine"],
+    "ventilated": ["MechVent"],
+    "wbc": ["WBC"],
 }
 DESCRIPTORS = {"age": "Age", "gender": "Gender", "height": "Height", "weight": "Weight"}
 
@@ -48,8 +71,11 @@ class PhysioNet2012:
     sets: list[str] = field(default_factory=lambda: list(SETS))
     url: str = "https://physionet.org/files/challenge-2012/1.0.0/"
     cache: Path | None = None
+    hours: int | None = None
+    features: Any = "paper"
 
     def __post_init__(self) -> None:
+        check_hours(self.hours, HOURS)
         if not self.sets or not set(self.sets) <= set(SETS):
             raise UserError(f"data.sets is [{listing(self.sets)}]. Choose among {listing(SETS)}.")
 
@@ -57,35 +83,23 @@ class PhysioNet2012:
         records, outcomes = self._locate()
         return records + [path for path in outcomes if path.exists()]
 
-    def read(self, task: Task | None, hashes: Mapping[Path, str]) -> Cohort:
+    def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
+        check_task(task, "physionet2012", Task.mortality, Task.long_stay)
+        hourly = choose_hourly(self.features, list(PARAMETERS))
         records, outcomes = self._locate()
         ids, rows = read_records(records)
-        stays, rejected = _describe(ids, rows)
-        charts, row_attrition = _chart(len(ids), rows)
-        hours = stack(charts)
-        rejected |= {chart.feature.name: chart.rejected for chart in charts}
-
+        stays = _describe(ids, rows)
         attrition = Attrition("All stays", len(stays))
         stays = attrition.keep("Age 18-89", stays, stays["age"].between(18, 89))
         stays = attrition.keep("Known unit", stays, stays["site"].notna())
         if task:
             stays = stays.assign(label=stays["stay_id"].map(_labels(outcomes, task)))
             stays = attrition.keep("Known outcome", stays, stays["label"].notna())
-            stays = stays.astype({"label": np.int8})
-        rejected = {name: counts[stays.index] for name, counts in rejected.items()}
-        rejected_at_sites = rejected_by_site(stays["site"], rejected)
-        stays = attrition.keep("Measured", stays, is_measured(hours)[stays.index])
-        return Cohort(
-            stays.filter(["stay_id", "patient_id", "site", "label", *DESCRIPTORS]),
-            hours[stays.index],
-            hourly=tuple(chart.feature for chart in charts),
-            static=tuple(feature for feature in STATIC if feature.name in DESCRIPTORS),
-            source="physionet2012",
-            task=task or Task.mortality,
-            attrition=(*attrition.steps, *row_attrition.steps),
-            rejected=rejected_at_sites,
-            default_split={"test": ["medical"]},
-        )
+
+        static = [feature for feature in STATIC if feature.name in DESCRIPTORS]
+        builder = CohortBuilder(stays, attrition, hourly, static, self.hours or HOURS)
+        steps = _add_rows(builder, rows.assign(stay=stays.index.get_indexer(rows["record"])))
+        return builder.build("physionet2012", task, steps, default_split={"test": ["medical"]})
 
     def _locate(self) -> tuple[list[Path], list[Path]]:
         """The archives or loose records, and where each set's outcomes belong."""
@@ -114,42 +128,43 @@ class PhysioNet2012:
         return folder
 
 
-def _describe(ids: list[str], rows: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, NDArray]]:
-    """A row for each record, from its descriptors at 00:00, and how many of them were rejected."""
+def _describe(ids: list[str], rows: pd.DataFrame) -> pd.DataFrame:
+    """A row for each record, from its descriptors at 00:00."""
     admission = rows[(rows["minute"] == 0) & (rows["value"] != UNKNOWN)]
     stays = pd.DataFrame({"stay_id": ids, "patient_id": ids})
     unit = admission[admission["parameter"] == "ICUType"].groupby("record")["value"].first()
     stays["site"] = unit.map(UNITS)
-    rejected: dict[str, NDArray] = {}
     for feature in STATIC:
         if feature.name in DESCRIPTORS:
             given = admission[admission["parameter"] == DESCRIPTORS[feature.name]]
-            valid = in_range(feature, given["value"].to_numpy())
-            stays[feature.name] = given[valid].groupby("record")["value"].mean()
-            rejected[feature.name] = np.bincount(given["record"][~valid], minlength=len(ids))
+            valid = given[in_range(feature, given["value"].to_numpy())]
+            stays[feature.name] = valid.groupby("record")["value"].mean()
+            # Where none is valid, one is kept so that it is counted as rejected.
+            first = given.groupby("record")["value"].first()
+            stays[feature.name] = stays[feature.name].fillna(first)
     stays["gender"] = stays["gender"].map({0: "female", 1: "male"}).astype("str")
-    return stays, rejected
+    return stays
 
 
-def _chart(stays: int, rows: pd.DataFrame) -> tuple[list[Chart], Attrition]:
+def _add_rows(builder: CohortBuilder, rows: pd.DataFrame) -> list[AttritionStep]:
+    positions = {name: i for i, f in enumerate(builder.hourly) for name in PARAMETERS[f.name]}
+    feature = [positions.get(name, -1) for name in rows["parameter"].cat.categories]
+    rows = rows.assign(feature=np.array(feature)[rows["parameter"].cat.codes])
     attrition = Attrition("Records: all rows", len(rows), "rows")
-    hourly = [name for names in PARAMETERS.values() for name in names]
     for step, rule in {
-        "of an hourly feature": lambda rows: rows["parameter"].isin(hourly),
-        "in the first 48 h": lambda rows: rows["minute"] < 60 * HOURS,
+        "of a stay in the cohort": lambda rows: rows["stay"] >= 0,
+        "of an hourly feature": lambda rows: rows["feature"] >= 0,
+        f"in the first {builder.hours} h": lambda rows: rows["minute"] < 60 * builder.hours,
         "known value": lambda rows: rows["value"] != UNKNOWN,
     }.items():
         before, rows = len(rows), rows[rule(rows)]
         attrition.drop(f"Records: {step}", before - len(rows))
-    charts = [Chart(feature, stays) for feature in HOURLY if feature.name in PARAMETERS]
-    for chart in charts:
-        own = rows[rows["parameter"].isin(PARAMETERS[chart.feature.name])]
-        chart.add(*(own[name].to_numpy() for name in ("record", "minute", "value")))
-    attrition.drop("Records: valid value", sum(chart.rejected.sum() for chart in charts))
-    return charts, attrition
+    valid = builder.add(Readings(*(rows[name].to_numpy() for name in Readings._fields)))
+    attrition.drop("Records: valid value", len(rows) - valid)
+    return attrition.steps
 
 
-def _labels(files: list[Path], task: Task) -> dict[str, int]:
+def _labels(files: list[Path], task: str) -> dict[str, int]:
     labels: dict[str, int] = {}
     for path in files:
         if not path.is_file():

@@ -1,18 +1,14 @@
 """PhysioNet 2012's records, one small CSV for each stay, read into one table."""
 
-import gzip
-import io
 import re
-import tarfile
-import zlib
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from ood_icu.data.archives import read_small_files
 from ood_icu.errors import UserError
 
 RECORD_NAME = re.compile(r"[0-9]+\.txt")
@@ -26,7 +22,7 @@ def read_records(files: list[Path]) -> tuple[list[str], pd.DataFrame]:
     """
     places: dict[str, str] = {}
     bodies = []
-    for place, stay_id, text in _records(files):
+    for place, stay_id, text in read_small_files(files, RECORD_NAME):
         if stay_id in places:
             raise UserError(f"{place} is a duplicate of {places[stay_id]}. Remove one of them.")
         header, *lines = [line for line in text.splitlines() if line.strip()] or [b""]
@@ -47,24 +43,6 @@ def read_records(files: list[Path]) -> tuple[list[str], pd.DataFrame]:
         raise
     record = np.arange(len(bodies)).repeat([body.count(b"\n") for body in bodies])
     return list(places), rows.assign(record=record)
-
-
-def _records(files: list[Path]) -> Iterator[tuple[str, str, bytes]]:
-    for path in files:
-        if RECORD_NAME.fullmatch(path.name):
-            yield str(path), path.stem, path.read_bytes()
-            continue
-        try:
-            # Unpacked in one go, because tarfile stops before the checksum at the end.
-            with tarfile.open(fileobj=io.BytesIO(gzip.decompress(path.read_bytes()))) as archive:
-                for member in archive:
-                    name = PurePosixPath(member.name)
-                    if RECORD_NAME.fullmatch(name.name) and (file := archive.extractfile(member)):
-                        yield f"{name} in {path}", name.stem, file.read()
-        except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
-            raise UserError(
-                f"{path} is truncated or corrupt ({error}). Download it again."
-            ) from None
 
 
 def _parse(text: bytes) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 from scipy.special import expit, ndtri
 
 from ood_icu.data import synthetic_charts as charts
-from ood_icu.data.cohort import Cohort, Step, Task
-from ood_icu.data.features import HOURLY, STATIC
+from ood_icu.data.attrition import AttritionStep
+from ood_icu.data.cohort import Cohort, Task, check_task, outcome_in_words
+from ood_icu.data.features import HOURLY, HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.errors import UserError
 
 SMALLEST_SITE = 50
@@ -45,8 +47,11 @@ class Synthetic:
     stays: int = 12_000
     seed: int = 0
     shift: float = 1.0
+    hours: int | None = None
+    features: Any = "paper"
 
     def __post_init__(self) -> None:
+        check_hours(self.hours, HOURS)
         for key, low, high in (
             ("sites", 4, MOST_SITES),
             ("stays", SMALLEST_SITE * self.sites, MOST_STAYS),
@@ -60,7 +65,9 @@ class Synthetic:
     def files(self) -> list[Path]:
         return []
 
-    def read(self, task: Task | None, hashes: Mapping[Path, str]) -> Cohort:
+    def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
+        check_task(task, "synthetic", *WEIGHTS)
+        hourly = choose_hourly(self.features, [feature.name for feature in HOURLY])
         rng = np.random.default_rng(self.seed)
         sites = self._sites(rng)
         stays = sites.loc[sites.index.repeat(sites["size"])].reset_index(drop=True)
@@ -75,19 +82,22 @@ class Synthetic:
         table = pd.DataFrame({"stay_id": ids, "patient_id": ids, "site": stays["site"]})
         admission = charts.admission_values(severity, rng)
         if task is not None:
-            table["label"] = (rng.random(self.stays) < _risk(severity, task, planted)).astype("i1")
+            table["label"] = (rng.random(self.stays) < _risk(severity, Task(task), planted)).astype(
+                "i1"
+            )
         attributes = ("region", "beds", "teaching")
         changed = sites.loc[sites["planted"] == Difference.changed_relation, "site"]
         truth = sites["planted"] if self.shift else ["none"] * self.sites
         return Cohort(
             pd.concat([table, admission, stays[list(attributes)]], axis=1),
-            hours,
-            HOURLY,
+            np.take(hours[:, : self.hours], [HOURLY.index(feature) for feature in hourly], axis=2),
+            hourly,
             STATIC,
             source="synthetic",
             task=task or Task.mortality,
+            outcome=task and outcome_in_words(task),
             attributes=attributes,
-            attrition=(Step("Simulated", 0, self.stays),),
+            attrition=(AttritionStep("Simulated", 0, self.stays),),
             simulated=True,
             default_split={"test": sorted(changed)},
             truth=dict(sorted(zip(sites["site"], truth, strict=True))),

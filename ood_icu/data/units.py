@@ -1,16 +1,168 @@
-"""The two features whose unit shows in the value itself."""
+"""Units: converting them, and noticing values that are in another."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from ood_icu.data.builder import Readings
+from ood_icu.data.cohort import Cohort
+from ood_icu.data.features import HOURLY, STATIC, Feature
+from ood_icu.data.tabular.names import column_key, level_key
+from ood_icu.errors import UserError, listing
+
 HIGHEST_CELSIUS = 46
+#: Databases hide an age over 89 by shifting the birth 300 years back.
+HIDDEN_AGES = (300, 320)
+#: Units are converted only towards these. A feature with another range is in the user's own unit.
+STANDARD = {(feature.name, feature.low, feature.high) for feature in HOURLY + STATIC}
+
+#: Fewer stays than this cannot show what unit a site uses.
+ENOUGH_STAYS = 10
+#: Patients differ, but not so much that the middle halves of two sites lie this factor apart.
+UNIT_GAP = 2.25
+#: Pounds are only 2.2 times kilograms, so for weight this factor between medians is enough.
+WEIGHT_RATIO = 1.7
 
 
 def in_standard_unit(feature: str, values: ArrayLike) -> NDArray[np.float64]:
-    """Fahrenheit into Celsius, and FiO2 from percent into a fraction."""
+    """Fahrenheit into Celsius, FiO2 from percent into a fraction, and a hidden age into 90."""
     values = np.asarray(values, np.float64)
     if feature == "temperature":
         return np.where(values > HIGHEST_CELSIUS, (values - 32) / 1.8, values)
     if feature == "fio2":
         return np.where(values > 1, values / 100, values)
+    if feature == "age":
+        return np.where((values >= HIDDEN_AGES[0] - 1) & (values < HIDDEN_AGES[1]), 90, values)
     return values
+
+
+class Conversion(NamedTuple):
+    """An entry of `data.convert`, or with a factor of NaN one of `data.drop`."""
+
+    feature: str
+    #: None is every site.
+    site: str | None
+    factor: float
+
+
+def parse_conversions(convert: Any, drop: Any) -> list[Conversion]:
+    def is_list(entry: Any, *lengths: int) -> bool:
+        return isinstance(entry, list | tuple) and len(entry) in lengths
+
+    conversions = []
+    for entry in convert or ():
+        if not (is_list(entry, 2, 3) and isinstance(entry[-1], int | float) and entry[-1] > 0):
+            raise UserError(
+                f"data.convert holds {entry}. Give [feature,site,factor] or [feature,factor] for "
+                "each, as in 'data.convert=[[glucose,North,18]]'."
+            )
+        site = str(entry[1]) if len(entry) == 3 else None
+        conversions.append(Conversion(str(entry[0]), site, entry[-1]))
+    for entry in drop or ():
+        if not is_list(entry, 2):
+            raise UserError(f"data.drop holds {entry}. Give it as 'data.drop=[[glucose,North]]'.")
+        conversions.append(Conversion(str(entry[0]), str(entry[1]), np.nan))
+    return conversions
+
+
+class Converter:
+    """Brings a user's values into each feature's unit, before their range is checked."""
+
+    def __init__(
+        self, conversions: Sequence[Conversion], sites: pd.Series, *, strict: bool = True
+    ) -> None:
+        """Unless `strict`, a conversion may name a site that is not among `sites`."""
+        self._factors: dict[str, NDArray] = {}
+        codes, names = pd.factorize(sites)
+        for feature, site, factor in conversions:
+            here = np.array([site is None or level_key(site) == level_key(n) for n in names])
+            if strict and not here.any():
+                raise UserError(
+                    f"data.convert or data.drop names the site {site!r}. "
+                    f"The sites are: {listing(sorted(names))}."
+                )
+            factors = self._factors.setdefault(column_key(feature), np.ones(len(sites)))
+            factors[here[codes]] *= factor
+
+    def is_dropped(self, feature: Feature, stay: NDArray) -> NDArray[np.bool_]:
+        factors = self._factors.get(column_key(feature.name))
+        return np.zeros(len(stay), bool) if factors is None else np.isnan(factors[stay])
+
+    def values(self, feature: Feature, stay: NDArray, values: NDArray) -> NDArray[np.float64]:
+        if (factors := self._factors.get(column_key(feature.name))) is not None:
+            values = values * factors[stay]
+        is_standard = (feature.name, feature.low, feature.high) in STANDARD
+        return in_standard_unit(feature.name, values) if is_standard else values
+
+    def readings(self, hourly: Sequence[Feature], readings: Readings) -> Readings:
+        values, dropped = readings.value.copy(), np.zeros(len(readings.value), bool)
+        for i, feature in enumerate(hourly):
+            if feature.name in ("temperature", "fio2") or column_key(feature.name) in self._factors:
+                own = np.flatnonzero(readings.feature == i)
+                values[own] = self.values(feature, readings.stay[own], values[own])
+                dropped[own] = self.is_dropped(feature, readings.stay[own])
+        readings = readings._replace(value=values)
+        return readings.take(~dropped) if dropped.any() else readings
+
+
+def in_other_units(cohort: Cohort) -> Iterator[tuple[str, str]]:
+    """Each feature whose values at a site are a multiple of the typical site's, with a message."""
+    for name, means in cohort.stay_means().items():
+        quartiles = site_quartiles(means, cohort.stays["site"]).sort_values("median")
+        if len(quartiles) < 2:
+            continue
+        middle = quartiles["stays"].cumsum().searchsorted(quartiles["stays"].sum() / 2)
+        typical = quartiles.iloc[middle]
+        for site, median in sites_in_another_unit(name, quartiles, typical.iloc[:3].tolist()):
+            factor = typical["median"] / median
+            message = (
+                f"The median {name} is {median:.3g} at site {site} and {typical['median']:.3g} at "
+                f"site {typical.name}, which looks like another unit (a factor of about "
+                f"{factor:.2g}). {unit_cures(name, site)}"
+            )
+            yield name, message
+
+
+def site_quartiles(values: pd.Series, sites: pd.Series, least: int = ENOUGH_STAYS) -> pd.DataFrame:
+    """`low`, `median`, `high` and `stays` for each site with at least `least` values."""
+    grouped = values.groupby(sites)
+    shares = {"low": 0.25, "median": 0.5, "high": 0.75}
+    table = pd.DataFrame({name: grouped.quantile(share) for name, share in shares.items()})
+    return table.assign(stays=grouped.count()).loc[lambda rows: rows["stays"] >= least]
+
+
+def sites_in_another_unit(
+    feature: str, quartiles: pd.DataFrame, usual: Sequence[float]
+) -> Iterator[tuple[str, float]]:
+    """Each such site with its median. `usual` are the three quartiles to compare with."""
+    usual_low, usual_median, usual_high = usual
+    # Ratios mean nothing around 0, and a children's hospital really has other ages.
+    if not 0 < usual_low < usual_high or feature == "age":
+        return
+    for site, low, median, high, _ in quartiles.itertuples():
+        if 0 < low < high:
+            is_apart = max(low / usual_high, usual_low / high) >= UNIT_GAP
+            ratio = max(median / usual_median, usual_median / median)
+            if is_apart or ("weight" in feature.lower() and ratio >= WEIGHT_RATIO):
+                yield site, median
+
+
+def unit_cures(feature: str, site: str | None) -> str:
+    """The keys that deal with a feature's odd values, at one site or at all."""
+    name = _quoted(feature)
+    if site is None:
+        cures = f'Convert them with "data.convert=[[{name},FACTOR]]"'
+    else:
+        cures = (
+            f'Convert them with "data.convert=[[{name},{_quoted(site)},FACTOR]]", leave them out '
+            f'with "data.drop=[[{name},{_quoted(site)}]]"'
+        )
+    return f'{cures}, or if they are right, set "accept=[{name}]".'
+
+
+def _quoted(name: str) -> str:
+    """As a value in a list on the command line."""
+    return name if name.isascii() and name.isidentifier() else f"'{name}'"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from ood_icu.data.cohort import Cohort, Task
+from ood_icu.data.cohort import Cohort
 from ood_icu.data.features import STATIC, Feature
 from ood_icu.data.table.settings import Defaults
 from ood_icu.data.table.source import Tables
@@ -23,20 +23,24 @@ tnt urine wbc
 class Yaib(Tables):
     """Stays in `sta`, labels in `outc` and measurements in `dyn`."""
 
-    name: ClassVar = "yaib"
+    name: str = "yaib"
     stems: ClassVar = {"stays": ("sta",), "measurements": ("dyn",)}
 
-    def read(self, task: Task | None, hashes: Mapping[Path, str]) -> Cohort:
+    def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         if "outcomes" not in self.locate() and task:
             raise UserError(f"{self.root} holds no outc.parquet, which has the labels. Add it.")
         return super().read(task, hashes)
 
     def locate(self) -> dict[str, Path]:
         paths = super().locate()
+        if "measurements" not in paths and self.hourly != []:
+            raise UserError(
+                f"{self.root} holds no dyn.parquet, which has the measurements. Add it."
+            )
         outcomes = self.in_root(("outc",))
         return paths | {"outcomes": outcomes[-1]} if outcomes else paths
 
-    def defaults(self, paths: Mapping[str, Path]) -> Defaults:
+    def defaults(self) -> Defaults:
         return Defaults(
             hourly=[Feature(name) for name in CONCEPTS.split()],
             static=[feature for feature in STATIC if feature.name != "diagnosis"],

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.cohort import Cohort, Step
+from ood_icu.data.attrition import AttritionStep
+from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError, listing
 
 Rows = NDArray[np.int64]
@@ -38,7 +39,7 @@ class Environments:
     codes: NDArray[np.int32]
     parts: NDArray[np.int8]
     patients: NDArray[np.int64]
-    attrition: tuple[Step, ...] = ()
+    attrition: tuple[AttritionStep, ...] = ()
 
     def rows(self, names: Iterable[str], *parts: Part) -> Rows:
         """The stays of these environments, in the given parts or in all."""
@@ -73,8 +74,8 @@ def assign_environments(cohort: Cohort, rule: EnvironmentRule, split_seed: int) 
     codes = pd.Index(names).get_indexer(group).astype(np.int32)
     grouped, kept = int(group.notna().sum()), int((codes >= 0).sum())
     attrition = (
-        Step(f"Known {rule.by.replace('_', ' and ')}", len(cohort) - grouped, grouped),
-        Step(f"In an environment of {rule.min_stays} stays or more", grouped - kept, kept),
+        AttritionStep(f"Known {rule.by.replace('_', ' and ')}", len(cohort) - grouped, grouped),
+        AttritionStep(f"In an environment of {rule.min_stays} stays or more", grouped - kept, kept),
     )
     patients = cohort.stays["patient_id"]
     return Environments(

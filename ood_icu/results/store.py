@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from ood_icu.data.cohort import Cohort, Source, Task
+from ood_icu.data.cohort import Cohort, Source
 from ood_icu.data.cohort_files import load_cohort, save_cohort
 from ood_icu.errors import UserError
 from ood_icu.results import files
@@ -39,7 +39,7 @@ class Prepared(NamedTuple):
 class Store:
     path: Path
 
-    def cohort(self, source: Source, task: Task | None) -> Prepared:
+    def cohort(self, source: Source, task: str | None) -> Prepared:
         paths = source.files()
         with ThreadPoolExecutor() as pool:
             hashes = dict(zip(paths, pool.map(self.file_hash, paths), strict=True))

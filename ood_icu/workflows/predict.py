@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.cohort import Source, Task
+from ood_icu.data.cohort import Source
 from ood_icu.errors import UserError
 from ood_icu.results.folder import RunFolder
 from ood_icu.results.identity import digest
@@ -32,7 +32,7 @@ def predict(
     """
     trained = trained_run(run)
     model = Model.load(trained.path / "model")
-    task, cohorts = Task(trained.facts["task"]), Store(Path(store))
+    task, cohorts = trained.facts["task"], Store(Path(store))
     cohort, _, inputs = cohorts.cohort(data, None)
     filled = Filled.of(model.encoder.conform(cohort, unmeasured))
     raw = log_odds(model, filled, np.arange(len(cohort)), trainer or TrainerSettings())

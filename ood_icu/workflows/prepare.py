@@ -7,7 +7,8 @@ from typing import Any, cast
 
 import pandas as pd
 
-from ood_icu.data.cohort import Cohort, Source, Step, Task
+from ood_icu.data.attrition import AttritionStep
+from ood_icu.data.cohort import Cohort, Source, Task
 from ood_icu.data.cohort_files import save_cohort
 from ood_icu.results import files
 from ood_icu.results.result import Result, Section
@@ -15,7 +16,7 @@ from ood_icu.results.store import DEFAULT_STORE, Store
 
 
 def prepare(
-    data: Source, out: Path, task: Task = Task.mortality, store: Path = DEFAULT_STORE
+    data: Source, out: Path, task: str = Task.mortality, store: Path = DEFAULT_STORE
 ) -> Result:
     cohort, _, inputs = Store(Path(store)).cohort(data, task)
     config = {"data": source_config(data), "task": task}
@@ -33,19 +34,23 @@ def source_config(source: Source) -> dict[str, Any]:
     return {"_target_": f"{kind.__module__}.{kind.__qualname__}", **asdict(cast(Any, source))}
 
 
-def describe_cohort(cohort: Cohort, later: Sequence[Step] = ()) -> Section:
+def describe_cohort(cohort: Cohort, later: Sequence[AttritionStep] = ()) -> Section:
     """Where the stays came from. `later` are further steps of attrition."""
     steps = sorted([*cohort.attrition, *later], key=lambda step: step.unit != "stays")
     facts = {
         "source": cohort.source,
         "simulated": cohort.simulated,
         "task": cohort.task,
+        "outcome": cohort.outcome,
         "stays": len(cohort),
         "events": int(cohort.labels.sum()) if "label" in cohort.stays else None,
         "hours": cohort.hours.shape[1],
         "attributes": cohort.attributes,
     }
-    tables = {"attrition": pd.DataFrame(steps, columns=Step._fields), "coverage": cohort.coverage()}
+    tables = {
+        "attrition": pd.DataFrame(steps, columns=AttritionStep._fields),
+        "coverage": cohort.coverage(),
+    }
     if cohort.truth:
         tables["truth"] = pd.DataFrame(cohort.truth.items(), columns=["site", "planted"])
     return Section(facts, tables)

@@ -21,7 +21,7 @@ from ood_icu.workflows.prepare import source_config
 @dataclass(frozen=True)
 class Settings:
     data: Source = field(default_factory=Synthetic)
-    task: Task = Task.mortality
+    task: str = Task.mortality
     environment: EnvironmentRule = field(default_factory=EnvironmentRule)
     holdout: str | None = None
     split: SplitChoice = field(default_factory=SplitChoice)
@@ -38,7 +38,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_seed("seed", self.seed)
-        kinds = {"task": Task, "scenario": Scenario, "sampling": Sampling, "selection": Selection}
+        kinds = {"scenario": Scenario, "sampling": Sampling, "selection": Selection}
         for key, choices in kinds.items():
             object.__setattr__(self, key, choices(getattr(self, key)))  # plain text will do
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from ood_icu.analysis.metrics import describe
-from ood_icu.data.cohort import Step
+from ood_icu.data.attrition import AttritionStep
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.splits import Split, named_split, source_split
@@ -64,9 +64,11 @@ def split_facts(environments: Environments, split: Split) -> dict[str, list[str]
     return split.as_lists() | {"absent": list(split.absent), "unlisted": unlisted}
 
 
-def _unlisted_step(environments: Environments, split: Split) -> Step:
+def _unlisted_step(environments: Environments, split: Split) -> AttritionStep:
     unlisted = split_facts(environments, split)["unlisted"]
     dropped = len(environments.rows(unlisted))
     note = f"{len(unlisted)} environments are not listed; {len(split.absent)} listed are absent"
     left = sum(environments.sizes().values()) - dropped
-    return Step("In the split", dropped, left, note=note if unlisted or split.absent else "")
+    return AttritionStep(
+        "In the split", dropped, left, note=note if unlisted or split.absent else ""
+    )

@@ -14,7 +14,7 @@ def test_the_eicu_demo_by_region(command, real_data):
     done = command(
         "study", "data=eicu_demo", f"data.root={real_data / 'eicu-demo'}", tables, *QUICK
     )
-    assert {1841, 1754, 663, 652} < set(done.csv("attrition")["left"])
+    assert {1794, 1708, 659, 648} < set(done.csv("attrition")["left"])
     assert {"Midwest", "South", "West"} <= set(done.csv("ranking")["environment"])
     assert len(done.csv("scenarios")) == 6
 

@@ -36,7 +36,7 @@ def ids(cohort):
 def test_the_first_stay_is_by_year_age_admission_and_visit(eicu, later, first, tied):
     cohort = kept(eicu, later | {"uniquepid": "p"}, first | {"uniquepid": "p"})
     assert ids(cohort) == [2]
-    assert f"decided for {tied} patients" in cohort.attrition[1].note
+    assert f"decided for {tied} patients" in cohort.attrition[2].note
 
 
 def test_the_first_stay_is_chosen_before_any_other_rule(eicu, dropped):
@@ -137,6 +137,6 @@ def test_the_default_split_is_appendix_a1(eicu):
 def test_the_open_demo_passes_through_the_known_counts(real_data):
     tables = ["lab", "vitalAperiodic", "respiratoryCharting"]
     cohort = Eicu(real_data / "eicu-demo", tables).read(Task.mortality, {})
-    assert [step.left for step in cohort.attrition[:5]] == [2520, 1841, 1754, 663, 652]
+    assert [s.left for s in cohort.attrition[:7]] == [2520, 2241, 1794, 1708, 1697, 659, 648]
     assert set(cohort.stays["region"]) == {"Midwest", "Missing", "Northeast", "South", "West"}
     assert not cohort.simulated

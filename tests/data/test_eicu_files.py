@@ -53,7 +53,8 @@ def test_simulated_files_read_back_to_their_cohort(raw, simulated, assert_same_c
     steps = {step.step: step for step in cohort.attrition}
     assert {name: steps[f"{name}: all rows"].left for name in ROWS} == ROWS
     untested = {name for name, step in steps.items() if not step.dropped and ": " not in name}
-    assert untested <= {"All stays", "Known gender", "15-200 charted hours", "Measured"}
+    assert not untested & {"First stay", "Only stay", "Age 18-89", "In the unit at 48 h"}
+    assert steps["Known outcome"].dropped > 0
     assert steps["lab: latest revision"].dropped > 0
 
 

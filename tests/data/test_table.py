@@ -57,7 +57,7 @@ def test_no_unknown_column_becomes_a_feature_unasked_and_each_is_named(read):
     cohort = read()
     names = [feature.name for feature in cohort.hourly + cohort.static]
     assert names == ["heart_rate", "temperature", "age", "gender", "weight"]
-    notes = [step.note for step in cohort.attrition if step.note]
+    notes = [step.note for step in cohort.attrition if step.unit == "columns"]
     assert notes == ["not used: length_of_stay", "not used: days_left, lactate"]
 
 
@@ -199,7 +199,7 @@ def test_sites_from_joined_tables(read, tmp_path, dropped):
         ({"columns": {"age": "label"}}, "reads the label"),
         ({"ranges": {"lactate": [0, 30]}}, "which is no feature"),
         ({"ranges": {"ph": [8, 7]}}, r"\[low,high\]"),
-        ({"hours": 49}, "from 1 to 48"),
+        ({"hours": 721}, "from 1 to 720"),
     ],
 )
 def test_bad_input_is_named(read, change, message):

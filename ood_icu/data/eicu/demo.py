@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from ood_icu.data.cohort import Cohort, Task
+from ood_icu.data.cohort import Cohort
 from ood_icu.data.download import cache_folder, download
 from ood_icu.data.eicu.folder import sha256
 from ood_icu.data.eicu.source import Eicu
@@ -30,7 +30,7 @@ class EicuDemo(Eicu):
     cache: Path | None = None
     sha256: dict[str, str] = field(default_factory=PUBLISHED_SHA256.copy)
 
-    def read(self, task: Task | None, hashes: Mapping[Path, str]) -> Cohort:
+    def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         # Its hospitals are too small for the paper's split of them to mean anything.
         return replace(super().read(task, hashes), source="eicu_demo", default_split={})
 

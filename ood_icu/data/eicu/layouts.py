@@ -1,12 +1,13 @@
 """Where each feature is found in eICU's five measurement tables."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 STAY = "patientunitstayid"
 
 
 @dataclass(frozen=True)
-class Layout:
+class EicuLayout:
     """A table either names a signal in each row, in `keys`, or gives each signal a column."""
 
     name: str
@@ -18,6 +19,8 @@ class Layout:
     values: tuple[str, ...] = ()
     #: The feature of each signal. A signal of fewer parts than `keys` matches any rest.
     signals: dict[tuple[str, ...], str] = field(default_factory=dict)
+    #: The same for features beyond the paper's.
+    more_signals: dict[tuple[str, ...], str] = field(default_factory=dict)
     #: The feature of each column.
     columns: dict[str, str] = field(default_factory=dict)
     #: Whether rows of one signal at one offset are revisions of a single result.
@@ -28,6 +31,15 @@ class Layout:
         """The feature of each signal or column, in order."""
         return [*self.signals.values(), *self.columns.values()]
 
+    def limited_to(self, features: Collection[str]) -> "EicuLayout":
+        """The layout that reads these features and no others."""
+        signals = self.signals | self.more_signals
+        return replace(
+            self,
+            signals={key: name for key, name in signals.items() if name in features},
+            columns={key: name for key, name in self.columns.items() if name in features},
+        )
+
     @property
     def number_columns(self) -> list[str]:
         return [STAY, self.offset, *filter(None, [self.entered])]
@@ -37,7 +49,7 @@ class Layout:
         return [*self.keys, *self.values, *self.columns]
 
 
-NURSE_CHARTING = Layout(
+NURSE_CHARTING = EicuLayout(
     "nurseCharting",
     offset="nursingchartoffset",
     entered="nursingchartentryoffset",
@@ -45,6 +57,7 @@ NURSE_CHARTING = Layout(
     values=("nursingchartvalue",),
     signals={
         ("Heart Rate", "Heart Rate"): "heart_rate",
+        ("Pulse",): "heart_rate",
         ("Non-Invasive BP", "Non-Invasive BP Mean"): "map",
         ("Invasive BP", "Invasive BP Mean"): "map",
         ("MAP (mmHg)", "Value"): "map",
@@ -54,6 +67,7 @@ NURSE_CHARTING = Layout(
         ("Non-Invasive BP", "Non-Invasive BP Diastolic"): "diastolic_bp",
         ("Invasive BP", "Invasive BP Diastolic"): "diastolic_bp",
         ("O2 Saturation", "O2 Saturation"): "spo2",
+        ("SpO2",): "spo2",
         ("Respiratory Rate", "Respiratory Rate"): "respiratory_rate",
         ("Temperature", "Temperature (C)"): "temperature",
         ("Temperature", "Temperature (F)"): "temperature",
@@ -62,14 +76,17 @@ NURSE_CHARTING = Layout(
         ("Score (Glasgow Coma Scale)", "Value"): "gcs_total",
         ("Glasgow coma score", "Eyes"): "gcs_eyes",
         ("Best Eye Response",): "gcs_eyes",
+        ("Eye Opening",): "gcs_eyes",
         ("Glasgow coma score", "Motor"): "gcs_motor",
         ("Best Motor Response",): "gcs_motor",
+        ("Motor Response",): "gcs_motor",
         ("Glasgow coma score", "Verbal"): "gcs_verbal",
         ("Best Verbal Response",): "gcs_verbal",
+        ("Verbal Response",): "gcs_verbal",
     },
 )
 
-LAB = Layout(
+LAB = EicuLayout(
     "lab",
     offset="labresultoffset",
     entered="labresultrevisedoffset",
@@ -81,10 +98,40 @@ LAB = Layout(
         ("FiO2",): "fio2",
         ("pH",): "ph",
     },
+    more_signals={
+        ("albumin",): "albumin",
+        ("alkaline phos.",): "alp",
+        ("ALT (SGPT)",): "alt",
+        ("anion gap",): "anion_gap",
+        ("AST (SGOT)",): "ast",
+        ("Base Excess",): "base_excess",
+        ("bicarbonate",): "bicarbonate",
+        ("HCO3",): "bicarbonate",
+        ("total bilirubin",): "bilirubin",
+        ("BUN",): "bun",
+        ("calcium",): "calcium",
+        ("chloride",): "chloride",
+        ("creatinine",): "creatinine",
+        ("Hct",): "hematocrit",
+        ("Hgb",): "hemoglobin",
+        ("PT - INR",): "inr",
+        ("lactate",): "lactate",
+        ("magnesium",): "magnesium",
+        ("paCO2",): "paco2",
+        ("paO2",): "pao2",
+        ("phosphate",): "phosphate",
+        ("platelets x 1000",): "platelets",
+        ("potassium",): "potassium",
+        ("PTT",): "ptt",
+        ("O2 Sat (%)",): "sao2",
+        ("sodium",): "sodium",
+        ("troponin - I",): "troponin_i",
+        ("WBC x 1000",): "wbc",
+    },
     has_revisions=True,
 )
 
-VITAL_PERIODIC = Layout(
+VITAL_PERIODIC = EicuLayout(
     "vitalPeriodic",
     offset="observationoffset",
     columns={
@@ -98,7 +145,7 @@ VITAL_PERIODIC = Layout(
     },
 )
 
-VITAL_APERIODIC = Layout(
+VITAL_APERIODIC = EicuLayout(
     "vitalAperiodic",
     offset="observationoffset",
     columns={
@@ -108,7 +155,7 @@ VITAL_APERIODIC = Layout(
     },
 )
 
-RESPIRATORY_CHARTING = Layout(
+RESPIRATORY_CHARTING = EicuLayout(
     "respiratoryCharting",
     offset="respchartoffset",
     entered="respchartentryoffset",
@@ -117,6 +164,7 @@ RESPIRATORY_CHARTING = Layout(
     signals={
         ("FiO2",): "fio2",
         ("FIO2 (%)",): "fio2",
+        ("O2 Percentage",): "fio2",
         ("Set Fraction of Inspired Oxygen (FIO2)",): "fio2",
     },
 )

@@ -4,18 +4,18 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from numpy.typing import NDArray
+from typing import Any
 
 from ood_icu.data.attrition import Attrition
-from ood_icu.data.charts import is_measured, rejected_by_site, screen, stack
-from ood_icu.data.cohort import Cohort, Task
+from ood_icu.data.builder import CohortBuilder
+from ood_icu.data.cohort import Cohort, Task, check_task
 from ood_icu.data.eicu.appendix import APPENDIX_A1
 from ood_icu.data.eicu.folder import CHECKSUMS, SIMULATED, check_hashes, find_tables
-from ood_icu.data.eicu.layouts import LAYOUTS, Layout
-from ood_icu.data.eicu.measurements import Measurements
-from ood_icu.data.eicu.stays import ATTRIBUTES, STATIC_COLUMNS, read_stays, select_stays
-from ood_icu.data.features import STATIC
+from ood_icu.data.eicu.layouts import LAYOUTS, EicuLayout
+from ood_icu.data.eicu.measurements import EicuMeasurements
+from ood_icu.data.eicu.stays import ATTRIBUTES, LONG_STAY_MINUTES, read_stays, select_stays
+from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
+from ood_icu.data.tally import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
 
 
@@ -26,8 +26,12 @@ class Eicu:
     root: Path | None = None
     tables: list[str] = field(default_factory=lambda: ["nurseCharting", "lab"])
     paper_cohort: bool = False
+    hours: int | None = None
+    features: Any = "paper"
+    min_stays: int = MIN_PATIENTS
 
     def __post_init__(self) -> None:
+        check_hours(self.hours)
         if not self.tables or not {t.lower() for t in self.tables} <= {t.lower() for t in LAYOUTS}:
             raise UserError(
                 f"data.tables is [{listing(self.tables)}]. Choose among {listing(LAYOUTS)}."
@@ -38,49 +42,38 @@ class Eicu:
         extras = [path for path in (root / CHECKSUMS, root / SIMULATED) if path.is_file()]
         return [*find_tables(root, self.table_names()).values(), *extras]
 
-    def read(self, task: Task | None, hashes: Mapping[Path, str]) -> Cohort:
+    def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
+        check_task(task, "eicu", Task.mortality, Task.long_stay)
+        hours = self.hours or HOURS
+        if task == Task.long_stay and 60 * hours >= LONG_STAY_MINUTES:
+            raise UserError(f"After {hours} hours every stay is long. Choose fewer data.hours.")
+        offered = [n for t in self._layouts() for n in (*t.features, *t.more_signals.values())]
+        hourly = choose_hourly(self.features, offered)
         root = self.folder()
         paths = find_tables(root, self.table_names())
         check_hashes(root, list(paths.values()), hashes)
         stays = read_stays(paths["patient"], paths["hospital"])
         attrition = Attrition("All stays", len(stays))
-        stays = select_stays(stays, task, self.paper_cohort, attrition)
-        stays = stays.sort_values("stay_id", ignore_index=True)
+        stays = select_stays(stays, task, hours, self.paper_cohort, attrition)
 
-        measurements = Measurements(stays, self._layouts(), whole_stay=self.paper_cohort)
+        builder = CohortBuilder(stays, attrition, hourly, STATIC, hours)
+        measurements = EicuMeasurements(builder, self.paper_cohort, self.min_stays)
         for layout in self._layouts():
-            measurements.read(layout, paths[layout.name])
-        hours = stack(measurements.charts)
-        rejected: dict[str, NDArray] = {
-            chart.feature.name: chart.rejected for chart in measurements.charts
-        }
-        for feature in STATIC:
-            if not feature.categorical:
-                stays[feature.name], rejected[feature.name] = screen(
-                    feature, stays[feature.name].to_numpy()
-                )
-        rejected_at_sites = rejected_by_site(stays["site"], rejected)
-
+            if (layout := layout.limited_to([feature.name for feature in hourly])).features:
+                measurements.read(layout, paths[layout.name])
         if self.paper_cohort:
             charted = measurements.charted_hours()
-            stays = attrition.keep(
-                "15-200 charted hours", stays, (charted >= 15) & (charted <= 200)
-            )
-        stays = attrition.keep("Measured", stays, is_measured(hours)[stays.index])
+            builder.keep("15-200 charted hours", (charted >= 15) & (charted <= 200))
         simulated = (root / SIMULATED).is_file()
-        return Cohort(
-            stays.filter(["stay_id", "patient_id", "site", "label", *STATIC_COLUMNS, *ATTRIBUTES]),
-            hours[stays.index],
-            hourly=tuple(chart.feature for chart in measurements.charts),
-            static=STATIC,
-            source="eicu",
-            task=task or Task.mortality,
-            attributes=tuple(ATTRIBUTES),
-            attrition=(*attrition.steps, *measurements.steps),
+        return builder.build(
+            "eicu",
+            task,
+            measurements.steps,
+            list(ATTRIBUTES),
             simulated=simulated,
-            rejected=rejected_at_sites,
             default_split=APPENDIX_A1,
             truth=json.loads((root / SIMULATED).read_bytes())["truth"] if simulated else {},
+            reading={"tables": list(self.tables)},
         )
 
     def folder(self) -> Path:
@@ -91,6 +84,6 @@ class Eicu:
     def table_names(self) -> list[str]:
         return ["patient", "hospital", *(layout.name for layout in self._layouts())]
 
-    def _layouts(self) -> list[Layout]:
+    def _layouts(self) -> list[EicuLayout]:
         chosen = {table.lower() for table in self.tables}
         return [layout for name, layout in LAYOUTS.items() if name.lower() in chosen]

@@ -8,12 +8,13 @@ import pandas as pd
 from ood_icu.data.attrition import Attrition
 from ood_icu.data.cohort import Task
 from ood_icu.data.eicu.layouts import STAY
-from ood_icu.data.features import HOURS
 from ood_icu.data.tabular.scan import read_table
 from ood_icu.data.tabular.table import InputTable
 
-WINDOW = 60 * HOURS
 LONG_STAY_MINUTES = 7 * 24 * 60
+#: A stay in another ICU that starts within this of the last one's end continues it.
+TRANSFER_MINUTES = 15
+STEP_DOWN = "stepdown/other"
 STATIC_COLUMNS = {
     "age": "age",
     "gender": "gender",
@@ -40,9 +41,8 @@ _NUMBERS = {
 
 def read_stays(patient: Path, hospital: Path) -> pd.DataFrame:
     """Every stay, with its hospital's attributes. `key` is the stay's id as a number."""
-    table = read_table(
-        patient, [STAY, "uniquepid", "hospitalid", "age", *_TEXT.values(), *_NUMBERS.values()]
-    )
+    required = [STAY, "uniquepid", "hospitalid", "age", *_TEXT.values(), *_NUMBERS.values()]
+    table = read_table(patient, required, ["unitstaytype", "hospitaladmitoffset"])
     ids = table.unique(STAY)
     is_whole = ids.str.fullmatch("0|[1-9][0-9]{0,14}").to_numpy()
     table.refuse(STAY, ~is_whole, "is not a whole number, as eICU's stay ids are.")
@@ -59,6 +59,11 @@ def read_stays(patient: Path, hospital: Path) -> pd.DataFrame:
             },
         }
     )
+    stays["is_icu"], stays["start"] = True, np.nan
+    if "unitstaytype" in table:
+        stays["is_icu"] = table.text("unitstaytype", allow_missing=True).str.lower() != STEP_DOWN
+    if "hospitaladmitoffset" in table:  # `start` is on the clock of the hospital admission
+        stays["start"] = -table.numbers("hospitaladmitoffset", allow_missing=True)
     gender = stays["gender"].str.lower()
     stays["gender"] = gender.where(gender.isin(["female", "male"]))
     return stays.join(_read_hospitals(hospital), on="site").fillna(
@@ -67,23 +72,37 @@ def read_stays(patient: Path, hospital: Path) -> pd.DataFrame:
 
 
 def select_stays(
-    stays: pd.DataFrame, task: Task | None, paper_rules: bool, attrition: Attrition
+    stays: pd.DataFrame, task: str | None, hours: int, paper_rules: bool, attrition: Attrition
 ) -> pd.DataFrame:
     """Apply every rule that needs no measurement, and add the label."""
     if paper_rules:
+        stays = stays.assign(icu_minutes=stays["minutes"])
         stays = attrition.keep("Age 18-89", stays, stays["age"].between(18, 89))
         stays = attrition.keep("Only stay", stays, ~stays["patient_id"].duplicated(keep=False))
         stays = attrition.keep("Known gender", stays, stays["gender"].notna())
     else:
-        stays = _first_stays(stays, attrition)
+        stays = attrition.keep("ICU stay", stays, stays["is_icu"], f"any type but {STEP_DOWN}")
+        stays = _first_stays(stays.assign(icu_minutes=_minutes_with_transfers(stays)), attrition)
         stays = attrition.keep("Age 18-89", stays, stays["age"].between(18, 89))
-    stays = attrition.keep("In the unit at 48 h", stays, stays["minutes"] >= WINDOW)
+        moved = (stays["minutes"] < 60 * hours) & (stays["icu_minutes"] > stays["minutes"])
+        stays = attrition.keep(f"No transfer to another ICU before {hours} h", stays, ~moved)
+    stays = attrition.keep(f"In the unit at {hours} h", stays, stays["minutes"] >= 60 * hours)
     if task is None:
         return stays
     died = stays["hospital_status"] == "Expired"
     lived = (stays["hospital_status"] == "Alive") & (stays["unit_status"] != "Expired")
-    label = died if task == Task.mortality else stays["minutes"] > LONG_STAY_MINUTES
+    label = died if task == Task.mortality else stays["icu_minutes"] > LONG_STAY_MINUTES
     return attrition.keep("Known outcome", stays.assign(label=label.astype(np.int8)), died | lived)
+
+
+def _minutes_with_transfers(stays: pd.DataFrame) -> pd.Series:
+    """From each stay's start to the end of the ICU stays that follow it back to back."""
+    stays = stays.sort_values(["patient_id", "admission", "start", "visit"])
+    end = stays["start"] + stays["minutes"]
+    previous_end = end.groupby([stays["patient_id"], stays["admission"]]).shift()
+    is_transfer = (stays["start"] - previous_end).abs() <= TRANSFER_MINUTES
+    last_end = end.groupby((~is_transfer).cumsum()).transform("max")
+    return (last_end - stays["start"]).fillna(stays["minutes"])
 
 
 def _first_stays(stays: pd.DataFrame, attrition: Attrition) -> pd.DataFrame:

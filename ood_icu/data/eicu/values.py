@@ -21,10 +21,13 @@ VERBAL_WORDS = {
     "Inappropriate words": 3,
     "Confused": 4,
     "Oriented": 5,
+    "Clearly oriented/can indicate needs": 5,
+    "Orientation/ability to communicate questionable": 5,
 }
 GCS_WORDS = {"gcs_motor": MOTOR_WORDS, "gcs_verbal": VERBAL_WORDS}
 
-_NUMBER = re.compile(r"([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?) *%?")
+#: A limit such as <0.01 is read as that limit.
+_NUMBER = re.compile(r"(?:[<>]=? *)?([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?) *%?")
 _LEVEL = re.compile(r"([0-9]{1,2})(?:\.0*| *-->.*)?")
 
 

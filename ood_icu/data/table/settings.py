@@ -1,30 +1,24 @@
 """What the user says about their tables, and what is assumed where they say nothing."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from ood_icu.data.cohort import Task
-from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature
-from ood_icu.data.tabular.names import column_key
+from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, check_ranges
+from ood_icu.data.table.short_stays import ShortStays
+from ood_icu.data.tabular.reading import Reading, as_list
 from ood_icu.data.tabular.times import TimeUnit
-from ood_icu.errors import UserError
+from ood_icu.data.tally import MIN_PATIENTS
+from ood_icu.data.units import parse_conversions
+from ood_icu.errors import UserError, listing
 
-#: What a column can be other than a feature or an attribute, and its usual name.
-ROLES = {
-    "stay_id": "stay_id",
-    "patient_id": "patient_id",
-    "site": "site",
-    "label": "label",
-    "long_stay": "long_stay",
-    "time": "hour",
-    "admission": "admission",
-    "feature": "feature",
-    "value": "value",
-    "site_table_id": "stay_id",
-    "hospital_id": "hospital_id",
-}
+#: The keys that say how to read tables rather than which to read. A model keeps them.
+RECIPE_KEYS = (
+    *("columns", "tasks", "time_unit", "time_format", "short_stays", "convert", "drop", "accept"),
+    *("encoding", "missing", "event", "non_event"),
+)
 
 
 @dataclass(frozen=True)
@@ -37,8 +31,9 @@ class Defaults:
     #: None takes the number of hours from the table.
     hours: int | None = HOURS
     columns: Mapping[str, str] = field(default_factory=dict)
-    #: What `label` means, if the tables say so.
-    task: Task | None = None
+    #: What `label` means, if the tables say so, as a name and in words.
+    task: str | None = None
+    outcome: str | None = None
     simulated: bool = False
     default_split: Mapping[str, list[str]] = field(default_factory=dict)
     truth: Mapping[str, str] = field(default_factory=dict)
@@ -53,7 +48,10 @@ class Settings:
     measurements: Path | None = None
     site_table: Path | None = None
     hospital_table: Path | None = None
-    columns: dict[str, str | None] = field(default_factory=dict)
+    #: Each is a name, or for an hourly feature a list of names.
+    columns: dict[str, Any] = field(default_factory=dict)
+    tasks: dict[str, str] = field(default_factory=dict)
+    features: str = "paper"
     hourly: list[str] | None = None
     static: list[str] | None = None
     attributes: list[str] | None = None
@@ -61,104 +59,40 @@ class Settings:
     #: Each is [low, high]. Loosely typed: OmegaConf refuses an int in a nested list of floats.
     ranges: dict[str, Any] = field(default_factory=dict)
     normals: dict[str, float] = field(default_factory=dict)
+    convert: Any = None
+    drop: Any = None
     hours: int | None = None
     time_unit: TimeUnit | None = None
+    short_stays: ShortStays = ShortStays.refuse
+    # The rest follow the top-level keys of the same names.
     time_format: str | None = None
+    encoding: str | None = None
+    missing: Any = field(default_factory=list)
+    event: Any = field(default_factory=list)
+    non_event: Any = field(default_factory=list)
+    accept: Any = field(default_factory=list)
+    min_stays: int = MIN_PATIENTS
 
     def __post_init__(self) -> None:
-        if self.hours is not None and not 1 <= self.hours <= HOURS:
-            raise UserError(f"data.hours is {self.hours}. Choose from 1 to {HOURS}.")
-        if self.hourly == []:
-            raise UserError("data.hourly is empty. List at least one feature, or leave it null.")
-        for name, limits in self.ranges.items():
-            is_pair = isinstance(limits, list | tuple) and len(limits) == 2
-            if not (is_pair and {*map(type, limits)} <= {int, float} and limits[0] < limits[1]):
-                raise UserError(f"data.ranges.{name} is {limits}. Give it as [low,high].")
-
-
-class Wanted(NamedTuple):
-    """A name and its column. One that the user asked for must be there; another is optional."""
-
-    name: str
-    column: str
-    asked: bool
-
-
-class Plan:
-    """The columns to look for, and the feature that each one would be."""
-
-    def __init__(self, settings: Settings, defaults: Defaults) -> None:
-        self.settings, self.defaults = settings, defaults
-        self.hourly = self._wanted(settings.hourly, (f.name for f in defaults.hourly))
-        self.static = self._wanted(settings.static, (f.name for f in defaults.static))
-        self.attributes = self._wanted(settings.attributes, defaults.attributes)
-        self._check_names()
-
-    def column(self, name: str) -> str:
-        usual = self.defaults.columns.get(name) or ROLES.get(name, name)
-        return self.settings.columns.get(name) or usual
-
-    def is_mapped(self, name: str) -> bool:
-        usual = self.defaults.columns.get(name) or ROLES.get(name, name)
-        return column_key(self.column(name)) != column_key(usual)
-
-    def label(self, task: Task) -> str:
-        """The label's column. A column of deaths must never pass for one of long stays."""
-        if self.defaults.task not in (None, task) and not self.is_mapped(_role(task)):
+        check_hours(self.hours)
+        Reading.of(self)
+        parse_conversions(self.convert, self.drop)
+        check_ranges(self.ranges)
+        if self.features not in ("paper", "all"):
             raise UserError(
-                f"These tables were prepared for task={self.defaults.task}, not task={task}. "
-                "Set that task, or prepare the source again."
+                f"data.features is {self.features}. Choose paper or all, or list data.hourly."
             )
-        is_own = self.defaults.task == task and not self.is_mapped(_role(task))
-        return self.column("label" if is_own else _role(task))
+        if self.features == "all" and self.hourly is not None:
+            raise UserError("data.features=all and data.hourly both choose features. Set one.")
+        for key in ("hourly", "static", "attributes", "categorical", "accept"):
+            if getattr(self, key) is not None:
+                object.__setattr__(self, key, [str(name) for name in as_list(getattr(self, key))])
+        self._as_member("time_unit", TimeUnit)
+        self._as_member("short_stays", ShortStays)
 
-    def feature(self, name: str) -> Feature:
-        known = {f.name: f for f in (*self.defaults.hourly, *self.defaults.static)}
-        feature = known.get(name, Feature(name))
-        low, high = _by_key(self.settings.ranges).get(column_key(name), (feature.low, feature.high))
-        normal = _by_key(self.settings.normals).get(column_key(name))
-        if normal is None and (low, high) == (feature.low, feature.high):
-            normal = feature.normal  # another range may mean another unit
-        listed = column_key(name) in map(column_key, self.settings.categorical)
-        return replace(
-            feature, low=low, high=high, normal=normal, categorical=feature.categorical or listed
-        )
-
-    def _wanted(self, listed: list[str] | None, usual: Iterable[str]) -> list[Wanted]:
-        known = {column_key(name): name for name in usual}
-        names = known.values() if listed is None else [known.get(column_key(n), n) for n in listed]
-        return [Wanted(n, self.column(n), listed is not None or self.is_mapped(n)) for n in names]
-
-    def _check_names(self) -> None:
-        inputs = [*self.hourly, *self.static]
-        taken = {"stay_id", "patient_id", "site", "label", "hour"}
-        for name, _, _ in [*inputs, *self.attributes]:
-            if column_key(name) in taken:
-                raise UserError(
-                    f"{name!r} cannot name a feature or attribute: that name is taken. List each "
-                    "name once in data.hourly, data.static and data.attributes."
-                )
-            taken.add(column_key(name))
-        outcomes = {column_key(self.column(role)) for role in ("label", "long_stay")}
-        for name, column, _ in inputs:
-            if column_key(column) in outcomes:
-                raise UserError(f"Feature {name!r} reads the label {column!r}. Leave it out.")
-        features = {column_key(wanted.name) for wanted in inputs}
-        for key, names in (
-            ("categorical", self.settings.categorical),
-            ("ranges", self.settings.ranges),
-            ("normals", self.settings.normals),
-        ):
-            if unknown := [name for name in names if column_key(name) not in features]:
-                raise UserError(
-                    f"data.{key} names {unknown[0]!r}, which is no feature. "
-                    "List it in data.hourly or data.static too."
-                )
-
-
-def _role(task: Task) -> str:
-    return "label" if task == Task.mortality else "long_stay"
-
-
-def _by_key(values: Mapping) -> dict:
-    return {column_key(name): value for name, value in values.items()}
+    def _as_member(self, key: str, choices: type[StrEnum]) -> None:
+        """From Python, a choice comes as plain text."""
+        if (value := getattr(self, key)) is not None:
+            if value not in list(choices):
+                raise UserError(f"data.{key} is {value}. Choose from {listing(choices)}.")
+            object.__setattr__(self, key, choices(value))

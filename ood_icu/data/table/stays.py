@@ -1,37 +1,22 @@
 """The user's table of stays, with the small tables that are joined to it."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.charts import screen
-from ood_icu.data.cohort import Step, Task
-from ood_icu.data.features import Feature
-from ood_icu.data.table.checks import refuse_if_mostly_rejected, unused_step
-from ood_icu.data.table.settings import Plan
+from ood_icu.data.attrition import Attrition, AttritionStep
+from ood_icu.data.features import GENDERS, Feature
+from ood_icu.data.table.clock import Clock
+from ood_icu.data.table.columns import ColumnMap, unused_columns
 from ood_icu.data.tabular.labels import read_known_labels
-from ood_icu.data.tabular.reading import Reading
-from ood_icu.data.tabular.scan import read_table
+from ood_icu.data.tabular.names import fold_spellings
+from ood_icu.data.tabular.scan import TableSource, read_table
 from ood_icu.data.tabular.table import InputTable
-from ood_icu.data.tabular.times import Timestamps, read_timestamps
 from ood_icu.errors import UserError, listing
-
-GENDERS = {"female": "female", "f": "female", "male": "male", "m": "male"}
-
-
-class Stays(NamedTuple):
-    """Every stay, with a null where its site or label is in no table."""
-
-    table: pd.DataFrame
-    static: tuple[Feature, ...]
-    attributes: tuple[str, ...]
-    rejected: dict[str, NDArray]
-    admission: Timestamps | None
-    unused: Step
 
 
 class Joined(NamedTuple):
@@ -44,48 +29,100 @@ class Joined(NamedTuple):
         return pd.Series(values).reindex(self.rows).reset_index(drop=True)
 
 
-class StayColumns:
-    """Finds a column in whichever table holds it, the stays' own first."""
+class StayTables:
+    """The stays with a known site and outcome, and their columns from whichever table has each."""
 
-    def __init__(self, paths: Mapping[str, Path], plan: Plan, wanted: list[str]) -> None:
-        self.plan = plan
-        stay_id, hospital_id = plan.column("stay_id"), plan.column("hospital_id")
-        wanted = [*wanted, hospital_id]
-        own = read_table(
-            paths["stays"], [stay_id], wanted, Reading(time_format=plan.settings.time_format)
-        )
-        self.ids = own.unique(stay_id)
-        self.joined = [Joined(own, np.arange(len(own)))]
-        self.used = [stay_id]
-        self.hospitals: InputTable | None = None
-        site_key = plan.column("site_table_id" if plan.is_mapped("site_table_id") else "stay_id")
-        for role, key in (("outcomes", stay_id), ("site_table", site_key)):
-            if role in paths:
-                self._join(read_table(paths[role], [key], wanted), key, self.ids)
-        if "hospital_table" in paths:
-            self.hospitals = read_table(paths["hospital_table"], [hospital_id], wanted)
-            self._join(self.hospitals, hospital_id, self.text("hospital_id", hospital_id))
+    def __init__(self, tables: Mapping[str, TableSource], columns: ColumnMap) -> None:
+        self.columns = columns
+        self._used = [columns.column("stay_id")]
+        self._joined: list[Joined] = []
+        self._hospitals: InputTable | None = None
+        ids = self._read_and_join(tables)
+        stays = pd.DataFrame({"stay_id": ids, "patient_id": ids})
+        if columns.is_mapped("patient_id") or columns.column("patient_id") in self:
+            joined, column = self._find("patient_id")
+            stays["patient_id"] = _own_where_unknown(
+                joined.spread(joined.table.patients(column)), ids
+            )
+        stays["site"] = fold_spellings(self._text("site"))
+        if columns.label:
+            joined = self._find_column(columns.label, columns.label_key)
+            stays["label"] = joined.spread(read_known_labels(joined.table, columns.label))
+        self.attributes = [w.name for w in columns.attributes if w.asked or w.columns[0] in self]
+        for name in self.attributes:
+            stays[name] = fold_spellings(self._text(name)).fillna("Missing")
+
+        self.attrition = Attrition("All stays", len(stays))
+        stays = self.attrition.keep("Known site", stays, stays["site"].notna())
+        if columns.label:
+            stays = self.attrition.keep("Known outcome", stays, stays["label"].notna())
+        self._joined = [Joined(table, rows[stays.index]) for table, rows in self._joined]
+        self.stays = stays.reset_index(drop=True)
 
     def __contains__(self, column: str) -> bool:
-        return any(column in joined.table for joined in self.joined)
+        return any(column in joined.table for joined in self._joined)
 
-    def find(self, name: str, column: str) -> Joined:
-        for joined in self.joined:
-            if column in joined.table:
-                self.used.append(column)
-                return joined
-        paths = listing(joined.table.origin for joined in self.joined)
-        names = listing((name for joined in self.joined for name in joined.table.header), most=30)
-        other = ", or data.site_table to a table of stay_id and site" if name == "site" else ""
-        raise UserError(
-            f"{paths}: no column {column!r}. The columns are: {names}. "
-            f"Set data.columns.{name} to the right one{other}."
-        )
+    def static(self, name: str) -> tuple[Feature, pd.Series, NDArray[np.bool_]]:
+        """A static feature, each stay's value, and which stays had one that was unreadable."""
+        joined, column = self._find(name)
+        feature = self.columns.feature(name)
+        if not feature.categorical:
+            numbers = joined.table.readings(column)
+            is_text = numbers.unreadable.any() and np.isnan(numbers.values).all()
+            if self.columns.is_known(name) or not is_text:
+                is_over_89 = (name == "age") & numbers.censored & (numbers.values == 89)
+                unreadable = numbers.unreadable[joined.rows] & (joined.rows >= 0)
+                return feature, joined.spread(numbers.values + is_over_89), unreadable
+        values = text = joined.spread(joined.table.levels(column))
+        if name == "gender":
+            values = text.str.lower().map(GENDERS).astype("str")
+        unreadable = (text.notna() & values.isna()).to_numpy()
+        return replace(feature, categorical=True), values, unreadable
 
-    def text(self, name: str, column: str) -> pd.Series:
-        joined = self.find(name, column)
-        text = joined.table.text(column, allow_missing=True)
-        return joined.spread(text.fillna("Missing") if joined.table is self.hospitals else text)
+    def clock(self) -> Clock:
+        clock = Clock(self.columns)
+        if self.columns.is_named("admission"):
+            joined, column = self._find("admission")
+            clock.set_admission(joined.table, column, joined.rows)
+        return clock
+
+    def discharge_minutes(self, clock: Clock) -> NDArray[np.float64]:
+        """From admission, and NaN where it is not known."""
+        joined, column = self._find("discharge")
+        stay = np.flatnonzero(joined.rows >= 0)
+        minutes = np.full(len(self.stays), np.nan)
+        minutes[stay] = clock.minutes(joined.table.take(joined.rows[stay]), column, stay)
+        return minutes
+
+    def unused(self) -> AttritionStep:
+        return unused_columns("Stays: columns", self._joined[0].table.header, self._used)
+
+    def _read_and_join(self, tables: Mapping[str, TableSource]) -> pd.Series:
+        columns, reading = self.columns, self.columns.reading
+        roles = ("stay_id", "site", "patient_id", "admission", "discharge", "hospital_id")
+        wanted = [columns.column(role) for role in roles] + [*filter(None, [columns.label])]
+        wanted += [w.columns[0] for w in (*columns.static, *columns.attributes)]
+        stay_id, hospital_id = columns.column("stay_id"), columns.column("hospital_id")
+
+        # A flat table needs no ids, as nothing refers to its rows.
+        is_alone = len(tables) == 1 and not columns.is_mapped("stay_id")
+        own = read_table(tables["stays"], [] if is_alone else [stay_id], wanted, reading)
+        numbers = pd.Series(np.arange(1, len(own) + 1)).astype("str").str.zfill(9)
+        ids = own.unique(stay_id) if stay_id in own else numbers
+        self._joined = [Joined(own, np.arange(len(own)))]
+        if "outcomes" in tables:
+            outcomes = read_table(tables["outcomes"], [stay_id], wanted, reading)
+            _refuse_hourly_labels(outcomes, stay_id, columns.column("time"))
+            self._join(outcomes, stay_id, ids)
+        if "site_table" in tables:
+            key = columns.column(
+                "site_table_id" if columns.is_mapped("site_table_id") else "stay_id"
+            )
+            self._join(read_table(tables["site_table"], [key], wanted, reading), key, ids)
+        if "hospital_table" in tables:
+            self._hospitals = read_table(tables["hospital_table"], [hospital_id], wanted, reading)
+            self._join(self._hospitals, hospital_id, self._text("hospital_id"))
+        return ids
 
     def _join(self, table: InputTable, key: str, ids: pd.Series) -> None:
         rows = pd.Index(table.unique(key)).get_indexer(ids)
@@ -94,53 +131,41 @@ class StayColumns:
                 f"{table.origin}, column {key!r}: no id matches the stays', such as {ids[0]!r}. "
                 "Spell the ids alike in both tables."
             )
-        self.joined.append(Joined(table, rows))
+        self._joined.append(Joined(table, rows))
+
+    def _text(self, name: str) -> pd.Series:
+        joined, column = self._find(name)
+        text = joined.table.text(column, allow_missing=True)
+        return joined.spread(text.fillna("Missing") if joined.table is self._hospitals else text)
+
+    def _find(self, name: str) -> tuple[Joined, str]:
+        column = self.columns.column(name)
+        return self._find_column(column, f"data.columns.{name}"), column
+
+    def _find_column(self, column: str, key: str) -> Joined:
+        for joined in self._joined:
+            if column in joined.table:
+                self._used.append(column)
+                return joined
+        origins = listing(joined.table.origin for joined in self._joined)
+        names = listing((name for joined in self._joined for name in joined.table.header), most=30)
+        is_site = key == "data.columns.site"
+        other = ", or data.site_table to a table of stay_id and site" if is_site else ""
+        raise UserError(
+            f"{origins}: no column {column!r}. The columns are: {names}. "
+            f"Set {key} to the right one{other}."
+        )
 
 
-def read_stays(paths: Mapping[str, Path], plan: Plan, task: Task | None) -> Stays:
-    label = plan.label(task) if task else None
-    roles = [plan.column(role) for role in ("site", "patient_id", "admission")]
-    named = [wanted.column for wanted in (*plan.static, *plan.attributes)]
-    columns = StayColumns(paths, plan, [*roles, *named, *filter(None, [label])])
-
-    table = pd.DataFrame({"stay_id": columns.ids, "patient_id": columns.ids})
-    if plan.is_mapped("patient_id") or plan.column("patient_id") in columns:
-        patients = columns.text("patient_id", plan.column("patient_id"))
-        table["patient_id"] = patients.fillna(columns.ids)
-    table["site"] = columns.text("site", plan.column("site"))
-    if label:
-        joined = columns.find("long_stay" if task == Task.long_stay else "label", label)
-        table["label"] = joined.spread(read_known_labels(joined.table, label))
-
-    static, rejected = [], {}
-    for name, column, asked in plan.static:
-        if asked or column in columns:
-            static.append(plan.feature(name))
-            table[name], rejected[name] = _static(columns.find(name, column), column, static[-1])
-    attributes = [wanted for wanted in plan.attributes if wanted.asked or wanted.column in columns]
-    for name, column, _ in attributes:
-        table[name] = columns.text(name, column).fillna("Missing")
-
-    admission = None
-    if plan.settings.columns.get("admission"):
-        joined = columns.find("admission", plan.column("admission"))
-        times = read_timestamps(joined.table, plan.column("admission"))
-        admission = times._replace(seconds=joined.spread(times.seconds).to_numpy())
-    unused = unused_step("Stays: columns", "columns", columns.joined[0].table.header, columns.used)
-    names = tuple(wanted.name for wanted in attributes)
-    return Stays(table, tuple(static), names, rejected, admission, unused)
+def _own_where_unknown(patients: pd.Series, stay_ids: pd.Series) -> pd.Series:
+    """A stay with no patient's id is a patient of its own, even if someone else has its number."""
+    return patients.fillna(stay_ids.mask(stay_ids.isin(patients), "stay " + stay_ids))
 
 
-def _static(joined: Joined, column: str, feature: Feature) -> tuple[pd.Series, NDArray]:
-    """Each stay's value, and whether it was rejected."""
-    if feature.categorical:
-        values = text = joined.table.text(column, allow_missing=True)
-        if feature.name == "gender":
-            values = text.str.lower().map(GENDERS).astype("str")
-        rejected = (text.notna() & values.isna()).to_numpy()
-    else:
-        numbers, unreadable, *_ = joined.table.readings(column)
-        values, out_of_range = screen(feature, numbers)
-        rejected = unreadable | out_of_range
-    refuse_if_mostly_rejected(joined.table.origin, feature, pd.notna(values).sum(), rejected.sum())
-    return joined.spread(values), rejected[joined.rows] & (joined.rows >= 0)
+def _refuse_hourly_labels(outcomes: InputTable, stay_id: str, time: str) -> None:
+    if time in outcomes.header and outcomes.text(stay_id).duplicated().any():
+        raise UserError(
+            f"{outcomes.origin} has a label for each hour of a stay, as YAIB's sepsis, AKI and "
+            "length-of-stay tasks do. Only one label for each stay can be studied: use a cohort "
+            "such as mortality24, or reduce the labels to whether the event follows your last hour."
+        )

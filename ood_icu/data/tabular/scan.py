@@ -56,6 +56,14 @@ def read_table(
     return replace(first, origin=str(source), columns=columns, rows=rows)
 
 
+def read_header(source: TableSource, some_of: Sequence[str], reading: Reading) -> list[str]:
+    """The names of all columns. `some_of` them must be known, to tell the header from a title."""
+    with naming_damage(source):
+        for parse, _ in _blocks(source, (), some_of, reading, ()):
+            return parse().header
+    raise UserError(f"{source} has a header and no rows.")
+
+
 def scan(
     source: TableSource,
     required: Sequence[str],

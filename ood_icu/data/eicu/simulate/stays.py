@@ -5,7 +5,10 @@ import pandas as pd
 
 from ood_icu.data.cohort import Cohort, Task
 from ood_icu.data.eicu.appendix import APPENDIX_A1
-from ood_icu.data.eicu.stays import ATTRIBUTES, LONG_STAY_MINUTES, STATIC_COLUMNS, WINDOW
+from ood_icu.data.eicu.stays import ATTRIBUTES, LONG_STAY_MINUTES, STATIC_COLUMNS
+from ood_icu.data.features import HOURS
+
+WINDOW = 60 * HOURS
 
 #: Every stay of the cohort lasts this many hours, so that it has the paper's 15 to 200 charted.
 SHORTEST_HOURS, LONGEST_HOURS = 64, 199

@@ -9,10 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ood_icu.data.cohort import Cohort
-from ood_icu.data.eicu.layouts import LAB, NURSE_CHARTING, Layout
-from ood_icu.data.eicu.simulated_signals import BACKGROUND, INVALID, WORDS, cells, spellings
-from ood_icu.data.eicu.simulated_stays import SHORTEST_HOURS
-from ood_icu.data.eicu.stays import WINDOW
+from ood_icu.data.eicu.layouts import LAB, NURSE_CHARTING, EicuLayout
+from ood_icu.data.eicu.simulate.signals import BACKGROUND, INVALID, WORDS, cells, spellings
+from ood_icu.data.eicu.simulate.stays import SHORTEST_HOURS, WINDOW
 from ood_icu.data.features import HOURS
 
 TRAP_SHARE = 0.02
@@ -26,7 +25,7 @@ class RowMaker:
     so a background row of the first half-hour gives way to it.
     """
 
-    def __init__(self, layout: Layout, cohort: Cohort, rng: np.random.Generator) -> None:
+    def __init__(self, layout: EicuLayout, cohort: Cohort, rng: np.random.Generator) -> None:
         self.layout, self.cohort, self.rng = layout, cohort, rng
         self.features = [feature.name for feature in cohort.hourly]
         self._positions: dict[tuple[tuple[str, ...], str], int] = {}

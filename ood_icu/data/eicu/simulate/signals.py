@@ -59,7 +59,14 @@ BACKGROUND = {
 #: The values of a signal that is no number.
 WORDS = ["WDL", "X", "N/A", "None", "Oral", "nasal cannula", "room air", "ventilator"]
 #: Texts that are no valid value of any feature.
-INVALID = ["0", "-1", "99999", "Unable to score due to medication", "Trached or intubated", ">600"]
+INVALID = [
+    "0",
+    "-1",
+    "99999",
+    "Unable to score due to medication",
+    "Trached or intubated",
+    "see note",
+]
 
 
 def spellings(feature: str, value: float) -> list[str]:

@@ -1,6 +1,5 @@
 """Write simulated files in eICU's raw layout, traps included, that read back to a known cohort."""
 
-import argparse
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from isal import igzip
 
-from ood_icu.data.cohort import Cohort, Task
+from ood_icu.data.cohort import Cohort
 from ood_icu.data.eicu.folder import CHECKSUMS, SIMULATED, sha256
 from ood_icu.data.eicu.layouts import LAB, NURSE_CHARTING
-from ood_icu.data.eicu.simulated_rows import RowMaker
-from ood_icu.data.eicu.simulated_stays import hospital_table, paper_hospital_ids, patient_table
+from ood_icu.data.eicu.simulate.rows import RowMaker
+from ood_icu.data.eicu.simulate.stays import hospital_table, paper_hospital_ids, patient_table
 from ood_icu.data.features import HOURLY
 from ood_icu.errors import UserError
 
@@ -92,28 +91,3 @@ def _blocks(maker: RowMaker, patients: pd.DataFrame, total: int) -> Iterator[pa.
         lines = pc.binary_join_element_wise(*columns, comma)
         written += len(rows)
         yield lines.buffers()[2][: pc.sum(pc.binary_length(lines), min_count=0).as_py()]
-
-
-def main() -> None:
-    from ood_icu.data.synthetic import Synthetic
-
-    parser = argparse.ArgumentParser(
-        prog="python -m ood_icu.data.eicu.simulate", description=__doc__
-    )
-    parser.add_argument("folder", type=Path, help="a new or empty folder")
-    parser.add_argument("--sites", type=int, default=16, help="hospitals, with Appendix A.1's ids")
-    parser.add_argument("--stays", type=int, default=3000, help="stays that meet the cohort rules")
-    parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    try:
-        source = Synthetic(sites=args.sites, stays=args.stays, seed=args.seed)
-        write_raw(
-            source.read(Task.mortality, {}), args.folder, paper_hospitals=True, seed=args.seed
-        )
-    except UserError as error:
-        parser.exit(1, f"{error}\n")
-    print(f"Simulated files are ready for: data=eicu data.root={args.folder}")
-
-
-if __name__ == "__main__":
-    main()

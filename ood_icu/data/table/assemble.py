@@ -1,0 +1,159 @@
+"""The user's tables into a cohort, whether they are files or DataFrames."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ood_icu.data.attrition import AttritionStep
+from ood_icu.data.builder import CohortBuilder
+from ood_icu.data.checks import refuse_odd_values
+from ood_icu.data.cohort import Cohort, Task, outcome_in_words
+from ood_icu.data.features import HOURS, check_feature_names
+from ood_icu.data.table.columns import ColumnMap
+from ood_icu.data.table.measurements import Measurements, all_feature_names
+from ood_icu.data.table.settings import RECIPE_KEYS, Defaults, Settings
+from ood_icu.data.table.short_stays import ShortStays, charted_to_the_end, refuse_revealing_ends
+from ood_icu.data.table.stays import StayTables
+from ood_icu.data.tabular.scan import TableSource
+from ood_icu.data.units import Converter, parse_conversions
+from ood_icu.errors import UserError, listing
+
+
+def assemble(
+    tables: Mapping[str, TableSource],
+    settings: Settings,
+    defaults: Defaults,
+    task: str | None,
+    source: str = "table",
+    *,
+    inherited: bool = False,
+) -> Cohort:
+    """`inherited` settings come from a model, and may name sites that these tables lack."""
+    columns = _column_map(tables, settings, defaults, task)
+    stay_tables = StayTables(tables, columns)
+    conversions = parse_conversions(settings.convert, settings.drop)
+    converter = Converter(conversions, stay_tables.stays["site"], strict=not inherited)
+    builder = _builder_with_static(stay_tables, converter)
+    steps: list[AttritionStep] = []
+    if builder.hourly:
+        steps = _add_measurements(tables["measurements"], stay_tables, builder, converter)
+    elif not builder.static:
+        raise UserError(
+            f"{tables['stays']} has no measurements beside it, and none of the usual features. "
+            f"List its predictors in data.static ({stay_tables.unused().note})."
+        )
+    if builder.hourly and not builder.is_measured().any():
+        refuse_odd_values(builder, None, settings.accept)
+        lost = listing(f"{s.dropped:,} at '{s.step}'" for s in steps[:-1] if s.dropped)
+        raise UserError(
+            f"{tables['measurements']} gives no stay a value; it lost {lost}. "
+            "Check that its stay ids match the stays', and that its times count from admission."
+        )
+    steps.insert(0, stay_tables.unused())
+    cohort = builder.build(source, task, steps, stay_tables.attributes, **_description(columns))
+    refuse_odd_values(builder, cohort, settings.accept)
+    if task and cohort.hourly and settings.short_stays == ShortStays.refuse:
+        refuse_revealing_ends(cohort)
+    return cohort
+
+
+def _column_map(
+    tables: Mapping[str, TableSource], settings: Settings, defaults: Defaults, task: str | None
+) -> ColumnMap:
+    if "measurements" not in tables:
+        hourly_keys = {
+            "hourly": settings.hourly,
+            "hours": settings.hours,
+            "features": settings.features == "all",
+            "columns.discharge": settings.columns.get("discharge"),
+        }
+        if keys := [key for key, value in hourly_keys.items() if value]:
+            raise UserError(
+                f"data.{keys[0]} needs a table of measurements, and there is none. "
+                "Name it with data.measurements."
+            )
+        settings = replace(settings, hourly=[])
+    elif settings.hourly == []:
+        raise UserError("data.hourly is empty. List a feature, or give no measurements.")
+    elif settings.features == "all":
+        names = all_feature_names(tables, ColumnMap(settings, defaults, task))
+        settings = replace(settings, features="paper", hourly=names or None)
+    columns = ColumnMap(settings, defaults, task)
+    conversions = parse_conversions(settings.convert, settings.drop)
+    check_feature_names(
+        [wanted.name for wanted in (*columns.hourly, *columns.static)],
+        "List it in data.hourly or data.static too.",
+        {
+            "data.categorical": settings.categorical,
+            "data.ranges": settings.ranges,
+            "data.normals": settings.normals,
+            "data.convert or data.drop": [conversion.feature for conversion in conversions],
+        },
+    )
+    return columns
+
+
+def _builder_with_static(stay_tables: StayTables, converter: Converter) -> CohortBuilder:
+    columns, stays = stay_tables.columns, stay_tables.stays
+    everyone = np.arange(len(stays))
+    static, values = [], {}
+    unreadable: dict[str, NDArray] = {}
+    for name, (column,), asked in columns.static:
+        if asked or column in stay_tables:
+            feature, given, wrong = stay_tables.static(name)
+            dropped = converter.is_dropped(feature, everyone)
+            if feature.categorical:
+                values[name] = given.mask(dropped)
+            else:
+                values[name] = converter.values(feature, everyone, given.to_numpy(float))
+            static.append(feature)
+            unreadable[name] = wrong & ~dropped
+    hourly = [columns.feature(wanted.name) for wanted in columns.hourly]
+    hours = (columns.settings.hours or columns.defaults.hours or HOURS) if hourly else 0
+    builder = CohortBuilder(stays.assign(**values), stay_tables.attrition, hourly, static, hours)
+    for name, wrong in unreadable.items():
+        builder.rejected[name] += wrong
+    return builder
+
+
+def _add_measurements(
+    source: TableSource, stay_tables: StayTables, builder: CohortBuilder, converter: Converter
+) -> list[AttritionStep]:
+    """Chart them, and add the rule for stays that end before the last hour."""
+    columns, clock = stay_tables.columns, stay_tables.clock()
+    has_discharge = columns.is_named("discharge")
+    discharge = stay_tables.discharge_minutes(clock) if has_discharge else None
+    measurements = Measurements(source, columns, builder, clock, converter)
+    steps = measurements.read()
+    if discharge is not None and columns.settings.short_stays != ShortStays.keep:
+        note = "discharged then or later, or not yet"
+        builder.keep(f"In the unit at {builder.hours} h", ~(discharge < 60 * builder.hours), note)
+    elif columns.settings.short_stays == ShortStays.drop:
+        is_whole = charted_to_the_end(builder.charted_hours(), measurements.last_minute)
+        builder.keep("Charted to the end", is_whole)
+    return steps
+
+
+def _description(columns: ColumnMap) -> dict[str, Any]:
+    defaults, same_sites = columns.defaults, not columns.is_mapped("site")
+    task = columns.task or defaults.task or Task.mortality
+    # `mortality` is also the default, so it does not show that a user's label is one of death.
+    outcome = None if task == Task.mortality else outcome_in_words(task)
+    is_own_label = task == defaults.task and columns.label in ("", "label")
+    reading = {key: getattr(columns.settings, key) for key in RECIPE_KEYS}
+    mapped = columns.settings.columns.items()
+    reading["columns"] = {
+        name: column
+        for name, column in mapped
+        if columns.is_mapped(name) or (name in ("admission", "discharge") and column)
+    }
+    return {
+        "outcome": defaults.outcome if is_own_label else outcome,
+        "simulated": defaults.simulated,
+        "default_split": defaults.default_split if same_sites else {},
+        "truth": defaults.truth if same_sites else {},
+        "reading": {key: value for key, value in reading.items() if value},
+    }

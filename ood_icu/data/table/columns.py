@@ -1,0 +1,146 @@
+"""Which column of the user's tables plays which part."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from ood_icu.data.attrition import AttritionStep
+from ood_icu.data.cohort import Task
+from ood_icu.data.features import HOURLY, STATIC, Feature, customised
+from ood_icu.data.table.settings import Defaults, Settings
+from ood_icu.data.tabular.names import column_key
+from ood_icu.data.tabular.reading import Reading, as_list
+from ood_icu.errors import UserError, listing
+
+#: What a column can be other than a feature or an attribute, and its usual name.
+ROLES = {
+    "stay_id": "stay_id",
+    "patient_id": "patient_id",
+    "site": "site",
+    "label": "label",
+    "long_stay": "long_stay",
+    "time": "hour",
+    "admission": "admission",
+    "discharge": "discharge",
+    "feature": "feature",
+    "value": "value",
+    "site_table_id": "stay_id",
+    "hospital_id": "hospital_id",
+}
+#: The keys under `data.columns` that are always allowed.
+USUAL_NAMES = (*ROLES, *Defaults.attributes, *(feature.name for feature in HOURLY + STATIC))
+
+
+class Wanted(NamedTuple):
+    """A name and its columns. One that the user asked for must be there; another is optional."""
+
+    name: str
+    columns: list[str]
+    asked: bool
+
+
+class ColumnMap:
+    """The columns to look for, and the feature that each one would be."""
+
+    def __init__(self, settings: Settings, defaults: Defaults, task: str | None) -> None:
+        self.settings, self.defaults, self.task = settings, defaults, task
+        self.reading = Reading.of(settings)
+        self.hourly = self._wanted(settings.hourly, (f.name for f in defaults.hourly))
+        self.static = self._wanted(settings.static, (f.name for f in defaults.static))
+        self.attributes = self._wanted(settings.attributes, defaults.attributes)
+        self._check_column_keys()
+        self._check_names()
+        #: The label's column, and the key that names it. Both are blank without a task.
+        self.label, self.label_key = self._label(task) if task else ("", "")
+
+    def columns(self, name: str) -> list[str]:
+        given = as_list(self.settings.columns.get(name))
+        return [str(column) for column in given] or [self._usual(name)]
+
+    def column(self, name: str) -> str:
+        return self.columns(name)[0]
+
+    def is_mapped(self, name: str) -> bool:
+        return list(map(column_key, self.columns(name))) != [column_key(self._usual(name))]
+
+    def is_named(self, role: str) -> bool:
+        """For the roles that no column plays unasked."""
+        return self.settings.columns.get(role) is not None
+
+    def is_known(self, name: str) -> bool:
+        """Whether anything but its values says what kind of feature this is."""
+        known = {f.name for f in (*self.defaults.hourly, *self.defaults.static)}
+        return name in known or self.feature(name) != Feature(name)
+
+    def feature(self, name: str) -> Feature:
+        known = {f.name: f for f in (*self.defaults.hourly, *self.defaults.static)}
+        s = self.settings
+        return customised(known.get(name, Feature(name)), s.ranges, s.normals, s.categorical)
+
+    def _usual(self, name: str) -> str:
+        return self.defaults.columns.get(name) or ROLES.get(name, name)
+
+    def _label(self, task: str) -> tuple[str, str]:
+        """A column of deaths must never pass for another outcome."""
+        role = "long_stay" if task == Task.long_stay else "label"
+        if task in self.settings.tasks:
+            return self.settings.tasks[task], f"data.tasks.{task}"
+        if self.is_mapped(role):
+            return self.column(role), f"data.columns.{role}"
+        if self.defaults.task == task:
+            return "label", f"data.columns.{role}"
+        if self.defaults.task:
+            raise UserError(
+                f"These tables were prepared for task={self.defaults.task}, not task={task}. "
+                "Set that task, or prepare the source again."
+            )
+        if task in (Task.mortality, Task.long_stay):
+            return self.column(role), f"data.columns.{role}"
+        return task, f"+data.tasks.{task}"
+
+    def _wanted(self, listed: list[str] | None, usual: Iterable[str]) -> list[Wanted]:
+        known = {column_key(name): name for name in usual}
+        names = known.values() if listed is None else [known.get(column_key(n), n) for n in listed]
+        return [Wanted(n, self.columns(n), listed is not None or self.is_mapped(n)) for n in names]
+
+    def _check_column_keys(self) -> None:
+        hourly = {wanted.name for wanted in self.hourly} | {feature.name for feature in HOURLY}
+        known = [*USUAL_NAMES, *hourly, *(w.name for w in (*self.static, *self.attributes))]
+        for key, columns in self.settings.columns.items():
+            if key not in known:
+                close = get_close_matches(str(key), known, 1)
+                cure = "List a feature of your own in data.hourly or data.static too."
+                suggestion = f"Did you mean data.columns.{close[0]}? " if close else ""
+                raise UserError(f"Unknown key data.columns.{key}. {suggestion}{cure}")
+            if len(as_list(columns)) > 1 and key not in hourly:
+                raise UserError(
+                    f"data.columns.{key} takes one name. Only hourly features take more."
+                )
+
+    def _check_names(self) -> None:
+        inputs = [*self.hourly, *self.static]
+        taken = {"stay_id", "patient_id", "site", "label", "hour"}
+        for name, _, _ in [*inputs, *self.attributes]:
+            if column_key(name) in taken:
+                raise UserError(
+                    f"{name!r} cannot name a feature or attribute: that name is taken. List each "
+                    "name once in data.hourly, data.static and data.attributes."
+                )
+            taken.add(column_key(name))
+        outcomes = [self.column("label"), self.column("long_stay"), *self.settings.tasks.values()]
+        outcomes += filter(None, [self.task, self.settings.columns.get("discharge")])
+        for name, columns, _ in inputs:
+            for column in columns:
+                if column_key(column) in map(column_key, outcomes):
+                    raise UserError(
+                        f"Feature {name!r} reads the label or the discharge, {column!r}. "
+                        "Leave it out."
+                    )
+
+
+def unused_columns(step: str, header: Iterable[str], used: Iterable[str]) -> AttritionStep:
+    """The line of `attrition.csv` that names the columns left unread."""
+    spelled = {column_key(name): name for name in sorted(header) if name}
+    unused = sorted(spelled.keys() - set(map(column_key, used)))
+    note = f"not used: {listing((spelled[key] for key in unused), most=40)}" if unused else ""
+    return AttritionStep(step, len(unused), len(spelled) - len(unused), "columns", note)
