@@ -6,21 +6,32 @@ import sys
 import time
 from typing import NamedTuple
 
-from ood_icu.results.folder import RunFolder
+from ood_icu.results.result import Result
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float  # at its peak
 
 
 class Run(NamedTuple):
-    folder: RunFolder
-    seconds: float
-    gigabytes: float
+    result: Result
+    cost: Cost
+
+
+def measure(*arguments):
+    """What it takes to run Python with these arguments, its own start included."""
+    start = time.perf_counter()
+    line = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"Failed: {' '.join(line)}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e9)
 
 
 def run(command, out, store, *overrides):
-    arguments = [sys.executable, "-m", f"ood_icu.{command}", f"out={out}", f"store={store}"]
-    start = time.perf_counter()
-    with subprocess.Popen([*arguments, *overrides], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Run(RunFolder.open(out), time.perf_counter() - start, peak / 1e9)
+    cost = measure("-m", f"ood_icu.{command}", f"out='{out}'", f"store='{store}'", *overrides)
+    return Run(Result.open(out), cost)

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.report import command
+from benchmarks.commands import run
 
 MOST_SHARE, REPEATS = 0.05, 3
 
@@ -20,8 +20,7 @@ MOST_SHARE, REPEATS = 0.05, 3
 def main(folder: Path, sites: int = 127, stays: int = 29_082) -> int:
     def sweep(logger: str, out: str) -> float:
         size = f"data.sites={sites}", f"data.stays={stays}"
-        places = f"store={folder / 'store'}", f"out={folder / out}"
-        return command("loho", *size, *places, f"logger={logger}")[0]
+        return run("loho", folder / out, folder / "store", *size, f"logger={logger}").cost.seconds
 
     whole = sweep("none", "trained")
     added = median(sweep("wandb", f"on{i}") - sweep("none", f"off{i}") for i in range(REPEATS))

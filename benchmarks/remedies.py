@@ -10,17 +10,19 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.commands import run
-from ood_icu.analysis.comparison import compare_scenarios
 from ood_icu.analysis.metrics import describe
 from ood_icu.analysis.settings import Intervals
 from ood_icu.data.physionet2012 import UNITS, PhysioNet2012
 from ood_icu.data.synthetic import Synthetic
+from ood_icu.protocol.environments import assign_environments
 from ood_icu.protocol.scenarios import Sampling, Scenario
 from ood_icu.protocol.splits import SplitChoice, source_split
+from ood_icu.results.result import Result
+from ood_icu.results.store import Store
+from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.grid import Grid
-from ood_icu.workflows.lab import Lab
 from ood_icu.workflows.settings import Settings
-from ood_icu.workflows.study import COMPARED, labelled
+from ood_icu.workflows.study import Contest, compare
 from ood_icu.workflows.train import train
 
 SPLIT_SEEDS = range(5)
@@ -52,11 +54,16 @@ def finetuning(root, scratch):
     """The simulated site with a changed relation, and the same site with nothing changed."""
     rows = {}
     for shift in 1.0, 0.0:
-        lab = Lab(Settings(Synthetic(sites=8, shift=shift), store=scratch / "store"))
-        split = source_split(lab.environments.names, lab.cohort.default_split)
-        grid = Grid([Scenario.erm, Scenario.finetune], [Sampling.imbalanced], [lab.settings.model])
-        results = lab.runner.run("", grid.trials("planted", lab.environments, split))
-        summary = compare_scenarios(labelled(lab, results, COMPARED), Intervals()).summary
+        settings = Settings(Synthetic(sites=8, shift=shift))
+        cohort = Store(scratch / "store").cohort(settings.data, settings.task).cohort
+        environments = assign_environments(cohort, settings.environment, 0)
+        split = source_split(environments.names, cohort.default_split)
+        grid = Grid([Scenario.erm, Scenario.finetune], [Sampling.imbalanced], [settings.model])
+        contest, fitter = (
+            Contest("planted", environments, split, grid),
+            Fitter(cohort, settings.trainer),
+        )
+        summary = compare(Result({}), fitter, [contest], settings).table("comparisons")
         rows[shift] = summary.set_index("scenario").loc["finetune", ["train_stays", *SHOWN[2:]]]
     return pd.DataFrame(rows).T.rename_axis("shift")
 
@@ -69,7 +76,7 @@ def baselines(root, scratch):
     def auroc(model, seed):
         choices = *common, test, f"model={model}", f"split.seed={seed}"
         done = run("train", scratch / f"{model}-{seed}", scratch / "store", *choices)
-        return done.folder.table("models")["auroc"].item()
+        return done.result.table("models")["auroc"].item()
 
     table = pd.DataFrame(
         {m: [auroc(m, s) for s in SPLIT_SEEDS] for m in ("logistic", "lightgbm")}
@@ -82,7 +89,7 @@ def shortcut(root, scratch):
     data = "data._target_=benchmarks.shortcut.Shortcut", "data.stays=10000", "data.seed=1"
     choices = "split.test=[reversed]", "split.val=[absent]", "study.algorithms=[erm,irm,vrex]"
     done = run("study", scratch / "shortcut", scratch / "store", *data, *choices, *ERM_ONLY)
-    return done.folder.table("comparisons")[SHOWN]
+    return done.result.table("comparisons")[SHOWN]
 
 
 def algorithms(root, scratch):
@@ -90,7 +97,7 @@ def algorithms(root, scratch):
     data = "data=physionet2012", f"data.root={root}", "split.test=[medical]", "split.val=[coronary]"
     listed = "study.algorithms=[erm,irm,vrex,groupdro,coral,mldg]"
     done = run("study", scratch / "algorithms", scratch / "store", *data, listed, *ERM_ONLY)
-    return done.folder.table("comparisons")[SHOWN]
+    return done.result.table("comparisons")[SHOWN]
 
 
 if __name__ == "__main__":

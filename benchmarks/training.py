@@ -37,8 +37,8 @@ def ours(command, *overrides):
     """Training stays per second, and the run."""
     with tempfile.TemporaryDirectory() as scratch:
         done = run(command, Path(scratch, "out"), Path(scratch, "store"), *overrides)
-        models = done.folder.table("models")
-    return (models["epochs"] * models["train_stays"]).sum() / done.seconds, done
+        models = done.result.table("models")
+    return (models["epochs"] * models["train_stays"]).sum() / done.cost.seconds, done
 
 
 def speed():
@@ -48,20 +48,23 @@ def speed():
         rate, done = ours(*command, f"model={model}", "trainer.accelerator=cpu")
         alone, per_core = max(before, stock(model)), stock(model, os.cpu_count())
         print(
-            f"{title}: {rate:,.0f} stays/s in {done.seconds:.0f} s; {rate / alone:.1f} x stock "
-            f"({alone:,.0f}), {rate / per_core:.1f} x one stock process a core ({per_core:,.0f})"
+            f"{title}: {rate:,.0f} stays/s in {done.cost.seconds:.0f} s; {rate / alone:.1f} x "
+            f"stock ({alone:,.0f}), {rate / per_core:.1f} x one a core ({per_core:,.0f})"
         )
 
 
 def paper():
     rate, done = ours("loho", *PAPER_SIZE)
-    print(f"The paper's size: {done.seconds:.0f} s, {done.gigabytes:.2f} GB, {rate:,.0f} stays/s")
+    cost = done.cost
+    print(f"The paper's size: {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB, {rate:,.0f} stays/s")
 
 
 def scale():
     for stays in 29_082, 290_820:
         _, done = ours("loho", "data.sites=127", f"data.stays={stays}", "trainer.max_epochs=1")
-        print(f"One epoch, {stays:,} stays: {done.seconds:.0f} s, {done.gigabytes:.2f} GB")
+        print(
+            f"One epoch, {stays:,} stays: {done.cost.seconds:.0f} s, {done.cost.gigabytes:.2f} GB"
+        )
 
 
 def gpu():
@@ -70,7 +73,7 @@ def gpu():
         for kernel in "torch", "triton":
             choices = f"model={model}", "trainer.accelerator=gpu", f"trainer.kernel={kernel}"
             rate, done = ours("loho", *PAPER_SIZE, *choices)
-            print(f"{model}, {kernel}: {done.seconds:.0f} s, {rate / alone:.1f} x stock")
+            print(f"{model}, {kernel}: {done.cost.seconds:.0f} s, {rate / alone:.1f} x stock")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,10 @@ defaults:
   - scenario: erm
   - sampling: imbalanced
   - algorithm: erm
+  - optimizer: adam
+  - scheduler: none
+  - loss: cross_entropy
+  - callbacks: none
   - logger: wandb
   - experiment: null
   - launcher: null
@@ -49,11 +53,16 @@ shard: # loho trains only every count-th fold, from index
   index: null
   count: 1
 
-trainer:
+model:
+  masks: false # also give it whether each hourly feature was measured, and the hours since
+tune: {} # settings to choose among on validation stays: '+tune.learning_rate=[0.001,0.01]'
+
+trainer: # add any other argument of Lightning's Trainer with +trainer.NAME=VALUE
   max_epochs: 100
   patience: 7
+  gradient_clip_val: null
   accelerator: auto # or cpu, gpu
-  kernel: auto # or torch, triton
+  kernel: auto # or torch, triton; stock trains on the plain LightningModule
   threads: null # all cores
   width: null # models trained at once; chosen from the memory that is free
 
@@ -83,6 +92,7 @@ threshold: null
 # report and predict
 run: null
 unmeasured: []
+trust: [] # modules outside ood_icu that a model may load
 
 out: null # a dated folder under outputs/, or under multirun/ for a sweep
 store: outputs/store
@@ -94,6 +104,9 @@ hydra:
   sweep:
     dir: ${ood_icu.folder:${out},multirun/${now:%Y-%m-%d/%H-%M-%S.%f}}
     subdir: ${hydra.job.num}
+  callbacks:
+    sweep_table:
+      _target_: ood_icu.cli.sweeps.NoteFolder
   job:
     name: ${ood_icu.command:}
   help:

@@ -1,1 +1,31 @@
 """Find the hospitals where a clinical model does worse, and whether local data fixes it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ood_icu.data.cohort import Cohort
+    from ood_icu.errors import UserError
+    from ood_icu.results.result import Result
+    from ood_icu.workflows.api import leave_one_out
+
+__all__ = ["Cohort", "Result", "UserError", "leave_one_out"]
+
+#: Each name is imported when it is first used, so that `import ood_icu` is instant.
+_MODULES = {
+    "Cohort": "data.cohort",
+    "Result": "results.result",
+    "UserError": "errors",
+    "leave_one_out": "workflows.api",
+    "validate": "workflows.audit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'ood_icu' has no attribute {name!r}")
+    return getattr(import_module(f"ood_icu.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES})

@@ -1,9 +1,7 @@
 """Rank sites from any model's predictions, and write ranking.csv and report.html.
 
-  python -m ood_icu.audit predictions=scores.csv
-  python -m ood_icu.audit predictions=scores.csv columns.site=hospital reference=[A,B] threshold=0.2
-
-Keys: predictions, columns.*, reference, threshold, ranking.*, intervals.*, out
+ood-icu audit predictions=scores.csv
+ood-icu audit predictions=scores.csv columns.site=hospital reference=[A,B] threshold=0.2
 """
 
 from pathlib import Path
@@ -15,6 +13,7 @@ from ood_icu.cli import app, terminal
 from ood_icu.cli.schema import Config, build, required
 from ood_icu.data.predictions import Columns
 from ood_icu.data.tabular.reading import Reading
+from ood_icu.results.result import Result
 from ood_icu.workflows.audit import audit
 
 
@@ -32,7 +31,7 @@ def run(config: DictConfig, out: Path) -> None:
             rule=build(RankingRule, config.ranking, "ranking"),
             intervals=build(Intervals, config.intervals, "intervals"),
         )
-    terminal.finish(out)
+    terminal.finish(Result.open(out))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,10 @@
 """Create a ready dashboard in your W&B project, and print its address.
 
-  python -m ood_icu.dashboard
-  python -m ood_icu.dashboard logger.project=NAME logger.entity=TEAM
+  ood-icu dashboard
+  ood-icu dashboard logger.project=NAME logger.entity=TEAM
 
 It calls the W&B server, whatever logger.mode is, and sends it the layout alone. Run `wandb login`
 first.
-
-Keys: logger.project, logger.entity
 """
 
 from pathlib import Path

@@ -1,6 +1,7 @@
 """The error that users are meant to read."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 
 class UserError(Exception):
@@ -12,6 +13,12 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence for a message that suggests the likeliest of `known`, or nothing."""
+    close = get_close_matches(name, list(known), 1, 0.7)
+    return f" Did you mean {close[0]}?" if close else ""
 
 
 class Incomplete(UserError):

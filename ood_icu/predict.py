@@ -1,10 +1,8 @@
 """Score a cohort, labelled or not, with a model from train, and write predictions.parquet.
 
-  python -m ood_icu.predict run=DIR data=table data.root=NEW
+  ood-icu predict run=DIR data=table data.root=NEW
 
 With no data key, it scores the cohort that the model was trained from.
-
-Keys: run, data, data.*, unmeasured, trainer.accelerator, out, store
 """
 
 from pathlib import Path
@@ -14,19 +12,23 @@ from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
 from ood_icu.cli.schema import Config, build, required, source
-from ood_icu.training.job import TrainerSettings
-from ood_icu.workflows.predict import predict, trained_run
 
 
 def run(config: DictConfig, out: Path) -> None:
+    from ood_icu.cli import training
+    from ood_icu.workflows.predict import predict, training_source
+
     top = build(Config, config)
     folder = required(top.run, "run=DIR", "an output folder of train").expanduser()
-    named = any(key.startswith(("data=", "data.")) for key in HydraConfig.get().overrides.task)
-    data = source(config.data if named else trained_run(folder).facts["config"]["data"])
-    trainer = build(TrainerSettings, config.trainer, "trainer")
+    overrides = HydraConfig.get().overrides.task
+    named = any(key.lstrip("+").startswith(("data=", "data.")) for key in overrides)
+    data = source(config.data if named else training_source(folder, top.trust))
+    store, trainer = top.store.expanduser(), training.trainer(config)
     with terminal.working("Scoring"):
-        predict(folder, data, out, top.unmeasured, top.store.expanduser(), trainer)
-    terminal.finish(out)
+        result = predict(
+            folder, data, out, top.unmeasured, store, trainer, accept=top.accept, trust=top.trust
+        )
+    terminal.finish(result)
 
 
 if __name__ == "__main__":

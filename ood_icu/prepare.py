@@ -1,8 +1,6 @@
 """Build the cohort, and write stays.parquet, hours.parquet, attrition.csv and coverage.csv.
 
-  python -m ood_icu.prepare data=eicu data.root=DIR out=cohort
-
-Keys: data, data.*, task, out, store
+ood-icu prepare data=eicu data.root=DIR out=cohort
 """
 
 from pathlib import Path
@@ -17,8 +15,8 @@ from ood_icu.workflows.prepare import prepare
 def run(config: DictConfig, out: Path) -> None:
     top = build(Config, config)
     with terminal.working("Reading the cohort"):
-        prepare(source(config.data), out, top.task, top.store.expanduser())
-    terminal.finish(out)
+        result = prepare(source(config.data), out, top.task, top.store.expanduser())
+    terminal.finish(result)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 """Redraw report.html and figures/ from a finished folder of study, loho or audit.
 
-  python -m ood_icu.report run=DIR
-  python -m ood_icu.report run=DIR out=ELSEWHERE
+  ood-icu report run=DIR
+  ood-icu report run=DIR out=ELSEWHERE
 
 It trains nothing. Without out, it redraws in the run's own folder.
-
-Keys: run, out
 """
 
 from pathlib import Path

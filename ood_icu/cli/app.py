@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+import textwrap
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +15,16 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from ood_icu.cli import resolvers, terminal
-from ood_icu.cli.schema import check
+from ood_icu.cli import resolvers, sweeps, terminal
+from ood_icu.cli.commands import COMMANDS, EVERYWHERE
+from ood_icu.cli.schema import check, unknown_key
 from ood_icu.errors import Incomplete, UserError
 
 Command = Callable[[DictConfig, Path], None]
 #: Faults of the input or the machine. Anything else is a bug, and keeps its traceback.
 EXPECTED = (UserError, OSError, HydraException, OmegaConfBaseException)
+#: Groups whose keys are those of a class of the user's choice.
+OPEN_ENDED = ("tune.", "callbacks.", "model.", "optimizer.", "scheduler.", "loss.")
 QUOTING = (
     """Quote a value that holds spaces, accents or signs twice, as in holdout="'Hôpital Nord'"."""
 )
@@ -51,7 +55,9 @@ def check_and_run(name: str, command: Command, config: DictConfig) -> None:
 
 
 def main(name: str, command: Command, description: str | None) -> None:
-    resolvers.register(name, description or "")
+    keys = ", ".join(dict.fromkeys([*COMMANDS[name].keys, *EVERYWHERE[:3]]))
+    resolvers.register(name, f"{description}\n{textwrap.fill(f'Keys: {keys}', 100)}\n")
+    sweeps.STARTED.clear()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
 
     def run(config: DictConfig) -> None:
@@ -59,7 +65,11 @@ def main(name: str, command: Command, description: str | None) -> None:
 
     try:
         hydra.main("pkg://ood_icu.conf", "config", version_base="1.3")(run)()
+        for folder in sweeps.STARTED:
+            sweeps.show_jobs(folder)
     except JobFailed as error:
+        for folder in sweeps.STARTED:
+            sweeps.show_jobs(folder)
         terminal.error(f"Not every job of the sweep finished. The first to fail said: {error}")
         sys.exit(1)
     except EXPECTED as error:
@@ -88,7 +98,9 @@ def explain(error: BaseException) -> str:
         return f"{first}. Add -m to run each value, or write a list as key=[a,b]."
     if first.startswith("Could not override"):
         key = first.split("'")[1]
-        return f"Unknown key {key}. See --help for the keys."
+        if key.startswith(OPEN_ENDED):
+            return f"{key} is not in the config. If it is spelled right, add it with +{key}=VALUE."
+        return unknown_key(key)
     if isinstance(error, OSError):
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return (

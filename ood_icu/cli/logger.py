@@ -10,7 +10,6 @@ from omegaconf import DictConfig
 from ood_icu.cli import terminal
 from ood_icu.cli.schema import build
 from ood_icu.reporting.tracking.session import WandbSettings
-from ood_icu.reporting.tracking.tracker import WandbTracker
 from ood_icu.results.identity import digest
 from ood_icu.results.observer import Observer
 
@@ -18,6 +17,8 @@ from ood_icu.results.observer import Observer
 def loggers(config: DictConfig) -> list[Observer]:
     if not config.logger:
         return []
+    from ood_icu.reporting.tracking.tracker import WandbTracker
+
     settings = build(WandbSettings, config.logger, "logger")
     settings = replace(settings, group=settings.group or _sweep_group(config))
     return [WandbTracker(settings, _warn)]

@@ -7,8 +7,6 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import DictConfig, OmegaConf
 
 from ood_icu.cli.schema import build, literal, source
-from ood_icu.protocol.environments import EnvironmentRule, assign_environments
-from ood_icu.results.store import Store
 
 
 def register(command: str, description: str) -> None:
@@ -26,6 +24,9 @@ def register(command: str, description: str) -> None:
 
 def environments(*, _root_: DictConfig) -> str:
     """The data's environments as a sweep, quoted so that 007 or Hôpital Nord stays a name."""
+    from ood_icu.protocol.environments import EnvironmentRule, assign_environments
+    from ood_icu.results.store import Store
+
     store = Store(Path(_root_.store).expanduser())
     cohort = store.cohort(source(_root_.data), str(_root_.task)).cohort
     rule = build(EnvironmentRule, _root_.environment, "environment")

@@ -2,39 +2,29 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from importlib.resources import files
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
-from ood_icu.data.cohort import Source
-from ood_icu.errors import UserError
+from ood_icu.cli.commands import COMMANDS, EVERYWHERE, READING, check_key
+from ood_icu.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:  # an error in a key is shown without waiting for pandas
+    from ood_icu.data.cohort import Source
 
 T = TypeVar("T")
-GROUPS = ("data", "environment", "scenario", "sampling", "model", "algorithm")
+_CONF = files("ood_icu.conf")
+GROUPS = (
+    *("data", "environment", "scenario", "sampling", "model", "algorithm", "experiment"),
+    *("optimizer", "scheduler", "loss", "callbacks"),
+)
 NAMES = ("holdout", "split.test", "split.val", "reference")
-#: Keys that a command would otherwise ignore, leaving the user with something they did not ask for.
-REFUSED = {
-    "study": {
-        key: f"A study compares several: list them, as in study.{key}s=[{example}]."
-        for key, example in {
-            "scenario": "erm,ermid",
-            "sampling": "resampled",
-            "algorithm": "erm,irm",
-        }.items()
-    }
-    | {"shard": "Run the shards with loho; study then finds their models in the store."},
-    "loho": {"scenario": "Its folds are all ERM. Use train or study.", "study": "Use study."}
-    | dict.fromkeys(
-        ("holdout", "split.test", "split.val", "split.file"),
-        "It holds out every environment in turn. Use train for one.",
-    ),
-    "train": {"study": "Use study, or a multirun with -m.", "shard": "Use loho."},
-}
 
 
 @dataclass
@@ -48,6 +38,11 @@ class Config:
     sampling: str
     model: Any
     algorithm: Any
+    optimizer: Any
+    scheduler: Any
+    loss: Any
+    callbacks: Any
+    tune: Any
     logger: Any
     paper: bool
     holdout: str | None
@@ -77,6 +72,7 @@ class Config:
     threshold: float | None
     run: Path | None
     unmeasured: list[str]
+    trust: list[str]
     out: Path | None
     store: Path
 
@@ -84,15 +80,45 @@ class Config:
 def check(command: str, config: DictConfig, overrides: Sequence[str]) -> None:
     for override in OverridesParser.create().parse_overrides(list(overrides)):
         key, value = override.key_or_group, override.value()
-        for refused, cure in REFUSED.get(command, {}).items():
-            if refused in (key, key.partition(".")[0]):
-                raise UserError(f"{command} does not take {key}. {cure}")
+        if (
+            key.partition(".")[0] not in (*Config.__annotations__, *GROUPS, *EVERYWHERE)
+            and "/" not in key
+        ):
+            raise UserError(unknown_key(key))
+        check_key(command, key)
+        if key in READING and "data" in COMMANDS[command].keys:
+            _check_reading(command, key, config)
         if key in GROUPS and isinstance(value, list):  # Hydra would quietly take the last
             raise UserError(f"{key} takes one choice. For several, use -m {key}=a,b or a study.")
         names = value if isinstance(value, list) else [value]
         if key in NAMES and any(isinstance(name, float) for name in names):  # 1.10 became 1.1
             raise UserError(f"""{key} holds a decimal number. Quote it twice, as in "'1.10'".""")
     build(Config, config)
+
+
+def unknown_key(key: str, kind: Any = None) -> str:
+    """A message that suggests the likeliest key of the default config, or of the class `kind`."""
+    config: Any = OmegaConf.to_container(
+        OmegaConf.create(_CONF.joinpath("config.yaml").read_text("utf-8"))
+    )
+    known = [*GROUPS, *_dotted({k: v for k, v in config.items() if k not in ("hydra", "defaults")})]
+    group, _, last = key.rpartition(".")
+    siblings = [f.name for f in fields(kind)] if kind else []
+    same = [name for name in known if name.rpartition(".")[2] == last]
+    hint = did_you_mean(last, siblings).replace("mean ", f"mean {group}." if group else "mean ")
+    hint = hint or (f" Did you mean {same[0]}?" if same else did_you_mean(key, known))
+    return f"Unknown key {key}.{hint or ' See --help for the keys.'}"
+
+
+def _dotted(config: dict[str, Any]) -> list[str]:
+    below = [f"{k}.{key}" for k, v in config.items() if isinstance(v, dict) for key in _dotted(v)]
+    return [*config, *below]
+
+
+def _check_reading(command: str, key: str, config: DictConfig) -> None:
+    """Keys about how a table is written have no effect on a source of fixed layout."""
+    if key not in config.data and (command, key) != ("predict", "accept"):
+        raise UserError(f"{key} is about your own tables, which this data is not. Use data=table.")
 
 
 def build(kind: type[T], node: Any, key: str = "") -> T:
@@ -106,17 +132,20 @@ def build(kind: type[T], node: Any, key: str = "") -> T:
     except OmegaConfBaseException as error:
         name = ".".join(filter(None, (key, error.full_key)))
         if isinstance(error, ConfigKeyError):
-            raise UserError(f"Unknown key {name}. See --help for the keys.") from None
+            raise UserError(unknown_key(name, kind)) from None
         if isinstance(error, MissingMandatoryValue):
             raise UserError(f"{name} is not set. Give it as {name}=VALUE.") from None
         raise UserError(f"Bad value for {name}: {str(error).splitlines()[0]}.") from None
 
 
-def source(node: Any) -> Source:
-    kind = resolve_name(node["_target_"])
-    if not (isinstance(kind, type) and is_dataclass(kind)):
+def source(node: Any) -> "Source":
+    try:
+        kind = resolve_name(node["_target_"])
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"Cannot import data._target_: {error}. Check PYTHONPATH.") from None
+    if not (isinstance(kind, type) and is_dataclass(kind) and hasattr(kind, "files")):
         raise UserError(f"data._target_ is {node['_target_']}, which is not a source's dataclass.")
-    return cast(Source, build(kind, node, "data"))
+    return cast("Source", build(kind, node, "data"))
 
 
 def required(value: T | None, key: str, meaning: str) -> T:

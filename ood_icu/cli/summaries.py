@@ -10,18 +10,20 @@ from rich.table import Table
 
 from ood_icu.errors import listing
 from ood_icu.results import files
-from ood_icu.results.folder import RunFolder
+from ood_icu.results.result import Result
 
 RANKING_ROWS = 25
 
 
-def summarise(folder: RunFolder) -> Iterator[str | Table]:
+def summarise(folder: Result) -> Iterator[str | Table]:
     facts = folder.facts
     if facts["command"] in ("prepare", "predict"):
         yield from _cohort(folder)
+    if facts.get("trained_on"):
+        yield f"The model has seen the patients of {facts['trained_on']:,} stays (trained_on)."
     if facts.get("unlabelled"):
         yield f"Every stay is scored, with no label beside it. {facts['unlabelled']}"
-    if (folder.path / "metrics.json").exists():
+    if folder.path and (folder.path / "metrics.json").exists():
         yield from _metrics(files.read_json(folder.path / "metrics.json"), facts["split"])
     if (ranking := folder.table("ranking")) is not None:
         yield _ranking(ranking, facts["ranking"]["measure"])
@@ -42,11 +44,11 @@ def summarise(folder: RunFolder) -> Iterator[str | Table]:
         yield "The data is simulated."
     elif facts.get("trained_on_simulated"):
         yield "The model was trained on simulated data."
-    if (folder.path / "report.html").exists():
+    if folder.path and (folder.path / "report.html").exists():
         yield "Open report.html for the whole picture."
 
 
-def _cohort(folder: RunFolder) -> Iterator[str | Table]:
+def _cohort(folder: Result) -> Iterator[str | Table]:
     facts, attrition = folder.facts, folder.table("attrition")
     if attrition is not None:
         steps = attrition[attrition["unit"] == "stays"]
@@ -62,6 +64,9 @@ def _cohort(folder: RunFolder) -> Iterator[str | Table]:
 
 
 def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iterator[str | Table]:
+    if not split["test"]:
+        yield f"Trained on {metrics['train_stays']:,} stays. None is left to test on: see loho."
+        return
     row = pd.DataFrame([metrics]).fillna(float("nan"))
     yield _table(
         f"Tested on {_names(split['test'])}",

@@ -1,16 +1,21 @@
 """A calm terminal: progress and errors on standard error, results on standard output."""
 
+from __future__ import annotations
+
 import re
-from pathlib import Path
+from typing import TYPE_CHECKING
 
+from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.status import Status
+from rich.table import Table
 
-from ood_icu.cli.summaries import summarise
 from ood_icu.data.progress import CONSOLE
-from ood_icu.results.folder import RunFolder
-from ood_icu.results.observer import Observer
+
+if TYPE_CHECKING:  # an error in a key is shown without waiting for pandas
+    import pandas as pd
+
+    from ood_icu.results.result import Result
 
 #: Tables in a log file or a pipe are not squeezed into 80 columns.
 PIPE_WIDTH = 130
@@ -29,43 +34,34 @@ def say(text: str) -> None:
 
 
 def error(message: str) -> None:
-    printable = re.sub(r"[\x00-\x09\x0b-\x1f\x7f]", "?", message)
-    console(stderr=True).print(f"Error: {printable}", style="red", soft_wrap=True)
+    console(stderr=True).print(f"Error: {_printable(message)}", style="red", soft_wrap=True)
 
 
-def show_results(out: Path) -> None:
+def show_results(result: Result) -> None:
+    from ood_icu.cli.summaries import summarise
+
     screen = console()
-    for part in summarise(RunFolder(out)):
+    for part in summarise(result):
         screen.print(part, end="\n\n" if isinstance(part, str) else "\n")
 
 
-def finish(out: Path) -> None:
-    show_results(out)
-    say(str(out))
+def finish(result: Result) -> None:
+    show_results(result)
+    say(str(result.path))
 
 
-class ProgressBars(Observer):
-    """A bar for each stage. Early stopping makes the time left an estimate."""
+def show_table(title: str, rows: pd.DataFrame) -> None:
+    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+    table.min_width = len(title)
+    for name in rows:
+        table.add_column(_printable(name), overflow="fold")
+    for row in rows.round(3).itertuples(index=False):
+        table.add_row(*(_printable(str(cell)) for cell in row))
+    console().print(table)
 
-    def start(self, folder: RunFolder) -> None:
-        self.bars = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=24),
-            TextColumn("{task.fields[models]}"),
-            TimeRemainingColumn(elapsed_when_finished=True),
-            console=console(stderr=True),
-            refresh_per_second=4,
-        )
-        self.stages: dict[str, TaskID] = {}
-        self.bars.start()
 
-    def progress(self, title: str, share: float, done: int, models: int) -> None:
-        if title not in self.stages:
-            self.stages[title] = self.bars.add_task(title, total=1, models="")
-        self.bars.update(self.stages[title], completed=share, models=f"{done}/{models} models")
-
-    def end(self, folder: RunFolder) -> None:
-        self.bars.stop()
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f]", "?", text)
 
 
 def working(title: str) -> Status:

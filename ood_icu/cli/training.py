@@ -1,7 +1,6 @@
 """The typed settings of the commands that train, from their config."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,20 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from ood_icu.analysis.settings import Intervals, RankingRule, Selection
+from ood_icu.analysis.settings import Intervals, Privacy, RankingRule, Tolerance
 from ood_icu.cli import terminal
 from ood_icu.cli.logger import loggers
-from ood_icu.cli.schema import Config, T, build, source
-from ood_icu.errors import Incomplete, UserError, listing
+from ood_icu.cli.progress import ProgressBars
+from ood_icu.cli.schema import Config, build, source
+from ood_icu.errors import Incomplete, UserError
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import EnvironmentRule
 from ood_icu.protocol.scenarios import Sampling, Scenario
 from ood_icu.protocol.splits import SplitChoice
 from ood_icu.results.observer import Observer
-from ood_icu.training.job import TrainerSettings
+from ood_icu.results.result import Result
 from ood_icu.training.objectives.algorithm import Algorithm
+from ood_icu.training.settings import Optimisation, TrainerSettings
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.settings import Settings
 
@@ -37,39 +38,35 @@ class _Study:
     paper_splits: bool
 
 
-@dataclass
-class _Model:
-    batch_size: int = 8
-    learning_rate: float = 0.001
-
-
-@dataclass
-class _Algorithm:
-    strengths: list[float]
-    environments: int
-
-
 def settings(config: DictConfig) -> Settings:
-    top = build(Config, config)
-    if top.selection not in list(Selection):
-        raise UserError(f"selection is {top.selection}. Choose from: {listing(Selection)}.")
+    top: Any = build(Config, config)
+    parts = (config.optimizer, config.scheduler, config.loss, config.callbacks)
     return Settings(
         data=source(config.data),
         task=top.task,
         environment=build(EnvironmentRule, config.environment, "environment"),
         holdout=top.holdout,
         split=build(SplitChoice, config.split, "split"),
-        scenario=Scenario(top.scenario),
-        sampling=Sampling(top.sampling),
+        scenario=top.scenario,
+        sampling=top.sampling,
         model=_model(config, _chosen("model")),
         algorithm=_algorithm(config, _chosen("algorithm")),
         seed=top.seed,
-        selection=Selection(top.selection),
+        selection=top.selection,
         ranking=build(RankingRule, config.ranking, "ranking"),
         intervals=build(Intervals, config.intervals, "intervals"),
-        trainer=build(TrainerSettings, config.trainer, "trainer"),
+        trainer=trainer(config),
         store=top.store.expanduser(),
+        tolerance=build(Tolerance, config.tolerance, "tolerance"),
+        privacy=build(Privacy, config.privacy, "privacy"),
+        optimisation=Optimisation(*map(_plain, parts)),
+        tune=_plain(config.tune),
+        outcome=top.outcome,
     )
+
+
+def trainer(config: DictConfig) -> TrainerSettings:
+    return TrainerSettings.from_config(_plain(config.trainer))
 
 
 def grid(config: DictConfig) -> Grid:
@@ -87,42 +84,35 @@ def grid(config: DictConfig) -> Grid:
     )
 
 
-@contextmanager
-def watching(config: DictConfig, out: Path) -> Iterator[list[Observer]]:
-    """Progress bars and the logger while a block runs, and its results once it has."""
-    observers: list[Observer] = [terminal.ProgressBars(), *loggers(config)]
+def watch(config: DictConfig, out: Path, command: Callable[[list[Observer]], Result]) -> None:
+    """Run a command with progress bars and the logger, and then show its results."""
     try:
-        yield observers
+        terminal.finish(command([ProgressBars(), *loggers(config)]))
     except Incomplete:
-        terminal.show_results(out)
+        terminal.show_results(Result.open(out))
         raise
-    terminal.finish(out)
+
+
+def _plain(node: Any) -> Any:
+    if not isinstance(node, DictConfig):
+        raise UserError(f"{node} is not a group of keys. See --help for how to set each group.")
+    return OmegaConf.to_container(node, resolve=True)
 
 
 def _chosen(group: str) -> str:
     return HydraConfig.get().runtime.choices[group]
 
 
-def _choice(
-    config: DictConfig, group: str, name: str, keys: type[T]
-) -> tuple[str, T, dict[str, Any]]:
-    """A group's YAML by name: its class, the `keys` that ood_icu reads, and the class's options.
-
-    The command line's own choice comes with its overrides.
-    """
-    node = config[group] if name == _chosen(group) else hydra.compose(f"{group}/{name}")[group]
-    options: Any = OmegaConf.to_container(node, resolve=True)
-    if "_target_" not in options:
-        raise UserError(f"{group}/{name}.yaml must name its class with _target_.")
-    own = {key: options.pop(key) for key in keys.__annotations__ if key in options}
-    return options.pop("_target_"), build(keys, own, group), options
+def _choice(config: DictConfig, group: str, name: str) -> dict[str, Any]:
+    """A group's YAML by name. The command line's own choice comes with its overrides."""
+    return _plain(
+        config[group] if name == _chosen(group) else hydra.compose(f"{group}/{name}")[group]
+    )
 
 
 def _model(config: DictConfig, name: str) -> ModelSpec:
-    target, own, options = _choice(config, "model", name, _Model)
-    return ModelSpec(name, target, options, own.batch_size, own.learning_rate)
+    return ModelSpec.from_config(name, _choice(config, "model", name))
 
 
 def _algorithm(config: DictConfig, name: str) -> Algorithm:
-    target, own, options = _choice(config, "algorithm", name, _Algorithm)
-    return Algorithm(name, target, options, tuple(own.strengths), own.environments)
+    return Algorithm.from_config(name, _choice(config, "algorithm", name))

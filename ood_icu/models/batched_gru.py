@@ -8,16 +8,16 @@ from torch.nn.functional import one_hot
 
 from ood_icu.models.gru import Gru
 from ood_icu.models.inputs import Inputs
-from ood_icu.models.layout import Layout
+from ood_icu.models.layout import WeightLayout
 
 #: (K, hours, stays, 3H) input gates, (K, H, 3H) weights, (K, 3H) biases -> (K, hours, stays, H)
 Recurrence = Callable[[Tensor, Tensor, Tensor], Tensor]
 DIRECTIONS = ("", "_reverse")
 
 
-def gru_layout(networks: Sequence[Gru]) -> Layout:
+def gru_layout(networks: Sequence[Gru]) -> WeightLayout:
     names = [name for name, _ in networks[0].named_parameters()]
-    return Layout(networks, [name for name in names if name.startswith(("gru.w", "head.w"))])
+    return WeightLayout(networks, [name for name in names if name.startswith(("gru.w", "head.w"))])
 
 
 def torch_recurrence(gates: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -5,6 +5,9 @@ from torch import Tensor, nn
 
 from ood_icu.models.inputs import Inputs, Shape
 
+#: Far above the paper's large model, which has under a million parameters.
+MOST_LAYERS, MOST_EMBEDDING, MOST_PARAMETERS = 32, 1024, 100_000_000
+
 
 class Gru(nn.Module):
     """Embeddings, a bidirectional GRU, and a linear layer on the last hour's output."""
@@ -14,6 +17,13 @@ class Gru(nn.Module):
         self.shape, self.layers, self.hidden, self.embedding = shape, layers, hidden, embedding
         categories = len(shape.hourly_levels) + len(shape.static_levels)
         width = shape.hourly_numbers + shape.static_numbers + embedding * categories
+        if layers > MOST_LAYERS or embedding > MOST_EMBEDDING:
+            raise ValueError(f"the limits are layers={MOST_LAYERS} and embedding={MOST_EMBEDDING}")
+        parameters = 6 * hidden * (width + hidden + (layers - 1) * 3 * hidden)
+        if parameters > MOST_PARAMETERS:
+            raise ValueError(
+                f"hidden={hidden} gives {parameters:,} parameters; the limit is {MOST_PARAMETERS:,}"
+            )
         self.gru = nn.GRU(width, hidden, layers, batch_first=True, bidirectional=True)
         self.head = nn.Linear(2 * hidden, 2)
         self.hourly = nn.ModuleList(_embedding(n, embedding) for n in shape.hourly_levels)

@@ -1,8 +1,11 @@
 """What a network is told of a cohort, and what it is given."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Shape(NamedTuple):
@@ -24,7 +27,7 @@ class Inputs(NamedTuple):
     static_codes: Tensor  # (stays, static categories)
 
 
-class Arrays(NamedTuple):
+class CohortArrays(NamedTuple):
     """A whole cohort before any model has scaled its numbers or looked up its codes."""
 
     hourly_values: Any  # (stays, hours, numbers)

@@ -1,4 +1,4 @@
-"""Where each parameter of a network lies in a member's row of a stack."""
+"""Where each parameter of a network lies in a model's row of a stack."""
 
 from collections.abc import Sequence
 from math import prod
@@ -14,10 +14,10 @@ def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
     return {name: p for name, p in network.named_parameters() if p.requires_grad}
 
 
-class Layout:
+class WeightLayout:
     """One flat layout for networks that differ only in size, such as that of their vocabularies.
 
-    Each parameter is padded to the largest member's. Those named in `transposed` lie as
+    Each parameter is padded to the largest model's. Those named in `transposed` lie as
     (inputs, outputs), the way that products read them.
     """
 

@@ -1,61 +1,93 @@
-"""Naming a model: a network trained by the Lightning loop, or a baseline that fits itself."""
+"""Naming a model: a network that Lightning trains, or a baseline that fits itself."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import Any
-
-from torch import nn
+from typing import Any, Self
 
 from ood_icu.errors import UserError
 from ood_icu.models.baseline import Baseline
-from ood_icu.models.gru import Gru
+
+GRU = "ood_icu.models.gru.Gru"
+SCIKIT_LEARN = "ood_icu.models.scikit.ScikitLearn"
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """`target` is a class's dotted path. It is built with `options`, after a network's `Shape`."""
+    """`target` is a class, or its dotted path. It is built with `options`.
+
+    A network is also given the `Shape` of its inputs, and trains with `batch_size` and
+    `learning_rate`. `masks` adds, for each hourly feature, whether it was measured in each hour and
+    the time since it last was.
+    """
 
     name: str
-    target: str
+    target: str | type
     options: Mapping[str, Any] = field(default_factory=dict)
     batch_size: int = 8
     learning_rate: float = 0.001
+    masks: bool = False
 
     def __post_init__(self) -> None:
-        if not 1 <= self.batch_size <= 4096:
+        if not (isinstance(self.batch_size, int) and 1 <= self.batch_size <= 4096):
             raise UserError(f"model.batch_size is {self.batch_size}. Choose from 1 to 4096.")
-        if not self.learning_rate > 0:
+        if not (isinstance(self.learning_rate, int | float) and self.learning_rate > 0):
             raise UserError(f"model.learning_rate is {self.learning_rate}. It must be above 0.")
+        if not isinstance(self.masks, bool):
+            raise UserError(f"model.masks is {self.masks}. Give true or false.")
+
+    @classmethod
+    def from_config(cls, name: str, config: Mapping[str, Any]) -> Self:
+        """The model that a YAML file of the `model` group describes."""
+        options = dict(config)
+        if "_target_" not in options:
+            raise UserError(f"model/{name}.yaml must name its class with _target_.")
+        target, masks = options.pop("_target_"), options.pop("masks", False)
+        if target == GRU or _is_network(kind := _resolve(target)):
+            own = {k: options.pop(k) for k in ("batch_size", "learning_rate") if k in options}
+            return cls(name, target, options, masks=masks, **own)
+        if isinstance(kind, type) and issubclass(kind, Baseline):
+            return cls(name, target, options, masks=masks)
+        return cls(name, SCIKIT_LEARN, {"estimator": {"_target_": target, **options}}, masks=masks)
 
     @property
     def kind(self) -> type:
-        try:
-            found = resolve_name(self.target)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise UserError(
-                f"Cannot import model {self.target}: {error}. Install its package, or put its "
-                "folder on PYTHONPATH."
-            ) from None
-        if not (isinstance(found, type) and issubclass(found, nn.Module | Baseline)):
-            raise UserError(f"model._target_ is {self.target}, which is no torch.nn.Module class.")
+        found = _resolve(self.target)
+        if not (isinstance(found, type) and (_is_network(found) or issubclass(found, Baseline))):
+            raise UserError(f"Model {self.target} is neither a torch.nn.Module nor a Baseline.")
         return found
 
     @property
     def is_network(self) -> bool:
-        return issubclass(self.kind, nn.Module)
+        return self.is_gru or _is_network(self.kind)
 
     @property
     def is_gru(self) -> bool:
-        """Whether the batched forms apply. A subclass may compute something else."""
-        return self.kind is Gru
+        """Whether it is the paper's network itself. A subclass may compute something else."""
+        return self.target == GRU
 
     def build(self, *arguments: Any) -> Any:
         try:
             return self.kind(*arguments, **self.options)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError, MemoryError) as error:
             raise UserError(f"Cannot build model {self.name}: {error}. Check model.*.") from None
 
 
-SMALL = ModelSpec("small", "ood_icu.models.gru.Gru", {"layers": 1, "hidden": 32, "embedding": 16})
-LARGE = ModelSpec("large", SMALL.target, {"layers": 3, "hidden": 128, "embedding": 16}, 16)
+def _resolve(target: str | type) -> Any:
+    try:
+        return resolve_name(target) if isinstance(target, str) else target
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"Cannot import model {target}: {error}. Install its package, or put its folder on "
+            "PYTHONPATH."
+        ) from None
+
+
+def _is_network(kind: Any) -> bool:
+    """Whether it is a subclass of `torch.nn.Module`, told without importing torch."""
+    bases = getattr(kind, "__mro__", ())
+    return any(base.__module__ == "torch.nn.modules.module" for base in bases)
+
+
+SMALL = ModelSpec("small", GRU, {"layers": 1, "hidden": 32, "embedding": 16})
+LARGE = ModelSpec("large", GRU, {"layers": 3, "hidden": 128, "embedding": 16}, 16)

@@ -1,4 +1,4 @@
-"""The recurrence as one Triton kernel each way: a program takes 16 stays of one member through
+"""The recurrence as one Triton kernel each way: a program takes 16 stays of one model through
 all their hours, with the state in registers."""
 
 from typing import Any
@@ -27,7 +27,7 @@ def _indices(stays: tl.tensor, H: tl.constexpr, UNITS: tl.constexpr) -> tl.tuple
 
 
 @triton.jit
-def advance(
+def forward_in_time(
     inputs: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
@@ -62,7 +62,7 @@ def advance(
 
 
 @triton.jit
-def retreat(
+def backward_in_time(
     d_after: tl.tensor,
     weight: tl.tensor,
     states: tl.tensor,
@@ -116,7 +116,7 @@ class _Recurrence(torch.autograd.Function):
         members, hours, stays, _ = inputs.shape
         states = inputs.new_zeros(members, hours + 1, stays, weight.shape[1])
         saved = inputs.new_empty(members, hours, stays, 4 * weight.shape[1])
-        _launch(advance, inputs, weight, bias, states, saved)
+        _launch(forward_in_time, inputs, weight, bias, states, saved)
         ctx.save_for_backward(weight, states, saved)
         return states[:, 1:]
 
@@ -125,7 +125,7 @@ class _Recurrence(torch.autograd.Function):
     def backward(ctx: Any, d_after: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         weight, states, saved = ctx.saved_tensors
         d_inputs, d_past = (saved.new_empty(*saved.shape[:3], weight.shape[2]) for _ in range(2))
-        _launch(retreat, d_after.contiguous(), weight, states, saved, d_inputs, d_past)
+        _launch(backward_in_time, d_after.contiguous(), weight, states, saved, d_inputs, d_past)
         return d_inputs, states[:, :-1].flatten(1, 2).mT @ d_past.flatten(1, 2), d_past.sum((1, 2))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from hashlib import blake2b
 
 import numpy as np
@@ -44,8 +45,17 @@ class Environments:
     def rows(self, names: Iterable[str], *parts: Part) -> Rows:
         """The stays of these environments, in the given parts or in all."""
         wanted = set(names)
-        inside = np.array([*(name in wanted for name in self.names), False])[self.codes]
-        return np.flatnonzero(inside & np.isin(self.parts, parts) if parts else inside)
+        chosen = np.zeros((len(self.names) + 1, len(Part)), bool)  # the last row is for code -1
+        chosen[:-1, list(parts or Part)] = np.array([[name in wanted] for name in self.names])
+        return np.flatnonzero(chosen.take(self._cells))
+
+    @cached_property
+    def _cells(self) -> NDArray[np.int64]:
+        """Each stay's place in a table of environments by parts."""
+        return self.codes.astype(np.int64) * len(Part) + self.parts
+
+    def count_patients(self, rows: Rows) -> int:
+        return len(np.unique(self.patients[rows]))
 
     def sizes(self) -> dict[str, int]:
         counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))

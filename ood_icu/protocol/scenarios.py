@@ -16,6 +16,7 @@ class Scenario(StrEnum):
     merged = "merged"
     finetune = "finetune"
     recalibrate = "recalibrate"
+    final = "final"
 
     @property
     def adapts_erm(self) -> bool:
@@ -27,29 +28,47 @@ class Sampling(StrEnum):
     resampled = "resampled"
 
 
-class Stays(NamedTuple):
+class StayRoles(NamedTuple):
+    """The stays that train a model, stop and tune it, calibrate it and test it.
+
+    `calibration` holds the validation stays of the environments that it trains on. They are `val`
+    too, unless the split has validation environments. A model that needs no stopping also trains
+    on them in the end.
+    """
+
     train: Rows
     val: Rows
+    calibration: Rows
     test: Rows
 
 
 def scenario_stays(
     environments: Environments, split: Split, scenario: Scenario, sampling: Sampling, seed: int
-) -> Stays:
+) -> StayRoles:
     rows = environments.rows
-    local = Stays(*(rows(split.test, part) for part in Part))
+    local_train, local_val, test = (rows(split.test, part) for part in Part)
     match scenario:
         case Scenario.erm:
-            train = _strangers(rows(split.train, Part.train), environments, split)
-            val = _strangers(rows(split.val or split.train, Part.val), environments, split)
+            # Leave out patients who also stayed in a test environment: ERM must not have met them.
+            met = np.isin(environments.patients, environments.patients[rows(split.test)])
+            train = _without(rows(split.train, Part.train), met)
+            calibration = _without(rows(split.train, Part.val), met)
+            val = _without(rows(split.val, Part.val), met) if split.val else calibration
         case Scenario.merged:
             everyone = split.train + split.val + split.test
-            train, val = rows(everyone, Part.train), rows(everyone, Part.val)
+            train = rows(everyone, Part.train)
+            val = calibration = rows(everyone, Part.val)
         case Scenario.ermid | Scenario.finetune | Scenario.recalibrate:
-            return local
+            return StayRoles(local_train, local_val, local_val, test)
+        case Scenario.final:
+            stops = environments.parts == Part.val
+            val = np.flatnonzero(stops)
+            return StayRoles(np.flatnonzero(~stops), val, val, test=val[:0])
     if sampling is Sampling.resampled:
-        train = resample(train, environments.codes[train], len(local.train), seed)
-    return Stays(train, val, local.test)
+        codes = environments.codes
+        train = resample(train, codes[train], len(local_train), seed)
+        calibration = resample(calibration, codes[calibration], len(local_val), seed)
+    return StayRoles(train, val, calibration, test)
 
 
 def resample(rows: Rows, groups: NDArray, size: int, seed: int) -> Rows:
@@ -72,15 +91,13 @@ def resample(rows: Rows, groups: NDArray, size: int, seed: int) -> Rows:
     return np.sort(np.concatenate(drawn))
 
 
-def thin(stays: Stays, size: int, seed: int) -> Stays:
+def thin(stays: StayRoles, size: int, seed: int) -> StayRoles:
     """`size` training stays, and validation stays in proportion. Smaller draws nest in larger."""
     rng = np.random.default_rng(seed)
     val_size = -(-len(stays.val) * size // len(stays.train))
     train, val = rng.permutation(stays.train)[:size], rng.permutation(stays.val)[:val_size]
-    return Stays(np.sort(train), np.sort(val), stays.test)
+    return StayRoles(np.sort(train), np.sort(val), np.sort(val), stays.test)
 
 
-def _strangers(rows: Rows, environments: Environments, split: Split) -> Rows:
-    """Leave out patients who also stayed in a test environment: ERM must not have met them."""
-    held_out = environments.patients[environments.rows(split.test)]
-    return rows[~np.isin(environments.patients[rows], held_out)]
+def _without(rows: Rows, unwanted: NDArray[np.bool_]) -> Rows:
+    return rows[~unwanted[rows]]

@@ -64,6 +64,11 @@ def named_split(names: Sequence[str], lists: Mapping[str, Sequence[str]]) -> Spl
     return Split(train, val, test)
 
 
+def fold_split(names: Sequence[str], held_out: str) -> Split:
+    """One environment tests, and all the others train."""
+    return Split(tuple(name for name in names if name != held_out), (), (held_out,))
+
+
 def source_split(names: Sequence[str], lists: Mapping[str, Sequence[str]]) -> Split:
     """A source's published split, skipping the environments that this cohort lacks."""
     present = {role: [name for name in listed if name in names] for role, listed in lists.items()}

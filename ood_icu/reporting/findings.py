@@ -9,11 +9,12 @@ import pandas as pd
 from ood_icu.reporting import words
 from ood_icu.results.folder import RunFolder
 from ood_icu.results.identity import digest
+from ood_icu.results.result import Result
 
 
 @dataclass(frozen=True)
 class Findings:
-    folder: RunFolder
+    folder: RunFolder | Result
 
     @cached_property
     def facts(self) -> dict[str, Any]:

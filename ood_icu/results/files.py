@@ -1,22 +1,30 @@
 """Writing files whole or not at all, and keeping users' text as text."""
 
+import hashlib
 import json
+import logging
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from ood_icu.errors import UserError
 
 DRAFT = ".writing-"
 OWNER_ONLY = 0o600
+SILENT_SECONDS = 10
 
 
 @contextmanager
@@ -52,9 +60,21 @@ def atomic_files(folder: Path) -> Iterator[Path]:
             file.replace(folder / file.name)
 
 
-def lock(path: Path) -> BaseFileLock:
-    """A lock that the system lets go of when its process dies."""
-    return FileLock(path)
+@contextmanager
+def lock(path: Path) -> Iterator[None]:
+    """Hold a lock file, and say so if that takes a while.
+
+    On a file system without `flock`, the lock of a run that was killed can outlive it.
+    """
+    file = FileLock(path)
+    try:
+        held = file.acquire(timeout=SILENT_SECONDS)
+    except Timeout:
+        notice = "Waiting for another run to let go of %s. If none is running, delete that file."
+        logging.getLogger("ood_icu").warning(notice, path)
+        held = file.acquire()
+    with held:
+        yield
 
 
 @contextmanager
@@ -91,12 +111,34 @@ def as_json(content: Any) -> Any:
     return json.loads(json.dumps(content, default=_plain), parse_constant=lambda _: None)
 
 
+def json_text(content: Any) -> str:
+    return json.dumps(as_json(content), indent=1, ensure_ascii=False) + "\n"
+
+
 def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(as_json(content), indent=1, ensure_ascii=False) + "\n")
+    write_text(path, json_text(content))
 
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text("utf-8"))
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray]) -> None:
+    """A private safetensors file, with a checksum."""
+    write_bytes(path, save({**arrays, "sha256": _checksum(arrays)}), private=True)
+
+
+def read_arrays(path: Path) -> dict[str, NDArray]:
+    with reading(path, "Delete it and run again."):
+        arrays = load(path.read_bytes())
+        if not np.array_equal(arrays.pop("sha256"), _checksum(arrays)):
+            raise ValueError("it has changed since it was written")
+    return arrays
+
+
+def _checksum(arrays: Mapping[str, NDArray]) -> NDArray:
+    content = b"".join(arrays[name].tobytes() for name in sorted(arrays))
+    return np.frombuffer(hashlib.sha256(content).digest(), np.uint8)
 
 
 def write_parquet(path: Path, table: pd.DataFrame, private: bool = False) -> None:
@@ -116,4 +158,11 @@ def _inert(cell: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    return str(value) if isinstance(value, Path) else value.tolist()
+    """A user's object, such as an estimator, is recorded as it prints, less its address."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, type):
+        return f"{value.__module__}:{value.__qualname__}"
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return str(value) if isinstance(value, Path) else re.sub(r" at 0x\w+", "", repr(value))

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import json
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, is_dataclass
 from functools import cache
@@ -11,6 +12,7 @@ from importlib.machinery import ModuleSpec
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from pkgutil import resolve_name as resolve_target
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,14 @@ LIBRARIES = (
     *("ood_icu", "torch", "pytorch-lightning", "numba", "numpy", "scipy", "pandas", "pyarrow"),
     *("scikit-learn", "skops", "lightgbm", "xgboost", "xgboost-cpu"),
 )
+#: Packages whose code counts by the versions of these distributions.
+VERSIONED = {
+    "torch": ("torch",),
+    "pytorch_lightning": ("pytorch-lightning",),
+    "sklearn": ("scikit-learn",),
+    "lightgbm": ("lightgbm",),
+    "xgboost": ("xgboost", "xgboost-cpu"),
+}
 
 
 def digest(*parts: Any) -> str:
@@ -38,7 +48,21 @@ def package_code(*folders: str) -> str:
     return digest([path.read_bytes() for path in paths])
 
 
-@cache
+def outside_code(value: Any) -> list[str]:
+    """A hash of the code behind each class, estimator and `_target_` that `value` holds."""
+    if isinstance(value, Mapping):
+        target = value.get("_target_")
+        named = [_module_code(_module_of(target))] if isinstance(target, str) else []
+        return named + outside_code([value[key] for key in sorted(value, key=str)])
+    if isinstance(value, list | tuple):
+        return [code for item in value for code in outside_code(item)]
+    if isinstance(value, type):
+        return [class_code(value)]
+    if hasattr(value, "get_params"):
+        return [class_code(type(value)), *outside_code(value.get_params(deep=False))]
+    return []
+
+
 def class_code(kind: type) -> str:
     """A hash of the module of a user's class, and of all that it imports from the same project.
 
@@ -49,16 +73,35 @@ def class_code(kind: type) -> str:
             f"{kind.__name__} is not defined in a module, so the store cannot tell when it "
             "changes. Move it into a file of its own and import it."
         )
-    own = kind.__module__.partition(".")[0]
+    return _module_code(kind.__module__)
+
+
+def _module_of(target: str) -> str:
+    """The module that defines a `_target_`. Those of known libraries are not imported."""
+    if (top := target.partition(".")[0]) in (*VERSIONED, "ood_icu"):
+        return top
+    try:
+        return resolve_target(target).__module__
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"Cannot import {target}: {error}. Install its package, or put its folder on "
+            "PYTHONPATH."
+        ) from None
+
+
+def _module_code(start: str) -> str:
+    own = start.partition(".")[0]
+    if own in VERSIONED:
+        return digest(releases(*VERSIONED[own]))
     found: dict[str, Any] = {}
-    waiting = [kind.__module__]
+    waiting = [start]
     while waiting:
         name = waiting.pop()
         top = name.partition(".")[0]
         if name in found or top in (*sys.stdlib_module_names, "ood_icu"):
             continue
         if top != own and (package := _find(top)) and "site-packages" in str(package.origin):
-            found[top] = [release(library) for library in _libraries().get(top, ())]
+            found[top] = releases(*_libraries().get(top, ()))
         elif module := _find(name):
             found[name] = code = Path(str(module.origin)).read_bytes()
             waiting += _imports(code, module.parent) if str(module.origin).endswith(".py") else []
@@ -66,17 +109,20 @@ def class_code(kind: type) -> str:
 
 
 def library_versions() -> dict[str, str]:
-    versions = {}
-    for library in LIBRARIES:
-        with suppress(PackageNotFoundError):
-            versions[library] = version(library)
-    return versions
+    return {library: found for library in LIBRARIES if (found := _version(library))}
+
+
+def releases(*libraries: str) -> list[str]:
+    """These libraries' versions, less the tag that tells a CPU build from a GPU build."""
+    return [_version(library).partition("+")[0] for library in libraries]
 
 
 @cache
-def release(library: str) -> str:
-    """A library's version, less the tag that tells a CPU build from a GPU build."""
-    return version(library).partition("+")[0]
+def _version(library: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return ""
 
 
 _libraries = cache(packages_distributions)
@@ -108,4 +154,13 @@ def _plain(value: Any) -> Any:
         return value.name if value.suffix and not value.expanduser().is_dir() else None
     if is_dataclass(value) and not isinstance(value, type):
         return [type(value).__name__, asdict(value)]
-    raise TypeError(f"cannot hash {value!r}")
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, type):
+        return [value.__module__, value.__qualname__]
+    if hasattr(value, "get_params"):
+        return [type(value), value.get_params(deep=False)]
+    raise UserError(
+        f"The store cannot tell when {value!r} changes. Give it as a config with a _target_, or "
+        "use leave_one_out, which keeps no store."
+    )

@@ -2,27 +2,54 @@
 
 from dataclasses import dataclass, field
 
-from ood_icu.results.folder import RunFolder
+from ood_icu.results.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelRecord:
+class ModelLabel:
+    """What tells a model from the others of its run."""
+
+    stage: str = "train"  # or loho, scenarios, local_data
+    split: str | None = None  # the split's name, in a study
+    holdout: str | None = None  # the test environment, where there is only one
+    scenario: str = "erm"
+    sampling: str = "imbalanced"
+    model: str = ""
+    algorithm: str = "erm"
+    strength: float = 0.0
+    seed: int = 0
+    local_stays: int | None = None
+    tuned: str | None = None  # its `tune.*` values
+    #: Whether its test environments have so few patients that it shows no count and no figure.
+    withheld: bool = False
+
+    @property
+    def name(self) -> str:
+        strength = self.algorithm not in ("erm", "erm_matched") and f"{self.strength:g}"
+        words: tuple = (f"fold {self.holdout}", strength, self.tuned)
+        if self.stage != "loho":
+            words = (
+                self.split != "loho" and self.split,
+                self.scenario,
+                self.sampling,
+                self.model,
+                self.algorithm != "erm" and self.algorithm,
+                strength,
+                self.tuned,
+                self.local_stays and f"{self.local_stays} stays",
+                f"seed {self.seed}",
+            )
+        return " ".join(word for word in words if word)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord(ModelLabel):
     """A row of `models.csv`, and its learning curve. It holds nothing about any one stay."""
 
-    stage: str  # train, loho, scenarios or local_data
-    split: str | None  # the split's name, in a study
-    holdout: str | None  # the test environment, where there is only one
-    scenario: str
-    sampling: str
-    model: str
-    algorithm: str
-    strength: float
-    seed: int
-    local_stays: int | None
-    train_stays: int
-    val_stays: int
+    train_stays: int | None = None
+    val_stays: int | None = None
     failure: str | None = None
-    #: Whether, among its algorithm's strengths, it was the best on validation and so was tested.
+    #: Whether, among the settings that were tried, it was the best on validation and so was tested.
     chosen: bool = False
     reused: bool = False  # taken from the store
     epochs: int | None = None
@@ -34,29 +61,15 @@ class ModelRecord:
     #: Per epoch: train_loss, val_loss and val_auroc, each None where undefined.
     curve: list[dict[str, float | None]] = field(default_factory=list)
 
-    @property
-    def name(self) -> str:
-        if self.stage == "loho":
-            return f"fold {self.holdout}"
-        algorithm = self.algorithm not in ("erm", "erm_matched")
-        words = (
-            self.split != "loho" and self.split,
-            self.scenario,
-            self.sampling,
-            self.model,
-            self.algorithm != "erm" and self.algorithm,
-            algorithm and f"{self.strength:g}",
-            self.local_stays and f"{self.local_stays} stays",
-            f"seed {self.seed}",
-        )
-        return " ".join(word for word in words if word)
-
 
 class Observer:
     """Does nothing; override what is of interest."""
 
-    def start(self, folder: RunFolder) -> None:
-        """The input is sound, and `folder` holds the run's config."""
+    def start(self, result: Result) -> None:
+        """The input is sound. `result` has the run's config and its `path`, and nothing more."""
+
+    def note(self, message: str) -> None:
+        """One line that the user should see, such as why training takes the slower way."""
 
     def progress(self, title: str, share: float, done: int, models: int) -> None:
         """About `share` of a stage's work is behind it, and `done` of its `models` have ended."""
@@ -64,5 +77,5 @@ class Observer:
     def model(self, record: ModelRecord) -> None:
         """A model has been trained, found in the store, or has failed."""
 
-    def end(self, folder: RunFolder) -> None:
-        """Always follows `start`. The folder's `finished` fact says whether the run got through."""
+    def end(self, result: Result) -> None:
+        """Always follows `start`. The result's `finished` fact says whether the run got through."""

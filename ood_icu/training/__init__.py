@@ -1,1 +1,1 @@
-"""Fitting models: the Lightning loop, its objectives, and the fit/predict boundary."""
+"""Fitting models: a `Job` goes in, and a `Model` or a `Failure` comes out."""

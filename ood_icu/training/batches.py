@@ -1,80 +1,48 @@
-"""The LightningDataModule: each member's own stays, shuffled and batched, as row numbers."""
+"""Which stays make up each training step. It depends on the seed and the epoch alone."""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader
+from numpy.typing import NDArray
 
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.history import History
 from ood_icu.training.job import Job
-from ood_icu.training.stack import Block
-
-#: Lightning spends about as long on a step as the kernel does on ten, so it is handed many at once.
-STEPS_PER_BLOCK = 256
 
 
-def batches_per_step(job: Job) -> int:
-    if job.environments is None:
-        return 1
-    return min(job.algorithm.environments, int(job.environments.max()) + 1)
+@dataclass(frozen=True, eq=False)
+class Batches:
+    """Each step takes `size` of `rows`, or with `groups` that many from each of a few groups."""
 
+    rows: Rows
+    size: int
+    seed: int = 0
+    #: The environment of each of `rows`, numbered from 0.
+    groups: NDArray | None = None
+    per_step: int = 1
 
-def count_steps(job: Job) -> int:
-    """An epoch draws as many stays as there are to train on."""
-    return -(-len(job.train) // (batches_per_step(job) * job.model.batch_size))
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        groups = job.groups
+        per_step = 1 if groups is None else min(job.algorithm.environments, int(groups.max()) + 1)
+        return cls(job.stays.train, job.model.batch_size, job.seed, groups, per_step)
 
+    def __len__(self) -> int:
+        """The steps of an epoch, which draws as many stays as there are to train on."""
+        return -(-len(self.rows) // (self.per_step * self.size))
 
-def epoch_batches(job: Job, epoch: int) -> tuple[Rows, Rows]:
-    """Rows, (steps, batches, stays), and each batch's environment: of the seed and epoch alone."""
-    rng = np.random.default_rng([job.seed, epoch])
-    steps, batches, size = count_steps(job), batches_per_step(job), job.model.batch_size
-    if job.environments is None:
-        padding = np.full(steps * size - len(job.train), -1)
-        rows = np.concatenate([rng.permutation(job.train), padding])
-        return rows.reshape(steps, 1, size), np.zeros((steps, 1), np.int64)
+    def epoch(self, number: int) -> tuple[Rows, Rows]:
+        """Rows, (steps, batches a step, stays) with -1 for padding, and each batch's group."""
+        rng, steps = np.random.default_rng([self.seed, number]), len(self)
+        if self.groups is None:
+            padding = np.full(steps * self.size - len(self.rows), -1)
+            rows = np.concatenate([rng.permutation(self.rows), padding])
+            return rows.reshape(steps, 1, self.size), np.zeros((steps, 1), np.int64)
 
-    count = job.environments.max() + 1
-    chosen = np.array([rng.choice(count, batches, replace=False) for _ in range(steps)])
-    rows = np.empty((steps, batches, size), np.int64)
-    for environment in range(count):
-        own, slots = job.train[job.environments == environment], chosen == environment
-        rows[slots] = np.resize(rng.permutation(own), (slots.sum(), size))
-    return rows, chosen
-
-
-class SplitDataModule(LightningDataModule):
-    """Serves the members in `running`, each at its own epoch. Those that stop drop out."""
-
-    def __init__(self, jobs: Sequence[Job], running: dict[int, History]) -> None:
-        super().__init__()
-        self.jobs, self.running = jobs, running
-
-    def train_dataloader(self) -> DataLoader:
-        epochs = {k: epoch_batches(self.jobs[k], len(past)) for k, past in self.running.items()}
-        blocks = []
-        for start in range(0, max(len(rows) for rows, _ in epochs.values()), STEPS_PER_BLOCK):
-            members = [k for k, (rows, _) in epochs.items() if start < len(rows)]
-            span = slice(start, start + STEPS_PER_BLOCK)
-            rows = _padded([epochs[k][0][span] for k in members], -1)
-            blocks.append(Block(members, rows, _padded([epochs[k][1][span] for k in members], 0)))
-        return _serve(blocks)
-
-    def val_dataloader(self) -> DataLoader:
-        return _serve([{k: self.jobs[k].val for k in self.running}])
-
-    def transfer_batch_to_device(self, batch: Any, *_: Any, **__: Any) -> Any:
-        return batch  # row numbers: the stays themselves are already there
-
-
-def _padded(parts: list[Rows], fill: int) -> Rows:
-    out = np.full((len(parts), max(map(len, parts)), *parts[0].shape[1:]), fill)
-    for row, part in zip(out, parts, strict=True):
-        row[: len(part)] = part
-    return out
-
-
-def _serve(batches: Any) -> DataLoader:
-    return DataLoader(batches, batch_size=None, collate_fn=lambda batch: batch)
+        count = self.groups.max() + 1
+        chosen = np.array([rng.choice(count, self.per_step, replace=False) for _ in range(steps)])
+        rows = np.empty((steps, self.per_step, self.size), np.int64)
+        for group in range(count):
+            own, slots = self.rows[self.groups == group], chosen == group
+            rows[slots] = np.resize(rng.permutation(own), (slots.sum(), self.size))
+        return rows, chosen

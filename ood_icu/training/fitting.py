@@ -1,121 +1,178 @@
-"""Fitting jobs and scoring models, whichever side of Lightning they lie on."""
+"""Fitting and scoring any model, by the fastest way that computes what its job asks for.
 
-import logging
-import signal
-import warnings
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+    a baseline              fits itself, one on each core
+    the paper's recipe      trains on the stack, many at once
+    any other network       trains on the plain LightningModule, one on each core
+
+Each way is imported when it is first needed: torch and Lightning take seconds to load.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
+from joblib import Parallel, delayed
 from numpy.typing import NDArray
-from pytorch_lightning import Trainer
-from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.utilities.exceptions import SIGTERMException
+from threadpoolctl import threadpool_limits
 
-from ood_icu.models.baseline import Examples
+from ood_icu.errors import UserError
+from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.batches import SplitDataModule, batches_per_step, count_steps
-from ood_icu.training.encoder import Encoder
-from ood_icu.training.filled import Filled
-from ood_icu.training.hardware import build_stack, count_threads, stack_width
-from ood_icu.training.job import Job, Listener, TrainerSettings
+from ood_icu.training.baselines import baseline_log_odds, fit_baseline
+from ood_icu.training.batches import Batches
+from ood_icu.training.calibration import calibrate
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job import Failure, Job, Progress
 from ood_icu.training.model import Model
-from ood_icu.training.module import StackModule, validate
-from ood_icu.training.stack import Member
+from ood_icu.training.settings import Kernel, TrainerSettings
+from ood_icu.training.stack.scope import WIDEST, stack_key, why_not_stacked
+
+#: With fewer steps an epoch over all jobs, starting processes costs more than it saves.
+STEPS_WORTH_PROCESSES = 600
+
+Outcomes = Iterator[tuple[Job, Model | Failure]]
 
 
-def kinship(job: Job) -> Hashable:
-    """Jobs can share a stack if they are equal in this, which includes like epoch lengths."""
-    length = round(np.log(count_steps(job)) / np.log(4))
-    algorithm = replace(job.algorithm, strengths=(0.0,))
-    return repr(job.model), repr(algorithm), batches_per_step(job), length
-
-
-def jobs_at_once(job: Job, filled: Filled, settings: TrainerSettings) -> int:
-    return stack_width(make_member(job, filled), settings) if job.model.is_gru else 1
-
-
-def fit(jobs: Sequence[Job], filled: Filled, settings: TrainerSettings, listener: Listener) -> None:
-    """Fit jobs of one kinship, at most `jobs_at_once`, and tell the listener how each ends."""
-    if not jobs[0].model.is_network:
-        (job,) = jobs
-        listener.finish(0, _fit_baseline(job, filled))
+def check_inputs(model: ModelSpec, imputed: ImputedCohort) -> None:
+    """Refuse a model that cannot read this cohort."""
+    if imputed.cohort.hourly:
         return
-    with _contained(settings):
-        stack = build_stack([make_member(job, filled) for job in jobs], filled, settings)
-        module = StackModule(stack, settings, listener)
-        trainer = Trainer(
-            accelerator=stack.device.type,
-            devices=1,
-            max_epochs=settings.max_epochs,
-            reload_dataloaders_every_n_epochs=1,
-            barebones=True,
-            inference_mode=False,
-            plugins=[LightningEnvironment()],  # a Slurm job is one process here, not one rank
+    if model.is_gru:
+        raise UserError(
+            f"Model {model.name} is a GRU, which reads hourly measurements, and this cohort has "
+            "none. Use model=logistic, model=lightgbm or model=sklearn."
         )
-        try:
-            trainer.fit(module, SplitDataModule(jobs, module.running))
-        except SIGTERMException:  # which would exit with 0, as if the work were done
-            raise SystemExit(128 + signal.SIGTERM) from None
-        except SystemExit as stop:  # Lightning's way of passing on Ctrl-C
-            raise stop.__context__ or stop from None
+    if model.masks:
+        raise UserError("model.masks describes hourly measurements, and this cohort has none.")
 
 
-def log_odds(model: Model, filled: Filled, rows: Rows, settings: TrainerSettings) -> NDArray:
-    """The model's raw output for each of these stays, for `Model.probability`."""
+def fit_all(
+    jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings, progress: Progress
+) -> Outcomes:
+    """Each job's calibrated model, as soon as it ends."""
+    for group, width in group_jobs(jobs, imputed, trainer):
+        size = even_size(len(group), width)
+        for start in range(0, len(group), size):
+            yield from fit_together(group[start : start + size], imputed, trainer, {}, progress)
+
+
+def even_size(jobs: int, width: int) -> int:
+    """How many to take at once, up to `width`, so that the last lot is not tiny."""
+    return -(-jobs // -(-jobs // width))
+
+
+def group_jobs(
+    jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings
+) -> Iterator[tuple[list[Job], int]]:
+    """Groups of jobs that `fit_together` can take, each with how many it should take at once."""
+    groups: dict[Hashable, list[Job]] = defaultdict(list)
+    for job in jobs:
+        stacked = job.model.is_network and not why_not_stacked(job, trainer)
+        groups[job.model.is_network, job.model.masks, stacked and stack_key(job)].append(job)
+    for group in groups.values():
+        first, width = group[0], trainer.width or WIDEST
+        if first.model.is_network and not why_not_stacked(first, trainer):
+            from ood_icu.training.stack.choice import stack_width
+
+            width = stack_width(first, imputed.for_model(first.model.masks), trainer)
+        yield group, width
+
+
+def fit_together(
+    jobs: Sequence[Job],
+    imputed: ImputedCohort,
+    trainer: TrainerSettings,
+    folders: Mapping[Job, Path],
+    progress: Progress,
+) -> Outcomes:
+    """Fit jobs of one group at once. A network that has a folder resumes from it."""
+    if not jobs:
+        return
+    imputed = imputed.for_model(jobs[0].model.masks)
+    if not jobs[0].model.is_network:
+        yield from _fit_baselines(jobs, imputed, trainer)
+        return
+    if why_not_stacked(jobs[0], trainer):
+        outcomes = _fit_plain(jobs, imputed, trainer, folders, progress)
+    else:
+        from ood_icu.training.stack.loop import fit_stack
+
+        outcomes = fit_stack(jobs, imputed, trainer, folders, progress)
+    for job, outcome in outcomes:
+        yield job, _calibrated(outcome, job, imputed, trainer)
+
+
+def log_odds(model: Model, imputed: ImputedCohort, rows: Rows, trainer: TrainerSettings) -> NDArray:
+    """The model's output for each of these stays, before its calibration."""
+    imputed = imputed.for_model(model.spec.masks)
     if len(rows) == 0:
         return np.empty(0)
     if not model.spec.is_network:
-        return model.spec.build().log_odds(model.weights, _summaries(model.encoder, filled, rows))
-    member = make_member(Job(model.spec, rows[:0], rows[:0], start=model), filled)
-    with _contained(settings):
-        return build_stack([member], filled, settings).log_odds({0: rows})[0]
+        return baseline_log_odds(model, imputed, rows, trainer.cores)
+    if model.spec.is_gru and trainer.kernel is not Kernel.stock:
+        from ood_icu.training.stack.loop import stack_log_odds
+
+        return stack_log_odds(model, imputed, rows, trainer)
+    from ood_icu.training.networks import plain_log_odds
+
+    return plain_log_odds(model, imputed, rows, trainer)
 
 
-def make_member(job: Job, filled: Filled) -> Member:
-    encoder = job.start.encoder if job.start else Encoder.fit(filled, job.train)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(job.seed)
-        network = job.model.build(encoder.shape)
-    if job.start:
-        network.load_state_dict({name: torch.tensor(w) for name, w in job.start.weights.items()})
-    return Member(job, encoder, network)
-
-
-def _fit_baseline(job: Job, filled: Filled) -> Model:
-    encoder, baseline = Encoder.fit(filled, job.train), job.model.build()
-    train, val = (
-        Examples(_summaries(encoder, filled, rows), filled.labels[rows])
-        for rows in (job.train, job.val)
+def _calibrated(
+    outcome: Model | Failure, job: Job, imputed: ImputedCohort, trainer: TrainerSettings
+) -> Model | Failure:
+    if isinstance(outcome, Failure):
+        return outcome
+    stays, labels = job.stays, imputed.labels
+    raw = log_odds(outcome, imputed, stays.calibration, trainer)
+    if not np.isfinite(raw).all():
+        return Failure("It scores some stays as NaN. Look for extreme values in the inputs.")
+    return replace(
+        outcome, calibration=calibrate(raw, labels[stays.calibration], labels[stays.train])
     )
-    weights, rounds, parameters = baseline.fit(train, val, job.seed)
-    epoch = validate(baseline.log_odds(weights, val.summaries), val.labels)
-    return Model(job.model, encoder, weights, parameters, rounds, rounds, [epoch])
 
 
-def _summaries(encoder: Encoder, filled: Filled, rows: Rows) -> NDArray:
-    """What a baseline reads: each feature's summaries, and the static categories one-hot."""
-    codes = encoder.lookup(filled)[filled.arrays.static_codes[rows]]
-    levels = encoder.shape.static_levels
-    one_hot = [codes[:, i, None] == np.arange(1, count) for i, count in enumerate(levels)]
-    return np.hstack([filled.summaries[rows], *one_hot])
+def _fit_baselines(
+    jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings
+) -> Outcomes:
+    workers = min(trainer.cores, len(jobs))
+    threads = trainer.cores // workers
+    with threadpool_limits(threads):
+        calls = [(job, imputed, threads) for job in jobs]
+        yield from _side_by_side(fit_baseline, calls, n_jobs=workers, backend="threading")
 
 
-@contextmanager
-def _contained(settings: TrainerSettings) -> Iterator[None]:
-    """Silence Lightning, and leave torch's threads and random state as the caller had them."""
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels, threads = [logger.level for logger in loggers], torch.get_num_threads()
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
-    torch.set_num_threads(min(threads, count_threads(settings)))
-    try:
-        with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):
-            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-            yield
-    finally:
-        torch.set_num_threads(threads)
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+def _fit_plain(
+    jobs: Sequence[Job],
+    imputed: ImputedCohort,
+    trainer: TrainerSettings,
+    folders: Mapping[Job, Path],
+    progress: Progress,
+) -> Outcomes:
+    """Small batches keep one core busy and no more, so each core takes a model of its own."""
+    from ood_icu.training.networks import choose_device
+    from ood_icu.training.plain import fit_plain
+
+    workers = min(trainer.cores, len(jobs)) if choose_device(trainer).type == "cpu" else 1
+    if workers == 1 or sum(len(Batches.of(job)) for job in jobs) < STEPS_WORTH_PROCESSES:
+        for job in jobs:
+            yield job, fit_plain(job, imputed, trainer, folders.get(job), progress)
+    else:
+        each = replace(trainer, threads=trainer.cores // workers)
+        calls = [(job, imputed, each, folders.get(job)) for job in jobs]
+        # max_nbytes=None sends the stays through a pipe, where joblib would use a temporary file.
+        yield from _side_by_side(fit_plain, calls, n_jobs=workers, backend="loky", max_nbytes=None)
+
+
+def _side_by_side(fit: Callable[..., Any], calls: Sequence[tuple], **how: Any) -> Outcomes:
+    """Call `fit` with each of `calls`, whose first argument is the job."""
+    pool = Parallel(return_as="generator_unordered", batch_size=1, **how)
+    for i, outcome in pool(delayed(_numbered)(i, fit, call) for i, call in enumerate(calls)):
+        yield calls[i][0], outcome
+
+
+def _numbered(number: int, fit: Callable[..., Any], call: tuple) -> tuple[int, Any]:
+    return number, fit(*call)

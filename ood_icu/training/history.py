@@ -1,11 +1,23 @@
-"""A member's learning curve, and the paper's rule for when it ends."""
+"""A model's learning curve, and the paper's rule for when it ends."""
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 #: The epoch assumed to be the best until a later one is, for estimates of the time left.
 TYPICAL_BEST_EPOCH = 4
+
+
+def auroc(scores: NDArray, labels: NDArray) -> float | None:
+    """None where the stays hold one class."""
+    events, others = scores[labels == 1], np.sort(scores[labels == 0])
+    if len(events) == 0 or len(others) == 0:
+        return None
+    below, not_above = others.searchsorted(events, "left"), others.searchsorted(events, "right")
+    return float((below + not_above).mean() / (2 * len(others)))
 
 
 class Epoch(NamedTuple):
@@ -13,8 +25,16 @@ class Epoch(NamedTuple):
     val_loss: float
     val_auroc: float | None  # None where the validation stays hold one class
 
+    @classmethod
+    def of(cls, log_odds: NDArray, labels: NDArray, train_loss: float | None = None) -> Self:
+        """The figures of these validation stays."""
+        with np.errstate(invalid="ignore"):
+            losses = np.logaddexp(0, np.where(labels, -log_odds, log_odds), dtype=float)
+        return cls(train_loss, float(losses.mean()), auroc(log_odds, labels))
+
     @property
-    def merit(self) -> float:
+    def val_score(self) -> float:
+        """What epochs and settings are chosen by. Higher is better."""
         return -self.val_loss if self.val_auroc is None else self.val_auroc
 
     @property
@@ -34,11 +54,15 @@ class History:
     @property
     def best_epoch(self) -> int:
         """Counted from 1; the earliest of equals."""
-        return 1 + max(range(len(self)), key=lambda i: self.epochs[i].merit, default=-1)
+        return 1 + max(range(len(self)), key=lambda i: self.epochs[i].val_score, default=-1)
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        return len(self) >= self.best_epoch + self.patience
 
     @property
     def is_over(self) -> bool:
-        return len(self) >= min(self.max_epochs, self.best_epoch + self.patience)
+        return self.is_out_of_patience or len(self) >= self.max_epochs
 
     @property
     def likely_epochs_left(self) -> int:

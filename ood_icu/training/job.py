@@ -1,93 +1,92 @@
-"""The fit/predict boundary: a `Job` goes in, and a `Model` or a `Failure` comes out."""
+"""One model to fit."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
+from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.results.observer import ModelLabel
 from ood_icu.training.model import Model
 from ood_icu.training.objectives.algorithm import ERM, Algorithm
-
-
-class Accelerator(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    gpu = "gpu"
-
-
-class Kernel(StrEnum):
-    auto = "auto"
-    torch = "torch"
-    triton = "triton"
-
-
-@dataclass(frozen=True)
-class TrainerSettings:
-    """`max_epochs` and `patience` shape a model. The rest only decide how fast it is trained."""
-
-    max_epochs: int = 100
-    patience: int = 7
-    accelerator: Accelerator = Accelerator.auto
-    kernel: Kernel = Kernel.auto
-    threads: int | None = None
-    width: int | None = None
-
-    def __post_init__(self) -> None:
-        for key in ("max_epochs", "patience", "threads", "width"):
-            if (value := getattr(self, key)) is not None and value < 1:
-                raise UserError(f"trainer.{key} is {value}. It must be 1 or more.")
+from ood_icu.training.settings import Optimisation
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One model to fit. `start` is a model to train on from, keeping its encoder."""
-
     model: ModelSpec
-    train: Rows
-    val: Rows
+    stays: StayRoles
     seed: int = 0
+    optimisation: Optimisation = field(default_factory=Optimisation)
     algorithm: Algorithm = ERM
+    #: One of the algorithm's strengths. Tuning sets it.
     strength: float = 0.0
-    #: The environment of each training stay, numbered from 0, for algorithms that draw by it.
+    #: The environment of every stay of the cohort, for algorithms that draw by it.
     environments: NDArray | None = None
+    #: A network to train on from, keeping its scaler.
     start: Model | None = None
+    #: Another job, whose model becomes `start` once it has been fitted.
+    adapts: "Job | None" = None
+    #: Whether to leave that model's weights alone, and refit only its level and slope.
+    recalibrates: bool = False
+    #: A category that fewer training patients have is unknown to the model, and so never stored.
+    min_patients: int = 1
+    #: For each setting, the values to try. The best on the validation stays is kept.
+    tune: Mapping[str, Any] = field(default_factory=dict)
+    #: Stays to score as well as the test stays.
+    also_score: Rows | None = None
+    #: What tells it from the other models of its run.
+    label: ModelLabel = field(default_factory=ModelLabel)
+
+    @cached_property
+    def groups(self) -> NDArray | None:
+        """Each training stay's environment, numbered from 0, if batches are drawn by it."""
+        if not self.algorithm.environments or self.environments is None:
+            return None
+        return np.unique(self.environments[self.stays.train], return_inverse=True)[1]
+
+    @property
+    def scored(self) -> Rows:
+        test = self.stays.test
+        return test if self.also_score is None else np.union1d(test, self.also_score)
 
     def obstacle(self, labels: NDArray) -> str | None:
         """Why this job cannot be fitted, if it cannot."""
-        cure = "Choose larger environments, or another split."
-        if len(self.train) == 0:
+        cure, train = "Choose larger environments, or another split.", self.stays.train
+        if len(train) == 0:
             return f"It has no training stays. {cure}"
-        if self.environments is not None and self.environments.max() == 0:
+        if self.recalibrates:
+            return None
+        if self.groups is not None and self.groups.max() == 0:
             return f"{self.algorithm.name} needs two training environments or more. {cure}"
-        if (events := labels[self.train].sum()) in (0, len(self.train)):
-            return f"Its {len(self.train)} training stays all have label {min(events, 1)}. {cure}"
-        return None if len(self.val) else f"It has no validation stays to stop on. {cure}"
+        if (events := labels[train].sum()) in (0, len(train)):
+            if self.label.withheld:
+                return f"Its training stays are too few to learn from. {cure}"
+            return f"Its {len(train)} training stays all have label {min(events, 1)}. {cure}"
+        return None if len(self.stays.val) else f"It has no validation stays to stop on. {cure}"
 
 
 class Failure(NamedTuple):
     reason: str
 
+    @classmethod
+    def from_error(cls, error: Exception) -> "Failure":
+        """A fault in one model, perhaps in the user's code, which need not stop the others."""
+        if isinstance(error, UserError | OSError):
+            raise error  # bad settings or a full disk would fail every other job too
+        return cls(f"It raised {type(error).__name__}: {error}")
 
-class Checkpoint(NamedTuple):
-    """All that a member needs to carry on after its last finished epoch."""
+    @classmethod
+    def diverged(cls, epoch: int) -> "Failure":
+        cure = "Lower model.learning_rate, or look for extreme values in the inputs."
+        return cls(f"Its loss turned NaN in epoch {epoch}. {cure}")
 
-    arrays: Mapping[str, NDArray]
-    facts: Mapping[str, Any]
 
-
-class Listener(Protocol):
-    """Follows a list of jobs, which it knows by position, as they train."""
-
-    def resume(self, job: int) -> Checkpoint | None: ...
-
-    def save(self, job: int, checkpoint: Checkpoint) -> None: ...
-
-    def advance(self, work: Mapping[int, tuple[float, float]]) -> None:
-        """For each job that has moved: the epochs just done, and about how many are left."""
-
-    def finish(self, job: int, outcome: Model | Failure) -> None: ...
+#: Hears that a job has trained for this share of an epoch, and about how many epochs are left.
+Progress = Callable[[Job, float, float], None]

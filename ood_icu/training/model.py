@@ -1,69 +1,91 @@
 """A fitted model, and its folder: `model.json` and `weights.safetensors`."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 from safetensors.numpy import load, save
-from scipy.special import expit
 
 from ood_icu.errors import UserError
-from ood_icu.models.spec import ModelSpec
+from ood_icu.models.spec import SCIKIT_LEARN, ModelSpec
 from ood_icu.results import files
-from ood_icu.training.encoder import Encoder
+from ood_icu.training.calibration import Calibration
 from ood_icu.training.history import Epoch
+from ood_icu.training.scaler import Scaler
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+RESTORE = "Restore the model's folder, or delete it and train again."
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A network's `weights` are its `state_dict`. `calibration` is an intercept and a slope."""
+    """A network's `weights` are its `state_dict`."""
 
     spec: ModelSpec
-    encoder: Encoder
-    weights: dict[str, NDArray]
-    parameters: int
+    scaler: Scaler
+    weights: Mapping[str, NDArray]
+    parameters: int | None
     epochs: int
     best_epoch: int
     curve: list[Epoch]
-    calibration: tuple[float, float] = (0.0, 1.0)
+    #: How many stays its weights were fitted on. Format 1 did not say.
+    train_stays: int | None = None
+    calibration: Calibration = Calibration()  # noqa: RUF009 (it is frozen)
+    #: How its cohort was read. Only a model that is handed over has this.
+    recipe: Mapping[str, Any] | None = None
 
     @property
     def validation(self) -> Epoch:
         """The figures of the epoch whose weights these are."""
-        return max(self.curve, key=lambda epoch: epoch.merit)
-
-    def probability(self, log_odds: NDArray) -> NDArray:
-        intercept, slope = self.calibration
-        return expit(intercept + slope * log_odds.astype(float))
+        return max(self.curve, key=lambda epoch: epoch.val_score)
 
     def save(self, folder: Path) -> None:
-        facts = {key: value for key, value in vars(self).items() if key != "weights"}
-        facts |= {"spec": asdict(self.spec), "encoder": asdict(self.encoder)}
-        with files.atomic(folder) as draft:
+        weights = save(dict(self.weights))
+        facts = {"format_version": FORMAT_VERSION} | vars(self)
+        facts |= {"spec": vars(self.spec), "scaler": vars(self.scaler)}
+        facts |= {"calibration": asdict(self.calibration), "weights": _checksum(weights)}
+        # Some estimators, such as nearest neighbours, keep their training stays.
+        with files.atomic(folder, private=self.spec.target == SCIKIT_LEARN) as draft:
             draft.mkdir()
-            (draft / "weights.safetensors").write_bytes(save(self.weights))
-            files.write_json(draft / "model.json", {"format_version": FORMAT_VERSION} | facts)
+            (draft / "weights.safetensors").write_bytes(weights)
+            (draft / "model.json").write_text(files.json_text(facts), "utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        try:
+        """Imports nothing that the folder names. See `workflows.trust` before using its `spec`."""
+        with files.reading(folder / "model.json", RESTORE):
             facts = files.read_json(folder / "model.json")
-            weights = load((folder / "weights.safetensors").read_bytes())
-        except (OSError, ValueError, SafetensorError) as error:
-            raise UserError(
-                f"Cannot read the model in {folder}: {error}. Restore the folder, or delete it and "
-                "train again."
-            ) from None
-        if (version := facts.pop("format_version")) > FORMAT_VERSION:
-            raise UserError(f"{folder} has format version {version}. Upgrade ood_icu to read it.")
-        typed = {
-            "spec": ModelSpec(**facts["spec"]),
-            "encoder": Encoder.from_json(facts["encoder"]),
-            "curve": [Epoch(*epoch) for epoch in facts["curve"]],
-            "calibration": tuple(facts["calibration"]),
-        }
-        return cls(weights=weights, **facts | typed)
+            if (version := facts.pop("format_version")) > FORMAT_VERSION:
+                raise UserError(f"{folder} has format version {version}. Upgrade ood_icu.")
+            if version == 1:
+                calibration = dict(zip(("intercept", "slope"), facts["calibration"], strict=True))
+                facts |= {"scaler": facts.pop("encoder"), "calibration": calibration, "weights": ""}
+            with files.reading(folder / "weights.safetensors", RESTORE):
+                weights = _read_weights(folder / "weights.safetensors", facts.get("weights"))
+            typed = {
+                "spec": ModelSpec(**facts["spec"]),
+                "scaler": Scaler.from_json(facts["scaler"]),
+                "curve": [Epoch(*epoch) for epoch in facts["curve"]],
+                "calibration": Calibration(
+                    **{k: float(v) for k, v in facts["calibration"].items()}
+                ),
+                "weights": weights,
+            }
+            return cls(**facts | typed)
+
+
+def _read_weights(path: Path, checksum: str | None) -> dict[str, NDArray]:
+    content = path.read_bytes()
+    weights = load(content)
+    if checksum and checksum != _checksum(content):
+        raise ValueError("it has changed since it was written")
+    if not any(array.any() for array in weights.values()):  # all that format 1 lets one check
+        raise ValueError("it holds only zeros")
+    return weights
+
+
+def _checksum(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"

@@ -1,96 +1,80 @@
-"""The LightningModule: the one training loop, for a stack of any width."""
+"""The LightningModule. It defines how a network trains; the stack only gets there faster."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from pytorch_lightning import LightningModule
-from torchmetrics.functional.classification import binary_auroc
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torchmetrics.classification import BinaryAUROC
 
-from ood_icu.protocol.environments import Rows
-from ood_icu.training.batches import STEPS_PER_BLOCK, count_steps
-from ood_icu.training.history import Epoch, History
-from ood_icu.training.job import Checkpoint, Failure, Listener, TrainerSettings
-from ood_icu.training.model import Model
-from ood_icu.training.stack import Block, Stack
+from ood_icu.errors import UserError
+from ood_icu.models.inputs import Inputs
 
-BEST = "best/"
-
-
-def validate(log_odds: NDArray, labels: NDArray, train_loss: float | None = None) -> Epoch:
-    loss = float(np.logaddexp(0, np.where(labels, -log_odds, log_odds), dtype=float).mean())
-    if labels.min() == labels.max():  # torchmetrics would call this an AUROC of 0
-        return Epoch(train_loss, loss, None)
-    scores = torch.tensor(log_odds).double().sigmoid()
-    auroc = binary_auroc(scores, torch.tensor(labels, dtype=torch.int64), validate_args=False)
-    return Epoch(train_loss, loss, float(auroc))
+Batch = tuple[Inputs, Tensor]
 
 
-class StackModule(LightningModule):
-    """Trains each member to its own stop, and hands it to the listener at its own best epoch."""
+class RiskModule(LightningModule):
+    """Trains a network that gives two logits for each stay.
 
-    def __init__(self, stack: Stack, settings: TrainerSettings, listener: Listener) -> None:
+    It logs `train_loss`, `val_loss`, `val_auroc`, `test_loss` and `test_auroc`. The validation and
+    test losses are plain cross-entropy whatever `loss` is, so that models can be compared by them.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        loss: nn.Module | None = None,
+        optimizer: Callable[[Iterable[nn.Parameter]], Optimizer] = torch.optim.Adam,
+        scheduler: Callable[[Optimizer], Any] | None = None,
+    ) -> None:
         super().__init__()
-        self.automatic_optimization = False  # the stack holds every member's own Adam
-        self.stack, self.listener = stack, listener
-        self.running = {
-            k: History(settings.max_epochs, settings.patience) for k in range(len(stack))
-        }
-        self.epoch_steps = [count_steps(member.job) for member in stack.members]
-        self.best: dict[int, dict[str, NDArray]] = {}
-        self.losses: dict[int, float] = defaultdict(float)
-        for k in self.running:
-            if checkpoint := listener.resume(k):
-                self._resume(k, checkpoint)
+        self.network = network
+        self.loss = nn.CrossEntropyLoss() if loss is None else loss
+        self.make_optimizer, self.make_scheduler = optimizer, scheduler
+        self.val_auroc, self.test_auroc = BinaryAUROC(), BinaryAUROC()
 
-    def configure_optimizers(self) -> None:
-        return None
+    def forward(self, inputs: Inputs) -> Tensor:
+        logits = self.network(inputs)
+        if not torch.is_tensor(logits) or logits.shape != (len(inputs.static_values), 2):
+            found = tuple(logits.shape) if torch.is_tensor(logits) else type(logits).__name__
+            raise UserError(
+                f"{type(self.network).__name__}.forward must return logits of shape (stays, 2), "
+                f"not {found}."
+            )
+        return logits
 
-    def training_step(self, block: Block, index: int) -> None:
-        work = {}
-        for k, loss in zip(block.members, self.stack.train_on(block), strict=True):
-            steps = self.epoch_steps[k]
-            self.losses[k] += loss / steps
-            before, after = (min(1, i * STEPS_PER_BLOCK / steps) for i in (index, index + 1))
-            work[k] = after - before, self.running[k].likely_epochs_left - after
-        self.listener.advance(work)
+    def training_step(self, batch: Batch) -> Tensor:
+        inputs, labels = batch
+        loss = self.loss(self(inputs), labels)
+        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(labels))
+        return loss
 
-    def validation_step(self, rows: Mapping[int, Rows], _: int) -> None:
-        with np.errstate(invalid="ignore"):
-            for k, log_odds in self.stack.log_odds(rows).items():
-                labels = self.stack.filled.labels[rows[k]]
-                self._end_epoch(k, validate(log_odds, labels, self.losses.pop(k)))
-        self.trainer.should_stop = not self.running
+    def validation_step(self, batch: Batch) -> None:
+        self._evaluate(batch, "val", self.val_auroc)
 
-    def _end_epoch(self, k: int, epoch: Epoch) -> None:
-        history = self.running[k]
-        history.epochs.append(epoch)
-        if not epoch.is_finite:
-            cure = "Lower model.learning_rate, or look for extreme values in the inputs."
-            self._finish(k, Failure(f"Its loss turned NaN in epoch {len(history)}. {cure}"))
-            return
-        if history.best_epoch == len(history):
-            self.best[k] = self.stack.export(k)
-        if history.is_over:
-            job, encoder, _ = self.stack.members[k]
-            sizes = len(self.stack.positions[k]), len(history), history.best_epoch
-            self._finish(k, Model(job.model, encoder, self.best.pop(k), *sizes, history.epochs))
-        else:
-            best = {BEST + name: value for name, value in self.best[k].items()}
-            facts = {"epochs": history.epochs}
-            self.listener.save(k, Checkpoint(self.stack.snapshot(k) | best, facts))
+    def test_step(self, batch: Batch) -> None:
+        self._evaluate(batch, "test", self.test_auroc)
 
-    def _finish(self, k: int, outcome: Model | Failure) -> None:
-        del self.running[k]
-        self.listener.finish(k, outcome)
+    def predict_step(self, batch: Batch) -> Tensor:
+        """Each stay's probability of the outcome, before any calibration."""
+        return self(batch[0]).softmax(1)[:, 1]
 
-    def _resume(self, k: int, checkpoint: Checkpoint) -> None:
-        self.stack.restore(k, checkpoint.arrays)
-        self.running[k].epochs = [Epoch(*epoch) for epoch in checkpoint.facts["epochs"]]
-        self.best[k] = {
-            name.removeprefix(BEST): value
-            for name, value in checkpoint.arrays.items()
-            if name.startswith(BEST)
-        }
+    def configure_optimizers(self) -> Any:
+        optimizer = self.make_optimizer(self.parameters())
+        if self.make_scheduler is None:
+            return optimizer
+        schedule = {"scheduler": self.make_scheduler(optimizer), "interval": "epoch"}
+        if isinstance(schedule["scheduler"], ReduceLROnPlateau):
+            schedule["monitor"] = "val_loss"
+        return {"optimizer": optimizer, "lr_scheduler": schedule}
+
+    def _evaluate(self, batch: Batch, stage: str, auroc: BinaryAUROC) -> None:
+        inputs, labels = batch
+        logits = self(inputs).float()
+        auroc.update(logits.softmax(1)[:, 1], labels)
+        loss = nn.functional.cross_entropy(logits, labels)
+        self.log(f"{stage}_loss", loss, batch_size=len(labels))
+        self.log(f"{stage}_auroc", auroc, batch_size=len(labels), prog_bar=True)

@@ -1,7 +1,7 @@
 """Which models a study compares on a split."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from ood_icu.errors import UserError
@@ -9,9 +9,10 @@ from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments, Part
 from ood_icu.protocol.scenarios import Sampling, Scenario
 from ood_icu.protocol.splits import Split
+from ood_icu.training.job import Job
 from ood_icu.training.objectives.algorithm import ERM, Algorithm
-from ood_icu.workflows.settings import check_seed
-from ood_icu.workflows.trial import Trial, check_pair
+from ood_icu.workflows.jobs import check_pair, scenario_job
+from ood_icu.workflows.settings import Settings, check_seed
 
 FEWEST_LOCAL_STAYS = 50
 
@@ -42,6 +43,8 @@ class Grid:
             check_seed("A seed of study.seeds", seed)
         object.__setattr__(self, "scenarios", [*map(Scenario, self.scenarios)])
         object.__setattr__(self, "samplings", [*map(Sampling, self.samplings)])
+        if Scenario.final in self.scenarios:
+            raise UserError("Scenario final has no test stays to compare on. Use train for it.")
         for model, (scenario, algorithm) in product(self.models, self._methods()):
             check_pair(model, scenario, algorithm)
 
@@ -50,35 +53,30 @@ class Grid:
         adapts = any(scenario.adapts_erm for scenario in self.scenarios)
         return adapts if self.local_curve is None else self.local_curve
 
-    def trials(self, name: str, environments: Environments, split: Split) -> list[Trial]:
+    def jobs(
+        self, settings: Settings, name: str, environments: Environments, split: Split
+    ) -> list[Job]:
         choices = product(self.models, self.samplings, self._methods(), self.seeds)
-        return [
-            Trial(
-                "scenarios", environments, split, model, seed, scenario, sampling, algorithm, name
-            )
+        variants = [
+            _variant(settings, model, seed, scenario, sampling, algorithm)
             for model, sampling, (scenario, algorithm), seed in choices
         ]
+        return [scenario_job(each, environments, split, "scenarios", name) for each in variants]
 
-    def curve_trials(self, name: str, environments: Environments, split: Split) -> list[Trial]:
+    def curve_jobs(
+        self, settings: Settings, name: str, environments: Environments, split: Split
+    ) -> list[Job]:
         """ERM, and each remedy on 50, 100, 200 ... and all of the local training stays."""
         model, total = self.models[0], len(environments.rows(split.test, Part.train))
         doublings = (FEWEST_LOCAL_STAYS * 2**i for i in range(total.bit_length()))
         sizes = [*(size for size in doublings if size < total), total]
         remedies = [Scenario.recalibrate, *[Scenario.finetune] * model.is_network, Scenario.ermid]
         points = [(Scenario.erm, None), *product(remedies, sizes if total else [])]
-        return [
-            Trial(
-                "local_data",
-                environments,
-                split,
-                model,
-                seed,
-                scenario,
-                split_name=name,
-                local_stays=size,
-            )
-            for (scenario, size), seed in product(points, self.seeds)
-        ]
+        jobs = []
+        for (scenario, size), seed in product(points, self.seeds):
+            variant = _variant(settings, model, seed, scenario, Sampling.imbalanced, ERM)
+            jobs.append(scenario_job(variant, environments, split, "local_data", name, size))
+        return jobs
 
     def _methods(self) -> Iterator[tuple[Scenario, Algorithm]]:
         """Scenarios train with ERM. Another algorithm stands in for ERM on the training
@@ -95,3 +93,23 @@ class Grid:
             yield from (
                 (Scenario.erm, algorithm) for algorithm in (others[0].matched_erm(), *others)
             )
+
+
+def _variant(
+    settings: Settings,
+    model: ModelSpec,
+    seed: int,
+    scenario: Scenario,
+    sampling: Sampling,
+    algorithm: Algorithm,
+) -> Settings:
+    """`tune.*`, like `model.*`, is about the model that `model` names."""
+    return replace(
+        settings,
+        model=model,
+        seed=seed,
+        scenario=scenario,
+        sampling=sampling,
+        algorithm=algorithm,
+        tune=settings.tune if model == settings.model else {},
+    )

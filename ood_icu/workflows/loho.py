@@ -1,23 +1,26 @@
 """Leave one hospital out: the paper's Algorithm 1."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from ood_icu.analysis.environments import describe_environments, feature_shift, missing_inputs
-from ood_icu.analysis.ranking import Ranking, rank_folds
+from ood_icu.analysis.folds import rank_folds
 from ood_icu.errors import UserError
-from ood_icu.protocol.scenarios import Scenario
-from ood_icu.protocol.splits import Split, candidate_split, named_split
-from ood_icu.results.folder import RunFolder
+from ood_icu.protocol.environments import Environments
+from ood_icu.protocol.splits import Split, candidate_split
 from ood_icu.results.observer import Observer
-from ood_icu.workflows.lab import Lab
+from ood_icu.results.result import Result, Section
+from ood_icu.workflows.command import run_command
+from ood_icu.workflows.fitter import Fitter
+from ood_icu.workflows.jobs import fold_job
 from ood_icu.workflows.prepare import describe_cohort
+from ood_icu.workflows.scores import coefficient_table, predictions
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import write_split
-from ood_icu.workflows.trial import Trial, check_pair
 
 TITLE = "Leaving each environment out"
 
@@ -39,67 +42,73 @@ class Shard:
 
 def loho(
     settings: Settings, out: Path, observers: Sequence[Observer] = (), shard: Shard | None = None
-) -> RunFolder:
+) -> Result:
     """Write `ranking.csv` and `split.yaml`. A `shard` only trains its folds into the store."""
-    check_pair(settings.model, Scenario.erm, settings.algorithm)
-    lab = Lab(settings, observers)
-    config = settings.config("scenario", "holdout") | {"shard": shard and asdict(shard)}
-    with lab.writing("loho", out, config) as folder:
-        if shard:
-            lab.runner.run(TITLE, folds(lab)[shard.index :: shard.count])
-        else:
-            find_shifted_environments(lab, folder)
-    lab.raise_if_incomplete()
-    return folder
+    settings.refuse_unused([settings.model])
+    config = settings.config("scenario", "holdout") | {"shard": shard}
+    workflow = partial(_train_shard, shard) if shard else rank_environments
+    return run_command("loho", workflow, settings, config, out, observers)
 
 
-def find_shifted_environments(lab: Lab, folder: RunFolder) -> Split | None:
-    """Algorithm 1. Gives no split if too few environments have the events to be ranked."""
-    s, groups = lab.settings, lab.environments.of()
+def rank_environments(
+    result: Result, fitter: Fitter, environments: Environments, settings: Settings
+) -> Result:
+    """Algorithm 1, for the fitter's cohort and the settings' model."""
+    cohort, groups = fitter.cohort, environments.of()
 
     # For each environment, train on all the others, and score stays both in and out of domain.
-    results = lab.runner.run(TITLE, folds(lab))
-    if not results:
-        raise UserError(lab.failure_message())
-    predictions = lab.predictions(results, fold=[result.record.holdout for result in results])
+    jobs = [fold_job(settings, environments, name) for name in environments.names]
+    if not (folds := fitter.fit(TITLE, jobs)):
+        raise UserError(fitter.records.failure_message())
+    stays = predictions(
+        cohort,
+        environments,
+        folds,
+        fold=[fold.record.holdout for fold in folds],
+        level_error=[fold.calibration.level_error for fold in folds],
+        slope_error=[fold.calibration.slope_error for fold in folds],
+    )
 
     # Rank by P_rank, the difference between the two, and take the worst share T as candidates.
-    shift, traits = feature_shift(lab.cohort, groups), describe_environments(lab.cohort, groups)
-    ranking = rank_folds(predictions, s.selection, s.ranking, s.intervals, missing_inputs(shift))
-    candidates = list(ranking.table.loc[ranking.table["candidate"], "environment"])
+    shift, traits = feature_shift(cohort, groups), describe_environments(cohort, groups)
+    result = result.add(rank_folds(stays, settings.rules, missing_inputs(shift)))
 
-    # The candidates test and validate, and the rest train. Those with no P_rank are left out.
-    ranked = set(ranking.table.dropna(subset="p_rank")["environment"])
-    sizes = {name: size for name, size in lab.environments.sizes().items() if name in ranked}
-    split = candidate_split(sizes, candidates) if len(sizes) > len(candidates) else None
+    # The candidates test and validate, and the rest train.
+    split = _ranked_split(result.sites, environments)
 
-    folder.write_predictions("loho_predictions", predictions)
-    _with_failed_folds(ranking, lab, traits).write(folder)
-    folder.write_table("environments", traits)
-    folder.write_table("feature_shift", shift)
-    folder.add(describe_cohort(lab.cohort, lab.environments.attrition))
-    if split:
-        write_split(folder, split, lab.cohort.simulated)
-    folder.update(splits={"loho": split.as_lists()} if split else {})
-    return split
+    ranking = _with_failed_folds(result.sites, fitter, traits)
+    tables = {"ranking": ranking, "environments": traits, "feature_shift": shift}
+    result = result.add(
+        Section({"splits": {"loho": split.as_lists()} if split else {}}, tables),
+        describe_cohort(cohort, environments.attrition),
+        coefficient_table(folds),
+    ).with_predictions(loho_predictions=stays)
+    return (
+        result.with_attachment(partial(write_split, split, cohort.simulated)) if split else result
+    )
 
 
-def folds(lab: Lab) -> list[Trial]:
-    s, names = lab.settings, lab.environments.names
-    splits = [named_split(names, {"test": [name]}) for name in names]
-    return [
-        Trial(
-            "loho", lab.environments, split, s.model, s.seed, Scenario.erm, s.sampling, s.algorithm
-        )
-        for split in splits
-    ]
+def _ranked_split(ranking: pd.DataFrame, environments: Environments) -> Split | None:
+    """Environments with no P_rank are left out. None if that leaves none to train on."""
+    candidates = list(ranking.loc[ranking["candidate"], "environment"])
+    ranked = set(ranking.dropna(subset="p_rank")["environment"])
+    sizes = {name: size for name, size in environments.sizes().items() if name in ranked}
+    return candidate_split(sizes, candidates) if 0 < len(candidates) < len(sizes) else None
 
 
-def _with_failed_folds(ranking: Ranking, lab: Lab, traits: pd.DataFrame) -> Ranking:
+def _with_failed_folds(ranking: pd.DataFrame, fitter: Fitter, traits: pd.DataFrame) -> pd.DataFrame:
     """Give each environment whose fold failed a last row, with the reason and no figures."""
-    reasons = {r.holdout: f"Its fold failed. {r.failure}" for r in lab.runner.failed()}
+    reasons = {r.holdout: f"Its fold failed. {r.failure}" for r in fitter.records.failed}
     failed = traits.loc[traits["environment"].isin(reasons), ["environment", "stays", "events"]]
     if failed.empty:
         return ranking
     rows = failed.assign(candidate=False, reason=failed["environment"].map(reasons))
-    return replace(ranking, table=pd.concat([ranking.table, rows], ignore_index=True))
+    return pd.concat([ranking, rows], ignore_index=True)
+
+
+def _train_shard(
+    shard: Shard, result: Result, fitter: Fitter, environments: Environments, settings: Settings
+) -> Result:
+    names = environments.names[shard.index :: shard.count]
+    fitter.fit(TITLE, [fold_job(settings, environments, name) for name in names])
+    return result

@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ood_icu.data.cohort import Source
+from ood_icu.data.recipe import Recipe
 from ood_icu.errors import UserError
-from ood_icu.results.folder import RunFolder
+from ood_icu.results import files
+from ood_icu.results.folder import read_facts
 from ood_icu.results.identity import digest
+from ood_icu.results.result import Result
 from ood_icu.results.store import DEFAULT_STORE, Store
-from ood_icu.training.filled import Filled
 from ood_icu.training.fitting import log_odds
-from ood_icu.training.job import TrainerSettings
-from ood_icu.training.model import Model
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.model import RESTORE, Model
+from ood_icu.training.settings import TrainerSettings
+from ood_icu.workflows.fingerprints import trained_on
 from ood_icu.workflows.prepare import describe_cohort, source_config
+from ood_icu.workflows.trust import check_model, check_target
 
 
 def predict(
@@ -25,45 +31,79 @@ def predict(
     unmeasured: Sequence[str] = (),
     store: Path = DEFAULT_STORE,
     trainer: TrainerSettings | None = None,
-) -> RunFolder:
+    *,
+    accept: Sequence[str] = (),
+    trust: Sequence[str] = (),
+) -> Result:
     """Write `predictions.parquet` for every stay of `data`, with a null label where it has none.
 
-    `unmeasured` names features that the cohort is known to have no values of.
+    `unmeasured` names features that the cohort is known to have no values of, and `accept` those
+    whose values are right however unlike the training stays' they are. `trust` names the modules
+    outside ood_icu that the model may load.
     """
-    trained = trained_run(run)
-    model = Model.load(trained.path / "model")
-    task, cohorts = trained.facts["task"], Store(Path(store))
+    run, cohorts = Path(run), Store(Path(store))
+    trained, model = _training_facts(run), Model.load(run / "model")
+    task = trained["task"]
+    with files.reading(run / "model", RESTORE):
+        check_model(model, trust)
+        recipe = _recipe(model, task)
+    data = recipe.reading(data)
     cohort, _, inputs = cohorts.cohort(data, None)
-    filled = Filled.of(model.encoder.conform(cohort, unmeasured))
-    raw = log_odds(model, filled, np.arange(len(cohort)), trainer or TrainerSettings())
+    conformed = recipe.conform(cohort, unmeasured, accept)
+    imputed, rows = ImputedCohort.of(conformed), np.arange(len(cohort))
+    with files.reading(run / "model", RESTORE):
+        raw = log_odds(model, imputed, rows, trainer or TrainerSettings())
 
     # Labels are read apart, so that a stay whose outcome is unknown is scored all the same.
+    labels, why_unlabelled = pd.Series([], dtype="Int8"), None
     try:
-        labels, unlabelled = (
-            cohorts.cohort(data, task).cohort.stays.set_index("stay_id")["label"],
-            None,
-        )
+        labels = cohorts.cohort(data, task).cohort.stays.set_index("stay_id")["label"]
     except UserError as error:
-        labels, unlabelled = pd.Series([], dtype="Int8"), str(error)
+        why_unlabelled = str(error)
     stays = cohort.stays[["stay_id", "site"]].assign(
         label=cohort.stays["stay_id"].map(labels).astype("Int8"),
-        score=model.probability(raw),
+        score=model.calibration.probability(raw),
         patient_id=cohort.stays["patient_id"],
     )
-    identity = digest(model.weights, model.encoder, model.calibration)
+    if (seen := trained_on(run, conformed)) is not None:
+        stays["trained_on"] = seen
+
+    identity = digest(dict(model.weights), model.scaler, model.calibration)
     config = {"data": source_config(data), "unmeasured": list(unmeasured), "model": identity}
-    folder = RunFolder.create(Path(out), "predict", config, inputs)
-    folder.add(describe_cohort(cohort))
-    folder.write_predictions("predictions", stays)
-    simulated = trained.facts["simulated"]
-    folder.update(task=task, unlabelled=unlabelled, trained_on_simulated=simulated, finished=True)
-    return folder
+    result = Result.of("predict", config, inputs).add(
+        describe_cohort(cohort),
+        task=task,
+        outcome=trained.get("outcome"),
+        # The reader's own message may quote a cell, so it is shown and not saved.
+        unlabelled=why_unlabelled and "The cohort's labels could not be read.",
+        trained_on=None if seen is None else int(seen.sum()),
+        trained_on_simulated=trained["simulated"],
+    )
+    return result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
 
 
-def trained_run(run: Path) -> RunFolder:
-    folder = RunFolder.open(Path(run))
-    if (command := folder.facts["command"]) != "train":
+def _recipe(model: Model, task: str) -> Recipe:
+    if model.recipe:
+        return Recipe.from_json(model.recipe)
+    scaler = model.scaler  # format 1 kept only what its scaler needed
+    known: dict[str, Any] = {"levels": scaler.vocabulary, "unmeasured": scaler.unmeasured}
+    return Recipe(scaler.hours, scaler.hourly, scaler.static, task, **known)
+
+
+def training_source(run: Path, trust: Sequence[str] = ()) -> dict[str, Any]:
+    """The config of the source that a folder's model was trained from."""
+    facts = _training_facts(run)
+    with files.reading(run / "run.json", RESTORE):
+        check_target(facts["config"]["data"]["_target_"], trust)
+    return facts["config"]["data"]
+
+
+def _training_facts(run: Path) -> dict[str, Any]:
+    """The facts of a folder of `train`. Only its `run.json` and `model/` need be there."""
+    facts = read_facts(Path(run))
+    if (command := facts["command"]) != "train":
         raise UserError(
             f"{run} comes from {command}, which keeps no model. Give a folder of train."
         )
-    return folder
+    with files.reading(Path(run) / "run.json", RESTORE):
+        return facts | {"task": str(facts["task"]), "simulated": bool(facts["simulated"])}

@@ -1,87 +1,135 @@
 """The whole study: rank the environments, compare the scenarios on a split, and report."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from ood_icu.analysis.comparison import compare_scenarios
 from ood_icu.analysis.local_data import local_data_curve
+from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError
+from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.feature_splits import feature_splits
-from ood_icu.protocol.scenarios import Sampling, Scenario
-from ood_icu.protocol.splits import named_split, source_split
-from ood_icu.results.folder import RunFolder
+from ood_icu.protocol.scenarios import Sampling
+from ood_icu.protocol.splits import Split, named_split, source_split
 from ood_icu.results.observer import Observer
+from ood_icu.results.result import Result
+from ood_icu.training.fitting import check_inputs
+from ood_icu.training.job import Job
+from ood_icu.workflows.command import run_command
+from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.grid import Grid
-from ood_icu.workflows.lab import Lab
-from ood_icu.workflows.loho import find_shifted_environments
-from ood_icu.workflows.report import report
-from ood_icu.workflows.runner import Result
+from ood_icu.workflows.loho import rank_environments
+from ood_icu.workflows.scores import Scored, predictions
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import split_facts
-from ood_icu.workflows.trial import Trial, check_pair
 
 COMPARED = "split", "scenario", "sampling", "model", "algorithm", "seed", "train_stays"
 
 
+class Contest(NamedTuple):
+    """A split, and the models that are compared on it."""
+
+    name: str
+    environments: Environments
+    split: Split
+    grid: Grid
+
+
 def study(
     settings: Settings, out: Path, grid: Grid | None = None, observers: Sequence[Observer] = ()
-) -> RunFolder:
+) -> Result:
     """The scenarios run on the ranking's split, unless `settings` name another."""
     grid = grid or Grid()
     grid = replace(grid, models=grid.models or [settings.model])
-    check_pair(settings.model, Scenario.erm, settings.algorithm)
+    settings.refuse_unused([settings.model, *grid.models])
+    config = settings.config("scenario") | {"study": grid}
+    workflow = partial(_study, grid)
+    return run_command("study", workflow, settings, config, out, observers, report=True)
+
+
+def _study(
+    grid: Grid, result: Result, fitter: Fitter, environments: Environments, settings: Settings
+) -> Result:
+    # Whatever can be refused is refused before any model is trained.
     named = settings.split.lists(settings.holdout)
-    lab = Lab(settings, observers)
-    environments = lab.environments
-    given = named_split(environments.names, named) if named else None
-    paper_trials = _paper_trials(lab, grid) if grid.paper_splits else []
+    split = named_split(environments.names, named) if named else None
+    contests = list(_paper_contests(fitter.cohort, environments, settings, grid))
+    for model in grid.models:
+        check_inputs(model, fitter.imputed)
 
-    with lab.writing("study", out, settings.config("scenario") | {"study": asdict(grid)}) as folder:
-        ranked = find_shifted_environments(lab, folder)
-        name, split = ("given", given) if given else ("loho", ranked)
-        trials = (grid.trials(name, environments, split) if split else []) + paper_trials
-        if results := lab.runner.run("Comparing scenarios", trials):
-            predictions = labelled(lab, results, COMPARED)
-            folder.write_predictions("scenario_predictions", predictions)
-            compare_scenarios(predictions, settings.intervals).write(folder)
-        if split and grid.wants_local_curve:
-            _draw_curve(lab, folder, grid.curve_trials(name, environments, split))
-        splits = {t.split_name: split_facts(t.environments, t.split) for t in trials}
-        folder.update(splits=folder.facts["splits"] | splits, main_split=split and name)
-    report(folder.path)
-    lab.raise_if_incomplete()
-    return folder
+    result = rank_environments(result, fitter, environments, settings)
+    if not split and (ranked := result.facts["splits"].get("loho")):
+        split = named_split(environments.names, ranked)
+    main = split and Contest("given" if named else "loho", environments, split, grid)
+    result = compare(result, fitter, [main, *contests] if main else contests, settings)
+    if main and grid.wants_local_curve:
+        result = _add_local_curve(result, fitter, main, settings)
+    return result.add(main_split=main and main.name)
 
 
-def _paper_trials(lab: Lab, grid: Grid) -> list[Trial]:
+def compare(
+    result: Result, fitter: Fitter, contests: Sequence[Contest], settings: Settings
+) -> Result:
+    """Add the comparison of the scenarios on each split."""
+    jobs = [j for c in contests for j in c.grid.jobs(settings, c.name, c.environments, c.split)]
+    splits = {each.name: split_facts(each.environments, each.split) for each in contests}
+    result = result.add(splits=result.facts.get("splits", {}) | splits)
+    # A test set of too few patients to show would give nothing but withheld figures.
+    scored = fitter.fit("Comparing scenarios", [job for job in jobs if not job.label.withheld])
+    tables = []
+    for contest in contests:
+        if own := [each for each in scored if each.record.split == contest.name]:
+            tables.append(_labelled(fitter.cohort, contest.environments, own, COMPARED))
+    if not tables:
+        return result
+    stays = pd.concat(tables, ignore_index=True).astype(
+        {"split": "category", "environment": "category"}
+    )
+    result = result.with_predictions(scenario_predictions=stays)
+    return result.add(compare_scenarios(stays, settings.intervals))
+
+
+def _paper_contests(
+    cohort: Cohort, environments: Environments, settings: Settings, grid: Grid
+) -> Iterator[Contest]:
     """Appendix A.1's split, where the cohort has its hospitals, and Appendix D.3's test sets."""
-    if not {"age", "gender"} <= set(lab.cohort.stays):
+    if not grid.paper_splits:
+        return
+    if not {"age", "gender"} <= set(cohort.stays):
         raise UserError("Appendix D.3's splits need age and gender. Set study.paper_splits=false.")
-    trials, names, published = [], lab.environments.names, lab.cohort.default_split
+    names, published = environments.names, cohort.default_split
     if "train" in published and set(published["test"]) & set(names):
-        trials += grid.trials("appendix_a1", lab.environments, source_split(names, published))
+        yield Contest("appendix_a1", environments, source_split(names, published), grid)
     resampled = replace(grid, samplings=[Sampling.resampled], models=grid.models[:1])
-    for name, environments, split in feature_splits(lab.cohort, lab.settings.split.seed):
-        trials += resampled.trials(name, environments, split)
-    return trials
+    for name, bands, split in feature_splits(cohort, settings.split.seed):
+        yield Contest(name, bands, split, resampled)
 
 
-def _draw_curve(lab: Lab, folder: RunFolder, trials: list[Trial]) -> None:
+def _add_local_curve(
+    result: Result, fitter: Fitter, contest: Contest, settings: Settings
+) -> Result:
     # A few local stays may hold no death to learn from. That is a gap in the curve, not a failure.
-    def learnable(trial: Trial) -> bool:
-        trains = trial.scenario in (Scenario.finetune, Scenario.ermid)
-        return not (trains and trial.jobs(trial.stays(), None)[0].obstacle(lab.labels))
+    def is_gap(job: Job) -> bool:
+        unlearnable = job.label.local_stays and job.obstacle(fitter.imputed.labels)
+        return bool(unlearnable or job.label.withheld)
 
-    if results := lab.runner.run("Adding local data", [*filter(learnable, trials)]):
-        predictions = labelled(lab, results, ("scenario", "local_stays", "seed"))
-        predictions["local_stays"] = predictions["local_stays"].fillna(0).astype(int)
-        local_data_curve(predictions, lab.settings.intervals).write(folder)
+    name, environments, split, grid = contest
+    jobs = [job for job in grid.curve_jobs(settings, name, environments, split) if not is_gap(job)]
+    if not (scored := fitter.fit("Adding local data", jobs)):
+        return result
+    stays = _labelled(fitter.cohort, environments, scored, ("scenario", "local_stays", "seed"))
+    stays["local_stays"] = stays["local_stays"].fillna(0).astype(int)
+    return result.add(local_data_curve(stays, settings.intervals))
 
 
-def labelled(lab: Lab, results: Sequence[Result], labels: Sequence[str]) -> pd.DataFrame:
-    """The results' predictions, with these fields of their records as columns."""
-    columns = {label: [getattr(result.record, label) for result in results] for label in labels}
-    return lab.predictions(results, **columns)
+def _labelled(
+    cohort: Cohort, environments: Environments, scored: Sequence[Scored], labels: Sequence[str]
+) -> pd.DataFrame:
+    """The models' predictions, with these fields of their records as columns."""
+    columns = {label: [getattr(each.record, label) for each in scored] for label in labels}
+    return predictions(cohort, environments, scored, **columns)

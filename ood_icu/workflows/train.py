@@ -1,60 +1,110 @@
 """Train and test one model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import yaml
 
 from ood_icu.analysis.metrics import describe
 from ood_icu.data.attrition import AttritionStep
+from ood_icu.data.recipe import Recipe
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments
+from ood_icu.protocol.scenarios import Sampling, Scenario
 from ood_icu.protocol.splits import Split, named_split, source_split
 from ood_icu.results import files
-from ood_icu.results.folder import RunFolder
 from ood_icu.results.observer import Observer
-from ood_icu.workflows.lab import Lab
+from ood_icu.results.result import Result
+from ood_icu.workflows.command import run_command
+from ood_icu.workflows.fingerprints import write_fingerprints
+from ood_icu.workflows.fitter import Fitter
+from ood_icu.workflows.jobs import scenario_job
 from ood_icu.workflows.prepare import describe_cohort
+from ood_icu.workflows.scores import Scored, coefficient_table, predictions
 from ood_icu.workflows.settings import Settings
-from ood_icu.workflows.trial import Trial, check_pair
+
+FROM_RECORD = (
+    "train_stays",
+    "epochs",
+    "parameters",
+    "best_epoch",
+    "stopped_on",
+    "strength",
+    "tuned",
+)
+NO_TEST = "no stays, as scenario=final trains on them all"
 
 
-def train(settings: Settings, out: Path, observers: Sequence[Observer] = ()) -> RunFolder:
+def train(settings: Settings, out: Path, observers: Sequence[Observer] = ()) -> Result:
     """Write `metrics.json`, `predictions.parquet` and `model/`."""
-    s = settings
-    check_pair(s.model, s.scenario, s.algorithm)
-    named = s.split.lists(s.holdout)
-    lab = Lab(s, observers)
-    names = lab.environments.names
-    split = named_split(names, named) if named else source_split(names, lab.cohort.default_split)
-    trial = Trial(
-        "train", lab.environments, split, s.model, s.seed, s.scenario, s.sampling, s.algorithm
-    )
-
-    with lab.writing("train", out, s.config("selection", "ranking")) as folder:
-        results = lab.runner.run("Training", [trial])
-        if not results:
-            raise UserError(lab.failure_message())
-        record, stays = results[0].record, lab.predictions(results)
-        metrics = describe(stays["label"], stays["score"], stays["patient_id"], s.intervals)
-        for name in ("train_stays", "epochs", "parameters", "best_epoch", "stopped_on", "strength"):
-            metrics[name] = getattr(record, name)
-        predictions = stays.astype(dict.fromkeys(stays.select_dtypes("category"), str))
-        folder.write_predictions("predictions", predictions.drop(columns="part"))
-        lab.runner.model(results[0]).save(folder.path / "model")
-        files.write_json(
-            folder.path / "metrics.json", metrics | {"simulated": lab.cohort.simulated}
+    settings.refuse_unused([settings.model])
+    named = settings.split.lists(settings.holdout)
+    if settings.scenario is Scenario.final and (named or settings.sampling is Sampling.resampled):
+        raise UserError(
+            "scenario=final trains on every stay, and tests on none. Leave out holdout, "
+            "split.test, split.file and sampling, or use scenario=merged."
         )
-        write_split(folder, split, lab.cohort.simulated)
-        folder.update(split=split_facts(lab.environments, split))
-        later = [*lab.environments.attrition, _unlisted_step(lab.environments, split)]
-        folder.add(describe_cohort(lab.cohort, later))
-    return folder
+    config = settings.config("selection", "ranking", "tolerance")
+    return run_command("train", _train_one, settings, config, out, observers)
 
 
-def write_split(folder: RunFolder, split: Split, simulated: bool) -> None:
+def _train_one(
+    result: Result, fitter: Fitter, environments: Environments, settings: Settings
+) -> Result:
+    cohort, names = fitter.cohort, environments.names
+    if settings.scenario is Scenario.final:
+        split, later = Split(names, (), ()), []
+    else:
+        named = settings.split.lists(settings.holdout)
+        split = named_split(names, named) if named else source_split(names, cohort.default_split)
+        later = [*environments.attrition, _unlisted_step(environments, split)]
+    job = scenario_job(settings, environments, split, "train")
+    if not (fitted := fitter.fit("Training", [job], keep_models=True)):
+        raise UserError(fitter.records.failure_message())
+    (scored,) = fitted
+    assert scored.model
+
+    stays = predictions(cohort, environments, fitted).drop(columns="part")
+    metrics = _metrics(stays, scored, settings) | {"simulated": cohort.simulated}
+    seen = np.concatenate([rows for j in (job, job.adapts) if j for rows in j.stays[:3]])
+    recipe = Recipe.of(cohort, (job.adapts or job).stays.train, settings.privacy.min_stays)
+    model = replace(scored.model, recipe=recipe.to_json())
+
+    def write_files(folder: Path) -> None:
+        model.save(folder / "model")
+        files.write_json(folder / "metrics.json", metrics)
+        write_fingerprints(folder, cohort, seen)
+
+    result = result.add(
+        describe_cohort(cohort, later),
+        coefficient_table(fitted),
+        split=split_facts(environments, split),
+    ).with_attachment(write_files)
+    if not split.test:
+        return result
+    stays = stays.astype(dict.fromkeys(stays.select_dtypes("category"), str))
+    result = result.with_attachment(partial(write_split, split, cohort.simulated))
+    return result.with_predictions(predictions=stays)
+
+
+def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[str, Any]:
+    metrics = describe(stays["label"], stays["score"], stays["patient_id"], settings.intervals)
+    if scored.record.withheld:
+        reason = f"fewer than {settings.privacy.min_stays} patients, so its figures are withheld"
+        metrics = dict.fromkeys(metrics) | {"reason": reason}
+    elif settings.scenario is Scenario.final:
+        metrics["reason"] = NO_TEST
+    return metrics | {name: getattr(scored.record, name) for name in FROM_RECORD}
+
+
+def write_split(split: Split, simulated: bool, folder: Path) -> None:
     text = yaml.safe_dump(split.as_lists(), sort_keys=False, allow_unicode=True)
-    files.write_text(folder.path / "split.yaml", "# The data is simulated.\n" * simulated + text)
+    files.write_text(folder / "split.yaml", "# The data is simulated.\n" * simulated + text)
 
 
 def split_facts(environments: Environments, split: Split) -> dict[str, list[str]]:

@@ -37,8 +37,8 @@ def test_the_yaml_and_the_typed_defaults_agree(command, monkeypatch):
 )
 def test_help_shows_an_example_and_the_choices(command, name):
     text = command(name, "--help").stdout
-    assert f"python -m ood_icu.{name} " in text
-    assert "model: large, lightgbm, logistic, small" in text
+    assert f"ood-icu {name} " in text
+    assert "model: large, lightgbm, logistic, sklearn, small" in text
 
 
 def test_commands_that_do_not_train_do_not_import_torch():

@@ -12,10 +12,10 @@ TINY = ("data.sites=4", "data.stays=400", "trainer.max_epochs=1")
         ("train +colour=red", "Unknown key colour"),
         ("train +data.colour=red", "Unknown key data.colour"),
         ("train +model.colour=red", "colour"),
-        ("train model=huge", "Choose from: large, lightgbm, logistic, small"),
+        ("train model=huge", "Choose from: large, lightgbm, logistic, sklearn, small"),
         ("train seed=one", "Bad value for seed"),
         ("train seed=-1", "seed is -1"),
-        ("train trainer.accelerator=tpu", "Bad value for trainer.accelerator"),
+        ("train trainer.accelerator=tpu", "trainer.accelerator is tpu"),
         ("train model.hidden=0", "Cannot build model small"),
         ("train model._target_=no.such.Net", "Cannot import model no.such.Net"),
         ("train holdout=H9", "Unknown environment: H9. Choose from: H1, H2, H3, H4"),
@@ -47,7 +47,8 @@ TINY = ("data.sites=4", "data.stays=400", "trainer.max_epochs=1")
 )
 def test_bad_input_gets_one_short_message_and_leaves_nothing(command, line, message):
     name, *arguments = line.split()
-    failed = command(name, *([] if "data=" in line else TINY), *arguments, status=1)
+    trains = name in ("train", "loho", "study")
+    failed = command(name, *(TINY if trains and "data=" not in line else []), *arguments, status=1)
     error = failed.stderr[failed.stderr.index("Error: ") :]
     assert message in error
     assert error.count("\n") == 1
@@ -56,7 +57,7 @@ def test_bad_input_gets_one_short_message_and_leaves_nothing(command, line, mess
 
 
 def test_training_stays_of_one_class(command):
-    cohort = command("prepare", *TINY).out
+    cohort = command("prepare", *TINY[:2]).out
     stays = pd.read_parquet(cohort / "stays.parquet")
     stays.assign(label=stays["label"].where(stays["site"] == "H1", 0)).to_parquet(
         cohort / "stays.parquet"
@@ -87,7 +88,7 @@ def test_results_of_another_config_are_never_overwritten(command, tmp_path):
     first = command("train", *TINY, out="same")
     before = {path: path.read_bytes() for path in first.out.rglob("*.*") if path.is_file()}
     assert "different seed" in command("train", *TINY, "seed=1", out="same", status=1).stderr
-    assert "different command" in command("prepare", *TINY, out="same", status=1).stderr
+    assert "different command" in command("prepare", *TINY[:2], out="same", status=1).stderr
     assert before == {path: path.read_bytes() for path in before}
     command("train", *TINY, "trainer.width=1", "trainer.accelerator=cpu", out="same")
 

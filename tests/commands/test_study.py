@@ -57,7 +57,7 @@ def test_remedies_algorithms_and_baselines_on_a_given_split(command):
 
 
 def test_an_environment_without_events_is_left_out_and_the_study_finishes(command):
-    cohort = command("prepare", *SMALL).out
+    cohort = command("prepare", *SMALL[:2]).out
     stays = pd.read_parquet(cohort / "stays.parquet")
     stays.assign(label=stays["label"].where(stays["site"] != "H4", 0)).to_parquet(
         cohort / "stays.parquet"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from ood_icu.results.store import Store
+from ood_icu.training.stack import loop
 
 SWEEP = ("data.sites=4", "data.stays=3000", "trainer.max_epochs=12", "logger=none")
 
@@ -27,9 +27,8 @@ def ranking(out):
 
 
 def epochs_saved():
-    store = Store(Path("outputs/store"))
-    saved = {folder.name: store.checkpoint(folder.name) for folder in store.path.glob("members/*")}
-    return {key: len(checkpoint[1]["epochs"]) for key, checkpoint in saved.items() if checkpoint}
+    saved = {f.name: loop.read_checkpoint(f) for f in Path("outputs/store").glob("models/*")}
+    return {key: len(checkpoint[2]) for key, checkpoint in saved.items() if checkpoint}
 
 
 @pytest.fixture
@@ -45,13 +44,13 @@ def test_killed_twice_and_restarted(whole, command, monkeypatch):
             process.kill()
         assert process.returncode == -signal.SIGKILL
 
-    reached, first_saved, save = epochs_saved(), {}, Store.save_checkpoint
+    reached, first_saved, save = epochs_saved(), {}, loop.write_checkpoint
 
-    def watched(store, key, arrays, facts):
-        first_saved.setdefault(key, len(facts["epochs"]))
-        save(store, key, arrays, facts)
+    def watched(folder, state, best, curve):
+        first_saved.setdefault(folder.name, len(curve))
+        save(folder, state, best, curve)
 
-    monkeypatch.setattr(Store, "save_checkpoint", watched)
+    monkeypatch.setattr(loop, "write_checkpoint", watched)
     assert ranking(command("loho", *SWEEP, out="killed").out) == ranking(whole.out)
     assert first_saved == {key: reached.get(key, 0) + 1 for key in first_saved}
     assert max(first_saved.values()) > 3
@@ -68,7 +67,7 @@ def test_two_sweeps_racing_on_one_store(whole):
 
 
 def test_a_write_that_finds_no_room(whole, command):
-    command("prepare", *SWEEP)
+    command("prepare", *SWEEP[:2])
 
     def limit():  # less than a checkpoint
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))

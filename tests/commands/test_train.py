@@ -30,7 +30,7 @@ def test_train_writes_what_it_promises(command):
     assert [line.split()[0] for line in done.stderr.splitlines()] == ["Training"]
 
     model = Model.load(done.out / "model")
-    network = model.spec.build(model.encoder.shape)
+    network = model.spec.build(model.scaler.shape)
     network.load_state_dict(load_file(done.out / "model" / "weights.safetensors"))
     assert isinstance(network.gru, torch.nn.GRU)
     assert metrics["parameters"] == sum(p.numel() for p in network.parameters())
@@ -92,7 +92,7 @@ def test_adapting_reuses_the_stored_erm_model(command):
 
 
 def test_the_order_of_input_rows_does_not_matter_and_the_seed_does(command, tmp_path):
-    cohort = command("prepare", *TINY).out
+    cohort = command("prepare", *TINY[:2]).out
     expected = command("train", *TINY).predictions()
     for name in "stays.parquet", "hours.parquet":
         pd.read_parquet(cohort / name).sample(frac=1, random_state=0).to_parquet(cohort / name)
@@ -117,7 +117,7 @@ def test_predict_in_a_new_process_from_a_moved_folder(command, tmp_path):
 
 def test_predict_on_a_new_cohort_without_labels_or_a_feature(command):
     run = f"run={command('train', *TINY).out}"
-    cohort = command("prepare", *TINY, "data.seed=1").out
+    cohort = command("prepare", *TINY[:2], "data.seed=1").out
     new = "data=table", f"data.root={cohort}"
     labelled = command("predict", run, *new).predictions()
     pd.read_parquet(cohort / "stays.parquet").drop(columns="label").to_parquet(

@@ -10,7 +10,7 @@ from ood_icu.models.batched_gru import BatchedGru, gru_layout, torch_recurrence
 from ood_icu.models.cpu import first_layer, memory, network, steps
 from ood_icu.models.cpu.autograd import compiled_recurrence
 from ood_icu.models.gru import Gru
-from ood_icu.models.inputs import Arrays, Inputs, Shape
+from ood_icu.models.inputs import CohortArrays, Inputs, Shape
 from ood_icu.models.spec import LARGE, SMALL
 
 PAPER = Shape(48, 10, (14, 5, 7, 6), 3, (376, 3))
@@ -102,19 +102,23 @@ def test_compiled_kernel_on_full_and_short_batches(shape, spec):
     layout = gru_layout([gru])
     plan, work = memory.make_plan(gru, layout), memory.make_workspace(gru, layout, spec.batch_size)
     numbers = shape.hourly_numbers + shape.static_numbers
-    scaler = np.zeros(numbers, "f4"), np.ones(numbers, "f4")
-    member = memory.Member(packed(layout, [gru])[0].numpy(), *scaler, np.arange(400, dtype="i4"))
+    scaler = np.zeros(numbers, "f4"), *np.full((3, numbers), [[1], [-99], [99]], "f4")
+    member = memory.ModelArrays(
+        packed(layout, [gru])[0].numpy(), *scaler, np.arange(400, dtype="i4")
+    )
     for stays in spec.batch_size, 3, 1:  # one workspace, so that leftovers would show
         inputs, labels, rows = batch(shape, stays), torch.randint(2, (stays,)), np.arange(stays)
         kinds = "f4", "i2", "f4", "i4"
-        arrays = Arrays(*(part.numpy().astype(k) for part, k in zip(inputs, kinds, strict=True)))
+        arrays = CohortArrays(
+            *(part.numpy().astype(k) for part, k in zip(inputs, kinds, strict=True))
+        )
         expected_logits, expected_gradient = stock(gru, inputs, labels)
 
         work.gradient[:] = 0
         first_layer.gather(plan, member, arrays, rows, work)
         network.forward(plan, member.weights, work, stays)
         close(work.logits[:stays], expected_logits)
-        loss = steps.cross_entropy(work.logits, labels.numpy().astype("i1"), rows)
+        loss = steps.cross_entropy(work.logits, labels.numpy().astype("i1"), rows, np.ones(2, "f4"))
         network.backward(plan, member.weights, work, stays)
         assert loss == pytest.approx(cross_entropy(expected_logits, labels).item(), rel=1e-5)
         close(work.gradient[layout.positions(gru)], expected_gradient)

@@ -47,9 +47,9 @@ def test_kernel_on_a_cpu_with_narrow_vectors():
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from ood_icu.models.triton_recurrence import advance, launch_options, retreat
+from ood_icu.models.triton_recurrence import forward_in_time, launch_options, backward_in_time
 
-for kernel in advance, retreat:
+for kernel in forward_in_time, backward_in_time:
     for hidden in 32, 128:
         options = launch_options(48, hidden)
         constants = {name: options.pop(name) for name in ("HOURS", "H", "UNITS")}

@@ -53,7 +53,7 @@ def test_without_a_validation_environment_erm_stops_on_the_training_ones():
     assert where(stays(Scenario.erm, split=split).val) == (set(split.train), {Part.val})
 
 
-@pytest.mark.parametrize("scenario", Scenario)
+@pytest.mark.parametrize("scenario", [each for each in Scenario if each != "final"])
 def test_scenarios_share_one_test_set_and_resampled_sizes_equal_ermids(scenario):
     for sampling in Sampling:
         assert list(stays(scenario, sampling).test) == list(SITES.rows(["H1"], Part.test))

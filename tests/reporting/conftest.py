@@ -72,7 +72,7 @@ def studied(tmp_path_factory):
     """A tiny study with every section, logged to W&B offline."""
     from ood_icu.models.spec import SMALL
     from ood_icu.reporting.tracking.tracker import WandbTracker
-    from ood_icu.training.job import TrainerSettings
+    from ood_icu.training.settings import TrainerSettings
     from ood_icu.workflows.grid import Grid
     from ood_icu.workflows.settings import Settings
     from ood_icu.workflows.study import study

@@ -10,7 +10,7 @@ from ood_icu.data.cohort import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.results import files
 from ood_icu.results.identity import class_code
-from ood_icu.results.store import Store
+from ood_icu.results.store import Store, distinct_names
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,21 @@ def test_a_cohort_is_read_once_wherever_it_lies_and_again_when_it_changes(tmp_pa
     assert len(store.cohort(Sized(root), Task.mortality).cohort) == 201
 
 
-def test_a_large_files_hash_is_remembered_by_size_and_time(tmp_path):
+def test_a_large_file_edited_at_the_same_size_and_time_gets_a_new_hash(tmp_path):
     store, path = Store(tmp_path / "store"), tmp_path / "big"
 
-    def hashed(byte, time):
+    def hashed(byte):
         path.write_bytes(byte * 2**21)
-        os.utime(path, (time, time))
+        os.utime(path, (1, 1))
         return store.file_hash(path)
 
-    assert hashed(b"a", 1) == hashed(b"b", 1) != hashed(b"b", 2)
+    assert hashed(b"a") != hashed(b"b") == store.file_hash(path)
+    assert len(list((store.path / "hashes").iterdir())) == 2
+
+
+def test_files_of_one_name_are_told_apart():
+    paths = [Path("/d/a/0.csv"), Path("/d/b/0.csv"), Path("/e/labels.csv")]
+    assert distinct_names(paths) == ["a/0.csv", "b/0.csv", "labels.csv"]
 
 
 def test_a_models_code_includes_the_modules_that_it_imports(tmp_path, monkeypatch):

@@ -3,26 +3,8 @@ import pytest
 from ood_icu.data.cohort import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.training import fitting
-from ood_icu.training.filled import Filled
-from ood_icu.training.job import TrainerSettings
-
-
-class Recorder:
-    def __init__(self, checkpoints):
-        self.checkpoints, self.saved, self.outcomes = checkpoints, {}, {}
-
-    def resume(self, job):
-        return self.checkpoints.get(job)
-
-    def save(self, job, checkpoint):
-        epochs = list(checkpoint.facts["epochs"])
-        self.saved[job, len(epochs)] = checkpoint._replace(facts={"epochs": epochs})
-
-    def advance(self, work):
-        pass
-
-    def finish(self, job, outcome):
-        self.outcomes[job] = outcome
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.settings import TrainerSettings
 
 
 @pytest.fixture(scope="session")
@@ -32,11 +14,12 @@ def cohort():
 
 @pytest.fixture
 def fit(cohort):
-    """Fits jobs as one stack, and returns what its listener heard."""
+    """Fits jobs together, and returns their outcomes in order."""
 
-    def run(jobs, cohort=cohort, checkpoints=None, max_epochs=2, **settings):
-        recorder = Recorder(checkpoints or {})
-        fitting.fit(jobs, Filled.of(cohort), TrainerSettings(max_epochs, **settings), recorder)
-        return recorder
+    def run(jobs, cohort=cohort, folder=None, progress=lambda *_: None, max_epochs=2, **settings):
+        trainer, imputed = TrainerSettings(max_epochs, **settings), ImputedCohort.of(cohort)
+        folders = dict.fromkeys(jobs, folder) if folder else {}
+        ended = dict(fitting.fit_together(jobs, imputed, trainer, folders, progress))
+        return [ended[job] for job in jobs]
 
     return run

@@ -9,22 +9,23 @@ import torch
 
 from ood_icu.models.batched_gru import BatchedGru
 from ood_icu.models.spec import SMALL
-from ood_icu.training.autograd_stack import AutogradStack
-from ood_icu.training.batches import SplitDataModule
-from ood_icu.training.filled import Filled
-from ood_icu.training.fitting import make_member
-from ood_icu.training.graphed_stack import GraphedStack
-from ood_icu.training.history import History
-from ood_icu.training.job import Accelerator, Job, Kernel
+from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job import Job
+from ood_icu.training.networks import initial_network
+from ood_icu.training.settings import Accelerator, Kernel
+from ood_icu.training.stack.autograd import AutogradStack
+from ood_icu.training.stack.graphed import GraphedStack
+from ood_icu.training.stack.loop import epoch_blocks
 
-JOBS = [Job(SMALL, np.arange(stays), np.arange(500, 600), seed=stays) for stays in (20, 37)]
+VAL = np.arange(500, 600)
+JOBS = [Job(SMALL, StayRoles(np.arange(stays), VAL, VAL, VAL), seed=stays) for stays in (20, 37)]
 
 
 def stack_of(kind, cohort, device):
-    filled = Filled.of(cohort)
-    members = [make_member(job, filled) for job in JOBS]
-    form = BatchedGru([member.network for member in members])
-    return kind(members, form, filled, torch.device(device))
+    imputed = ImputedCohort.of(cohort)
+    networks, scalers = zip(*(initial_network(job, imputed) for job in JOBS), strict=True)
+    return kind(JOBS, networks, scalers, imputed, torch.device(device), BatchedGru(networks))
 
 
 def test_a_step_stays_on_its_device_and_reads_nothing_back(cohort):
@@ -47,16 +48,16 @@ def test_warming_up_and_capturing_take_no_step(cohort, monkeypatch):
         monkeypatch.setattr(torch.cuda, name, nullcontext)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: Mock(replay=replay))
     for running in (0, 1), (1,):
-        (block,) = SplitDataModule(JOBS, dict.fromkeys(running, History(1, 1))).train_dataloader()
+        (block,) = epoch_blocks(JOBS, dict.fromkeys(running, 0))
         assert graphed.train_on(block) == plain.train_on(block)
     assert torch.equal(graphed.weights, plain.weights)
     assert graphed.steps.tolist() == [3, 10]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("kernel", [Kernel.torch, Kernel.triton])
+@pytest.mark.parametrize("kernel", [Kernel.torch, Kernel.triton, Kernel.stock])
 def test_a_gpu_trains_what_the_cpu_does(fit, kernel):
     cpu, gpu = fit(JOBS, accelerator=Accelerator.cpu), fit(JOBS, kernel=kernel)
-    for k, model in cpu.outcomes.items():
+    for k, model in enumerate(cpu):
         for name, weights in model.weights.items():
-            np.testing.assert_allclose(gpu.outcomes[k].weights[name], weights, atol=1e-4)
+            np.testing.assert_allclose(gpu[k].weights[name], weights, atol=1e-4)

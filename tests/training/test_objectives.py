@@ -44,7 +44,7 @@ def ours(objective, strength, memory=None, number=0):
         weights.requires_grad_(),
         Inputs(*(torch.cat(parts)[None] for parts in zip(*BATCHES, strict=True))),
         LABELS[None],
-        present=torch.ones(1, 3, 4, dtype=torch.bool),
+        stay_weights=torch.ones(1, 3, 4),
         environments=torch.tensor([DRAWN]),
         strength=torch.tensor([strength]).double(),
         number=torch.tensor([number]),

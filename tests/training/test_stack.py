@@ -1,41 +1,81 @@
+"""The plain module is the definition, and the stack is held to it."""
+
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from ood_icu.models.inputs import Inputs
 from ood_icu.models.spec import SMALL, ModelSpec
-from ood_icu.training.batches import epoch_batches
-from ood_icu.training.encoder import Encoder
-from ood_icu.training.filled import Filled
-from ood_icu.training.fitting import log_odds, make_member
+from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.training.batches import Batches
+from ood_icu.training.fitting import log_odds
 from ood_icu.training.history import Epoch, History
-from ood_icu.training.job import Failure, Job, Kernel, TrainerSettings
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job import Failure, Job
 from ood_icu.training.objectives.algorithm import Algorithm
+from ood_icu.training.settings import (
+    ADAM,
+    ADAMW,
+    CROSS_ENTROPY,
+    Kernel,
+    Optimisation,
+    TrainerSettings,
+)
+from ood_icu.training.stack.scope import why_not_stacked
 
-KERNELS = pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.torch])
+STACKS = pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.torch])
+KERNELS = pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.torch, Kernel.stock])
 VAL = np.arange(500, 600)
-JOB = Job(SMALL, np.arange(10, 85), VAL)
-DRO = Algorithm("groupdro", "ood_icu.training.objectives.groupdro.GroupDRO", environments=4)
-DRO_JOB = replace(JOB, algorithm=DRO, strength=0.5, environments=np.arange(75) % 5)
+
+
+def trained_on(rows, val=VAL):
+    return StayRoles(rows, val, val, val[:0])
+
+
+def drawn(name, strength, **options):
+    target = f"ood_icu.training.objectives.{name.lower()}.{name}"
+    algorithm = Algorithm(name, target, options, environments=4)
+    return replace(JOB, algorithm=algorithm, strength=strength, environments=np.arange(600) % 5)
+
+
+def optimised(job=None, **parts):
+    return replace(job or JOB, optimisation=Optimisation(**parts))
 
 
 class Noisy(nn.Module):
     """Has what the GRU has not: dropout, and buffers that training changes."""
 
-    def __init__(self, shape):
+    def __init__(self, shape, same_start=False):
         super().__init__()
         width = shape.hourly_numbers
         self.layers = nn.Sequential(nn.BatchNorm1d(width), nn.Dropout(), nn.Linear(width, 2))
+        if same_start:
+            for weights in self.layers[2].parameters():
+                nn.init.constant_(weights, 0.1)
 
     def forward(self, inputs):
         return self.layers(inputs.hourly_values.mean(1))
 
 
+JOB = Job(SMALL, trained_on(np.arange(10, 85)))
+DRO_JOB = drawn("GroupDRO", 0.5)
 NOISY_JOB = replace(JOB, model=ModelSpec("noisy", f"{__name__}:Noisy"))
+BALANCED = {"_target_": CROSS_ENTROPY, "weight": "balanced"}
+PLATEAU = {"_target_": "torch.optim.lr_scheduler.ReduceLROnPlateau", "patience": 0, "mode": "max"}
+STEP = {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1, "gamma": 0.5}
+RECIPES = {
+    "paper": JOB,
+    "adamw": optimised(optimizer={"_target_": ADAMW, "weight_decay": 0.5, "betas": [0.8, 0.9]}),
+    "l2": optimised(optimizer={"_target_": ADAM, "weight_decay": 0.1}),
+    "weighted": optimised(loss=BALANCED),
+    "masks": replace(JOB, model=replace(SMALL, masks=True)),
+    "groupdro": DRO_JOB,
+    "weighted irm": optimised(drawn("IRM", 10, warm_up=2, smoothing=0.5), loss=BALANCED),
+    "coral": drawn("CORAL", 10),
+    "mldg": drawn("MLDG", 0.1),
+}
 
 
 def assert_same_weights(ours, theirs, tolerance=0.0):
@@ -44,59 +84,50 @@ def assert_same_weights(ours, theirs, tolerance=0.0):
         np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=tolerance, err_msg=name)
 
 
-@KERNELS
-def test_an_epoch_equals_stock_pytorch_with_adam(fit, cohort, kernel):
-    filled = Filled.of(cohort)
-    _, encoder, network = make_member(JOB, filled)
-    mean, scale = (torch.tensor(values) for values in (encoder.mean, encoder.scale))
-    lookup, optimiser = encoder.lookup(filled), torch.optim.Adam(network.parameters(), 0.001)
-    for rows in epoch_batches(JOB, 0)[0]:
-        rows = rows[rows >= 0]
-        hourly, hourly_codes, static, static_codes = (array[rows] for array in filled.arrays)
-        inputs = Inputs(
-            (torch.tensor(hourly) - mean[:10]) / scale[:10],
-            torch.tensor(lookup[hourly_codes]),
-            (torch.tensor(static) - mean[10:]) / scale[10:],
-            torch.tensor(lookup[static_codes]),
-        )
-        optimiser.zero_grad()
-        nn.functional.cross_entropy(
-            network(inputs), torch.tensor(filled.labels[rows]).long()
-        ).backward()
-        optimiser.step()
-    model = fit([JOB], max_epochs=1, kernel=kernel).outcomes[0]
-    assert_same_weights(model.weights, network.state_dict(), 2e-5)
-
-
-@KERNELS
-@pytest.mark.parametrize("job", [JOB, DRO_JOB], ids=["erm", "groupdro"])
-def test_a_member_alone_equals_itself_in_a_stack(fit, job, kernel):
-    """Its neighbours have longer and shorter epochs, other vocabularies, and other stops."""
-
-    def neighbour(rows, seed):
-        environments = np.arange(len(rows)) % 7 if job is DRO_JOB else None
-        return replace(job, train=rows, seed=seed, environments=environments)
-
-    settings = {"kernel": kernel, "max_epochs": 4, "patience": 1}
-    others = neighbour(np.arange(100, 230), 1), neighbour(np.arange(300, 335), 2)
-    alone = fit([job], **settings).outcomes[0]
-    together = fit([others[0], job, others[1]], **settings).outcomes
-    assert len({model.encoder.shape for model in together.values()}) > 1
-    assert (together[1].epochs, together[1].best_epoch) == (alone.epochs, alone.best_epoch)
-    exact = kernel is Kernel.auto and job is JOB
-    assert_same_weights(together[1].weights, alone.weights, 0 if exact else 5e-5)
+@pytest.mark.parametrize("job", RECIPES.values(), ids=RECIPES)
+def test_the_stack_trains_the_plain_modules_weights(fit, job):
+    assert why_not_stacked(job, TrainerSettings()) is None
+    (plain,) = fit([job], kernel=Kernel.stock)
+    for kernel in Kernel.auto, Kernel.torch:
+        (stacked,) = fit([job], kernel=kernel)
+        assert_same_weights(stacked.weights, plain.weights, 5e-5)
+        np.testing.assert_allclose(stacked.curve, plain.curve, atol=2e-3)
+        assert stacked.calibration.intercept == pytest.approx(plain.calibration.intercept, abs=0.01)
+    if job is not JOB:
+        assert plain.curve[-1].val_loss != pytest.approx(fit([JOB])[0].curve[-1].val_loss, 1e-4)
 
 
 @pytest.mark.parametrize(
-    ("job", "kernel"),
-    [(JOB, Kernel.auto), (JOB, Kernel.torch), (DRO_JOB, Kernel.auto), (NOISY_JOB, Kernel.auto)],
+    ("job", "options"),
+    [
+        (optimised(optimizer={"_target_": ADAM, "amsgrad": True}), {}),
+        (optimised(optimizer={"_target_": "torch.optim.SGD"}), {}),
+        (optimised(loss={"_target_": CROSS_ENTROPY, "label_smoothing": 0.2}), {}),
+        (optimised(scheduler=STEP), {}),
+        (JOB, {"accumulate_grad_batches": 2}),
+    ],
 )
-def test_resuming_from_a_checkpoint_changes_nothing(fit, job, kernel):
-    whole = fit([job], max_epochs=4, kernel=kernel)
-    resumed = fit([job], checkpoints={0: whole.saved[0, 2]}, max_epochs=4, kernel=kernel)
-    assert list(resumed.saved) == [(0, 3)]
-    assert resumed.outcomes[0].curve == whole.outcomes[0].curve
-    assert_same_weights(resumed.outcomes[0].weights, whole.outcomes[0].weights)
+def test_what_the_stack_does_not_compute_is_not_ignored(fit, job, options):
+    assert why_not_stacked(job, TrainerSettings(options=options))
+    assert fit([job], options=options)[0].curve != fit([JOB], kernel=Kernel.stock)[0].curve
+
+
+@STACKS
+@pytest.mark.parametrize("job", [JOB, DRO_JOB], ids=["erm", "groupdro"])
+def test_a_model_alone_equals_itself_in_a_stack(fit, job, kernel):
+    """Its neighbours have longer and shorter epochs, other vocabularies, and other stops."""
+
+    def neighbour(rows, seed):
+        return replace(job, stays=trained_on(rows), seed=seed, environments=np.arange(600) % 7)
+
+    settings = {"kernel": kernel, "max_epochs": 4, "patience": 1}
+    others = neighbour(np.arange(100, 230), 1), neighbour(np.arange(300, 335), 2)
+    (alone,) = fit([job], **settings)
+    together = fit([others[0], job, others[1]], **settings)
+    assert len({model.scaler.shape for model in together}) > 1
+    assert (together[1].epochs, together[1].best_epoch) == (alone.epochs, alone.best_epoch)
+    exact = kernel is Kernel.auto and job is JOB
+    assert_same_weights(together[1].weights, alone.weights, 0 if exact else 5e-5)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +136,60 @@ def test_resuming_from_a_checkpoint_changes_nothing(fit, job, kernel):
         (JOB, Kernel.auto),
         (JOB, Kernel.torch),
         (DRO_JOB, Kernel.auto),
+        (DRO_JOB, Kernel.stock),
+        (NOISY_JOB, Kernel.auto),
+        (optimised(NOISY_JOB, scheduler=STEP), Kernel.auto),
+        (optimised(NOISY_JOB, scheduler=PLATEAU), Kernel.auto),
+    ],
+)
+def test_resuming_after_ctrl_c_changes_nothing(fit, tmp_path, job, kernel):
+    epochs = []
+
+    def count(job, done, left):
+        epochs.append(done)
+
+    def interrupt(*arguments):
+        count(*arguments)
+        if sum(epochs) > 2.01:
+            raise KeyboardInterrupt
+
+    settings = {"max_epochs": 5, "kernel": kernel}
+    with pytest.raises(KeyboardInterrupt):
+        fit([job], folder=tmp_path, progress=interrupt, **settings)
+    epochs.clear()
+    (resumed,), (whole,) = (
+        fit([job], folder=tmp_path, progress=count, **settings),
+        fit([job], **settings),
+    )
+    assert sum(epochs) == pytest.approx(3)
+    assert (resumed.curve, resumed.epochs) == (whole.curve, 5)
+    assert_same_weights(resumed.weights, whole.weights)
+
+
+def test_dropout_differs_by_seed(fit):
+    """The start is the same and so is the one batch, which leaves dropout alone to differ."""
+    model = replace(NOISY_JOB.model, options={"same_start": True}, batch_size=75)
+    losses = [fit([replace(JOB, model=model, seed=s)])[0].curve[1].train_loss for s in (0, 0, 1)]
+    assert losses[0] == losses[1] != pytest.approx(losses[2], abs=1e-4)
+
+
+@KERNELS
+def test_finetuning_starts_from_the_given_weights(fit, kernel):
+    (erm,) = fit([JOB])
+    still = replace(SMALL, learning_rate=1e-12)
+    (tuned,) = fit([Job(still, trained_on(np.arange(200, 300)), 7, start=erm)], kernel=kernel)
+    assert tuned.scaler == erm.scaler
+    assert_same_weights(tuned.weights, erm.weights, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("job", "kernel"),
+    [
+        (JOB, Kernel.auto),
+        (JOB, Kernel.torch),
+        (JOB, Kernel.stock),
+        (DRO_JOB, Kernel.auto),
+        (RECIPES["weighted"], Kernel.auto),
         (
             replace(
                 JOB, model=ModelSpec("l", "ood_icu.models.logistic.Logistic", {"penalties": [1]})
@@ -113,23 +198,24 @@ def test_resuming_from_a_checkpoint_changes_nothing(fit, job, kernel):
         ),
     ],
 )
-def test_held_out_stays_shape_no_weight_scaler_or_vocabulary(fit, cohort, job, kernel):
-    held_out = np.setdiff1d(np.arange(len(cohort)), [*job.train, *job.val])
+def test_held_out_stays_shape_no_weight_scaler_or_calibration(fit, cohort, job, kernel):
+    held_out = np.setdiff1d(np.arange(len(cohort)), [*job.stays.train, *job.stays.val])
     stays, hours = cohort.stays.copy(), cohort.hours.copy()
     stays.loc[held_out, ["age", "diagnosis", "gender"]] = 1e6, "Aardvark bite", None
     stays.loc[held_out, "label"] = 1 - stays.loc[held_out, "label"]
     hours[held_out] = 99
-    before = fit([job], kernel=kernel).outcomes[0]
-    after = fit([job], replace(cohort, stays=stays, hours=hours), kernel=kernel).outcomes[0]
-    assert after.encoder == before.encoder
+    (before,) = fit([job], kernel=kernel)
+    (after,) = fit([job], replace(cohort, stays=stays, hours=hours), kernel=kernel)
+    assert (after.scaler, after.calibration) == (before.scaler, before.calibration)
     assert_same_weights(after.weights, before.weights)
 
 
-def test_the_best_epoch_is_kept_and_seven_more_are_tried(fit, cohort):
-    model = fit([JOB], max_epochs=100).outcomes[0]
+@pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.stock])
+def test_the_best_epoch_is_kept_and_seven_more_are_tried(fit, cohort, kernel):
+    (model,) = fit([JOB], max_epochs=100, kernel=kernel)
     aurocs = [epoch.val_auroc for epoch in model.curve]
-    assert model.epochs == np.argmax(aurocs) + 1 + 7
-    scores = log_odds(model, Filled.of(cohort), VAL, TrainerSettings())
+    assert model.epochs == model.best_epoch + 7 == np.argmax(aurocs) + 1 + 7
+    scores = log_odds(model, ImputedCohort.of(cohort), VAL, TrainerSettings())
     assert roc_auc_score(cohort.labels[VAL], scores) == pytest.approx(max(aurocs))
 
 
@@ -138,49 +224,32 @@ def test_an_equal_auroc_is_not_better():
     assert (history.best_epoch, history.is_over) == (2, True)
 
 
-def test_one_class_in_validation_stops_on_loss(fit, cohort):
-    model = fit([replace(JOB, val=VAL[cohort.labels[VAL] == 0])], max_epochs=5).outcomes[0]
+@pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.stock])
+def test_one_class_in_validation_stops_on_loss(fit, cohort, kernel):
+    stays = trained_on(JOB.stays.train, VAL[cohort.labels[VAL] == 0])
+    (model,) = fit([replace(JOB, stays=stays)], max_epochs=5, kernel=kernel)
     assert {epoch.val_auroc for epoch in model.curve} == {None}
     assert model.best_epoch == np.argmin([epoch.val_loss for epoch in model.curve]) + 1
 
 
 @KERNELS
-def test_a_member_that_turns_nan_fails_alone(fit, cohort, kernel):
+def test_a_model_that_turns_nan_fails_alone(fit, cohort, kernel):
     hours = cohort.hours.copy()
     hours[400, :, 0] = np.inf
-    poisoned = replace(JOB, train=np.arange(380, 450))
+    poisoned = replace(JOB, stays=trained_on(np.arange(380, 450)))
     with np.errstate(invalid="ignore"):
-        outcomes = fit([poisoned, JOB], replace(cohort, hours=hours), kernel=kernel).outcomes
+        outcomes = fit([poisoned, JOB], replace(cohort, hours=hours), kernel=kernel)
     assert isinstance(outcomes[0], Failure)
     assert "NaN in epoch 1" in outcomes[0].reason
-    assert_same_weights(outcomes[1].weights, fit([JOB], kernel=kernel).outcomes[0].weights, 5e-5)
-
-
-def test_filling_is_forward_and_normal_before_the_first_value(cohort):
-    hours = np.full_like(cohort.hours, np.nan)
-    hours[0, [2, 4], 0] = 100, 120
-    filled = Filled.of(replace(cohort, hours=hours))
-    assert filled.arrays.hourly_values[0, :6, 0].tolist() == [86, 86, 100, 100, 120, 120]
-    assert filled.levels[filled.arrays.hourly_codes[0, 0, 0]] == ("gcs_total", "15.0")
-
-
-def test_the_scaler_is_numpys_and_unseen_levels_are_unknown(cohort):
-    filled, rows = Filled.of(cohort), np.arange(5)
-    encoder = Encoder.fit(filled, rows)
-    values = filled.arrays.hourly_values[rows].astype(float)
-    np.testing.assert_allclose(encoder.mean[:10], values.mean((0, 1)))
-    np.testing.assert_allclose(encoder.scale[:10], values.std((0, 1)))
-    diagnoses = cohort.stays["diagnosis"]
-    codes = encoder.lookup(filled)[filled.arrays.static_codes[:, 1]]
-    assert ((codes == 0) == ~diagnoses.isin(diagnoses[rows])).all()
+    assert_same_weights(outcomes[1].weights, fit([JOB], kernel=kernel)[0].weights, 5e-5)
 
 
 def test_an_epoch_holds_each_stay_once_and_a_step_each_environment_once():
-    rows, _ = epoch_batches(JOB, 0)
-    assert sorted(rows[rows >= 0]) == list(JOB.train)
-    assert (rows != epoch_batches(JOB, 1)[0]).any()
-    rows, environments = epoch_batches(DRO_JOB, 0)
+    rows, _ = Batches.of(JOB).epoch(0)
+    assert sorted(rows[rows >= 0]) == list(JOB.stays.train)
+    assert (rows != Batches.of(JOB).epoch(1)[0]).any()
+    rows, environments = Batches.of(DRO_JOB).epoch(0)
     assert all(len(set(step)) == 4 for step in environments)
-    assert (DRO_JOB.environments[rows - 10] == environments[..., None]).all()
-    matched = replace(DRO_JOB, algorithm=DRO.matched_erm(), strength=0)
-    assert (epoch_batches(matched, 0)[0] == rows).all()
+    assert (DRO_JOB.environments[rows] == environments[..., None]).all()
+    matched = replace(DRO_JOB, algorithm=DRO_JOB.algorithm.matched_erm(), strength=0)
+    assert (Batches.of(matched).epoch(0)[0] == rows).all()

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ood_icu.models.cpu.recurrence import advance, retreat
+from ood_icu.models.cpu.recurrence import backward_in_time, forward_in_time
 
 
 def _matrices(*tensors: Tensor) -> Any:
-    """Each member's part of each (K, hours, stays, ...) tensor, with a row per hour and stay."""
+    """Each model's part of each (K, hours, stays, ...) tensor, with a row per hour and stay."""
     return zip(*(tensor.detach().flatten(1, -2).numpy() for tensor in tensors), strict=True)
 
 
@@ -22,7 +22,7 @@ class _Recurrence(torch.autograd.Function):
         states = gates.new_zeros(members, hours + 1, stays, weight.shape[1])
         parameters = weight.contiguous(), bias.contiguous()[:, None]
         for matrices in _matrices(gates, past, states[:, :-1], states[:, 1:], *parameters):
-            advance(*matrices, stays, False)
+            forward_in_time(*matrices, stays, False)
         ctx.save_for_backward(gates, past, states, weight)
         return states[:, 1:]
 
@@ -34,7 +34,7 @@ class _Recurrence(torch.autograd.Function):
         d_states[:, 1:] = d_after
         gradients = d_states[:, :-1], d_states[:, 1:]
         for matrices in _matrices(gates, past, before, *gradients, weight.mT.contiguous()):
-            retreat(*matrices, gates.shape[2], False)
+            backward_in_time(*matrices, gates.shape[2], False)
         return gates, before.flatten(1, 2).mT @ past.flatten(1, 2), past.sum((1, 2))
 
 

@@ -10,28 +10,39 @@ from numpy.typing import NDArray
 
 from ood_icu.models.cpu.compiler import helper, kernel
 from ood_icu.models.cpu.matrices import add, add_column_sums, add_dots, clear, matmul, repeat_row
-from ood_icu.models.cpu.memory import INPUT_BIAS, INPUT_WEIGHT, Member, Plan, Workspace, matrix
+from ood_icu.models.cpu.memory import (
+    INPUT_BIAS,
+    INPUT_WEIGHT,
+    GruPlan,
+    ModelArrays,
+    Workspace,
+    matrix,
+)
 from ood_icu.models.cpu.vector import WIDTH, load, store
-from ood_icu.models.inputs import Arrays
+from ood_icu.models.inputs import CohortArrays
 
 
 @helper
-def _scaled(value: Any, mean: Any, scale: Any) -> Any:
-    return (value - mean) / scale if value == value else mean - mean
+def _scaled(value: Any, model: ModelArrays, i: int) -> Any:
+    """The model's `i`th number, clipped and scaled. A missing one is the mean."""
+    mean, clipped = model.mean[i], min(max(value, model.low[i]), model.high[i])
+    return (clipped - mean) / model.scale[i] if value == value else mean - mean
 
 
 @kernel()
-def gather(plan: Plan, member: Member, cohort: Arrays, rows: NDArray, work: Workspace) -> None:
-    """Scale and look up these stays as this member does."""
+def gather(
+    plan: GruPlan, model: ModelArrays, cohort: CohortArrays, rows: NDArray, work: Workspace
+) -> None:
+    """Scale and look up these stays as this model does."""
     stays, numbers = len(rows), work.values.shape[1]
     static_numbers = cohort.static_values.shape[1]
-    mean, scale, lookup = member.mean, member.scale, member.lookup
+    lookup = model.lookup
     for stay in range(stays):
         row = rows[stay]
         for hour in range(plan.hours):
             source, target = cohort.hourly_values[row, hour], work.values[hour * stays + stay]
             for i in range(numbers):
-                target[i] = _scaled(source[i], mean[i], scale[i])
+                target[i] = _scaled(source[i], model, i)
         first_level = 0
         for i in range(len(plan.hourly)):
             for hour in range(plan.hours):
@@ -40,17 +51,17 @@ def gather(plan: Plan, member: Member, cohort: Arrays, rows: NDArray, work: Work
             first_level += plan.hourly[i, 1]
         for i in range(static_numbers):
             value = cohort.static_values[row, i]
-            work.per_stay[stay, i] = _scaled(value, mean[numbers + i], scale[numbers + i])
+            work.per_stay[stay, i] = _scaled(value, model, numbers + i)
         for i in range(len(plan.static)):
             work.static_codes[stay, i] = code = lookup[cohort.static_codes[row, i]]
-            table = matrix(member.weights, plan.static[i])
+            table = matrix(model.weights, plan.static[i])
             for j in range(plan.embedding):
                 work.per_stay[stay, static_numbers + i * plan.embedding + j] = table[code, j]
 
 
 @kernel()
 def project(
-    plan: Plan, weights: NDArray, work: Workspace, direction: int, stays: int, hours: slice
+    plan: GruPlan, weights: NDArray, work: Workspace, direction: int, stays: int, hours: slice
 ) -> None:
     """Fill this direction's input gates for the rows `hours`."""
     weight = matrix(weights, plan.gru[0, direction, INPUT_WEIGHT])
@@ -77,7 +88,7 @@ def project(
 
 @kernel()
 def project_back(
-    plan: Plan, weights: NDArray, work: Workspace, direction: int, stays: int, hours: slice
+    plan: GruPlan, weights: NDArray, work: Workspace, direction: int, stays: int, hours: slice
 ) -> None:
     """Add to `work.gradient` what follows from the gradient of this direction's input gates."""
     place = plan.gru[0, direction, INPUT_WEIGHT]

@@ -1,4 +1,4 @@
-"""What the kernels are handed: where a member's weights lie, the cohort, and room to work in."""
+"""What the kernels are handed: where a model's weights lie, the cohort, and room to work in."""
 
 from typing import Any, NamedTuple
 
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from ood_icu.models.batched_gru import DIRECTIONS
 from ood_icu.models.cpu.compiler import MATRIX, intrinsic
 from ood_icu.models.gru import Gru
-from ood_icu.models.layout import Layout
+from ood_icu.models.layout import WeightLayout
 
 INPUT_WEIGHT, PAST_WEIGHT, INPUT_BIAS, PAST_BIAS = range(4)
 CACHE_LINE = 16  # floats
 
 
-class Plan(NamedTuple):
+class GruPlan(NamedTuple):
     """A GRU's sizes, and each parameter's place in a row of weights as (offset, rows, columns)."""
 
     hours: int
@@ -29,12 +29,14 @@ class Plan(NamedTuple):
     head: NDArray  # (weight and bias, 3)
 
 
-class Member(NamedTuple):
-    """One member's weights, scaler (hourly numbers, then static) and vocabulary."""
+class ModelArrays(NamedTuple):
+    """One model's weights, scaler (hourly numbers, then static) and vocabulary."""
 
     weights: NDArray
     mean: NDArray
     scale: NDArray
+    low: NDArray
+    high: NDArray
     lookup: NDArray
 
 
@@ -77,7 +79,7 @@ def matrix(_: Any, row: Any, place: Any) -> Any:
     return MATRIX(row, place), generate
 
 
-def make_plan(network: Gru, layout: Layout) -> Plan:
+def make_plan(network: Gru, layout: WeightLayout) -> GruPlan:
     def places(names: list[str]) -> NDArray:
         found = [(layout.offsets[name], *(1, *layout.shapes[name])[-2:]) for name in names]
         return np.array(found, np.int64).reshape(-1, 3)
@@ -88,7 +90,7 @@ def make_plan(network: Gru, layout: Layout) -> Plan:
         for direction in DIRECTIONS
         for kind in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
     ]
-    return Plan(
+    return GruPlan(
         network.shape.hours,
         network.hidden,
         network.embedding,
@@ -99,7 +101,7 @@ def make_plan(network: Gru, layout: Layout) -> Plan:
     )
 
 
-def make_workspace(network: Gru, layout: Layout, stays: int) -> Workspace:
+def make_workspace(network: Gru, layout: WeightLayout, stays: int) -> Workspace:
     def zeros(*shape: int) -> NDArray:
         return torch.zeros(shape).numpy()  # torch aligns to cache lines, and NumPy does not
 

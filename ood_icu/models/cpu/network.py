@@ -12,15 +12,15 @@ from ood_icu.models.cpu.memory import (
     INPUT_WEIGHT,
     PAST_BIAS,
     PAST_WEIGHT,
-    Plan,
+    GruPlan,
     Workspace,
     matrix,
 )
-from ood_icu.models.cpu.recurrence import advance, retreat
+from ood_icu.models.cpu.recurrence import backward_in_time, forward_in_time
 
 
 @helper
-def _spans(plan: Plan, layer: int, direction: int, stays: int) -> Any:
+def _spans(plan: GruPlan, layer: int, direction: int, stays: int) -> Any:
     """The rows that a direction works on, their states before and after, and its state columns."""
     end = plan.hours * stays
     # The head reads the last hour, which is the top reverse direction's first.
@@ -35,7 +35,7 @@ def _spans(plan: Plan, layer: int, direction: int, stays: int) -> Any:
 
 
 @kernel()
-def forward(plan: Plan, weights: NDArray, work: Workspace, stays: int) -> None:
+def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int) -> None:
     """Fill `work.logits`."""
     last_hour = plan.hours * stays
     for layer in range(len(plan.gru)):
@@ -51,7 +51,7 @@ def forward(plan: Plan, weights: NDArray, work: Workspace, stays: int) -> None:
                 repeat_row(gates, matrix(weights, places[INPUT_BIAS]))
                 below = work.states[layer - 1, after]
                 matmul(gates, below, matrix(weights, places[INPUT_WEIGHT]), True)
-            advance(
+            forward_in_time(
                 gates,
                 work.past[layer, direction, hours],
                 states[before, own],
@@ -73,7 +73,7 @@ def forward(plan: Plan, weights: NDArray, work: Workspace, stays: int) -> None:
 
 
 @kernel()
-def backward(plan: Plan, weights: NDArray, work: Workspace, stays: int) -> None:
+def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int) -> None:
     """Add to `work.gradient`, given the logits' gradient in `work.logits`."""
     gradient, top, last_hour = work.gradient, len(plan.gru) - 1, plan.hours * stays
     for layer in range(top + 1):
@@ -97,7 +97,7 @@ def backward(plan: Plan, weights: NDArray, work: Workspace, stays: int) -> None:
             transposed = work.transposed[:, : plan.hidden]
             if len(gates) > stays:  # a single hour starts from zeros, whose gradient nothing reads
                 transpose(transposed, matrix(weights, places[PAST_WEIGHT]))
-            retreat(
+            backward_in_time(
                 gates,
                 past,
                 states[before, own],

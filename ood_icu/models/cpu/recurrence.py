@@ -13,7 +13,7 @@ from ood_icu.models.cpu.vector import WIDTH, fma, load, sigmoid, store, tanh
 
 
 @kernel(*[MATRIX] * 6, int64, boolean)
-def advance(
+def forward_in_time(
     gates: NDArray,
     past: NDArray,
     before: NDArray,
@@ -44,7 +44,7 @@ def advance(
 
 
 @kernel(*[MATRIX] * 6, int64, boolean)
-def retreat(
+def backward_in_time(
     gates: NDArray,
     past: NDArray,
     before: NDArray,

@@ -4,17 +4,16 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
-
-from pytorch_lightning.loggers import WandbLogger
 
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.tracking.entries import Entry, model_entry, shared_config, summary_entry
 from ood_icu.reporting.tracking.ledger import Ledger
 from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, require_key, run_settings
-from ood_icu.results.folder import RunFolder
 from ood_icu.results.identity import digest
 from ood_icu.results.observer import ModelRecord, Observer
+from ood_icu.results.result import Result
 
 
 class WandbTracker(Observer):
@@ -30,16 +29,16 @@ class WandbTracker(Observer):
         if self.settings.mode == "online":
             require_key(", or leave out logger.mode=online")
 
-    def start(self, folder: RunFolder) -> None:
-        self._folder, self._stopped = folder, False
+    def start(self, result: Result) -> None:
+        self._result, self._stopped = result, False
         self._thread = ThreadPoolExecutor(1, "wandb")
         self._thread.submit(self._attempt, self._open)
 
     def model(self, record: ModelRecord) -> None:
         self._thread.submit(self._attempt, lambda: self._log(model_entry(record)))
 
-    def end(self, folder: RunFolder) -> None:
-        self._thread.submit(self._attempt, self._summarise)
+    def end(self, result: Result) -> None:
+        self._thread.submit(self._attempt, lambda: self._summarise(result))
         try:
             self._thread.shutdown()
         finally:
@@ -59,14 +58,14 @@ class WandbTracker(Observer):
             )
 
     def _open(self) -> None:
-        findings = Findings(self._folder)
-        self._ledger = Ledger(self._folder.path / "wandb", findings.identity)
+        findings, self._folder = Findings(self._result), self._result.path or Path()
+        self._ledger = Ledger(self._folder / "wandb", findings.identity)
         self._shared = shared_config(findings.facts)
         self._group = self.settings.group or f"{findings.facts['command']}-{self._ledger.study}"
         load_wandb()
 
-    def _summarise(self) -> None:
-        findings = Findings(self._folder)
+    def _summarise(self, result: Result) -> None:
+        findings = Findings(result)
         if findings.facts["finished"] and "ranking" in findings.facts:
             self._log(summary_entry(findings))
 
@@ -82,7 +81,7 @@ class WandbTracker(Observer):
             reinit="create_new",
             id=run_id,
             resume="allow" if settings.mode == "online" else None,
-            dir=self._folder.path,
+            dir=self._folder,
             project=settings.project,
             entity=settings.entity,
             group=self._group,
@@ -92,7 +91,7 @@ class WandbTracker(Observer):
             settings=run_settings(settings.mode),
         )
         try:
-            _fill(WandbLogger(experiment=run), entry)
+            _fill(run, entry)
         except Exception:
             with suppress(Exception):
                 run.finish(exit_code=1)
@@ -101,8 +100,10 @@ class WandbTracker(Observer):
         self._ledger.record(run_id, content)
 
 
-def _fill(logger: WandbLogger, entry: Entry) -> None:
-    run, wandb = logger.experiment, load_wandb()
+def _fill(run: Any, entry: Entry) -> None:
+    from pytorch_lightning.loggers import WandbLogger  # it takes seconds to import
+
+    logger, wandb = WandbLogger(experiment=run), load_wandb()
     run.define_metric("*", step_metric="epoch")
     for epoch, point in enumerate(entry.curve, 1):
         known = {name: value for name, value in point.items() if value is not None}

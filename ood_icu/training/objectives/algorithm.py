@@ -1,12 +1,16 @@
 """Naming an objective and the settings to try."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ood_icu.errors import UserError
-from ood_icu.training.objectives.step import Objective
+
+if TYPE_CHECKING:  # it imports torch
+    from ood_icu.training.objectives.step import Objective
 
 
 @dataclass(frozen=True)
@@ -29,13 +33,29 @@ class Algorithm:
         if self.environments < (0 if self.target == ERM_TARGET else 2):
             raise UserError(f"algorithm.environments is too low for {self.name}. Choose 2 or more.")
 
+    @classmethod
+    def from_config(cls, name: str, config: Mapping[str, Any]) -> Algorithm:
+        """The algorithm that a YAML file of the `algorithm` group describes."""
+        match config:
+            case {
+                "_target_": str(target),
+                "strengths": [*strengths],
+                "environments": int(count),
+                **options,
+            } if all(isinstance(strength, int | float) for strength in strengths):
+                return cls(name, target, options, tuple(map(float, strengths)), count)
+        raise UserError(
+            f"Algorithm {name} needs a _target_, a list of numbers as its strengths, and a whole "
+            "number of environments."
+        )
+
     def build(self) -> Objective:
         try:
             return resolve_name(self.target)(**self.options)
         except (ImportError, AttributeError, TypeError) as error:
             raise UserError(f"Cannot build algorithm {self.name}: {error}.") from None
 
-    def matched_erm(self) -> "Algorithm":
+    def matched_erm(self) -> Algorithm:
         """ERM on the very batches that this algorithm draws."""
         return Algorithm("erm_matched", ERM_TARGET, environments=self.environments)
 

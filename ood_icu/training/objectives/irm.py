@@ -17,5 +17,5 @@ class IRM(Objective):
     def loss(self, step: Step) -> Tensor:
         _, log_odds = step.run()
         slopes = (log_odds.sigmoid() - step.labels) * log_odds  # d(loss) / d(scale), at scale 1
-        penalty = step.mean_square(slopes.mean(-1), self.smoothing)
+        penalty = step.mean_square(step.batch_means(slopes), self.smoothing)
         return step.penalised(step.risks(log_odds).mean(1), penalty, self.warm_up)

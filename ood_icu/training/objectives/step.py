@@ -1,31 +1,34 @@
-"""What an objective sees of a training step. K members each bring E batches of B stays."""
+"""What an objective sees of a training step. K models each bring E batches of B stays."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from ood_icu.models.forms import Form
 from ood_icu.models.inputs import Inputs
+
+#: From a row of weights and a batch for each model to its features and logits, (K, stays, ...).
+Forward = Callable[[Tensor, Inputs], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
 class Step:
-    form: Form
+    forward: Forward
     weights: Tensor  # (K, weights)
     inputs: Inputs  # (K, E * B, ...)
     labels: Tensor  # (K, E, B)
-    present: Tensor  # (K, E, B): False for padding
+    stay_weights: Tensor  # (K, E, B): the weight of each stay's class, and 0 for padding
     environments: Tensor  # (K, E): where each batch is from
     strength: Tensor  # (K,): the algorithm's setting
     number: Tensor  # (K,): steps taken so far
     memory: Tensor  # (K, environments): zeros at first; an objective may change it in place
 
     def run(self, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Features (K, E, B, F) and log odds (K, E, B), under these or the members' own weights."""
-        features, logits = self.form(self.weights if weights is None else weights, self.inputs)
+        """Features (K, E, B, F) and log odds (K, E, B), under these or the models' own weights."""
+        features, logits = self.forward(self.weights if weights is None else weights, self.inputs)
         log_odds = (logits[..., 1] - logits[..., 0]).view_as(self.labels)
         return features.flatten(2).unflatten(1, self.labels.shape[1:]), log_odds
 
@@ -36,14 +39,19 @@ class Step:
             self,
             inputs=Inputs(*(part[:, which].flatten(1, 2) for part in grouped)),
             labels=self.labels[:, which],
-            present=self.present[:, which],
+            stay_weights=self.stay_weights[:, which],
             environments=self.environments[:, which],
         )
 
     def risks(self, log_odds: Tensor) -> Tensor:
         """Each batch's mean cross-entropy, (K, E)."""
         losses = torch.nn.functional.softplus(torch.where(self.labels == 1, -log_odds, log_odds))
-        return (losses * self.present).sum(-1) / self.present.sum(-1).clamp(min=1)
+        return self.batch_means(losses)
+
+    def batch_means(self, values: Tensor) -> Tensor:
+        """Each batch's weighted mean, (K, E), of a value for each stay."""
+        total = self.stay_weights.sum(-1)
+        return (values * self.stay_weights).sum(-1) / torch.where(total > 0, total, 1)
 
     def mean_square(self, gaps: Tensor, smoothing: float) -> Tensor:
         """The mean square, (K,), of a figure of each environment that one batch gives only noisily.
@@ -66,4 +74,4 @@ class Objective(ABC):
 
     @abstractmethod
     def loss(self, step: Step) -> Tensor:
-        """One loss per member, (K,). At strength 0 it is ERM's."""
+        """One loss per model, (K,). At strength 0 it is ERM's."""

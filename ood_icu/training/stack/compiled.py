@@ -1,6 +1,6 @@
-"""A stack of GRUs on the compiled CPU kernel.
+"""A stack on the compiled CPU kernel.
 
-Each thread takes one member through a whole block of steps, so that the member's weights and Adam
+Each thread takes one model through a whole block of steps, so that the model's weights and Adam
 moments stay in that core's cache however wide the stack is.
 """
 
@@ -8,18 +8,18 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ood_icu.models.batched_gru import gru_layout
 from ood_icu.models.cpu import memory, steps
 from ood_icu.models.gru import Gru
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.filled import Filled
-from ood_icu.training.stack import BETA1, BETA2, EPSILON, Block, Member, Stack
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job import Job
+from ood_icu.training.scaler import Scaler
+from ood_icu.training.stack.base import Block, Stack
 
 STAYS_PER_SCORING_TASK = 512
 
@@ -31,38 +31,40 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 class CompiledStack(Stack):
-    def __init__(self, members: Sequence[Member], filled: Filled, threads: int) -> None:
-        networks = [cast(Gru, member.network) for member in members]
-        self.layout = gru_layout(networks)
-        super().__init__(members, self.layout, filled, torch.device("cpu"))
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        networks: Sequence[Gru],
+        scalers: Sequence[Scaler],
+        imputed: ImputedCohort,
+        threads: int,
+    ) -> None:
+        super().__init__(jobs, networks, scalers, imputed, torch.device("cpu"))
         self.plan = memory.make_plan(networks[0], self.layout)
-        self.spec = members[0].job.model
         self.pool, self.local = _pool(threads), threading.local()
 
     def train_on(self, block: Block) -> list[float]:
-        labels, rate = self.filled.labels, float(self.spec.learning_rate)
+        arrays, labels = self.imputed.arrays, self.imputed.labels
 
         def train(k: int, rows: Rows) -> float:
-            first, second, count = self.first[k], self.second[k], self.steps[k, None]
-            adam = steps.Adam(
-                first.numpy(), second.numpy(), count.numpy(), rate, BETA1, BETA2, EPSILON
-            )
-            arrays, work = self.filled.arrays, self._workspace()
-            return steps.train(self.plan, self._member(k), adam, arrays, labels, rows, work)
+            exp_avg, exp_avg_sq = self.exp_avg[k].numpy(), self.exp_avg_sq[k].numpy()
+            adam = steps.Adam(exp_avg, exp_avg_sq, self.steps[k, None].numpy(), *self.adam)
+            classes, work = self.class_weights[k].numpy(), self._workspace()
+            return steps.train(self.plan, self._model(k), adam, arrays, labels, classes, rows, work)
 
         # Longest first, so that no core is left alone with a long task at the end.
-        own = {k: rows[rows >= 0] for k, rows in zip(block.members, block.rows, strict=True)}
+        own = {k: rows[rows >= 0] for k, rows in zip(block.models, block.rows, strict=True)}
         order = sorted(own, key=lambda k: -len(own[k]))
         losses = dict(zip(order, self.pool.map(train, order, [own[k] for k in order]), strict=True))
-        return [losses[k] for k in block.members]
+        return [losses[k] for k in block.models]
 
     def log_odds(self, rows: Mapping[int, Rows]) -> dict[int, NDArray[np.float32]]:
         out = {k: np.empty(len(own), np.float32) for k, own in rows.items()}
 
         def score(k: int, start: int) -> None:
             part = slice(start, start + STAYS_PER_SCORING_TASK)
-            arrays, work = self.filled.arrays, self._workspace()
-            steps.score(self.plan, self._member(k), arrays, rows[k][part], work, out[k][part])
+            arrays, work = self.imputed.arrays, self._workspace()
+            steps.score(self.plan, self._model(k), arrays, rows[k][part], work, out[k][part])
 
         starts = (
             (k, start) for k in rows for start in range(0, len(rows[k]), STAYS_PER_SCORING_TASK)
@@ -71,12 +73,12 @@ class CompiledStack(Stack):
             task.result()
         return out
 
-    def _member(self, k: int) -> memory.Member:
-        rows: Any = (self.weights[k], self.mean[k], self.scale[k], self.lookup[k])
-        return memory.Member(*(row.numpy() for row in rows))
+    def _model(self, k: int) -> memory.ModelArrays:
+        tensors = self.weights, self.mean, self.scale, self.low, self.high, self.lookup
+        return memory.ModelArrays(*(tensor[k].numpy() for tensor in tensors))
 
     def _workspace(self) -> memory.Workspace:
         if not hasattr(self.local, "work"):
-            network = cast(Gru, self.members[0].network)
-            self.local.work = memory.make_workspace(network, self.layout, self.spec.batch_size)
+            size = self.jobs[0].model.batch_size
+            self.local.work = memory.make_workspace(self.networks[0], self.layout, size)
         return self.local.work

@@ -1,6 +1,6 @@
 """A cohort as the arrays that every model shares. Nothing here looks across stays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,18 +11,21 @@ from numpy.typing import NDArray
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.features import Feature
 from ood_icu.errors import UserError
-from ood_icu.models.inputs import Arrays
+from ood_icu.models.inputs import CohortArrays
 
 MOST_HOURLY_LEVELS, MOST_STATIC_LEVELS = 256, 20_000
 STAYS_AT_A_TIME = 4096
+SUMMARIES = ("min", "max", "mean", "last")
 
 
 @dataclass(frozen=True, eq=False)
-class Filled:
+class ImputedCohort:
     cohort: Cohort
-    arrays: Arrays
+    arrays: CohortArrays
     #: The (feature, level) of each code. Code 0 is a missing value.
     levels: tuple[tuple[str, str], ...]
+    #: Whether the hourly numbers end with two more for each hourly feature. See `for_model`.
+    masks: bool = False
 
     @classmethod
     def of(cls, cohort: Cohort) -> Self:
@@ -30,7 +33,7 @@ class Filled:
         hourly_numbers, hourly_categories = split_kinds(cohort.hourly)
         static_numbers, static_categories = split_kinds(cohort.static)
         hours = cohort.hours.shape[:2]
-        arrays = Arrays(
+        arrays = CohortArrays(
             np.empty((*hours, len(hourly_numbers)), np.float32),
             np.empty((*hours, len(hourly_categories)), np.int16),
             np.empty((len(cohort), len(static_numbers)), np.float32),
@@ -62,6 +65,38 @@ class Filled:
                 feature, cohort.stays[feature.name], MOST_STATIC_LEVELS
             )
         return cls(cohort, arrays, tuple(levels))
+
+    def for_model(self, masks: bool) -> "ImputedCohort":
+        """With `masks`: whether each feature was measured in each hour, and the hours since."""
+        return self._masked if masks and not self.masks else self
+
+    @cached_property
+    def _masked(self) -> "ImputedCohort":
+        measured = ~np.isnan(self.cohort.hours)
+        hour = np.arange(1, measured.shape[1] + 1, dtype=np.float32)[:, None]
+        since = hour - np.maximum.accumulate(measured * hour, axis=1)  # or since admission
+        values = np.concatenate([self.arrays.hourly_values, measured, since], axis=2)
+        return replace(self, arrays=self.arrays._replace(hourly_values=values), masks=True)
+
+    @cached_property
+    def patients(self) -> NDArray:
+        return self.cohort.stays["patient_id"].factorize()[0]
+
+    @cached_property
+    def extremes(self) -> dict[int, tuple[NDArray, NDArray]]:
+        """Each stay's lowest and highest value of the numbers that have no valid range to hold
+        them, by their place among the hourly and then the static numbers."""
+        hourly, static = self.arrays.hourly_values, self.arrays.static_values[:, None]
+        found = {}
+        for first, values, features in (
+            (0, hourly, self.cohort.hourly),
+            (hourly.shape[2], static, self.cohort.static),
+        ):
+            for i, feature in enumerate(split_kinds(features)[0]):
+                if feature.low is None or feature.high is None:
+                    own = values[:, :, i]
+                    found[first + i] = np.fmin.reduce(own, axis=1), np.fmax.reduce(own, axis=1)
+        return found
 
     @cached_property
     def labels(self) -> NDArray[np.int8]:
@@ -95,13 +130,27 @@ class Filled:
 
     @cached_property
     def summaries(self) -> NDArray[np.float32]:
-        """Each hourly feature's minimum, maximum, mean and last value, then the static numbers."""
+        """The columns that `summary_names` lists."""
         columns = []
         for feature in self.cohort.hourly:
             hours = pd.DataFrame(fill_forward(self.cohort, feature, use_normal=False))
             summary = [hours.min(axis=1), hours.max(axis=1), hours.mean(axis=1), hours.iloc[:, -1]]
             columns += [column.fillna(_normal(feature)) for column in summary]
+        if self.masks:
+            masks = self.arrays.hourly_values[:, :, -2 * len(self.cohort.hourly) :]
+            measured, since = np.split(masks, 2, axis=2)
+            columns += [measured.mean(1), since[:, -1]]
         return np.column_stack([*columns, self.arrays.static_values]).astype(np.float32)
+
+
+def summary_names(
+    hourly: tuple[Feature, ...], static: tuple[Feature, ...], masks: bool
+) -> list[str]:
+    """The numbers that a baseline reads."""
+    names = [f"{feature.name}_{summary}" for feature in hourly for summary in SUMMARIES]
+    if masks:
+        names += [f"{f.name}_{mask}" for mask in ("measured", "hours_since") for f in hourly]
+    return names + [feature.name for feature in split_kinds(static)[0]]
 
 
 def split_kinds(features: tuple[Feature, ...]) -> tuple[list[Feature], list[Feature]]:

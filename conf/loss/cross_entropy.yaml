@@ -1,0 +1,2 @@
+# The paper's loss.
+_target_: torch.nn.CrossEntropyLoss

@@ -1,0 +1,61 @@
+"""What a baseline reads: one row for each stay."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+#: Beyond this many one-hot columns, a sparse matrix is the smaller and the faster.
+MOST_DENSE_LEVELS = 200
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """Each hourly feature's summaries and the static numbers, then the static categories."""
+
+    numbers: NDArray[np.float32]  # (stays, numbers), NaN where unknown
+    number_names: Sequence[str]
+    codes: NDArray  # (stays, categories): a place in `levels` counted from 1, or 0 for unknown
+    levels: Mapping[str, Sequence[str]]
+
+    @property
+    def names(self) -> list[str]:
+        """The columns of `dense` and `matrix`."""
+        one_hot = [f"{name}={level}" for name, levels in self.levels.items() for level in levels]
+        return [*self.number_names, *one_hot]
+
+    def dense(self) -> NDArray[np.float32]:
+        """The numbers, then a column of 0 or 1 for each level."""
+        columns = self.one_hot_columns()
+        table = np.zeros((len(columns), len(self.names) + 1), np.float32)
+        table[:, : len(self.number_names)] = self.numbers
+        np.put_along_axis(table, columns, 1, axis=1)
+        return table[:, :-1]
+
+    def matrix(self) -> Any:
+        """`dense`, or the same as a sparse matrix where there are many levels."""
+        width = len(self.names)
+        if width - len(self.number_names) <= MOST_DENSE_LEVELS:
+            return self.dense()
+        columns = self.one_hot_columns()
+        places = np.arange(len(columns)).repeat(columns.shape[1]), columns.ravel()
+        ones = np.ones(columns.size, np.float32)
+        table = sparse.csr_matrix((ones, places), (len(columns), width + 1))
+        return sparse.hstack([self.numbers, table[:, len(self.number_names) : -1]], "csr")
+
+    def frame(self) -> pd.DataFrame:
+        """The numbers, and one column for each category."""
+        categories = {
+            name: pd.Categorical.from_codes(codes - 1, levels)
+            for codes, (name, levels) in zip(self.codes.T, self.levels.items(), strict=True)
+        }
+        return pd.DataFrame(self.numbers, columns=self.number_names).assign(**categories)
+
+    def one_hot_columns(self) -> NDArray:
+        """The column of each stay's level of each category. Unknown is one past the last."""
+        ends = np.cumsum([len(self.number_names), *map(len, self.levels.values())])
+        return np.where(self.codes > 0, self.codes + (ends[:-1] - 1), ends[-1])

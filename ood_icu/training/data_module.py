@@ -1,0 +1,107 @@
+"""The LightningDataModule, which serves one split of a cohort as batches of `(Inputs, labels)`."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+from torch.utils.data import DataLoader, Dataset, Sampler
+
+from ood_icu.data.cohort import Cohort
+from ood_icu.models.inputs import Inputs, Shape
+from ood_icu.protocol.environments import EnvironmentRule, Rows, assign_environments
+from ood_icu.protocol.scenarios import Sampling, Scenario, StayRoles, scenario_stays
+from ood_icu.protocol.splits import named_split
+from ood_icu.training.batches import Batches
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.scaler import ScaledStays, Scaler
+
+EVALUATION_BATCH = 512
+
+
+class SplitDataModule(LightningDataModule):
+    """Every stay is scaled by `scaler`, which should come from the training stays alone."""
+
+    def __init__(
+        self, imputed: ImputedCohort, stays: StayRoles, scaler: Scaler, batches: Batches
+    ) -> None:
+        super().__init__()
+        self.stays, self.scaler, self.batches = stays, scaler, batches
+        self.dataset = _StayDataset(ScaledStays(scaler, imputed), imputed.labels)
+
+    @classmethod
+    def holding_out(
+        cls,
+        cohort: Cohort,
+        *sites: str,
+        scenario: Scenario | str = Scenario.erm,
+        batch_size: int = 8,
+        masks: bool = False,
+        seed: int = 0,
+        split_seed: int = 0,
+        min_patients: int = 10,
+    ) -> Self:
+        """The stays and batches of `train holdout=SITE`, for a Trainer of your own."""
+        environments = assign_environments(cohort, EnvironmentRule(), split_seed)
+        split = named_split(environments.names, {"test": sites})
+        stays = scenario_stays(environments, split, Scenario(scenario), Sampling.imbalanced, seed)
+        imputed = ImputedCohort.of(cohort).for_model(masks)
+        scaler = Scaler.fit(imputed, stays.train, min_patients)
+        return cls(imputed, stays, scaler, Batches(stays.train, batch_size, seed))
+
+    @property
+    def shape(self) -> Shape:
+        """What a network needs to know of its inputs."""
+        return self.scaler.shape
+
+    def train_dataloader(self) -> DataLoader:
+        return self._loader(_EpochSampler(self.batches))
+
+    def val_dataloader(self) -> DataLoader:
+        return self._in_order(self.stays.val)
+
+    def test_dataloader(self) -> DataLoader:
+        return self._in_order(self.stays.test)
+
+    def predict_dataloader(self) -> DataLoader:
+        return self._in_order(self.stays.test)
+
+    def _in_order(self, rows: Rows) -> DataLoader:
+        starts = range(0, len(rows), EVALUATION_BATCH)
+        return self._loader([(rows[start : start + EVALUATION_BATCH],) for start in starts])
+
+    def _loader(self, sampler: Any) -> DataLoader:
+        # With no generator of its own, a loader would draw from the one that dropout uses.
+        return DataLoader(
+            self.dataset, None, sampler=sampler, collate_fn=tuple, generator=torch.Generator()
+        )
+
+
+class _StayDataset(Dataset):
+    """Gives a whole batch at once. Anything after the rows in an index is passed on with it."""
+
+    def __init__(self, scaled: ScaledStays, labels: np.ndarray) -> None:
+        self.scaled, self.labels = scaled, labels.astype(np.int64)
+
+    def __getitem__(self, index: tuple[Rows, ...]) -> tuple:
+        rows, *rest = index
+        inputs = Inputs(*map(torch.from_numpy, self.scaled[rows]))
+        return inputs, *map(torch.from_numpy, (self.labels[rows], *rest))
+
+
+class _EpochSampler(Sampler):
+    """Each step's rows and, if they are drawn by environment, those environments."""
+
+    def __init__(self, batches: Batches) -> None:
+        self.batches, self.epoch = batches, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[tuple[Rows, ...]]:
+        for rows, groups in zip(*self.batches.epoch(self.epoch), strict=True):
+            yield (rows[rows >= 0],) if self.batches.groups is None else (rows.ravel(), groups)

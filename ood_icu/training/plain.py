@@ -1,0 +1,172 @@
+"""Fitting one network with the plain module and a Lightning Trainer."""
+
+import inspect
+import logging
+import pickle
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from torch import nn
+
+from ood_icu.errors import UserError, did_you_mean
+from ood_icu.models.layout import trainable
+from ood_icu.training.batches import Batches
+from ood_icu.training.callbacks import KeepBest, KeepSigterm, ReportProgress, SeedEachEpoch
+from ood_icu.training.data_module import SplitDataModule
+from ood_icu.training.history import History
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job import Failure, Job, Progress
+from ood_icu.training.model import Model
+from ood_icu.training.module import RiskModule
+from ood_icu.training.networks import choose_device, contained, export_weights, initial_network
+from ood_icu.training.objective_module import ObjectiveModule
+from ood_icu.training.settings import TrainerSettings
+
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+#: The Trainer's arguments that are not the user's to set, and what to do instead.
+RESERVED = dict.fromkeys(
+    ("devices", "num_nodes", "strategy", "plugins"),
+    "Each model trains on one device. Spread the folds with +sweep=shards.",
+) | {"callbacks": "Use +callbacks.NAME._target_=MODULE.CLASS."}
+
+
+def fit_plain(
+    job: Job,
+    imputed: ImputedCohort,
+    settings: TrainerSettings,
+    folder: Path | None = None,
+    progress: Progress | None = None,
+) -> Model | Failure:
+    """With a `folder`, each epoch is saved there, and training carries on from the last one."""
+    network, scaler = initial_network(job, imputed)
+    data = SplitDataModule(imputed, job.stays, scaler, Batches.of(job))
+    module = build_module(job, network, imputed)
+    checkpoint = folder and folder / "checkpoint.ckpt"
+    history = History(settings.max_epochs, settings.patience)
+    best = KeepBest(history, imputed.labels[job.stays.val], checkpoint)
+    callbacks = [SeedEachEpoch(job.seed), KeepSigterm(), best]
+    if progress:
+        callbacks.append(ReportProgress(history, partial(progress, job)))
+    callbacks += [_build(f"callbacks.{k}", v) for k, v in job.optimisation.callbacks.items()]
+
+    # An empty root, because under Slurm a Trainer resumes from any checkpoint that it finds there.
+    with _quiet(), contained(settings.cores), tempfile.TemporaryDirectory() as root:
+        trainer = build_trainer(settings, callbacks, folder or Path(root))
+        try:
+            trainer.fit(module, data, ckpt_path=_if_sound(checkpoint), weights_only=True)
+        except SystemExit as stop:  # Lightning's way of passing on Ctrl-C
+            raise stop.__context__ or stop from None
+        except Exception as error:
+            return Failure.from_error(error)
+
+    if not history:
+        return Failure("It never reached validation. Check the trainer.* keys and the callbacks.")
+    if not history.epochs[-1].is_finite:
+        return Failure.diverged(trainer.current_epoch)
+    network.load_state_dict(best.weights)
+    parameters = sum(p.numel() for p in trainable(network).values())
+    sizes = parameters, trainer.current_epoch, best.epoch
+    return Model(
+        job.model, scaler, export_weights(network), *sizes, history.epochs, len(job.stays.train)
+    )
+
+
+def build_module(job: Job, network: nn.Module, imputed: ImputedCohort) -> RiskModule:
+    parts = job.optimisation
+    weights = parts.class_weights(imputed.labels[job.stays.train])
+    loss = _build("loss", parts.loss, **{"weight": torch.tensor(weights)} if weights else {})
+    optimizer = _build("optimizer", parts.optimizer, _partial_=True)
+    optimizer = partial(optimizer, lr=job.model.learning_rate)
+    scheduler = _build("scheduler", parts.scheduler, _partial_=True) if parts.scheduler else None
+    with _blaming("the optimizer or scheduler"):  # now, so that it is not taken for a model's fault
+        trial = optimizer(network.parameters())
+        if scheduler:
+            scheduler(trial)
+    if job.groups is None:
+        return RiskModule(network, loss, optimizer, scheduler)
+    return ObjectiveModule(
+        job.algorithm.build(),
+        job.strength,
+        int(job.groups.max()) + 1,
+        network=network,
+        loss=loss,
+        optimizer=optimizer,
+        scheduler=scheduler,
+    )
+
+
+def build_trainer(settings: TrainerSettings, callbacks: list[Callback], root: Path) -> Trainer:
+    known = inspect.signature(Trainer).parameters
+    for key in settings.options:
+        if key not in known:
+            hint = did_you_mean(key, [*known, *vars(settings)])
+            raise UserError(f"Unknown key trainer.{key}.{hint}")
+        if key in RESERVED:
+            raise UserError(f"trainer.{key} cannot be set. {RESERVED[key]}")
+    defaults: dict[str, Any] = QUIET | {"num_sanity_val_steps": 0, "default_root_dir": root}
+    options = {key: _build(f"trainer.{key}", value) for key, value in settings.options.items()}
+    with _blaming("the Trainer"):
+        return Trainer(
+            accelerator=choose_device(settings).type,
+            devices=1,
+            max_epochs=settings.max_epochs,
+            callbacks=callbacks,
+            plugins=[LightningEnvironment()],  # a Slurm job is one process here, not one rank
+            **defaults | options,
+        )
+
+
+def _build(key: str, part: Any, **arguments: Any) -> Any:
+    """What a config names, or a copy of an object, so that no state passes from fold to fold."""
+    if not (isinstance(part, Mapping) and "_target_" in part):
+        return deepcopy(part)
+    with _blaming(key):
+        return instantiate(part, _convert_="all", **arguments)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InstantiationException, MisconfigurationException, TypeError, ValueError) as error:
+        cause = str(error.__cause__ or error).splitlines()[0].rstrip(".:")
+        raise UserError(f"Cannot build {name}: {cause}. Check its keys.") from None
+
+
+def _if_sound(checkpoint: Path | None) -> Path | None:
+    """A checkpoint is used only if it holds plain values, which load without running code."""
+    try:
+        return (
+            checkpoint if checkpoint and torch.load(checkpoint, "cpu", weights_only=True) else None
+        )
+    except (OSError, EOFError, RuntimeError, pickle.UnpicklingError):
+        return None
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Silence Lightning's advice, which would be repeated for every fold."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            warnings.filterwarnings("ignore", "No (positive|negative) samples")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

@@ -1,0 +1,127 @@
+"""A stack on autograd: any size of GRU, any objective, any device."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ood_icu.models.gru import Gru
+from ood_icu.models.inputs import CohortArrays, Inputs
+from ood_icu.protocol.environments import Rows
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job import Job
+from ood_icu.training.objectives.step import Forward, Step
+from ood_icu.training.scaler import Scaler
+from ood_icu.training.stack.base import Block, Stack
+
+#: Stays scored in one pass, over all models.
+STAYS_PER_PASS = {"cpu": 512, "cuda": 8192}
+
+
+@lru_cache(maxsize=1)
+def _resident(imputed: ImputedCohort, device: torch.device) -> CohortArrays:
+    """The cohort on the device, once for all stacks."""
+    return CohortArrays(*(torch.from_numpy(array).to(device) for array in imputed.arrays))
+
+
+class AutogradStack(Stack):
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        networks: Sequence[Gru],
+        scalers: Sequence[Scaler],
+        imputed: ImputedCohort,
+        device: torch.device,
+        forward: Forward,
+    ) -> None:
+        super().__init__(jobs, networks, scalers, imputed, device)
+        self.forward, self.arrays = forward, _resident(imputed, device)
+        self.objective = jobs[0].algorithm.build()
+        self.strength = torch.tensor([float(job.strength) for job in jobs], device=device)
+        self.counts = [1 if job.groups is None else job.groups.max() + 1 for job in jobs]
+        self.memory = torch.zeros(len(jobs), max(self.counts), device=device)
+
+    def train_on(self, block: Block) -> list[float]:
+        labels = self.imputed.labels[block.rows].astype(np.int64)
+        models, *per_step = (torch.as_tensor(a, device=self.device) for a in (*block, labels))
+        losses = torch.zeros(len(models), device=self.device)
+        for i in range(block.rows.shape[1]):
+            losses += self.step(models, *(tensor[:, i] for tensor in per_step))
+        return losses.tolist()
+
+    def step(self, models: Tensor, rows: Tensor, environments: Tensor, labels: Tensor) -> Tensor:
+        """One Adam step for each model that has stays in `rows`. Returns their losses."""
+        weights = self.weights[models].requires_grad_()
+        class_weights = self.class_weights[models].gather(1, labels.flatten(1)).view_as(labels)
+        step = Step(
+            self.forward,
+            weights,
+            self._inputs(models, rows.flatten(1)),
+            labels,
+            stay_weights=class_weights * (rows >= 0),
+            environments=environments,
+            strength=self.strength[models],
+            number=self.steps[models],
+            memory=self.memory[models],
+        )
+        losses = self.objective.loss(step)
+        (gradient,) = torch.autograd.grad(losses.sum(), weights)
+        with torch.no_grad():
+            moves = (rows >= 0).flatten(1).any(1)
+            self._adam(models, gradient, moves)
+            self.memory[models] = torch.where(moves[:, None], step.memory, self.memory[models])
+            return torch.where(moves, losses, 0)
+
+    @torch.no_grad()
+    def log_odds(self, rows: Mapping[int, Rows]) -> dict[int, NDArray[np.float32]]:
+        models = torch.tensor(list(rows), device=self.device)
+        padded = torch.nn.utils.rnn.pad_sequence([torch.tensor(r) for r in rows.values()], True)
+        weights, parts = self.weights[models], []
+        for part in padded.split(max(1, STAYS_PER_PASS[self.device.type] // len(rows)), 1):
+            _, logits = self.forward(weights, self._inputs(models, part.to(self.device)))
+            parts.append(logits[..., 1] - logits[..., 0])
+        scores = torch.cat(parts, 1).cpu().numpy()
+        return {k: row[: len(rows[k])] for k, row in zip(rows, scores, strict=True)}
+
+    def other_state(self, k: int) -> dict[str, Tensor]:
+        return super().other_state(k) | {"memory": self.memory[k, : self.counts[k]]}
+
+    def _inputs(self, models: Tensor, rows: Tensor) -> Inputs:
+        # Padding repeats the model's first stay: no other stay's values may reach its weights.
+        rows = torch.where(rows < 0, rows[:, :1].clamp(min=0), rows)
+        hourly_values, hourly_codes, static_values, static_codes = (a[rows] for a in self.arrays)
+        mean, scale = self.mean[models, None], self.scale[models, None]
+        low, high = self.low[models, None], self.high[models, None]
+        lookup, hourly = self.lookup[models].long(), hourly_values.shape[-1]
+
+        def scaled(values: Tensor, own: slice) -> Tensor:
+            clipped = values.flatten(1, -2).clamp(low[..., own], high[..., own])
+            flat = (clipped - mean[..., own]) / scale[..., own]
+            return torch.where(values.isnan(), 0, flat.view_as(values))
+
+        def looked_up(codes: Tensor) -> Tensor:
+            return lookup.gather(1, codes.flatten(1).long()).view_as(codes)
+
+        return Inputs(
+            scaled(hourly_values, slice(hourly)),
+            looked_up(hourly_codes),
+            scaled(static_values, slice(hourly, None)),
+            looked_up(static_codes),
+        )
+
+    def _adam(self, models: Tensor, gradient: Tensor, moves: Tensor) -> None:
+        """`torch.optim.Adam`, except that each model counts its own steps and may sit one out."""
+        adam, weights = self.adam, self.weights[models]
+        self.steps[models] += moves
+        steps, share = self.steps[models, None].clamp(min=1).double(), moves[:, None].float()
+        gradient = torch.where(moves[:, None], gradient.add(weights, alpha=adam.l2), 0)
+        exp_avg = self.exp_avg[models].lerp_(gradient, share * (1 - adam.beta1))
+        exp_avg_sq = self.exp_avg_sq[models].lerp_(gradient.square_(), share * (1 - adam.beta2))
+        self.exp_avg[models], self.exp_avg_sq[models] = exp_avg, exp_avg_sq
+        size = share * (adam.rate / (1 - adam.beta1**steps)).float()
+        spread = exp_avg_sq.sqrt_().div_((1 - adam.beta2**steps).sqrt().float()).add_(adam.epsilon)
+        weights.mul_(torch.where(moves[:, None], adam.shrink, 1))
+        self.weights[models] = weights.addcdiv_(exp_avg.mul_(size), spread, value=-1)

@@ -1,0 +1,85 @@
+"""What a command wraps around a workflow: the store before it, and the output folder after it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ood_icu.errors import Incomplete
+from ood_icu.protocol.environments import Environments, assign_environments
+from ood_icu.results.observer import ModelRecord, Observer
+from ood_icu.results.result import Result
+from ood_icu.results.store import Store
+from ood_icu.workflows.cache import ModelCache
+from ood_icu.workflows.fitter import Fitter
+from ood_icu.workflows.settings import Settings
+
+#: Adds its findings to the result that it is given.
+Workflow = Callable[[Result, Fitter, Environments, Settings], Result]
+
+
+def run_command(
+    command: str,
+    workflow: Workflow,
+    settings: Settings,
+    config: Mapping[str, Any],
+    out: Path,
+    observers: Sequence[Observer],
+    report: bool = False,
+) -> Result:
+    """If some models fail, the rest is saved and then `Incomplete` is raised."""
+    store, out = Store(Path(settings.store)), Path(out)
+    cohort, key, inputs = store.cohort(settings.data, settings.task)
+    result = Result.of(command, config, inputs).add(
+        source=cohort.source, simulated=cohort.simulated
+    )
+    result.check_destination(out)
+    environments = assign_environments(cohort, settings.environment, settings.split.seed)
+    audience = _Audience(observers, replace(result.add(finished=False), path=out))
+    fitter = Fitter(cohort, settings.trainer, ModelCache(store, key), audience)
+    try:
+        result = finish(workflow(result, fitter, environments, settings), fitter, settings)
+        audience.result = result = result.save(out, report=report)
+    finally:
+        audience.close()
+    if fitter.records.failed:
+        raise Incomplete(fitter.records.failure_message())
+    return result
+
+
+def finish(result: Result, fitter: Fitter, settings: Settings) -> Result:
+    """Add what every workflow that trains has in common."""
+    result = result.add(fitter.records)
+    return result.add(outcome=settings.outcome) if settings.outcome else result
+
+
+class _Audience(Observer):
+    """Several observers as one. They start with the first model, so bad input starts none."""
+
+    def __init__(self, observers: Sequence[Observer], result: Result) -> None:
+        self.result, self._observers = result, observers
+        self._started: list[Observer] = []
+
+    def note(self, message: str) -> None:
+        for observer in self._watching():
+            observer.note(message)
+
+    def progress(self, title: str, share: float, done: int, models: int) -> None:
+        for observer in self._watching():
+            observer.progress(title, share, done, models)
+
+    def model(self, record: ModelRecord) -> None:
+        for observer in self._watching():
+            observer.model(record)
+
+    def close(self) -> None:
+        with ExitStack() as ending:
+            for observer in self._started:
+                ending.callback(observer.end, self.result)
+
+    def _watching(self) -> list[Observer]:
+        for observer in self._observers[len(self._started) :]:
+            observer.start(self.result)
+            self._started.append(observer)
+        return self._started

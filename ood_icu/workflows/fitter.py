@@ -1,0 +1,150 @@
+"""From jobs to scores: tuning, adapting other jobs' models, and recording each model."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ood_icu.data.cohort import Cohort
+from ood_icu.protocol.environments import Rows
+from ood_icu.results.observer import ModelLabel, Observer
+from ood_icu.stats.calibration import recalibration
+from ood_icu.training import fitting
+from ood_icu.training.baselines import coefficients
+from ood_icu.training.history import History, auroc
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job import Failure, Job
+from ood_icu.training.model import Model
+from ood_icu.training.settings import TrainerSettings
+from ood_icu.training.stack.scope import why_not_stacked
+from ood_icu.training.tuning import candidates
+from ood_icu.workflows.cache import Ended, ModelCache
+from ood_icu.workflows.progress import StageProgress
+from ood_icu.workflows.records import Records, record_of
+from ood_icu.workflows.scores import Scored
+
+
+class Fitter:
+    """Fits models on one cohort. With no `cache`, it writes no file."""
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        trainer: TrainerSettings,
+        cache: ModelCache | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        self.cohort, self.imputed = cohort, ImputedCohort.of(cohort)
+        self.trainer, self.cache, self.observer = trainer, cache, observer or Observer()
+        self.records = Records(self.observer)
+        self._explained: set[str] = set()
+
+    def fit(self, title: str, jobs: Sequence[Job], keep_models: bool = False) -> list[Scored]:
+        """The jobs that do not fail, in order. Their labels must differ.
+
+        Models are dropped unless `keep_models`, as a forest for each of many sites is large.
+        """
+        for job in jobs:
+            fitting.check_inputs(job.model, self.imputed)
+        parents = {job.adapts.label: job.adapts for job in jobs if job.adapts}
+        first = parents | {job.label: job for job in jobs if not job.adapts}
+        done: dict[ModelLabel, Scored] = {}
+        for label, best in self._tuned(title, list(first.values())):
+            if scored := self._scored(best, keep_models or label in parents):
+                done[label] = scored
+
+        finetuning = []
+        for job in jobs:
+            if not job.adapts:
+                continue
+            parent = done.get(job.adapts.label)
+            if not (parent and parent.model):
+                self._scored(Ended(job, Failure("The ERM model that it starts from failed.")))
+            elif not job.recalibrates:
+                finetuning.append(replace(job, model=parent.model.spec, start=parent.model))
+            elif scored := self._recalibrated(job, parent.job, parent.model):
+                done[job.label] = scored
+        for label, best in self._tuned(f"{title}: adapting ERM", finetuning):
+            if scored := self._scored(best, keep_models):
+                done[label] = scored
+        return [done[job.label] for job in jobs if job.label in done]
+
+    def _tuned(self, title: str, jobs: Sequence[Job]) -> Iterator[tuple[ModelLabel, Ended]]:
+        """Each job's label and its best candidate on validation, once all have ended."""
+        tried = {job.label: candidates(job) for job in jobs}
+        owner = {candidate: label for label, own in tried.items() for candidate in own}
+        ended: dict[ModelLabel, dict[Job, Ended]] = defaultdict(dict)
+        for end in self._fit_all(title, list(owner)):
+            label = owner[end.job]
+            ended[label][end.job] = end
+            if len(ended[label]) == len(tried[label]):
+                own = ended.pop(label)
+                best = max((own[candidate] for candidate in tried[label]), key=_val_score)
+                for other in own.values():
+                    if other is not best:
+                        self.records.add(record_of(*other))
+                yield label, best
+
+    def _fit_all(self, title: str, jobs: Sequence[Job]) -> Iterator[Ended]:
+        typical = History(self.trainer.max_epochs, self.trainer.patience).likely_epochs_left
+        progress, possible = StageProgress(title, jobs, typical, self.observer), []
+        for job in jobs:
+            if reason := job.obstacle(self.imputed.labels):
+                progress.end(job)
+                yield Ended(job, Failure(reason))
+            else:
+                self._explain(job)
+                possible.append(job)
+        arguments = possible, self.imputed, self.trainer, progress.advance
+        ends = self.cache.fit_all(*arguments) if self.cache else fitting.fit_all(*arguments)
+        for end in ends:
+            progress.end(end[0])
+            yield Ended(*end)
+
+    def _explain(self, job: Job) -> None:
+        reason = job.model.is_network and why_not_stacked(job, self.trainer)
+        if reason and reason not in self._explained:
+            self._explained.add(reason)
+            self.observer.note(f"Training on the plain Lightning module, because of {reason}.")
+
+    def _recalibrated(self, job: Job, parent: Job, model: Model) -> Scored | None:
+        if reason := job.obstacle(self.imputed.labels):
+            return self._scored(Ended(job, Failure(reason)))
+        local = job.stays.train
+        scores = model.calibration.probability(self._log_odds(parent, model, local))
+        correction = recalibration(self.imputed.labels[local], scores)
+        calibration = model.calibration.followed_by(*correction)
+        model = replace(model, calibration=calibration, train_stays=len(local))
+        return self._scored(Ended(job, model), keep_model=True, weights_of=parent)
+
+    def _scored(
+        self, end: Ended, keep_model: bool = False, weights_of: Job | None = None
+    ) -> Scored | None:
+        """Score a chosen model's stays, and record how it did. None if it failed."""
+        job, model, reused = end
+        if isinstance(model, Model):
+            rows = job.scored
+            log_odds = self._log_odds(weights_of or job, model, rows)
+            if not np.isnan(log_odds).any():
+                test = job.stays.test
+                figure = auroc(log_odds[rows.searchsorted(test)], self.imputed.labels[test])
+                if len(np.unique(self.imputed.patients[test])) < job.min_patients:
+                    figure = None
+                record = record_of(job, model, reused, chosen=True, auroc=figure)
+                self.records.add(record)
+                linear, kept = coefficients(model, self.imputed), model if keep_model else None
+                return Scored(job, record, rows, log_odds, model.calibration, linear, kept)
+            model = Failure("It scores some stays as NaN. Look for extreme values in the inputs.")
+        self.records.add(record_of(job, model, chosen=True))
+        return None
+
+    def _log_odds(self, job: Job, model: Model, rows: Rows) -> NDArray:
+        compute = partial(fitting.log_odds, model, self.imputed, rows, self.trainer)
+        return self.cache.log_odds(job, self.trainer, rows, compute) if self.cache else compute()
+
+
+def _val_score(end: Ended) -> float:
+    return end.outcome.validation.val_score if isinstance(end.outcome, Model) else -np.inf
