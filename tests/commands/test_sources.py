@@ -1,5 +1,7 @@
 """A study finishes on every source."""
 
+import gzip
+
 import pandas as pd
 
 from ood_icu.data.cohort import Task
@@ -54,3 +56,37 @@ def test_a_table_with_one_feature_and_nothing_static(command, tmp_path):
     done = command("study", *own, "study.models=[small,logistic]", *QUICK)
     assert len(done.csv("scenarios")) == 12
     assert set(done.csv("feature_shift")["feature"]) == {"lactate"}
+
+
+def test_the_stroke_trial_is_downloaded_once_and_only_if_whole(command, real_data, server):
+    keys = "data=ist", f"data.url={server.url}", "data.cache=cache"
+    (server.folder / "IST_corrected.csv").write_text("<html>Please log in</html>")
+    assert "arrived damaged" in command("prepare", *keys, status=1).stderr
+    packed = (real_data / "ist/IST_corrected.csv.gz").read_bytes()
+    text = (
+        gzip.decompress(packed)
+        .decode()
+        .replace("sty-", "pa\N{LATIN SMALL LETTER Y WITH DIAERESIS}-")
+    )
+    (server.folder / "IST_corrected.csv").write_bytes(text.encode("latin-1", "replace"))
+    server.requests.clear()
+    stays = command("prepare", *keys).predictions("stays")
+    assert server.requests == ["/IST_corrected.csv"]
+
+    sites = stays.groupby("site")["label"].agg(["size", "sum"])
+    large = sites[sites["size"] >= 50]
+    assert (len(stays), len(sites), len(large), *large.sum()) == (19_285, 464, 118, 13_056, 8_329)
+    local = command("prepare", "data=ist", f"data.root={real_data / 'ist'}")
+    assert local.predictions("stays").equals(stays)
+    assert local.json("run")["outcome"] == "dead or dependent"
+
+
+def test_the_top_level_keys_reach_the_tables(command, tmp_path):
+    text = "site;label;nihss\nZürich;EXPIRED;-1\nBern;ALIVE;4\n"
+    (tmp_path / "stays.csv").write_bytes(text.encode("cp1252"))
+    keys = "data=table", "data.stays=stays.csv", "data.static=[nihss]", "encoding=cp1252"
+    stays = command("prepare", *keys, "missing=[-1]", "event=[EXPIRED]").predictions("stays")
+    assert stays[["site", "label"]].to_numpy().tolist() == [["Zürich", 1], ["Bern", 0]]
+    assert stays["nihss"].isna().tolist() == [True, False]
+    mistyped = command("prepare", *keys, "+data.columns.lable=died", status=1)
+    assert "Did you mean data.columns.label?" in mistyped.stderr

@@ -1,8 +1,3 @@
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,24 +95,3 @@ def assert_same_cohort():
             assert getattr(got, name) == getattr(expected, name)
 
     return check
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    """Serves `server.folder` on the loopback address, and lists the paths asked for."""
-    folder, requests = tmp_path / "served", []
-    folder.mkdir()
-
-    class Handler(SimpleHTTPRequestHandler):
-        def log_request(self, *_):
-            requests.append(self.path)
-
-        def log_error(self, *_):
-            pass
-
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as http:
-        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
-        url = f"http://127.0.0.1:{http.server_port}/"
-        yield SimpleNamespace(folder=folder, url=url, requests=requests)
-        http.shutdown()

@@ -140,3 +140,64 @@ def test_the_open_demo_passes_through_the_known_counts(real_data):
     assert [s.left for s in cohort.attrition[:7]] == [2520, 2241, 1794, 1708, 1697, 659, 648]
     assert set(cohort.stays["region"]) == {"Midwest", "Missing", "Northeast", "South", "West"}
     assert not cohort.simulated
+
+
+def transfer(patient, start, minutes, kind="transfer"):
+    return {
+        "uniquepid": patient,
+        "unitvisitnumber": 1 + (start > 0),
+        "unitstaytype": kind,
+        "hospitaladmitoffset": -start,
+        "unitdischargeoffset": minutes,
+    }
+
+
+def test_a_step_down_stay_is_no_icu_stay_and_no_first_stay(eicu, dropped):
+    stays = transfer("p", 0, 4000, "stepdown/other"), transfer("p", 4000, 4000, "admit")
+    cohort = kept(eicu, *stays)
+    assert (ids(cohort), dropped(cohort)["ICU stay"]) == ([2], 1)
+
+
+def test_time_in_back_to_back_icus_counts_towards_a_long_stay(eicu, dropped):
+    moved = [transfer("a", 0, 5000), transfer("a", 5000, 3000), transfer("a", 8001, 3000)]
+    came_back = [transfer("b", 0, 5000), transfer("b", 6000, 9000)]
+    stepped_down = [transfer("c", 0, 5000), transfer("c", 5000, 9000, "stepdown/other")]
+    moved_early = [transfer("d", 0, 1500), transfer("d", 1500, 9000)]
+    cohort = kept(eicu, *moved, *came_back, *stepped_down, *moved_early, task=Task.long_stay)
+    assert (ids(cohort), list(cohort.labels)) == ([1, 4, 6], [1, 0, 0])
+    assert dropped(cohort)["No transfer to another ICU before 48 h"] == 1
+
+
+def test_other_hours_and_the_common_labs(eicu, charted):
+    eicu.patients({"unitdischargeoffset": 4320}, {"unitdischargeoffset": 4319})
+    rows = [(1, 4319, 4319, "troponin - I", None, "<0.01"), (1, 0, 0, "pH", 7.4, "")]
+    eicu.table("lab", *rows, (2, 0, 0, "pH", 7.4, ""))
+    cohort = eicu.read(hours=72, features="all")
+    assert (ids(cohort), charted(cohort, "troponin_i")) == ([1], {71: 0.01})
+    assert [f.name for f in eicu.read(features=["lactate", "ph"]).hourly] == ["ph", "lactate"]
+    with pytest.raises(UserError, match="or a list from: glucose"):
+        eicu.read(features=["heart_rate"])
+
+
+def test_labels_that_stand_alone_are_read_and_the_rest_are_listed(eicu, charted):
+    eicu.patients({}, {})
+    read = {
+        "Pulse": ("heart_rate", "80", 80),
+        "SpO2": ("spo2", "97", 97),
+        "Eye Opening": ("gcs_eyes", "3-->(E3) to speech", 3),
+        "Motor Response": ("gcs_motor", "Withdraws", 4),
+        "Verbal Response": ("gcs_verbal", "Orientation/ability to communicate questionable", 5),
+    }
+    rows = [(1, 0, 0, label, "Value", text) for label, (_, text, _) in read.items()]
+    for stay in 1, 2:
+        rows += [(stay, 0, 0, "CVP", "CVP", "8"), (stay, 70, 70, "Pulse", "Value", "irregular")]
+    eicu.table("nurseCharting", *rows, *[(1, 80, 80, "Pulse", "Value", "see Dr Jansen")] * 3)
+    eicu.table("respiratoryCharting", (1, 0, 0, "O2 Percentage", "40"))
+    cohort = eicu.read(min_stays=2)
+    for feature, _, value in [*read.values(), ("fio2", "", 0.4)]:
+        assert charted(cohort, feature) == {0: value}
+    notes = [step.note for step in cohort.attrition if step.unit != "stays" and step.note]
+    assert notes == [
+        "commonest labels not read: CVP (2)",
+        "commonest texts not read: irregular (2)",
+    ]

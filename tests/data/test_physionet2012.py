@@ -113,3 +113,13 @@ def test_sets_a_and_b_hold_the_known_stays(real_data):
     cohort = read(real_data / "physionet2012")
     assert [step.left for step in cohort.attrition[:5]] == [8000, 7678, 7678, 7678, 7667]
     assert cohort.labels.sum() == 1038
+
+
+def test_fewer_hours_and_all_features(tmp_path, charted):
+    write_set(tmp_path)
+    rows = "00:00,Age,50 00:00,ICUType,4 23:59,Lactate,2.5 24:00,Lactate,9"
+    (tmp_path / "set-a/104.txt").write_text("\n".join(["Time,Parameter,Value", *rows.split()]))
+    cohort = PhysioNet2012(tmp_path, hours=24, features="all").read(Task.mortality, {})
+    assert (cohort.hours.shape, charted(cohort, "lactate", 2)) == ((4, 24, 33), {23: 2.5})
+    with pytest.raises(UserError, match="from 1 to 48"):
+        PhysioNet2012(tmp_path, hours=49)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ood_icu.data.cohort import Task
-from ood_icu.data.cohort_files import save_cohort
+from ood_icu.data.cohort_files import load_cohort, save_cohort
 from ood_icu.data.features import Feature
 from ood_icu.data.table.source import Tables
 from ood_icu.data.yaib import Yaib
@@ -100,3 +100,31 @@ def test_the_yaib_demo_by_region(real_data):
     ).read(Task.mortality, {})
     assert cohort.hours.shape == (1367, 25, 48)
     assert set(cohort.stays["site"]) == {"Midwest", "Missing", "Northeast", "South", "West"}
+
+
+def test_yaibs_hourly_labels_are_named_as_such(yaib):
+    outc = {"stay_id": 5, "time": pd.to_timedelta([0, 1], unit="h"), "label": [0, 1]}
+    pd.DataFrame(outc).to_parquet(yaib.root / "outc.parquet")
+    with pytest.raises(UserError, match="a label for each hour"):
+        yaib.read(Task.mortality, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("cohort.json", lambda content: content[:50]),
+        ("cohort.json", lambda content: b"[]"),
+        ("cohort.json", lambda content: content.replace(b'"static"', b'"other"')),
+        ("cohort.json", lambda content: content.replace(b'"hours": 25', b'"hours": "25"')),
+        ("cohort.json", lambda content: content.replace(b'"low": 20', b'"low": "x"')),
+        ("stays.parquet", lambda content: content[:-20]),
+        ("hours.parquet", lambda content: content[:2500] + bytes(8) + content[2508:]),
+    ],
+)
+def test_a_damaged_folder_gives_a_message(own, tmp_path, name, damage):
+    save_cohort(own, tmp_path)
+    (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
+    with pytest.raises(UserError, match=r"is (damaged|truncated or corrupt)"):
+        Tables(tmp_path).read(Task.long_stay, {})
+    with pytest.raises(UserError, match="is damaged"):
+        load_cohort(tmp_path)

@@ -6,6 +6,7 @@ from ood_icu.cli.schema import source
 from ood_icu.data.cohort import Task
 from ood_icu.data.features import Feature
 from ood_icu.data.table.source import Tables
+from ood_icu.data.tabular import delimited
 from ood_icu.data.tabular.times import TimeUnit
 from ood_icu.errors import UserError
 
@@ -214,3 +215,49 @@ def test_the_files_must_be_there_and_beyond_doubt(tmp_path):
     (tmp_path / "Stays.parquet").touch()
     with pytest.raises(UserError, match=r"Stays\.parquet and stays\.csv\. Set data\.stays"):
         Tables(tmp_path).files()
+
+
+def test_an_export_from_r_or_sql(read, charted, dropped):
+    cohort = read(
+        '"","stay_id","patient_id","site","label","age"\n'
+        '"1",1e+05,NA,"NA",TRUE,"> 89"\n"2",99999,NA,"a",FALSE,NA\n"3",7,NA,NULL,FALSE,50\n',
+        "stay_id,hour,heart_rate,glucose\n100000.0,1,80,>600\n99999,2,\\N,90\n,3,70,\n99999,NA,1,\n",
+    )
+    assert cohort.stays[["patient_id", "site"]].to_numpy().tolist() == [
+        ["100000", "NA"],
+        ["99999", "a"],
+    ]
+    assert (cohort.stays["age"][0], charted(cohort, "glucose")) == (90, {1: 600})
+    steps = "Known site", "Measurements: of a stay in the cohort", "Measurements: known time"
+    assert [dropped(cohort)[step] for step in steps] == [1, 1, 1]
+    assert "1 were limits" in str(cohort.attrition) and not cohort.rejected
+
+
+def test_several_codes_feed_one_feature_on_a_clock_with_its_own_origin(read, charted):
+    cohort = read(
+        "stay_id,site,label,admitted\n1,a,0,7200000\n",
+        "stay_id,at,itemid,value\n1,7200000,223761,104\n1,10800000,223762.0,37\n",
+        columns={
+            **{"time": "at", "admission": "admitted", "feature": "itemid"},
+            "temperature": [223761, 223762],
+        },
+        time_unit=TimeUnit.milliseconds,
+    )
+    assert charted(cohort, "temperature") == {0: 40, 1: 37}
+
+
+@pytest.mark.parametrize("measurements", [WIDE, as_long(WIDE)], ids=["wide", "long"])
+def test_all_features_and_blocks_of_any_size(read, assert_same_cohort, monkeypatch, measurements):
+    whole = read(measurements=measurements, features="all", min_stays=1)
+    assert {f.name for f in whole.hourly} == {"heart_rate", "temperature", "lactate", "days_left"}
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 40)
+    assert_same_cohort(read(measurements=measurements, features="all", min_stays=1), whole)
+
+
+def test_any_label_is_a_task(read):
+    stays = STAYS.replace("label", "sep3")
+    assert read(stays, task="sep3").outcome == "sep3"
+    cohort = read(stays, task="septic_shock", tasks={"septic_shock": "sep3"})
+    assert (list(cohort.labels), cohort.outcome) == ([0, 1, 0], "septic shock")
+    with pytest.raises(UserError, match=r"no column 'sepsis'.*\+data\.tasks\.sepsis"):
+        read(task="sepsis")

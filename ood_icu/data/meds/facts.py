@@ -14,8 +14,6 @@ from ood_icu.data.tabular.table import InputTable
 from ood_icu.data.tally import Tally
 
 EVENT_COLUMNS = ("subject_id", "time", "code")
-#: In microseconds, as the times of events are.
-YEAR = 365.25 * 24 * 60 * 60 * 1_000_000
 
 
 class Survey(NamedTuple):
