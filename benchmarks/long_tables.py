@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.prepare import measure
+from benchmarks.commands import measure
 
 ROWS, EVENTS = 30_000_000, 10_000_000
 ROWS_OF_A_STAY, STAYS_AT_A_TIME, SITES = 500, 2000, 50
@@ -100,7 +100,7 @@ def main():
                 pool.apply(write, (root, rows))
             size = sum(path.stat().st_size for path in root.rglob("*")) / 1e6
             paths = f"data.root='{root}'", f"store='{scratch}/store'", f"out='{scratch}/out'"
-            cost = costs[name] = measure(sys.executable, "-m", "ood_icu.prepare", *keys, *paths)
+            cost = costs[name] = measure("-m", "ood_icu.prepare", *keys, *paths)
         print(f"{name:20}{rows:12,}{size:7.0f}{cost.seconds:9.1f}{cost.gigabytes:9.2f}", flush=True)
     ratio = costs["long table"].seconds / costs["long table, a tenth"].seconds
     print(f"Ten times the rows take {ratio:.1f} times as long; the target is {MOST_TIME_RATIO}.")

@@ -7,24 +7,18 @@ python -m benchmarks.prepare --folder DIR   # keeps the files in DIR, and reuses
 import argparse
 import multiprocessing
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
+
+from benchmarks.commands import measure
 
 ALL_STAYS = 200_859
 #: The share of stays that the cohort rules keep in the open demo: 652 of 2,520.
 COHORT_STAYS = 52_000
 HOSPITALS = 208
 ROWS = {"nurseCharting": 151_604_232, "lab": 39_132_531}
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    gigabytes: float
+#: Python that becomes the command given to it.
+RUN = "import os, sys; os.execvp(sys.argv[1], sys.argv[1:])"
 
 
 def generate(folder: Path, scale: float) -> None:
@@ -43,16 +37,6 @@ def generate(folder: Path, scale: float) -> None:
     )
 
 
-def measure(*command: str | Path) -> Cost:
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {' '.join(map(str, command))}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e9)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -68,11 +52,11 @@ def main() -> None:
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 pool.apply(generate, (root, args.scale))
         files = sorted(root.glob("*.csv.gz"))
-        measure("cat", *files)  # so that neither side pays for the disk
-        prepare = [sys.executable, "-m", "ood_icu.prepare", "data=eicu", f"data.root='{root}'"]
+        measure("-c", RUN, "cat", *files)  # so that neither side pays for the disk
+        prepare = ["-m", "ood_icu.prepare", "data=eicu", f"data.root='{root}'"]
         prepare.append(f"store='{scratch}/store'")
         costs = {
-            "zcat": measure("gzip", "-dc", *files),
+            "zcat": measure("-c", RUN, "gzip", "-dc", *files),
             "prepare": measure(*prepare, f"out='{scratch}/first'"),
             "second prepare": measure(*prepare, f"out='{scratch}/second'"),
         }

@@ -15,7 +15,7 @@ from ood_icu.workflows.prepare import prepare
 def run(config: DictConfig, out: Path) -> None:
     top = build(Config, config)
     with terminal.working("Reading the cohort"):
-        result = prepare(source(config.data), out, top.task, top.store.expanduser())
+        result = prepare(source(config.data), out, top.task, top.store.expanduser(), top.outcome)
     terminal.finish(result)
 
 

@@ -1,6 +1,7 @@
 """From stays and timed readings to a cohort: the last steps of every source."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,8 +64,10 @@ class CohortBuilder:
 
     def add(self, readings: Readings) -> int:
         """Chart the readings, and return how many were valid."""
-        order = np.argsort(readings.feature.astype(np.int16), kind="stable")
-        ends = np.bincount(readings.feature, minlength=len(self.hourly)).cumsum()
+        counts = np.bincount(readings.feature, minlength=len(self.hourly))
+        self._check_size(len({*self._charts, *(f.name for f in compress(self.hourly, counts))}))
+        small = np.min_scalar_type(len(self.hourly))  # NumPy sorts these in linear time
+        order, ends = np.argsort(readings.feature.astype(small), kind="stable"), counts.cumsum()
         return sum(
             self._chart(feature).add(readings.stay[own], readings.minute[own], readings.value[own])
             for feature, own in zip(self.hourly, np.split(order, ends[:-1]), strict=True)
@@ -125,7 +128,6 @@ class CohortBuilder:
     def _chart(self, feature: Feature) -> Chart:
         """Made on first use, since a table may hold few of the features that are looked for."""
         if feature.name not in self._charts:
-            self._check_size(len(self._charts) + 1)
             chart = self._charts[feature.name] = Chart(feature, len(self.stays), self.hours)
             self.valid[feature.name], self.rejected[feature.name] = chart.valid, chart.rejected
         return self._charts[feature.name]

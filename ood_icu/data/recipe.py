@@ -145,11 +145,7 @@ class Recipe:
                     np.nan, stays.index, "str" if feature.categorical else float
                 )
             elif feature.categorical:
-                known = set(self.levels.get(name, ()))
-                spelled = {level_key(level): level for level in sorted(known)}
-                new = (level for level in stays[name].dropna().unique() if level not in known)
-                respelled = {level: spelled.get(level_key(level), level) for level in new}
-                stays[name] = stays[name].map(respelled).fillna(stays[name]).astype("str")
+                stays[name] = _spelled_as(stays[name], set(self.levels.get(name, ())))
             else:
                 stays[name] = stays[name].where(in_range(feature, stays[name].to_numpy()))
         return stays
@@ -196,3 +192,12 @@ class Recipe:
                     f"such as {listing(levels, 3)}. Spell them as in training, or if they really "
                     f"are others, set 'accept=[{name}]'."
                 )
+
+
+def _spelled_as(values: pd.Series, known: set[str]) -> pd.Series:
+    by_key = {level_key(level): level for level in sorted(known)}
+    spelled = {
+        level: level if level in known else by_key.get(level_key(level), level)
+        for level in values.dropna().unique()
+    }
+    return values.map(spelled).astype("str")

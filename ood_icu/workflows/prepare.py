@@ -1,7 +1,7 @@
 """Build a cohort and write it out."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,10 +16,16 @@ from ood_icu.results.store import DEFAULT_STORE, Store
 
 
 def prepare(
-    data: Source, out: Path, task: str = Task.mortality, store: Path = DEFAULT_STORE
+    data: Source,
+    out: Path,
+    task: str = Task.mortality,
+    store: Path = DEFAULT_STORE,
+    outcome: str | None = None,
 ) -> Result:
+    """`outcome` says in words what the label is, in place of the task's name."""
     cohort, _, inputs = Store(Path(store)).cohort(data, task)
-    config = {"data": source_config(data), "task": task}
+    cohort = replace(cohort, outcome=outcome or cohort.outcome)
+    config = {"data": source_config(data), "task": task, "outcome": outcome}
 
     def write_cohort(folder: Path) -> None:
         with files.atomic_files(folder) as draft:

@@ -133,6 +133,13 @@ def test_a_date_that_can_be_read_in_one_way_only_needs_no_format(spelled):
     np.testing.assert_equal(read_timestamps(column(spelled), "x"), ([1710426600], False))
 
 
+def test_r_writes_midnight_as_a_date_alone():
+    times = read_timestamps(column("2024-03-14", "2024-03-14 01:00", "2024-03-14 02:00"), "x")
+    assert list(np.diff(times.seconds)) == [3600, 3600]
+    with pytest.raises(UserError, match="is not a date and time"):
+        read_timestamps(column("2024-03-14", "2024-03-15", "2024-03-14 02:00"), "x")
+
+
 def test_lengths_of_time_as_pandas_and_postgresql_write_them():
     spelled = "0 days 01:30:00", "1 day 00:00:10", "26:30", "-1 days +23:00:00", "2 days", "NULL"
     seconds = read_seconds(column(*spelled), "x", None)
@@ -167,6 +174,7 @@ def test_parquet_types_become_text_labels_and_numbers(tmp_path):
         ("", "no column 'site'"),
         (CLEAN.encode("latin-1"), "not UTF-8.*encoding=cp1252"),
         (CLEAN.encode("utf-16"), "UTF-8"),
+        ("site,label,score\na,1,1\nZürich,1\n".encode("latin-1"), "not UTF-8"),
         (b"PAR1 and no more", "is truncated or corrupt"),
     ],
 )
@@ -195,6 +203,8 @@ def test_gzip_is_read_whole_or_refused(tmp_path):
         (["1,234.5"], [], 1234.5),
         (["1.234,5"], [], 1234.5),
         (["1 234"], [], 1234),
+        (["90+"], [], 90),
+        (["\uff17\uff0e\uff14"], [], 7.4),
         (["\N{MINUS SIGN}1,5e-2"], [], -0.015),
         (["7,401"], [], None),
         (["1.234", "0,5"], [], None),

@@ -38,7 +38,8 @@ def read_events(
         minute = np.minimum(
             minutes - (timeline.times[label] - time[event]) / MINUTE, minutes - 0.01
         )
-        left = [len(block), int((subject >= 0).sum()), len(rows), len(np.unique(event))]
+        used = int(np.count_nonzero(np.diff(event, prepend=-1)))
+        left = [len(block), int((subject >= 0).sum()), len(rows), used]
         return EventBlock(Readings(label, minute, feature[event], value[event]), left)
 
     return scan(dataset.events, EVENT_COLUMNS, ["numeric_value"], read)

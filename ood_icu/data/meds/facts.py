@@ -44,8 +44,12 @@ def survey(
             for source in sources[name]:
                 rows, text = _rows_of(block, codes, distinct, source)
                 event, label = timeline.next_label(subject[rows], time[rows])
+                # A column gives a fact in every row, so most are left out before any is sorted.
+                when = pd.Series(time[rows[event]])
+                is_last = (when == when.groupby(label).transform("max")).to_numpy()
                 values = {"time": time[rows], "number": number[rows], "text": text}
-                found.append(pd.DataFrame(values).iloc[event].assign(fact=fact, label=label))
+                events = pd.DataFrame(values).iloc[event[is_last]]
+                found.append(events.assign(fact=fact, label=label[is_last]))
         timed = np.flatnonzero((time != TIMELESS) & ~np.isnan(number))
         used = timed[timeline.labels_within(subject[timed], time[timed], minutes).event]
         tally = Tally(min_patients).count(

@@ -44,6 +44,8 @@ class MedsSettings:
     min_stays: int = MIN_PATIENTS
 
     def __post_init__(self) -> None:
+        # As text, since a folder's name may name a site and so is part of what the store keys on.
+        object.__setattr__(self, "root", [str(root) for root in as_list(self.root)])
         check_hours(self.hours)
         check_ranges(self.ranges)
         is_count = isinstance(self.features, int) and self.features > 0
@@ -60,7 +62,7 @@ class MedsSettings:
         return ["age", "gender"] if self.static is None else self.static
 
     def datasets(self) -> list[Dataset]:
-        roots = [Path(str(root)).expanduser() for root in as_list(self.root)]
+        roots = [Path(root).expanduser() for root in self.root]
         labels = [Path(str(path)).expanduser() for path in as_list(self.labels)]
         if not roots or not labels:
             raise UserError(

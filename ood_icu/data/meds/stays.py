@@ -31,7 +31,7 @@ def fact_sources(settings: MedsSettings, dataset: Dataset) -> dict[str, list[str
 def stays_of(
     settings: MedsSettings, dataset: Dataset, labels: pd.DataFrame, facts: dict[str, pd.DataFrame]
 ) -> pd.DataFrame:
-    is_one_of_several = len(as_list(settings.root)) > 1
+    is_one_of_several = len(settings.root) > 1
     patients = (f"{dataset.name}/" if is_one_of_several else "") + labels["subject"]
     times = np.datetime_as_string(labels["time"].to_numpy().astype("datetime64[us]"))
     ids = patients + "@" + pd.Series(times, dtype="str").str.removesuffix(".000000")

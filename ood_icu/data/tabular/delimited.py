@@ -52,6 +52,8 @@ def csv_blocks(
     if b"\0" in start:
         raise UserError(wrong_encoding(path, reading))
     header = _find_header(start, [*required, *optional])
+    if "\N{REPLACEMENT CHARACTER}" in "".join(header.names) and not "".join(required).isascii():
+        raise UserError(wrong_encoding(path, reading))
     positions = find_columns(path, header.names, required, optional)
     parser = _Parser(path, header, positions, frozenset(map(column_key, numbers)), reading)
 
@@ -177,30 +179,39 @@ class _Parser:
             ragged.append(row)
             return "error"
 
-        names = [str(i) for i in range(len(self.header.names))]
+        with suppress(pa.ArrowInvalid):
+            return self._parse_with_arrow(lines, types, None), []
         try:
-            block = pyarrow.csv.read_csv(
-                pa.BufferReader(lines),
-                pyarrow.csv.ReadOptions(
-                    column_names=names, use_threads=False, block_size=len(lines) + 1
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.header.separator,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=handle,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types={names[i]: kind for i, kind in types.items()},
-                    include_columns=[names[i] for i in types],
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
+            lines.decode()  # Arrow can hand `handle` a row only as UTF-8
+            return self._parse_with_arrow(lines, types, handle), skipped
+        except UnicodeDecodeError:
+            raise UserError(wrong_encoding(self.path, self.reading)) from None
         except pa.ArrowInvalid:
             if ragged:
                 raise UserError(self._ragged_message(ragged[0], first_row)) from None
             raise
-        return block, skipped
+
+    def _parse_with_arrow(
+        self, lines: bytes, types: dict[int, pa.DataType], on_ragged_row: Callable | None
+    ) -> pa.Table:
+        names = [str(i) for i in range(len(self.header.names))]
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(lines),
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=False, block_size=len(lines) + 1
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.header.separator,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged_row,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types={names[i]: kind for i, kind in types.items()},
+                include_columns=[names[i] for i in types],
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
 
     def _ragged_message(self, row: pyarrow.csv.InvalidRow, first_row: int) -> str:
         if row.actual_columns > row.expected_columns:

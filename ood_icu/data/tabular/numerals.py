@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", ".", "-"]
 _SPACERS = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
+#: Digits and signs as East Asian keyboards type them.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _GROUPS = "[+-]?[1-9][0-9]{{0,2}}(?:[{}][0-9]{{3}})+"
 _PLAIN = rf"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"
@@ -26,7 +28,7 @@ class Numbers(NamedTuple):
     values: NDArray[np.float64]
     unreadable: NDArray[np.bool_]
     ambiguous: NDArray[np.bool_]
-    #: Where the text was a limit such as `<0.01`, which is then the value.
+    #: Where the text was a limit such as `<0.01` or `90+`, which is then the value.
     censored: NDArray[np.bool_]
     #: Where the text ended in `%`. The value of `16.6%` is 16.6.
     percent: NDArray[np.bool_]
@@ -46,8 +48,10 @@ def parse_numbers(text: pd.Series, neighbours: Iterable[pd.Series] = ()) -> Numb
     Those are the values of `text`, or failing that of `neighbours`, the table's other columns.
     """
     text = text.fillna("").str.lower().replace({"true": "1", "false": "0"})
-    censored, percent = _matches(text, f"{_LIMIT}.+"), _matches(text, ".+%")
-    spelled = text.str.replace(f"^{_LIMIT}|[{_SPACERS}]?%$", "", regex=True)
+    if text.str.contains("[\uff01-\uff5e]").any():
+        text = text.str.translate(_FULL_WIDTH)
+    censored, percent = _matches(text, rf"{_LIMIT}.+|.+\+"), _matches(text, ".+%")
+    spelled = text.str.replace(rf"^{_LIMIT}|\+$|[{_SPACERS}]?%$", "", regex=True)
     spelled = spelled.str.replace("\N{MINUS SIGN}", "-")
     point, comma = _matches(spelled, _POINT), _matches(spelled, _COMMA)
     either = _matches(spelled, _EITHER)

@@ -1,5 +1,6 @@
 """Columns of dates, times and durations."""
 
+import re
 import warnings
 from enum import StrEnum
 from typing import NamedTuple
@@ -85,8 +86,12 @@ def read_timestamps(table: InputTable, name: str, *, need_clock: bool = True) ->
     given = text.notna().to_numpy()
     parsed = _parse_dates(text, table.reading.time_format)
     wrong = parsed.isna().to_numpy()
-    if need_clock:  # a date alone would let in readings from up to a day after the last hour
-        wrong = wrong | ~text.str.contains(_CLOCK, na=False).to_numpy()
+    if need_clock and not re.search("%[HIXc]", table.reading.time_format or ""):
+        # Dates alone would let in readings from up to a day after the last hour. A few among
+        # times are midnights, as R writes them.
+        has_clock = text.str.contains(_CLOCK, na=False).to_numpy()
+        if has_clock[codes].sum() <= given[codes].sum() / 2:
+            wrong = wrong | ~has_clock
     example = "and time such as 2024-03-01 14:30" if need_clock else "such as 2024-03-01"
     table.refuse(
         name,
