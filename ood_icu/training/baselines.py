@@ -1,20 +1,24 @@
 """Fitting and scoring a baseline, which needs neither torch nor Lightning."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.models.baseline import Baseline, Examples
+from ood_icu.models.baseline import Baseline, Examples, Fit
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.calibration import already_calibrated, calibrate
+from ood_icu.training.calibration import Calibration, already_calibrated, calibrate
 from ood_icu.training.history import Epoch
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job
 from ood_icu.training.model import Model
 from ood_icu.training.scaler import Scaler
+
+#: With fewer validation stays than this, a model that needs no stopping is cross-validated in up to
+#: `PARTS` parts, so that its calibration does not add more error than it removes.
+ENOUGH_TO_CALIBRATE, PARTS = 1000, 5
 
 
 def fit_baseline(job: Job, imputed: ImputedCohort, threads: int) -> Model | Failure:
@@ -27,32 +31,45 @@ def fit_baseline(job: Job, imputed: ImputedCohort, threads: int) -> Model | Fail
 def _fit(job: Job, imputed: ImputedCohort, baseline: Baseline) -> Model:
     """Fit, validate and calibrate. If it needs no stopping, fit again on all that it may use."""
     stays, labels = job.stays, imputed.labels
-    used = stays.train
-    if not baseline.needs_stopping:
-        used = np.sort(np.concatenate([stays.train, stays.calibration]))
+    in_domain = np.sort(np.concatenate([stays.train, stays.calibration]))
+    used = stays.train if baseline.needs_stopping else in_domain
     scaler = Scaler.fit(imputed, used, job.min_patients)
 
     def examples(rows: Rows) -> Examples:
         return Examples(baseline.read(scaler.summaries(imputed, rows)), labels[rows])
 
-    def log_odds(rows: Rows) -> NDArray:
+    def log_odds(fit: Fit, rows: Rows) -> NDArray:
         return baseline.log_odds(fit.weights, examples(rows).summaries) if len(rows) else rows
 
-    fit = baseline.fit(examples(stays.train), examples(stays.val), job.seed)
-    val_odds = log_odds(stays.val)
-    calibration = None
-    if not baseline.is_calibrated:
-        odds = val_odds if stays.calibration is stays.val else log_odds(stays.calibration)
-        known = labels[stays.calibration], labels[stays.train]
-        calibration = calibrate(odds, *known, baseline.may_be_certain)
-        val_odds = replace(calibration, intercept=0, slope=1).log_odds(val_odds)  # none infinite
-    if not baseline.needs_stopping:
-        fit = baseline.refit(examples(used), fit, job.seed)
+    def refit(rows: Rows) -> Fit:
+        return baseline.refit(examples(rows), first, job.seed)
 
+    first = baseline.fit(examples(stays.train), examples(stays.val), job.seed)
+    final = first if baseline.needs_stopping else refit(used)
+    if baseline.is_calibrated:
+        calibration = already_calibrated(log_odds(final, used))
+    else:
+        unseen = [(stays.calibration, log_odds(first, stays.calibration))]
+        if not baseline.needs_stopping and len(stays.calibration) < ENOUGH_TO_CALIBRATE:
+            parts = _cross_validation(used, imputed)
+            unseen = [(part, log_odds(refit(rest), part)) for rest, part in parts] or unseen
+        rows, raw = (np.concatenate(column) for column in zip(*unseen, strict=True))
+        others = labels[np.setdiff1d(in_domain, rows)]
+        calibration = calibrate(raw, labels[rows], others, baseline.may_be_certain)
+
+    val_odds = Calibration(floor=calibration.floor).log_odds(log_odds(first, stays.val))
     curve = [Epoch.of(val_odds, labels[stays.val])]
-    sizes = fit.parameters, fit.rounds, fit.rounds
-    calibration = calibration or already_calibrated(log_odds(used))
-    return Model(job.model, scaler, fit.weights, *sizes, curve, len(used), calibration)
+    sizes = final.parameters, final.rounds, final.rounds
+    return Model(job.model, scaler, final.weights, *sizes, curve, len(used), calibration)
+
+
+def _cross_validation(rows: Rows, imputed: ImputedCohort) -> Iterator[tuple[Rows, Rows]]:
+    """Stays to fit on and stays to score, divided by patient, until enough have been scored."""
+    parts = pd.factorize(imputed.patients[rows])[0] % PARTS
+    for part in range(min(PARTS, -(-ENOUGH_TO_CALIBRATE * PARTS // len(rows)))):
+        rest = rows[parts != part]
+        if 0 < imputed.labels[rest].sum() < len(rest):
+            yield rest, rows[parts == part]
 
 
 def baseline_log_odds(model: Model, imputed: ImputedCohort, rows: Rows, threads: int) -> NDArray:

@@ -60,7 +60,11 @@ def test_every_combination_of_the_papers_three_groups_in_one_multirun(command):
         ("scenario=finetune",),
         ("model=logistic", "scenario=recalibrate"),
         ("model=lightgbm",),
+        ("model=sklearn", "+model.n_estimators=20", "+model.max_depth=4"),
+        ("model=sklearn", "model._target_=xgboost.XGBClassifier", "model.masks=true"),
+        ("model=sklearn", "model._target_=lightgbm.LGBMClassifier", "+model.verbosity=-1"),
         ("model.hidden=20",),
+        ("model.masks=true",),
         *((f"algorithm={name}",) for name in ("irm", "vrex", "groupdro", "coral", "mldg")),
     ],
     ids=" ".join,
@@ -137,10 +141,15 @@ def test_predict_on_a_new_cohort_without_labels_or_a_feature(command):
 
 def test_the_example_network_goes_through_loho(command, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
-    choices = "data.sites=4", "data.stays=2000", "data.shift=0", "model=pooled"
-    done = command("loho", f"--config-dir={EXAMPLE / 'conf'}", *choices)
+    data = "data.sites=4", "data.stays=2000", "data.shift=0"
+    choices = f"--config-dir={EXAMPLE / 'conf'}", *data, "model=pooled"
+    done = command("loho", *choices)
     assert done.csv("ranking")["out_of_domain"].min() > 0.7
     assert set(done.csv("models")["model"]) == {"pooled"}
+
+    run = f"run={command('train', *choices).out}"
+    assert "trust=[pooled]" in command("predict", run, status=1).stderr
+    assert len(command("predict", run, "trust=[pooled]").predictions()) == 2000
 
 
 def test_odd_site_names_survive_a_sweep_over_the_data(command):
