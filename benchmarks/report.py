@@ -6,37 +6,26 @@ It draws an audit, and a study of the paper's size whose models train for one ep
 enough to fill the page. Give a folder to keep the reports in.
 """
 
-import resource
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.commands import measure, run
 from benchmarks.simulated_sites import simulate
 
 MOST_SECONDS, MOST_MEGABYTES = 20, 5
 STUDY = "data.sites=127 data.stays=29082 trainer.max_epochs=1 study.local_curve=true logger=none"
 
 
-def command(name: str, *overrides: str) -> tuple[float, float]:
-    """The wall and CPU seconds of a whole command, Python's start included."""
-    start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
-    arguments = [sys.executable, "-m", f"ood_icu.{name}", *overrides]
-    subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - start, sum(after[:2]) - sum(before[:2])
-
-
 def main(folder: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     scores = folder / "scores.parquet"
     simulate(0, "degraded", "inflated").predictions().to_parquet(scores)
-    command("audit", f"predictions={scores}", "threshold=0.2", f"out={folder / 'audit'}")
-    command("study", *STUDY.split(), f"store={folder / 'store'}", f"out={folder / 'study'}")
+    run("audit", folder / "audit", folder / "store", f"predictions={scores}", "threshold=0.2")
+    run("study", folder / "study", folder / "store", *STUDY.split())
     met = True
     for name in ("audit", "study"):
-        wall, cpu = command("report", f"run={folder / name}", f"out={folder / name}")
+        wall, cpu, _ = measure("-m", "ood_icu.report", f"run={folder / name}")
         megabytes = (folder / name / "report.html").stat().st_size / 1e6
         met &= wall < MOST_SECONDS and megabytes < MOST_MEGABYTES
         print(

@@ -22,16 +22,16 @@ from benchmarks.simulated_sites import (
     true_tally,
 )
 from ood_icu.analysis.metrics import interval
+from ood_icu.analysis.pooling import pool
 from ood_icu.analysis.settings import IntervalMethod, Intervals, Measure
+from ood_icu.stats.bands import bands
 from ood_icu.stats.bootstrap import percentile_interval
-from ood_icu.stats.calibration import calibration_curve
 from ood_icu.stats.decisions import alert_figures
-from ood_icu.stats.heterogeneity import pooled_sites
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, oe_interval
 from ood_icu.stats.paired import SharedStays
-from ood_icu.stats.remainder import Pool
 from ood_icu.stats.sample import Sample
-from ood_icu.stats.verdicts import Contrast
+from ood_icu.stats.strata import Strata
 
 DRAWS, TARGET = 1000, 0.92
 RISK = expit(MEAN + SD * NORMAL)
@@ -52,6 +52,8 @@ def findings(draws: int = DRAWS) -> Iterator[Finding]:
     yield from scenarios(600, 0.01, IntervalMethod.percentile, draws // 5)  # the slowest
     for sites, shape in ((SITES, "normal"), (16, "normal"), (4, "normal"), (SITES, "planted")):
         yield from new_hospital(sites, shape, draws)
+    for sites in SITES, 16, 4:
+        yield from new_hospitals_risks(sites, draws)
 
 
 def site(
@@ -78,11 +80,11 @@ def site(
         found = {str(m): _ends(interval(sample, m, intervals), truth[m]) for m in Measure}
         if method == IntervalMethod.percentile:
             return found | {"O/E": _ends(percentile_interval(sample, "oe_ratio", 500), 1)}
-        found["O/E"] = _ends(oe_interval(sample), 1)
+        found["O/E"] = _ends(oe_interval(sample.evidence).at(0), 1)
         alerts = alert_figures(sample, ALERT)
         found |= {n: (alerts[f"{n}_low"], alerts[f"{n}_high"], true) for n, true in shares.items()}
         if fidelity == 1:
-            top = calibration_curve(sample)[-1]
+            top = bands(sample, 10)[0][-1]
             found["top calibration bin"] = top.observed_low, top.observed_high, top.predicted
         return found
 
@@ -148,17 +150,33 @@ def new_hospital(sites: int, shape: str, draws: int) -> Iterator[Finding]:
                 site_sizes(random, sites), np.interp(true, aurocs, fidelities), strict=True
             )
         ]
-        samples = [Sample.of(*pair) for pair in drawn]
-        pool = Pool(Sample.of(*map(np.concatenate, zip(*drawn, strict=True))))
-        effects, _ = pooled_sites(Contrast(samples, [pool.without(s) for s in samples]))
-        if effects is None:
-            return {}
+        site = np.repeat(np.arange(sites), [len(label) for label, _ in drawn])
+        strata = Strata.of(site, *map(np.concatenate, zip(*drawn, strict=True)))
+        found = pool(Evidence.of(strata, True), probabilities=False)["auroc"].row()
         return {
-            "new hospital": (effects.new_low, effects.new_high, new),
-            "mean": (effects.mean_low, effects.mean_high, population.mean()),
+            "new hospital": (found["new_low"], found["new_high"], new),
+            "mean": (found["mean_low"], found["mean_high"], population.mean()),
         }
 
     return _coverage(f"{sites} sites, {shape}", trial, draws, ("new hospital",))
+
+
+def new_hospitals_risks(sites: int, draws: int) -> Iterator[Finding]:
+    """Sites' true intercepts are normal(0, 0.4), and their true slopes normal(0.9, 0.15)."""
+
+    def trial(random: Random) -> Trial:
+        level, slope = random.normal((0, 0.9), (0.4, 0.15), (sites + 1, 2)).T
+        site = np.repeat(np.arange(sites), site_sizes(random, sites))
+        centred = SD * random.standard_normal(len(site))
+        label = random.random(len(site)) < expit(MEAN + level[site] + slope[site] * centred)
+        measures = pool(Evidence.of(Strata.of(site, label, expit(MEAN + centred)), True), True)
+        oe_ratio = expit(MEAN + level[-1] + slope[-1] * SD * NORMAL).mean() / RISK.mean()
+        true = {"oe_ratio": oe_ratio, "calibration_slope": slope[-1]}
+        rows = {name: measures[name].row() for name in true}
+        return {name: (row["new_low"], row["new_high"], true[name]) for name, row in rows.items()}
+
+    targets = "oe_ratio", "calibration_slope"
+    return _coverage(f"{sites} sites, at a new hospital", trial, draws, targets)
 
 
 def _coverage(

@@ -1,17 +1,20 @@
 """Simulated studies of the paper's size, in which the truth about every site is known."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, ndtri
 
-from ood_icu.stats.remainder import Pool
-from ood_icu.stats.sample import Sample
+from ood_icu.analysis.judging import judge
+from ood_icu.analysis.settings import Tolerance
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.strata import Strata
 from ood_icu.stats.tally import Array, Tally
-from ood_icu.stats.verdicts import Contrast
+from ood_icu.stats.typical import Typical
 
 SITES, PLANTED = 127, 12
 MEAN, SD = -3.0, 1.75  # of the true log-odds: 11% deaths, and an AUROC near 0.86
@@ -42,8 +45,8 @@ class Finding:
 
 def true_tally(fidelity: float = 1.0) -> Tally:
     """The population by level of a score whose logit has this correlation with the true one."""
-    logit = MEAN + SD * (fidelity * NORMAL[:, None] + np.sqrt(1 - fidelity**2) * NORMAL[1::3])
-    risk = expit(logit).mean(axis=1)
+    normal = fidelity * NORMAL[:, None] + np.sqrt(1 - fidelity**2) * NORMAL[1::3]
+    risk = expit(MEAN + SD * normal).mean(axis=1)
     return Tally(risk, 1 - risk)
 
 
@@ -76,6 +79,32 @@ def site_sizes(random: np.random.Generator, sites: int = SITES) -> Array:
 
 
 @dataclass(frozen=True)
+class Kind:
+    """A kind of site.
+
+    Its patients' true log-odds are normal(`mean`, `sd`), and each site's own mean differs from
+    that by `mean_sd`. The score sees them mixed with noise, if `auroc` is given, and keeps their
+    spread. `distort` then turns that into the score's logit, and each site adds to it a constant
+    with standard deviation `level_sd`.
+    """
+
+    mean: float = MEAN
+    sd: float = SD
+    mean_sd: float = 0.0
+    level_sd: float = 0.0
+    auroc: float | None = None
+    distort: Callable[[Array], Array] = np.asarray
+
+
+SOUND = Kind()
+KINDS = {
+    "degraded": Kind(auroc=0.70),
+    "narrow": Kind(NARROW_MEAN, NARROW_SD),
+    "inflated": Kind(distort=lambda logits: logits + 1),
+}
+
+
+@dataclass(frozen=True)
 class Study:
     """`kind` is what was planted, per site. The other arrays are per stay, in order of site."""
 
@@ -86,21 +115,24 @@ class Study:
     label: Array
     score: Array
 
-    def samples(self, keep: Array | bool = True) -> list[Sample]:
-        rows = np.flatnonzero(np.broadcast_to(keep, self.site.shape))
-        starts = self.site[rows].searchsorted(np.arange(1, len(self.kind)))
-        return [self._sample(part) for part in np.split(rows, starts)]
+    def evidence(self, kept: Array | slice = slice(None)) -> Evidence:
+        columns = (column[kept] for column in (self.site, self.label, self.score, self.patient))
+        return Evidence.of(Strata.of(*columns, groups=len(self.kind)), probabilities=True)
 
-    def as_audit(self) -> Contrast:
-        """All of each site's stays against all the others'."""
-        sites, pool = self.samples(), Pool(self._sample(slice(None)))
-        return Contrast(sites, [pool.without(site) for site in sites])
+    @cached_property
+    def sites(self) -> Evidence:
+        return self.evidence()
 
-    def as_loho(self) -> Contrast:
-        """Each site's train and validation stays against the others' test stays."""
-        pool = Pool(self._sample(self.tested))
-        homes = [pool.without(site) for site in self.samples(self.tested)]
-        return Contrast(self.samples(~self.tested), homes)
+    def as_audit(self) -> pd.DataFrame:
+        """The verdicts, against all the other sites' stays."""
+        return self._judged(Typical.of(self.sites))
+
+    def as_loho(self) -> pd.DataFrame:
+        """The verdicts, against the other sites' test stays, had every fold learnt one model."""
+        return self._judged(Typical.of(self.sites, self.evidence(self.tested), same_sites=True))
+
+    def _judged(self, typical: Typical) -> pd.DataFrame:
+        return judge(self.sites, typical, Tolerance()).assign(kind=self.kind)
 
     def predictions(self) -> pd.DataFrame:
         """As an audit reads them."""
@@ -117,41 +149,43 @@ class Study:
         fold = table["environment"].cat.categories.repeat([len(part) for part in rows])
         return table.iloc[np.concatenate(rows)].assign(fold=pd.Categorical(fold))
 
-    def _sample(self, rows: Array | slice) -> Sample:
-        return Sample.of(self.label[rows], self.score[rows], self.patient[rows])
-
 
 def simulate(
     seed: int,
-    *kinds: str,
+    *planted: str | Kind,
+    each: int = PLANTED,
     sizes: Array | None = None,
-    planted: int = PLANTED,
-    bias: float = 0.0,
+    rest: Kind = SOUND,
     cuts: tuple[float, ...] = (),
     repeats: bool = False,
 ) -> Study:
-    """A study with each of `kinds` (degraded, narrow, inflated) at `planted` random sites.
+    """A study with `each` sites of every `planted` kind, first in the order of `sizes`.
 
-    `bias` is added to every logit, `cuts` rounds the scores into bands, and `repeats` gives a
-    patient one to three stays with one outcome and like scores.
+    `cuts` rounds the scores into bands, each of which scores its patients' mean risk. `repeats`
+    gives a patient one to three stays with one outcome and like scores.
     """
     random = np.random.default_rng(seed)
     sizes = site_sizes(random) if sizes is None else sizes
-    kind = np.full(len(sizes), "unchanged", dtype=object)
-    kind[random.permutation(len(sizes))[: planted * len(kinds)]] = np.repeat(kinds, planted)
+    names = np.full(len(sizes), "sound", dtype=object)
     site = np.repeat(np.arange(len(sizes)), sizes)
-    narrow, degraded, inflated = ((kind == k)[site] for k in ("narrow", "degraded", "inflated"))
-    mean, sd = np.where(narrow, NARROW_MEAN, MEAN), np.where(narrow, NARROW_SD, SD)
-    normal = random.standard_normal(len(site))
-    label = random.random(len(site)) < expit(mean + sd * normal)
-    seen = mixed(normal, np.where(degraded, fidelity_for(0.70), 1), random)
-    logit = mean + sd * seen + inflated + bias
+    label, logits = np.empty(len(site), bool), np.empty(len(site))
+    groups = [(rest, site >= each * len(planted))]
+    for place, kind in enumerate(planted):
+        names[place * each : (place + 1) * each] = kind if isinstance(kind, str) else "planted"
+        groups.append((KINDS[kind] if isinstance(kind, str) else kind, site // each == place))
+    for kind, rows in groups:
+        own_mean, own_level = random.standard_normal((2, len(sizes)))[:, site[rows]]
+        mean, normal = kind.mean + kind.mean_sd * own_mean, random.standard_normal(rows.sum())
+        label[rows] = random.random(len(normal)) < expit(mean + kind.sd * normal)
+        seen = mixed(normal, fidelity_for(kind.auroc), random) if kind.auroc else normal
+        logits[rows] = kind.distort(mean + kind.sd * seen) + kind.level_sd * own_level
     tested = random.random(len(site)) < 0.2
     patient = np.arange(len(site))
     if repeats:
         patient = patient.repeat(random.integers(1, 4, len(site)))
-    score = expit(logit[patient] + repeats * 0.3 * random.standard_normal(len(patient)))
+    score = expit(logits[patient] + repeats * 0.3 * random.standard_normal(len(patient)))
     if cuts:
-        edges = np.array([0, *cuts, 1])
-        score = ((edges[1:] + edges[:-1]) / 2)[np.searchsorted(cuts, score)]
-    return Study(kind, site[patient], patient, tested[patient], label[patient], score)
+        risks = expit(MEAN + SD * NORMAL)
+        bands = np.searchsorted(cuts, risks)
+        score = (np.bincount(bands, risks) / np.bincount(bands))[np.searchsorted(cuts, score)]
+    return Study(names, site[patient], patient, tested[patient], label[patient], score)

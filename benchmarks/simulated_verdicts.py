@@ -1,72 +1,184 @@
 """How often the verdicts are wrong, how often they find what was planted, and selection's bias."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import expit
 
-from benchmarks.simulated_sites import Finding, Study, simulate
-from ood_icu.analysis.settings import Measure, RankingRule, Selection
-from ood_icu.analysis.site_table import p_rank, ranked
+from benchmarks.simulated_sites import (
+    KINDS,
+    MEAN,
+    NORMAL,
+    SD,
+    SOUND,
+    Finding,
+    Kind,
+    Study,
+    simulate,
+    true_auroc,
+)
+from ood_icu.analysis.paper_ranking import candidates
+from ood_icu.analysis.settings import RankingRule, Selection
 from ood_icu.protocol.splits import candidate_split
-from ood_icu.stats.heterogeneity import sites_differ
 from ood_icu.stats.remainder import Pool
 from ood_icu.stats.sample import Sample
-from ood_icu.stats.verdicts import Contrast
+from ood_icu.stats.tally import Tally
+from ood_icu.stats.verdicts import DROPS, MISCALIBRATIONS
 
 STUDIES = 200
-QUIET = ("no_evidence", "too_few_events")
 MODES = {"audit": Study.as_audit, "loho": Study.as_loho}
+BIASED = "one logit too high everywhere"
 NULLS: dict[str, dict[str, Any]] = {
     "true risks": {},
     "five score bands": {"cuts": (0.02, 0.05, 0.15, 0.4)},
-    "one logit too high everywhere": {"bias": 1.0},
+    BIASED: {"rest": KINDS["inflated"]},
     "repeated stays": {"repeats": True},
     "4 sites of 1,900 stays": {"sizes": np.full(4, 1900)},
 }
 
 
+def odds_times(factor: float) -> Kind:
+    return Kind(distort=lambda logits: logits + np.log(factor))
+
+
+def slope_of(slope: float) -> Kind:
+    """Scores with this calibration slope, which still predict the right number of events."""
+    true = MEAN + SD * NORMAL
+    shifts = np.linspace(-6, 6, 1201)
+    rates = expit(shifts[:, None] + true / slope).mean(axis=1)
+    shift = np.interp(expit(true).mean(), rates, shifts)
+    return Kind(distort=lambda logits: shift + logits / slope)
+
+
+def narrower(drop: float) -> Kind:
+    """True risks, of patients so alike that AUROC is lower by `drop`."""
+
+    def excess(sd: float) -> float:
+        risk = expit(MEAN + sd * NORMAL)
+        return float(Tally(risk, 1 - risk).auroc) - (true_auroc() - drop)
+
+    return Kind(sd=brentq(excess, 0.1, SD))
+
+
+#: One miscalibrated site, and the sizes of it and of the sound ones.
+ONE_ODD_SITE = {
+    "odds x2.7 among 5 of 2,000": (odds_times(2.7), np.full(5, 2000)),
+    "slope 2 among 8 of 2,000": (slope_of(2), np.full(8, 2000)),
+    "odds x1.65 at 20,000 beside 9 of 1,000": (odds_times(1.65), np.array([20_000] + 9 * [1000])),
+}
+#: Each is only just beyond its tolerance, where `holds` is hardest to refuse.
+JUST_BEYOND = {
+    "odds x1.26": odds_times(1.26),
+    "odds /1.26": odds_times(1 / 1.26),
+    "slope 1/1.26": slope_of(1 / 1.26),
+    "slope 1.26": slope_of(1.26),
+    "AUROC 0.051 lower, still calibrated": narrower(0.051),
+    "AUROC 0.051 lower, by noise": Kind(auroc=true_auroc() - 0.051),
+}
+#: What the score's logit is, for a true one.
+BENDS = {
+    "too extreme at high risks": lambda logits: logits + 1.5 * np.logaddexp(0, logits + 2),
+    "too extreme at low risks": lambda logits: logits - 1.5 * np.logaddexp(0, -logits - 2),
+}
+
+
 def findings(studies: int = STUDIES) -> Iterator[Finding]:
     for null in NULLS:
-        for mode in MODES:
-            yield from false_alarms(null, mode, studies)
-    for mode in MODES:
-        yield from power(mode, studies)
-    yield from selection_bias(studies)
+        yield from false_alarms(null, studies)
+    for part in (power, uneven_sites, holds, bent_curves, selection_bias):
+        yield from part(studies)
 
 
-def false_alarms(null: str, mode: str, studies: int) -> Iterator[Finding]:
+def verdicts(studies: int, *planted: str | Kind, **world: Any) -> dict[str, pd.DataFrame]:
+    """For each mode, a row for every site of every `study`."""
+    drawn = (simulate(seed, *planted, **world) for seed in range(studies))
+    judged = [[judge(study) for judge in MODES.values()] for study in drawn]
+    tables = {}
+    for mode, parts in zip(MODES, zip(*judged, strict=True), strict=True):
+        table = pd.concat(parts, keys=range(studies), names=["study", "site"]).reset_index()
+        tables[mode] = table.assign(
+            flagged=table["verdict"].isin(DROPS) | table["calibration"].isin(MISCALIBRATIONS),
+            worse=table["verdict"] == "worse_discrimination",
+            over=table["calibration"] == "overpredicts",
+            holds=table["advice"] == "holds",
+        )
+    return tables
+
+
+def false_alarms(null: str, studies: int) -> Iterator[Finding]:
     """The share of studies with any flag, when no site differs."""
-    alarms = []
-    for seed in range(studies):
-        contrast = MODES[mode](simulate(seed, **NULLS[null]))
-        verdicts = contrast.discrimination().verdict, contrast.calibration().verdict
-        alarms.append([*(not np.isin(v, QUIET).all() for v in verdicts), _differ(contrast)])
-    discrimination, calibration, differ = np.mean(alarms, axis=0)
-    yield Finding(f"{mode}, {null}: any `verdict`", discrimination, most=0.08)
-    yield Finding(f"{mode}, {null}: any `calibration`", calibration, most=0.08)
-    yield Finding(f"{mode}, {null}: sites differ", differ)
+    for mode, sites in verdicts(studies, **NULLS[null]).items():
+        false, what = sites["flagged"], "any flag"
+        if null == BIASED:  # there every site does overpredict, and is rightly told so
+            yield Finding(f"{mode}, {null}: sites called overpredicts", sites["over"].mean())
+            false = sites["verdict"].isin(DROPS) | (sites["flagged"] & ~sites["over"])
+            what = "any other flag"
+        share = false.groupby(sites["study"]).any().mean()
+        yield Finding(f"{mode}, {null}: studies with {what}", share, most=0.07)
 
 
-def power(mode: str, studies: int) -> Iterator[Finding]:
-    """Each kind of difference alone, and then all three in one study."""
-    kinds = ("degraded", "narrow", "inflated")
-    alone = {kind: _verdicts(mode, studies, kind) for kind in kinds}
-    together = _verdicts(mode, studies, *kinds)
-    for name, of in (("alone", alone), ("together", dict.fromkeys(kinds, together))):
-        degraded, narrow, inflated = (of[kind][of[kind]["kind"] == kind] for kind in kinds)
-        flags = of["degraded"][of["degraded"]["worse"]]
-        least = {"audit": 0.35, "loho": 0.30}[mode]
-        # Over a quarter of the in-domain stays planted, and only 80% of a site's own to go by,
-        # is the hardest case for calibration. It is reported, and has no target.
-        least_over = None if (mode, name) == ("loho", "together") else 0.35
-        where = f"{mode}, {name}"
-        yield Finding(f"{where}: degraded called worse", degraded["worse"].mean(), least)
-        yield Finding(f"{where}: false flags", (flags["kind"] != "degraded").mean(), most=0.10)
-        yield Finding(f"{where}: narrow called worse", narrow["worse"].mean(), most=0.05)
-        yield Finding(f"{where}: inflated called overpredicts", inflated["over"].mean(), least_over)
-    yield Finding(f"{mode}, alone: degraded, sites differ", alone["degraded"]["differ"].mean())
+def power(studies: int) -> Iterator[Finding]:
+    """12 of 127 sites of each kind: alone, and then all three kinds in one study."""
+    for planted in *((kind,) for kind in KINDS), tuple(KINDS):
+        for mode, sites in verdicts(studies, *planted).items():
+            where = f"{mode}, {planted[0]} alone" if len(planted) == 1 else f"{mode}, together"
+            of = sites.groupby("kind")[["flagged", "worse", "over"]].mean()
+            if "degraded" in planted:
+                yield Finding(f"{where}: degraded flagged", of["flagged"]["degraded"], 0.55)
+                yield Finding(f"{where}: degraded called worse", of["worse"]["degraded"])
+            if "inflated" in planted:
+                yield Finding(
+                    f"{where}: inflated called overpredicts", of["over"]["inflated"], 0.55
+                )
+            if "narrow" in planted:
+                yield Finding(f"{where}: narrow called worse", of["worse"]["narrow"], most=0.05)
+            false = (sites.loc[sites["flagged"], "kind"] == "sound").mean()
+            yield Finding(f"{where}: flagged sites that are sound", false, most=0.07)
+
+
+def uneven_sites(studies: int) -> Iterator[Finding]:
+    """Sound sites that are not alike, or that stand beside a miscalibrated one."""
+    mixed = verdicts(studies, sizes=np.full(10, 2000), rest=Kind(mean_sd=0.8))
+    for mode, sites in mixed.items():
+        what = f"{mode}, 10 of 2,000 with mean logits of sd 0.8: flagged"
+        yield Finding(what, sites["flagged"].mean(), most=0.02)
+    for world, (kind, sizes) in ONE_ODD_SITE.items():
+        for mode, sites in verdicts(studies, kind, each=1, sizes=sizes).items():
+            flagged = sites.groupby("kind")["flagged"].mean()
+            yield Finding(f"{mode}, {world}: sound flagged", flagged["sound"], most=0.02)
+            yield Finding(f"{mode}, {world}: found", flagged["planted"], 0.95)
+    trifling = verdicts(studies, sizes=np.full(20, 10_000), rest=Kind(level_sd=0.1))
+    for mode, sites in trifling.items():
+        what = f"{mode}, 20 of 10,000 with intercepts of sd 0.1: flagged"
+        yield Finding(what, sites["flagged"].mean(), most=0.10)
+
+
+def holds(studies: int) -> Iterator[Finding]:
+    for mode, sites in verdicts(studies, sizes=np.full(10, 8000)).items():
+        yield Finding(f"{mode}, 10 sound sites of 8,000: holds", sites["holds"].mean(), 0.90)
+    odd_sizes = [100, 1000, 5000, 30_000]
+    sizes = np.array(odd_sizes + 8 * [4000])
+    for world, kind in JUST_BEYOND.items():
+        for mode, sites in verdicts(studies, kind, each=len(odd_sizes), sizes=sizes).items():
+            worst = sites[sites["kind"] == "planted"].groupby("site")["holds"].mean().max()
+            yield Finding(f"{mode}, {world}: holds, at the worst of four sizes", worst, most=0.05)
+    needed = verdicts(20, sizes=np.full(10, 400))["audit"]["stays_needed"].median()
+    grown = verdicts(studies, sizes=np.full(10, int(needed)))["audit"]
+    yield Finding(
+        f"audit, 10 sound sites at stays_needed, {needed:,.0f}: holds", grown.holds.mean()
+    )
+
+
+def bent_curves(studies: int) -> Iterator[Finding]:
+    """The same relation of score to outcome everywhere, at sites of different case mix."""
+    for world, bend in BENDS.items():
+        rest = replace(SOUND, sd=1.4, mean_sd=0.8, distort=bend)
+        for mode, sites in verdicts(studies, sizes=np.full(10, 4000), rest=rest).items():
+            yield Finding(f"{mode}, {world}: called worse", sites["worse"].mean(), most=0.05)
 
 
 def selection_bias(studies: int) -> Iterator[Finding]:
@@ -76,37 +188,17 @@ def selection_bias(studies: int) -> Iterator[Finding]:
     yield Finding("selection=independent reports", reported["independent"], 0.85, 0.87)
 
 
-def _differ(contrast: Contrast) -> bool:
-    test = sites_differ(contrast)
-    return test is not None and test.p_value <= 0.05
-
-
-def _verdicts(mode: str, studies: int, *kinds: str) -> pd.DataFrame:
-    tables = []
-    for seed in range(studies):
-        study = simulate(seed, *kinds)
-        contrast = MODES[mode](study)
-        table = {
-            "kind": study.kind,
-            "worse": contrast.discrimination().verdict == "worse_discrimination",
-            "over": "inflated" in kinds and contrast.calibration().verdict == "overpredicts",
-            "differ": _differ(contrast),
-        }
-        tables.append(pd.DataFrame(table))
-    return pd.concat(tables)
-
-
 def _reported(study: Study) -> dict[str, float]:
-    tested = study.samples(study.tested)
-    pool = Pool(Sample.of(study.label[study.tested], study.score[study.tested]))
-    inside = [pool.without(site).auroc for site in tested]
+    def sample(rows: np.ndarray) -> Sample:
+        return Sample.of(study.label[rows], study.score[rows])
+
+    pool, sites = Pool(sample(study.tested)), range(len(study.kind))
+    inside = [pool.without(sample(study.tested & (study.site == site))).auroc for site in sites]
     sizes = {str(site): int(size) for site, size in enumerate(np.bincount(study.site))}
-    ranked_on = {Selection.paper: tested, Selection.independent: study.samples(~study.tested)}
     reported = {}
-    for selection, sites in ranked_on.items():
-        drops = [p_rank(*pair, Measure.auroc) for pair in zip(inside, sites, strict=True)]
-        table = ranked(pd.DataFrame({"environment": list(sizes), "p_rank": drops}), RankingRule())
-        split = candidate_split(sizes, list(table.loc[table["candidate"], "environment"]))
-        rows = study.tested & np.isin(study.site, [int(name) for name in split.test])
-        reported[selection.value] = Sample.of(study.label[rows], study.score[rows]).auroc
+    for selection, rows in (Selection.paper, study.tested), (Selection.independent, ~study.tested):
+        p_rank = pd.Series(inside - study.evidence(rows).auroc, list(sizes))
+        split = candidate_split(sizes, list(p_rank.index[candidates(p_rank, RankingRule())]))
+        tested = study.tested & np.isin(study.site, [int(name) for name in split.test])
+        reported[selection.value] = sample(tested).auroc
     return reported

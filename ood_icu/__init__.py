@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from ood_icu.errors import UserError
     from ood_icu.results.result import Result
     from ood_icu.workflows.api import leave_one_out
+    from ood_icu.workflows.audit import validate
 
-__all__ = ["Cohort", "Result", "UserError", "leave_one_out"]
+__all__ = ["Cohort", "Result", "UserError", "leave_one_out", "validate"]
 
 #: Each name is imported when it is first used, so that `import ood_icu` is instant.
 _MODULES = {

@@ -30,6 +30,15 @@ def real_data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def stroke_trial(real_data):
+    """The patients whose state at six months is known. `label` is dead or dependent."""
+    trial = pd.read_csv(real_data / "ist" / "IST_corrected.csv.gz", low_memory=False)
+    trial = trial[trial["OCCODE"].between(1, 4)].reset_index(drop=True)
+    known = trial[["HOSPNUM", "COUNTRY", "AGE", "SEX", "EXPDD", "EXPD6"]]
+    return known.assign(label=trial["OCCODE"] <= 2)
+
+
 class Outcome(NamedTuple):
     status: int
     stdout: str

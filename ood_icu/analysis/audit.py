@@ -1,106 +1,125 @@
 """The ranking of one model's predictions, wherever they were made."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from ood_icu.analysis.metrics import counted, shortage
-from ood_icu.analysis.ranking import Ranking, rank_sites
-from ood_icu.analysis.settings import Intervals, Measure, RankingRule
-from ood_icu.analysis.site_table import Site
+from ood_icu.analysis.folds import rank_folds
+from ood_icu.analysis.paper_ranking import paper_columns
+from ood_icu.analysis.privacy import withhold
+from ood_icu.analysis.ranking import Context, Ranking, evidence_of, rank_sites, with_withheld_totals
+from ood_icu.analysis.scored_stays import ScoredStays
+from ood_icu.analysis.settings import Measure, Rules
+from ood_icu.analysis.site_summary import SiteSummary, summarise_sites
+from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError, listing
-from ood_icu.stats.decisions import alert_figures, net_benefit
+from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.remainder import Pool
-from ood_icu.stats.sample import Sample, are_probabilities
+from ood_icu.stats.sample import are_probabilities
+from ood_icu.stats.typical import Typical
 
 MOST_SITES = 10_000
 
 
-def rank_predictions(
-    predictions: pd.DataFrame,
-    reference: Sequence[str],
-    threshold: float | None,
-    rule: RankingRule,
-    intervals: Intervals,
+def audit_predictions(
+    predictions: Predictions, reference: Sequence[str], rules: Rules, points: bool = False
 ) -> Ranking:
-    """Compare each site with the `reference` sites, which are not ranked, or else with all others.
-
-    `predictions` has `site, label, score`, and `patient` where a patient can have several stays.
-    """
-    label, score = predictions["label"].to_numpy(), predictions["score"].to_numpy()
-    rows_of = {str(site): rows for site, rows in predictions.groupby("site").indices.items()}
-    probabilities = are_probabilities(score)
-    _check_sites(rows_of.keys(), reference)
-    _check_scores(score, probabilities, threshold, rule)
-    # Two sites may number their patients alike.
-    identified = "patient" in predictions
-    patient = predictions.groupby(["site", "patient"]).ngroup().to_numpy() if identified else None
-
-    def sample(rows: np.ndarray) -> Sample:
-        return Sample.of(label[rows], score[rows], None if patient is None else patient[rows])
-
-    home = sample(np.concatenate([rows_of[name] for name in set(reference) or rows_of]))
-    if reference and (short := shortage(home.events, home.stays)):
-        raise UserError(f"The reference sites have {short}. Name more sites, or none.")
-    pool = None if reference else Pool(home)
-    sites = []
-    for name in sorted(rows_of.keys() - set(reference)):
-        stays = sample(rows_of[name])
-        alerts = {} if threshold is None else _alerts(stays, threshold, probabilities)
-        sites.append(Site(name, stays, pool.without(stays) if pool else home, columns=alerts))
-
-    ranking = rank_sites(sites, [home], rule, intervals, probabilities)
-    ranking.summary.update(reference=sorted(set(reference)), alert_threshold=threshold)
-    if score.min() == score.max():
-        ranking.summary["notes"].append(f"Every score is {score[0]:g}. Check columns.score.")
-    if reference:
-        ranking.summary["notes"].append(
-            f"Each site is compared with the {counted(home.stays, 'stay')} of "
-            f"{listing(sorted(set(reference)), 6)}. If the model was trained on those very stays, "
-            "every site will look worse than it is."
-        )
-    return ranking
+    """`points` says that the scores only rank, even if they look like probabilities."""
+    table = predictions.stays
+    if "fold" in table:
+        if reference:
+            raise UserError("These are the folds of loho, each with its own model. Drop reference.")
+        patients = table.get("patient", table.index)
+        ranking = rank_folds(table.assign(patient_id=patients), rules, {})
+    else:
+        stays = ScoredStays.of(table, not points and are_probabilities(table["score"].to_numpy()))
+        ranking = rank_predictions(stays, reference, rules)
+    facts = {"constant_score": table["score"].iloc[0]} if table["score"].nunique() == 1 else {}
+    return _with_left_out(ranking.adding(**facts), predictions.dropped, rules)
 
 
-def _alerts(stays: Sample, threshold: float, probabilities: bool) -> dict[str, float]:
-    figures = alert_figures(stays, threshold)
-    if probabilities:
-        figures["net_benefit"] = net_benefit(stays.label, stays.score >= threshold, threshold)
-        figures["net_benefit_all"] = net_benefit(stays.label, np.ones_like(stays.label), threshold)
-    return figures
+def rank_predictions(stays: ScoredStays, reference: Sequence[str], rules: Rules) -> Ranking:
+    """Compare each site with the `reference` sites, which are not ranked, or else with the rest."""
+    _check_sites(stays.names, reference)
+    check_scores(stays, rules)
+    at_reference = np.isin(stays.names, reference)[stays.site]
+    home = stays.sample(at_reference if reference else slice(None))
+    pool, measure = None if reference else Pool(home), Measure(rules.ranking.measure)
+    summaries, contexts = summarise_sites(stays, rules), {}
+    for summary, rows in zip(summaries, stays.rows_by_site(), strict=True):
+        if not summary.withheld and summary.name not in reference:
+            site = stays.sample(rows)
+            in_domain = pool.without(site) if pool else home
+            columns = paper_columns(in_domain, site, measure, rules.intervals)
+            contexts[summary.name] = Context(columns)
+    ranking = rank_summaries(summaries, reference, rules, stays.probabilities, contexts)
+    return with_withheld_totals(ranking, stays, rules)
 
 
-def _check_sites(sites: Set[str], reference: Sequence[str]) -> None:
-    if len(sites) > MOST_SITES:
+def rank_summaries(
+    summaries: Sequence[SiteSummary],
+    reference: Sequence[str],
+    rules: Rules,
+    probabilities: bool,
+    contexts: dict[str, Context],
+) -> Ranking:
+    _check_sites([summary.name for summary in summaries], reference)
+    ranked = [summary for summary in summaries if summary.name not in reference]
+    standard = evidence_of([summary for summary in summaries if summary.name in reference])
+    if reference and min(standard.events.sum(), standard.non_events.sum()) < FEWEST_EVENTS:
         raise UserError(
-            f"The predictions name {len(sites):,} sites, and the limit is {MOST_SITES:,}. "
-            "Check that columns.site is the hospital and not an id."
+            f"The reference sites have fewer than {FEWEST_EVENTS} events or non-events, not "
+            f"counting any of under {rules.privacy.min_stays} patients. Name more sites, or none."
         )
-    if unknown := sorted(set(reference) - sites):
-        raise UserError(
-            f"reference names {listing(unknown)}, which the predictions lack. "
-            f"Their sites are {listing(sorted(sites))}."
-        )
-    if set(reference) == sites:
-        raise UserError("reference names every site, so none is left to assess. Name fewer.")
+    typical = Typical.of(evidence_of(ranked), standard if reference else None)
+    ranking = rank_sites(ranked, typical, rules, probabilities, contexts)
+    return ranking.adding(reference=list(reference))
 
 
-def _check_scores(
-    score: np.ndarray, probabilities: bool, threshold: float | None, rule: RankingRule
-) -> None:
-    span = f"they run from {score.min():g} to {score.max():g}"
-    if rule.measure == Measure.brier and not probabilities:
+def check_scores(stays: ScoredStays, rules: Rules) -> None:
+    low, high, threshold = stays.score.min(), stays.score.max(), rules.threshold
+    span = f"they run from {low:g} to {high:g}"
+    if rules.ranking.measure == Measure.brier and not stays.probabilities:
         raise UserError(
             f"ranking.measure=brier needs probabilities, and the scores are not: {span}. "
             "Use auroc or auprc."
         )
     if threshold is None:
         return
-    if probabilities and not 0 < threshold < 1:
+    if stays.probabilities and not 0 < threshold < 1:
         raise UserError(
             f"threshold is {threshold:g}, but the scores are probabilities. "
             "Give one between 0 and 1, such as 0.2 for 20%."
         )
-    if not probabilities and not score.min() <= threshold <= score.max():
+    if not stays.probabilities and not low <= threshold <= high:
         raise UserError(f"threshold is {threshold:g}. Give it on the scale of the scores: {span}.")
+
+
+def _with_left_out(ranking: Ranking, dropped: pd.DataFrame, rules: Rules) -> Ranking:
+    """Each site's share of the rows that could not be judged, if there are any."""
+    causes = dropped.drop(columns="rows")
+    if not causes.any(axis=None):
+        return ranking
+    table = dropped.assign(share=causes.sum(axis=1) / dropped["rows"])
+    small = {
+        *ranking.table.loc[ranking.table["withheld"], "environment"],
+        *table.index[table["rows"] < rules.privacy.min_stays],
+    }
+    table = withhold(table.rename_axis("environment").reset_index(), small)
+    return ranking.adding({"left_out": table}, left_out=causes.sum().to_dict())
+
+
+def _check_sites(sites: Collection[str], reference: Sequence[str]) -> None:
+    if len(sites) > MOST_SITES:
+        raise UserError(
+            f"The predictions name {len(sites):,} sites, and the limit is {MOST_SITES:,}. "
+            "Check that columns.site is the hospital and not an id."
+        )
+    if unknown := sorted(set(reference) - set(sites)):
+        raise UserError(
+            f"reference names {listing(unknown)}, which the predictions lack. "
+            f"Their sites are {listing(sorted(sites))}."
+        )
+    if set(reference) == set(sites):
+        raise UserError("reference names every site, so none is left to assess. Name fewer.")

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ood_icu.analysis.conclusions import ORDER, conclusion, local_data_sentence
-from ood_icu.analysis.metrics import describe
+from ood_icu.analysis.conclusions import conclusion, scenario_answer
 from ood_icu.analysis.runs import Seeds, columns, gain, line_up, spread
 from ood_icu.analysis.settings import Intervals
-from ood_icu.results.folder import RunFolder
 
-__all__ = ["Comparison", "compare_scenarios", "describe"]
-
+#: The order of models, samplings, algorithms and scenarios in tables; other names follow.
+ORDER = ("small", "large", "imbalanced", "erm", "erm_matched", "ermid", "merged")
 _FIRST = """
     scenario sampling model seed train_stays auroc auroc_low auroc_high delta delta_low delta_high
     split algorithm
@@ -35,15 +33,13 @@ class Comparison:
 
     `runs` has a row per `seed`. `summary` has a row for the mean over seeds, with `seeds` (how
     many), `auroc_sd`, `within_sd`, and `conclusion`: helps, hurts or cannot_tell, by the interval
-    of `within_delta` alone. `sentences` has one per split, and allows for multiplicity.
+    of `within_delta` alone. `answers` has a `scenario_answer` for each split, which allows for
+    multiplicity, with the `model` and `sampling` that it rests on.
     """
 
     runs: pd.DataFrame
     summary: pd.DataFrame
-    sentences: dict[str, str]
-
-    def sentence(self, split: str) -> str:
-        return self.sentences[split]
+    answers: dict[str, dict[str, Any]]
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -51,19 +47,14 @@ class Comparison:
 
     @property
     def facts(self) -> dict[str, Any]:
-        return {"conclusions": self.sentences}
-
-    def write(self, folder: RunFolder) -> None:
-        folder.write_table("scenarios", self.runs)
-        folder.write_table("comparisons", self.summary)
-        folder.update(conclusions=self.sentences)
+        return {"scenario_answers": self.answers}
 
 
 def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Comparison:
     """`predictions` has `split, scenario, sampling, model, algorithm, seed, train_stays, stay_id,
     patient_id, environment, label, score`. Within a split every model scores the same stays.
     """
-    runs, summary, sentences = [], [], {}
+    runs, summary, answers = [], [], {}
     for split, rows in predictions.groupby("split", sort=False):
         stays, found = line_up(rows, Setting._fields, intervals)
         settings = {Setting(*key): found[key] for key in sorted(found, key=_place)}
@@ -82,14 +73,15 @@ def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Compar
                 "conclusion": algorithm and conclusion(gain(stays, seeds, baseline, "within")),
             }
             summary.append(names | over_seeds | columns(stays, seeds, baseline))
-        sentences[str(split)] = local_data_sentence(stays, *_headline(settings))
+        family, basis = _headline(settings)
+        answers[str(split)] = scenario_answer(stays, family) | basis
     table = pd.DataFrame(runs).astype({"baseline": "str", "reason": "str"})
     first = _FIRST.split()
     text = dict.fromkeys(("baseline", "reason", "conclusion"), "str")
     return Comparison(
         table[first + [name for name in table if name not in first]],
         pd.DataFrame(summary).astype(text),
-        sentences,
+        answers,
     )
 
 
@@ -104,8 +96,8 @@ def _baseline(setting: Setting, settings: dict[Setting, Any]) -> tuple[str | Non
     return baseline.algorithm, settings[baseline]
 
 
-def _headline(settings: dict[Setting, Any]) -> tuple[dict[str, Seeds], str]:
-    """The scenarios that the sentence rests on, chosen without a look at any result.
+def _headline(settings: dict[Setting, Any]) -> tuple[dict[str, Seeds], dict[str, str]]:
+    """The scenarios that the answer rests on, chosen without a look at any result.
 
     They are the first model's that has ERM and another scenario, on all the data if that was run.
     """
@@ -113,12 +105,8 @@ def _headline(settings: dict[Setting, Any]) -> tuple[dict[str, Seeds], str]:
     for setting in sorted(plain, key=lambda setting: setting.sampling != "imbalanced"):
         family = {other.scenario: plain[other] for other in plain if other[1:] == setting[1:]}
         if "erm" in family and len(family) > 1:
-            several_models = len({other.model for other in plain}) > 1
-            which = [f"the {setting.model} model"] if several_models else []
-            if setting.sampling != "imbalanced":
-                which.append(f"{setting.sampling} training sets")
-            return family, " and ".join(which)
-    return {}, ""
+            return family, {"model": setting.model, "sampling": setting.sampling}
+    return {}, {}
 
 
 def _place(key: tuple[str, ...]) -> tuple[tuple[int, str], ...]:

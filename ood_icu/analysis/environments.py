@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from ood_icu.analysis.privacy import small_groups
+from ood_icu.analysis.settings import Privacy
 from ood_icu.data.cohort import Cohort
 
 #: An environment lacks a feature that half of other stays have, if it has it a fifth as often.
 COMMON, RARE = 0.5, 0.2
-#: A mean over fewer stays would come close to showing a patient.
-FEWEST_SHOWN = 10
 
 
 def describe_environments(cohort: Cohort, groups: pd.Categorical) -> pd.DataFrame:
@@ -21,7 +21,7 @@ def describe_environments(cohort: Cohort, groups: pd.Categorical) -> pd.DataFram
     if "gender" in stays:
         means["male_share"] = stays["gender"].map({"male": 1.0, "female": 0.0})
     table = stays.groupby(groups)["label"].agg(stays="size", events="sum")
-    table = table.join(means.groupby(groups).mean()[table["stays"] >= FEWEST_SHOWN])
+    table = table.join(means.groupby(groups).mean())
     for name in cohort.attributes:
         table[name] = stays.groupby(groups)[name].agg(lambda values: values.mode().min())
     table.index = table.index.astype(str)
@@ -30,18 +30,25 @@ def describe_environments(cohort: Cohort, groups: pd.Categorical) -> pd.DataFram
     return table.rename_axis("environment").reset_index()
 
 
-def feature_shift(cohort: Cohort, groups: pd.Categorical) -> pd.DataFrame:
+def feature_shift(cohort: Cohort, groups: pd.Categorical, privacy: Privacy) -> pd.DataFrame:
     """Per `environment` and `feature`: the share of stays measured here (`coverage`) and elsewhere
     (`coverage_rest`); the `mean` and `mean_rest` of the stays' own means; and their `difference`
-    in standard deviations. Static categories have coverage alone."""
+    in standard deviations. Static categories have coverage alone.
+
+    A mean needs `privacy.min_stays` stays. Small environments are no part of the rest, from which
+    they could be worked out.
+    """
     values = {
         feature.name: pd.DataFrame(cohort.hours[:, :, i]).mean(axis=1)
         for i, feature in enumerate(cohort.hourly)
     }
     values |= {f.name: cohort.stays[f.name] for f in cohort.static if not f.categorical}
+    groups = groups.remove_categories(
+        list(small_groups(cohort.stays["patient_id"], groups, privacy))
+    )
     per_stay = pd.DataFrame(values, dtype=float)
     coverage, coverage_rest = _here_and_elsewhere(cohort.measured().astype(float), groups, 1)
-    mean, mean_rest = _here_and_elsewhere(per_stay, groups, FEWEST_SHOWN)
+    mean, mean_rest = _here_and_elsewhere(per_stay, groups, privacy.min_stays)
     columns = {
         "coverage": coverage,
         "coverage_rest": coverage_rest,

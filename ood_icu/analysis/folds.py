@@ -2,16 +2,55 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
-from ood_icu.analysis import ranking
-from ood_icu.analysis.settings import Rules
+from ood_icu.analysis.paper_ranking import p_rank, paper_columns
+from ood_icu.analysis.ranking import Context, Ranking, evidence_of, rank_sites, with_withheld_totals
+from ood_icu.analysis.scored_stays import ScoredStays
+from ood_icu.analysis.settings import Measure, Rules, Selection
+from ood_icu.analysis.site_summary import summarise_sites
+from ood_icu.stats.typical import Typical
 
 
 def rank_folds(
     predictions: pd.DataFrame, rules: Rules, missing_inputs: Mapping[str, Sequence[str]]
-) -> ranking.Ranking:
-    """`predictions` has `fold, patient_id, environment, part, label, score`."""
-    return ranking.rank_folds(
-        predictions, rules.selection, rules.ranking, rules.intervals, missing_inputs
-    )
+) -> Ranking:
+    """Judge each held-out environment on all its stays, against the same model at the others.
+
+    `predictions` has `fold, patient_id, environment, part, label, score`: for each fold, every stay
+    of its held-out environment and the test stays of the others. It may have the `level_error` and
+    `slope_error` of each fold's calibration.
+    """
+    roles = {"environment": "site", "patient_id": "patient", "label": "label", "score": "score"}
+    every = ScoredStays.of(predictions[list(roles)].rename(columns=roles), probabilities=True)
+    folds = {str(fold): rows for fold, rows in predictions.groupby("fold").indices.items()}
+    code = {name: site for site, name in enumerate(every.names)}
+    own = {name: rows[every.site[rows] == code[name]] for name, rows in folds.items()}
+    held_out = every.take(np.concatenate(list(own.values())))
+    summaries = summarise_sites(held_out, rules)
+    sites = evidence_of(summaries)
+
+    is_test, measure = (predictions["part"] == "test").to_numpy(), Measure(rules.ranking.measure)
+    errors = predictions.filter(["level_error", "slope_error"]).astype(float).fillna(0)
+    typicals, contexts = [Typical.of(sites[:0])], {}
+    for place, name in enumerate(s.name for s in summaries if not s.withheld):
+        rows = folds[name]
+        others = rows[(every.site[rows] != code[name]) & is_test[rows]]
+        other_sites = every.evidence(every.site[others], len(code), others)
+        typicals.append(Typical.of(sites[[place]], other_sites))
+
+        # Algorithm 1 ranks on only some of the stays, so that the rest can test the scenarios.
+        in_domain, tested = every.sample(others), is_test[own[name]]
+        ranked = {
+            Selection.independent: every.sample(own[name][~tested]),
+            Selection.paper: every.sample(own[name][tested]),
+        }
+        columns = paper_columns(in_domain, ranked[rules.selection], measure, rules.intervals)
+        columns |= {f"p_rank_{how}": p_rank(in_domain, ranked[how], measure) for how in Selection}
+        calibration = errors.iloc[rows[0]].to_dict()
+        contexts[name] = Context(columns, missing_inputs.get(name, ()), **calibration)
+
+    ranking = rank_sites(summaries, Typical.join(typicals), rules, True, contexts)
+    ranking = with_withheld_totals(ranking, held_out, rules)
+    return ranking.adding(selection=rules.selection)

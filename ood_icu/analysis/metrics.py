@@ -7,38 +7,41 @@ from numpy.typing import ArrayLike
 
 from ood_icu.analysis.settings import Intervals, Measure
 from ood_icu.stats.bootstrap import percentile_interval
-from ood_icu.stats.calibration import calibration_slope
-from ood_icu.stats.intervals import UNDEFINED, Interval, measure_interval, oe_interval
-from ood_icu.stats.sample import FEWEST_EVENTS, Sample
+from ood_icu.stats.evidence import FEWEST_EVENTS
+from ood_icu.stats.intervals import Interval, measure_interval, oe_interval
+from ood_icu.stats.sample import Sample
 
 
 def describe(
     label: ArrayLike, score: ArrayLike, patient: ArrayLike | None, intervals: Intervals
 ) -> dict[str, Any]:
-    """`figures` for predicted probabilities, with `stays`, `events` and `reason`.
+    """`figures` for predicted probabilities, with `calibration_slope, stays, events, reason`.
 
     What is undefined is None, and `reason` says why. `patient` keeps repeated stays together.
     """
     sample = Sample.of(label, score, patient)
-    found = figures(sample, intervals, probabilities=True)
-    return {name: None if np.isnan(value) else value for name, value in found.items()} | {
+    found = figures(sample, intervals, oe_interval(sample.evidence).at(0))
+    found["calibration_slope"] = sample.evidence.slope[0]
+    return {name: None if np.isnan(value) else float(value) for name, value in found.items()} | {
         "stays": sample.stays,
         "events": sample.events,
         "reason": shortage(sample.events, sample.stays),
     }
 
 
-def figures(sample: Sample, intervals: Intervals, probabilities: bool) -> dict[str, float]:
-    """`auroc, auroc_low, auroc_high, auprc, brier, oe_ratio, oe_low, oe_high, calibration_slope`.
+def figures(sample: Sample, intervals: Intervals, oe: Interval) -> dict[str, float]:
+    """`auroc, auroc_low, auroc_high, auprc, brier, oe_ratio, oe_low, oe_high`, or NaN.
 
-    The last five need probabilities. What is undefined is NaN.
+    `oe` is the closed form of that interval, and is undefined unless the scores are probabilities.
     """
+    are_risks = not np.isnan(oe.value)
+    if are_risks and (draws := intervals.bootstrap_draws):
+        oe = percentile_interval(sample, "oe_ratio", draws)
     return {
         **interval(sample, Measure.auroc, intervals).columns("auroc"),
         "auprc": sample.auprc,
-        "brier": sample.brier if probabilities else np.nan,
-        **(_oe(sample, intervals) if probabilities else UNDEFINED).columns("oe_ratio", "oe"),
-        "calibration_slope": calibration_slope(sample) if probabilities else np.nan,
+        "brier": sample.brier if are_risks else np.nan,
+        **oe.columns("oe_ratio", "oe"),
     }
 
 
@@ -63,9 +66,3 @@ def shortage(events: int, stays: int) -> str | None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _oe(sample: Sample, intervals: Intervals) -> Interval:
-    if draws := intervals.bootstrap_draws:
-        return percentile_interval(sample, "oe_ratio", draws)
-    return oe_interval(sample)

@@ -1,147 +1,157 @@
-"""Algorithm 1's ranking, with the statistics that tell a shifted site from an unlucky one."""
+"""From the sites' summaries to the ranking. A study, an audit and sent summaries all come here."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ood_icu.analysis import site_summary
-from ood_icu.analysis.settings import Intervals, RankingRule, Selection
-from ood_icu.analysis.site_table import Site, p_rank, ranked, site_table
+from ood_icu.analysis.judging import judge
+from ood_icu.analysis.paper_ranking import candidates_by_chance
+from ood_icu.analysis.pooling import PooledMeasure, pool, pooled_columns, typical_site
+from ood_icu.analysis.scored_stays import ScoredStays
+from ood_icu.analysis.settings import Rules
+from ood_icu.analysis.site_summary import SiteSummary
+from ood_icu.analysis.site_table import site_table
 from ood_icu.results.files import as_json
-from ood_icu.results.folder import RunFolder
-from ood_icu.stats.calibration import Bin, calibration_curve
-from ood_icu.stats.chance import FUNNEL, funnel
-from ood_icu.stats.heterogeneity import pooled_sites
-from ood_icu.stats.sample import Sample
-from ood_icu.stats.verdicts import Contrast
-
-_PAPER_NOTE = (
-    "Sites are ranked on the stays that the scenarios are tested on (selection=paper). That "
-    "selects bad luck, so the scenarios' AUROCs are too low."
-)
+from ood_icu.stats.bands import Bin
+from ood_icu.stats.corrections import corrections
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.random_effects import Pooled
+from ood_icu.stats.typical import Typical
+from ood_icu.stats.verdicts import FALSE_DISCOVERY_RATE
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Aggregates only. `site_table` and `site_summary` describe `table` and `summary`.
+    """Aggregates only. docs/verdicts.md explains the `tables`, and `summary` is their gist."""
 
-    `calibration` has a row per environment and bin of score, of at least 10 ranked stays:
-    `environment, stays, events`, the mean score `predicted`, and the event rate `observed` with
-    `observed_low, observed_high`. It is empty where scores are not probabilities.
-
-    `funnel` has a row per number of ranked `events`: the mean `in_domain` AUROC, the band `low` to
-    `high` that holds 95% of sites that do not differ, and the AUROC below which a site is flagged
-    even if no other is, `flag`. It is empty where no site can be judged.
-    """
-
-    table: pd.DataFrame
     summary: dict[str, Any]
-    calibration: pd.DataFrame
-    funnel: pd.DataFrame
+    tables: dict[str, pd.DataFrame]
 
     @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"ranking": self.table, "calibration": self.calibration, "funnel": self.funnel}
+    def table(self) -> pd.DataFrame:
+        return self.tables["ranking"]
 
     @property
     def facts(self) -> dict[str, Any]:
         return {"ranking": self.summary}
 
-    def write(self, folder: RunFolder) -> None:
-        for name, table in self.tables.items():
-            folder.write_table(name, table)
-        folder.update(**self.facts)
+    def adding(self, tables: Mapping[str, pd.DataFrame] | None = None, **facts: Any) -> "Ranking":
+        return Ranking(self.summary | as_json(facts), self.tables | dict(tables or {}))
 
 
-def rank_folds(
-    predictions: pd.DataFrame,
-    selection: Selection,
-    rule: RankingRule,
-    intervals: Intervals,
-    missing_inputs: Mapping[str, Sequence[str]],
-) -> Ranking:
-    """Rank the held-out environments, each by its own fold's model.
+@dataclass(frozen=True)
+class Context:
+    """What is known about a site beside its summary, which its own stays alone could not say."""
 
-    `predictions` has `fold, patient_id, environment, part, label, score`: per fold, every stay of
-    the held-out environment and the test stays of the others.
-    """
-    sites, models = [], []
-    for name, in_domain, held_out in _folds(predictions):
-        inside = getattr(in_domain, rule.measure)
-        columns = {
-            "stays": sum(sample.stays for sample in held_out.values()),
-            "events": sum(sample.events for sample in held_out.values()),
-            **{f"p_rank_{how}": p_rank(inside, held_out[how], rule.measure) for how in Selection},
-        }
-        lacking = missing_inputs.get(name, ())
-        sites.append(Site(name, held_out[selection], in_domain, lacking, columns))
-        models.append(in_domain)
-    ranking = rank_sites(sites, models, rule, intervals, probabilities=True)
-    ranking.summary["selection"] = str(selection)
-    if selection == Selection.paper:
-        ranking.summary["notes"].append(_PAPER_NOTE)
-    return ranking
+    #: Further columns of its row, such as the paper's P_rank.
+    columns: Mapping[str, float] = field(default_factory=dict)
+    #: The features that it lacks and the others chart.
+    missing_inputs: Sequence[str] = ()
+    #: The standard errors of its model's own calibration, in level and in log slope.
+    level_error: float = 0.0
+    slope_error: float = 0.0
+
+
+def evidence_of(summaries: Sequence[SiteSummary]) -> Evidence:
+    """Of the sites that are not withheld."""
+    return Evidence.from_rows(summary.evidence for summary in summaries if not summary.withheld)
 
 
 def rank_sites(
-    sites: Sequence[Site],
-    models: Sequence[Sample],
-    rule: RankingRule,
-    intervals: Intervals,
+    summaries: Sequence[SiteSummary],
+    typical: Typical,
+    rules: Rules,
     probabilities: bool,
+    contexts: Mapping[str, Context],
 ) -> Ranking:
-    """`models` holds the stays on which each model's overall calibration is reported."""
-    contrast = Contrast([site.ranked for site in sites], [site.in_domain for site in sites])
-    table = site_table(sites, contrast, rule, intervals, probabilities)
-    effects, table["shrunken"] = pooled_sites(contrast)
-    chance = site_summary.chance(contrast, table["p_rank"], rule)
-    table = ranked(table, rule)
-    test = site_summary.heterogeneity(contrast)
-    overall = site_summary.overall_calibration(models) if probabilities else {}
-    summary = {
-        "measure": rule.measure,
-        "threshold": rule.threshold,
+    """`typical` is what each site that is not withheld is compared with."""
+    shown = [summary for summary in summaries if not summary.withheld]
+    sites, known = evidence_of(shown), [contexts.get(s.name, Context()) for s in shown]
+    lacks_inputs = np.array([bool(context.missing_inputs) for context in known], bool)
+    errors = np.array([c.level_error for c in known]), np.array([c.slope_error for c in known])
+    measures = pool(sites, probabilities)
+    judged = judge(sites, typical, rules.tolerance, lacks_inputs, errors).assign(
+        **pooled_columns(sites, measures),
+        missing_features=[", ".join(context.missing_inputs) or None for context in known],
+    )
+    further = {name: context.columns for name, context in contexts.items()}
+    table = site_table(summaries, judged, further, rules, probabilities)
+    pooled = pd.DataFrame([measure.row() for measure in measures.values()])
+    tables = {"ranking": table, "pooled": pooled, **_funnels(sites, table, measures)}
+    if probabilities:
+        bins = [(summary.name, *point) for summary in shown for point in summary.bins]
+        tables["calibration"] = pd.DataFrame(bins, columns=["environment", *Bin._fields])
+        tables["recalibration"] = _recalibration([s.name for s in shown], sites, table)
+    gist = _gist(table, pooled, rules, probabilities)
+    return Ranking({}, tables).adding(**gist, typical=typical_site(measures, rules.tolerance))
+
+
+def with_withheld_totals(ranking: Ranking, stays: ScoredStays, rules: Rules) -> Ranking:
+    """Count the withheld sites in the totals, unless they are so few that this would show them."""
+    names = ranking.table.loc[ranking.table["withheld"], "environment"]
+    rows = np.isin(stays.names, names)[stays.site]
+    if len(np.unique(stays.patient[rows])) < rules.privacy.min_stays:
+        return ranking
+    totals = dict(ranking.summary["totals"], includes_withheld=True)
+    totals["stays"] += int(rows.sum())
+    totals["events"] += int(stays.label[rows].sum())
+    if stays.probabilities:
+        totals["expected_events"] += float(stays.score[rows].sum())
+    return ranking.adding(totals=totals)
+
+
+def _gist(
+    table: pd.DataFrame, pooled: pd.DataFrame, rules: Rules, probabilities: bool
+) -> dict[str, Any]:
+    """The `ranking` entry of run.json. A part that cannot be had is None."""
+    auroc = pooled.iloc[0]
+    p_value = auroc["homogeneity_p"]
+    test = {"p_value": p_value, "differ": p_value <= FALSE_DISCOVERY_RATE}
+    return {
+        **asdict(rules.ranking),
+        "tolerance": asdict(rules.tolerance),
+        "min_stays": rules.privacy.min_stays,
+        "alert_threshold": rules.threshold,
         "probabilities": probabilities,
         "sites": len(table),
         "judged": table["p_value"].count(),
-        "verdicts": site_summary.names_by(table, "verdict"),
-        "calibration_verdicts": site_summary.names_by(table, "calibration"),
-        "heterogeneity": test,
-        "random_effects": effects and vars(effects),
-        "chance": chance,
-        "calibration": overall or None,
-        "sentence": site_summary.sentence(table, test),
-        "notes": site_summary.notes(table, probabilities, overall),
+        "withheld": table["withheld"].sum(),
+        "totals": {
+            "stays": int(table["stays"].sum()),
+            "events": int(table["events"].sum()),
+            "expected_events": table["expected_events"].sum() if probabilities else None,
+            "includes_withheld": False,
+        },
+        "advice": _names_by(table, "advice"),
+        "verdicts": _names_by(table, "verdict"),
+        "calibration_verdicts": _names_by(table, "calibration"),
+        "heterogeneity": None if np.isnan(p_value) else test,
+        "random_effects": None if np.isnan(auroc["mean"]) else dict(auroc[list(Pooled._fields)]),
+        "chance": candidates_by_chance(table, rules.ranking),
     }
-    curves = [
-        (site.name, *point)
-        for site in (sites if probabilities else ())
-        for point in calibration_curve(site.ranked)
-    ]
-    return Ranking(
-        table,
-        as_json(summary),
-        pd.DataFrame(curves, columns=["environment", *Bin._fields]),
-        pd.DataFrame(funnel(contrast), columns=FUNNEL),
-    )
 
 
-def _folds(predictions: pd.DataFrame) -> Iterator[tuple[str, Sample, dict[Selection, Sample]]]:
-    """Per fold: its name, its in-domain stays, and the stays that each selection rule ranks on."""
-    label, score = predictions["label"].to_numpy(), predictions["score"].to_numpy()
-    patient = pd.factorize(predictions["patient_id"], sort=True)[0]
-    environment, names = pd.factorize(predictions["environment"])
-    code = {str(name): index for index, name in enumerate(names)}
-    tested = (predictions["part"] == "test").to_numpy()
+def _names_by(table: pd.DataFrame, column: str) -> dict[str, list[str]]:
+    return {str(value): list(rows["environment"]) for value, rows in table.groupby(column)}
 
-    def sample(rows: np.ndarray) -> Sample:
-        return Sample.of(label[rows], score[rows], patient[rows])
 
-    folds = {str(fold): rows for fold, rows in predictions.groupby("fold").indices.items()}
-    for name, rows in sorted(folds.items()):
-        own, test = environment[rows] == code[name], tested[rows]
-        held_out = {Selection.independent: rows[own & ~test], Selection.paper: rows[own & test]}
-        yield name, sample(rows[~own & test]), {how: sample(r) for how, r in held_out.items()}
+def _funnels(
+    sites: Evidence, table: pd.DataFrame, measures: Mapping[str, PooledMeasure]
+) -> dict[str, pd.DataFrame]:
+    typical = table["typical_auroc"].dropna().median()
+    funnels = {"funnel": measures["auroc"].funnel(sites.events, typical)}
+    if "oe_ratio" in measures:
+        band = measures["oe_ratio"].funnel(sites.expected_events, right=0.0)
+        funnels["oe_funnel"] = band.drop(columns="in_domain").rename(
+            columns={"events": "expected_events"}
+        )
+    return funnels
+
+
+def _recalibration(names: list[str], sites: Evidence, table: pd.DataFrame) -> pd.DataFrame:
+    intercept, slope = corrections(sites) if names else ([], [])
+    found = pd.DataFrame({"intercept": intercept, "slope": slope}, names, dtype=float)
+    return table[["environment"]].join(found, on="environment")

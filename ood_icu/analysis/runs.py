@@ -9,10 +9,9 @@ import pandas as pd
 
 from ood_icu.analysis.metrics import shortage
 from ood_icu.analysis.settings import Intervals
-from ood_icu.stats.calibration import calibration_slope
+from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.intervals import LEVEL, Interval
 from ood_icu.stats.paired import Estimate, SharedStays
-from ood_icu.stats.sample import FEWEST_EVENTS
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Run:
     def of(cls, score: np.ndarray, stays: SharedStays) -> Self:
         sample = stays.sample(score)
         estimates = stays.auroc(score), stays.within_site_auroc(score), stays.brier(score)
-        return cls(score, *estimates, sample.auprc, calibration_slope(sample))
+        return cls(score, *estimates, sample.auprc, float(sample.evidence.slope[0]))
 
 
 #: The runs of one setting, by seed.

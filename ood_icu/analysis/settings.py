@@ -108,3 +108,5 @@ class Rules:
     tolerance: Tolerance = Tolerance()
     privacy: Privacy = Privacy()
     selection: Selection = Selection.independent
+    #: The score from which the model alerts, if it is used that way.
+    threshold: float | None = None

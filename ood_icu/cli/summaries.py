@@ -9,30 +9,32 @@ from rich.console import JustifyMethod
 from rich.table import Table
 
 from ood_icu.errors import listing
+from ood_icu.reporting import words
+from ood_icu.reporting.findings import Findings
 from ood_icu.results import files
 from ood_icu.results.result import Result
 
-RANKING_ROWS = 25
+RANKING_ROWS = 24
 
 
-def summarise(folder: Result) -> Iterator[str | Table]:
-    facts = folder.facts
+def summarise(result: Result) -> Iterator[str | Table]:
+    facts = result.facts
     if facts["command"] in ("prepare", "predict"):
-        yield from _cohort(folder)
+        yield from _cohort(result)
     if facts.get("trained_on"):
         yield f"The model has seen the patients of {facts['trained_on']:,} stays (trained_on)."
     if facts.get("unlabelled"):
         yield f"Every stay is scored, with no label beside it. {facts['unlabelled']}"
-    if folder.path and (folder.path / "metrics.json").exists():
-        yield from _metrics(files.read_json(folder.path / "metrics.json"), facts["split"])
-    if (ranking := folder.table("ranking")) is not None:
-        yield _ranking(ranking, facts["ranking"]["measure"])
+    if result.path and (result.path / "metrics.json").exists():
+        yield from _metrics(files.read_json(result.path / "metrics.json"), facts["split"])
+    if result.table("ranking") is not None:
+        yield _ranking(Findings(result))
         yield " ".join([facts["ranking"]["sentence"], *facts["ranking"]["notes"]])
-        if (truth := folder.table("truth")) is not None:
+        if (truth := result.table("truth")) is not None:
             yield _planted(truth)
     if facts.get("splits") == {}:
         yield "No ranked environment is left to train on, so there is no split. Try larger ones."
-    if (comparisons := folder.table("comparisons")) is not None:
+    if (comparisons := result.table("comparisons")) is not None:
         for split, rows in comparisons.groupby("split", sort=False):
             yield _scenarios(rows, str(split), facts["splits"][split]["test"])
             yield facts["conclusions"][split]
@@ -44,23 +46,27 @@ def summarise(folder: Result) -> Iterator[str | Table]:
         yield "The data is simulated."
     elif facts.get("trained_on_simulated"):
         yield "The model was trained on simulated data."
-    if folder.path and (folder.path / "report.html").exists():
+    if result.path and (result.path / "report.html").exists():
         yield "Open report.html for the whole picture."
 
 
-def _cohort(folder: Result) -> Iterator[str | Table]:
-    facts, attrition = folder.facts, folder.table("attrition")
+def _cohort(result: Result) -> Iterator[str | Table]:
+    facts, attrition = result.facts, result.table("attrition")
     if attrition is not None:
-        steps = attrition[attrition["unit"] == "stays"]
-        yield _table(
-            "Stays", {"Step": steps["step"], "Dropped": steps["dropped"], "Left": steps["left"]}
-        )
-    events = (
-        ""
-        if facts["events"] is None
-        else f", {facts['events']:,} with the outcome ({facts['task']})"
-    )
-    yield f"{facts['stays']:,} stays of {facts['hours']} hours{events}."
+        noted = attrition["note"].fillna("") != ""
+        steps = attrition[(attrition["unit"] == "stays") | (attrition["dropped"] > 0) | noted]
+        columns = {"Step": "step", "Counts": "unit", "Dropped": "dropped", "Left": "left"}
+        yield _table("Attrition", {title: steps[name] for title, name in columns.items()})
+        if noted.any():
+            lines = attrition.loc[noted, "step"] + ": " + attrition.loc[noted, "note"]
+            yield "\n".join(map(words.printable, lines))
+    said = words.counted(facts["stays"], "stay")
+    if facts["hours"]:
+        said += f" of {facts['hours']} hours"
+    if facts["events"] is not None:
+        name = facts.get("outcome")
+        said += f", {facts['events']:,} with the outcome{f' ({name})' if name else ''}"
+    yield f"{said}."
 
 
 def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iterator[str | Table]:
@@ -88,22 +94,27 @@ def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iter
         )
 
 
-def _ranking(ranking: pd.DataFrame, measure: str) -> Table:
-    shown = ranking.head(RANKING_ROWS)
-    flags = shown[["verdict", "calibration"]].replace({"no_evidence": None})
+def _ranking(findings: Findings) -> Table:
+    sites = findings.by_advice
+    shown = sites.head(RANKING_ROWS)
+    flags = shown[["verdict", "calibration"]].where(lambda found: found.isin(list(words.FLAGS)))
+    starred = shown["candidate"].eq(True) & (not findings.is_audit)
     columns = {
-        "Environment": shown["environment"] + shown["candidate"].map({True: " *", False: ""}),
+        "Site": shown["environment"] + starred.map({True: " *", False: ""}),
         "Stays": shown["stays"],
         "Events": shown["events"],
-        "In": _number(shown["in_domain"]),
-        "Out": _number(shown["out_of_domain"]),
-        "P_rank": _number(shown["p_rank"], "+.3f"),
+        "AUROC": _number(shown["auroc"], ".2f"),
         "O/E": _number(shown["oe_ratio"], ".2f"),
-        "Flags": flags.apply(lambda row: " ".join(dict.fromkeys(row.dropna())), axis=1),
+        "Slope": _number(shown["calibration_slope"], ".2f"),
+        "Advice": shown["group"],
+        "Flags": flags.apply(lambda row: " ".join(row.dropna()), axis=1),
     }
-    rest = f"; {len(ranking) - len(shown)} more in ranking.csv" if len(ranking) > len(shown) else ""
-    name = "Brier score" if measure == "brier" else measure.upper()
-    return _table(f"{name} in and out of domain, worst first (* candidate{rest})", columns)
+    remarks = [
+        "* candidate for the test set" * bool(starred.any()),
+        f"{len(sites) - len(shown)} more in ranking.csv" * (len(sites) > len(shown)),
+    ]
+    remark = "; ".join(filter(None, remarks))
+    return _table(f"Sites by advice{f' ({remark})' if remark else ''}", columns)
 
 
 def _planted(truth: pd.DataFrame) -> str:
@@ -139,10 +150,10 @@ def _table(title: str, columns: Mapping[str, pd.Series]) -> Table:
     for name, column in columns.items():
         counts = pd.api.types.is_numeric_dtype(column)
         # Where the terminal is narrow, text and intervals wrap; a lone figure never does.
-        words = name in ("Environment", "Flags", "Step", "Against ERM")
+        wraps = name in ("Site", "Flags", "Step", "Against ERM")
         justify: JustifyMethod = "right" if counts else "left"
-        least = len(name) if words else None
-        table.add_column(name, justify=justify, overflow="fold", no_wrap=not words, min_width=least)
+        least = len(name) if wraps else None
+        table.add_column(name, justify=justify, overflow="fold", no_wrap=not wraps, min_width=least)
         cells.append(_number(column, ",.0f") if counts else column.str.replace("\x1b", "?"))
     for row in zip(*cells, strict=True):
         table.add_row(*row)

@@ -4,18 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ood_icu.analysis.metrics import counted
+import pandas as pd
+
 from ood_icu.errors import listing
-from ood_icu.reporting import words
+from ood_icu.reporting import sentences, site_sentences, words
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import number
-from ood_icu.stats.sample import FEWEST_EVENTS
+from ood_icu.reporting.words import counted, number
+from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.verdicts import FALSE_DISCOVERY_RATE
 
+#: The first screen names the sites of these groups, and only counts the others.
+NAMED = ("retrain", "check_inputs", "recalibrate", "holds", "flagged", "failed")
 
-class Flagged(NamedTuple):
-    verdict: str
-    sites: list[dict[Any, Any]]  # rows of `Findings.sites`
+
+class Group(NamedTuple):
+    """The sites that get one advice, as rows of `Findings.sites`."""
+
+    name: str
+    sites: list[dict[Any, Any]]
+    named: bool
 
 
 @dataclass(frozen=True)
@@ -23,24 +30,38 @@ class Answer:
     question: str
     short: str
     sentences: Sequence[str]
-    flagged: Sequence[Flagged] = ()
+    groups: Sequence[Group] = ()
 
 
 def answers(findings: Findings) -> list[Answer]:
-    sites = findings.sites
-    if sites["verdict"].isna().all():
+    if len(findings.sites) == 1:
         return [_one_site(findings)]
-    found = _differ(findings), _which(findings), _how_sure(findings), _local_data(findings)
+    found = _typical(findings), _advice(findings), _how_sure(findings), _local_data(findings)
     return [answer for answer in found if answer]
+
+
+def advice_groups(findings: Findings) -> list[Group]:
+    return [
+        Group(str(name), rows.to_dict("records"), name in NAMED or len(findings.sites) <= 8)
+        for name, rows in findings.by_advice.groupby("group", sort=False)
+    ]
 
 
 def warnings(findings: Findings) -> list[tuple[str, str]]:
     """What a reader must know before believing any of it: each as a headline and the rest."""
-    found, sites = [], findings.summary["sites"]
+    found, sites = [], findings.sites
     if findings.simulated:
         found.append(("The data is simulated.", "Nothing here describes a real patient or site."))
-    if 2 * (small := _too_small(findings)) > sites:
-        lack = f"At {small} of {counted(sites, 'site')} there are too few events for a verdict."
+    if findings.predates_rules:
+        found.append(
+            (
+                "These verdicts predate the current rules.",
+                "They compared each site with all other patients pooled, and calibration only "
+                "with theirs. Run the command again for today's verdicts, and for advice.",
+            )
+        )
+    if 2 * (small := int((sites["verdict"] == "too_few_events").sum())) > len(sites):
+        lack = f"AUROC cannot be judged at {small} of {counted(len(sites), 'site')}."
         found.append(("The data is too small to tell much.", lack))
     if failures := findings.facts.get("failures"):
         failed = f"{counted(len(failures), 'model')} failed, so results are missing:"
@@ -48,119 +69,127 @@ def warnings(findings: Findings) -> list[tuple[str, str]]:
     return found
 
 
-def _differ(findings: Findings) -> Answer:
-    summary, sites = findings.summary, findings.sites
-    test, effects = summary["heterogeneity"], summary["random_effects"]
-    offsets = int(sites["calibration"].isin(words.OFFSETS).sum())
-    if sites["verdict"].isin(words.DROPS).any() or (test and test["differ"]):
-        short = "Yes."
-    elif offsets:
-        short = "Yes, in the level of risk."
-    elif 2 * summary["judged"] < summary["sites"]:
-        short = "There are too few events to tell."
+def _typical(findings: Findings) -> Answer:
+    question = f"How does the model do at a typical {findings.environment}?"
+    typical, pooled, event = findings.summary["typical"], findings.pooled, findings.outcome.event
+    if not findings.summary["judged"] or typical["auroc"] is None:
+        headline, said = ["Its AUROC cannot be judged"], []
     else:
-        short = "No difference was shown."
-    sentences = []
-    if test:
-        p = number(test["p_value"], "p")
-        sentences.append(
-            "How well the model tells high-risk patients from low (its AUROC) varies "
-            f"{'more' if test['differ'] else 'no more'} between sites than chance explains "
-            f"(p {p.replace('<', '< ') if '<' in p else f'= {p}'})."
-        )
-    if effects:
-        figures = {name: number(value, ".2f") for name, value in effects.items()}
-        new = f"; at a new site like these, expect {figures['new_low']} to {figures['new_high']}"
-        sentences.append(
-            f"A typical site's AUROC is {figures['mean']}{new * (effects['new_low'] is not None)}."
-        )
-    if offsets:
-        sentences.append(f"Predicted risks are off at {counted(offsets, 'site')}.")
-    return Answer("Do sites differ?", short, sentences or [summary["sentence"]])
+        headline = [f"Its AUROC is {typical['auroc']:.2f}"]
+        said = [_auroc_meaning(typical["auroc"], findings)]
+    if (oe := typical.get("oe_ratio")) is not None:
+        headline += _risks(findings)
+        said.append(f"For every 100 {event}s that it predicts, {_percent(oe)} occur.")
+    if (slope := typical.get("calibration_slope")) is not None:
+        said.append(f"Its calibration slope is {number(slope, '.2f')}, where 1 is right.")
+    ranges = []
+    if pd.notna((row := pooled.get("auroc", {})).get("new_low")) and findings.summary["judged"]:
+        ranges.append(f"an AUROC of {row['new_low']:.2f} to {row['new_high']:.2f}")
+    if pd.notna((row := pooled.get("oe_ratio", {})).get("new_low")):
+        low, high = (_percent(row[end]) for end in ("new_low", "new_high"))
+        ranges.append(f"{low} to {high} {event}s for every 100 predicted")
+    if ranges:
+        said.append(f"At a new site like these, expect {', and '.join(ranges)}.")
+    return Answer(question, ", and ".join(headline) + ".", said)
 
 
-def _which(findings: Findings) -> Answer | None:
-    sites, question = findings.sites, "Which ones?"
-    if not findings.summary["judged"]:
-        return None
-    flagged = [
-        Flagged(verdict, rows)
-        for column, verdicts in (("verdict", words.DROPS), ("calibration", words.OFFSETS))
-        for verdict in verdicts
-        if (rows := sites[sites[column] == verdict].to_dict("records"))
-    ]
-    if not flagged:
-        return Answer(question, "None can be named.", [findings.summary["sentence"]])
-    count = int(sites["flagged"].sum())
-    short = f"{count} of {counted(len(sites), 'site')} need{'s' * (count == 1)} a closer look."
-    return Answer(question, short, [], flagged)
+def _percent(ratio: float) -> str:
+    return f"{100 * ratio:,.0f}" if ratio < 100 else "over 10,000"
+
+
+def _auroc_meaning(auroc: float, findings: Findings) -> str:
+    meaning = f"A patient with the outcome scores higher than one without {auroc:.0%} of the time"
+    if findings.left_each_out and not findings.predates_rules:
+        trained = findings.sites["typical_auroc"].dropna().median()
+        return f"{meaning}, against {trained:.0%} at the sites that it was trained on."
+    return f"{meaning}."
+
+
+def _risks(findings: Findings) -> list[str]:
+    """The typical site's calibration, unless that would hide what the flags say."""
+    typical, sites = findings.summary["typical"], findings.sites
+    level = {"low": "too high", "high": "too low"}.get(typical.get("level"))
+    slope = {"low": "too extreme", "high": "too timid"}.get(typical.get("slope"))
+    if faults := [*filter(None, (level, slope))]:
+        return [f"its risks are {' and '.join(faults)}"]
+    off = int(sites["calibration"].isin(words.MISCALIBRATIONS).sum())
+    if 2 * off >= (~sites["withheld"]).sum() and off:
+        return [f"its risks are off at {off} of {counted(len(sites), 'site')}"]
+    if typical.get("level") == typical.get("slope") == "within":
+        return ["its risks are about right"]
+    return []
+
+
+def _advice(findings: Findings) -> Answer:
+    sites, noun = findings.sites, findings.environment
+    flagged, holds = int(sites["flagged"].sum()), int((sites["group"] == "holds").sum())
+    every = counted(len(sites), noun)
+    if flagged:
+        need = "a closer look" if findings.predates_rules else "action"
+        short = f"{flagged:,} of {every} need{'s' * (flagged == 1)} {need}."
+    elif holds == len(sites):
+        short = f"The model holds at all {every}."
+    elif holds:
+        short = f"No problem was shown, and the model holds at {holds:,} of {every}."
+    else:
+        short = "No problem was shown, but none was ruled out."
+    return Answer(f"What should each {noun} do?", short, [], advice_groups(findings))
 
 
 def _how_sure(findings: Findings) -> Answer:
-    sites, summary = findings.sites, findings.summary
-    unflagged = sites.loc[sites["verdict"] == "no_evidence", "detectable_drop"].dropna()
-    sentences = []
+    sites, summary, outcome = findings.sites, findings.summary, findings.outcome
+    said = []
     if flags := sites["flagged"].any():
-        sentences.append(
+        among = "the flags of each kind" if findings.predates_rules else "the flagged sites"
+        said.append(
             "The tests allow for each site's size and for the number of sites: on average at most "
-            f"{FALSE_DISCOVERY_RATE:.0%} of flags are false alarms."
+            f"{FALSE_DISCOVERY_RATE:.0%} of {among} are false alarms."
         )
-    if len(unflagged):
-        sentences.append(
-            f"A typical site without a flag would need an AUROC drop of {unflagged.median():.2f} "
-            "to be flagged reliably, so a smaller one could be missed."
+    if tolerance := summary.get("tolerance"):
+        odds = f", or a factor of {tolerance['odds']:g} in the odds" * summary["probabilities"]
+        said.append(
+            f"A difference counts only beyond the tolerance: {tolerance['auroc']:g} in AUROC{odds}."
         )
-    if small := _too_small(findings):
-        sentences.append(
+    if len(needed := sites["stays_needed"].dropna()):
+        has = sites.loc[needed.index, "stays"].median()
+        said.append(
+            f"A site told to collect more typically has {has:,.0f} stays, and needs about "
+            f"{needed.quantile(0.5, 'higher'):,.0f}."
+        )
+    if small := int((sites["verdict"] == "too_few_events").sum()):
+        said.append(
             f"At {counted(small, 'site')} AUROC cannot be judged: that takes {FEWEST_EVENTS} "
-            "events, and as many stays without."
+            f"{outcome.event}s and {FEWEST_EVENTS} {outcome.non_event}s."
         )
     if flags:
         short = "The flags are unlikely to be luck."
+    elif (sites["group"] == "holds").all():
+        short = "Every site is large enough to show it."
     else:
-        short = "Finding none is not an all-clear." if summary["judged"] else "Not at all."
-    return Answer("How sure are we?", short, sentences)
+        short = "Finding no problem is not an all-clear." if summary["judged"] else "Not at all."
+    return Answer("How sure are we?", short, said)
 
 
 def _local_data(findings: Findings) -> Answer | None:
     split = findings.facts.get("main_split")
-    if not (sentence := findings.facts.get("conclusions", {}).get(split)):
+    if not (found := findings.facts.get("scenario_answers", {}).get(split)):
         return None
-    rest = sentence.partition(": ")[2]
+    headline, detail = sentences.of_scenarios(found)
     test = findings.facts["splits"][split]["test"]
-    enough = _headline(findings.facts.get("local_data", ""))
-    named = [name for name in ("ermid", "merged") if words.SCENARIO_NAMES[name] in rest]
-    sentences = [
+    said = [
         f"Tested at {counted(len(test), 'site')} ({listing(test, 4)}), against ERM: a model that "
         "saw no stay from there.",
-        words.capitalised(rest),
-        *(" ".join(words.SCENARIOS[name]) for name in named),
-        enough and f"By the Brier score, {enough[0].lower()}{enough[1:]}",
+        detail and f"{words.capitalised(detail)}.",
     ]
-    return Answer("Does local data help?", _headline(sentence), [*filter(None, sentences)])
+    return Answer("Does local data help?", f"{headline}.", [*filter(None, said)])
 
 
 def _one_site(findings: Findings) -> Answer:
-    site = findings.sites.iloc[0]
-    figures = {
-        name: number(site[name], ".2f")
-        for name in ("auroc", "auroc_low", "auroc_high", "oe_ratio", "oe_low", "oe_high")
-    }
-    short = "Its AUROC is {auroc} (95% interval {auroc_low} to {auroc_high}).".format(**figures)
-    if figures["auroc"] == words.MISSING:
-        short = f"It has {site['reason']}."
-    sentences = [findings.summary["sentence"]]
-    if figures["oe_ratio"] != words.MISSING:
-        level = "Observed over expected events is {oe_ratio} ({oe_low} to {oe_high}); 1 is right."
-        sentences.insert(0, level.format(**figures))
-    return Answer(f"How does the model do at {site['name']}?", short, sentences)
-
-
-def _headline(sentence: str) -> str:
-    """The analysis puts its conclusion before a colon, and the figures after it."""
-    conclusion, colon, _ = sentence.partition(": ")
-    return f"{conclusion}." if colon else sentence
-
-
-def _too_small(findings: Findings) -> int:
-    return int((findings.sites["verdict"] == "too_few_events").sum())
+    site = findings.sites.to_dict("records")[0]
+    short = f"{words.GROUPS[site['group']].label}."
+    said = [*site_sentences.found_at(site, findings), site_sentences.action(site, findings)]
+    for name, label, ends in ("auroc", "AUROC", "auroc"), ("oe_ratio", "O/E", "oe"):
+        if pd.notna(site[name]):
+            low, high = (number(site[f"{ends}_{end}"], ".2f") for end in ("low", "high"))
+            said.append(f"The 95% interval of {label} is {low} to {high}.")
+    return Answer(f"How does the model do at {site['name']}?", short, [*filter(None, said)])

@@ -1,16 +1,18 @@
-"""A card for each site: its verdicts, its calibration curve, and how its inputs differ."""
+"""A card for each site: what was found and what to do, and the figures behind that."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_icu.reporting import words
+from ood_icu.reporting import site_sentences, words
+from ood_icu.reporting.drawing.vega import Drawn
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.figures.calibration import calibration_curve
 from ood_icu.reporting.findings import Findings
 
-MOST_CARDS = 500
+#: Later cards have their words and figures, and no chart.
+MOST_CURVES = 500
 FEATURES_SHOWN, COVERAGES_SHOWN = 4, 2
 #: Smaller gaps are not worth a line: in the share of stays charted, and in standard deviations.
 COVERAGE_GAP, MEAN_GAP = 0.1, 0.1
@@ -26,9 +28,13 @@ class Difference(NamedTuple):
 @dataclass(frozen=True)
 class Card:
     site: dict[Any, Any]  # its row of `Findings.sites`
+    found: list[str]
+    action: str
+    #: Text by its label.
+    figures: dict[str, str]
     bins: pd.DataFrame | None
     lacks: list[str]
-    differences: list[Difference] | None  # None where the inputs are unknown
+    differences: list[Difference]
 
     @property
     def curve(self) -> str:
@@ -36,17 +42,26 @@ class Card:
 
 
 def site_cards(findings: Findings) -> list[Card]:
-    """The flagged sites' first. There are none if they would only repeat the table of sites."""
-    bins, shifts = (_by_site(findings.table(name)) for name in ("calibration", "feature_shift"))
-    if not bins and not shifts:
-        return []
-    sites = findings.sites.sort_values("flagged", ascending=False, kind="stable").head(MOST_CARDS)
+    """In order of advice, and within each by the size of the harm."""
+    bins, shifts, corrections = (
+        _by_site(findings.table(name)) for name in ("calibration", "feature_shift", "recalibration")
+    )
     cards = []
-    for site in sites.to_dict("records"):
+    for place, site in enumerate(findings.by_advice.to_dict("records")):
         name, missing = site["environment"], site["missing_features"]
         lacks = missing.split(", ") if isinstance(missing, str) else []
-        differences = _differences(shifts[name], lacks) if name in shifts else None
-        cards.append(Card(site, bins.get(name), [*map(words.feature, lacks)], differences))
+        detailed = place < MOST_CURVES and not site["withheld"]
+        cards.append(
+            Card(
+                site,
+                site_sentences.found_at(site, findings),
+                site_sentences.action(site, findings),
+                _figures(site, corrections.get(name), findings),
+                bins[name] if detailed and len(bins.get(name, ())) > 1 else None,
+                [*map(words.feature, lacks)],
+                _differences(shifts[name], lacks) if detailed and name in shifts else [],
+            )
+        )
     return cards
 
 
@@ -57,7 +72,31 @@ def calibration_sheet(cards: list[Card]) -> Figure:
         for card in cards
         if card.bins is not None
     ]
-    return Figure("calibration", "Calibration by site", "", panels, 6 if len(panels) <= 48 else 10)
+    columns = 6 if len(panels) <= 48 else 10
+    return Figure("calibration", "Calibration by site", "", [*map(Drawn, panels)], columns)
+
+
+def _figures(
+    site: site_sentences.Site, correction: pd.DataFrame | None, findings: Findings
+) -> dict[str, str]:
+    if site["group"] in ("withheld", "failed"):
+        return {}
+    events = words.counted(site["events"], findings.outcome.event)
+    figures = {"Stays": f"{site['stays']:,.0f}, with {events}"}
+    for label, name, stem in (
+        ("AUROC", "auroc", "auroc"),
+        ("O/E", "oe_ratio", "oe"),
+        ("Slope", "calibration_slope", "calibration_slope"),
+    ):
+        if pd.notna(site[name]):
+            ends = site[f"{stem}_low"], site[f"{stem}_high"]
+            figures[label] = words.interval(site[name], *ends, ".2f")
+    if site["flagged"]:
+        figures["q"] = words.number(site["flag_q"], "p")
+    if site["group"] == "recalibrate" and correction is not None:
+        intercept, slope = (words.number(v, ".2f") for v in correction.iloc[0, 1:3])
+        figures["Correction"] = f"{intercept} + {slope} \N{MULTIPLICATION SIGN} log-odds"
+    return figures
 
 
 def _by_site(table: pd.DataFrame | None) -> dict[Any, pd.DataFrame]:

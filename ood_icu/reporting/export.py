@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import vl_convert
 
@@ -11,6 +10,7 @@ from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.page import Exhibit, Page
 from ood_icu.reporting.tables.latex import latex
 from ood_icu.results import files
+from ood_icu.results.result import Result
 
 
 def file_names(exhibit: Exhibit) -> list[str]:
@@ -23,14 +23,16 @@ def export(exhibits: Iterable[Exhibit], folder: Path, simulated: bool) -> None:
     for exhibit in exhibits:
         plain, typeset = (folder / name for name in file_names(exhibit))
         if isinstance(exhibit, Figure):
-            files.write_text(plain, svg := exhibit.svg(simulated))
+            files.write_text(plain, svg := exhibit.svg())
             files.write_bytes(typeset, vl_convert.svg_to_pdf(svg))
         else:
             files.write_csv(plain, exhibit.numbers(simulated))
             files.write_text(typeset, latex(exhibit, simulated))
 
 
-def figures(result: Any) -> dict[str, Figure]:
-    """The report's figures, by name."""
+def figures(result: Result) -> dict[str, Figure]:
+    """The report's figures by name. A chart is rendered only when it is shown."""
+    if "ranking" not in result.tables:
+        return {}
     exhibits = Page.draw(Findings(result)).exhibits()
     return {exhibit.name: exhibit for exhibit in exhibits if isinstance(exhibit, Figure)}

@@ -1,42 +1,92 @@
-"""All that a report may draw on: a finished folder's facts and aggregate tables."""
+"""All that a report may draw on: a result's facts and aggregate tables."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ood_icu.reporting import words
-from ood_icu.results.folder import RunFolder
+from ood_icu.reporting.earlier_rules import in_todays_form, predates_rules
 from ood_icu.results.identity import digest
 from ood_icu.results.result import Result
 
 
 @dataclass(frozen=True)
 class Findings:
-    folder: RunFolder | Result
+    result: Result
 
     @cached_property
+    def _current(self) -> Result:
+        return in_todays_form(self.result) if self.predates_rules else self.result
+
+    @property
+    def predates_rules(self) -> bool:
+        return predates_rules(self.result)
+
+    @property
     def facts(self) -> dict[str, Any]:
-        return self.folder.facts
+        return self._current.facts
 
     def table(self, name: str) -> pd.DataFrame | None:
-        """None if the run has no such table, or no row of it."""
-        table = self.folder.table(name)
-        return None if table is None or table.empty else table
+        """None if the run has no such table, or no row of it. A missing count is NaN."""
+        table = self._current.table(name)
+        if table is None or table.empty:
+            return None
+        return table.astype(dict.fromkeys(table.select_dtypes("Int64"), float))
 
     @cached_property
     def sites(self) -> pd.DataFrame:
-        """The ranking, worst first, with a `name` fit to print, `flagged` and an `anchor`."""
-        ranking = self.folder.table("ranking")
-        if ranking is None:
-            raise ValueError(f"{self.folder.path} has no ranking")
-        return ranking.assign(
-            name=ranking["environment"].map(words.printable),
-            flagged=ranking["verdict"].isin(words.DROPS)
-            | ranking["calibration"].isin(words.OFFSETS),
-            anchor=[f"site-{place}" for place in range(1, len(ranking) + 1)],
+        """The ranking, worst first, with these columns too:
+
+        name     fit to print
+        anchor   of its card
+        flagged  whether either column flags it
+        flag_q   the q of its surest flag, or with no flag the least of its two
+        group    its advice, or why it has none: a key of `words.GROUPS`
+        """
+        sites = self.table("ranking")
+        if sites is None:
+            raise ValueError("the result has no ranking")
+        flags = np.column_stack(
+            [sites["verdict"].isin(words.DROPS), sites["calibration"].isin(words.MISCALIBRATIONS)]
         )
+        flagged = flags[:, 0] | flags[:, 1]
+        q_values = sites[["q_value", "calibration_q"]].where(flags | ~flagged[:, None])
+        withheld = sites["withheld"].eq(True)  # null where a fold failed
+        if self.predates_rules:
+            group = pd.Series(np.where(flagged, "flagged", "not_flagged"))
+        else:
+            group = sites["advice"].fillna("failed")
+        return sites.assign(
+            name=sites["environment"].map(words.printable),
+            anchor=[f"site-{place}" for place in range(1, len(sites) + 1)],
+            withheld=withheld,
+            flagged=flagged,
+            flag_q=q_values.min(axis=1),
+            group=group.mask(withheld, "withheld"),
+        )
+
+    @cached_property
+    def by_advice(self) -> pd.DataFrame:
+        """`sites` in order of advice, and within each by the size of the harm."""
+        sites = self.sites
+        # The least harm that the interval allows, lest the smallest sites' luck head the list.
+        drop = sites["typical_auroc"] - sites["auroc_high"]
+        level = np.maximum(sites["intercept_low"], -sites["intercept_high"])
+        low, high = (sites[f"calibration_slope_{end}"].clip(0.01) for end in ("low", "high"))
+        harm = level.mask(sites["calibration"] == "wrong_slope", np.log(np.maximum(low, 1 / high)))
+        harm = harm.mask(sites["verdict"].isin(words.DROPS), drop)
+        # With no flag an estimate may be all chance, so the strength of the evidence orders those.
+        doubt = -sites[["p_value", "calibration_p"]].min(axis=1)
+        order = pd.DataFrame(
+            {
+                "group": sites["group"].map(list(words.GROUPS).index),
+                "harm": -harm.where(sites["flagged"], doubt),
+            }
+        )
+        return sites.loc[order.sort_values(["group", "harm"], kind="stable").index]
 
     @cached_property
     def traits(self) -> pd.DataFrame | None:
@@ -44,13 +94,19 @@ class Findings:
         table = self.table("environments")
         return None if table is None else table.set_index("environment")
 
+    @cached_property
+    def pooled(self) -> dict[str, dict[Any, Any]]:
+        """The rows of pooled.csv, by measure."""
+        table = self.table("pooled")
+        return {} if table is None else {row["measure"]: row for row in table.to_dict("records")}
+
     @property
     def summary(self) -> dict[str, Any]:
         return self.facts["ranking"]
 
     @property
     def identity(self) -> str:
-        return digest([self.facts[key] for key in ("command", "config", "inputs")])
+        return digest([self.result.facts[key] for key in ("command", "config", "inputs")])
 
     @property
     def simulated(self) -> bool:
@@ -61,14 +117,23 @@ class Findings:
         return self.facts["command"] == "audit"
 
     @property
+    def left_each_out(self) -> bool:
+        """Whether each site was scored by a model of its own, trained on the others."""
+        return "selection" in self.summary
+
+    @property
     def measure(self) -> str:
         return words.MEASURES[self.summary["measure"]]
 
     @property
+    def outcome(self) -> words.Outcome:
+        return words.Outcome.of(self.facts.get("outcome") or self.facts.get("task"))
+
+    @property
     def environment(self) -> str:
         """What stands in for a site, such as "age band"."""
-        by = self.facts["config"].get("environment", {}).get("by")
-        return words.ENVIRONMENTS.get(by, "site")
+        by = self.facts["config"].get("environment", {}).get("by", "site")
+        return words.ENVIRONMENTS.get(by, f"{words.printable(by).replace('_', ' ')} group")
 
     @property
     def beside_paper(self) -> bool:

@@ -3,19 +3,20 @@
 import base64
 import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import yaml
 
-from ood_icu.analysis.metrics import counted
-from ood_icu.reporting import words
-from ood_icu.reporting.answers import answers, warnings
+from ood_icu.errors import listing
+from ood_icu.reporting import sentences, words
+from ood_icu.reporting.answers import advice_groups, answers, warnings
 from ood_icu.reporting.cards import Card, calibration_sheet, site_cards
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.figures.correlations import correlations
 from ood_icu.reporting.figures.design import split_design
 from ood_icu.reporting.figures.differences import paired_differences
+from ood_icu.reporting.figures.forest import forest
 from ood_icu.reporting.figures.funnel import funnel, observed_and_expected
 from ood_icu.reporting.figures.groups import grouped_performance
 from ood_icu.reporting.figures.local_curve import local_curve
@@ -24,12 +25,20 @@ from ood_icu.reporting.figures.ranking import ranking
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.tables import Table, cohort, paper, scenarios, sites
 from ood_icu.reporting.templating import render
+from ood_icu.reporting.words import counted
 
 Exhibit = Figure | Table
 
 #: A new figure or table is one function, listed here.
 SECTIONS: dict[str, tuple[Callable[[Findings], Exhibit | None], ...]] = {
-    "sites": (funnel, observed_and_expected, sites.sites, sites.alerts),
+    "sites": (
+        funnel,
+        observed_and_expected,
+        forest,
+        sites.pooled,
+        sites.sites,
+        sites.alerts,
+    ),
     "local": (paired_differences, scenarios.scenarios, local_curve, scenarios.local_data),
     "paper": (
         paper.table1,
@@ -43,7 +52,7 @@ SECTIONS: dict[str, tuple[Callable[[Findings], Exhibit | None], ...]] = {
         split_design,
         cohort.split_characteristics,
     ),
-    "cohort": (cohort.attrition,),
+    "cohort": (cohort.attrition, cohort.left_out),
 }
 
 
@@ -56,7 +65,7 @@ class Page:
     @classmethod
     def draw(cls, findings: Findings) -> Self:
         sections = {
-            name: [exhibit for draw in parts if (exhibit := draw(findings)) and _filled(exhibit)]
+            name: [exhibit for draw in parts if (exhibit := drawn(draw(findings), findings))]
             for name, parts in SECTIONS.items()
         }
         return cls(findings, sections, site_cards(findings))
@@ -64,7 +73,7 @@ class Page:
     def exhibits(self) -> Iterator[Exhibit]:
         for exhibits in self.sections.values():
             yield from exhibits
-        if _filled(curves := calibration_sheet(self.cards)):
+        if curves := drawn(calibration_sheet(self.cards), self.findings):
             yield curves
 
     def html(self) -> str:
@@ -75,9 +84,10 @@ class Page:
             about=_about(findings),
             warnings=warnings(findings),
             answers=answers(findings),
+            notes=list(sentences.notes(findings)),
+            groups=advice_groups(findings),
             sections=self.sections,
             cards=self.cards,
-            linked={card.site["anchor"] for card in self.cards},
             config=yaml.safe_dump(findings.facts["config"], sort_keys=False, allow_unicode=True),
             signature=signature(findings),
             script=script,
@@ -90,24 +100,29 @@ def signature(findings: Findings) -> str:
     return f"ood_icu report {findings.identity}"
 
 
-def _filled(exhibit: Exhibit) -> bool:
-    return bool(exhibit.panels if isinstance(exhibit, Figure) else exhibit.rows)
+def drawn(exhibit: Exhibit | None, findings: Findings) -> Exhibit | None:
+    """None if it is empty. A figure of simulated data will say so wherever it goes."""
+    if isinstance(exhibit, Figure):
+        return replace(exhibit, simulated=findings.simulated) if exhibit.panels else None
+    return exhibit if exhibit and exhibit.rows else None
 
 
 def _about(findings: Findings) -> list[str]:
-    facts, table = findings.facts, findings.sites
+    facts, totals, outcome = findings.facts, findings.summary["totals"], findings.outcome
+    predicting = outcome.name and f"predicting {outcome.name}"
     if findings.is_audit:
-        subject = [f"Audit of {', '.join(facts['inputs'])}"]
+        subject = f"Audit of {listing(facts['inputs'], 3)}" if facts["inputs"] else "Audit"
     else:
-        source = words.SOURCES.get(facts["source"], facts["source"])
-        layout = findings.simulated and facts["source"] != "synthetic"
-        subject = [
-            f"Simulated files in the layout of {source}" if layout else source,
-            f"predicting {facts['task'].replace('_', ' ')} from the first {facts['hours']} hours",
-        ]
-    return [
-        *subject,
-        counted(len(table), findings.environment),
-        counted(int(table["stays"].sum()), "stay"),
-        counted(int(table["events"].sum()), "event"),
-    ]
+        subject = words.SOURCES.get(facts["source"], facts["source"])
+        if findings.simulated and facts["source"] != "synthetic":
+            subject = f"Simulated files in the layout of {subject}"
+        if predicting and facts["hours"]:
+            predicting += f" from the first {facts['hours']} hours"
+    parts = (
+        subject,
+        predicting,
+        counted(len(findings.sites), findings.environment),
+        totals["stays"] and counted(totals["stays"], "stay"),
+        totals["stays"] and counted(totals["events"], outcome.event),
+    )
+    return [part for part in parts if part]

@@ -15,6 +15,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters["number"] = words.number
+_TEMPLATES.filters["verdict"] = words.VERDICTS.get
 _TEMPLATES.globals["words"] = words
 
 

@@ -1,6 +1,7 @@
 """What the report calls things, and how it writes numbers and users' text."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -13,37 +14,70 @@ class Term(NamedTuple):
     meaning: str
 
 
+class Outcome(NamedTuple):
+    """What the model predicts, and the nouns for a stay that has it and for one that has not."""
+
+    name: str | None
+    event: str = "event"
+    non_event: str = "non-event"
+
+    @classmethod
+    def of(cls, name: str | None) -> "Outcome":
+        name = name and printable(name).replace("_", " ")
+        if name and name.lower() in (
+            "death",
+            "mortality",
+            "in-hospital death",
+            "death in hospital",
+        ):
+            return cls(name, "death", "survivor")
+        return cls(name)
+
+
 #: The verdicts that flag a site for its AUROC, and those that flag it for its calibration.
 DROPS = {
     "worse_discrimination": Term(
         "Ranks patients worse",
-        "AUROC is lower than chance explains, and lower than the site's mix of scores explains.",
+        "AUROC is lower than at a typical site, because the same scores tell outcomes apart less.",
     ),
     "missing_inputs": Term(
         "Missing inputs",
-        "AUROC is lower than chance explains, and the site lacks inputs that the others chart.",
+        "AUROC is lower than at a typical site, and the site lacks inputs that the others chart.",
     ),
     "narrow_scores": Term(
         "Narrow scores",
-        "AUROC is lower than chance explains, but near what the site's scores allow: its patients "
-        "are more alike, or an input is dead. It is no all-clear.",
+        "AUROC is lower than at a typical site, but near what the site's scores allow: its "
+        "patients are more alike, or an input is stuck.",
     ),
 }
-OFFSETS = {
-    "overpredicts": Term(
-        "Overstates risk", "Fewer events occur here than the same scores bring elsewhere."
-    ),
-    "underpredicts": Term(
-        "Understates risk", "More events occur here than the same scores bring elsewhere."
+MISCALIBRATIONS = {
+    "overpredicts": Term("Overstates risk", "Fewer events occur here than the model predicts."),
+    "underpredicts": Term("Understates risk", "More events occur here than the model predicts."),
+    "wrong_slope": Term(
+        "Wrong slope",
+        "The risks are too extreme (a slope under 1) or too timid (over 1), though their level is "
+        "not flagged.",
     ),
 }
-UNFLAGGED = {
-    "no_evidence": Term(
-        "Nothing shown", "No difference was shown. One smaller than the site can show may exist."
-    ),
-    "too_few_events": Term("Too few events", "The site is too small to be judged."),
+FLAGS = DROPS | MISCALIBRATIONS
+VERDICTS = {name: term.label for name, term in FLAGS.items()} | {
+    "no_evidence": "No flag",
+    "too_few_events": "Too small to judge",
 }
-VERDICTS = {name: term.label for name, term in (DROPS | OFFSETS | UNFLAGGED).items()}
+ADVICE = {
+    "retrain": Term("Retrain", "The model ranks patients worse here."),
+    "check_inputs": Term("Check inputs", "AUROC is lower here, and the inputs may be why."),
+    "recalibrate": Term("Recalibrate", "The risks are off here, which a correction can mend."),
+    "collect_more": Term("Collect more", "No problem was shown, and none was ruled out."),
+    "holds": Term("Holds", "The site's own stays show the model to be within the tolerances."),
+}
+#: What the page sorts sites into, most urgent first. Results of format version 1 have no advice.
+GROUPS = ADVICE | {
+    "flagged": Term("Flagged", "By the rules of the release that ran this."),
+    "not_flagged": Term("Not flagged", "That is no all-clear."),
+    "failed": Term("Model failed", "The model that left this site out did not train."),
+    "withheld": Term("Too small to show", "Its figures would describe single patients."),
+}
 
 SCENARIOS = {
     "erm": Term("ERM", "trains on the other sites only."),
@@ -71,10 +105,18 @@ FEATURE_SPLITS = {
 SPLITS = {"loho": "This ranking's", "given": "As given", "appendix_a1": "Appendix A.1"}
 ROLES = {"train": "Training", "val": "Validation", "test": "Test"}
 MEASURES = {"auroc": "AUROC", "auprc": "AUPRC", "brier": "Brier score"}
-ENVIRONMENTS = {"region": "region", "age": "age band", "age_gender": "age and gender group"}
+ENVIRONMENTS = {
+    "site": "site",
+    "region": "region",
+    "age": "age band",
+    "age_gender": "age and gender group",
+}
 SOURCES = {
     "synthetic": "Simulated cohort",
     "physionet2012": "PhysioNet 2012",
+    "physionet2019": "PhysioNet 2019",
+    "ist": "International Stroke Trial",
+    "meds": "MEDS dataset",
     "eicu": "eICU",
     "eicu_demo": "eICU demo",
     "table": "Your own tables",
@@ -97,6 +139,22 @@ def number(value: Any, form: str) -> str:
     if form == "p":
         return "<0.001" if value < 0.001 else f"{value:.3f}"
     return format(value, form).replace("-", "\N{MINUS SIGN}")
+
+
+def counted(count: float, noun: str) -> str:
+    """A whole number, or a small one to one decimal place, with its noun."""
+    digits = f"{count:,.0f}" if count >= 9.5 or count == round(count) else f"{count:.1f}"
+    return f"{digits} {noun}{'' if digits == '1' else 's'}"
+
+
+def interval(value: Any, low: Any, high: Any, form: str) -> str:
+    ends = "" if pd.isna(low) else f" ({number(low, form)} to {number(high, form)})"
+    return number(value, form) + ends
+
+
+def joined(parts: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
 def signed(text: str) -> str:

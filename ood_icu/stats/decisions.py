@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ood_icu.stats.intervals import wilson
+from ood_icu.stats.intervals import Interval, Numbers, wald, wilson
 from ood_icu.stats.sample import Sample
-from ood_icu.stats.tally import Array, ratio
+from ood_icu.stats.tally import ratio
 
 
 def alert_figures(sample: Sample, threshold: float) -> dict[str, float]:
@@ -21,6 +21,16 @@ def alert_figures(sample: Sample, threshold: float) -> dict[str, float]:
     return figures
 
 
-def net_benefit(label: Array, alert: Array, threshold: float) -> float:
-    """True alerts per stay, less false ones weighed by the threshold's odds (Vickers and Elkin)."""
-    return float(np.mean(alert & label) - np.mean(alert & ~label) * threshold / (1 - threshold))
+def net_benefit(
+    stays: Numbers, alerts: Numbers, true_alerts: Numbers, threshold: Numbers, effect: Numbers = 1.0
+) -> Interval:
+    """True alerts per stay, less false ones weighed by the threshold's odds (Vickers and Elkin).
+
+    `effect` is that of repeated stays on the variance.
+    """
+    cost = threshold / (1 - threshold)
+    value = (true_alerts - (alerts - true_alerts) * cost) / stays
+    # One more alert of each kind keeps the interval honest where one kind was never seen.
+    right, wrong = (true_alerts + 1) / (stays + 2), (alerts - true_alerts + 1) / (stays + 2)
+    variance = right + wrong * cost**2 - (right - wrong * cost) ** 2
+    return wald(value, np.sqrt(effect * variance / stays))

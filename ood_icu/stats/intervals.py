@@ -1,63 +1,71 @@
 """Closed-form intervals that keep their coverage with a handful of events."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv, ndtri, stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
-from ood_icu.stats.drop import usual_shape
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.remainder import InDomain
-from ood_icu.stats.sample import Measure, Sample
+from ood_icu.stats.sample import Measure
 from ood_icu.stats.tally import ratio
 
 LEVEL = 0.95
+Z = float(ndtri((1 + LEVEL) / 2))
 #: A variance seen in a few events is least trustworthy when the estimate is luckiest. So it is
 #: averaged with a model's variance, which counts for this many events.
-_PRIOR_EVENTS = 20
+PRIOR_EVENTS = 20
+#: A number, or an array of them with one per site.
+Numbers = Any
 
 
 class Interval(NamedTuple):
-    value: float
-    low: float
-    high: float
+    value: Numbers
+    low: Numbers
+    high: Numbers
 
-    def columns(self, name: str, stem: str | None = None) -> dict[str, float]:
+    def columns(self, name: str, stem: str | None = None) -> dict[str, Numbers]:
         """As the columns `name`, `name_low` and `name_high`; `stem` renames the last two."""
         stem = stem or name
         return {name: self.value, f"{stem}_low": self.low, f"{stem}_high": self.high}
+
+    def at(self, site: int) -> "Interval":
+        return Interval(*(float(values[site]) for values in self))
 
 
 UNDEFINED = Interval(np.nan, np.nan, np.nan)
 
 
-def wilson(share: float, trials: float) -> Interval:
+def wald(value: Numbers, error: Numbers) -> Interval:
+    return Interval(value, value - Z * error, value + Z * error)
+
+
+def wilson(share: Numbers, trials: Numbers) -> Interval:
     """The score interval for a share whose variance is share (1 - share) / trials."""
-    if np.isnan(share) or not trials > 0:
-        return UNDEFINED
-    pull = ndtri((1 + LEVEL) / 2) ** 2 / trials
+    pull = ratio(Z**2, trials)
     centre = (share + pull / 2) / (1 + pull)
     half = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    low, high = np.clip(centre - half, 0, share), np.clip(centre + half, share, 1)
-    return Interval(share, float(low), float(high))
+    return Interval(share, np.clip(centre - half, 0, share), np.clip(centre + half, share, 1))
 
 
-def auroc_trials(auroc: float, variance: float, events: float, others: float) -> float:
-    """The number of coin tosses that would fix a share as well as this AUROC is fixed."""
-    shape = float(usual_shape(auroc))
-    modelled = (1 + max((events + others) / 2 - 1, 0) * shape) / (events * others)  # Newcombe's
-    if not 0 < auroc < 1:
-        return 1 / modelled
-    return 1 / _blend(variance / (auroc * (1 - auroc)), min(events, others) - 1, modelled)
+def model_variance(auroc: Numbers, events: Numbers, others: Numbers) -> Numbers:
+    """The usual variance of an AUROC, from its value and the counts alone (Newcombe's)."""
+    return auroc * (1 - auroc) * _relative_variance(auroc, events, others)
 
 
 def auroc_interval(
-    auroc: float, variance: float, events: int, others: int, effect: float = 1.0
+    auroc: Numbers, variance: Numbers, events: Numbers, others: Numbers, effect: Numbers = 1.0
 ) -> Interval:
-    """`effect` is the design effect of repeated stays, which `variance` already includes."""
-    if np.isnan(auroc):
-        return UNDEFINED
-    return wilson(auroc, auroc_trials(auroc, variance, events / effect, others / effect))
+    """Wilson's interval, for as many coin tosses as would fix a share this well.
+
+    `variance` is DeLong's, or NaN for none. It includes `effect`, that of repeated stays.
+    """
+    events, others = events / effect, others / effect
+    seen = ratio(variance, auroc * (1 - auroc))
+    evidence = np.where(np.isnan(seen), 0, np.minimum(events, others) - 1)
+    modelled = _relative_variance(auroc, events, others)
+    return wilson(auroc, 1 / _blend(np.nan_to_num(seen), evidence, modelled))
 
 
 def brier_interval(brier: float, variance: float, stays: float) -> Interval:
@@ -67,15 +75,18 @@ def brier_interval(brier: float, variance: float, stays: float) -> Interval:
     return wilson(brier, 1 / _blend(variance / (brier * (1 - brier)), stays * brier, 0.7 / stays))
 
 
-def oe_interval(sample: Sample) -> Interval:
-    """Jeffreys' interval for a Poisson count, scaled to the count's real dispersion."""
-    if np.isnan(sample.oe_ratio):
-        return UNDEFINED
-    seen = float((sample.residuals**2).sum()) / max(sample.events, 1)
-    dispersion = sample.outcome_effect * _blend(seen, sample.events, 1.0)
-    tails = np.array([1 - LEVEL, 1 + LEVEL]) / 2
-    low, high = dispersion * gammaincinv(sample.events / dispersion + 0.5, tails) / sample.predicted
-    return Interval(sample.oe_ratio, float(low) if sample.events else 0.0, float(high))
+def oe_interval(sites: Evidence) -> Interval:
+    """Jeffreys' interval for the share of events, widened or narrowed to their real variance."""
+    events = np.clip(sites.events, 1 / 3, sites.stays - 1 / 3)  # as for the intercept
+    dispersion = sites.events_variance / (events * (1 - events / sites.stays))
+    # A class that was never seen says nothing of how far the scores narrow the count.
+    dispersion = np.where(events == sites.events, dispersion, np.maximum(dispersion, 1))
+    shapes = sites.events / dispersion + 0.5, sites.non_events / dispersion + 0.5
+    low, high = betaincinv(*shapes, np.array([[1 - LEVEL], [1 + LEVEL]]) / 2)
+    low, high = np.where(sites.events > 0, low, 0), np.where(sites.non_events > 0, high, 1)
+    return Interval(
+        sites.oe_ratio, *ratio(sites.stays * np.array([low, high]), sites.expected_events)
+    )
 
 
 def measure_interval(sample: InDomain, measure: Measure) -> Interval:
@@ -113,6 +124,11 @@ def over_seeds(
     return Interval(interval.value, float(interval.value - down), float(interval.value + up))
 
 
-def _blend(seen: float, evidence: float, modelled: float) -> float:
-    evidence = max(evidence, 0)
-    return (evidence * seen + _PRIOR_EVENTS * modelled) / (evidence + _PRIOR_EVENTS)
+def _relative_variance(auroc: Numbers, events: Numbers, others: Numbers) -> Numbers:
+    shape = (1 - auroc) / (2 - auroc) + auroc / (1 + auroc)
+    return ratio(1 + np.maximum((events + others) / 2 - 1, 0) * shape, events * others)
+
+
+def _blend(seen: Numbers, evidence: Numbers, modelled: Numbers) -> Numbers:
+    evidence = np.maximum(evidence, 0)
+    return (evidence * seen + PRIOR_EVENTS * modelled) / (evidence + PRIOR_EVENTS)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ood_icu.stats.bootstrap import bootstrap, percentiles, resampled, resampled_tally
+from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.intervals import (
     LEVEL,
     UNDEFINED,
@@ -16,7 +17,7 @@ from ood_icu.stats.intervals import (
     oe_interval,
     over_seeds,
 )
-from ood_icu.stats.sample import FEWEST_EVENTS, Sample
+from ood_icu.stats.sample import Sample
 from ood_icu.stats.tally import Array, ratio
 
 
@@ -95,7 +96,7 @@ class SharedStays:
         if self.draws:
             interval = percentiles(mean.oe_ratio, self._drawn(mean, "oe_ratio", self.draws))
         else:
-            interval = oe_interval(mean)
+            interval = oe_interval(mean.evidence).at(0)
         if not interval.low > 0:
             return interval
         logs = [np.log(self.sample(score).oe_ratio) for score in scores]

@@ -5,9 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ood_icu.stats.drop import Moments
 from ood_icu.stats.sample import Sample
-from ood_icu.stats.scale import Scale
 from ood_icu.stats.tally import Array, Tally, below, ratio
 
 
@@ -43,18 +41,6 @@ class Remainder:
     def events(self) -> int:
         return self.pool.sample.events - self.site.events
 
-    @property
-    def predicted(self) -> float:
-        return self.pool.sample.predicted - self.site.predicted
-
-    @property
-    def scale(self) -> Scale:
-        return self.pool.sample.scale
-
-    @cached_property
-    def binned(self) -> Tally:
-        return self.pool.sample.binned - self.scale.tally(self.site.label, self.site.score)
-
     @cached_property
     def auroc(self) -> float:
         pool, site = self.pool, self.site
@@ -66,7 +52,10 @@ class Remainder:
 
     @property
     def auroc_variance(self) -> float:
-        return float(Moments.of(self.binned).variance(*self.binned.sizes))
+        """The pool's, scaled to the size of what is left."""
+        whole = self.pool.sample
+        sizes = (s.events * (s.stays - s.events) / s.stays for s in (whole, self))
+        return whole.auroc_variance * float(ratio(*sizes))
 
     @property
     def auprc(self) -> float:

@@ -1,4 +1,4 @@
-"""One set of scored stays, and what is left of it when a site is taken out."""
+"""One set of scored stays."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,13 +8,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ood_icu.stats.scale import Scale
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.strata import Strata
 from ood_icu.stats.tally import Array, Tally, ratio
-
-#: With fewer events, or fewer non-events, than this, no test or paired interval is given.
-FEWEST_EVENTS = 5
-#: The weight, in events, of assuming that a patient's stays are copies of each other.
-_PRIOR_EVENTS = 10
 
 
 class Measure(StrEnum):
@@ -72,14 +68,6 @@ class Sample:
         return Tally.count(self.level, self.label, self.level.max(initial=0) + 1)
 
     @cached_property
-    def scale(self) -> Scale:
-        return Scale(np.sort(self.score))
-
-    @cached_property
-    def binned(self) -> Tally:
-        return self.scale.tally(self.label, self.score)
-
-    @cached_property
     def auroc(self) -> float:
         return float(self.tally.auroc)
 
@@ -133,22 +121,21 @@ class Sample:
         """The same, for the number of events given the scores."""
         return self.design_effect(self.residuals) if _repeats(self.patient) else 1.0
 
+    @cached_property
+    def evidence(self) -> Evidence:
+        """Of the stays as one site, whose scores are probabilities."""
+        whole = Strata.of(np.zeros(self.stays), self.label, self.score, self.patient)
+        return Evidence.of(whole, probabilities=True)
+
     @property
     def residuals(self) -> Array:
         """Outcome less risk, with the risks scaled to the observed number of events."""
         return self.label - self.score * self.oe_ratio
 
     def design_effect(self, errors: Array) -> float:
-        """The variance of a sum of `errors` over patients, relative to that over stays.
-
-        A few events say little about this, so it is drawn towards its worst case.
-        """
-        worst = (np.bincount(self.patient) ** 2).sum() / self.stays
-        seen = ratio((np.bincount(self.patient, errors) ** 2).sum(), (errors**2).sum())
-        if np.isnan(seen):
-            return float(worst)
-        evidence = min(self.events, self.stays - self.events) / worst
-        return max(1.0, float(np.average([seen, worst], weights=[evidence, _PRIOR_EVENTS])))
+        """The variance of a sum of `errors` over patients, relative to that over stays."""
+        whole = Strata(1, np.zeros(self.stays, int), self.label, self.score, self.patient)
+        return float(whole.design_effect(errors)[0])
 
 
 def _repeats(patient: Array) -> bool:

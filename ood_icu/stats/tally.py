@@ -1,6 +1,5 @@
 """Counts of events and non-events by score, which is all that a rank statistic needs."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,20 +31,8 @@ class Tally:
         cells = np.bincount(2 * level + label, minlength=2 * levels).astype(float)
         return cls(cells[1::2], cells[::2])
 
-    @classmethod
-    def stack(cls, tallies: Iterable["Tally"]) -> Self:
-        events, others = zip(*((tally.events, tally.others) for tally in tallies), strict=True)
-        return cls(np.stack(events), np.stack(others))
-
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(self.events + other.events, self.others + other.others)
-
     def __sub__(self, other: "Tally") -> "Tally":
         return Tally(self.events - other.events, self.others - other.others)
-
-    def __truediv__(self, divisor: Array) -> "Tally":
-        """Divide by one number per tally."""
-        return Tally(self.events / divisor[..., None], self.others / divisor[..., None])
 
     @property
     def stays(self) -> Array:

@@ -1,22 +1,22 @@
-"""Two questions for every site: does the model rank worse there, and is it off in level?"""
+"""Four tests at every site, one error rate over them all, and the flags that follow."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import false_discovery_control
+from scipy.special import betainc, betaincinv, ndtr, ndtri
 
-from ood_icu.stats.drop import ChanceDrop
-from ood_icu.stats.relation import Relation
-from ood_icu.stats.remainder import InDomain
-from ood_icu.stats.sample import FEWEST_EVENTS, Sample
-from ood_icu.stats.tally import Array, Tally, ratio
+from ood_icu.stats.evidence import FAR, FEWEST_EVENTS, Evidence
+from ood_icu.stats.tally import Array, ratio
+from ood_icu.stats.typical import Typical, null_variance
 
 FALSE_DISCOVERY_RATE = 0.05
-#: A flagged site is lower than `expected` at the level that flagged it, or at this one if higher.
-LEAST_EXPECTED_LEVEL = 0.01
+POWER = 0.8
+#: Each test's share of a site's error rate. A site that ranks patients worse fails the last three
+#: together, while a wrong level has only the first to show it.
+SHARES = {"level": 0.4, "slope": 0.1, "separation": 0.4, "auroc": 0.1}
 #: Narrow scores are no explanation unless `expected` accounts for this share of the drop.
 EXPLAINED_SHARE = 0.25
 
@@ -27,116 +27,198 @@ class Verdict(StrEnum):
     narrow_scores = "narrow_scores"
     overpredicts = "overpredicts"
     underpredicts = "underpredicts"
+    wrong_slope = "wrong_slope"
     no_evidence = "no_evidence"
     too_few_events = "too_few_events"
 
 
-@dataclass(frozen=True)
-class Discrimination:
-    """One value per site; NaN where the site cannot be judged."""
-
-    p_value: Array
-    q_value: Array
-    expected: Array
-    expected_p: Array
-    detectable_drop: Array
-    verdict: Array
+#: The flags of the column `verdict`, and those of the column `calibration`.
+DROPS = Verdict.missing_inputs, Verdict.worse_discrimination, Verdict.narrow_scores
+MISCALIBRATIONS = Verdict.overpredicts, Verdict.underpredicts, Verdict.wrong_slope
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """One value per site. `relative_oe` sets its events against the in-domain relation's."""
+@dataclass(frozen=True, eq=False)
+class Tests:
+    """Every property has a value per site, and a p-value is NaN where the test cannot be made.
 
-    relative_oe: Array
-    p_value: Array
-    q_value: Array
-    verdict: Array
+    A difference counts only beyond a tolerance: `auroc_tolerance` below the typical AUROC, or a
+    factor of `odds_tolerance` on the odds or on a slope. `level_error` and `slope_error` are those
+    of a trained model's own calibration, which is no fault of the site's.
+    """
+
+    sites: Evidence
+    typical: Typical
+    auroc_tolerance: float
+    odds_tolerance: float
+    level_error: Array | float = 0.0
+    slope_error: Array | float = 0.0
+
+    @cached_property
+    def drop(self) -> Array:
+        return np.where(self.sites.enough == 1, self.typical.auroc - self.sites.auroc, np.nan)
+
+    @cached_property
+    def level_p(self) -> Array:
+        """Is the level of risk right? No events where many were due is evidence too."""
+        sites = self.sites
+        events = np.maximum(sites.events, sites.expected_events)
+        non_events = sites.stays - np.minimum(sites.events, sites.expected_events)
+        p_value = _two_sided(sites.intercept_z, sites.intercept_error, self.level_error)
+        return np.where(np.minimum(events, non_events) >= FEWEST_EVENTS, p_value, np.nan)
+
+    @cached_property
+    def slope_p(self) -> Array:
+        """Are the risks too extreme, or too timid?"""
+        return _two_sided(self.sites.slope_z, self.sites.slope_error, self.slope_error)
+
+    @cached_property
+    def separation_p(self) -> Array:
+        """Do the same scores separate outcomes less here than at the typical site?"""
+        sites, typical = self.sites, self.typical
+        gap = np.where(np.isnan(self.drop), np.nan, typical.slope_here - sites.slope)
+        distance = (gap / sites.slope_error / FAR).clip(0, 1.5)
+        error = sites.slope_error / sites.slope_reach.clip(0.2, 5) ** distance
+        return ndtr(-gap / np.sqrt(error**2 + typical.slope_variance))
+
+    @cached_property
+    def auroc_p(self) -> Array:
+        """Is AUROC lower than the typical site's? With few events it has a long lower tail."""
+        return betainc(*self._null_auroc, (self.typical.auroc - self.drop).clip(0, 1))
+
+    @cached_property
+    def expected(self) -> Array:
+        """The AUROC that scores with this site's spread would earn at the typical site."""
+        sites, typical = self.sites, self.typical
+        rate = ratio(sites.events, sites.stays)
+        slope, here = (np.nan_to_num(s, nan=1) for s in (typical.slope, typical.slope_here))
+        own = _separation(np.abs(here) * np.nan_to_num(sites.spread), rate)
+        usual = _separation(np.abs(slope) * typical.spread, rate)
+        return ndtr(ndtri(typical.auroc.clip(1e-6, 1 - 1e-6)) * ratio(own, usual))
+
+    @cached_property
+    def detectable_drop(self) -> Array:
+        """The true drop that the AUROC test alone would flag with probability `POWER`."""
+        typical = self.typical
+        level = FALSE_DISCOVERY_RATE / max(1, np.isfinite(self.drop).sum())
+        limit = np.maximum(
+            typical.auroc - betaincinv(*self._null_auroc, level), self.auroc_tolerance
+        )
+        drop = limit
+        for _ in range(8):  # the worse a site is, the noisier its AUROC
+            variance = null_variance(self.sites, np.maximum(typical.auroc - drop, 0.5))
+            drop = limit + ndtri(POWER) * np.sqrt(typical.auroc_noise * variance)
+        return np.where(np.isnan(self.drop), np.nan, np.minimum(drop, typical.auroc))
+
+    @cached_property
+    def that_matter(self) -> dict[str, Array]:
+        """Each test's p-value, or 1 where the estimate is within the tolerance.
+
+        This comes before Benjamini-Hochberg. Otherwise large sites with trifling differences
+        would lower the bar for small ones, without being flagged themselves.
+        """
+        sites, factor = self.sites, self.odds_tolerance
+        lower_auroc = self.drop > self.auroc_tolerance
+        flatter = sites.slope < self.typical.slope_here / factor
+        beyond = {
+            "level": (self.level_p, np.abs(sites.intercept) > np.log(factor)),
+            "slope": (self.slope_p, (sites.slope < 1 / factor) | (sites.slope > factor)),
+            "separation": (self.separation_p, flatter & lower_auroc & (self.auroc_p <= 0.05)),
+            "auroc": (self.auroc_p, lower_auroc),
+        }
+        return {name: np.where(far | np.isnan(p), p, 1) for name, (p, far) in beyond.items()}
+
+    def q_value(self, *tests: str) -> Array:
+        """At 5% or less, these tests flag the site.
+
+        The site must pass on all its tests together, which gives one error rate. It must also pass
+        without the level's test, and on these alone: a model that is off in one way everywhere
+        would otherwise open the door to false flags of the other kinds.
+        """
+        but_level = [name for name in SHARES if name != "level" or name in tests]
+        return np.maximum.reduce([self._q(names) for names in (SHARES, but_level, tests)])
+
+    def _q(self, tests: Collection[str]) -> Array:
+        p_values = [self.that_matter[name] for name in tests]
+        return q_values(simes(p_values, [SHARES[name] for name in tests]))
+
+    @cached_property
+    def _null_auroc(self) -> tuple[Array, Array]:
+        typical = self.typical
+        variance = typical.auroc_noise * null_variance(self.sites, typical.auroc)
+        return beta_shapes(typical.auroc, variance + typical.auroc_variance)
+
+
+def discrimination(tests: Tests, lacks_inputs: Array | bool = False) -> dict[str, Array]:
+    """The columns `verdict`, `p_value` and `q_value`."""
+    q_value = tests.q_value("separation", "auroc")
+    flagged = q_value <= FALSE_DISCOVERY_RATE
+    explained = tests.typical.auroc - tests.expected >= EXPLAINED_SHARE * tests.drop
+    separates_less = q_values(tests.that_matter["separation"]) <= FALSE_DISCOVERY_RATE
+    verdict = _first_that_holds(
+        (Verdict.too_few_events, np.isnan(tests.drop)),
+        (Verdict.missing_inputs, flagged & lacks_inputs),
+        (Verdict.narrow_scores, flagged & explained & ~separates_less),
+        (Verdict.worse_discrimination, flagged),
+    )
+    p_value = simes([tests.separation_p, tests.auroc_p], [SHARES["separation"], SHARES["auroc"]])
+    return {"verdict": verdict, "p_value": p_value, "q_value": q_value}
+
+
+def calibration(tests: Tests) -> dict[str, Array]:
+    """The columns `calibration`, `calibration_p` and `calibration_q`.
+
+    The last two are of the level, unless it is the slope that raised the flag.
+    """
+    level_q, slope_q = tests.q_value("level"), tests.q_value("slope")
+    level_off = level_q <= FALSE_DISCOVERY_RATE
+    slope_off = ~level_off & (slope_q <= FALSE_DISCOVERY_RATE)
+    verdict = _first_that_holds(
+        (Verdict.overpredicts, level_off & (tests.sites.intercept < 0)),
+        (Verdict.underpredicts, level_off),
+        (Verdict.wrong_slope, slope_off),
+        (Verdict.too_few_events, np.isnan(level_q)),
+    )
+    return {
+        "calibration": verdict,
+        "calibration_p": np.where(slope_off, tests.slope_p, tests.level_p),
+        "calibration_q": np.where(slope_off, slope_q, level_q),
+    }
+
+
+def simes(p_values: list[Array], shares: list[float]) -> Array:
+    """One p-value from several tests of one site, by Simes' weighted rule. NaNs do not count."""
+    table = np.column_stack(p_values)
+    order = table.argsort(axis=1)
+    table = np.take_along_axis(table, order, axis=1)
+    reached = np.where(np.isnan(table), 0, np.array(shares)[order]).cumsum(axis=1)
+    return np.fmin.reduce(ratio(table * reached[:, -1:], reached), axis=1)
 
 
 def q_values(p_value: Array) -> Array:
-    """Benjamini-Hochberg, over the sites that have a p-value."""
-    q_value, tested = np.full_like(p_value, np.nan), ~np.isnan(p_value)
-    q_value[tested] = false_discovery_control(p_value[tested])
+    """Benjamini and Hochberg's, over the sites that have a p-value."""
+    tested = np.flatnonzero(~np.isnan(p_value))
+    order = tested[p_value[tested].argsort()]
+    scaled = p_value[order] * len(order) / np.arange(1, len(order) + 1)
+    q_value = np.full(len(p_value), np.nan)
+    q_value[order] = np.minimum.accumulate(scaled[::-1])[::-1]
     return q_value
 
 
-class Contrast:
-    """Each site beside the in-domain sample that the same model scored."""
+def beta_shapes(mean: Array, variance: Array) -> tuple[Array, Array]:
+    mean = np.clip(mean, 1e-3, 1 - 1e-3)
+    size = np.maximum(mean * (1 - mean) / variance - 1, 0.1)
+    return size * mean, size * (1 - mean)
 
-    def __init__(self, sites: Sequence[Sample], in_domain: Sequence[InDomain]) -> None:
-        self.sites, self.in_domain = sites, in_domain
-        self.site_auroc = np.array([site.auroc for site in sites])
-        self.home_auroc = np.array([home.auroc for home in in_domain])
-        self.home_counts = Tally.stack(home.binned for home in in_domain)
-        self.site_counts = Tally.stack(
-            home.scale.tally(site.label, site.score)
-            for site, home in zip(sites, in_domain, strict=True)
-        )
-        self.home_suffices = np.minimum(*self.home_counts.sizes) >= FEWEST_EVENTS
-        self.judged = self.home_suffices & (np.minimum(*self.site_counts.sizes) >= FEWEST_EVENTS)
-        self.drop = np.where(self.judged, self.home_auroc - self.site_auroc, np.nan)
-        # Repeated stays say less than as many patients would, so they count for less.
-        self.site = self.site_counts / np.array([site.rank_effect for site in sites])
-        self.home = self.home_counts / np.array([home.rank_effect for home in in_domain])
 
-    @cached_property
-    def chance(self) -> ChanceDrop:
-        """As in a permutation test, the population is both samples together."""
-        return ChanceDrop.of(self.site + self.home, self.site.sizes, self.home.sizes)
+def _two_sided(z: Array, error: Array, further_error: Array | float) -> Array:
+    return 2 * ndtr(-np.abs(z) / np.sqrt(1 + ratio(further_error, error) ** 2))
 
-    @cached_property
-    def p_value(self) -> Array:
-        return self.chance.p_value(self.drop)
 
-    @cached_property
-    def relation(self) -> Relation:
-        effect = np.array([home.outcome_effect for home in self.in_domain])
-        return Relation(self.home_counts / effect)
-
-    def discrimination(self, lacks_inputs: Array | bool = False) -> Discrimination:
-        drop, p_value = self.drop, self.p_value
-        q_value = q_values(p_value)
-        flagged = q_value <= FALSE_DISCOVERY_RATE
-
-        expected = np.where(self.home_suffices, self.relation.concordance(self.site_counts), np.nan)
-        outcomes = self.relation.outcomes(self.site_counts)
-        shortfall = np.where(self.judged, expected - self.site_auroc, np.nan)
-        expected_p = ChanceDrop.of(outcomes, self.site.sizes, self.home.sizes).p_value(shortfall)
-        level = max(LEAST_EXPECTED_LEVEL, self.strictest_level * flagged.sum())
-        narrow = (expected_p > level) & (drop - shortfall >= EXPLAINED_SHARE * drop)
-
-        verdict = _first_that_holds(
-            (Verdict.too_few_events, ~self.judged),
-            (Verdict.missing_inputs, flagged & lacks_inputs),
-            (Verdict.narrow_scores, flagged & narrow),
-            (Verdict.worse_discrimination, flagged),
-        )
-        detectable = self.chance.detectable(self.home_auroc, self.strictest_level)
-        detectable = np.where(self.judged, detectable, np.nan)
-        return Discrimination(p_value, q_value, expected, expected_p, detectable, verdict)
-
-    def calibration(self) -> Calibration:
-        observed = self.site_counts.sizes
-        expected = self.relation.outcomes(self.site_counts).sizes
-        # No events where many were due is evidence, and so is the reverse.
-        enough = np.maximum(observed, expected).min(axis=0) >= FEWEST_EVENTS
-        judged = self.home_suffices & enough
-        effect = np.array([site.outcome_effect for site in self.sites])
-        p_value = np.where(judged, self.relation.offset_test(self.site_counts / effect), np.nan)
-        q_value = q_values(p_value)
-        flagged = q_value <= FALSE_DISCOVERY_RATE
-        relative = np.where(self.home_suffices, ratio(observed[0], expected[0]), np.nan)
-        verdict = _first_that_holds(
-            (Verdict.too_few_events, ~judged),
-            (Verdict.overpredicts, flagged & (relative < 1)),
-            (Verdict.underpredicts, flagged),
-        )
-        return Calibration(relative, p_value, q_value, verdict)
-
-    @property
-    def strictest_level(self) -> float:
-        """The p-value that flags a site even if no other is flagged."""
-        return FALSE_DISCOVERY_RATE / max(1, int(self.judged.sum()))
+def _separation(spread: Array, rate: Array) -> Array:
+    """The gap between the classes' mean log-odds, in their standard deviations, if both are normal
+    and all the log-odds together have this `spread`."""
+    mixing = np.maximum(rate * (1 - rate), 1e-6)
+    return np.sqrt((np.sqrt(1 + 4 * mixing * spread**2) - 1) / (2 * mixing))
 
 
 def _first_that_holds(*rules: tuple[Verdict, Array]) -> Array:

@@ -4,17 +4,16 @@ import hashlib
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from functools import partial
 from importlib.resources import files
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import pandas as pd
 import yaml
 
 from ood_icu.analysis.settings import Intervals, Privacy, RankingRule, Tolerance
 from ood_icu.data.cohort import Cohort
-from ood_icu.errors import UserError, did_you_mean, listing
+from ood_icu.errors import UserError, listing
 from ood_icu.models.spec import SCIKIT_LEARN, ModelSpec
 from ood_icu.protocol.environments import EnvironmentRule, assign_environments
 from ood_icu.protocol.splits import SplitChoice
@@ -24,10 +23,9 @@ from ood_icu.training.objectives.algorithm import Algorithm
 from ood_icu.training.settings import Optimisation, TrainerSettings
 from ood_icu.workflows.command import finish
 from ood_icu.workflows.fitter import Fitter
+from ood_icu.workflows.keywords import typed
 from ood_icu.workflows.loho import rank_environments
 from ood_icu.workflows.settings import Settings
-
-T = TypeVar("T")
 
 
 def leave_one_out(
@@ -75,8 +73,8 @@ def leave_one_out(
         parts["scheduler"]["T_max"] = trainer.max_epochs  # which Hydra would have filled in
     settings = Settings(
         task=cohort.task,
-        environment=_typed(EnvironmentRule, environment, "environment"),
-        split=_typed(SplitChoice, split, "split"),
+        environment=typed(EnvironmentRule, environment, "environment"),
+        split=typed(SplitChoice, split, "split"),
         model=_model(model),
         algorithm=_algorithm(algorithm),
         optimisation=Optimisation(**parts, callbacks=callbacks),
@@ -84,10 +82,10 @@ def leave_one_out(
         trainer=trainer,
         seed=seed,
         selection=selection,  # type: ignore[arg-type]
-        ranking=_typed(RankingRule, ranking, "ranking"),
-        intervals=_typed(Intervals, intervals, "intervals"),
-        tolerance=_typed(Tolerance, tolerance, "tolerance"),
-        privacy=_typed(Privacy, privacy, "privacy"),
+        ranking=typed(RankingRule, ranking, "ranking"),
+        intervals=typed(Intervals, intervals, "intervals"),
+        tolerance=typed(Tolerance, tolerance, "tolerance"),
+        privacy=typed(Privacy, privacy, "privacy"),
         outcome=outcome,
     )
     if settings.split.lists(None):
@@ -156,15 +154,3 @@ def _choice(group: str, value: Any) -> Any:
     if (name := changes.pop("name")) not in known:
         raise UserError(f"There is no {group} named {name}. Choose from: {listing(known)}.")
     return yaml.safe_load((folder / f"{name}.yaml").read_text("utf-8")) | changes
-
-
-def _typed(kind: type[T], value: Any, key: str) -> T:
-    """The settings class `kind` from a dict of its fields, or from None."""
-    if isinstance(value, kind):
-        return value
-    known = [field.name for field in fields(cast(Any, kind))]
-    if not isinstance(value, Mapping | None):
-        raise UserError(f"{key} is {value!r}. Give a dict with any of: {listing(known)}.")
-    for name in (value or {}).keys() - set(known):
-        raise UserError(f"Unknown key {key}.{name}.{did_you_mean(name, known)}")
-    return kind(**value or {})

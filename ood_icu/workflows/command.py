@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ood_icu.analysis.privacy import small_groups
 from ood_icu.errors import Incomplete
 from ood_icu.protocol.environments import Environments, assign_environments
 from ood_icu.results.observer import ModelRecord, Observer
@@ -14,6 +15,7 @@ from ood_icu.results.store import Store
 from ood_icu.workflows.cache import ModelCache
 from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.settings import Settings
+from ood_icu.workflows.sharing import for_sharing
 
 #: Adds its findings to the result that it is given.
 Workflow = Callable[[Result, Fitter, Environments, Settings], Result]
@@ -51,7 +53,11 @@ def run_command(
 def finish(result: Result, fitter: Fitter, settings: Settings) -> Result:
     """Add what every workflow that trains has in common."""
     result = result.add(fitter.records)
-    return result.add(outcome=settings.outcome) if settings.outcome else result
+    if settings.outcome:
+        result = result.add(outcome=settings.outcome)
+    stays = fitter.cohort.stays
+    small = small_groups(stays["patient_id"], stays["site"], settings.privacy)
+    return for_sharing(result, small)
 
 
 class _Audience(Observer):

@@ -70,12 +70,13 @@ def rank_environments(
     )
 
     # Rank by P_rank, the difference between the two, and take the worst share T as candidates.
-    shift, traits = feature_shift(cohort, groups), describe_environments(cohort, groups)
+    shift = feature_shift(cohort, groups, settings.privacy)
     result = result.add(rank_folds(stays, settings.rules, missing_inputs(shift)))
 
     # The candidates test and validate, and the rest train.
     split = _ranked_split(result.sites, environments)
 
+    traits = describe_environments(cohort, groups)
     ranking = _with_failed_folds(result.sites, fitter, traits)
     tables = {"ranking": ranking, "environments": traits, "feature_shift": shift}
     result = result.add(

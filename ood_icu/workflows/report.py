@@ -7,23 +7,23 @@ from ood_icu.reporting.export import export, file_names
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.page import Page, signature
 from ood_icu.results import files
-from ood_icu.results.folder import RunFolder
+from ood_icu.results.result import Result
 
 PAGE, FIGURES = "report.html", "figures"
 
 
 def report(run: Path, out: Path | None = None) -> Path:
     """Write `report.html` and `figures/` into `out`, or else into `run`. Gives the page's path."""
-    folder = RunFolder.open(Path(run))
-    if folder.table("ranking") is None:
+    result = Result.open(run)
+    if result.table("ranking") is None:
         raise UserError(
             f"{run} holds no ranking of sites, so there is nothing to report. Give the output "
             "folder of study, audit, or loho without shards."
         )
-    findings, out = Findings(folder), folder.path if out is None else Path(out)
+    findings, out = Findings(result), Path(run if out is None else out).expanduser()
     page = Page.draw(findings)
     exhibits = list(page.exhibits())
-    if out.resolve() != folder.path.resolve():
+    if out.resolve() != Path(run).expanduser().resolve():
         names = [f"{FIGURES}/{name}" for exhibit in exhibits for name in file_names(exhibit)]
         _refuse_to_overwrite(out, [PAGE, *names], signature(findings))
     # The page goes first: it is what marks the figures beside it as this run's.

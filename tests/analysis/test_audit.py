@@ -8,13 +8,14 @@ from pytest import approx
 from sklearn.metrics import recall_score, roc_auc_score
 
 from benchmarks.simulated_sites import simulate
-from ood_icu.analysis.settings import IntervalMethod, Intervals, Measure, RankingRule
+from ood_icu.analysis.folds import rank_folds
+from ood_icu.analysis.settings import IntervalMethod, Intervals, Measure, RankingRule, Rules
 from ood_icu.data.predictions import Columns
 from ood_icu.errors import UserError
-from ood_icu.results.folder import RunFolder
-from ood_icu.workflows.audit import audit
+from ood_icu.results.result import Result
+from ood_icu.workflows.audit import audit, validate
 
-STUDY = simulate(0, "degraded", sizes=np.full(4, 700), planted=1)
+STUDY = simulate(0, "degraded", sizes=np.full(4, 700), each=1)
 NAMES = np.array(["007", "NA", "Hôpital Nord", "=1+1"])
 DEGRADED = NAMES[STUDY.kind == "degraded"][0]
 STAYS = pd.DataFrame(
@@ -23,15 +24,16 @@ STAYS = pd.DataFrame(
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
     """Audit a table, or a file's text, and give the ranking by site and the summary."""
+    monkeypatch.setattr("ood_icu.workflows.report.report", lambda path: None)  # it is slow
 
     def run(content, **options):
         folder = tmp_path / str(len(list(tmp_path.iterdir())))
         folder.mkdir()
         text = content if isinstance(content, str) else content.to_csv(index=False)
         (folder / "scores.csv").write_bytes(text.encode())
-        done = RunFolder.open(audit(folder / "scores.csv", folder / "out", **options).path)
+        done = Result.open(audit(folder / "scores.csv", folder / "out", **options).path)
         return done.table("ranking").set_index("environment"), done.facts["ranking"]
 
     return run
@@ -90,9 +92,9 @@ def test_a_patients_repeated_stays_add_no_evidence(run, name, columns):
 
 def test_scores_that_are_not_probabilities_get_discrimination_only(run):
     table, summary = run(STAYS.assign(score=100 * STAYS["score"]), threshold=20)
-    assert table[["p_value", "expected", "verdict"]].equals(
-        run(STAYS)[0][["p_value", "expected", "verdict"]]
-    )
+    tested = ["p_value", "expected", "verdict"]
+    assert table[tested].equals(run(STAYS.assign(score=np.exp(9 * STAYS["score"])))[0][tested])
+    assert list(table["verdict"]) == list(run(STAYS)[0]["verdict"])
     assert table[["brier", "oe_ratio", "calibration", "calibration_q"]].isna().all(axis=None)
     assert "sensitivity" in table and "net_benefit" not in table
     assert "not probabilities" in summary["notes"][0]
@@ -104,17 +106,18 @@ def test_a_threshold_adds_the_figures_of_an_alert(run):
     assert found["net_benefit_all"] == approx((site["label"].mean() - 0.2) / 0.8)
 
 
-def test_one_site_gets_its_figures_and_no_verdict(run):
+def test_one_site_gets_its_figures_and_only_its_calibration_is_judged(run):
     site = STAYS[STAYS["site"] == "007"]
     found = run(site)[0].loc["007"]
     assert found["auroc_low"] < found["out_of_domain"] == approx(auroc(site))
-    assert found[["in_domain", "p_value", "verdict", "calibration"]].isna().all()
-    assert found["reason"] == "no other site to compare with"
+    assert found[["in_domain", "p_value", "verdict"]].isna().all()
+    assert found["reason"].startswith("no other sites")
+    assert run(site.assign(score=site["score"] / 3))[0]["advice"].item() == "recalibrate"
 
 
 @pytest.mark.parametrize(
     ("score", "note"),
-    [(1 - STAYS["score"], "below 0.5"), (0.1, "Every score is"), (STAYS["score"] / 2, "too few")],
+    [(1 - STAYS["score"], "below 0.5"), (0.1, "Every score is")],
 )
 def test_a_fault_of_the_whole_model_is_noted_once(run, score, note):
     assert sum(note in text for text in run(STAYS.assign(score=score))[1]["notes"]) == 1
@@ -129,7 +132,7 @@ def test_a_fault_of_the_whole_model_is_noted_once(run, score, note):
         (STAYS, {"columns": Columns(patient="mrn")}, "mrn"),
         (STAYS, {"reference": ["7"]}, "reference names 7.*007"),
         (STAYS, {"reference": NAMES}, "every site"),
-        (STAYS.assign(label=0), {"reference": ["007"]}, "reference sites have no events"),
+        (STAYS.assign(label=0), {"reference": ["007"]}, "reference sites have fewer than 5"),
         (STAYS, {"threshold": 20}, "between 0 and 1"),
         (STAYS.assign(score=STAYS.index), {"threshold": -1}, "scale of the scores"),
         (STAYS.assign(score=2), {"rule": RankingRule(Measure.brier)}, "needs probabilities"),
@@ -143,13 +146,43 @@ def test_bad_input_is_named_and_nothing_is_written(run, tmp_path, content, optio
     assert not list(tmp_path.glob("*/out"))
 
 
-def test_a_verdict_that_only_the_other_sites_explain_is_noted(run):
-    table, summary = run(
-        STAYS.assign(score=STAYS["score"].where(STUDY.site == 0, STAYS["score"] ** 0.3))
+def test_a_frame_gives_what_its_file_does_and_writes_nothing(run, tmp_path, monkeypatch):
+    expected = run(STAYS, tolerance={"odds": 1.1})[0]
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(empty)
+    frame = STAYS.set_axis(["unit", "died", "risk"], axis=1)
+    found = validate(
+        frame, columns={"site": "unit"}, label="died", score="risk", tolerance={"odds": 1.1}
     )
-    assert table.loc["007", "calibration"] == "underpredicts"
-    assert table.loc["007", "oe_low"] < 1 < table.loc["007", "oe_high"]
-    assert any(note.startswith("At 007 the calibration") for note in summary["notes"])
+    pd.testing.assert_frame_equal(found.sites.set_index("environment"), expected)
+    assert found.figures["funnel"].spec["layer"]
+    assert found.figures["forest"]._repr_svg_().startswith("<svg")
+    assert not list(empty.iterdir())
+
+
+@pytest.mark.parametrize("keys", [{"lable": "died"}, {"tolerance": {"auc": 0.1}}, {"privacy": 5}])
+def test_a_wrong_keyword_is_named(keys):
+    with pytest.raises(UserError, match=next(iter(keys))):
+        validate(STAYS, **keys)
+
+
+def test_rows_that_cannot_be_judged_are_counted_by_site_and_noted():
+    frame = STAYS.assign(trained_on=STAYS["site"] == "007")
+    frame.loc[frame.index[frame["site"] == "NA"][:70], "label"] = np.nan
+    found = validate(frame)
+    shares = found.table("left_out").set_index("environment")["share"]
+    assert (shares["007"], shares["NA"], shares["=1+1"]) == (1, 0.1, 0)
+    assert set(found.sites["environment"]) == set(NAMES[1:])
+    assert found.facts["ranking"]["notes"] == [
+        "Left out: 700 rows that the model was trained on and 70 rows with no label."
+    ]
+
+
+def test_the_folds_of_loho_get_its_own_answer():
+    folds = STUDY.folds().reset_index(drop=True)
+    folds["score"] *= 1 - folds["fold"].cat.codes / 10
+    expected = rank_folds(folds, Rules(), {}).table
+    pd.testing.assert_frame_equal(validate(folds.assign(site=folds["environment"])).sites, expected)
 
 
 def test_one_column_cannot_play_two_roles():

@@ -8,10 +8,11 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.simulated_sites import MEAN, SD, mixed, stays
-from ood_icu.analysis.comparison import compare_scenarios, describe
+from ood_icu.analysis.comparison import compare_scenarios
 from ood_icu.analysis.local_data import local_data_curve
+from ood_icu.analysis.metrics import describe
 from ood_icu.analysis.settings import IntervalMethod, Intervals
-from ood_icu.results.folder import RunFolder
+from ood_icu.reporting.sentences import of_local_curve, of_scenarios
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -35,6 +36,10 @@ def runs(scenario, *fidelities, bias=0.0, **columns):
 
 def compare(*tables, method="small_sample"):
     return compare_scenarios(pd.concat(tables), Intervals(IntervalMethod(method)))
+
+
+def sentence(found, split="loho"):
+    return str(of_scenarios(found.answers[split]))
 
 
 def auroc(table, seed=0):
@@ -84,24 +89,24 @@ def test_the_two_methods_agree_on_a_large_test_set():
     [
         ((0.95, 0.95, 0.95), "helps", "Local data helps"),
         ((0.6, 0.6, 0.6), "hurts", "Local data hurts"),
-        ((0.8, 0.8, 0.8), "cannot_tell", "This study cannot tell"),
-        ((0.99, 0.75, 0.95), "cannot_tell", "This study cannot tell"),  # the seeds disagree
+        ((0.8, 0.8, 0.8), "cannot_tell", "The scenarios cannot tell"),
+        ((0.99, 0.75, 0.95), "cannot_tell", "The scenarios cannot tell"),  # the seeds disagree
     ],
 )
 def test_the_sentence_follows_the_paired_interval(fidelities, conclusion, opening):
     found = compare(ERM, runs("merged", *fidelities))
     merged = found.summary.iloc[1]
     assert merged["conclusion"] == conclusion
-    assert found.sentence("loho").startswith(opening)
-    assert f"{merged['within_delta_high']:+.3f}" in found.sentence("loho")
+    assert sentence(found).startswith(opening)
+    assert f"{merged['within_delta_high']:+.3f}" in sentence(found)
 
 
 def test_one_good_scenario_is_enough_and_one_bad_is_not():
     starved = runs("ermid", 0.5, 0.5, 0.5)
-    assert "helps: the best of 2" in compare(ERM, starved, runs("finetune", 0.95, 0.95)).sentence(
-        "loho"
-    )
-    assert "cannot tell" in compare(ERM, starved, runs("merged", 0.8, 0.8, 0.8)).sentence("loho")
+    said = sentence(compare(ERM, starved, runs("finetune", 0.95, 0.95)))
+    assert said.startswith("Local data helps: with the small model and imbalanced training sets")
+    assert "fine-tuning, the better of ERMID and fine-tuning" in said
+    assert "cannot tell" in sentence(compare(ERM, starved, runs("merged", 0.8, 0.8, 0.8)))
 
 
 def test_telling_sites_apart_is_not_counted_as_help():
@@ -126,7 +131,7 @@ def test_without_its_own_erm_a_run_has_no_difference():
         ERM, runs("merged", 0.9, sampling="resampled"), runs("merged", 0.9, split="age")
     )
     assert found.runs["delta"].isna().all()
-    assert all("it needs ERM" in found.sentence(split) for split in ("loho", "age"))
+    assert all("that needs ERM" in sentence(found, split) for split in ("loho", "age"))
 
 
 @pytest.mark.parametrize("method", IntervalMethod)
@@ -137,16 +142,13 @@ def test_too_few_events_give_nulls_and_a_reason(events, reason, method):
     assert found.runs["delta_low"].isna().all()
     assert found.summary["auroc"].isna().all() == (events == 0)
     assert found.runs["reason"].str.startswith(reason).all()
-    assert reason in found.sentence("loho")
+    assert reason in sentence(found)
 
 
-def test_recalibration_is_judged_by_the_brier_score(tmp_path):
+def test_recalibration_is_judged_by_the_brier_score():
     erm = runs("erm", 0.9, 0.9, bias=1.5)
     found = compare(erm, runs("erm", 0.9, 0.9).assign(scenario="recalibrate"))
-    assert "recalibration improves the Brier score" in found.sentence("loho")
-    found.write(folder := RunFolder.create(tmp_path, "study", {}, {}))
-    assert folder.facts["conclusions"] == found.sentences
-    assert (len(folder.table("scenarios")), len(folder.table("comparisons"))) == (4, 2)
+    assert "recalibration improves the Brier score" in sentence(found)
 
 
 def test_describe_gives_none_for_what_is_undefined():
@@ -167,14 +169,12 @@ def test_describe_gives_none_for_what_is_undefined():
         ({25: 1.5, 100: 1.5, 400: 1.5}, "This study cannot tell"),
     ],
 )
-def test_how_many_local_stays_were_enough(biases, opening, tmp_path):
+def test_how_many_local_stays_were_enough(biases, opening):
     points = [runs("erm", 0.9, 0.9, 0.9, bias=1.5, local_stays=0)] + [
         runs("recalibrate", 0.9, 0.9, 0.9, bias=bias, local_stays=size)
         for size, bias in biases.items()
     ]
     found = local_data_curve(pd.concat(points[::-1]), Intervals())
-    assert found.sentence.startswith(opening)
-    found.write(folder := RunFolder.create(tmp_path, "study", {}, {}))
-    assert folder.facts["local_data"] == found.sentence
-    assert list(folder.table("local_data")["local_stays"]) == [0, 25, 100, 400]
+    assert str(of_local_curve(found.answer)).startswith(opening)
+    assert list(found.table["local_stays"]) == [0, 25, 100, 400]
     assert found.table["oe_high"][0] < 0.6

@@ -1,4 +1,8 @@
+"""The ranking of folds, each of which left one site out."""
+
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,16 +14,23 @@ from scipy.special import expit, logit
 from sklearn import metrics
 
 from benchmarks.simulated_sites import simulate
-from ood_icu.analysis import site_table
-from ood_icu.analysis.ranking import rank_folds
-from ood_icu.analysis.settings import IntervalMethod, Intervals, Measure, RankingRule, Selection
+from ood_icu.analysis.folds import rank_folds
+from ood_icu.analysis.settings import (
+    IntervalMethod,
+    Intervals,
+    Measure,
+    Privacy,
+    RankingRule,
+    Rules,
+    Selection,
+    Tolerance,
+)
 from ood_icu.errors import UserError
-from ood_icu.results.folder import RunFolder
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-STUDY = simulate(0, "degraded", sizes=np.full(8, 900), planted=1)
-DEGRADED = f"site_{list(STUDY.kind).index('degraded'):04}"
+STUDY = simulate(0, "degraded", sizes=np.full(8, 900), each=1)
+DEGRADED = "site_0000"
 SCORERS = {
     Measure.auroc: metrics.roc_auc_score,
     Measure.auprc: metrics.average_precision_score,
@@ -33,28 +44,31 @@ def folds():
 
 
 def rank(folds, selection="independent", method="small_sample", missing=None, **rule):
-    intervals = Intervals(IntervalMethod(method))
-    return rank_folds(folds, Selection(selection), RankingRule(**rule), intervals, missing or {})
+    rules = Rules(RankingRule(**rule), Intervals(method), selection=Selection(selection))
+    return rank_folds(folds, rules, missing or {})
 
 
 def row(ranking, name):
     return ranking.table.set_index("environment").loc[name]
 
 
-def test_the_table_leads_with_the_public_columns_and_documents_them_all(folds):
+def test_the_table_leads_with_the_released_columns(folds):
     table = rank(folds).table
     assert " ".join(table.columns[:14]) == (
         "environment stays events in_domain out_of_domain p_rank candidate p_value q_value "
         "expected verdict oe_ratio calibration_q calibration"
     )
-    assert [name for name in table if name not in site_table.__doc__] == []
     assert table["p_rank"].is_monotonic_decreasing
     assert list(table["candidate"]) == [True] * 2 + [False] * 6
-    assert list(table.loc[0, ["environment", "stays", "verdict"]]) == [
-        DEGRADED,
-        900,
-        "worse_discrimination",
-    ]
+    assert list(table.loc[0, ["environment", "stays", "advice"]]) == [DEGRADED, 900, "retrain"]
+
+
+def test_the_manual_explains_every_column(folds):
+    manual = (Path(__file__).parents[2] / "docs" / "verdicts.md").read_text()
+    explained = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
+    for name, table in rank(folds).tables.items():
+        columns = {re.sub(r"(oe|new|mean|usual)?_(low|high)$", "", column) for column in table}
+        assert {name, *columns} - {""} <= explained
 
 
 @pytest.mark.parametrize("measure", Measure)
@@ -72,25 +86,36 @@ def test_p_rank_is_the_papers_equation_under_both_rules(folds, measure, selectio
     assert found["p_rank_paper"] == approx(worse * (inside - paper))
     assert found["p_rank_independent"] == approx(worse * (inside - independent))
     assert found["p_rank"] == found[f"p_rank_{selection}"]
+    assert found["auroc"] == approx(metrics.roc_auc_score(fold["label"][own], fold["score"][own]))
 
 
-def test_held_out_test_stays_do_not_touch_the_independent_ranking(folds):
-    before = rank(folds)
+def test_held_out_test_stays_enter_the_verdicts_and_not_the_choice_of_candidates(folds):
+    before = rank(folds).table.set_index("environment")
     hidden = (folds["fold"] == folds["environment"]) & (folds["part"] == "test")
     folds.loc[hidden, "label"] = ~folds.loc[hidden, "label"]
-    folds.loc[hidden, "score"] = 0.9
-    after, whole = rank(folds), ["events", "p_rank_paper"]
-    assert after.table.drop(columns=whole).equals(before.table.drop(columns=whole))
-    assert after.calibration.equals(before.calibration)
-    assert after.summary == before.summary
+    after = rank(folds).table.set_index("environment")
+    choice = ["in_domain", "out_of_domain", "p_rank", "candidate", "typical_auroc"]
+    assert after[choice].equals(before[choice])
+    assert set(after["calibration"]) == {"underpredicts"}
 
 
-def test_each_fold_is_judged_against_its_own_models_calibration(folds):
-    before = rank(folds).table
-    bias = folds["fold"].cat.codes / 4 - 1
-    after = rank(folds.assign(score=expit(logit(folds["score"]) + bias))).table
-    assert after["oe_ratio"].max() > 2 * after["oe_ratio"].min()
-    assert after[["p_value", "calibration_q"]].equals(before[["p_value", "calibration_q"]])
+def test_the_typical_site_is_the_same_models_at_the_other_sites(folds):
+    in_domain = (folds["fold"] == "site_0003") & (folds["environment"] != "site_0003")
+    before = rank(folds)
+    assert before.table.sort_values("environment")["typical_auroc"].to_numpy() == approx(
+        STUDY.as_loho()["typical_auroc"], abs=0.01
+    )
+    folds.loc[in_domain, "score"] = np.random.default_rng(0).random(in_domain.sum())
+    after = rank(folds)
+    assert row(after, "site_0003")["typical_auroc"] == approx(0.5, abs=0.06)
+    assert row(after, "site_0004")["typical_auroc"] == row(before, "site_0004")["typical_auroc"]
+
+
+def test_a_folds_calibration_error_is_allowed_for(folds):
+    folds["score"] = expit(logit(folds["score"]) + 0.7 * (folds["fold"] == "site_0003"))
+    assert row(rank(folds), "site_0003")["calibration"] == "overpredicts"
+    unsure = folds.assign(level_error=0.5, slope_error=0.1)
+    assert row(rank(unsure), "site_0003")["calibration"] == "no_evidence"
 
 
 @pytest.mark.parametrize("method", IntervalMethod)
@@ -119,33 +144,27 @@ def test_an_environment_with_no_events_is_null_last_and_no_candidate(folds, meas
     assert "no events" in last["reason"]
 
 
-def test_chance_and_the_funnel_hold_sites_that_do_not_differ():
+def test_chance_and_the_funnels_hold_sites_that_do_not_differ():
     ranking = rank(simulate(1, sizes=np.arange(150, 550, 5)).folds())
-    table, funnel, chance = ranking.table, ranking.funnel, ranking.summary["chance"]
-    low, high = (
-        np.interp(table["ranked_events"], funnel["events"], funnel[e]) for e in ("low", "high")
-    )
-    assert 0.88 <= table["auroc"].between(low, high).mean() < 1
-    assert chance["sd"]["low"] < table["p_rank"].std() < chance["sd"]["high"]
+    table, chance = ranking.table, ranking.summary["chance"]
+    for name, size, figure in (
+        ("funnel", "events", "auroc"),
+        ("oe_funnel", "expected_events", "oe_ratio"),
+    ):
+        funnel = ranking.tables[name]
+        low, high = (np.interp(table[size], funnel[size], funnel[end]) for end in ("low", "high"))
+        assert 0.88 <= table[figure].between(low, high).mean() < 1
+    assert chance["low"] < chance["observed"] < chance["high"]
     assert not ranking.summary["heterogeneity"]["differ"]
 
 
-@settings(max_examples=15)
+@settings(max_examples=25, deadline=None)
 @given(st.lists(st.integers(1, 90), min_size=2, max_size=4), st.sampled_from(Selection))
 def test_tiny_studies_give_nulls_with_reasons(sizes, selection):
     ranking = rank(simulate(0, sizes=np.array(sizes), cuts=(0.1,)).folds(), selection)
     assert ranking.table.loc[ranking.table["p_value"].isna(), "reason"].notna().all()
+    assert pd.Series(ranking.table["p_value"].isna()).is_monotonic_increasing
     json.dumps(ranking.summary, allow_nan=False)
-
-
-def test_write_stores_the_tables_and_the_summary(folds, tmp_path):
-    ranking, folder = rank(folds), RunFolder.create(tmp_path, "loho", {}, {})
-    ranking.write(folder)
-    assert folder.facts["ranking"] == ranking.summary
-    assert DEGRADED in ranking.summary["sentence"]
-    pd.testing.assert_frame_equal(folder.table("ranking"), ranking.table)
-    assert folder.table("calibration")["stays"].sum() == ranking.table["ranked_stays"].sum()
-    assert (folder.table("funnel")["flag"] < ranking.funnel["low"]).all()
 
 
 @pytest.mark.parametrize(
@@ -154,6 +173,8 @@ def test_write_stores_the_tables_and_the_summary(folds, tmp_path):
         (lambda: RankingRule(threshold=20), "ranking.threshold"),
         (lambda: RankingRule(measure="f1"), "ranking.measure"),
         (lambda: Intervals(draws=3), "intervals.draws"),
+        (lambda: Tolerance(odds=0.8), "tolerance.odds"),
+        (lambda: Privacy(0), "privacy.min_stays"),
     ],
 )
 def test_a_bad_setting_is_named(build, key):

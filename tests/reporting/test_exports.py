@@ -10,10 +10,12 @@ import pytest
 from ood_icu.reporting.tables.latex import escape
 
 FIGURES = """
-    funnel observed_expected paired_differences local_curve calibration suppl1_correlations
+    funnel observed_expected forest paired_differences local_curve calibration suppl1_correlations
     suppl2_test_set suppl3_groups suppl4_ranking suppl5_splits
 """
-TABLES = "sites scenarios local_data table1 table2 seed_runs appendix_d3 table_suppl4 attrition"
+TABLES = """
+    pooled sites scenarios local_data table1 table2 seed_runs appendix_d3 table_suppl4 attrition
+"""
 
 
 def exported(folder, name):

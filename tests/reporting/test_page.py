@@ -2,11 +2,13 @@
 
 import pytest
 
+from ood_icu.workflows.audit import validate
+
 FIGURES = {
-    "audited": "funnel observed_expected suppl2_test_set suppl4_ranking",
+    "audited": "funnel observed_expected forest",
     "studied": """
-        funnel observed_expected paired_differences local_curve suppl1_correlations suppl2_test_set
-        suppl3_groups suppl4_ranking suppl5_splits
+        funnel observed_expected forest paired_differences local_curve suppl1_correlations
+        suppl2_test_set suppl3_groups suppl4_ranking suppl5_splits
     """,
 }
 
@@ -43,20 +45,22 @@ def test_every_chart_is_drawn(opened, run):
     kind, folder = run
     page = opened(folder)
     drawn = page.evaluate("""() => Object.fromEntries([...document.querySelectorAll("figure")].map(
-        figure => [figure.id, [...figure.querySelectorAll("svg")].map(
+        figure => [figure.id, [...figure.querySelectorAll(":not(.phone) > svg")].map(
             svg => [svg.clientWidth, svg.clientHeight, svg.querySelectorAll("path").length])]))""")
     assert list(drawn) == FIGURES[kind].split()
     for name, panels in drawn.items():
         assert panels, name
         assert all(width > 250 and height > 80 and paths > 8 for width, height, paths in panels)
     ranking = folder.table("ranking")
-    assert page.locator("#funnel path > title").count() == ranking["auroc"].count()
-    assert page.locator(".card svg").count() == len(ranking)
+    assert page.locator("#funnel .wide path > title").count() == ranking["auroc"].count()
+    assert page.locator(".card").count() == len(ranking)
+    curves = (folder.table("calibration").groupby("environment").size() > 1).sum()
+    assert page.locator(".card svg").count() == curves > 0
 
 
 def test_sorting_goes_by_value_both_ways(opened, run):
     page, ranking = opened(run[1]), run[1].table("ranking")
-    assert column(page, "Site") == list(ranking["environment"])
+    assert column(page, "Site") == page.locator(".card h4 > :first-child").all_text_contents()
     for descending in (False, True):
         page.locator("#sites-table").get_by_role("button", name="Stays").click()
         stays = [int(text.replace(",", "")) for text in column(page, "Stays")]
@@ -66,20 +70,44 @@ def test_sorting_goes_by_value_both_ways(opened, run):
 
 
 def test_missing_values_sort_last_both_ways(opened, audited):
-    page, unjudged = opened(audited), audited.table("ranking")["q_value"].isna().sum()
+    page, unjudged = opened(audited), audited.sites["calibration_slope"].isna().sum()
     assert unjudged > 0
     for _ in range(2):
-        page.locator("#sites-table").get_by_role("button", name="q").click()
-        assert set(column(page, "q")[-unjudged:]) == {"\N{EN DASH}"}
+        page.locator("#sites-table").get_by_role("button", name="Slope").click()
+        assert set(column(page, "Slope")[-unjudged:]) == {"\N{EN DASH}"}
 
 
 def test_the_answers_fit_the_first_screen_and_name_the_flagged(opened, audited):
-    page, verdicts = opened(audited), audited.facts["ranking"]["verdicts"]
-    box, text = page.locator("#answers").bounding_box(), page.inner_text("#answers")
+    page, sites = opened(audited), audited.facts["ranking"]["advice"]["retrain"]
+    box = page.locator("#answers").bounding_box()
     assert box["y"] + box["height"] < 768
-    assert all(site in text for site in verdicts["worse_discrimination"][:8])
-    assert "local data" not in page.inner_text("body").lower()
-    assert "simulated" not in page.inner_text("body").lower()
+    named = page.locator("#answers dd").first
+    assert named.locator("a:visible").count() == 4
+    named.get_by_text(f"{len(sites) - 4} more").click()
+    assert set(named.locator("a:visible").all_text_contents()) == set(sites)
+    for unsaid in ("does local data help", "simulated", "test set"):
+        assert unsaid not in page.inner_text("body").lower()
+
+
+def test_the_search_box_and_the_filter_choose_the_cards(opened, audited):
+    page, advice = opened(audited), audited.facts["ranking"]["advice"]
+    names = page.locator(".card:visible h4 > :first-child")
+    page.get_by_label("Filter by advice").select_option("recalibrate")
+    assert set(names.all_text_contents()) <= set(advice["recalibrate"])
+    page.get_by_label("Filter by advice").select_option("collect_more")
+    page.get_by_role("button", name="Show the other").click()
+    assert set(names.all_text_contents()) == set(advice["collect_more"])
+    page.get_by_role("searchbox").fill(f" {advice['collect_more'][-1].upper()}")
+    assert names.all_text_contents() == advice["collect_more"][-1:]
+    assert "stays in all would settle it" in page.inner_text(".card:visible")
+
+
+def test_a_hospital_of_the_stroke_trial_is_found_by_typing(opened, stroke_trial, tmp_path):
+    page = opened(validate(stroke_trial, site="HOSPNUM", score="EXPDD").save(tmp_path))
+    page.get_by_role("searchbox").press_sequentially("200")
+    said = page.inner_text(".card:visible")
+    assert said.startswith("200\nCollect more")
+    assert "It predicted 44 events and 44 occurred." in said
 
 
 def test_a_simulated_study_says_so_first(opened, studied):
@@ -89,10 +117,14 @@ def test_a_simulated_study_says_so_first(opened, studied):
     assert "expect Appendix A.1's split to score above" in page.inner_text("#table1-table")
 
 
-def test_nothing_runs_off_a_phone(opened, run):
+def test_nothing_runs_off_a_phone_or_shrinks_on_it(opened, run):
     page = opened(run[1])
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    advice = page.locator("#sites-table .tag").first.bounding_box()
+    assert advice["x"] + advice["width"] <= 360
+    shrinking = "svg => svg.getBoundingClientRect().width / svg.viewBox.baseVal.width"
+    assert min(svg.evaluate(shrinking) for svg in page.locator("svg:visible").all()) > 0.95
 
 
 def test_a_link_unfolds_the_card_that_it_names(opened, audited):
@@ -115,7 +147,7 @@ def test_site_names_stay_text(opened, studied, odd_names):
     page = opened(studied)
     assert set(column(page, "Site")) == set(odd_names)
     assert set(page.locator(".card h4 > :first-child").all_text_contents()) == set(odd_names)
-    tooltips = page.locator("#suppl2_test_set path > title").all_text_contents()
+    tooltips = page.locator("#suppl2_test_set .wide path > title").all_text_contents()
     assert set(tooltips) == set(odd_names)
     assert page.locator("script").count() == 1
     assert page.locator("img").count() == 0

@@ -3,15 +3,20 @@
 import html
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.simulated_sites import stays
+from benchmarks.simulated_sites import Kind, simulate, stays
+from benchmarks.simulated_verdicts import odds_times, slope_of
 from ood_icu.errors import UserError
-from ood_icu.results.folder import RunFolder
-from ood_icu.workflows.audit import audit
+from ood_icu.reporting.answers import answers
+from ood_icu.reporting.cards import site_cards
+from ood_icu.reporting.findings import Findings
+from ood_icu.results.result import Result, Section
+from ood_icu.workflows.audit import audit, validate
 from ood_icu.workflows.report import report
 
 
@@ -84,7 +89,7 @@ def test_a_users_own_file_is_not_overwritten(run, tmp_path, name):
 
 
 def test_a_folder_with_no_ranking_is_refused(tmp_path):
-    RunFolder.create(tmp_path, "train", {}, {}).update(finished=True)
+    Result.of("train", {}, {}).save(tmp_path)
     with pytest.raises(UserError, match="no ranking"):
         report(tmp_path)
 
@@ -92,11 +97,28 @@ def test_a_folder_with_no_ranking_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("table", "options", "said", "unsaid"),
     [
-        (predictions(300), {}, "How does the model do at S0? Its AUROC is 0.", "Do sites differ"),
+        (
+            predictions(300),
+            {},
+            "How does the model do at S0? Collect more. It predicted",
+            "typical site?",
+        ),
         (predictions(12, 12, 12), {}, "too small to tell", "Is a low AUROC real"),
-        (predictions(40, 40).assign(label=0), {}, "too few events to tell", "Figure Suppl."),
-        (predictions(900, 900), {"reference": ["S0"]}, "No difference was shown", "closer look"),
-        (predictions(300, 300).assign(score=0.1), {}, "No difference was shown", "closer look"),
+        (
+            predictions(40, 40).assign(label=0),
+            {},
+            "With no events, how well",
+            "Is a low AUROC real",
+        ),
+        (predictions(900, 900), {"reference": ["S0"]}, "compared with that of S0", "need action"),
+        (predictions(300, 300).assign(score=0.1), {}, "Every score is 0.1", "need action"),
+        (predictions(5, 5), {}, "2 sites of fewer than 10 patients", "AUROC is 0"),
+        (
+            predictions(40, 40).assign(label=1),
+            {"outcome": "death"},
+            "With no survivors",
+            "few events",
+        ),
         (
             predictions(400, 400).eval("score = score * 90"),
             {"threshold": 20},
@@ -105,7 +127,17 @@ def test_a_folder_with_no_ranking_is_refused(tmp_path):
         ),
         (predictions(300, 300).replace({"S0": "a\x07b"}), {}, "a b", "\x07"),
     ],
-    ids=["one site", "tiny", "no events", "reference", "constant", "points", "control sign"],
+    ids=[
+        "one site",
+        "tiny",
+        "no events",
+        "reference",
+        "constant",
+        "withheld",
+        "no survivors",
+        "points",
+        "control sign",
+    ],
 )
 def test_a_run_with_little_to_show_says_so(tmp_path, table, options, said, unsaid):
     text = words(report(audited_into(tmp_path, table, **options)))
@@ -115,15 +147,58 @@ def test_a_run_with_little_to_show_says_so(tmp_path, table, options, said, unsai
 
 
 def test_failed_folds_are_named_on_the_first_screen(studied, tmp_path):
-    shutil.copytree(studied.path / "tables", tmp_path / "tables")
-    shutil.copy(studied.path / "run.json", tmp_path)
-    folder, ranking = RunFolder(tmp_path), studied.table("ranking")
+    result = Result.open(studied.path)
+    ranking = result.sites
     lost = ranking["environment"] == "007"
     row = ranking.loc[lost, ["environment", "stays", "events"]]
     row = row.assign(candidate=False, reason="Its fold failed. Its loss turned NaN.")
-    folder.write_table("ranking", pd.concat([ranking[~lost], row], ignore_index=True))
-    folder.update(failures={"fold 007": "Its loss turned NaN."}, source="table", simulated=False)
-    text = words(report(tmp_path))
-    assert "1 model failed, so results are missing: fold 007" in text.partition("Do sites")[0]
-    assert "Its model failed" in text
+    tables = {"ranking": pd.concat([ranking[~lost], row], ignore_index=True)}
+    facts = {
+        "failures": {"fold 007": "Its loss turned NaN."},
+        "source": "table",
+        "simulated": False,
+    }
+    text = words(result.add(Section(facts, tables)).save(tmp_path).path / "report.html")
+    assert "1 model failed, so results are missing: fold 007" in text.partition("How does")[0]
+    assert "007 Model failed Its fold failed. Its loss turned NaN." in text
     assert "Published" not in text
+
+
+@pytest.mark.parametrize(
+    ("rest", "headline"),
+    [
+        (slope_of(0.4), "its risks are too extreme."),
+        (odds_times(2), "its risks are too high."),
+        (Kind(), "its risks are about right."),
+        (Kind(level_sd=1), "its risks are off at"),
+    ],
+)
+def test_the_page_opens_with_what_is_wrong_at_a_typical_site(rest, headline):
+    result = validate(simulate(0, sizes=np.full(6, 3000), rest=rest).predictions())
+    assert headline in answers(Findings(result))[0].short
+
+
+def test_a_card_gives_the_counts_and_the_q_behind_its_advice():
+    table = simulate(0, odds_times(0.4), each=1, sizes=np.full(4, 600)).predictions()
+    result, own = validate(table, outcome="death"), table[table["site"] == "site_0000"]
+    card = site_cards(Findings(result))[0]
+    counts = f"It predicted {own['score'].sum():.0f} deaths and {own['label'].sum()} occurred."
+    assert (card.found[0], card.action) == (counts, "Recalibrate before use.")
+    assert card.site["flag_q"] == card.site["calibration_q"] < 0.05 < card.site["q_value"]
+
+
+def test_a_released_folder_keeps_its_verdicts_and_loses_its_small_sites(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "results" / "format_1" / "study", tmp_path / "old")
+    ranking = pd.read_parquet(path := tmp_path / "old" / "tables" / "ranking.parquet")
+    ranking.loc[0, ["stays", "ranked_stays", "oe_ratio"]] = 3, 3, 7.654321
+    ranking.loc[1, ["calibration", "oe_ratio"]] = "underpredicts", 0.77
+    ranking.to_parquet(path)
+    page = report(tmp_path / "old", tmp_path / "new")
+    assert "These verdicts predate the current rules." in words(page)
+    assert "more than the same scores bring at the other sites" in words(page)
+    assert "7.65" not in words(page)
+    shown = pd.read_csv(tmp_path / "new" / "figures" / "sites.csv", index_col="environment")
+    shown = shown.loc[ranking["environment"]]
+    assert shown.iloc[0][["stays", "events", "auroc", "oe_ratio"]].isna().all()
+    for column in ("verdict", "calibration"):
+        assert list(shown[column]) == list(ranking[column])

@@ -15,7 +15,7 @@ from ood_icu.errors import UserError
 from ood_icu.reporting.tracking import entries, tracker
 from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, run_settings
 from ood_icu.reporting.tracking.tracker import WandbTracker
-from ood_icu.results.folder import RunFolder
+from ood_icu.results.result import Result
 from ood_icu.results.observer import ModelRecord
 
 RECORD = ModelRecord(
@@ -26,13 +26,12 @@ RECORD = ModelRecord(
     curve=[{"train_loss": 0.5, "val_loss": 0.4, "val_auroc": None}],
 )
 ONLINE = """
-from pathlib import Path
 from ood_icu.reporting.tracking.session import WandbSettings
 from ood_icu.reporting.tracking.tracker import WandbTracker
-from ood_icu.results.folder import RunFolder
+from ood_icu.results.result import Result
 from ood_icu.results.observer import ModelRecord
 
-folder, tracker = RunFolder(Path("out")), WandbTracker(WandbSettings("online"), print)
+folder, tracker = Result.open("out"), WandbTracker(WandbSettings("online"), print)
 tracker.start(folder)
 for record in {records!r}:
     tracker.model(record)
@@ -42,9 +41,8 @@ tracker.end(folder)
 
 @pytest.fixture
 def folder(tmp_path):
-    created = RunFolder.create(tmp_path / "out", "loho", {"task": "mortality"}, {})
-    created.update(source="synthetic", simulated=True)
-    return created
+    result = Result.of("loho", {"task": "mortality"}, {}).add(source="synthetic", simulated=True)
+    return result.save(tmp_path / "out")
 
 
 def track(folder, *records, warn=print):

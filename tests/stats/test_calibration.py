@@ -6,8 +6,11 @@ from pytest import approx
 from scipy.special import expit, logit
 
 from benchmarks.simulated_sites import stays
-from ood_icu.stats.calibration import calibration_curve, recalibrated, recalibration
-from ood_icu.stats.sample import Sample
+from ood_icu.stats.calibration import recalibration
+
+
+def recalibrated(score, intercept, slope):
+    return expit(intercept + slope * logit(score))
 
 
 def test_recalibration_is_logistic_regression_given_enough_stays():
@@ -30,15 +33,3 @@ def test_recalibration_stays_finite_and_keeps_the_order(rows):
 
 def test_no_stays_change_nothing():
     assert recalibration([], []) == approx((0, 1))
-
-
-@given(st.lists(st.integers(0, 40), min_size=12, max_size=12))
-def test_a_curve_keeps_every_stay_in_bins_of_ten_or_more(ties):
-    score = np.linspace(0.01, 0.9, 12).repeat(ties)
-    label = np.arange(len(score)) % 3 == 0
-    curve = calibration_curve(Sample.of(label, score))
-    assert all(point.stays >= 10 for point in curve)
-    assert [point.predicted for point in curve] == sorted({point.predicted for point in curve})
-    if len(score) >= 10:
-        assert sum(point.stays for point in curve) == len(score)
-        assert sum(point.events for point in curve) == label.sum()

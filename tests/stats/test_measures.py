@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from scipy.special import logit
 from sklearn import metrics
 from statsmodels.stats.proportion import proportion_confint
 
 from benchmarks.simulated_sites import stays
-from ood_icu.stats.calibration import calibration_slope
 from ood_icu.stats.decisions import alert_figures, net_benefit
 from ood_icu.stats.intervals import measure_interval, oe_interval, wilson
 from ood_icu.stats.remainder import Pool
@@ -67,28 +64,12 @@ def test_copies_of_a_stay_add_no_certainty():
     thrice = Sample.of(label.repeat(3), score.repeat(3), np.arange(400).repeat(3))
     for measure in Measure:
         assert measure_interval(thrice, measure) == approx(measure_interval(once, measure), 2e-3)
-    assert oe_interval(thrice) == approx(oe_interval(once), 2e-2)
-
-
-def test_no_events_still_bound_observed_over_expected():
-    value, low, high = oe_interval(Sample.of([0] * 100, [0.1] * 100))
-    assert (value, low) == (0, 0)
-    assert high == approx(5.0239 / 2 / 10, 1e-4)  # the chi-squared quantile at 1 degree of freedom
+    assert oe_interval(thrice.evidence).at(0) == approx(oe_interval(once.evidence).at(0), 2e-3)
 
 
 @pytest.mark.parametrize("hits", [0, 3, 20])
 def test_wilson_equals_statsmodels(hits):
     assert wilson(hits / 20, 20)[1:] == approx(proportion_confint(hits, 20, method="wilson"))
-
-
-def test_calibration_slope_equals_statsmodels():
-    label, score = stays(500, np.random.default_rng(0), fidelity=0.7)
-    reference = sm.Logit(label, sm.add_constant(logit(score))).fit(disp=False).params[1]
-    assert calibration_slope(Sample.of(label, score)) == approx(reference)
-
-
-def test_separated_classes_have_no_slope():
-    assert np.isnan(calibration_slope(Sample.of([0] * 9 + [1] * 9, np.linspace(0.1, 0.9, 18))))
 
 
 def test_alert_figures_follow_the_confusion_matrix():
@@ -100,7 +81,7 @@ def test_alert_figures_follow_the_confusion_matrix():
         [tp / (tp + fn), tn / (tn + fp), tp / (tp + fp), tn / (tn + fn)]
     )
     assert found["ppv_low"] == approx(proportion_confint(tp, tp + fp, method="wilson")[0])
-    assert net_benefit(label, score >= 0.2, 0.2) == approx((tp - fp / 4) / 500)
+    assert net_benefit(500, tp + fp, tp, 0.2).value == approx((tp - fp / 4) / 500)
 
 
 @pytest.mark.parametrize(

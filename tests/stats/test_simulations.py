@@ -1,8 +1,7 @@
-"""A quick part of benchmarks/simulation.py, with room for its larger sampling error."""
+"""A quick part of benchmarks/simulation.py, held to the same targets."""
 
 import numpy as np
 import pytest
-from scipy.stats import binom
 
 from benchmarks import simulated_coverage, simulated_verdicts
 from ood_icu.analysis.settings import IntervalMethod
@@ -15,19 +14,19 @@ def missed(findings):
     return [str(finding) for finding in findings if not finding.met]
 
 
-@pytest.mark.parametrize("null", ["five score bands", "one logit too high everywhere"])
-def test_no_site_differing_rarely_raises_a_flag(null):
-    studies = 30
-    for finding in simulated_verdicts.false_alarms(null, "loho", studies):
-        assert finding.value <= binom.ppf(0.99, studies, 0.05) / studies, finding
+def test_no_site_differing_rarely_raises_a_flag():
+    assert not missed(simulated_verdicts.false_alarms("true risks", 200))
 
 
 def test_planted_sites_are_found():
-    found = {finding.what: finding.value for finding in simulated_verdicts.power("audit", 12)}
-    assert found["audit, alone: degraded called worse"] >= 0.35
-    assert found["audit, alone: false flags"] <= 0.10
-    assert found["audit, alone: narrow called worse"] <= 0.05
-    assert found["audit, alone: inflated called overpredicts"] >= 0.35
+    assert not missed(f for f in simulated_verdicts.power(20) if "together" in f.what)
+
+
+def test_uneven_sites_that_are_sound_are_not_flagged():
+    """A few studies are too few for a rate of 2% in each world, so it is taken over them all."""
+    findings = list(simulated_verdicts.uneven_sites(15))
+    assert np.mean([finding.value for finding in findings if finding.most == 0.02]) <= 0.02
+    assert not missed(finding for finding in findings if finding.most != 0.02)
 
 
 def test_the_papers_selection_reports_bad_luck():

@@ -1,108 +1,148 @@
+"""The flags and the advice, at sites whose truth is known."""
+
 import numpy as np
+import pandas as pd
 import pytest
-import statsmodels.api as sm
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pytest import approx
 from scipy.special import expit, logit
-from scipy.stats import chi2, moment
-from statsmodels.stats.meta_analysis import combine_effects
 from statsmodels.stats.multitest import multipletests
 
-from benchmarks.simulated_sites import fidelity_for, simulate, stays, true_tally
-from ood_icu.stats.drop import ChanceDrop, Moments
-from ood_icu.stats.heterogeneity import random_effects, sites_differ
-from ood_icu.stats.sample import Sample
-from ood_icu.stats.tally import Tally
-from ood_icu.stats.verdicts import Contrast, q_values
+from benchmarks.simulated_sites import KINDS, Kind, simulate, stays, true_auroc
+from benchmarks.simulated_verdicts import BENDS, narrower, slope_of
+from ood_icu.analysis.judging import judge
+from ood_icu.analysis.settings import Tolerance
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.strata import Strata
+from ood_icu.stats.typical import Typical
+from ood_icu.stats.verdicts import Tests, q_values, simes
+
+pytestmark = pytest.mark.filterwarnings("error")
+Tests.__test__ = False
 
 
-def contrast(*sites, home):
-    return Contrast([Sample.of(*site) for site in sites], [Sample.of(*home)] * len(sites))
+def evidence(*sites):
+    site = np.repeat(np.arange(len(sites)), [len(label) for label, _ in sites])
+    return Evidence.of(Strata.of(site, *map(np.concatenate, zip(*sites, strict=True))), True)
 
 
-def drawn_aurocs(population, events, others, draws, random):
-    shares = (side / side.sum() for side in (population.events, population.others))
-    counts = (
-        random.multinomial(n, p, draws) for n, p in zip((events, others), shares, strict=True)
+def judged(*sites, reference=(), **options):
+    found = evidence(*sites)
+    typical = Typical.of(found, evidence(*reference) if reference else None)
+    return judge(found, typical, Tolerance(), **options)
+
+
+def test_each_kind_of_site_gets_its_verdicts_and_advice():
+    study = simulate(
+        0, *KINDS, slope_of(0.5), each=1, sizes=np.array([3000] * 4 + [8000] * 5 + [90])
     )
-    return Tally(*counts).auroc
+    found = study.as_audit()[["verdict", "calibration", "advice"]].to_numpy().tolist()
+    assert found == [
+        ["worse_discrimination", "wrong_slope", "retrain"],
+        ["narrow_scores", "no_evidence", "check_inputs"],
+        ["no_evidence", "overpredicts", "recalibrate"],
+        ["no_evidence", "wrong_slope", "recalibrate"],
+        *[["no_evidence", "no_evidence", "holds"]] * 5,
+        ["no_evidence", "no_evidence", "collect_more"],
+    ]
+    lacking = judge(study.sites, Typical.of(study.sites), Tolerance(), lacks_inputs=True)
+    assert list(np.flatnonzero(lacking["verdict"] == "missing_inputs")) == [0, 1]
 
 
-@pytest.mark.parametrize(("events", "others"), [(8, 70), (20, 20)])
-def test_the_null_distribution_matches_brute_force(events, others):
-    fine = true_tally()
-    population = Tally(fine.events.reshape(20, -1).sum(1), fine.others.reshape(20, -1).sum(1))
-    aurocs = drawn_aurocs(population, events, others, 200_000, np.random.default_rng(0))
-    moments, sizes = Moments.of(population), (np.array(events), np.array(others))
-    assert moments.variance(*sizes) == approx(aurocs.var(), 0.02)
-    assert moments.third_cumulant(*sizes) == approx(moment(aurocs, 3), 0.15)
-    limit = ChanceDrop.of(population, sizes, (np.array(1e9), np.array(1e9))).limit(0.001)
-    assert 0.0004 < np.mean(population.auroc - aurocs > limit) < 0.0013
-
-
-def test_a_small_in_domain_sample_weakens_the_evidence():
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.floats(-40, 40), st.floats(0.05, 5)), min_size=1, max_size=3))
+def test_the_direction_of_a_flag_is_that_of_observed_over_expected(distortions):
     random = np.random.default_rng(0)
-    site, (label, score) = stays(1000, random, fidelity=0.6), stays(200, random)
-    small, large = (contrast(site, home=(label.repeat(n), score.repeat(n))) for n in (1, 50))
-    assert small.drop == approx(large.drop)
-    assert large.p_value < small.p_value / 100
+    drawn = [stays(300, random) for _ in distortions]
+    sites = [
+        (y, expit(a + b * logit(p))) for (y, p), (a, b) in zip(drawn, distortions, strict=True)
+    ]
+    found = judged(*sites, reference=[stays(2000, random)])["calibration"]
+    for (label, score), flag in zip(sites, found, strict=True):
+        if flag in ("overpredicts", "underpredicts"):
+            assert (flag == "overpredicts") == (label.sum() < score.sum())
+        else:
+            assert score.sum() / 3 < label.sum() < 3 * score.sum()
 
 
-def test_the_detectable_drop_is_found_four_times_in_five():
-    random = np.random.default_rng(0)
-    home = stays(50_000, random)
-    null = contrast(*[stays(400, random) for _ in range(100)], home=home)
-    true = null.home_auroc[0] - np.median(null.discrimination().detectable_drop)
-    shifted = contrast(*[stays(400, random, fidelity_for(true)) for _ in range(500)], home=home)
-    assert np.mean(shifted.p_value < null.strictest_level) == approx(0.8, abs=0.06)
+@pytest.mark.parametrize("seed", range(10))
+def test_scores_a_thousand_times_too_small_are_flagged(seed):
+    random = np.random.default_rng(seed)
+    label, risk = stays(200, random)
+    found = judged((label, risk / 1000), reference=[stays(3000, random)])
+    assert found["calibration"].item() == "underpredicts"
 
 
-def test_each_kind_of_site_gets_its_verdicts():
-    study = simulate(0, "degraded", "narrow", "inflated", sizes=np.full(4, 3000), planted=1)
-    home = Sample.of(*stays(20_000, np.random.default_rng(1)))
-    found = Contrast(study.samples(), [home] * 4)
-    assert dict(zip(study.kind, found.discrimination().verdict, strict=True)) == {
-        "degraded": "worse_discrimination",
-        "narrow": "narrow_scores",
-        "inflated": "no_evidence",
-        "unchanged": "no_evidence",
-    }
-    assert dict(zip(study.kind, found.calibration().verdict, strict=True)) == {
-        "degraded": "no_evidence",
-        "narrow": "no_evidence",
-        "inflated": "overpredicts",
-        "unchanged": "no_evidence",
-    }
-    lacking = found.discrimination(lacks_inputs=True).verdict == "missing_inputs"
-    assert set(study.kind[lacking]) == {"degraded", "narrow"}
-
-
-def test_expected_is_the_concordance_under_the_true_risks():
-    random = np.random.default_rng(0)
-    label, risk = stays(100_000, random)
-    own = expit(random.normal(-2.3, 0.75, 60))
-    weight = np.outer(own, 1 - own) * (1 - np.eye(60))
-    concordance = (weight * (own[:, None] > own)).sum() / weight.sum()
-    distorted = contrast((own > 0.2, 50 * own**3), home=(label, 50 * risk**3))
-    assert distorted.discrimination().expected == approx(concordance, abs=0.005)
-
-
-def test_the_calibration_test_agrees_with_logistic_regression():
-    random = np.random.default_rng(0)
-    home, (label, risk) = stays(4000, random), stays(4000, random)
-    site = label, expit(logit(risk) + 0.25)
-    labels, scores = np.append(home[0], site[0]), np.append(home[1], site[1])
-    design = sm.add_constant(np.column_stack([logit(scores), np.repeat([0, 1], 4000)]))
-    apart, common = (sm.Logit(labels, design[:, :k]).fit(disp=False).llf for k in (3, 2))
-    found = contrast(site, home=home).calibration()
-    assert chi2.isf(found.p_value, 1) == approx(2 * (apart - common), 0.1)
+def test_a_slope_that_is_wrong_everywhere_is_flagged_everywhere():
+    found = simulate(0, sizes=np.full(6, 1500), rest=slope_of(0.4)).as_audit()
+    assert set(found["calibration"]) == {"wrong_slope"}
+    assert set(found["verdict"]) == {"no_evidence"}
 
 
 def test_a_site_with_no_events_can_still_overpredict():
     random = np.random.default_rng(0)
     quiet = [(np.zeros(size), stays(size, random)[1]) for size in (300, 15)]
-    found = contrast(*quiet, home=stays(5000, random))
-    assert list(found.discrimination().verdict) == ["too_few_events"] * 2
-    assert list(found.calibration().verdict) == ["overpredicts", "too_few_events"]
+    found = judged(*quiet, reference=[stays(5000, random)])
+    assert list(found["verdict"]) == ["too_few_events"] * 2
+    assert list(found["calibration"]) == ["overpredicts", "too_few_events"]
+
+
+def test_a_sure_difference_within_the_tolerance_is_no_flag_and_helps_no_other():
+    trifle = Kind(distort=lambda logits: logits + 0.15)
+    sites = simulate(0, trifle, each=6, sizes=np.array([40_000] * 6 + [100] * 6)).sites
+    typical = Typical.of(sites)
+    assert (Tests(sites, typical, 0.05, 1.25).level_p[:6] < 1e-6).all()
+    assert set(judge(sites, typical, Tolerance())["calibration_q"][:6]) == {1}
+    assert set(judge(sites, typical, Tolerance(odds=1.05))["calibration"][:6]) == {"overpredicts"}
+
+
+def test_a_models_own_calibration_error_weakens_the_evidence():
+    label, risk = stays(5000, np.random.default_rng(0))
+    site = label, expit(logit(risk) + 0.35)
+    assert judged(site)["calibration"].item() == "overpredicts"
+    assert judged(site, calibration_errors=(0.3, 0.0))["calibration"].item() == "no_evidence"
+
+
+def test_neither_a_huge_odd_site_nor_a_few_move_the_typical_one():
+    for sizes, odd in ([50_000] + 9 * [1000], 1), (10 * [3000], 3):
+        study = simulate(0, "degraded", each=odd, sizes=np.array(sizes))
+        found = study.as_audit()["typical_auroc"].to_numpy()
+        assert found == approx(study.sites.auroc[odd:].mean(), abs=0.01)  # the odd are 0.16 lower
+
+
+def test_a_small_reference_weakens_the_evidence():
+    random = np.random.default_rng(0)
+    site, (label, score) = stays(1000, random, fidelity=0.6), stays(200, random)
+    small, large = (judged(site, reference=[(label.repeat(n), score.repeat(n))]) for n in (1, 50))
+    assert small["typical_auroc"].item() == approx(large["typical_auroc"].item())
+    assert large["p_value"].item() < small["p_value"].item() / 100
+
+
+def test_expected_is_the_auroc_that_narrower_true_risks_earn():
+    found = simulate(0, narrower(0.15), each=1, sizes=np.full(4, 30_000)).as_audit()
+    assert found["expected"][0] == approx(true_auroc() - 0.15, abs=0.015)
+
+
+def test_a_shared_bend_is_what_spares_sites_of_another_case_mix():
+    rest = Kind(sd=1.4, mean_sd=1.0, distort=BENDS["too extreme at high risks"])
+    sites = simulate(0, sizes=np.full(10, 20_000), rest=rest).sites
+    typical = Typical.of(sites)
+    assert np.std(sites.slope - typical.slope_here) < np.std(sites.slope - typical.slope) / 2
+
+
+def test_the_detectable_drop_is_found_four_times_in_five():
+    sizes = np.full(400, 400)
+    drop = simulate(0, sizes=sizes).as_audit()["detectable_drop"].median()
+    shifted = simulate(1, sizes=sizes, rest=Kind(auroc=true_auroc() - drop)).sites
+    tests = Tests(shifted, Typical.of(shifted, simulate(2, sizes=sizes).sites), 0.05, 1.25)
+    assert np.mean(tests.auroc_p < 0.05 / 400) == approx(0.8, abs=0.08)
+
+
+def test_sound_sites_of_the_size_needed_mostly_hold():
+    needed = simulate(0, sizes=np.full(10, 300)).as_audit()["stays_needed"].median()
+    grown = pd.concat(simulate(s, sizes=np.full(20, int(needed))).as_audit() for s in range(3))
+    assert 0.65 < (grown["advice"] == "holds").mean() < 0.95
 
 
 def test_q_values_equal_statsmodels_and_skip_untested_sites():
@@ -112,21 +152,13 @@ def test_q_values_equal_statsmodels_and_skip_untested_sites():
     assert np.isnan(found[-1])
 
 
-def test_heterogeneity_is_cochrans_q_in_large_samples():
-    found = simulate(0, sizes=np.array([4000, 8000, 16000, 32000])).as_audit()
-    pool = found.in_domain[0].pool.sample
-    variance = pool.auroc_variance * pool.events / found.site.sizes[0]
-    reference = combine_effects(found.site_auroc, variance).test_homogeneity()
-    assert sites_differ(found).q == approx(reference.statistic, 0.05)
+def test_simes_with_equal_shares_is_the_least_adjusted_p_value():
+    table = np.random.default_rng(0).random((4, 20)) ** 2
+    table[3] = np.nan
+    reference = [multipletests(row, method="fdr_bh")[1].min() for row in table[:3].T]
+    assert simes(list(table), [1, 1, 1, 1]) == approx(reference)
 
 
-def test_random_effects_agree_with_statsmodels_given_many_sites():
-    random = np.random.default_rng(0)
-    trials, true = random.integers(50, 800, 300), random.normal(0.8, 0.03, 300)
-    auroc = random.binomial(trials, true) / trials
-    reference = combine_effects(auroc, 0.16 / trials, method_re="pm")
-    effects, shrunken = random_effects(auroc, trials)
-    assert effects.mean == approx(reference.mean_effect_re, abs=0.001)
-    assert effects.sd == approx(reference.tau2**0.5, 0.08)
-    assert (effects.new_low, effects.new_high) == approx((0.74, 0.86), abs=0.015)
-    assert np.std(shrunken - true) < 0.85 * np.std(auroc - true)
+def test_simes_with_unequal_shares_keeps_its_level():
+    joined = simes(list(np.random.default_rng(0).random((3, 100_000))), [0.6, 0.3, 0.1])
+    assert np.mean(joined < 0.05) == approx(0.05, abs=0.003)

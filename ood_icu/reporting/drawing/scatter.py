@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ood_icu.reporting.drawing.vega import Axis, Key, Spec, marks
+from ood_icu.reporting.drawing.vega import Axis, Key, Layer, Spec, marks
 from ood_icu.reporting.words import shortened
 
 POINT = {"filled": True, "size": 70, "opacity": 0.9, "stroke": "white", "strokeWidth": 0.6}
 MOST_NAMES = 30
 #: In pixels: a letter, a line of text, a point's radius, and what an axis takes of a panel's width.
-LETTER, LINE, RADIUS, AXIS = 6.4, 12, 6, 60
+LETTER, LINE, RADIUS, AXIS = 6.4, 12, 8, 60
 #: Where a name may stand, in order of choice: in half-widths and half-heights from its point.
 SPOTS = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (1, 1), (-1, -1), (-1, 1))
 
 
-def scatter(sites: pd.DataFrame, x: Axis, y: Axis, key: Key, size: tuple[int, int]) -> list[Spec]:
+def scatter(sites: pd.DataFrame, x: Axis, y: Axis, key: Key, height: int) -> list[Layer]:
     """`sites` has `x, y, kind, name, about` and `named`, the most important row first."""
     place = {"x": x("x"), "y": y("y")}
     points = sites.assign(area=np.where(sites["named"], 120, 40 if len(sites) > 60 else 60))[::-1]
@@ -25,14 +25,14 @@ def scatter(sites: pd.DataFrame, x: Axis, y: Axis, key: Key, size: tuple[int, in
     }
     return [
         marks("point", points, POINT, **place, **looks, description="about"),
-        _names(sites, x, y, size[0] - AXIS, size[1]),
+        lambda width: _names(sites, x, y, width - AXIS, height),
     ]
 
 
 def _names(sites: pd.DataFrame, x: Axis, y: Axis, width: int, height: int) -> Spec:
     """A name that would cover a point or another name is left to the tooltip."""
     centres = np.column_stack([x.share(sites["x"]) * width, (1 - y.share(sites["y"])) * height])
-    taken = np.hstack([centres - RADIUS + 1, centres + RADIUS - 1])
+    taken = np.hstack([centres - RADIUS + 3, centres + RADIUS - 3])
     placed = []
     for index in np.flatnonzero(sites["named"])[:MOST_NAMES]:
         row, name = sites.iloc[index], shortened(sites["name"].iloc[index], 18)

@@ -1,10 +1,12 @@
 """Axes, colour keys and marks, as Vega-Lite specs that are rendered once for page and print."""
 
+import copy
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from ood_icu.results.files import as_json
 
 Spec = dict[str, Any]
+#: A layer that depends on its panel's width is a function of that.
+Layer = Spec | Callable[[int], Spec]
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 BLUE, SKY, GREEN = "#0072B2", "#56B4E9", "#009E73"
@@ -22,6 +26,8 @@ INK, MUTED, GREY, FAINT, BAND = "#1c2733", "#55626f", "#8794a1", "#c9d1d9", "#e3
 FONT = "Helvetica, Arial, sans-serif"
 #: Panel widths in pixels, of which one, two or three fill a row of the page.
 WIDE, HALF, THIRD = 600, 474, 310
+#: A wider panel is drawn again at this width for phones, so that its text does not shrink.
+PHONE = 330
 
 _THEME = {
     "font": FONT,
@@ -87,7 +93,12 @@ class Axis:
 
     def _round_values(self) -> list[float]:
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)))
-        for steps in (1, 2, 5), (1, 1.5, 2, 3, 5, 7), np.arange(1, 10, 0.5):
+        for steps in (
+            (1, 2, 5),
+            (1, 1.5, 2, 3, 5, 7),
+            (1, 1.2, 1.5, 2, 3, 4, 6, 8),
+            np.arange(1, 10, 0.5),
+        ):
             values = [float(f"{step}e{power}") for power in powers for step in steps]
             if len(values := [value for value in values if self.low <= value <= self.high]) > 2:
                 break
@@ -136,14 +147,52 @@ def guide(channel: str, axis: Axis, value: float) -> Spec:
     return marks("rule", pd.DataFrame({"at": [value]}), style, **{channel: axis("at")})
 
 
-def panel(layers: Sequence[Spec], width: int, height: int, title: str | None = None) -> str:
-    """SVG of the layers: `width` pixels wide in all, with a plot `height` pixels tall."""
-    spec = {
-        "layer": [layer for layer in layers if layer["data"]["values"]],
-        "width": width,
-        "height": height,
-        "autosize": {"type": "fit-x", "contains": "padding"},
-        "config": _THEME,
-    }
-    svg = vl_convert.vegalite_to_svg(spec | ({"title": title} if title else {}))
+@dataclass(frozen=True)
+class Panel:
+    """A chart that is `width` pixels wide in all, with a plot `height` pixels tall."""
+
+    layers: Sequence[Layer]
+    width: int
+    height: int
+    title: str | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return self._spec_at(self.width)
+
+    @cached_property
+    def svg(self) -> str:
+        return _rendered(self.spec)
+
+    @cached_property
+    def phone_svg(self) -> str | None:
+        if self.width <= PHONE:
+            return None
+        spec = copy.deepcopy(self._spec_at(PHONE))
+        for channel in (c for layer in spec["layer"] for c in layer["encoding"].values()):
+            if channel.get("legend"):
+                channel["legend"]["columns"] = 2
+        return _rendered(spec)
+
+    def _spec_at(self, width: int) -> Spec:
+        layers = (layer(width) if callable(layer) else layer for layer in self.layers)
+        return {
+            "$schema": "https://vega.github.io/schema/vega-lite/v5.json",
+            "layer": [layer for layer in layers if layer["data"]["values"]],
+            "width": width,
+            "height": self.height,
+            "autosize": {"type": "fit-x", "contains": "padding"},
+            "config": copy.deepcopy(_THEME),
+        } | ({"title": self.title} if self.title else {})
+
+
+class Drawn(NamedTuple):
+    """A panel that is SVG already, and has no spec."""
+
+    svg: str
+    phone_svg: None = None
+
+
+def _rendered(spec: Spec) -> str:
+    svg = vl_convert.vegalite_to_svg(spec)
     return re.sub(r'<(g|path) class="[^"]*"', r"<\1", svg)  # lest the page's styles match them

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ood_icu.reporting.drawing import vega
 from ood_icu.reporting.drawing.scatter import scatter
-from ood_icu.reporting.drawing.vega import Axis, Key, marks, panel
+from ood_icu.reporting.drawing.vega import Axis, Key, Panel, marks
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import number, printable, shortened
@@ -55,7 +55,7 @@ def correlations(findings: Findings) -> Figure | None:
     )
 
 
-def _trend(sites: pd.DataFrame, title: str, measure: str, key: Key) -> str:
+def _trend(sites: pd.DataFrame, title: str, measure: str, key: Key) -> Panel:
     sites = sites.assign(y=sites["out_of_domain"], about=sites["name"], named=sites["candidate"])
     x = Axis.around(title, sites["x"])
     ends = np.array([sites["x"].min(), sites["x"].max()])
@@ -64,6 +64,6 @@ def _trend(sites: pd.DataFrame, title: str, measure: str, key: Key) -> str:
     r = sites["x"].corr(sites["y"]) if sites["y"].nunique() > 1 else np.nan
     layers = [
         marks("line", fit, {"color": vega.GREY, "strokeWidth": 1.5}, x=x("x"), y=y("y")),
-        *scatter(sites, x, y, key, SIZE),
+        *scatter(sites, x, y, key, SIZE[1]),
     ]
-    return panel(layers, *SIZE, f"{title}: r = {number(r, '.2f')}")
+    return Panel(layers, *SIZE, f"{title}: r = {number(r, '.2f')}")

@@ -4,13 +4,12 @@ from itertools import product
 
 import pandas as pd
 
-from ood_icu.analysis.metrics import counted
 from ood_icu.reporting.drawing import vega
 from ood_icu.reporting.drawing.rows import labelled_rows
-from ood_icu.reporting.drawing.vega import Axis, marks, panel
+from ood_icu.reporting.drawing.vega import Axis, Panel, marks
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import ROLES, SCENARIO_NAMES
+from ood_icu.reporting.words import ROLES, SCENARIO_NAMES, counted
 
 PARTS = {"train": "70%", "val": "10%", "test": "20%"}
 USES = {"train": ("trains", "#a9d8f3"), "val": ("stops", "#f7f0a0"), "test": ("tests", "#f2bd66")}
@@ -41,7 +40,7 @@ def split_design(findings: Findings) -> Figure | None:
 
 def _grid(
     scenario: str, used: dict[str, list[str]], roles: list[str], heads: list[list[str]]
-) -> str:
+) -> Panel:
     x = Axis(None, -0.5, len(roles) - 0.5)
     y, labels = labelled_rows(list(PARTS.values()))
     cells = pd.DataFrame(
@@ -60,4 +59,4 @@ def _grid(
         marks("text", tops, {"dy": -22}, x=x("x"), y={"value": 0}, text="head"),
         labels,
     ]
-    return panel(layers, vega.THIRD, 110, SCENARIO_NAMES[scenario])
+    return Panel(layers, vega.THIRD, 110, SCENARIO_NAMES[scenario])

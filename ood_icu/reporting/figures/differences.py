@@ -5,7 +5,7 @@ import pandas as pd
 from ood_icu.reporting.drawing import vega
 from ood_icu.reporting.drawing.rows import labelled_rows
 from ood_icu.reporting.drawing.scatter import POINT
-from ood_icu.reporting.drawing.vega import Axis, guide, marks, panel
+from ood_icu.reporting.drawing.vega import Axis, Panel, guide, marks
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import number
@@ -43,7 +43,7 @@ def paired_differences(findings: Findings) -> Figure | None:
     )
 
 
-def _forest(rows: pd.DataFrame, column: str, title: str, axis: str) -> str:
+def _forest(rows: pd.DataFrame, column: str, title: str, axis: str) -> Panel:
     low, high = f"{column}_low", f"{column}_high"
     x = Axis.around(axis, rows[[column, low, high]], [0])
     y, labels = labelled_rows(list(rows["label"]))
@@ -57,4 +57,4 @@ def _forest(rows: pd.DataFrame, column: str, title: str, axis: str) -> str:
         ),
         labels,
     ]
-    return panel(layers, vega.HALF, 26 * len(rows) + 6, title)
+    return Panel(layers, vega.HALF, 26 * len(rows) + 6, title)

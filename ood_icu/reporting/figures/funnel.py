@@ -4,14 +4,13 @@ import pandas as pd
 
 from ood_icu.reporting.drawing import vega
 from ood_icu.reporting.drawing.scatter import scatter
-from ood_icu.reporting.drawing.vega import Axis, Key, guide, marks, panel
+from ood_icu.reporting.drawing.vega import Axis, Key, Layer, Panel, guide, marks
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import VERDICTS
+from ood_icu.reporting.words import FLAGS, VERDICTS, counted
 
-SIZE = vega.WIDE, 320
-EVENTS = "Events that the site is judged on"
-#: Up to this many sites, all are named and get their intervals; above it, the flagged ones.
+HEIGHT = 320
+#: Up to this many sites all are named; above it, the flagged and the unusual ones.
 FEW_SITES = 12
 KEY = Key(
     {
@@ -20,83 +19,101 @@ KEY = Key(
         VERDICTS["narrow_scores"]: (vega.ORANGE, "diamond"),
         VERDICTS["overpredicts"]: (vega.BLUE, "triangle-down"),
         VERDICTS["underpredicts"]: (vega.RED, "triangle-up"),
+        VERDICTS["wrong_slope"]: (vega.PURPLE, "diamond"),
         VERDICTS["no_evidence"]: (vega.GREY, "circle"),
         VERDICTS["too_few_events"]: (vega.FAINT, "square"),
     },
     columns=4,
 )
+USUAL = (
+    " The dashed lines also allow for how much most sites really differ, and a site outside that "
+    "usual spread has a ring."
+)
+AVERAGE = " The lines are for an average site; each mark rests on the site's own stays."
 
 
 def funnel(findings: Findings) -> Figure | None:
-    if (band := findings.table("funnel")) is None:
+    band, sites = findings.table("funnel"), _points(findings, "auroc", "verdict", "events")
+    if band is None or sites.empty:
         return None
-    sites = _points(findings, "auroc", "verdict", "AUROC")
     band = band[band["events"] >= min(sites["x"].min(), band["events"].max()) / 2]
-    x = Axis.around(EVENTS, sites["x"], band["events"], log=True)
+    x = Axis.around(f"{findings.outcome.event.capitalize()}s", sites["x"], band["events"], log=True)
     y = Axis.around("AUROC", sites["y"], band[["low", "high"]], most=1.01)
-    flag = band[band["flag"] >= y.low]
-    dashed = {"color": vega.RED, "strokeDash": [5, 4], "strokeWidth": 1.2}
-    layers = [
-        marks("area", band, {"color": vega.BAND}, x=x("events"), y=y("low"), y2="high"),
-        marks("line", band, {"color": vega.BLUE}, x=x("events"), y=y("in_domain")),
-        marks("line", flag, dashed, x=x("events"), y=y("flag")),
-        *scatter(sites, x, y, KEY, SIZE),
-    ]
+    centre = marks("line", band, {"color": vega.BLUE}, x=x("events"), y=y("in_domain"))
+    where = "where the model was trained" if findings.left_each_out else "at a typical site"
     return Figure(
         "funnel",
         "Is a low AUROC real, or luck?",
-        "Each point is a site. The blue line is the AUROC elsewhere, and chance alone keeps 95% of "
-        "sites within the band around it, which is wide where events are few. A site below the "
-        "dashed line would be flagged even if no other were. The lines are for an average site; "
-        "each verdict rests on the site's own counts.",
-        [panel(layers, *SIZE)],
+        f"Each point is a site. The blue line is the AUROC {where}, and chance alone keeps 95% of "
+        f"sites within the band around it, which is wide at small sites.{USUAL * _has_usual(band)}"
+        f"{AVERAGE} A site within the band can still be flagged, by its calibration slope.",
+        [_panel(sites, band.assign(x=band["events"]), centre, x, y)],
     )
 
 
 def observed_and_expected(findings: Findings) -> Figure | None:
-    sites = _points(findings, "oe_ratio", "calibration", "observed/expected")
+    sites = _points(findings, "oe_ratio", "calibration", "expected_events")
     if sites.empty:
         return None
-    x = Axis.around(EVENTS, sites["x"], log=True)
-    many = len(sites) > FEW_SITES
-    bars = sites[sites["named"]].dropna(subset="oe_low")
-    bars = bars.assign(elsewhere=bars["oe_ratio"] / bars["relative_oe"])
-    reach = bars[["oe_low", "oe_high", "elsewhere"]].clip(lower=0.1)
-    compared = bars.dropna(subset="elsewhere")
-    dotted = {"color": vega.GREEN, "strokeDash": [1, 3]}
-    dash = {"color": vega.GREEN, "size": 12, "thickness": 2, "orient": "horizontal", "opacity": 1}
-    y = Axis.around("Observed over expected events", sites["y"], reach, [0.5, 2], log=True)
-    layers = [
-        guide("y", y, 1),
-        marks("rule", bars, {"color": vega.FAINT}, x=x("x"), y=y("oe_low"), y2="oe_high"),
-        marks("rule", compared, dotted, x=x("x"), y=y("y"), y2="elsewhere"),
-        marks("tick", compared, dash, x=x("x"), y=y("elsewhere")),
-        *scatter(sites, x, y, KEY, SIZE),
-    ]
+    events, band = f"{findings.outcome.event}s", findings.table("oe_funnel")
+    if band is None:
+        band = pd.DataFrame(columns=["expected_events", "low", "high"], dtype=float)
+    x = Axis.around(f"Predicted {events}", sites["x"], band["expected_events"], log=True)
+    y = Axis.around(f"Observed over predicted {events}", sites["y"], [0.5, 2], log=True)
+    chance = " Chance alone keeps 95% of sites within the band." * (not band.empty)
+    none = f" A site with no {events} is drawn at the bottom edge." * bool((sites["y"] == 0).any())
     return Figure(
         "observed_expected",
         "Is the level of risk right?",
-        "A model can order patients well and still be wrong about how many will have the event. "
-        "At 1 it predicts as many events as occur; at 0.5, twice as many. Bars are 95% intervals. "
-        "A site is flagged for departing, not from 1, but from its green dash: what the same "
-        f"model's scores bring at the other sites.{' Only the flagged have both drawn.' * many} A "
-        "site with no event is left out.",
-        [panel(layers, *SIZE)],
+        "A model can order patients well and still be wrong about how many will have the outcome. "
+        f"At 1 it predicts as many {events} as occur; at 0.5, twice as many.{chance}"
+        f"{USUAL * _has_usual(band)}{AVERAGE * bool(chance)}{none}",
+        [
+            _panel(
+                sites.assign(y=sites["y"].clip(lower=y.low)),
+                band.assign(x=band["expected_events"]),
+                guide("y", y, 1) | {"mark": {"type": "rule", "color": vega.BLUE}},
+                x,
+                y,
+            )
+        ],
     )
 
 
-def _points(findings: Findings, figure: str, verdict: str, label: str) -> pd.DataFrame:
+def _panel(sites: pd.DataFrame, band: pd.DataFrame, centre: Layer, x: Axis, y: Axis) -> Panel:
+    dashed = {"color": vega.MUTED, "strokeDash": [5, 4], "strokeWidth": 1}
+    ring = {"color": vega.INK, "size": 250, "strokeWidth": 1, "opacity": 1}
+    limits = [
+        marks("line", band[band[end].between(y.low, y.high)], dashed, x=x("x"), y=y(end))
+        for end in ("usual_low", "usual_high")
+        if end in band
+    ]
+    layers = [
+        marks("area", band, {"color": vega.BAND}, x=x("x"), y=y("low"), y2="high"),
+        centre,
+        *limits,
+        marks("point", sites[sites["ringed"]], ring, x=x("x"), y=y("y")),
+        *scatter(sites, x, y, KEY, HEIGHT),
+    ]
+    return Panel(layers, vega.WIDE, HEIGHT)
+
+
+def _has_usual(band: pd.DataFrame) -> bool:
+    return "usual_low" in band and bool(band["usual_low"].notna().any())
+
+
+def _points(findings: Findings, figure: str, verdict: str, size: str) -> pd.DataFrame:
     sites = findings.sites.dropna(subset=[figure, verdict])
-    sites = sites[sites["ranked_events"] > 0]
-    flagged = ~sites[verdict].isin(["no_evidence", "too_few_events"])
-    about = zip(sites["name"], sites[figure], sites["ranked_events"], strict=True)
+    sites = sites[sites[size] > 0]
+    label, event = "AUROC" if figure == "auroc" else "O/E", findings.outcome.event
+    about = zip(sites["name"], sites[figure], sites["events"], strict=True)
+    flagged, ringed = sites[verdict].isin(FLAGS), sites["unusual"].str.contains(figure, na=False)
     return sites.assign(
-        x=sites["ranked_events"],
+        x=sites[size],
         y=sites[figure],
         kind=sites[verdict].map(VERDICTS),
-        about=[
-            f"{name}: {label} {value:.2f}, {events:,.0f} events" for name, value, events in about
-        ],
-        flagged=flagged,
-        named=flagged | (len(sites) <= FEW_SITES),
-    ).sort_values("flagged", ascending=False, kind="stable")
+        about=[f"{name}: {label} {value:.2f}, {counted(n, event)}" for name, value, n in about],
+        ringed=ringed,
+        named=flagged | ringed | (len(sites) <= FEW_SITES),
+        weight=flagged + 2 * ringed.astype(int),
+    ).sort_values("weight", ascending=False, kind="stable")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ood_icu.reporting.drawing import vega
 from ood_icu.reporting.drawing.rows import labelled_rows
-from ood_icu.reporting.drawing.vega import Axis, marks, panel
+from ood_icu.reporting.drawing.vega import Axis, Panel, marks
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import capitalised, printable, shortened
@@ -35,7 +35,7 @@ def grouped_performance(findings: Findings) -> Figure | None:
     )
 
 
-def _boxes(sites: pd.DataFrame, groups: pd.Series, x: Axis, height: int, title: str) -> str:
+def _boxes(sites: pd.DataFrame, groups: pd.Series, x: Axis, height: int, title: str) -> Panel:
     names, counts = sorted(set(groups), key=_by_size), groups.value_counts()
     y, labels = labelled_rows([f"{shortened(printable(n), 14)} ({counts[n]})" for n in names])
     row = groups.map(names.index)
@@ -50,7 +50,7 @@ def _boxes(sites: pd.DataFrame, groups: pd.Series, x: Axis, height: int, title: 
         marks("circle", sites, dot, x=x("out_of_domain"), y=y("row"), description="name"),
         labels,
     ]
-    return panel(layers, vega.THIRD, height, capitalised(printable(title).replace("_", " ")))
+    return Panel(layers, vega.THIRD, height, capitalised(printable(title).replace("_", " ")))
 
 
 def _by_size(name: str) -> tuple[bool, float, bool, str]:

@@ -4,9 +4,10 @@ import pandas as pd
 
 from ood_icu.reporting.drawing import vega
 from ood_icu.reporting.drawing.scatter import POINT
-from ood_icu.reporting.drawing.vega import Axis, Key, guide, marks, panel
+from ood_icu.reporting.drawing.vega import Axis, Key, Panel, guide, marks
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.sentences import of_local_curve
 from ood_icu.reporting.words import SCENARIO_NAMES
 
 #: Each remedy's colour and shape, and a nudge sideways that keeps their bars apart.
@@ -30,13 +31,14 @@ def local_curve(findings: Findings) -> Figure | None:
     return Figure(
         "local_curve",
         "How many local stays does it take?",
-        f"{findings.facts['local_data']} The dashed line is ERM, with no local stay. Bars are 95% "
-        "intervals of each point, and overlap more than the paired comparison does.",
+        f"{of_local_curve(findings.facts['curve_answer'])} The dashed line is ERM, with no local "
+        "stay. Bars are 95% intervals of each point, and overlap more than the paired comparison "
+        "does.",
         [_curve(table, *which) for which in PANELS if table[which[0]].notna().any()],
     )
 
 
-def _curve(table: pd.DataFrame, column: str, ends: str, title: str) -> str:
+def _curve(table: pd.DataFrame, column: str, ends: str, title: str) -> Panel:
     low, high = f"{ends}_low", f"{ends}_high"
     table = table.dropna(subset=column)
     is_erm, is_ratio = table["scenario"] == "erm", column == "oe_ratio"
@@ -56,4 +58,4 @@ def _curve(table: pd.DataFrame, column: str, ends: str, title: str) -> str:
         marks("line", rows, {"strokeWidth": 1.6}, **place, color=colour),
         marks("point", rows, POINT | {"size": 50, "opacity": 1}, **place, **key),
     ]
-    return panel(layers, vega.THIRD, 210, title)
+    return Panel(layers, vega.THIRD, 210, title)

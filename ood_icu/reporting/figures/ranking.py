@@ -5,7 +5,7 @@ import pandas as pd
 from ood_icu.reporting.drawing import vega
 from ood_icu.reporting.drawing.rows import labelled_rows
 from ood_icu.reporting.drawing.scatter import POINT
-from ood_icu.reporting.drawing.vega import Axis, Key, marks, panel
+from ood_icu.reporting.drawing.vega import Axis, Key, Panel, marks
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import shortened
@@ -18,7 +18,7 @@ KEY = Key({"In domain": (vega.BLUE, "square"), "Out of domain": (vega.RED, "circ
 
 def ranking(findings: Findings) -> Figure | None:
     ranked = findings.sites.dropna(subset="p_rank")
-    if (sites := ranked.head(MOST_SITES)).empty:
+    if (sites := ranked.head(MOST_SITES)).empty or findings.is_audit:
         return None
     values = sites[[f"{side}{end}" for side in SIDES for end in ("", "_low", "_high")]]
     x = Axis.around(findings.measure, values, most=1.01)
@@ -29,13 +29,14 @@ def ranking(findings: Findings) -> Figure | None:
         "suppl4_ranking",
         "Figure Suppl. 4. Ranking of all sites",
         f"The model's {findings.measure} at each site (out of domain) and at the others (in "
-        "domain), with 95% intervals, from the largest drop to the smallest. A star marks the "
+        "domain), with 95% intervals, from the largest drop to the smallest. As in the paper, it "
+        "pools the other sites' stays, and takes only part of the site's own. A star marks the "
         f"candidates for the test set.{cut}",
         [_column(sites[i : i + rows], x, rows, width) for i in range(0, len(sites), rows)],
     )
 
 
-def _column(sites: pd.DataFrame, x: Axis, rows: int, width: int) -> str:
+def _column(sites: pd.DataFrame, x: Axis, rows: int, width: int) -> Panel:
     names = sites["name"].map(lambda name: shortened(name, width // 20))
     y, labels = labelled_rows(list(names + sites["candidate"].map({True: " *", False: ""})), rows)
     points = pd.concat(
@@ -50,4 +51,4 @@ def _column(sites: pd.DataFrame, x: Axis, rows: int, width: int) -> str:
         marks("point", points, POINT | {"size": 45, "opacity": 1}, x=x("value"), y=y("row"), **key),
         labels,
     ]
-    return panel(layers, width, max(17 * rows, min(34 * rows, 240)))
+    return Panel(layers, width, max(17 * rows, min(34 * rows, 240)))

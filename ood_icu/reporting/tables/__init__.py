@@ -21,6 +21,7 @@ class Column:
     """The data's column `key`: numbers written in `form`, or else text, reworded by `names`.
 
     `ends` is the stem of its interval's `_low` and `_high` columns, and `sd` a column's name.
+    `wording` names a column whose text is shown in place of the value.
     """
 
     key: str
@@ -29,6 +30,7 @@ class Column:
     ends: str | None = None
     sd: str | None = None
     names: Mapping[Any, str] = field(default_factory=dict)
+    wording: str | None = None
 
     @property
     def keys(self) -> list[str]:
@@ -37,6 +39,8 @@ class Column:
 
     def cell(self, row: Mapping[Any, Any]) -> Cell:
         value, *rest = (row[key] for key in self.keys)
+        if self.wording:
+            return Cell(words.printable(row[self.wording]), value=value)
         if pd.isna(value):
             return Cell(words.MISSING if self.form else "")
         if not self.form:

@@ -29,6 +29,27 @@ def attrition(findings: Findings) -> Table | None:
     )
 
 
+def left_out(findings: Findings) -> Table | None:
+    if (sites := findings.table("left_out")) is None:
+        return None
+    return Table(
+        "left_out",
+        "Rows left out",
+        "Each site's rows that could not be judged. Where the share is large, its figures may "
+        "describe only its better-recorded patients.",
+        sites.sort_values("share", ascending=False, kind="stable"),
+        [
+            Column("environment", "Site"),
+            Column("rows", "Rows", ",.0f"),
+            Column("trained_on", "Trained the model", ",.0f"),
+            Column("no_score", "No score", ",.0f"),
+            Column("no_label", "No label", ",.0f"),
+            Column("share", "Share left out", ".1%"),
+        ],
+        sortable=True,
+    )
+
+
 def split_characteristics(findings: Findings) -> Table | None:
     if (traits := findings.traits) is None or not findings.site_splits:
         return None

@@ -1,8 +1,8 @@
 """The tables with a row for each site."""
 
+from ood_icu.reporting import site_sentences, words
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.tables import Column, Table
-from ood_icu.reporting.words import VERDICTS
 
 SITE = Column("environment", "Site")
 PLANTED = {
@@ -12,43 +12,71 @@ PLANTED = {
     "narrow_case_mix": "Narrow case mix",
     "other_base_rate": "Other base rate",
 }
+POOLED = {
+    "auroc": "AUROC",
+    "oe_ratio": "O/E",
+    "intercept": "Calibration intercept",
+    "calibration_slope": "Calibration slope",
+}
 
 
 def sites(findings: Findings) -> Table:
-    data, traits = findings.sites, findings.traits
+    data, traits = findings.by_advice, findings.traits
     planted = traits is not None and "planted" in traits
     if traits is not None and planted:
         data = data.join(traits["planted"], on="environment")
-    failed = data["reason"].str.startswith("Its fold failed", na=False)
-    data = data.assign(verdict=data["verdict"].mask(failed, "failed"))
-    measure = "" if findings.measure == "AUROC" else f" in {findings.measure}"
-    stays = {
-        "independent": " Figures are from the 80% of a site's stays that no scenario is tested on.",
-        "paper": " Figures are from the 20% of a site's stays that are its test stays.",
-    }.get(findings.summary.get("selection", ""), "")
+    rows = data.to_dict("records")
+    data = data.assign(
+        advice=data["group"].where(data["advice"].isna(), data["advice"]),
+        advice_text=[words.GROUPS[group].label for group in data["group"]],
+        verdict_text=[_verdict(row, "verdict", findings) for row in rows],
+        calibration_text=[_verdict(row, "calibration", findings) for row in rows],
+    )
     return Table(
         "sites",
         "All sites",
-        f"Worst first, with 95% intervals in brackets.{stays} O/E is observed over expected "
-        "events; relative O/E sets it against the same model's elsewhere, and is what is tested. "
-        "The detectable drop is the smallest true loss of AUROC that a site of that size "
-        f"would show four times in five.{' Planted is what the simulation put there.' * planted}",
+        "In order of advice, with 95% intervals in brackets. O/E is observed over predicted "
+        f"{findings.outcome.event}s. q is that of the site's surest flag, or else of its nearest "
+        f"miss.{' Planted is what the simulation put there.' * planted}",
         data,
         [
             SITE,
+            Column("advice", "Advice", wording="advice_text"),
             Column("stays", "Stays", ",.0f"),
-            Column("events", "Events", ",.0f"),
+            Column("events", f"{findings.outcome.event.capitalize()}s", ",.0f"),
             Column("auroc", "AUROC", ".2f", ends="auroc"),
-            Column("p_rank", f"Drop{measure}", "+.3f"),
-            Column("q_value", "q", "p"),
-            Column("verdict", "Discrimination", names=VERDICTS | {"failed": "Its model failed"}),
+            Column("verdict", "Discrimination", wording="verdict_text"),
             Column("oe_ratio", "O/E", ".2f", ends="oe"),
-            Column("relative_oe", "Relative O/E", ".2f"),
-            Column("calibration", "Calibration", names=VERDICTS),
-            Column("detectable_drop", "Detectable drop", ".2f"),
+            Column("calibration_slope", "Slope", ".2f", ends="calibration_slope"),
+            Column("calibration", "Calibration", wording="calibration_text"),
+            Column("flag_q", "q", "p"),
             Column("planted", "Planted", names=PLANTED),
         ],
         sortable=True,
+    )
+
+
+def pooled(findings: Findings) -> Table | None:
+    rows = findings.table("pooled")
+    if rows is None or (rows := rows.dropna(subset="mean")).empty:
+        return None
+    return Table(
+        "pooled",
+        "Over all sites",
+        "Random-effects summaries. The mean has its 95% interval. The spread is the standard "
+        "deviation of the sites' true values (for O/E, of its logarithm). The range at a new site "
+        "holds the true value at 95% of sites like these. Odd sites move the mean, and not the "
+        "typical value.",
+        rows,
+        [
+            Column("measure", "Measure", names=POOLED),
+            Column("sites", "Sites", ",.0f"),
+            Column("typical", "Typical", ".2f"),
+            Column("mean", "Mean", ".2f", ends="mean"),
+            Column("sd", "Spread", ".2f"),
+            Column("new_low", "New site, from", ".2f"),
+            Column("new_high", "to", ".2f"),
+        ],
     )
 
 
@@ -67,7 +95,7 @@ def alerts(findings: Findings) -> Table | None:
         "Sensitivity is the share of events that get an alert, and PPV the share of alerts that "
         "are right, with 95% intervals. Where there is a net benefit, the model is of use at this "
         "threshold only if that is above zero and above that of alerting on everyone.",
-        findings.sites,
+        findings.by_advice,
         [
             SITE,
             Column("alert_rate", "Alerts", ".0%"),
@@ -77,3 +105,13 @@ def alerts(findings: Findings) -> Table | None:
         ],
         sortable=True,
     )
+
+
+def _verdict(site: site_sentences.Site, column: str, findings: Findings) -> str:
+    if site["group"] in ("withheld", "failed"):
+        return ""
+    if site[column] == "too_few_events" and (
+        short := site_sentences.shortage(site, findings.outcome)
+    ):
+        return words.capitalised(short)
+    return words.VERDICTS.get(site[column], "")

@@ -30,13 +30,50 @@ for (const point of document.querySelectorAll("svg path[aria-label]")) {
   point.append(title);
 }
 
-// A link into a folded part unfolds it, and paper gets every part.
+// The search box and the filter choose among the cards. A long list starts with its first few.
+const FIRST_CARDS = 10;
+const [search, filter, count, more] = ["search", "filter", "count", "more"].map((id) =>
+  document.getElementById(id),
+);
+const cards = Array.from(document.querySelectorAll(".card"));
+const plain = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").trim().toLowerCase();
+const names = new Map(cards.map((card) => [card, plain(card.querySelector("span").textContent)]));
+
+function showCards(all) {
+  const wanted = plain(search.value);
+  const found = cards.filter(
+    (card) => names.get(card).includes(wanted) && ["", card.dataset.group].includes(filter.value),
+  );
+  const isExact = (card) => names.get(card) === wanted;
+  found.sort((a, b) => isExact(b) - isExact(a));
+  const shown = new Set(all || found.length <= FIRST_CARDS + 2 ? found : found.slice(0, FIRST_CARDS));
+  for (const card of cards) {
+    card.hidden = !shown.has(card);
+    card.style.order = isExact(card) ? -1 : "";
+  }
+  count.textContent = `${found.length} of ${cards.length}`;
+  more.hidden = shown.size === found.length;
+  more.textContent = `Show the other ${found.length - shown.size}`;
+}
+
+function showEveryCard() {
+  search.value = filter.value = "";
+  showCards(true);
+}
+
+search.parentElement.hidden = cards.length < 2;
+search.addEventListener("input", () => showCards(false));
+filter.addEventListener("change", () => showCards(false));
+more.addEventListener("click", () => showCards(true));
+showCards(location.hash.startsWith("#site-"));
+
+// A link to a hidden card shows it, and paper gets every part.
 document.addEventListener("click", (event) => {
-  const link = event.target.closest("a[href^='#']");
-  const fold = link && document.querySelector(link.hash).closest("details");
-  if (fold) fold.open = true;
+  const link = event.target.closest("a[href^='#site-']");
+  if (link && document.querySelector(link.hash).hidden) showEveryCard();
 });
 addEventListener("beforeprint", () => {
+  showEveryCard();
   const folded = document.querySelectorAll("details:not([open])");
   const set = (open) => folded.forEach((fold) => (fold.open = open));
   set(true);

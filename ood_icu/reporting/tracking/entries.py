@@ -7,11 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.figures.differences import paired_differences
 from ood_icu.reporting.figures.funnel import funnel, observed_and_expected
 from ood_icu.reporting.figures.local_curve import local_curve
 from ood_icu.reporting.figures.ranking import ranking
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.page import drawn
 from ood_icu.results.observer import ModelRecord
 
 #: The config's text that cannot be a path. Its numbers all go.
@@ -21,7 +23,7 @@ RESULTS = (
     *("auroc", "val_auroc", "epochs", "best_epoch", "stopped_on", "parameters"),
     *("train_stays", "val_stays", "chosen", "failure"),
 )
-TABLES = ("ranking", "scenarios", "comparisons", "local_data")
+TABLES = ("ranking", "pooled", "scenarios", "comparisons", "local_data")
 CHARTS = {
     "funnel": funnel,
     "observed_expected": observed_and_expected,
@@ -86,9 +88,9 @@ def summary_entry(findings: Findings) -> Entry:
         "does_local_data_help": facts.get("conclusions", {}).get(facts.get("main_split")),
     }
     charts = {
-        name: figure.svg(findings.simulated)
+        name: figure.svg()
         for name, draw in CHARTS.items()
-        if (figure := draw(findings)) and figure.panels
+        if isinstance(figure := drawn(draw(findings), findings), Figure)
     }
     known = {name: value for name, value in figures.items() if value is not None}
     return Entry(

@@ -1,0 +1,148 @@
+"""A result's conclusions in words, for the terminal, run.json and W&B as well as the page."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ood_icu.errors import listing
+from ood_icu.reporting import words
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.words import counted, interval, number
+
+_REMEDIES = words.SCENARIO_NAMES | {"finetune": "fine-tuning", "recalibrate": "recalibration"}
+
+
+class Conclusion(NamedTuple):
+    """Both parts are without their full stops."""
+
+    headline: str
+    detail: str
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, self)) + "."
+
+
+def as_facts(findings: Findings) -> dict[str, Any]:
+    """The sentences that run.json holds beside the figures."""
+    facts = findings.facts
+    said = {"sentence": ranking_sentence(findings), "notes": list(notes(findings))}
+    found: dict[str, Any] = {"ranking": findings.summary | said}
+    if answers := facts.get("scenario_answers"):
+        found["conclusions"] = {split: str(of_scenarios(a)) for split, a in answers.items()}
+    if "curve_answer" in facts:
+        found["local_data"] = str(of_local_curve(facts["curve_answer"]))
+    return found
+
+
+def ranking_sentence(findings: Findings) -> str:
+    """How many sites get each advice, and which of them are flagged."""
+    sites, parts = findings.by_advice, []
+    for group, rows in sites.groupby("group", sort=False):
+        names = f" ({listing(rows['environment'], 6)})" if rows["flagged"].any() else ""
+        parts.append(f"{words.GROUPS[str(group)].label.lower()}, {len(rows):,}{names}")
+    return f"Advice for {counted(len(sites), findings.environment)}: {'; '.join(parts)}."
+
+
+def notes(findings: Findings) -> Iterator[str]:
+    """What a reader of the ranking needs to know."""
+    summary, sites = findings.summary, findings.sites
+    if not summary["probabilities"]:
+        yield "The scores are not probabilities, so only discrimination is assessed."
+    if (constant := summary.get("constant_score")) is not None:
+        yield f"Every score is {constant:g}. Check columns.score."
+    if sites["auroc_high"].dropna().median() < 0.5:
+        yield "AUROC is below 0.5 at most sites. A higher score should mean a higher risk."
+    if reference := summary.get("reference"):
+        yield (
+            f"Each site's AUROC is compared with that of {listing(reference, 6)}. If the model was "
+            "trained on those very stays, every site will look worse than it is."
+        )
+    if summary.get("selection") == "paper":
+        yield (
+            "Candidates are ranked on the stays that the scenarios are tested on "
+            "(selection=paper). That selects bad luck, so the scenarios' AUROCs are too low."
+        )
+    if left_out := summary.get("left_out"):
+        causes = {
+            "trained_on": "that the model was trained on",
+            "no_score": "with no score",
+            "no_label": "with no label",
+        }
+        parts = [f"{counted(left_out[c], 'row')} {why}" for c, why in causes.items() if left_out[c]]
+        yield f"Left out: {words.joined(parts)}."
+    if withheld := summary["withheld"]:
+        included = summary["totals"].get("includes_withheld")
+        yield (
+            f"No figure is given for {counted(withheld, findings.environment)} of fewer than "
+            f"{summary['min_stays']} patients. The totals {'include' if included else 'leave out'} "
+            "those stays."
+        )
+
+
+def of_scenarios(found: Mapping[str, Any]) -> Conclusion:
+    """From `analysis.conclusions.scenario_answer`."""
+    if "headline" in found:
+        return Conclusion(**found)
+    unknown = "The scenarios cannot tell whether local data helps"
+    if "shortage" in found:
+        return Conclusion(unknown, f"their test set has {found['shortage']}")
+    recalibrated = ""
+    if change := found.get("recalibration"):
+        value, low, high = change
+        effect = "improves" if high < 0 else "worsens" if low > 0 else "does not clearly change"
+        recalibrated = (
+            f"recalibration {effect} the Brier score, by {interval(value, low, high, '+.4f')}"
+        )
+    if "gain" not in found:
+        if recalibrated:
+            return Conclusion(
+                "Only recalibration was tried, which cannot change AUROC", recalibrated
+            )
+        return Conclusion(unknown, "that needs ERM and a scenario that trains on local stays")
+
+    (value, low, high), tried = found["gain"], found["tried"]
+    subject = _REMEDIES.get(found["best"], found["best"])
+    if len(tried) > 1:
+        names = words.joined([_REMEDIES.get(name, name) for name in tried])
+        subject = f"{subject}, the {'better' if len(tried) == 2 else 'best'} of {names},"
+    detail = (
+        f"with the {found['model']} model and {found['sampling']} training sets, {subject} changes "
+        f"within-site AUROC by {value:+.3f} against ERM (95% interval {low:+.3f} to {high:+.3f})"
+    )
+    if found["seeds"] == 1:
+        detail += " on a single training seed"
+    if found["answer"] == "cannot_tell" and low > 0:
+        detail += ", which could be the luck of trying several"
+    bound = "any gain" if found["answer"] == "hurts" else f"a gain above {found['ceiling']:.3f}"
+    detail += f", and {bound} is ruled out{' for each' * (len(tried) > 1)}"
+    headline = {"helps": "Local data helps", "hurts": "Local data hurts"}.get(found["answer"])
+    return Conclusion(headline or unknown, "; ".join(filter(None, (detail, recalibrated))))
+
+
+def of_local_curve(found: Mapping[str, Any]) -> Conclusion:
+    """From the `answer` of `analysis.local_data.LocalData`."""
+    if "headline" in found:
+        return Conclusion(**found)
+    unknown = "This study cannot tell how many local stays are enough"
+    if "shortage" in found:
+        return Conclusion(unknown, f"its test set has {found['shortage']}")
+    if "largest" not in found:
+        return Conclusion(unknown, "it needs ERM and a scenario that uses local stays")
+    largest = found["largest"]
+    if "gain" not in found:
+        bound = f"a gain above {found['ceiling']:.4f}" if found["ceiling"] > 0 else "any gain"
+        return Conclusion(
+            unknown,
+            f"with up to {largest:,}, no remedy clearly improves on ERM's Brier score, and {bound} "
+            "is ruled out",
+        )
+    stays, (value, low, high) = found["stays"], found["gain"]
+    change = (
+        f"{_REMEDIES[found['scenario']]} lowers the Brier score by {number(value, '.4f')} "
+        f"(95% interval {number(low, '.4f')} to {number(high, '.4f')})"
+    )
+    if not found["enough"]:
+        return Conclusion(unknown, f"with {stays:,}, {change}, but more may do much better")
+    if stays == largest:
+        return Conclusion(f"It took all {largest:,} local stays, and more may help further", change)
+    most = f"most of the largest gain seen with up to {largest:,}"
+    return Conclusion(f"{stays:,} local stays were enough", f"{change}, {most}")
