@@ -16,9 +16,9 @@ from ood_icu.models.summaries import MOST_DENSE_LEVELS
 
 MOST_STEPS = 100
 #: It stops once a step would gain less than this much log likelihood.
-TOLERANCE = 1e-6
+TOLERANCE = 1e-5
 #: The curvature is computed afresh after a step that gains more than this.
-LARGE_GAIN = 5.0
+LARGE_GAIN = 100.0
 
 
 def log_loss(log_odds: NDArray, labels: NDArray) -> float:
@@ -55,7 +55,7 @@ class Ridge:
             if (gain := gradient @ step / 2) < TOLERANCE:
                 return solution + step
             change = self.design @ step
-            if gain > LARGE_GAIN or taken > 3:
+            if gain > LARGE_GAIN or taken > 4:
                 self._curvature = None
                 cost = log_loss(log_odds, self.labels) + ridge @ solution**2 / 2
                 while (

@@ -58,4 +58,6 @@ class Summaries:
     def one_hot_columns(self) -> NDArray:
         """The column of each stay's level of each category. Unknown is one past the last."""
         ends = np.cumsum([len(self.number_names), *map(len, self.levels.values())])
-        return np.where(self.codes > 0, self.codes + (ends[:-1] - 1), ends[-1])
+        columns = self.codes + (ends[:-1] - 1).astype(self.codes.dtype)
+        columns[self.codes == 0] = ends[-1]
+        return columns

@@ -28,10 +28,11 @@ SILENT_SECONDS = 10
 
 
 @contextmanager
-def atomic(path: Path, private: bool = False) -> Iterator[Path]:
+def atomic(path: Path, private: bool = False, durable: bool = True) -> Iterator[Path]:
     """Yield a place to write a file or a folder, which becomes `path` only if the block ends.
 
     Only their owner may read `private` files. Whatever holds a row for each stay is private.
+    A file that is not `durable` is written sooner, and may be found damaged after a power cut.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=DRAFT, dir=path.parent))
@@ -39,8 +40,9 @@ def atomic(path: Path, private: bool = False) -> Iterator[Path]:
         draft = scratch / path.name
         yield draft
         for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
+            if durable:
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
             if private:
                 file.chmod(OWNER_ONLY)
         if path.is_dir():
@@ -97,8 +99,8 @@ def clear_drafts(folder: Path) -> None:
         shutil.rmtree(draft)
 
 
-def write_bytes(path: Path, content: bytes, private: bool = False) -> None:
-    with atomic(path, private) as draft:
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as draft:
         draft.write_bytes(content)
 
 
@@ -123,13 +125,14 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_text("utf-8"))
 
 
-def write_arrays(path: Path, arrays: Mapping[str, NDArray]) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, NDArray], durable: bool = True) -> None:
     """A private safetensors file, with a checksum."""
-    write_bytes(path, save({**arrays, "sha256": _checksum(arrays)}), private=True)
+    with atomic(path, private=True, durable=durable) as draft:
+        draft.write_bytes(save({**arrays, "sha256": _checksum(arrays)}))
 
 
 def read_arrays(path: Path) -> dict[str, NDArray]:
-    with reading(path, "Delete it and run again."):
+    with reading(path, "Restore it from a copy, or delete it."):
         arrays = load(path.read_bytes())
         if not np.array_equal(arrays.pop("sha256"), _checksum(arrays)):
             raise ValueError("it has changed since it was written")

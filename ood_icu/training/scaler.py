@@ -95,7 +95,7 @@ class Scaler:
 
     def summaries(self, imputed: ImputedCohort, rows: Rows) -> Summaries:
         """What a baseline reads of these stays. Its numbers are not scaled."""
-        codes = self.lookup(imputed)[imputed.arrays.static_codes[rows]]
+        codes = self.lookup(imputed).take(imputed.arrays.static_codes.take(rows, 0))
         names = summary_names(self.hourly, self.static, self.masks)
         levels = {f.name: self.vocabulary[f.name] for f in split_kinds(self.static)[1]}
         return Summaries(imputed.summaries[rows], names, codes, levels)

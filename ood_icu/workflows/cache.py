@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.results import files
 from ood_icu.results.identity import digest, outside_code, package_code, releases
@@ -85,9 +87,9 @@ class ModelCache:
         path = (
             self.store.model_folder(self.key(job, trainer)) / f"scores-{digest(rows)}.safetensors"
         )
-        if path.exists():
+        with suppress(UserError):  # if they are missing or damaged, the model gives them again
             return files.read_arrays(path)["log_odds"]
-        files.write_arrays(path, {"log_odds": (log_odds := compute())})
+        files.write_arrays(path, {"log_odds": (log_odds := compute())}, durable=False)
         return log_odds
 
     def key(self, job: Job, trainer: TrainerSettings) -> str:

@@ -152,10 +152,11 @@ def test_a_damaged_file_is_named(command, file, damage):
 
 def test_the_store_hands_out_nothing_damaged_or_stale(command, monkeypatch):
     assert not command(*TRAIN).csv("models")["reused"].item()
-    assert command(*TRAIN).csv("models")["reused"].item()
+    again = command(*TRAIN)
+    assert again.csv("models")["reused"].item()
     (stored,) = Path("outputs/store/models").iterdir()
     zero(next(stored.glob("scores-*")))
-    assert "is damaged" in command(*TRAIN, status=1).stderr
+    pd.testing.assert_frame_equal(command(*TRAIN).predictions(), again.predictions())
     zero(stored / "model" / "weights.safetensors")
     assert "weights.safetensors is damaged" in command(*TRAIN, status=1).stderr
     shutil.rmtree(stored)
