@@ -12,8 +12,9 @@ from ood_icu.data.builder import CohortBuilder
 from ood_icu.data.checks import refuse_odd_values
 from ood_icu.data.cohort import Cohort, Task, outcome_in_words
 from ood_icu.data.features import HOURS, check_feature_names
+from ood_icu.data.table.all_features import all_feature_names
 from ood_icu.data.table.columns import ColumnMap
-from ood_icu.data.table.measurements import Measurements, all_feature_names
+from ood_icu.data.table.measurements import Measurements
 from ood_icu.data.table.settings import RECIPE_KEYS, Defaults, Settings
 from ood_icu.data.table.short_stays import ShortStays, charted_to_the_end, refuse_revealing_ends
 from ood_icu.data.table.stays import StayTables
@@ -79,7 +80,8 @@ def _column_map(
     elif settings.hourly == []:
         raise UserError("data.hourly is empty. List a feature, or give no measurements.")
     elif settings.features == "all":
-        names = all_feature_names(tables, ColumnMap(settings, defaults, task))
+        usual = ColumnMap(settings, defaults, task)
+        names = all_feature_names(tables["measurements"], usual, StayTables(tables, usual).stays)
         settings = replace(settings, features="paper", hourly=names or None)
     columns = ColumnMap(settings, defaults, task)
     conversions = parse_conversions(settings.convert, settings.drop)

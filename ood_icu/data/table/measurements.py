@@ -1,6 +1,5 @@
 """The user's table of measurements, wide or long, streamed into a cohort's builder."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -210,34 +209,6 @@ def is_long(header: list[str], columns: ColumnMap) -> bool:
     pair = {column_key(columns.column(role)) for role in ("feature", "value")}
     is_mapped = columns.is_mapped("feature") or columns.is_mapped("value")
     return is_mapped or pair <= set(map(column_key, header))
-
-
-def all_feature_names(tables: Mapping[str, TableSource], columns: ColumnMap) -> list[str]:
-    """For `data.features=all`: a wide table's other columns, or a long one's numeric features."""
-    source, stay_id = tables["measurements"], columns.column("stay_id")
-    header = measurement_header(source, columns)
-    if is_long(header, columns):
-        feature, value = columns.column("feature"), columns.column("value")
-
-        def count(block: InputTable) -> Tally:
-            block = block.take(~np.isnan(block.readings(value).values))
-            codes, names = block.distinct_names(feature)
-            ids = block.text(stay_id, allow_missing=True)
-            stays = pd.util.hash_pandas_object(ids, index=False).to_numpy() >> 33
-            tally = Tally(columns.settings.min_stays)
-            return tally.count(codes, names.fillna("").tolist(), stays.astype(np.int64))
-
-        total = Tally(columns.settings.min_stays)
-        for tally in scan(source, [stay_id, feature, value], (), count, columns.reading):
-            total.add(tally)
-        header = sorted(total.shared())
-    roles = ("stay_id", "patient_id", "site", "time", "label", "long_stay", "discharge")
-    taken = [*map(columns.column, roles), *filter(None, [columns.label]), "", "Unnamed: 0"]
-    taken += [name for w in (*columns.static, *columns.attributes) for name in w.columns]
-    name_of = {column_key(name): w.name for w in columns.hourly for name in w.columns}
-    others = {column_key(name): name for name in header}
-    skipped = set(map(column_key, taken))
-    return list(dict.fromkeys(name_of.get(k, n) for k, n in others.items() if k not in skipped))
 
 
 def _given(numbers: Numbers) -> tuple[NDArray[np.intp], Numbers]:
