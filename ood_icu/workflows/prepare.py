@@ -40,8 +40,13 @@ def source_config(source: Source) -> dict[str, Any]:
     return {"_target_": f"{kind.__module__}.{kind.__qualname__}", **asdict(cast(Any, source))}
 
 
-def describe_cohort(cohort: Cohort, later: Sequence[AttritionStep] = ()) -> Section:
-    """Where the stays came from. `later` are further steps of attrition."""
+def describe_cohort(
+    cohort: Cohort, later: Sequence[AttritionStep] = (), min_stays: int = 0
+) -> Section:
+    """Where the stays came from. `later` are further steps of attrition.
+
+    A site of fewer than `min_stays` patients keeps its rows of `coverage`, without figures.
+    """
     steps = sorted([*cohort.attrition, *later], key=lambda step: step.unit != "stays")
     facts = {
         "source": cohort.source,
@@ -53,9 +58,12 @@ def describe_cohort(cohort: Cohort, later: Sequence[AttritionStep] = ()) -> Sect
         "hours": cohort.hours.shape[1],
         "attributes": cohort.attributes,
     }
+    coverage = cohort.coverage().astype({"rejected": "Int64"})
+    patients = coverage["site"].map(cohort.stays.groupby("site")["patient_id"].nunique())
+    coverage.loc[patients < min_stays, ["measured", "rejected"]] = None
     tables = {
         "attrition": pd.DataFrame(steps, columns=AttritionStep._fields),
-        "coverage": cohort.coverage(),
+        "coverage": coverage,
     }
     if cohort.truth:
         tables["truth"] = pd.DataFrame(cohort.truth.items(), columns=["site", "planted"])
