@@ -7,6 +7,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from ood_icu.analysis.settings import Privacy
 from ood_icu.cli import app, terminal
 from ood_icu.cli.schema import Config, build, source
 from ood_icu.workflows.prepare import prepare
@@ -14,8 +15,9 @@ from ood_icu.workflows.prepare import prepare
 
 def run(config: DictConfig, out: Path) -> None:
     top = build(Config, config)
+    data, privacy = source(config.data), build(Privacy, config.privacy, "privacy")
     with terminal.working("Reading the cohort"):
-        result = prepare(source(config.data), out, top.task, top.store.expanduser(), top.outcome)
+        result = prepare(data, out, top.task, top.store.expanduser(), top.outcome, privacy)
     terminal.finish(result)
 
 

@@ -81,7 +81,7 @@ def rank_environments(
     tables = {"ranking": ranking, "environments": traits, "feature_shift": shift}
     result = result.add(
         Section({"splits": {"loho": split.as_lists()} if split else {}}, tables),
-        describe_cohort(cohort, environments.attrition, settings.privacy.min_stays),
+        describe_cohort(cohort, environments.attrition),
         coefficient_table(folds),
     ).with_predictions(loho_predictions=stays)
     return (

@@ -7,12 +7,15 @@ from typing import Any, cast
 
 import pandas as pd
 
+from ood_icu.analysis.privacy import small_groups
+from ood_icu.analysis.settings import Privacy
 from ood_icu.data.attrition import AttritionStep
 from ood_icu.data.cohort import Cohort, Source, Task
 from ood_icu.data.cohort_files import save_cohort
 from ood_icu.results import files
 from ood_icu.results.result import Result, Section
 from ood_icu.results.store import DEFAULT_STORE, Store
+from ood_icu.workflows.sharing import for_sharing
 
 
 def prepare(
@@ -21,6 +24,7 @@ def prepare(
     task: str = Task.mortality,
     store: Path = DEFAULT_STORE,
     outcome: str | None = None,
+    privacy: Privacy | None = None,
 ) -> Result:
     """`outcome` says in words what the label is, in place of the task's name."""
     cohort, _, inputs = Store(Path(store)).cohort(data, task)
@@ -32,7 +36,8 @@ def prepare(
             save_cohort(cohort, draft)
 
     result = Result.of("prepare", config, inputs).add(describe_cohort(cohort))
-    return result.with_attachment(write_cohort).save(out)
+    small = small_groups(cohort.stays["patient_id"], cohort.stays["site"], privacy or Privacy())
+    return for_sharing(result, small).with_attachment(write_cohort).save(out)
 
 
 def source_config(source: Source) -> dict[str, Any]:
@@ -40,13 +45,8 @@ def source_config(source: Source) -> dict[str, Any]:
     return {"_target_": f"{kind.__module__}.{kind.__qualname__}", **asdict(cast(Any, source))}
 
 
-def describe_cohort(
-    cohort: Cohort, later: Sequence[AttritionStep] = (), min_stays: int = 0
-) -> Section:
-    """Where the stays came from. `later` are further steps of attrition.
-
-    A site of fewer than `min_stays` patients keeps its rows of `coverage`, without figures.
-    """
+def describe_cohort(cohort: Cohort, later: Sequence[AttritionStep] = ()) -> Section:
+    """Where the stays came from. `later` are further steps of attrition."""
     steps = sorted([*cohort.attrition, *later], key=lambda step: step.unit != "stays")
     facts = {
         "source": cohort.source,
@@ -58,12 +58,9 @@ def describe_cohort(
         "hours": cohort.hours.shape[1],
         "attributes": cohort.attributes,
     }
-    coverage = cohort.coverage().astype({"rejected": "Int64"})
-    patients = coverage["site"].map(cohort.stays.groupby("site")["patient_id"].nunique())
-    coverage.loc[patients < min_stays, ["measured", "rejected"]] = None
     tables = {
         "attrition": pd.DataFrame(steps, columns=AttritionStep._fields),
-        "coverage": coverage,
+        "coverage": cohort.coverage(),
     }
     if cohort.truth:
         tables["truth"] = pd.DataFrame(cohort.truth.items(), columns=["site", "planted"])

@@ -81,7 +81,7 @@ def _train_one(
         write_fingerprints(folder, cohort, seen)
 
     result = result.add(
-        describe_cohort(cohort, later, settings.privacy.min_stays),
+        describe_cohort(cohort, later),
         coefficient_table(fitted),
         split=split_facts(environments, split),
     ).with_attachment(write_files)

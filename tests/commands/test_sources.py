@@ -90,3 +90,13 @@ def test_the_top_level_keys_reach_the_tables(command, tmp_path):
     assert stays["nihss"].isna().tolist() == [True, False]
     mistyped = command("prepare", *keys, "+data.columns.lable=died", status=1)
     assert "Did you mean data.columns.label?" in mistyped.stderr
+
+
+def test_prepare_gives_no_figure_for_a_small_site_and_keeps_rows_private(command, tmp_path):
+    (tmp_path / "stays.csv").write_text("site,label,age\nA,0,50\nA,1,999\nB,1,60\n")
+    done = command("prepare", "data=table", "data.stays=stays.csv", "privacy.min_stays=2")
+    coverage = done.csv("coverage").set_index("site")[["measured", "rejected"]]
+    assert coverage.loc["A"].tolist() == [0.5, 1] and coverage.loc["B"].isna().all()
+    assert "age (1)" in done.stdout
+    for path in done.out / "stays.parquet", *tmp_path.glob("outputs/store/cohorts/*/*"):
+        assert not path.stat().st_mode & 0o077

@@ -8,7 +8,6 @@ from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_files import load_cohort, save_cohort
 from ood_icu.data.table.source import Tables
 from ood_icu.errors import UserError
-from ood_icu.workflows.prepare import describe_cohort
 
 STAYS = pd.DataFrame(
     {
@@ -85,11 +84,3 @@ def test_outcomes_that_are_in_neither_list_are_unknown(dropped):
     stays = STAYS.assign(label=["Expired", "ALIVE", None])
     cohort = Cohort.from_frames(stays, event=["expired"], non_event=["alive"])
     assert (list(cohort.labels), dropped(cohort)["Known outcome"]) == ([0, 1], 1)
-
-
-def test_coverage_has_no_figure_for_a_site_of_few_patients():
-    coverage = describe_cohort(Cohort.from_frames(STAYS), min_stays=2).tables["coverage"]
-    assert coverage[["measured", "rejected"]].isna().to_numpy().tolist() == [
-        [False] * 2,
-        [True] * 2,
-    ]

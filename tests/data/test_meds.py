@@ -7,7 +7,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from ood_icu.data.meds.dataset import MINUTE, Timeline
 from ood_icu.data.meds.source import Meds
 from ood_icu.data.recipe import Recipe
 from ood_icu.errors import UserError
@@ -145,3 +148,22 @@ def test_the_demo_gives_the_known_stays_and_heart_rates(real_data):
     assert (len(cohort), cohort.stays["patient_id"].nunique(), cohort.labels.sum()) == (74, 56, 9)
     assert np.count_nonzero(~np.isnan(cohort.hours)) == 1719
     assert np.nanmean(cohort.hours) == pytest.approx(92.7, abs=0.05)
+
+
+MOMENTS = st.tuples(st.integers(0, 2), st.integers(-3, 3))
+
+
+@given(st.sets(MOMENTS, min_size=1), st.lists(MOMENTS, min_size=1))
+def test_events_meet_the_labels_that_a_plain_loop_finds(labels, events):
+    labels = sorted(labels)
+    subjects = sorted({subject for subject, _ in labels})
+    events = [(subjects[subject % len(subjects)], minute) for subject, minute in events]
+    timeline = Timeline(pd.DataFrame(labels, columns=["subject", "time"]) * [1, MINUTE])
+    subject, minute = np.array(events).T
+    found = timeline.labels_within(np.searchsorted(subjects, subject), MINUTE * minute, 2)
+    assert list(zip(*found, strict=True)) == [
+        (i, j)
+        for i, (who, when) in enumerate(events)
+        for j, (whose, due) in enumerate(labels)
+        if who == whose and 0 <= due - when <= 2
+    ]
