@@ -30,6 +30,8 @@ from ood_icu.stats.tally import Tally
 from ood_icu.stats.verdicts import DROPS, MISCALIBRATIONS
 
 STUDIES = 200
+#: Figures that lie within two or three points of their targets take this many times the studies.
+FINE = 5
 MODES = {"audit": Study.as_audit, "loho": Study.as_loho}
 BIASED = "one logit too high everywhere"
 NULLS: dict[str, dict[str, Any]] = {
@@ -88,8 +90,9 @@ BENDS = {
 
 def findings(studies: int = STUDIES) -> Iterator[Finding]:
     for null in NULLS:
-        yield from false_alarms(null, studies)
-    for part in (power, uneven_sites, holds, bent_curves, selection_bias):
+        yield from false_alarms(null, FINE * studies)
+    yield from power(FINE * studies)
+    for part in (uneven_sites, holds, bent_curves, selection_bias):
         yield from part(studies)
 
 

@@ -75,8 +75,9 @@ time_format: null # of dates that are not ISO 8601, such as '%d/%m/%Y %H:%M'
 accept: [] # features whose odd-looking values are right
 outcome: null # in words, for the page; null takes the task's
 
-# audit
+# audit and summarise
 predictions: null
+summaries: null # in place of predictions: a folder of what summarise wrote
 columns:
   site: site # null takes all rows for one site's
   label: label
@@ -84,6 +85,8 @@ columns:
   patient: null
   time: null
 by: [] # columns to form subgroups by
+bands: {} # where to cut a number among them: '+bands.age=[50,65,80]'
+period: null # of columns.time: month, quarter or year; null chooses by the dates
 site_table: null # a table of ids and their sites, for predictions that have none
 scale: null # of the scores: probability, percent, logit or points
 reference: []

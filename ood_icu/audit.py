@@ -2,39 +2,37 @@
 
 ood-icu audit predictions=scores.csv
 ood-icu audit predictions=scores.csv columns.site=hospital reference=[A,B] threshold=0.2
+ood-icu audit predictions=scores.csv 'columns.score=[new,old]' 'by=[sex,age]' columns.time=admitted
+ood-icu audit summaries=DIR
 """
 
 from pathlib import Path
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.schema import Config, build, required
+from ood_icu.cli.commands import check_with_summaries
+from ood_icu.cli.schema import Config, build
 
 
 def run(config: DictConfig, out: Path) -> None:
-    from ood_icu.analysis.settings import Intervals, Privacy, RankingRule, Tolerance
-    from ood_icu.data.predictions import Columns
-    from ood_icu.data.tabular.reading import Reading
+    from ood_icu.analysis.settings import RankingRule, Tolerance
+    from ood_icu.cli.predictions import prediction_keys
     from ood_icu.workflows.audit import audit
+    from ood_icu.workflows.summaries import audit_summaries
 
-    top = build(Config, config)
+    top, tolerance = build(Config, config), build(Tolerance, config.tolerance, "tolerance")
     with terminal.working("Auditing"):
-        result = audit(
-            required(top.predictions, "predictions=FILE", "the file to audit").expanduser(),
-            out,
-            columns=build(Columns, config.columns, "columns"),
-            reading=Reading.of(top),
-            site_table=top.site_table and top.site_table.expanduser(),
-            reference=top.reference,
-            threshold=top.threshold,
-            by=top.by,
-            outcome=top.outcome,
-            tolerance=build(Tolerance, config.tolerance, "tolerance"),
-            privacy=build(Privacy, config.privacy, "privacy"),
-            rule=build(RankingRule, config.ranking, "ranking"),
-            intervals=build(Intervals, config.intervals, "intervals"),
-        )
+        if top.summaries:
+            check_with_summaries(HydraConfig.get().overrides.task)
+            result = audit_summaries(
+                top.summaries, reference=top.reference, outcome=top.outcome, tolerance=tolerance
+            ).save(out)
+        else:
+            rule = build(RankingRule, config.ranking, "ranking")
+            keys = prediction_keys(config)
+            result = audit(out=out, reference=top.reference, tolerance=tolerance, rule=rule, **keys)
     terminal.finish(result)
 
 

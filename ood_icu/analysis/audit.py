@@ -1,22 +1,25 @@
 """The ranking of one model's predictions, wherever they were made."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from ood_icu.analysis.extras import Extras
 from ood_icu.analysis.folds import rank_folds
 from ood_icu.analysis.paper_ranking import paper_columns
 from ood_icu.analysis.privacy import withhold
 from ood_icu.analysis.ranking import Context, Ranking, evidence_of, rank_sites, with_withheld_totals
-from ood_icu.analysis.scored_stays import ScoredStays
+from ood_icu.analysis.scored_stays import ScoredStays, check_scores
 from ood_icu.analysis.settings import Measure, Rules
-from ood_icu.analysis.site_summary import SiteSummary, summarise_sites
+from ood_icu.analysis.site_summary import SiteSummary
+from ood_icu.analysis.summarising import summarise_sites, summarise_whole
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError, listing
 from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.remainder import Pool
 from ood_icu.stats.sample import are_probabilities
+from ood_icu.stats.tally import Array
 from ood_icu.stats.typical import Typical
 
 MOST_SITES = 10_000
@@ -27,33 +30,46 @@ def audit_predictions(
 ) -> Ranking:
     """`points` says that the scores only rank, even if they look like probabilities."""
     table = predictions.stays
+
+    def extras_of(rows: Array | slice) -> Extras:
+        time = table["time"].iloc[rows] if "time" in table else None
+        return Extras.of(rules, predictions.rivals.iloc[rows], predictions.groups.iloc[rows], time)
+
     if "fold" in table:
         if reference:
             raise UserError("These are the folds of loho, each with its own model. Drop reference.")
         patients = table.get("patient", table.index)
-        ranking = rank_folds(table.assign(patient_id=patients), rules, {})
+        ranking = rank_folds(table.assign(patient_id=patients), rules, {}, extras_of)
     else:
-        stays = ScoredStays.of(table, not points and are_probabilities(table["score"].to_numpy()))
-        ranking = rank_predictions(stays, reference, rules)
+        stays = scored_stays(predictions, points)
+        ranking = _rank_stays(stays, extras_of(slice(None)), reference, rules)
     facts = {"constant_score": table["score"].iloc[0]} if table["score"].nunique() == 1 else {}
     return _with_left_out(ranking.adding(**facts), predictions.dropped, rules)
 
 
-def rank_predictions(stays: ScoredStays, reference: Sequence[str], rules: Rules) -> Ranking:
+def scored_stays(predictions: Predictions, points: bool) -> ScoredStays:
+    table = predictions.stays
+    return ScoredStays.of(table, not points and are_probabilities(table["score"].to_numpy()))
+
+
+def _rank_stays(
+    stays: ScoredStays, extras: Extras, reference: Sequence[str], rules: Rules
+) -> Ranking:
     """Compare each site with the `reference` sites, which are not ranked, or else with the rest."""
     _check_sites(stays.names, reference)
     check_scores(stays, rules)
     at_reference = np.isin(stays.names, reference)[stays.site]
     home = stays.sample(at_reference if reference else slice(None))
     pool, measure = None if reference else Pool(home), Measure(rules.ranking.measure)
-    summaries, contexts = summarise_sites(stays, rules), {}
+    summaries, contexts = summarise_sites(stays, rules, extras), {}
     for summary, rows in zip(summaries, stays.rows_by_site(), strict=True):
         if not summary.withheld and summary.name not in reference:
             site = stays.sample(rows)
             in_domain = pool.without(site) if pool else home
             columns = paper_columns(in_domain, site, measure, rules.intervals)
             contexts[summary.name] = Context(columns)
-    ranking = rank_summaries(summaries, reference, rules, stays.probabilities, contexts)
+    whole = summarise_whole(stays.take(~at_reference), rules) if stays.probabilities else None
+    ranking = rank_summaries(summaries, reference, rules, stays.probabilities, contexts, whole)
     return with_withheld_totals(ranking, stays, rules)
 
 
@@ -62,7 +78,8 @@ def rank_summaries(
     reference: Sequence[str],
     rules: Rules,
     probabilities: bool,
-    contexts: dict[str, Context],
+    contexts: Mapping[str, Context],
+    whole: SiteSummary | None,
 ) -> Ranking:
     _check_sites([summary.name for summary in summaries], reference)
     ranked = [summary for summary in summaries if summary.name not in reference]
@@ -73,27 +90,8 @@ def rank_summaries(
             f"counting any of under {rules.privacy.min_stays} patients. Name more sites, or none."
         )
     typical = Typical.of(evidence_of(ranked), standard if reference else None)
-    ranking = rank_sites(ranked, typical, rules, probabilities, contexts)
+    ranking = rank_sites(ranked, typical, rules, probabilities, contexts, whole)
     return ranking.adding(reference=list(reference))
-
-
-def check_scores(stays: ScoredStays, rules: Rules) -> None:
-    low, high, threshold = stays.score.min(), stays.score.max(), rules.threshold
-    span = f"they run from {low:g} to {high:g}"
-    if rules.ranking.measure == Measure.brier and not stays.probabilities:
-        raise UserError(
-            f"ranking.measure=brier needs probabilities, and the scores are not: {span}. "
-            "Use auroc or auprc."
-        )
-    if threshold is None:
-        return
-    if stays.probabilities and not 0 < threshold < 1:
-        raise UserError(
-            f"threshold is {threshold:g}, but the scores are probabilities. "
-            "Give one between 0 and 1, such as 0.2 for 20%."
-        )
-    if not stays.probabilities and not low <= threshold <= high:
-        raise UserError(f"threshold is {threshold:g}. Give it on the scale of the scores: {span}.")
 
 
 def _with_left_out(ranking: Ranking, dropped: pd.DataFrame, rules: Rules) -> Ranking:

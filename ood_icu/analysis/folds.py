@@ -1,34 +1,41 @@
 """The ranking of environments that were each left out in turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from ood_icu.analysis.extras import Extras
 from ood_icu.analysis.paper_ranking import p_rank, paper_columns
 from ood_icu.analysis.ranking import Context, Ranking, evidence_of, rank_sites, with_withheld_totals
-from ood_icu.analysis.scored_stays import ScoredStays
+from ood_icu.analysis.scored_stays import ScoredStays, check_scores
 from ood_icu.analysis.settings import Measure, Rules, Selection
-from ood_icu.analysis.site_summary import summarise_sites
+from ood_icu.analysis.summarising import summarise_sites, summarise_whole
+from ood_icu.stats.tally import Array
 from ood_icu.stats.typical import Typical
 
 
 def rank_folds(
-    predictions: pd.DataFrame, rules: Rules, missing_inputs: Mapping[str, Sequence[str]]
+    predictions: pd.DataFrame,
+    rules: Rules,
+    missing_inputs: Mapping[str, Sequence[str]],
+    extras_of: Callable[[Array], Extras] = lambda rows: Extras(),
 ) -> Ranking:
     """Judge each held-out environment on all its stays, against the same model at the others.
 
     `predictions` has `fold, patient_id, environment, part, label, score`: for each fold, every stay
     of its held-out environment and the test stays of the others. It may have the `level_error` and
-    `slope_error` of each fold's calibration.
+    `slope_error` of each fold's calibration. `extras_of` gives the `Extras` of some of its rows.
     """
     roles = {"environment": "site", "patient_id": "patient", "label": "label", "score": "score"}
     every = ScoredStays.of(predictions[list(roles)].rename(columns=roles), probabilities=True)
+    check_scores(every, rules)
     folds = {str(fold): rows for fold, rows in predictions.groupby("fold").indices.items()}
     code = {name: site for site, name in enumerate(every.names)}
     own = {name: rows[every.site[rows] == code[name]] for name, rows in folds.items()}
-    held_out = every.take(np.concatenate(list(own.values())))
-    summaries = summarise_sites(held_out, rules)
+    held_out_rows = np.concatenate(list(own.values()))
+    held_out = every.take(held_out_rows)
+    summaries = summarise_sites(held_out, rules, extras_of(held_out_rows))
     sites = evidence_of(summaries)
 
     is_test, measure = (predictions["part"] == "test").to_numpy(), Measure(rules.ranking.measure)
@@ -51,6 +58,7 @@ def rank_folds(
         calibration = errors.iloc[rows[0]].to_dict()
         contexts[name] = Context(columns, missing_inputs.get(name, ()), **calibration)
 
-    ranking = rank_sites(summaries, Typical.join(typicals), rules, True, contexts)
+    whole = summarise_whole(held_out, rules)
+    ranking = rank_sites(summaries, Typical.join(typicals), rules, True, contexts, whole)
     ranking = with_withheld_totals(ranking, held_out, rules)
     return ranking.adding(selection=rules.selection)

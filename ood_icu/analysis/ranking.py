@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_icu.analysis.decisions import decision_curves
+from ood_icu.analysis.drift import drift_table, period_table
 from ood_icu.analysis.judging import judge
 from ood_icu.analysis.paper_ranking import candidates_by_chance
 from ood_icu.analysis.pooling import PooledMeasure, pool, pooled_columns, typical_site
+from ood_icu.analysis.rivals import rival_table
 from ood_icu.analysis.scored_stays import ScoredStays
 from ood_icu.analysis.settings import Rules
 from ood_icu.analysis.site_summary import SiteSummary
 from ood_icu.analysis.site_table import site_table
+from ood_icu.analysis.subgroups import subgroup_table
 from ood_icu.results.files import as_json
 from ood_icu.stats.bands import Bin
 from ood_icu.stats.corrections import corrections
@@ -66,8 +70,10 @@ def rank_sites(
     rules: Rules,
     probabilities: bool,
     contexts: Mapping[str, Context],
+    whole: SiteSummary | None,
 ) -> Ranking:
-    """`typical` is what each site that is not withheld is compared with."""
+    """`typical` is what each site that is not withheld is compared with. `whole` summarises
+    all their stays together, where those are at hand."""
     shown = [summary for summary in summaries if not summary.withheld]
     sites, known = evidence_of(shown), [contexts.get(s.name, Context()) for s in shown]
     lacks_inputs = np.array([bool(context.missing_inputs) for context in known], bool)
@@ -85,6 +91,14 @@ def rank_sites(
         bins = [(summary.name, *point) for summary in shown for point in summary.bins]
         tables["calibration"] = pd.DataFrame(bins, columns=["environment", *Bin._fields])
         tables["recalibration"] = _recalibration([s.name for s in shown], sites, table)
+    asked = {
+        "decision_curve": decision_curves(shown, whole, rules.threshold),
+        "rivals": rival_table(summaries),
+        "subgroups": subgroup_table(shown, rules),
+        "periods": period_table(shown, rules),
+        "drift": drift_table(shown, rules),
+    }
+    tables |= {name: found for name, found in asked.items() if found is not None}
     gist = _gist(table, pooled, rules, probabilities)
     return Ranking({}, tables).adding(**gist, typical=typical_site(measures, rules.tolerance))
 

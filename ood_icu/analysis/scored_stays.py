@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from ood_icu.analysis.settings import Measure, Rules
+from ood_icu.errors import UserError
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.sample import Sample
 from ood_icu.stats.strata import Strata
@@ -58,12 +60,35 @@ class ScoredStays:
         return Sample.of(self.label[rows], self.score[rows], self.patient[rows])
 
     def evidence(self, group: Array, groups: int, rows: Rows = slice(None)) -> Evidence:
-        """Of the stays in `rows`, each of which has its code in `group`."""
+        return Evidence.of(self.strata(group, groups, rows), self.probabilities)
+
+    def strata(self, group: Array, groups: int, rows: Rows = slice(None)) -> Strata:
+        """The stays in `rows`, each of which has its code in `group`."""
         columns = self.label[rows], self._predictor[rows], self.patient[rows]
-        return Evidence.of(Strata.of(group, *columns, groups=groups), self.probabilities)
+        return Strata.of(group, *columns, groups=groups)
 
     @cached_property
     def _predictor(self) -> Array:
         if self.probabilities or not self.by_rank:
             return self.score
         return ndtri(pd.Series(self.score).rank().to_numpy() / (len(self.score) + 1))
+
+
+def check_scores(stays: ScoredStays, rules: Rules) -> None:
+    """Refuse `rules` that these scores cannot serve."""
+    low, high, threshold = stays.score.min(), stays.score.max(), rules.threshold
+    span = f"they run from {low:g} to {high:g}"
+    if rules.ranking.measure == Measure.brier and not stays.probabilities:
+        raise UserError(
+            f"ranking.measure=brier needs probabilities, and the scores are not: {span}. "
+            "Use auroc or auprc."
+        )
+    if threshold is None:
+        return
+    if stays.probabilities and not 0 < threshold < 1:
+        raise UserError(
+            f"threshold is {threshold:g}, but the scores are probabilities. "
+            "Give one between 0 and 1, such as 0.2 for 20%."
+        )
+    if not stays.probabilities and not low <= threshold <= high:
+        raise UserError(f"threshold is {threshold:g}. Give it on the scale of the scores: {span}.")

@@ -1,7 +1,11 @@
 """What the user can choose about the statistics."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
+from numbers import Real
+
+import numpy as np
 
 from ood_icu.errors import UserError, listing
 from ood_icu.stats.sample import Measure
@@ -21,6 +25,12 @@ class Selection(StrEnum):
 
     independent = "independent"  # its train and validation stays, which no scenario is tested on
     paper = "paper"  # its test stays
+
+
+class Period(StrEnum):
+    month = "month"
+    quarter = "quarter"
+    year = "year"
 
 
 class IntervalMethod(StrEnum):
@@ -110,3 +120,15 @@ class Rules:
     selection: Selection = Selection.independent
     #: The score from which the model alerts, if it is used that way.
     threshold: float | None = None
+    #: For a column of numbers in `by`, where to cut it.
+    bands: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    #: None chooses by how long the stays run.
+    period: Period | None = None
+
+    def __post_init__(self) -> None:
+        if self.period is not None:
+            _check_choice("period", self.period, Period)
+        for name, cuts in self.bands.items():
+            numbers = not np.isscalar(cuts) and all(isinstance(cut, Real) for cut in cuts)
+            if not (numbers and len(cuts) and list(cuts) == sorted(set(cuts))):
+                raise UserError(f"bands.{name} is {cuts}. Give rising numbers, such as [50,65,80].")

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from ood_icu.analysis.decisions import worth_of_alerts
 from ood_icu.analysis.metrics import shortage
 from ood_icu.analysis.paper_ranking import candidates
 from ood_icu.analysis.settings import Rules
 from ood_icu.analysis.site_summary import SiteSummary
 from ood_icu.stats.advice import Advice
-from ood_icu.stats.decisions import net_benefit
 from ood_icu.stats.evidence import FEWEST_EVENTS, FEWEST_FOR_SLOPE
 from ood_icu.stats.verdicts import Verdict
 
@@ -78,14 +78,12 @@ def withheld_reason(min_stays: int) -> str:
 
 
 def _row(summary: SiteSummary, rules: Rules) -> dict[str, object]:
-    evidence, figures = summary.evidence, dict(summary.figures)
+    evidence = summary.evidence
+    figures: dict[str, object] = dict(summary.figures)
     stays, events = int(evidence["stays"]), int(evidence["events"])
     del figures["outcome_effect"]
     if "alert_rate" in figures and rules.threshold and not np.isnan(evidence["expected_events"]):
-        true_alerts = np.nan_to_num(figures["sensitivity"]) * events
-        alerts = figures["alert_rate"] * stays
-        figures["net_benefit"] = net_benefit(stays, alerts, true_alerts, rules.threshold).value
-        figures["net_benefit_all"] = net_benefit(stays, stays, events, rules.threshold).value
+        figures |= worth_of_alerts(summary, rules.threshold)
     counts = {"stays": stays, "events": events, "expected_events": evidence["expected_events"]}
     return {"environment": summary.name, **counts, **figures}
 

@@ -24,7 +24,7 @@ Command = Callable[[DictConfig, Path], None]
 #: Faults of the input or the machine. Anything else is a bug, and keeps its traceback.
 EXPECTED = (UserError, OSError, HydraException, OmegaConfBaseException)
 #: Groups whose keys are those of a class of the user's choice.
-OPEN_ENDED = ("tune.", "callbacks.", "model.", "optimizer.", "scheduler.", "loss.")
+OPEN_ENDED = ("tune.", "bands.", "callbacks.", "model.", "optimizer.", "scheduler.", "loss.")
 QUOTING = (
     """Quote a value that holds spaces, accents or signs twice, as in holdout="'Hôpital Nord'"."""
 )

@@ -3,7 +3,7 @@
 A key stands for all those below it: `model` covers `model.hidden`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ood_icu.errors import UserError, listing
@@ -24,6 +24,8 @@ PREDICTIONS = (
     "site_table",
     "scale",
     "by",
+    "bands",
+    "period",
     "threshold",
     "outcome",
     *READING,
@@ -47,13 +49,17 @@ _OWN_TABLES = {
 COMMANDS = {
     "audit": Command(
         "Judge any model's predictions, site by site",
-        (*PREDICTIONS, "reference", *JUDGING),
+        (*PREDICTIONS, "summaries", "reference", *JUDGING),
         {
             "environment": "Name the column to group by with columns.site.",
             "data.columns": "Use {rest}.",
             "data": "Name the file with predictions=FILE.",
             "task": "Name the column with columns.label, and say what it is with outcome.",
         },
+    ),
+    "summarise": Command(
+        "Write the summary that a hospital sends in place of its predictions",
+        (*PREDICTIONS, "intervals", "privacy"),
     ),
     "study": Command(
         "Rank the sites, test whether local data helps, and write the report",
@@ -107,6 +113,17 @@ def check_key(name: str, key: str) -> None:
     if others := [other for other, each in COMMANDS.items() if _covers(each.keys, key)]:
         raise UserError(f"{name} does not take {key}. It is a key of {listing(others)}.")
     raise UserError(f"{name} does not take {key}. See --help for its keys.")
+
+
+def check_with_summaries(overrides: Iterable[str]) -> None:
+    """Refuse a key that the hospitals fixed when they made their summaries."""
+    free = ("summaries", "reference", "tolerance", "outcome", *EVERYWHERE)
+    for key in (override.partition("=")[0].lstrip("+~") for override in overrides):
+        if not _covers(free, key):
+            raise UserError(
+                f"audit summaries=DIR does not take {key}. It needs the rows, so each hospital "
+                "gives such keys to summarise."
+            )
 
 
 def _covers(keys: tuple[str, ...], key: str) -> bool:

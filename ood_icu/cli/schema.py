@@ -59,6 +59,9 @@ class Config:
     predictions: Path | None
     columns: Any
     by: Any
+    bands: dict[str, Any]
+    period: str | None
+    summaries: Path | None
     site_table: Path | None
     scale: str | None
     encoding: str | None

@@ -21,6 +21,8 @@ def summarise(result: Result) -> Iterator[str | Table]:
     facts = result.facts
     if facts["command"] in ("prepare", "predict"):
         yield from _cohort(result)
+    if facts["command"] == "summarise":
+        yield _what_to_send(facts)
     if facts.get("trained_on"):
         yield f"The model has seen the patients of {facts['trained_on']:,} stays (trained_on)."
     if facts.get("unlabelled"):
@@ -30,6 +32,7 @@ def summarise(result: Result) -> Iterator[str | Table]:
     if result.table("ranking") is not None:
         yield _ranking(Findings(result))
         yield " ".join([facts["ranking"]["sentence"], *facts["ranking"]["notes"]])
+        yield from (facts[name] for name in ("rivals", "subgroups", "drift") if name in facts)
         if (truth := result.table("truth")) is not None:
             yield _planted(truth)
     if facts.get("splits") == {}:
@@ -67,6 +70,16 @@ def _cohort(result: Result) -> Iterator[str | Table]:
         name = facts.get("outcome")
         said += f", {facts['events']:,} with the outcome{f' ({name})' if name else ''}"
     yield f"{said}."
+
+
+def _what_to_send(facts: Mapping[str, Any]) -> str:
+    said = [f"Summarised: {listing(facts['summarised']) or 'no site'}."]
+    if facts["withheld"]:
+        said.append(f"Too small for any figure: {listing(facts['withheld'])}.")
+    if facts["left_out"]:
+        rows = words.counted(facts["left_out"], "row")
+        said.append(f"Left out: {rows} with no score or label, or that trained the model.")
+    return " ".join([*said, "Send summary.json, and no other file."])
 
 
 def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iterator[str | Table]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ood_icu.errors import listing
-from ood_icu.reporting import sentences, site_sentences, words
+from ood_icu.reporting import asked_sentences, sentences, site_sentences, words
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import counted, number
 from ood_icu.stats.evidence import FEWEST_EVENTS
@@ -35,9 +35,9 @@ class Answer:
 
 def answers(findings: Findings) -> list[Answer]:
     if len(findings.sites) == 1:
-        return [_one_site(findings)]
+        return [_one_site(findings), *_asked(findings)]
     found = _typical(findings), _advice(findings), _how_sure(findings), _local_data(findings)
-    return [answer for answer in found if answer]
+    return [*filter(None, found), *_asked(findings)]
 
 
 def advice_groups(findings: Findings) -> list[Group]:
@@ -182,6 +182,27 @@ def _local_data(findings: Findings) -> Answer | None:
         detail and f"{words.capitalised(detail)}.",
     ]
     return Answer("Does local data help?", f"{headline}.", [*filter(None, said)])
+
+
+def _asked(findings: Findings) -> list[Answer]:
+    found = [
+        *(("Which model is better?", each) for each in asked_sentences.of_rivals(findings)),
+        ("Does it do worse for some patients?", asked_sentences.of_subgroups(findings)),
+        ("Does it change over time?", asked_sentences.of_drift(findings)),
+    ]
+    # A model's name keeps its letter case, even where it opens a sentence.
+    return [
+        Answer(
+            question, f"{said.headline}.", [_sentence(said.detail, findings)] * bool(said.detail)
+        )
+        for question, said in found
+        if said
+    ]
+
+
+def _sentence(clause: str, findings: Findings) -> str:
+    is_name = "model" in findings.facts and clause.startswith(findings.model)
+    return f"{clause if is_name else words.capitalised(clause)}."
 
 
 def _one_site(findings: Findings) -> Answer:

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_icu.reporting import site_sentences, words
+from ood_icu.reporting import asked_sentences, site_sentences, words
 from ood_icu.reporting.drawing.vega import Drawn
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.figures.calibration import calibration_curve
+from ood_icu.reporting.figures.decisions import small_decision_curve
 from ood_icu.reporting.findings import Findings
 
 #: Later cards have their words and figures, and no chart.
@@ -32,6 +33,9 @@ class Card:
     action: str
     #: Text by its label.
     figures: dict[str, str]
+    #: What it says of alerts, rivals, subgroups and drift.
+    remarks: list[str]
+    decision_curve: str
     bins: pd.DataFrame | None
     lacks: list[str]
     differences: list[Difference]
@@ -46,6 +50,9 @@ def site_cards(findings: Findings) -> list[Card]:
     bins, shifts, corrections = (
         _by_site(findings.table(name)) for name in ("calibration", "feature_shift", "recalibration")
     )
+    remarks, threshold = asked_sentences.at_sites(findings), findings.summary.get("alert_threshold")
+    curves = findings.table("decision_curve") if threshold else None
+    decisions = _by_site(None if curves is None else curves[~curves["overall"]])
     cards = []
     for place, site in enumerate(findings.by_advice.to_dict("records")):
         name, missing = site["environment"], site["missing_features"]
@@ -57,6 +64,10 @@ def site_cards(findings: Findings) -> list[Card]:
                 site_sentences.found_at(site, findings),
                 site_sentences.action(site, findings),
                 _figures(site, corrections.get(name), findings),
+                remarks.get(name, []),
+                small_decision_curve(decisions[name], threshold)
+                if threshold and detailed and name in decisions
+                else "",
                 bins[name] if detailed and len(bins.get(name, ())) > 1 else None,
                 [*map(words.feature, lacks)],
                 _differences(shifts[name], lacks) if detailed and name in shifts else [],

@@ -36,6 +36,13 @@ class Findings:
             return None
         return table.astype(dict.fromkeys(table.select_dtypes("Int64"), float))
 
+    def table_by_site(self, name: str) -> pd.DataFrame | None:
+        """A table whose first rows are `overall`, with `where` each row is, in words."""
+        if (table := self.table(name)) is None:
+            return None
+        table = table[table["overall"] | (len(self.sites) > 1)]
+        return table.assign(where=table["environment"].mask(table["overall"], "All sites"))
+
     @cached_property
     def sites(self) -> pd.DataFrame:
         """The ranking, worst first, with these columns too:
@@ -124,6 +131,11 @@ class Findings:
     @property
     def measure(self) -> str:
         return words.MEASURES[self.summary["measure"]]
+
+    @property
+    def model(self) -> str:
+        """What the judged model is called, beside its rivals."""
+        return words.printable(self.facts.get("model") or "the model")
 
     @property
     def outcome(self) -> words.Outcome:

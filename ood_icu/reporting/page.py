@@ -14,16 +14,20 @@ from ood_icu.reporting.answers import advice_groups, answers, warnings
 from ood_icu.reporting.cards import Card, calibration_sheet, site_cards
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.figures.correlations import correlations
+from ood_icu.reporting.figures.decisions import decision_curve
 from ood_icu.reporting.figures.design import split_design
 from ood_icu.reporting.figures.differences import paired_differences
 from ood_icu.reporting.figures.forest import forest
 from ood_icu.reporting.figures.funnel import funnel, observed_and_expected
 from ood_icu.reporting.figures.groups import grouped_performance
 from ood_icu.reporting.figures.local_curve import local_curve
+from ood_icu.reporting.figures.periods import periods
 from ood_icu.reporting.figures.picking import picking_the_test_set
 from ood_icu.reporting.figures.ranking import ranking
+from ood_icu.reporting.figures.rivals import rivals
+from ood_icu.reporting.figures.subgroups import subgroups
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.tables import Table, cohort, paper, scenarios, sites
+from ood_icu.reporting.tables import Table, asked, cohort, paper, scenarios, sites
 from ood_icu.reporting.templating import render
 from ood_icu.reporting.words import counted
 
@@ -37,8 +41,11 @@ SECTIONS: dict[str, tuple[Callable[[Findings], Exhibit | None], ...]] = {
         forest,
         sites.pooled,
         sites.sites,
-        sites.alerts,
     ),
+    "alerts": (decision_curve, sites.alerts),
+    "models": (rivals, asked.rivals),
+    "groups": (subgroups, asked.subgroups),
+    "time": (periods, asked.drift, asked.periods),
     "local": (paired_differences, scenarios.scenarios, local_curve, scenarios.local_data),
     "paper": (
         paper.table1,

@@ -1,24 +1,14 @@
 """A result's conclusions in words, for the terminal, run.json and W&B as well as the page."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from ood_icu.errors import listing
-from ood_icu.reporting import words
+from ood_icu.reporting import asked_sentences, words
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import counted, interval, number
+from ood_icu.reporting.words import Conclusion, counted, interval, number
 
 _REMEDIES = words.SCENARIO_NAMES | {"finetune": "fine-tuning", "recalibrate": "recalibration"}
-
-
-class Conclusion(NamedTuple):
-    """Both parts are without their full stops."""
-
-    headline: str
-    detail: str
-
-    def __str__(self) -> str:
-        return ": ".join(filter(None, self)) + "."
 
 
 def as_facts(findings: Findings) -> dict[str, Any]:
@@ -30,7 +20,12 @@ def as_facts(findings: Findings) -> dict[str, Any]:
         found["conclusions"] = {split: str(of_scenarios(a)) for split, a in answers.items()}
     if "curve_answer" in facts:
         found["local_data"] = str(of_local_curve(facts["curve_answer"]))
-    return found
+    asked = {
+        "rivals": " ".join(map(str, asked_sentences.of_rivals(findings))),
+        "subgroups": asked_sentences.of_subgroups(findings),
+        "drift": asked_sentences.of_drift(findings),
+    }
+    return found | {name: str(said) for name, said in asked.items() if said}
 
 
 def ranking_sentence(findings: Findings) -> str:
@@ -61,6 +56,8 @@ def notes(findings: Findings) -> Iterator[str]:
             "Candidates are ranked on the stays that the scenarios are tested on "
             "(selection=paper). That selects bad luck, so the scenarios' AUROCs are too low."
         )
+    if findings.facts.get("from_summaries"):
+        yield "This was drawn from the sites' own summaries, with no patient's row."
     if left_out := summary.get("left_out"):
         causes = {
             "trained_on": "that the model was trained on",

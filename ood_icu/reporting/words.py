@@ -14,6 +14,16 @@ class Term(NamedTuple):
     meaning: str
 
 
+class Conclusion(NamedTuple):
+    """Both parts are without their full stops."""
+
+    headline: str
+    detail: str
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, self)) + "."
+
+
 class Outcome(NamedTuple):
     """What the model predicts, and the nouns for a stay that has it and for one that has not."""
 
@@ -63,6 +73,12 @@ FLAGS = DROPS | MISCALIBRATIONS
 VERDICTS = {name: term.label for name, term in FLAGS.items()} | {
     "no_evidence": "No flag",
     "too_few_events": "Too small to judge",
+}
+DRIFTS = {
+    "more_events": "more events at the same score",
+    "fewer_events": "fewer events at the same score",
+    "separates_less": "telling outcomes apart less",
+    "separates_more": "telling outcomes apart more",
 }
 ADVICE = {
     "retrain": Term("Retrain", "The model ranks patients worse here."),
@@ -164,6 +180,10 @@ def signed(text: str) -> str:
 
 def feature(name: str) -> str:
     return FEATURES.get(name, name.replace("_", " "))
+
+
+def group_name(by: str, group: str) -> str:
+    return printable(f"{by.replace('_', ' ')} {group}")
 
 
 def capitalised(text: str) -> str:

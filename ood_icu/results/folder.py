@@ -14,7 +14,15 @@ from ood_icu.results import files
 FORMAT_VERSION = 2
 TABLES = "tables"
 #: What commands write. Other things, such as a log or the store, may share their folder.
-RESULTS = ("*.csv", "*.parquet", "metrics.json", "cohort.json", "split.yaml", "report.html")
+RESULTS = (
+    "*.csv",
+    "*.parquet",
+    "metrics.json",
+    "cohort.json",
+    "summary.json",
+    "split.yaml",
+    "report.html",
+)
 RESULT_FOLDERS = (TABLES, "model", "figures")
 #: Two runs may write to one folder only if they agree in these facts.
 IDENTITY = ("command", "config", "inputs", "format_version")

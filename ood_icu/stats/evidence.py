@@ -57,6 +57,8 @@ class Evidence:
     #: Of the outcome's log-odds on x.
     slope: Array
     slope_error: Array
+    #: How much too steep it comes out, because the intercept is fitted to the same few events.
+    slope_bias: Array
     #: The test of the slope against 1.
     slope_z: Array
     #: The normal score of a slope `FAR` errors higher, over `FAR`. It is 1 in a large sample.
@@ -72,13 +74,11 @@ class Evidence:
 
     @classmethod
     def of(cls, strata: Strata, probabilities: bool) -> Self:
-        x = _log_odds(strata.score) if probabilities else strata.score
+        x, usable = _predictor(strata, probabilities)
         auroc, influence = strata.auroc()
         rank_effect = strata.design_effect(np.nan_to_num(influence))
         enough = strata.rarer_class >= FEWEST_EVENTS
-        usable = _is_uncertain(strata.score) if probabilities else np.isfinite(x)
-        line = _fitted_line(strata.where(usable), x[usable])
-        mean = strata.mean(x, usable)
+        line, mean = fitted_line(strata, probabilities), strata.mean(x, usable)
         found = {
             "stays": strata.stays,
             "patients": strata.patients,
@@ -124,18 +124,19 @@ class Evidence:
         return ratio(self.events * self.non_events, self.stays * self.rank_effect)
 
 
-def _log_odds(score: Array) -> Array:
-    """Finite even for a score of 0 or 1."""
-    return logit(np.clip(score, CERTAIN / 1000, 1 - CERTAIN / 1000))
+def _predictor(strata: Strata, probabilities: bool) -> tuple[Array, Array]:
+    """Each stay's x, and whether a slope is fitted to it. Leaving some out does not bias that."""
+    score = strata.score
+    if not probabilities:
+        return score, np.isfinite(score)
+    x = logit(np.clip(score, CERTAIN / 1000, 1 - CERTAIN / 1000))
+    return x, (score > CERTAIN) & (score < 1 - CERTAIN)
 
 
-def _is_uncertain(score: Array) -> Array:
-    """The probabilities that a slope is fitted to. Leaving out the rest does not bias it."""
-    return (score > CERTAIN) & (score < 1 - CERTAIN)
-
-
-def _fitted_line(strata: Strata, x: Array) -> Line:
+def fitted_line(strata: Strata, probabilities: bool) -> Line:
     """NaN for a site with too few events, or whose classes are so far apart that no slope fits."""
+    x, usable = _predictor(strata, probabilities)
+    strata, x = strata.where(usable), x[usable]
     lowest, highest = np.full((2, strata.groups), np.inf), np.full((2, strata.groups), -np.inf)
     np.minimum.at(lowest, (strata.label.astype(int), strata.group), x)
     np.maximum.at(highest, (strata.label.astype(int), strata.group), x)
@@ -156,24 +157,19 @@ def _slope(line: Line, probabilities: bool) -> dict[str, Array]:
         gain = (line.log_likelihood - null.log_likelihood) / effect
         return normal_score(gain, (line.slope - slope) / error * nuisance)
 
-    # The part of x squared that the line cannot imitate.
-    square = line.centred**2
-    tilt = ratio(strata.total(line.weight * square * line.centred), line.slope_information)
-    curve = square - strata.mean(square, line.weight)[strata.group]
-    curve -= tilt[strata.group] * line.centred
-    curve_information = strata.total(line.weight * curve**2)
-    # Scores with only two values can show no bend.
-    curve_information *= curve_information > 1e-9 * strata.total(line.weight * square**2)
+    lean = strata.total(line.weight * (line.risk - 0.5) * line.centred)
+    curve_information = strata.total(line.weight * line.curve**2)
     return {
         "slope": line.slope,
         "slope_error": error,
+        "slope_bias": effect * ratio(lean, line.level_information * line.slope_information),
         **({"slope_z": test(np.ones(strata.groups))} if probabilities else {}),
         "slope_reach": -test(line.slope + FAR * error) / FAR,
         "line_centre": line.centre,
         "line_height": line.intercept + line.slope * line.centre,
-        "bend": ratio(strata.total(line.residual * curve), curve_information),
+        "bend": ratio(strata.total(line.residual * line.curve), curve_information),
         "bend_error": np.sqrt(ratio(effect, curve_information)),
-        "bend_centre": line.centre + tilt / 2,
+        "bend_centre": line.centre + line.imitation(line.centred**2, line.centred) / 2,
     }
 
 

@@ -56,6 +56,27 @@ class Line:
     def slope_information(self) -> Array:
         return self.strata.total(self.weight * self.centred**2)
 
+    def imitation(self, values: Array, term: Array) -> Array:
+        """In each group, the multiple of `term` that comes nearest to `values`."""
+        products = (self.strata.total(self.weight * term * other) for other in (values, term))
+        return np.nan_to_num(ratio(*products))
+
+    def beyond(self, values: Array, *terms: Array) -> Array:
+        """What is left of `values` once the `terms`, which are orthogonal, have imitated them.
+
+        Where next to nothing is left of a group's values, that is rounding, and it becomes 0.
+        """
+        left = values
+        for term in terms:
+            left = left - self.imitation(left, term)[self.strata.group] * term
+        before, after = (self.strata.total(self.weight * each**2) for each in (values, left))
+        return left * (after > 1e-9 * before)[self.strata.group]
+
+    @cached_property
+    def curve(self) -> Array:
+        """The part of x squared that the line cannot imitate."""
+        return self.beyond(self.centred**2, np.ones_like(self.x), self.centred)
+
     @cached_property
     def log_likelihood(self) -> Array:
         return self.strata.total(self.strata.label * self.log_odds - softplus(self.log_odds))

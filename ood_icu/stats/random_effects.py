@@ -60,6 +60,11 @@ class RandomEffects:
     def pooled(self) -> Pooled:
         return self._pooled(lambda x, variance: ndtr((x - self._means) / np.sqrt(variance)))
 
+    def p_value(self) -> float:
+        """Two-sided, for a mean of 0. It is under 5% just when the mean's interval excludes 0."""
+        below = self._posterior @ ndtr(-self._means / np.sqrt(self._errors))
+        return float(2 * min(below, 1 - below))
+
     def shrunken(self) -> Array:
         """The best guess at each site's true value. For a site with no estimate it is the mean."""
         means, known = self._means[:, None], self.estimates.known

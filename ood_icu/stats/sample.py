@@ -134,8 +134,8 @@ class Sample:
 
     def design_effect(self, errors: Array) -> float:
         """The variance of a sum of `errors` over patients, relative to that over stays."""
-        whole = Strata(1, np.zeros(self.stays, int), self.label, self.score, self.patient)
-        return float(whole.design_effect(errors)[0])
+        whole = Strata.of(np.zeros(self.stays), self.label, self.score, self.patient)
+        return float(whole.design_effect(errors[whole.row])[0])
 
 
 def _repeats(patient: Array) -> bool:

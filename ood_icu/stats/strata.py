@@ -10,14 +10,15 @@ from numpy.typing import ArrayLike
 from ood_icu.stats.tally import Array, ratio
 
 #: The weight, in events, of assuming that a patient's stays are copies of each other.
-_PRIOR_EVENTS = 10
+_PRIOR_EVENTS = 30
 
 
 @dataclass(frozen=True, eq=False)
 class Strata:
     """Arrays with a value per stay, sorted by group and then by score.
 
-    `patient` is a code counted from 0. A patient seen in two groups has a code in each.
+    `patient` is a code counted from 0. A patient seen in two groups has a code in each. `row` is
+    where each stay stood in the arrays that were given.
     """
 
     groups: int
@@ -25,6 +26,7 @@ class Strata:
     label: Array
     score: Array
     patient: Array
+    row: Array
 
     @classmethod
     def of(
@@ -43,11 +45,11 @@ class Strata:
         if patient is not None:
             pairs = np.asarray(patient, int)[order] * groups + group[order]
             codes = np.unique(pairs, return_inverse=True)[1]
-        return cls(groups, group[order], label[order], score[order].astype(float), codes)
+        return cls(groups, group[order], label[order], score[order].astype(float), codes, order)
 
     def where(self, kept: Array) -> Self:
         """The stays that the mask keeps, in the same groups."""
-        columns = self.group, self.label, self.score, self.patient
+        columns = self.group, self.label, self.score, self.patient, self.row
         return type(self)(self.groups, *(column[kept] for column in columns))
 
     def total(self, values: Array) -> Array:

@@ -66,7 +66,8 @@ class Typical:
             return np.full(len(sites), terms.sum())
 
         aurocs = auroc_estimates(source)
-        auroc_weights = robust_weights(aurocs, AUROC_FLOOR)
+        # With an event or two, an AUROC far below the rest is ordinary luck, and must count.
+        auroc_weights = robust_weights(aurocs, AUROC_FLOOR, can_be_odd=source.enough == 1)
         auroc = mean(aurocs, auroc_weights)
         classes = source.events, source.non_events
         counts = [for_each_site(np.where(aurocs.known, count, 0)) for count in classes]
@@ -94,7 +95,7 @@ class Typical:
         return cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
 
 
-def robust_weights(estimates: Estimates, floor: float) -> Array:
+def robust_weights(estimates: Estimates, floor: float, can_be_odd: Array | bool = True) -> Array:
     """Inverse variances, less for the largest sites and for those far from the rest."""
     weights, known = np.zeros(len(estimates.value)), estimates.known
     if not known.any():
@@ -104,11 +105,11 @@ def robust_weights(estimates: Estimates, floor: float) -> Array:
     # Where most sites really differ, a site is far from the rest only if it is so beside that.
     between = np.median((value - centre) ** 2 / _MEDIAN_SQUARE - variance)
     variance = variance + max(floor**2, between)
-    base = 1 / variance
+    base, odd = 1 / variance, (known & can_be_odd)[known]
     if len(base) > 2:
         base = np.minimum(base, np.sort(base)[int(0.9 * (len(base) - 1))])
     for _ in range(_STEPS):
-        weight = base / (1 + ((value - centre) ** 2 / variance / _HALF_WEIGHT**2) ** 2)
+        weight = base / (1 + odd * ((value - centre) ** 2 / variance / _HALF_WEIGHT**2) ** 2)
         centre = weight @ value / weight.sum()
     weights[known] = weight
     return weights
@@ -137,12 +138,12 @@ def auroc_estimates(sites: Evidence) -> Estimates:
 
 
 def slope_estimates(sites: Evidence) -> Estimates:
-    """In small samples a slope comes out too steep, and the steep ones look least certain. The two
-    biases cancel if a site's own variance is averaged with the one that its size predicts."""
+    """In small samples a slope comes out too steep, and the steep ones look least certain. Beside
+    `slope_bias`, the two cancel if its own variance is averaged with the one its size predicts."""
     own, size = sites.slope_error**2, sites.size * sites.spread**2
     known = np.isfinite(own * size)
     predicted = ratio(np.median((own * size)[known]) if known.any() else np.nan, size)
-    return Estimates(sites.slope, np.sqrt(own * predicted))
+    return Estimates(sites.slope - sites.slope_bias, np.sqrt(own * predicted))
 
 
 def intercept_estimates(sites: Evidence) -> Estimates:

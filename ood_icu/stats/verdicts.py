@@ -14,9 +14,9 @@ from ood_icu.stats.typical import Typical, null_variance
 
 FALSE_DISCOVERY_RATE = 0.05
 POWER = 0.8
-#: Each test's share of a site's error rate. A site that ranks patients worse fails the last three
-#: together, while a wrong level has only the first to show it.
-SHARES = {"level": 0.4, "slope": 0.1, "separation": 0.4, "auroc": 0.1}
+#: Each test's share of a site's error rate. Separation is the best test of a site that ranks
+#: patients worse, and the hardest to pass.
+SHARES = {"level": 0.3, "slope": 0.1, "separation": 0.5, "auroc": 0.1}
 #: Narrow scores are no explanation unless `expected` accounts for this share of the drop.
 EXPLAINED_SHARE = 0.25
 
@@ -63,7 +63,9 @@ class Tests:
         sites = self.sites
         events = np.maximum(sites.events, sites.expected_events)
         non_events = sites.stays - np.minimum(sites.events, sites.expected_events)
-        p_value = _two_sided(sites.intercept_z, sites.intercept_error, self.level_error)
+        # Events are whole, so the count moves half of one towards what was due.
+        z = np.sqrt(np.maximum(sites.intercept_z**2 - np.abs(sites.intercept), 0))
+        p_value = _two_sided(z, sites.intercept_error, self.level_error)
         return np.where(np.minimum(events, non_events) >= FEWEST_EVENTS, p_value, np.nan)
 
     @cached_property

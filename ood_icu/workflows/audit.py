@@ -6,7 +6,6 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ood_icu.analysis.audit import audit_predictions
@@ -15,7 +14,7 @@ from ood_icu.data.predictions import Columns, Predictions
 from ood_icu.data.tabular.formats import parquet_files
 from ood_icu.data.tabular.reading import Reading, Scale
 from ood_icu.results.result import Result
-from ood_icu.workflows.keywords import Keys, typed
+from ood_icu.workflows.keywords import Keys, names_of, rules_of, typed
 from ood_icu.workflows.sharing import for_sharing
 
 
@@ -26,6 +25,8 @@ def validate(
     reference: Sequence[str] = (),
     threshold: float | None = None,
     by: Sequence[str] = (),
+    bands: Mapping[str, Sequence[float]] | None = None,
+    period: str | None = None,
     outcome: str | None = None,
     ranking: RankingRule | Keys = None,
     intervals: Intervals | Keys = None,
@@ -41,20 +42,9 @@ def validate(
     The keywords are the keys of `audit`. A group is a dict, as in `tolerance={"auroc": 0.03}`.
     The keys under `columns`, and those that say how to read a table, can be given directly.
     """
-    naming = {f.name: keys.pop(f.name) for f in fields(Columns) if f.name in keys}
-    names = typed(Columns, vars(typed(Columns, columns, "columns")) | naming, "columns")
-    reading = typed(Reading, keys, "")
-    rules = Rules(
-        typed(RankingRule, ranking, "ranking"),
-        typed(Intervals, intervals, "intervals"),
-        typed(Tolerance, tolerance, "tolerance"),
-        typed(Privacy, privacy, "privacy"),
-        threshold=threshold,
-    )
-    predictions = Predictions.from_frame(frame, names, reading, by)
-    content = pd.util.hash_pandas_object(predictions.stays, index=False).to_numpy().tobytes()
-    inputs = {"a DataFrame": hashlib.sha256(content).hexdigest()}
-    return _audited(predictions, inputs, names, reading, reference, outcome, rules)
+    rules = rules_of(ranking, intervals, tolerance, privacy, threshold, bands, period)
+    predictions, inputs, config = read_predictions(frame, columns, by, keys)
+    return _audited(predictions, inputs, config, reference, outcome, rules)
 
 
 def audit(
@@ -62,63 +52,71 @@ def audit(
     out: Path,
     *,
     columns: Columns | Keys = None,
-    reading: Reading | Keys = None,
-    site_table: Path | None = None,
     reference: Sequence[str] = (),
     threshold: float | None = None,
     by: Sequence[str] = (),
+    bands: Mapping[str, Sequence[float]] | None = None,
+    period: str | None = None,
     outcome: str | None = None,
     rule: RankingRule | Keys = None,
     intervals: Intervals | Keys = None,
     tolerance: Tolerance | Keys = None,
     privacy: Privacy | Keys = None,
+    **keys: Any,
 ) -> Result:
     """Judge the sites in the file `predictions`, and write the tables and the report to `out`.
 
-    `reference` names the development sites; by default each site is compared with the others.
-    `threshold` is the score from which the model alerts.
+    The keywords are those of `validate`, with `rule` for `ranking`, and `site_table` too.
     """
-    path = Path(predictions)
-    names, reading = typed(Columns, columns, "columns"), typed(Reading, reading, "reading")
-    rules = Rules(
-        typed(RankingRule, rule, "ranking"),
-        typed(Intervals, intervals, "intervals"),
-        typed(Tolerance, tolerance, "tolerance"),
-        typed(Privacy, privacy, "privacy"),
-        threshold=threshold,
-    )
-    read = Predictions.read(path, names, reading, by, site_table)
-    sources = parquet_files(path) if path.is_dir() else [path]
-    inputs = {file.relative_to(path.parent).as_posix(): _sha256(file) for file in sources}
-    if site_table:
-        inputs[f"{Path(site_table).name} (site_table)"] = _sha256(Path(site_table))
-    return _audited(read, inputs, names, reading, reference, outcome, rules).save(out)
+    rules = rules_of(rule, intervals, tolerance, privacy, threshold, bands, period)
+    read, inputs, config = read_predictions(Path(predictions), columns, by, keys)
+    return _audited(read, inputs, config, reference, outcome, rules).save(out)
+
+
+def read_predictions(
+    source: Path | pd.DataFrame, columns: Columns | Keys, by: Sequence[str], keys: Mapping[str, Any]
+) -> tuple[Predictions, dict[str, str], dict[str, Any]]:
+    """The predictions, each input's SHA-256, and the config that says how they were read.
+
+    `keys` may hold `site_table`, and any of the fields of `Columns` and of `Reading`.
+    """
+    keys = dict(keys)
+    naming = {f.name: keys.pop(f.name) for f in fields(Columns) if f.name in keys}
+    names = typed(Columns, vars(typed(Columns, columns, "columns")) | naming, "columns")
+    site_table = keys.pop("site_table", None) if isinstance(source, Path) else None
+    reading = typed(Reading, keys, "")
+    if isinstance(source, Path):
+        predictions = Predictions.read(source, names, reading, by, site_table)
+        paths = parquet_files(source) if source.is_dir() else [source]
+        inputs = {path.relative_to(source.parent).as_posix(): sha256(path) for path in paths}
+        if site_table:
+            inputs[f"{Path(site_table).name} (site_table)"] = sha256(Path(site_table))
+    else:
+        predictions = Predictions.from_frame(source, names, reading, by)
+        read = pd.concat([predictions.stays, predictions.rivals, predictions.groups], axis=1)
+        content = pd.util.hash_pandas_object(read, index=False).to_numpy()
+        inputs = {"a DataFrame": hashlib.sha256(content.tobytes()).hexdigest()}
+    config = {"columns": asdict(names), "reading": asdict(reading), "by": list(predictions.groups)}
+    return predictions, inputs, config
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _audited(
     predictions: Predictions,
     inputs: Mapping[str, str],
-    columns: Columns,
-    reading: Reading,
+    config: dict[str, Any],
     reference: Sequence[str],
     outcome: str | None,
     rules: Rules,
 ) -> Result:
-    reference = sorted(
-        {str(name) for name in ([reference] if np.isscalar(reference) else reference)}
+    reference, points = names_of(reference), config["reading"]["scale"] == Scale.points
+    ranking = audit_predictions(predictions, reference, rules, points)
+    config = config | {"reference": reference, "outcome": outcome} | asdict(rules)
+    model = Columns(**config["columns"]).scores[0]
+    return for_sharing(
+        Result.of("audit", config, inputs).add(ranking, outcome=outcome, model=model)
     )
-    config = {
-        "columns": asdict(columns),
-        "reading": asdict(reading),
-        "by": list(predictions.groups),
-        "reference": reference,
-        "outcome": outcome,
-        **asdict(rules),
-    }
-    ranking = audit_predictions(predictions, reference, rules, reading.scale == Scale.points)
-    return for_sharing(Result.of("audit", config, inputs).add(ranking, outcome=outcome))
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -15,8 +15,8 @@ from ood_icu.errors import UserError
 from ood_icu.reporting.tracking import entries, tracker
 from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, run_settings
 from ood_icu.reporting.tracking.tracker import WandbTracker
-from ood_icu.results.result import Result
 from ood_icu.results.observer import ModelRecord
+from ood_icu.results.result import Result
 
 RECORD = ModelRecord(
     **dict.fromkeys(("split", "local_stays")),

@@ -92,15 +92,15 @@ class Axis:
         return (scaled(inside) - scaled(self.low)) / (scaled(self.high) - scaled(self.low))
 
     def _round_values(self) -> list[float]:
+        if self.high < 2 * self.low:  # so short a stretch is nearly linear
+            step = 10 ** math.floor(math.log10((self.high - self.low) / 3))
+            step *= next(n for n in (5, 2, 1) if (self.high - self.low) / (n * step) >= 3)
+            ticks = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+            return [round(tick * step, 12) for tick in ticks]
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)))
-        for steps in (
-            (1, 2, 5),
-            (1, 1.5, 2, 3, 5, 7),
-            (1, 1.2, 1.5, 2, 3, 4, 6, 8),
-            np.arange(1, 10, 0.5),
-        ):
+        for steps in (1, 2, 5), (1, 1.5, 2, 3, 5, 7), (1, 1.2, 1.5, 2, 3, 4, 6, 8):
             values = [float(f"{step}e{power}") for power in powers for step in steps]
-            if len(values := [value for value in values if self.low <= value <= self.high]) > 2:
+            if len(values := [value for value in values if self.low <= value <= self.high]) > 3:
                 break
         return values
 

@@ -98,10 +98,11 @@ def alerts(findings: Findings) -> Table | None:
         findings.by_advice,
         [
             SITE,
-            Column("alert_rate", "Alerts", ".0%"),
+            Column("alert_rate", "Alerted", ".0%"),
             *(Column(key, label, ".0%", ends=key) for key, label in shares.items()),
             Column("net_benefit", "Net benefit", ".3f"),
             Column("net_benefit_all", "If all alert", ".3f"),
+            Column("alerts", "Against both"),
         ],
         sortable=True,
     )

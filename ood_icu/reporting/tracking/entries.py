@@ -23,7 +23,7 @@ RESULTS = (
     *("auroc", "val_auroc", "epochs", "best_epoch", "stopped_on", "parameters"),
     *("train_stays", "val_stays", "chosen", "failure"),
 )
-TABLES = ("ranking", "pooled", "scenarios", "comparisons", "local_data")
+TABLES = ("ranking", "pooled", "rivals", "scenarios", "comparisons", "local_data")
 CHARTS = {
     "funnel": funnel,
     "observed_expected": observed_and_expected,
