@@ -44,6 +44,7 @@ study:
   scenarios: [erm, ermid, merged]
   samplings: [imbalanced, resampled]
   models: [] # none listed: the one that `model` names
+  rivals: [] # other models to leave each site out for, and compare: [lightgbm]
   algorithms: [erm]
   seeds: [0, 1, 2]
   local_curve: null # null draws it if the scenarios include finetune or recalibrate
@@ -90,7 +91,7 @@ period: null # of columns.time: month, quarter or year; null chooses by the date
 site_table: null # a table of ids and their sites, for predictions that have none
 scale: null # of the scores: probability, percent, logit or points
 reference: []
-threshold: null
+threshold: null # the risk from which the model alerts; loho and study take it too
 
 # report and predict
 run: null

@@ -17,7 +17,7 @@ TRAINING = (
     *("environment", "split.seed", "model", "tune", "optimizer", "scheduler", "loss", "callbacks"),
     *("trainer", "seed", "intervals"),
 )
-JUDGING = ("selection", "ranking", "intervals", "tolerance", "privacy")
+JUDGING = ("selection", "ranking", "intervals", "tolerance", "privacy", "threshold")
 PREDICTIONS = (
     "predictions",
     "columns",
@@ -70,7 +70,6 @@ COMMANDS = {
             "sampling": "A study compares several: list them, as in study.samplings=[resampled].",
             "algorithm": "A study compares several: list them, as in study.algorithms=[erm,irm].",
             "shard": "Run the shards with loho; study then finds their models in the store.",
-            "threshold": "Use ranking.threshold for the share of candidates.",
         },
     ),
     "loho": Command(
@@ -80,7 +79,6 @@ COMMANDS = {
         | dict.fromkeys(("holdout", "split"), "It holds out every site in turn. Use train for one.")
         | {
             "scenario": "Its folds are all ERM. Use train or study.",
-            "threshold": "Use ranking.threshold for the share of candidates.",
         },
     ),
     "train": Command(

@@ -36,6 +36,7 @@ class _Study:
     seeds: list[int]
     local_curve: bool | None
     paper_splits: bool
+    rivals: list[str]
 
 
 def settings(config: DictConfig) -> Settings:
@@ -59,6 +60,7 @@ def settings(config: DictConfig) -> Settings:
         store=top.store.expanduser(),
         tolerance=build(Tolerance, config.tolerance, "tolerance"),
         privacy=build(Privacy, config.privacy, "privacy"),
+        threshold=top.threshold,
         optimisation=Optimisation(*map(_plain, parts)),
         tune=_plain(config.tune),
         outcome=top.outcome,
@@ -81,6 +83,7 @@ def grid(config: DictConfig) -> Grid:
         study.seeds,
         study.local_curve,
         study.paper_splits,
+        [_model(config, name) for name in study.rivals],
     )
 
 

@@ -26,8 +26,13 @@ class ModelLabel:
     @property
     def name(self) -> str:
         strength = self.algorithm not in ("erm", "erm_matched") and f"{self.strength:g}"
-        words: tuple = (f"fold {self.holdout}", strength, self.tuned)
-        if self.stage != "loho":
+        words: tuple = (
+            f"fold {self.holdout}",
+            self.stage == "rivals" and self.model,
+            strength,
+            self.tuned,
+        )
+        if self.stage not in ("loho", "rivals"):
             words = (
                 self.split != "loho" and self.split,
                 self.scenario,

@@ -47,6 +47,7 @@ def leave_one_out(
     intervals: Any = None,
     tolerance: Any = None,
     privacy: Any = None,
+    threshold: float | None = None,
     outcome: str | None = None,
     observer: Observer | None = None,
 ) -> Result:
@@ -86,6 +87,7 @@ def leave_one_out(
         intervals=typed(Intervals, intervals, "intervals"),
         tolerance=typed(Tolerance, tolerance, "tolerance"),
         privacy=typed(Privacy, privacy, "privacy"),
+        threshold=threshold,
         outcome=outcome,
     )
     if settings.split.lists(None):

@@ -30,12 +30,14 @@ class Grid:
     local_curve: bool | None = None
     #: Also compare on the paper's own splits: Appendix A.1's on eICU, and Appendix D.3's.
     paper_splits: bool = False
+    #: Models that are also left out of each environment, to be compared with the one that ranks.
+    rivals: Sequence[ModelSpec] = ()
 
     def __post_init__(self) -> None:
         for key in ("scenarios", "samplings", "algorithms", "seeds"):
             if not getattr(self, key):
                 raise UserError(f"study.{key} is empty. List at least one.")
-        for key in ("scenarios", "samplings", "models", "algorithms", "seeds"):
+        for key in ("scenarios", "samplings", "models", "algorithms", "seeds", "rivals"):
             names = [getattr(choice, "name", choice) for choice in getattr(self, key)]
             if len(set(names)) < len(names):
                 raise UserError(f"study.{key} lists something twice. List each once.")

@@ -1,16 +1,18 @@
 """Leave one hospital out: the paper's Algorithm 1."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ood_icu.analysis.environments import describe_environments, feature_shift, missing_inputs
+from ood_icu.analysis.extras import Extras
 from ood_icu.analysis.folds import rank_folds
 from ood_icu.errors import UserError
-from ood_icu.protocol.environments import Environments
+from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.protocol.splits import Split, candidate_split
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result, Section
@@ -51,9 +53,16 @@ def loho(
 
 
 def rank_environments(
-    result: Result, fitter: Fitter, environments: Environments, settings: Settings
+    result: Result,
+    fitter: Fitter,
+    environments: Environments,
+    settings: Settings,
+    extras_of: Callable[[Rows], Extras] = lambda rows: Extras(),
 ) -> Result:
-    """Algorithm 1, for the fitter's cohort and the settings' model."""
+    """Algorithm 1, for the fitter's cohort and the settings' model.
+
+    `extras_of` gives the rivals' scores and the subgroups of some of the cohort's rows.
+    """
     cohort, groups = fitter.cohort, environments.of()
 
     # For each environment, train on all the others, and score stays both in and out of domain.
@@ -71,7 +80,9 @@ def rank_environments(
 
     # Rank by P_rank, the difference between the two, and take the worst share T as candidates.
     shift = feature_shift(cohort, groups, settings.privacy)
-    result = result.add(rank_folds(stays, settings.rules, missing_inputs(shift)))
+    rows = np.concatenate([fold.rows for fold in folds])
+    lacking = missing_inputs(shift)
+    result = result.add(rank_folds(stays, settings.rules, lacking, lambda i: extras_of(rows[i])))
 
     # The candidates test and validate, and the rest train.
     split = _ranked_split(result.sites, environments)

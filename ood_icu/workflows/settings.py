@@ -43,9 +43,13 @@ class Settings:
     tune: Mapping[str, Any] = field(default_factory=dict)
     #: The outcome in words. None takes the cohort's.
     outcome: str | None = None
+    #: The risk from which the model alerts.
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         check_seed("seed", self.seed)
+        if self.threshold is not None and not 0 < self.threshold < 1:
+            raise UserError(f"threshold is {self.threshold:g}. Give a risk between 0 and 1.")
         kinds = {"scenario": Scenario, "sampling": Sampling, "selection": Selection}
         for key, choices in kinds.items():
             if (value := getattr(self, key)) not in list(choices):
@@ -54,7 +58,14 @@ class Settings:
 
     @property
     def rules(self) -> Rules:
-        return Rules(self.ranking, self.intervals, self.tolerance, self.privacy, self.selection)
+        return Rules(
+            self.ranking,
+            self.intervals,
+            self.tolerance,
+            self.privacy,
+            self.selection,
+            self.threshold,
+        )
 
     def config(self, *unused: str) -> dict[str, Any]:
         """The settings that shape a command's results: not where, or how fast, they are made."""

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from ood_icu.analysis.comparison import compare_scenarios
+from ood_icu.analysis.extras import Extras
 from ood_icu.analysis.local_data import local_data_curve
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError
-from ood_icu.protocol.environments import Environments
+from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.protocol.feature_splits import feature_splits
 from ood_icu.protocol.scenarios import Sampling
 from ood_icu.protocol.splits import Split, named_split, source_split
@@ -24,6 +25,7 @@ from ood_icu.workflows.command import run_command
 from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.loho import rank_environments
+from ood_icu.workflows.rivals import rival_scores, subgroups
 from ood_icu.workflows.scores import Scored, predictions
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import split_facts
@@ -46,7 +48,9 @@ def study(
     """The scenarios run on the ranking's split, unless `settings` name another."""
     grid = grid or Grid()
     grid = replace(grid, models=grid.models or [settings.model])
-    settings.refuse_unused([settings.model, *grid.models])
+    settings.refuse_unused([settings.model, *grid.models, *grid.rivals])
+    if settings.model.name in [rival.name for rival in grid.rivals]:
+        raise UserError(f"study.rivals lists {settings.model.name}, the model itself. List others.")
     config = settings.config("scenario") | {"study": grid}
     workflow = partial(_study, grid)
     return run_command("study", workflow, settings, config, out, observers, report=True)
@@ -59,10 +63,17 @@ def _study(
     named = settings.split.lists(settings.holdout)
     split = named_split(environments.names, named) if named else None
     contests = list(_paper_contests(fitter.cohort, environments, settings, grid))
-    for model in grid.models:
+    for model in (*grid.models, *grid.rivals):
         check_inputs(model, fitter.imputed)
 
-    result = rank_environments(result, fitter, environments, settings)
+    rivals = rival_scores(grid.rivals, fitter, environments, settings)
+    groups = subgroups(fitter.cohort.stays, settings)
+
+    def extras_of(rows: Rows) -> Extras:
+        return Extras.of(settings.rules, rivals.iloc[rows], groups.iloc[rows])
+
+    result = rank_environments(result, fitter, environments, settings, extras_of)
+    result = result.add(model=settings.model.name)
     if not split and (ranked := result.facts["splits"].get("loho")):
         split = named_split(environments.names, ranked)
     main = split and Contest("given" if named else "loho", environments, split, grid)

@@ -62,8 +62,8 @@ def drift(findings: Findings) -> Table | None:
         "drift",
         "The trend",
         "What a year changes within a site, with 95% intervals: the odds of the outcome at the "
-        "same score, where 1 is no change, and the calibration slope. It is given over all sites, and "
-        "for each site that drifts.",
+        "same score, where 1 is no change, and the calibration slope. It is given over all sites, "
+        "and for each site that drifts.",
         rows[rows["overall"] | rows["drift"].notna()],
         [
             WHERE,
