@@ -1,4 +1,6 @@
-"""The stroke trial's figures beside those of R's metafor. It needs `Rscript` and that package.
+"""The stroke trial's figures beside those of R's metafor and pROC, and of Python's dcurves.
+
+It needs `Rscript` and those three packages.
 
 python -m benchmarks.references IST_corrected.csv
 """
@@ -43,7 +45,13 @@ show("oe_ratio", function(s) {
 }, exp)
 show("intercept", function(s) term(glm(label ~ offset(x), binomial, s), "(Intercept)"))
 show("calibration_slope", function(s) term(glm(label ~ x, binomial, s), "x"))
+curves <- lapply(c("EXPDD", "EXPD6"), function(name) {
+  pROC::roc(stays$label, stays[[name]], direction = "<", quiet = TRUE)
+})
+test <- pROC::roc.test(curves[[1]], curves[[2]], method = "delong", paired = TRUE)
+cat("pROC, EXPDD less EXPD6:", sprintf("%.6f", c(-diff(test$estimate), test$conf.int)), "\\n")
 """
+THRESHOLDS = [0.2, 0.5, 0.8]
 
 
 def large_enough(trial: pd.DataFrame) -> pd.DataFrame:
@@ -76,6 +84,16 @@ def biases(trial: pd.DataFrame, draws: int = 100) -> pd.Series:
     return pd.DataFrame(errors).mean()
 
 
+def print_net_benefits(trial: pd.DataFrame, curve: pd.DataFrame) -> None:
+    from dcurves import dca
+
+    theirs = dca(trial, "label", ["EXPDD"], thresholds=list(curve["threshold"]))
+    theirs = theirs[theirs["model"] == "EXPDD"].set_index("threshold")["net_benefit"]
+    gap = (theirs - curve.set_index("threshold")["net_benefit"]).abs().max()
+    print(f"dcurves at {THRESHOLDS}:", *(f"{value:.6f}" for value in theirs[THRESHOLDS]))
+    print(f"ood_icu's largest gap from it, over {len(curve)} thresholds: {gap:.1e}")
+
+
 def main(file: str) -> None:
     trial = pd.read_csv(file, encoding="latin-1", low_memory=False)
     trial = trial.loc[trial["OCCODE"].between(1, 4), ["HOSPNUM", "OCCODE", "EXPDD", "EXPD6"]]
@@ -89,6 +107,10 @@ def main(file: str) -> None:
         trial.to_csv(stays_file := Path(scratch, "stays.csv"), index=False)
         (script := Path(scratch, "pool.R")).write_text(METAFOR)
         subprocess.run(["Rscript", script, stays_file], check=True)
+    whole = validate(trial, site=None, score=["EXPDD", "EXPD6"])
+    ends = whole.tables["rivals"].filter(like="delta_auroc").iloc[0]
+    print("ood_icu:", *(f"{end:.6f}" for end in ends))
+    print_net_benefits(trial, whole.tables["decision_curve"].query("overall"))
     print("Bias of the mean, on simulated outcomes", biases(fitted).round(3).to_string(), sep="\n")
 
 
