@@ -15,6 +15,8 @@ from ood_icu.results import files
 from ood_icu.results.result import Result
 
 RANKING_ROWS = 24
+#: The facts that are sentences about a ranking.
+ANSWERS = ("remedies", "rivals", "subgroups", "drift")
 
 
 def summarise(result: Result) -> Iterator[str | Table]:
@@ -32,7 +34,7 @@ def summarise(result: Result) -> Iterator[str | Table]:
     if result.table("ranking") is not None:
         yield _ranking(Findings(result))
         yield " ".join([facts["ranking"]["sentence"], *facts["ranking"]["notes"]])
-        yield from (facts[name] for name in ("rivals", "subgroups", "drift") if name in facts)
+        yield from (facts[name] for name in ANSWERS if name in facts)
         if (truth := result.table("truth")) is not None:
             yield _planted(truth)
     if facts.get("splits") == {}:

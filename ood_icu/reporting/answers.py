@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ood_icu.errors import listing
-from ood_icu.reporting import asked_sentences, sentences, site_sentences, words
+from ood_icu.reporting import asked_sentences, remedy_sentences, sentences, site_sentences, words
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import counted, number
 from ood_icu.stats.evidence import FEWEST_EVENTS
@@ -171,6 +171,9 @@ def _how_sure(findings: Findings) -> Answer:
 
 
 def _local_data(findings: Findings) -> Answer | None:
+    if found := remedy_sentences.of_remedies(findings):
+        return Answer("Does local data help?", found.headline, [found.ordering, found.level])
+    # A study of format version 1 tried no remedy site by site, and has only the paper's answer.
     split = findings.facts.get("main_split")
     if not (found := findings.facts.get("scenario_answers", {}).get(split)):
         return None

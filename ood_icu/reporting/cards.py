@@ -1,17 +1,24 @@
 """A card for each site: what was found and what to do, and the figures behind that."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_icu.reporting import asked_sentences, site_sentences, words
+from ood_icu.reporting import asked_sentences, remedy_sentences, site_sentences, words
 from ood_icu.reporting.drawing.vega import Drawn
 from ood_icu.reporting.figures import Figure
 from ood_icu.reporting.figures.calibration import calibration_curve
 from ood_icu.reporting.figures.decisions import small_decision_curve
+from ood_icu.reporting.figures.remedies import cause_bars
 from ood_icu.reporting.findings import Findings
 
+TABLES = (
+    *("calibration", "recalibration", "feature_shift", "decision_curve"),
+    *("remedies", "causes", "cause_features"),
+)
 #: Later cards have their words and figures, and no chart.
 MOST_CURVES = 500
 FEATURES_SHOWN, COVERAGES_SHOWN = 4, 2
@@ -29,62 +36,96 @@ class Difference(NamedTuple):
 @dataclass(frozen=True)
 class Card:
     site: dict[Any, Any]  # its row of `Findings.sites`
-    found: list[str]
-    action: str
-    #: Text by its label.
-    figures: dict[str, str]
+    findings: Findings
+    #: Its own rows of each of `TABLES` that has any.
+    rows: Mapping[str, pd.DataFrame]
     #: What it says of alerts, rivals, subgroups and drift.
     remarks: list[str]
-    decision_curve: str
-    bins: pd.DataFrame | None
-    lacks: list[str]
-    differences: list[Difference]
+    has_charts: bool
 
     @property
-    def curve(self) -> str:
-        return "" if self.bins is None else calibration_curve(self.bins)
+    def found(self) -> list[str]:
+        return site_sentences.found_at(self.site, self.findings)
+
+    @property
+    def action(self) -> str:
+        return site_sentences.action(self.site, self.findings)
+
+    @property
+    def why(self) -> str:
+        return (
+            remedy_sentences.why(self._cause, self.rows.get("cause_features"))
+            if self._cause
+            else ""
+        )
+
+    @property
+    def causes(self) -> str:
+        return cause_bars(self._cause)
+
+    @property
+    def tried(self) -> list[str]:
+        remedies = self.rows.get("remedies")
+        return [] if remedies is None else remedy_sentences.tried_at(self.site, remedies)
+
+    @cached_property
+    def figures(self) -> dict[str, str]:
+        """Text by its label."""
+        return _figures(self.site, self.rows.get("recalibration"), self.findings)
+
+    @property
+    def lacks(self) -> list[str]:
+        return [*map(words.feature, self._missing)]
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        shift = self.rows.get("feature_shift") if self.has_charts else None
+        return [] if shift is None else _differences(shift, self._missing)
+
+    def curve(self, title: str = "") -> str:
+        """A single bin would be no curve."""
+        bins = self.rows.get("calibration") if self.has_charts else None
+        return "" if bins is None or len(bins) < 2 else calibration_curve(bins, title)
+
+    @property
+    def decision_curve(self) -> str:
+        rows, threshold = (
+            self.rows.get("decision_curve"),
+            self.findings.summary.get("alert_threshold"),
+        )
+        drawn = self.has_charts and rows is not None
+        return small_decision_curve(rows, threshold) if drawn and threshold else ""
+
+    @cached_property
+    def _cause(self) -> dict[Any, Any]:
+        return self.rows["causes"].to_dict("records")[0] if "causes" in self.rows else {}
+
+    @property
+    def _missing(self) -> list[str]:
+        missing = self.site["missing_features"]
+        return missing.split(", ") if isinstance(missing, str) else []
 
 
 def site_cards(findings: Findings) -> list[Card]:
     """In order of advice, and within each by the size of the harm."""
-    bins, shifts, corrections = (
-        _by_site(findings.table(name)) for name in ("calibration", "feature_shift", "recalibration")
-    )
-    remarks, threshold = asked_sentences.at_sites(findings), findings.summary.get("alert_threshold")
-    curves = findings.table("decision_curve") if threshold else None
-    decisions = _by_site(None if curves is None else curves[~curves["overall"]])
-    cards = []
+    rows: dict[Any, dict[str, pd.DataFrame]] = {}
+    for name in TABLES:
+        if (table := findings.table(name)) is not None:
+            own = table[~table["overall"]] if "overall" in table else table
+            for environment, part in own.groupby("environment"):
+                rows.setdefault(environment, {})[name] = part
+    remarks, cards = asked_sentences.at_sites(findings), []
     for place, site in enumerate(findings.by_advice.to_dict("records")):
-        name, missing = site["environment"], site["missing_features"]
-        lacks = missing.split(", ") if isinstance(missing, str) else []
-        detailed = place < MOST_CURVES and not site["withheld"]
-        cards.append(
-            Card(
-                site,
-                site_sentences.found_at(site, findings),
-                site_sentences.action(site, findings),
-                _figures(site, corrections.get(name), findings),
-                remarks.get(name, []),
-                small_decision_curve(decisions[name], threshold)
-                if threshold and detailed and name in decisions
-                else "",
-                bins[name] if detailed and len(bins.get(name, ())) > 1 else None,
-                [*map(words.feature, lacks)],
-                _differences(shifts[name], lacks) if detailed and name in shifts else [],
-            )
-        )
+        name, charts = site["environment"], place < MOST_CURVES and not site["withheld"]
+        cards.append(Card(site, findings, rows.get(name, {}), remarks.get(name, []), charts))
     return cards
 
 
 def calibration_sheet(cards: list[Card]) -> Figure:
     """The cards' curves, as one figure to export."""
-    panels = [
-        calibration_curve(card.bins, words.shortened(card.site["name"], 22))
-        for card in cards
-        if card.bins is not None
-    ]
-    columns = 6 if len(panels) <= 48 else 10
-    return Figure("calibration", "Calibration by site", "", [*map(Drawn, panels)], columns)
+    curves = (card.curve(words.shortened(card.site["name"], 22)) for card in cards)
+    panels = [Drawn(svg) for svg in curves if svg]
+    return Figure("calibration", "Calibration by site", "", panels, 6 if len(panels) <= 48 else 10)
 
 
 def _figures(
@@ -108,10 +149,6 @@ def _figures(
         intercept, slope = (words.number(v, ".2f") for v in correction.iloc[0, 1:3])
         figures["Correction"] = f"{intercept} + {slope} \N{MULTIPLICATION SIGN} log-odds"
     return figures
-
-
-def _by_site(table: pd.DataFrame | None) -> dict[Any, pd.DataFrame]:
-    return {} if table is None else dict(iter(table.groupby("environment")))
 
 
 def _differences(shift: pd.DataFrame, lacks: list[str]) -> list[Difference]:

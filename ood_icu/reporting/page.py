@@ -24,10 +24,13 @@ from ood_icu.reporting.figures.local_curve import local_curve
 from ood_icu.reporting.figures.periods import periods
 from ood_icu.reporting.figures.picking import picking_the_test_set
 from ood_icu.reporting.figures.ranking import ranking
+from ood_icu.reporting.figures.remedies import remedies
 from ood_icu.reporting.figures.rivals import rivals
 from ood_icu.reporting.figures.subgroups import subgroups
+from ood_icu.reporting.figures.transfer import transfer
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.tables import Table, asked, cohort, paper, scenarios, sites
+from ood_icu.reporting.tables import remedies as remedy_tables
 from ood_icu.reporting.templating import render
 from ood_icu.reporting.words import counted
 
@@ -46,8 +49,17 @@ SECTIONS: dict[str, tuple[Callable[[Findings], Exhibit | None], ...]] = {
     "models": (rivals, asked.rivals),
     "groups": (subgroups, asked.subgroups),
     "time": (periods, asked.drift, asked.periods),
-    "local": (paired_differences, scenarios.scenarios, local_curve, scenarios.local_data),
+    "local": (
+        remedies,
+        remedy_tables.remedies,
+        remedy_tables.causes,
+        transfer,
+        local_curve,
+        scenarios.local_data,
+    ),
     "paper": (
+        paired_differences,
+        scenarios.scenarios,
         paper.table1,
         paper.table2,
         paper.seed_runs,
@@ -91,6 +103,7 @@ class Page:
             about=_about(findings),
             warnings=warnings(findings),
             answers=answers(findings),
+            paper_answer=_paper_answer(findings),
             notes=list(sentences.notes(findings)),
             groups=advice_groups(findings),
             sections=self.sections,
@@ -112,6 +125,11 @@ def drawn(exhibit: Exhibit | None, findings: Findings) -> Exhibit | None:
     if isinstance(exhibit, Figure):
         return replace(exhibit, simulated=findings.simulated) if exhibit.panels else None
     return exhibit if exhibit and exhibit.rows else None
+
+
+def _paper_answer(findings: Findings) -> str:
+    found = findings.facts.get("scenario_answers", {}).get(findings.facts.get("main_split"))
+    return str(sentences.of_scenarios(found)) if found else ""
 
 
 def _about(findings: Findings) -> list[str]:

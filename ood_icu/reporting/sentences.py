@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ood_icu.errors import listing
-from ood_icu.reporting import asked_sentences, words
+from ood_icu.reporting import asked_sentences, remedy_sentences, words
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion, counted, interval, number
 
@@ -23,6 +23,7 @@ def as_facts(findings: Findings) -> dict[str, Any]:
     asked = {
         "rivals": " ".join(map(str, asked_sentences.of_rivals(findings))),
         "subgroups": asked_sentences.of_subgroups(findings),
+        "remedies": remedy_sentences.of_remedies(findings),
         "drift": asked_sentences.of_drift(findings),
     }
     return found | {name: str(said) for name, said in asked.items() if said}

@@ -74,6 +74,7 @@ VERDICTS = {name: term.label for name, term in FLAGS.items()} | {
     "no_evidence": "No flag",
     "too_few_events": "Too small to judge",
 }
+CAUSES = {"charting": "Charting", "case_mix": "Case mix", "relation": "Relation"}
 DRIFTS = {
     "more_events": "more events at the same score",
     "fewer_events": "fewer events at the same score",

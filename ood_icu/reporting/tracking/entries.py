@@ -23,7 +23,16 @@ RESULTS = (
     *("auroc", "val_auroc", "epochs", "best_epoch", "stopped_on", "parameters"),
     *("train_stays", "val_stays", "chosen", "failure"),
 )
-TABLES = ("ranking", "pooled", "rivals", "scenarios", "comparisons", "local_data")
+TABLES = (
+    "ranking",
+    "pooled",
+    "rivals",
+    "remedies",
+    "causes",
+    "scenarios",
+    "comparisons",
+    "local_data",
+)
 CHARTS = {
     "funnel": funnel,
     "observed_expected": observed_and_expected,
@@ -85,7 +94,8 @@ def summary_entry(findings: Findings) -> Entry:
         "heterogeneity_p": (summary["heterogeneity"] or {}).get("p_value"),
         **{f"site_auroc_{name}": effects.get(name) for name in ("mean", "new_low", "new_high")},
         "do_sites_differ": summary["sentence"],
-        "does_local_data_help": facts.get("conclusions", {}).get(facts.get("main_split")),
+        "does_local_data_help": facts.get("remedies"),
+        "paper_scenarios": facts.get("conclusions", {}).get(facts.get("main_split")),
     }
     charts = {
         name: figure.svg()
