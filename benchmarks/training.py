@@ -1,6 +1,6 @@
 """The real commands beside a stock Lightning loop, in one run.
 
-    python -m benchmarks.training [speed] [paper] [scale] [gpu]
+    python -m benchmarks.training [speed] [start] [paper] [scale] [gpu]
 
 A command's time is all of it, from starting Python to the last file, with an empty store.
 """
@@ -11,14 +11,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.commands import run
+from benchmarks.commands import measure, run
 
 STOCK_STEPS = {"small": 1000, "large": 200}
 PAPER_SIZE = ("data.sites=127", "data.stays=29082")
+PLAIN = ("trainer.kernel=stock", "data.sites=8", "data.stays=4000", "trainer.max_epochs=8")
 #: What is timed, the model, and the command. The large sweep is cut short.
 CASES = (
     ("loho, small", "small", ("loho",)),
     ("loho, large", "large", ("loho", "data.sites=8", "data.stays=4000", "trainer.max_epochs=8")),
+    ("loho, plain module", "small", ("loho", *PLAIN)),
     ("train, small", "small", ("train",)),
 )
 
@@ -53,6 +55,12 @@ def speed():
         )
 
 
+def start():
+    libraries = min(measure("-c", "import torch, pytorch_lightning").seconds for _ in range(3))
+    helped = min(measure("-m", "ood_icu", "loho", "--help").seconds for _ in range(3))
+    print(f"--help: {helped:.2f} s, {helped / libraries:.2f} x importing torch and Lightning")
+
+
 def paper():
     rate, done = ours("loho", *PAPER_SIZE)
     cost = done.cost
@@ -78,6 +86,6 @@ def gpu():
 
 if __name__ == "__main__":
     ours("train", "data.stays=1200", "trainer.max_epochs=1")  # the kernel compiles once per machine
-    parts = {part.__name__: part for part in (speed, paper, scale, gpu)}
+    parts = {part.__name__: part for part in (speed, start, paper, scale, gpu)}
     for name in sys.argv[1:] or ["speed"]:
         parts[name]()

@@ -44,8 +44,7 @@ def test_installed(tmp_path, way):
     assert where.startswith(str(site))
     line = [
         sys.executable,
-        "-m",
-        "ood_icu.train",
+        *(("-m", "ood_icu.train") if way == "git" else (site / "bin" / "ood-icu", "train")),
         "scenario=ermid",
         "model=small",
         "data.stays=2000",

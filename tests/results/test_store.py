@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import SoftFileLock
 
 from ood_icu.data.cohort import Task
 from ood_icu.data.synthetic import Synthetic
@@ -77,3 +78,13 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
         draft.write_text("half")
         raise OSError("full")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_long_wait_for_a_lock_names_it(tmp_path, monkeypatch, caplog):
+    """Without flock a lock is only a file, which a run killed on another machine leaves behind."""
+    monkeypatch.setattr(files, "FileLock", SoftFileLock)
+    monkeypatch.setattr(files, "SILENT_SECONDS", 0.01)
+    (stale := tmp_path / "lock").write_text("1\nanother-machine\n")
+    monkeypatch.setattr(caplog.handler, "flush", lambda: stale.unlink(missing_ok=True))
+    with files.lock(stale):
+        assert f"{stale}. If none is running, delete" in caplog.text

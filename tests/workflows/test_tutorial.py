@@ -1,0 +1,37 @@
+"""The notebook, and the Python in the pages about training, run as they stand."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_notebook_finds_the_planted_hospital(tmp_path):
+    notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", 4)
+    check = "print([s for s, row in compared.iterrows() if list(row).count('retrain') == 2])"
+    notebook.cells.append(nbformat.v4.new_code_cell(check))
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert outputs[-1]["text"] == "['Eastgate']\n"
+    plain, restyled = (
+        o.data["image/svg+xml"] for o in outputs if "image/svg+xml" in o.get("data", {})
+    )
+    assert "five simulated hospitals" in restyled
+    assert "five simulated hospitals" not in plain
+    assert (tmp_path / "outputs" / "tutorial" / "report.html").is_file()
+
+
+@pytest.mark.filterwarnings("ignore:::pytorch_lightning")
+@pytest.mark.parametrize(
+    ("page", "shown"), [("python", "recalibrate|collect_more"), ("training", "test_auroc")]
+)
+def test_a_pages_python(tmp_path, monkeypatch, capsys, page, shown):
+    monkeypatch.chdir(tmp_path)
+    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+    for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(snippet, {})
+    assert re.search(shown, capsys.readouterr().out)
