@@ -49,6 +49,7 @@ study:
   seeds: [0, 1, 2]
   local_curve: null # null draws it if the scenarios include finetune or recalibrate
   paper_splits: false # also Appendix A.1's split (on eICU) and Appendix D.3's
+  transfer: false # also train on each environment alone, and test on every other
 
 shard: # loho trains only every count-th fold, from index
   index: null

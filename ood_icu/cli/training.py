@@ -37,6 +37,7 @@ class _Study:
     local_curve: bool | None
     paper_splits: bool
     rivals: list[str]
+    transfer: bool
 
 
 def settings(config: DictConfig) -> Settings:
@@ -84,6 +85,7 @@ def grid(config: DictConfig) -> Grid:
         study.local_curve,
         study.paper_splits,
         [_model(config, name) for name in study.rivals],
+        study.transfer,
     )
 
 

@@ -93,8 +93,8 @@ class Tests:
         sites, typical = self.sites, self.typical
         rate = ratio(sites.events, sites.stays)
         slope, here = (np.nan_to_num(s, nan=1) for s in (typical.slope, typical.slope_here))
-        own = _separation(np.abs(here) * np.nan_to_num(sites.spread), rate)
-        usual = _separation(np.abs(slope) * typical.spread, rate)
+        own = separation(np.abs(here) * np.nan_to_num(sites.spread), rate)
+        usual = separation(np.abs(slope) * typical.spread, rate)
         return ndtr(ndtri(typical.auroc.clip(1e-6, 1 - 1e-6)) * ratio(own, usual))
 
     @cached_property
@@ -216,7 +216,7 @@ def _two_sided(z: Array, error: Array, further_error: Array | float) -> Array:
     return 2 * ndtr(-np.abs(z) / np.sqrt(1 + ratio(further_error, error) ** 2))
 
 
-def _separation(spread: Array, rate: Array) -> Array:
+def separation(spread: Array, rate: Array) -> Array:
     """The gap between the classes' mean log-odds, in their standard deviations, if both are normal
     and all the log-odds together have this `spread`."""
     mixing = np.maximum(rate * (1 - rate), 1e-6)

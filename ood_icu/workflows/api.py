@@ -21,10 +21,12 @@ from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
 from ood_icu.training.objectives.algorithm import Algorithm
 from ood_icu.training.settings import Optimisation, TrainerSettings
+from ood_icu.workflows.causes import add_causes
 from ood_icu.workflows.command import finish
 from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.keywords import typed
 from ood_icu.workflows.loho import rank_environments
+from ood_icu.workflows.remedies import add_remedies
 from ood_icu.workflows.settings import Settings
 
 
@@ -49,6 +51,7 @@ def leave_one_out(
     privacy: Any = None,
     threshold: float | None = None,
     outcome: str | None = None,
+    remedies: bool = False,
     observer: Observer | None = None,
 ) -> Result:
     """Train `model` without each site in turn, and rank the sites by how it does there.
@@ -57,6 +60,7 @@ def leave_one_out(
     with changes, as in `{"name": "small", "masks": True}`; or a network's class, perhaps in a
     `functools.partial` with its options. The other keywords are the keys of `ood-icu loho`, with a
     dict for each group of keys: `trainer={"max_epochs": 20}`, `tolerance={"auroc": 0.03}`.
+    With `remedies` it also looks for causes and tests remedies, as `ood-icu study` does.
     """
     if not isinstance(cohort, Cohort):
         raise UserError("The first argument must be a Cohort. Make one with Cohort.from_frames.")
@@ -96,9 +100,13 @@ def leave_one_out(
 
     environments = assign_environments(cohort, settings.environment, settings.split.seed)
     fitter = Fitter(cohort, settings.trainer, observer=observer or _Notes())
-    config = settings.config("data", "scenario", "holdout")
+    config = settings.config("data", "scenario", "holdout") | {"remedies": remedies}
     result = Result.of("loho", config, {"cohort": _content_hash(cohort)})
-    result = finish(rank_environments(result, fitter, environments, settings), fitter, settings)
+    result = rank_environments(result, fitter, environments, settings)
+    if remedies:
+        result = add_causes(result, fitter, environments, settings)
+        result = add_remedies(result, fitter, environments, settings)
+    result = finish(result, fitter, settings)
     if fitter.records.failed:
         warnings.warn(fitter.records.failure_message(), stacklevel=2)
     return result

@@ -41,6 +41,7 @@ class Fitter:
         self.trainer, self.cache, self.observer = trainer, cache, observer or Observer()
         self.records = Records(self.observer)
         self._explained: set[str] = set()
+        self._kept: dict[ModelLabel, Scored] = {}
 
     def fit(self, title: str, jobs: Sequence[Job], keep_models: bool = False) -> list[Scored]:
         """The jobs that do not fail, in order. Their labels must differ.
@@ -51,10 +52,12 @@ class Fitter:
             fitting.check_inputs(job.model, self.imputed)
         parents = {job.adapts.label: job.adapts for job in jobs if job.adapts}
         first = parents | {job.label: job for job in jobs if not job.adapts}
-        done: dict[ModelLabel, Scored] = {}
-        for label, best in self._tuned(title, list(first.values())):
+        done = dict(self._kept)
+        for label, best in self._tuned(title, [j for j in first.values() if j.label not in done]):
             if scored := self._scored(best, keep_models or label in parents):
                 done[label] = scored
+                if scored.model:
+                    self._kept[label] = scored
 
         finetuning = []
         for job in jobs:
@@ -67,10 +70,16 @@ class Fitter:
                 finetuning.append(replace(job, model=parent.model.spec, start=parent.model))
             elif scored := self._recalibrated(job, parent.job, parent.model):
                 done[job.label] = scored
-        for label, best in self._tuned(f"{title}: adapting ERM", finetuning):
+        for label, best in self._tuned(f"{title}: fine-tuning", finetuning):
             if scored := self._scored(best, keep_models):
                 done[label] = scored
         return [done[job.label] for job in jobs if job.label in done]
+
+    def model(self, job: Job) -> Model:
+        """The model of a job that has been fitted. With no cache, it is fitted once more."""
+        (scored,) = self.fit("", [job], keep_models=True)
+        assert scored.model
+        return scored.model
 
     def _tuned(self, title: str, jobs: Sequence[Job]) -> Iterator[tuple[ModelLabel, Ended]]:
         """Each job's label and its best candidate on validation, once all have ended."""

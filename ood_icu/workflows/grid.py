@@ -32,6 +32,8 @@ class Grid:
     paper_splits: bool = False
     #: Models that are also left out of each environment, to be compared with the one that ranks.
     rivals: Sequence[ModelSpec] = ()
+    #: Also train on each environment alone, and test on every other.
+    transfer: bool = False
 
     def __post_init__(self) -> None:
         for key in ("scenarios", "samplings", "algorithms", "seeds"):

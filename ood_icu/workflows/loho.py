@@ -16,6 +16,7 @@ from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.protocol.splits import Split, candidate_split
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result, Section
+from ood_icu.workflows.causes import earned_missing_inputs
 from ood_icu.workflows.command import run_command
 from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.jobs import fold_job
@@ -81,8 +82,10 @@ def rank_environments(
     # Rank by P_rank, the difference between the two, and take the worst share T as candidates.
     shift = feature_shift(cohort, groups, settings.privacy)
     rows = np.concatenate([fold.rows for fold in folds])
-    lacking = missing_inputs(shift)
-    result = result.add(rank_folds(stays, settings.rules, lacking, lambda i: extras_of(rows[i])))
+    rank = partial(rank_folds, stays, settings.rules, extras_of=lambda i: extras_of(rows[i]))
+    ranked = rank(lacking := missing_inputs(shift))
+    earned = earned_missing_inputs(ranked.table, lacking, fitter, environments, settings)
+    result = result.add(ranked if earned == lacking else rank(earned))
 
     # The candidates test and validate, and the rest train.
     split = _ranked_split(result.sites, environments)

@@ -1,4 +1,4 @@
-"""The whole study: rank the environments, compare the scenarios on a split, and report."""
+"""The whole study: rank the environments, find causes and remedies, and compare the scenarios."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -21,14 +21,17 @@ from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
 from ood_icu.training.fitting import check_inputs
 from ood_icu.training.job import Job
+from ood_icu.workflows.causes import add_causes
 from ood_icu.workflows.command import run_command
 from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.loho import rank_environments
 from ood_icu.workflows.rivals import rival_scores, subgroups
+from ood_icu.workflows.remedies import add_remedies
 from ood_icu.workflows.scores import Scored, predictions
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import split_facts
+from ood_icu.workflows.transfer import add_transfer, check_transfer
 
 COMPARED = "split", "scenario", "sampling", "model", "algorithm", "seed", "train_stays"
 
@@ -65,6 +68,8 @@ def _study(
     contests = list(_paper_contests(fitter.cohort, environments, settings, grid))
     for model in (*grid.models, *grid.rivals):
         check_inputs(model, fitter.imputed)
+    if grid.transfer:
+        check_transfer(environments)
 
     rivals = rival_scores(grid.rivals, fitter, environments, settings)
     groups = subgroups(fitter.cohort.stays, settings)
@@ -74,6 +79,10 @@ def _study(
 
     result = rank_environments(result, fitter, environments, settings, extras_of)
     result = result.add(model=settings.model.name)
+    result = add_causes(result, fitter, environments, settings)
+    result = add_remedies(result, fitter, environments, settings, split.test if split else ())
+    if grid.transfer:
+        result = add_transfer(result, fitter, environments, settings)
     if not split and (ranked := result.facts["splits"].get("loho")):
         split = named_split(environments.names, ranked)
     main = split and Contest("given" if named else "loho", environments, split, grid)

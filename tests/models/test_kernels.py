@@ -69,9 +69,7 @@ def test_triton_kernels_compile_for_an_h100_within_its_shared_memory(tmp_path):
     assert max(map(int, shared)) <= 227 * 1024
 
 
-def test_each_processor_keeps_its_own_kernels_and_none_land_in_the_package(
-    tmp_path, monkeypatch
-):
+def test_each_processor_keeps_its_own_kernels_and_none_land_in_the_package(tmp_path, monkeypatch):
     monkeypatch.setattr(compiler.numba.config, "CACHE_DIR", str(tmp_path))
     here = compiler._cache_folder()
     monkeypatch.setattr(compiler.llvm, "get_host_cpu_name", lambda: "another")
