@@ -31,13 +31,15 @@ class SiteScores(NamedTuple):
         return SiteScores(self.site[rows], patient[rows], self.label[rows], self.log_odds[:, rows])
 
     def auroc_and_spread(self, ways: Sequence[int]) -> tuple[Array, Array]:
-        """Within sites, and averaged over these ways of scoring: AUROC, and the log odds' SD."""
+        """The sites' mean AUROC and median SD of log odds, averaged over these ways of scoring."""
         figures = []
         for way in ways:
             strata = Strata.of(self.site, self.label, self.log_odds[way])
             weights = strata.events * (strata.stays - strata.events) / np.maximum(strata.stays, 1)
             means = strata.total(strata.score) / np.maximum(strata.stays, 1)
-            spread = np.sqrt(np.mean((strata.score - means[strata.group]) ** 2))
+            squares = strata.total((strata.score - means[strata.group]) ** 2)
+            spreads = np.sqrt(squares / np.maximum(strata.stays - 1, 1))
+            spread = np.quantile(spreads, 0.5, weights=strata.stays, method="inverted_cdf")
             aurocs = np.nan_to_num(strata.auroc()[0])
             figures.append((weights @ aurocs / weights.sum() if weights.any() else np.nan, spread))
         auroc, spread = np.mean(figures, axis=0)
