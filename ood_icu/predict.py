@@ -15,6 +15,7 @@ from ood_icu.cli.schema import Config, build, required, source
 
 
 def run(config: DictConfig, out: Path) -> None:
+    from ood_icu.analysis.settings import Privacy
     from ood_icu.cli import training
     from ood_icu.workflows.predict import predict, training_source
 
@@ -24,10 +25,10 @@ def run(config: DictConfig, out: Path) -> None:
     named = any(key.lstrip("+").startswith(("data=", "data.")) for key in overrides)
     data = source(config.data if named else training_source(folder, top.trust))
     store, trainer = top.store.expanduser(), training.trainer(config)
+    keys = {"accept": top.accept, "trust": top.trust}
+    privacy = build(Privacy, config.privacy, "privacy")
     with terminal.working("Scoring"):
-        result = predict(
-            folder, data, out, top.unmeasured, store, trainer, accept=top.accept, trust=top.trust
-        )
+        result = predict(folder, data, out, top.unmeasured, store, trainer, privacy=privacy, **keys)
     terminal.finish(result)
 
 

@@ -25,12 +25,13 @@ def thinned(stays: Cohort, keep: pd.DataFrame, features: Collection[str], seed: 
     """`stays` with only the share `keep` of these features' values."""
     rng = np.random.default_rng(seed)
     # One draw serves all of a stay's features, because a missing device takes several at once.
-    luck, hourly_luck = rng.random(len(stays)), rng.random(stays.hours.shape[:2])
+    luck, (hourly_luck, order) = rng.random(len(stays)), rng.random((2, *stays.hours.shape[:2]))
     hours, table = stays.hours.copy(), stays.stays.copy()
     for i, name in enumerate(feature.name for feature in stays.hourly):
         if name in features:
-            draws = np.where(np.isnan(hours[:, :, i]), np.inf, hourly_luck)
-            kept = (draws < keep.at[name, "hours"]) | (draws == draws.min(1, keepdims=True))
+            turn = np.where(np.isnan(hours[:, :, i]), np.inf, order)
+            one = turn == turn.min(1, keepdims=True)  # a stay that keeps the feature keeps a value
+            kept = one | (hourly_luck < keep.at[name, "hours"])
             hours[:, :, i][~kept | (luck >= keep.at[name, "stays"])[:, None]] = np.nan
     for name in {feature.name for feature in stays.static} & set(features):
         table[name] = table[name].where(luck < keep.at[name, "stays"])

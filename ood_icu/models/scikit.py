@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
+from pydoc import locate
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,9 @@ from ood_icu.errors import UserError
 from ood_icu.models.baseline import Baseline, Examples, Fit
 from ood_icu.models.summaries import Summaries
 
-#: Classes that a model from elsewhere may hold, beyond those that skops trusts. Functions are not
-#: among them: a pipeline would call one on the stays.
+#: Classes that a model from elsewhere may hold, beyond scikit-learn's and those that skops trusts.
 TRUSTED = re.compile(
-    r"sklearn(\.\w+)*\._?[A-Z]\w+|numpy\.dtype|collections\.OrderedDict"
+    r"numpy\.dtype|collections\.OrderedDict"
     r"|xgboost\.(core\.Booster|sklearn\.XGB\w+)|lightgbm\.(basic\.Booster|sklearn\.LGBM\w+)"
 )
 
@@ -88,7 +88,15 @@ def untrusted_types(weights: Mapping[str, NDArray], modules: Collection[str]) ->
 
     own = tuple(f"{module}." for module in modules)
     found = get_untrusted_types(data=weights["skops"].tobytes())
-    return [name for name in found if not (TRUSTED.fullmatch(name) or name.startswith(own))]
+    return [name for name in found if not (name.startswith(own) or _is_safe(name))]
+
+
+def _is_safe(name: str) -> bool:
+    """No function is, since a pipeline would call it; nor what scikit-learn merely imports."""
+    if not re.match(r"sklearn\.(?!datasets|.*test)", name):
+        return bool(TRUSTED.fullmatch(name))
+    found = locate(name)
+    return isinstance(found, type) and found.__module__ == name.rpartition(".")[0]
 
 
 class _Fitted(Mapping[str, NDArray]):

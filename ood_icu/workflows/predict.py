@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_icu.analysis.privacy import small_groups
+from ood_icu.analysis.settings import Privacy
 from ood_icu.data.cohort import Source
 from ood_icu.data.recipe import Recipe
 from ood_icu.errors import UserError
@@ -21,7 +23,8 @@ from ood_icu.training.model import RESTORE, Model
 from ood_icu.training.settings import TrainerSettings
 from ood_icu.workflows.fingerprints import trained_on
 from ood_icu.workflows.prepare import describe_cohort, source_config
-from ood_icu.workflows.trust import check_model, check_target
+from ood_icu.workflows.sharing import for_sharing
+from ood_icu.workflows.trust import check_model, check_source
 
 
 def predict(
@@ -34,6 +37,7 @@ def predict(
     *,
     accept: Sequence[str] = (),
     trust: Sequence[str] = (),
+    privacy: Privacy | None = None,
 ) -> Result:
     """Write `predictions.parquet` for every stay of `data`, with a null label where it has none.
 
@@ -79,6 +83,8 @@ def predict(
         trained_on=None if seen is None else int(seen.sum()),
         trained_on_simulated=trained["simulated"],
     )
+    small = small_groups(stays["patient_id"], stays["site"], privacy or Privacy())
+    result = for_sharing(result, small)
     return result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
 
 
@@ -94,7 +100,7 @@ def training_source(run: Path, trust: Sequence[str] = ()) -> dict[str, Any]:
     """The config of the source that a folder's model was trained from."""
     facts = _training_facts(run)
     with files.reading(run / "run.json", RESTORE):
-        check_target(facts["config"]["data"]["_target_"], trust)
+        check_source(facts["config"]["data"], trust)
     return facts["config"]["data"]
 
 

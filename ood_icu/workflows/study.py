@@ -26,8 +26,8 @@ from ood_icu.workflows.command import run_command
 from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.loho import rank_environments
-from ood_icu.workflows.rivals import rival_scores, subgroups
 from ood_icu.workflows.remedies import add_remedies
+from ood_icu.workflows.rivals import rival_scores, subgroups
 from ood_icu.workflows.scores import Scored, predictions
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import split_facts

@@ -1,6 +1,8 @@
 """A model's folder may come from anyone, and importing a module runs its code."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
+from importlib.resources import files
 from pkgutil import resolve_name
 from typing import Any
 
@@ -11,7 +13,7 @@ from ood_icu.training.model import Model
 
 def check_model(model: Model, trust: Collection[str]) -> None:
     """Refuse a model that needs any code but ood_icu's own and that of the modules in `trust`."""
-    check_target(model.spec.target, trust)
+    _check_class(model.spec.target, trust)
     if model.spec.target == SCIKIT_LEARN or "skops" in model.weights:
         from ood_icu.models.scikit import untrusted_types
 
@@ -19,7 +21,19 @@ def check_model(model: Model, trust: Collection[str]) -> None:
             raise _refusal(name)
 
 
-def check_target(target: Any, trust: Collection[str]) -> None:
+def check_source(config: Mapping[str, Any], trust: Collection[str]) -> None:
+    """Refuse a source that needs other code, or that downloads from an address of its own."""
+    _check_class(config["_target_"], trust)
+    choices = (files("ood_icu.conf") / "data").iterdir()
+    known = re.findall(r"url: (\S+)", "".join(file.read_text("utf-8") for file in choices))
+    if config.get("url") not in (None, *known):
+        raise UserError(
+            "The folder's own data comes from an address that ood_icu does not know. Name the "
+            "cohort to score yourself, with data=NAME."
+        )
+
+
+def _check_class(target: Any, trust: Collection[str]) -> None:
     """Refuse a class's dotted path, before importing it, unless its module can be trusted."""
     if not (isinstance(target, str) and _within(target, ("ood_icu", *trust))):
         raise _refusal(str(target))

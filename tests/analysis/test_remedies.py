@@ -40,8 +40,12 @@ def test_gains_are_scikit_learns_within_parts():
     after = truth ** (1 + part)  # each part's model has a scale of its own, which pooling would mix
     row = remedy_row(Remedy.retrain, stays, after)
     own = [part == k for k in range(5)]
-    within = [roc_auc_score(label[r], after[r]) - roc_auc_score(label[r], stays["score"][r]) for r in own]
-    assert row["delta_auroc"] == pytest.approx(np.average(within, weights=[label[r].var() for r in own]))
+    within = [
+        roc_auc_score(label[r], after[r]) - roc_auc_score(label[r], stays["score"][r]) for r in own
+    ]
+    assert row["delta_auroc"] == pytest.approx(
+        np.average(within, weights=[label[r].var() for r in own])
+    )
     change = brier_score_loss(label, after) - brier_score_loss(label, stays["score"])
     assert row["delta_brier"] == pytest.approx(change)
     assert (row["helps"], row["hurts"]) == (True, False)
@@ -73,7 +77,9 @@ def test_thinned_stays_are_charted_as_the_site_is():
     np.testing.assert_allclose(alike.measured().mean(), sparse.measured().mean(), atol=0.03)
     counts = [(~np.isnan(each.hours)).sum((0, 1)) for each in (alike, sparse)]
     np.testing.assert_allclose(*counts, rtol=0.07)
-    np.testing.assert_array_equal(thinned(cohort, keep, ["map"], 0).hours[:, :, 0], cohort.hours[:, :, 0])
+    np.testing.assert_array_equal(
+        thinned(cohort, keep, ["map"], 0).hours[:, :, 0], cohort.hours[:, :, 0]
+    )
     assert (shares_to_keep(sparse, cohort).loc[["heart_rate", "map"], "stays"] == 1).all()
 
 
@@ -104,7 +110,9 @@ def test_only_the_input_whose_relation_changed_is_named():
     rng, here = np.random.default_rng(0), np.arange(6000) < 1500
     inputs = pd.DataFrame(rng.normal(size=(6000, 4)), columns=["same", "changed", "idle", "absent"])
     inputs.loc[here, "absent"] = np.nan
-    label = rng.random(6000) < expit(inputs["same"] + np.where(here, -0.6, 0.6) * inputs["changed"] - 2)
+    label = rng.random(6000) < expit(
+        inputs["same"] + np.where(here, -0.6, 0.6) * inputs["changed"] - 2
+    )
     rows = np.flatnonzero(here), np.flatnonzero(~here)
     (found,) = changed_relations(inputs, label.to_numpy(), *rows, 10).to_dict("records")
     theirs = sm.Logit(label[here], sm.add_constant(inputs["changed"][here])).fit(disp=0)

@@ -50,7 +50,7 @@ def test_the_yaml_and_the_typed_defaults_agree(command, monkeypatch):
     command("study", "study.models=[large]")
     settings, _, grid, _ = seen
     assert settings == Settings()
-    assert grid == Grid(models=[LARGE], algorithms=list(Grid.algorithms), seeds=list(Grid.seeds))
+    assert grid == Grid(models=[LARGE], algorithms=[*Grid.algorithms], seeds=[0, 1, 2], rivals=[])
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,15 @@ def test_a_folder_cannot_have_its_own_code_run(command, tmp_path, monkeypatch, f
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_folder_cannot_have_a_file_downloaded(command):
+    sent = command(*TRAIN).out
+    source = {"_target_": "ood_icu.data.table.source.Tables", "url": "unknown://", "cache": "."}
+    edit(sent / "run.json", lambda facts: facts["config"].update(data=source))
+    assert (
+        "address that ood_icu does not know" in command("predict", f"run={sent}", status=1).stderr
+    )
+
+
 def test_a_pipelines_own_function_loads_only_once_its_module_is_trusted(
     command, tmp_path, monkeypatch
 ):

@@ -1,15 +1,20 @@
 import tracemalloc
+from pydoc import locate
 
 import numpy as np
 import pytest
 from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from ood_icu.errors import UserError
 from ood_icu.models.baseline import Examples
 from ood_icu.models.boosting import LightGbm
 from ood_icu.models.logistic import Logistic
+from ood_icu.models.scikit import ScikitLearn, _is_safe, untrusted_types
 from ood_icu.models.summaries import Summaries
 
 
@@ -75,3 +80,21 @@ def test_lightgbm_keeps_to_its_threads_and_to_one_beside_torch_on_a_mac(
         f"[num_threads: {threads}]"
         in model.fit(stays, stays, 0).weights["trees"].tobytes().decode()
     )
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [HistGradientBoostingClassifier(max_iter=2), KNeighborsClassifier(), CalibratedClassifierCV()],
+)
+def test_scikit_learns_own_estimators_are_stored_without_pickle_and_trusted(estimator):
+    stays, model = examples(200, 3), ScikitLearn(estimator)
+    fitted = model.fit(stays, stays, 0).weights
+    stored = dict(fitted)
+    assert untrusted_types(stored, []) == []
+    np.testing.assert_array_equal(*(model.log_odds(w, stays.summaries) for w in (fitted, stored)))
+
+
+@pytest.mark.parametrize("name", ["sklearn.base.defaultdict", "sklearn.base.clone", "numpy.save"])
+def test_no_function_is_trusted_nor_a_class_that_scikit_learn_only_imports(name):
+    assert locate(name)
+    assert not _is_safe(name)

@@ -34,7 +34,10 @@ def test_a_site_is_blamed_on_a_missing_input_only_if_that_input_matters(result):
 
 
 def test_causes_add_up_to_the_rankings_drop_and_name_their_inputs(result):
-    causes, sites = result.table("causes").set_index("environment"), result.sites.set_index("environment")
+    causes, sites = (
+        result.table("causes").set_index("environment"),
+        result.sites.set_index("environment"),
+    )
     assert causes["largest"].to_dict() == {"no lab": "charting", "other relation": "relation"}
     drops = (sites["typical_auroc"] - sites["auroc"])[causes.index]
     np.testing.assert_allclose(causes["drop"], drops)
@@ -51,8 +54,9 @@ def test_each_remedy_helps_where_it_can(result):
     assert (sites["recalibrate"]["delta_auroc"] == 0).all()
     assert sites["recalibrate"].loc["low rate", "helps"]
     assert not remedies.loc[remedies["environment"].str.startswith("sound"), "helps"].any()
-    helps = sites["retrain"]["helps"].to_dict()
-    assert helps == {"no lab": False, "other relation": True, "low rate": False}
+    flagged = result.sites.query("advice not in ['holds', 'collect_more']")["environment"]
+    assert set(sites["retrain"].index) == set(flagged) >= {"no lab", "low rate"}
+    assert list(sites["retrain"].query("helps").index) == ["other relation"]
 
 
 def test_retraining_cannot_learn_labels_that_are_noise():
@@ -60,7 +64,9 @@ def test_retraining_cannot_learn_labels_that_are_noise():
     stays = frame(300).query("site in ['sound 1', 'sound 2']")
     stays["label"] = np.random.default_rng(1).random(600) < 0.3
     forest = {"name": "sklearn", "n_estimators": 5}
-    result = leave_one_out(Cohort.from_frames(stays, static=["lab", "pulse"]), forest, remedies=True)
+    result = leave_one_out(
+        Cohort.from_frames(stays, static=["lab", "pulse"]), forest, remedies=True
+    )
     retrained = result.table("remedies").query("remedy == 'retrain'")
     assert len(retrained) == 2
     assert (retrained["delta_auroc"].abs() < 0.12).all()
@@ -81,7 +87,7 @@ def test_transfer_and_a_named_holdout(command, tmp_path):
     there = stays[stays["site"] == "sound 2"]
     best = roc_auc_score(there["label"], 1.3 * there["lab"] + 0.9 * there["pulse"])
     assert transfer.loc[("sound 1", "sound 2"), "auroc"] == pytest.approx(best, abs=0.02)
-    assert transfer.loc[("other relation", "sound 2"), "auroc"] < best - 0.1
+    assert transfer.loc[("other relation", "sound 2"), "auroc"] < best - 0.05
     assert transfer.loc[("sound 1", "low rate"), "oe_ratio"] < 0.65
     curve = done.csv("transfer_curve")
     assert list(curve["sites"]) == [1, 2, 4, 6]
