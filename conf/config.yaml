@@ -65,6 +65,7 @@ trainer: # add any other argument of Lightning's Trainer with +trainer.NAME=VALU
   gradient_clip_val: null
   accelerator: auto # or cpu, gpu
   kernel: auto # or torch, triton; stock trains on the plain LightningModule
+  gpu: null # which one; by default the first, and for the jobs of a multirun each in turn
   threads: null # all cores
   width: null # models trained at once; chosen from the memory that is free
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -69,7 +69,11 @@ def settings(config: DictConfig) -> Settings:
 
 
 def trainer(config: DictConfig) -> TrainerSettings:
-    return TrainerSettings.from_config(_plain(config.trainer))
+    """Jobs of a multirun take the GPUs in turn, unless `trainer.gpu` names one."""
+    keys = _plain(config.trainer)
+    if keys["gpu"] is None:
+        keys["gpu"] = OmegaConf.select(cast(DictConfig, HydraConfig.get()), "job.num", default=0)
+    return TrainerSettings.from_config(keys)
 
 
 def grid(config: DictConfig) -> Grid:

@@ -34,6 +34,16 @@ def torch_recurrence(gates: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return torch.stack(states, 1)
 
 
+def _rows_of(tables: Tensor, codes: Tensor) -> Tensor:
+    """Each model's embeddings of its codes.
+
+    A lookup's gradient is added up on a GPU in no fixed order, so training takes a product instead.
+    """
+    if tables.requires_grad:
+        return one_hot(codes, tables.shape[1]).to(tables.dtype) @ tables
+    return tables.take_along_dim(codes[..., None], 1)
+
+
 class BatchedGru:
     def __init__(self, networks: Sequence[Gru], recurrence: Recurrence = torch_recurrence) -> None:
         self.layout = gru_layout(networks)
@@ -72,7 +82,7 @@ class BatchedGru:
             for i, codes in enumerate(inputs.hourly_codes.unbind(-1))
         ]
         static = [
-            named[f"static.{i}.weight"].take_along_dim(codes[..., None], 1)
+            _rows_of(named[f"static.{i}.weight"], codes)
             for i, codes in enumerate(inputs.static_codes.unbind(-1))
         ]
         return (

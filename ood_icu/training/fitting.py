@@ -53,10 +53,10 @@ def fit_all(
     jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings, progress: Progress
 ) -> Outcomes:
     """Each job's calibrated model, as soon as it ends."""
-    for group, width in group_jobs(jobs, imputed, trainer):
+    for group, width, settled in group_jobs(jobs, imputed, trainer):
         size = even_size(len(group), width)
         for start in range(0, len(group), size):
-            yield from fit_together(group[start : start + size], imputed, trainer, {}, progress)
+            yield from fit_together(group[start : start + size], imputed, settled, {}, progress)
 
 
 def even_size(jobs: int, width: int) -> int:
@@ -66,19 +66,22 @@ def even_size(jobs: int, width: int) -> int:
 
 def group_jobs(
     jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings
-) -> Iterator[tuple[list[Job], int]]:
-    """Groups of jobs that `fit_together` can take, each with how many it should take at once."""
+) -> Iterator[tuple[list[Job], int, TrainerSettings]]:
+    """Groups of jobs that `fit_together` can take, how many at once, and on what hardware."""
     groups: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
         stacked = job.model.is_network and not why_not_stacked(job, trainer)
         groups[job.model.is_network, job.model.masks, stacked and stack_key(job)].append(job)
     for group in groups.values():
-        first, width = group[0], trainer.width or WIDEST
+        first, width, settled = group[0], trainer.width or WIDEST, trainer
         if first.model.is_network and not why_not_stacked(first, trainer):
             from ood_icu.training.stack.choice import stack_width
+            from ood_icu.training.stack.probe import settle_device
 
-            width = stack_width(first, imputed.for_model(first.model.masks), trainer)
-        yield group, width
+            inputs = imputed.for_model(first.model.masks)
+            settled = settle_device(group, inputs, trainer)
+            width = stack_width(first, inputs, settled)
+        yield group, width, settled
 
 
 def fit_together(

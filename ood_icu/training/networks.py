@@ -1,7 +1,9 @@
 """What the plain module and the stack share: building a network, and the device that it runs on."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 
 import numpy as np
@@ -58,14 +60,34 @@ def plain_log_odds(
 
 
 def choose_device(trainer: TrainerSettings) -> torch.device:
-    gpu = trainer.accelerator is not Accelerator.cpu and torch.cuda.is_available()
-    if trainer.accelerator is Accelerator.gpu and not gpu:
+    """Under `auto`, a GPU if it works. The stack asks more of it: see `stack.probe`."""
+    gpus = 0 if trainer.accelerator is Accelerator.cpu else torch.cuda.device_count()
+    if trainer.accelerator is Accelerator.gpu and not gpus:
         raise UserError("PyTorch finds no CUDA GPU here. Use trainer.accelerator=cpu.")
-    if trainer.kernel is Kernel.triton and not (gpu and find_spec("triton")):
+    if trainer.kernel is Kernel.triton and not (gpus and find_spec("triton")):
         raise UserError(
             "trainer.kernel=triton needs a CUDA GPU and Triton. Use trainer.kernel=auto."
         )
-    return torch.device("cuda" if gpu else "cpu")
+    if not gpus:
+        return torch.device("cpu")
+    device = torch.device("cuda", trainer.gpu % gpus)
+    if not _works(device):
+        if trainer.accelerator is Accelerator.gpu or trainer.kernel is Kernel.triton:
+            raise UserError("This PyTorch cannot run on the GPU. Use trainer.accelerator=cpu.")
+        return torch.device("cpu")
+    torch.cuda.set_device(device)  # Triton and CUDA graphs go to the current device
+    return device
+
+
+@cache
+def _works(device: torch.device) -> bool:
+    """A GPU can be present and still be too old for this build of PyTorch, or have no room."""
+    try:
+        return bool(torch.ones(1, device=device).exp().item())
+    except (RuntimeError, AssertionError) as error:
+        notice = "The GPU is left unused, because PyTorch cannot run on it (%s)."
+        logging.getLogger("ood_icu").warning(notice, str(error).partition("\n")[0])
+        return False
 
 
 @contextmanager

@@ -117,10 +117,11 @@ def build_trainer(settings: TrainerSettings, callbacks: list[Callback], root: Pa
             raise UserError(f"trainer.{key} cannot be set. {RESERVED[key]}")
     defaults: dict[str, Any] = QUIET | {"num_sanity_val_steps": 0, "default_root_dir": root}
     options = {key: _build(f"trainer.{key}", value) for key, value in settings.options.items()}
+    device = choose_device(settings)
     with _blaming("the Trainer"):
         return Trainer(
-            accelerator=choose_device(settings).type,
-            devices=1,
+            accelerator=device.type,
+            devices=[device.index] if device.type == "cuda" else 1,
             max_epochs=settings.max_epochs,
             callbacks=callbacks,
             plugins=[LightningEnvironment()],  # a Slurm job is one process here, not one rank

@@ -37,6 +37,8 @@ class TrainerSettings:
     kernel: Kernel = Kernel.auto
     threads: int | None = None
     width: int | None = None
+    #: Which GPU to use. It counts round and round, so that a sweep's jobs can take turns.
+    gpu: int = 0
     #: Further arguments of Lightning's `Trainer`, such as `gradient_clip_val`.
     options: Mapping[str, Any] = field(default_factory=dict)
 
@@ -46,6 +48,8 @@ class TrainerSettings:
             optional = value is None and key in ("threads", "width")
             if not (optional or (isinstance(value, int) and value >= 1)):
                 raise UserError(f"trainer.{key} is {value}. It must be a whole number from 1.")
+        if not isinstance(self.gpu, int):
+            raise UserError(f"trainer.gpu is {self.gpu}. Give a GPU's number, such as 0.")
         for key, choices in ("accelerator", Accelerator), ("kernel", Kernel):
             if (value := getattr(self, key)) not in list(choices):
                 raise UserError(f"trainer.{key} is {value}. Choose from: {listing(choices)}.")

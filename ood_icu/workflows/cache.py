@@ -62,7 +62,7 @@ class ModelCache:
             return [job for job in candidates if keys[job] in waiting]
 
         yield from stored(list(keys))
-        for group, width in fitting.group_jobs(unfinished(list(keys)), imputed, trainer):
+        for group, width, settled in fitting.group_jobs(unfinished(list(keys)), imputed, trainer):
             while left := unfinished(group):
                 size = fitting.even_size(len(left), width)
                 with self.store.claim([keys[job] for job in left], size) as claimed:
@@ -72,7 +72,7 @@ class ModelCache:
                     for job in mine:
                         files.clear_drafts(folders[job])
                     for job, outcome in fitting.fit_together(
-                        mine, imputed, trainer, folders, progress
+                        mine, imputed, settled, folders, progress
                     ):
                         if isinstance(outcome, Model):
                             outcome.save(folders[job] / "model")

@@ -1,19 +1,24 @@
 """What can be checked of the GPU path without a GPU."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru
 from ood_icu.models.spec import SMALL
 from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.training import networks
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.networks import initial_network
-from ood_icu.training.settings import Accelerator, Kernel
+from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings
+from ood_icu.training.stack import choice, probe
 from ood_icu.training.stack.autograd import AutogradStack
 from ood_icu.training.stack.graphed import GraphedStack
 from ood_icu.training.stack.loop import epoch_blocks
@@ -24,8 +29,8 @@ JOBS = [Job(SMALL, StayRoles(np.arange(stays), VAL, VAL, VAL), seed=stays) for s
 
 def stack_of(kind, cohort, device):
     imputed = ImputedCohort.of(cohort)
-    networks, scalers = zip(*(initial_network(job, imputed) for job in JOBS), strict=True)
-    return kind(JOBS, networks, scalers, imputed, torch.device(device), BatchedGru(networks))
+    grus, scalers = zip(*(initial_network(job, imputed) for job in JOBS), strict=True)
+    return kind(JOBS, grus, scalers, imputed, torch.device(device), BatchedGru(grus))
 
 
 def test_a_step_stays_on_its_device_and_reads_nothing_back(cohort):
@@ -34,6 +39,81 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(cohort):
     shapes = (2,), (2, 1, 8), (2, 1), (2, 1, 8)
     losses = stack.step(*(torch.zeros(shape, dtype=torch.int64, device="meta") for shape in shapes))
     assert (losses.shape, losses.device.type) == ((2,), "meta")
+
+
+def test_a_step_adds_nothing_up_in_an_unfixed_order(cohort):
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            accumulates = "index_put" in str(operation) and True in [a is True for a in arguments]
+            seen.add("accumulate" if accumulates else str(operation).split(".")[1])
+            return operation(*arguments, **keywords or {})
+
+    stack, seen = stack_of(AutogradStack, cohort, "cpu"), set()
+    with Recorder():
+        stack.train_on(next(epoch_blocks(JOBS, {0: 0, 1: 0})))
+    assert "sigmoid_backward" in seen
+    assert seen.isdisjoint({"accumulate", "scatter_add", "scatter_add_", "index_add", "index_add_"})
+
+
+@pytest.fixture
+def two_gpus(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", Mock())
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "mock")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (6 * 2**30, 0))
+    monkeypatch.setattr(networks, "_works", lambda device: True)
+    monkeypatch.setattr(probe, "user_cache_path", lambda name: tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "chosen", "said", "trials"),
+    [
+        ((1.0, 30), "gpu", "GPU ran at 3 times", 1),
+        ((1.0, 5), "cpu", "GPU ran at 0.5 times", 1),
+        ((1.1, 30), "cpu", "failed a trial (ArithmeticError)", 2),
+        (RuntimeError("no kernel image"), "cpu", "failed a trial (RuntimeError)", 2),
+    ],
+)
+def test_auto_takes_a_gpu_only_if_it_is_right_and_faster(
+    cohort, two_gpus, monkeypatch, caplog, gpu, chosen, said, trials
+):
+    trial = Mock(side_effect=[(1.0, 10), gpu] * 2)
+    monkeypatch.setattr(probe, "_trial", trial)
+    for _ in range(2):
+        settled = probe.settle_device(JOBS, ImputedCohort.of(cohort), TrainerSettings())
+        assert settled.accelerator == chosen
+    assert said in caplog.text
+    assert trial.call_count == 2 * trials  # a timing is remembered, and a failure is not
+
+
+def test_a_trial_finds_two_right_kernels_alike(cohort):
+    cpu = TrainerSettings(accelerator="cpu")
+    assert probe._gpu_speed(JOBS, ImputedCohort.of(cohort), cpu, replace(cpu, kernel="torch")) > 0
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that is not there")
+def test_a_gpu_that_pytorch_cannot_run_on_is_left_unused(fit, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert networks.choose_device(TrainerSettings()).type == "cpu"
+    with pytest.raises(UserError, match="cannot run on the GPU"):
+        networks.choose_device(TrainerSettings(accelerator="gpu"))
+
+
+def test_the_jobs_of_a_multirun_take_the_gpus_in_turn(command, two_gpus, monkeypatch):
+    seen = []
+    monkeypatch.setattr("ood_icu.workflows.train.train", lambda s, *_: seen.append(s.trainer))
+    monkeypatch.setattr("ood_icu.cli.terminal.finish", lambda result: None)
+    command("train", "-m", "seed=0,1,2")
+    assert [networks.choose_device(trainer).index for trainer in seen] == [0, 1, 0]
+
+
+def test_a_gpus_limits_are_kept(cohort, two_gpus):
+    imputed, triton = ImputedCohort.of(cohort), TrainerSettings(accelerator="gpu", kernel="triton")
+    wide = replace(JOBS[0], model=replace(SMALL, options={**SMALL.options, "hidden": 256}))
+    assert choice.stack_width(wide, imputed, replace(triton, kernel="torch")) == 1  # for scoring
+    pytest.importorskip("triton")
+    with pytest.raises(UserError, match="hidden up to 128"):
+        choice.build_stack([wide], imputed, triton)
 
 
 def test_warming_up_and_capturing_take_no_step(cohort, monkeypatch):
@@ -57,7 +137,7 @@ def test_warming_up_and_capturing_take_no_step(cohort, monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("kernel", [Kernel.torch, Kernel.triton, Kernel.stock])
 def test_a_gpu_trains_what_the_cpu_does(fit, kernel):
-    cpu, gpu = fit(JOBS, accelerator=Accelerator.cpu), fit(JOBS, kernel=kernel)
+    cpu, gpu = fit(JOBS, accelerator=Accelerator.cpu), fit(JOBS, accelerator="gpu", kernel=kernel)
     for k, model in enumerate(cpu):
         for name, weights in model.weights.items():
             np.testing.assert_allclose(gpu[k].weights[name], weights, atol=1e-4)

@@ -6,13 +6,14 @@ from typing import cast
 import psutil
 import torch
 
+from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru, Recurrence, torch_recurrence
 from ood_icu.models.gru import Gru
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.networks import choose_device, initial_network
 from ood_icu.training.settings import Kernel, TrainerSettings
-from ood_icu.training.stack.autograd import AutogradStack
+from ood_icu.training.stack.autograd import STAYS_PER_PASS, AutogradStack
 from ood_icu.training.stack.base import Stack
 from ood_icu.training.stack.graphed import GraphedStack
 from ood_icu.training.stack.scope import WIDEST
@@ -21,6 +22,8 @@ from ood_icu.training.stack.scope import WIDEST
 CACHE_BYTES = 32 * 2**20
 #: The CPU kernel works on whole vectors, of up to this many floats.
 HIDDEN_MULTIPLE = 32
+#: The Triton kernel keeps a square of weights in shared memory, and no GPU has room for more.
+MOST_TRITON_HIDDEN = 128
 
 
 def build_stack(jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings) -> Stack:
@@ -40,6 +43,11 @@ def build_stack(jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSet
 
             recurrence = compiled_recurrence
         elif trainer.kernel is Kernel.triton:
+            if networks[0].hidden > MOST_TRITON_HIDDEN:
+                raise UserError(
+                    f"trainer.kernel=triton takes model.hidden up to {MOST_TRITON_HIDDEN}. Use "
+                    "trainer.kernel=torch."
+                )
             from ood_icu.models.triton_recurrence import triton_recurrence
 
             kind, recurrence = GraphedStack, triton_recurrence
@@ -55,9 +63,11 @@ def stack_width(job: Job, imputed: ImputedCohort, trainer: TrainerSettings) -> i
     # Weights, two moments, positions, best weights, the network's own, and an epoch's rows.
     state = 4 * 6 * sum(p.numel() for p in network.parameters()) + 8 * 4 * len(job.stays.train)
     stays = job.model.batch_size * max(1, job.algorithm.environments)
-    activations = 4 * 2 * 12 * network.hidden * network.layers * network.shape.hours * stays
-    if choose_device(trainer).type == "cuda":
-        fitting = torch.cuda.mem_get_info()[0] // 2 // (2 * state + activations)
+    per_layer = 4 * 2 * 12 * network.hidden * network.shape.hours  # bytes for one stay
+    activations = per_layer * network.layers * stays
+    if (device := choose_device(trainer)).type == "cuda":
+        scoring = per_layer * STAYS_PER_PASS["cuda"]  # however many models share the pass
+        fitting = (torch.cuda.mem_get_info(device)[0] // 2 - scoring) // (2 * state + activations)
     else:
         fitting = psutil.virtual_memory().available // 4 // state
         if job.algorithm.environments or not _is_compiled(network, trainer):

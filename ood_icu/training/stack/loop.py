@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job, Progress
 from ood_icu.training.model import Model
 from ood_icu.training.networks import contained
-from ood_icu.training.settings import TrainerSettings
+from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings
 from ood_icu.training.stack.base import Block, Stack
 from ood_icu.training.stack.choice import build_stack
 
@@ -67,6 +68,8 @@ def fit_stack(
 def stack_log_odds(
     model: Model, imputed: ImputedCohort, rows: Rows, trainer: TrainerSettings
 ) -> NDArray:
+    if (trainer.accelerator, trainer.kernel) == (Accelerator.auto, Kernel.auto):
+        trainer = replace(trainer, accelerator=Accelerator.cpu)  # no GPU has earned its place
     job = Job(model.spec, StayRoles(rows[:0], rows[:0], rows[:0], rows), start=model)
     with contained(trainer.cores):
         return build_stack([job], imputed, trainer).log_odds({0: rows})[0]
