@@ -23,18 +23,18 @@ class WeightLayout:
 
     def __init__(self, networks: Sequence[nn.Module], transposed: Sequence[str] = ()) -> None:
         self.transposed = transposed
-        members = [trainable(network) for network in networks]
+        models = [trainable(network) for network in networks]
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.offsets: dict[str, int] = {}
         self.size = 0
-        for name in members[0]:
-            shape = tuple(map(max, zip(*(member[name].shape for member in members), strict=True)))
+        for name in models[0]:
+            shape = tuple(map(max, zip(*(model[name].shape for model in models), strict=True)))
             self.shapes[name] = shape[::-1] if name in transposed else shape
             self.offsets[name] = self.size
             self.size += -(-prod(shape) // ALIGNMENT) * ALIGNMENT
 
     def views(self, rows: Tensor) -> dict[str, Tensor]:
-        """(members, size) as named tensors of shape (members, ...)."""
+        """(models, size) as named tensors of shape (models, ...)."""
         # One split, not a slice each: its gradient is a single concatenation.
         pieces = rows.split(torch.tensor([*self.offsets.values(), self.size]).diff().tolist(), 1)
         return {

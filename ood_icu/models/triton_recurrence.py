@@ -19,7 +19,7 @@ def _product(left: tl.tensor, weight: tl.tensor, inside: tl.tensor) -> tl.tensor
 
 @triton.jit
 def _indices(stays: tl.tensor, H: tl.constexpr, UNITS: tl.constexpr) -> tl.tuple:
-    """This program's member, its stays (a column), all units (a row), and which of them exist."""
+    """This program's model, its stays (a column), all units (a row), and which of them exist."""
     stay = (tl.program_id(1) * 16 + tl.arange(0, 16))[:, None]
     unit = tl.arange(0, UNITS)
     square = (unit[:, None] < H) & (unit[None, :] < H)
@@ -39,13 +39,13 @@ def forward_in_time(
     UNITS: tl.constexpr,
 ) -> None:
     """`states` has an hour of zeros first. `saved` takes the three gates and the new one's past."""
-    member, stay, unit, live, square = _indices(stays, H, UNITS)
-    weight += member * 3 * H * H + unit[:, None] * 3 * H + unit[None, :]
-    bias += member * 3 * H + unit[None, :]
+    model, stay, unit, live, square = _indices(stays, H, UNITS)
+    weight += model * 3 * H * H + unit[:, None] * 3 * H + unit[None, :]
+    bias += model * 3 * H + unit[None, :]
     real = unit[None, :] < H
     state = tl.zeros((16, UNITS), tl.float32)
     for hour in range(HOURS):
-        row = (member * HOURS + hour) * stays + stay
+        row = (model * HOURS + hour) * stays + stay
         given, kept = inputs + row * 3 * H + unit[None, :], saved + row * 4 * H + unit[None, :]
         past_reset = _product(state, weight, square) + tl.load(bias, real, 0.0)
         past_keep = _product(state, weight + H, square) + tl.load(bias + H, real, 0.0)
@@ -54,7 +54,7 @@ def forward_in_time(
         keep = tl.sigmoid(tl.load(given + H, live, 0.0) + past_keep)
         new = 2 * tl.sigmoid(2 * (tl.load(given + 2 * H, live, 0.0) + reset * past_new)) - 1
         state = new + keep * (state - new)
-        tl.store(states + (row + (member + 1) * stays) * H + unit[None, :], state, live)
+        tl.store(states + (row + (model + 1) * stays) * H + unit[None, :], state, live)
         tl.store(kept, reset, live)
         tl.store(kept + H, keep, live)
         tl.store(kept + 2 * H, new, live)
@@ -74,15 +74,15 @@ def backward_in_time(
     H: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    member, stay, unit, live, square = _indices(stays, H, UNITS)
-    weight += member * 3 * H * H + unit[None, :] * 3 * H + unit[:, None]  # transposed
+    model, stay, unit, live, square = _indices(stays, H, UNITS)
+    weight += model * 3 * H * H + unit[None, :] * 3 * H + unit[:, None]  # transposed
     d_state = tl.zeros((16, UNITS), tl.float32)
     for done in range(HOURS):
-        row = (member * HOURS + HOURS - 1 - done) * stays + stay
+        row = (model * HOURS + HOURS - 1 - done) * stays + stay
         gate, kept = row * 3 * H + unit[None, :], saved + row * 4 * H + unit[None, :]
         reset, keep = tl.load(kept, live, 0.0), tl.load(kept + H, live, 0.0)
         new, past_new = tl.load(kept + 2 * H, live, 0.0), tl.load(kept + 3 * H, live, 0.0)
-        before = tl.load(states + (row + member * stays) * H + unit[None, :], live, 0.0)
+        before = tl.load(states + (row + model * stays) * H + unit[None, :], live, 0.0)
         d_state += tl.load(d_after + row * H + unit[None, :], live, 0.0)
         d_new = d_state * (1 - keep) * (1 - new * new)
         d_keep = d_state * (1 - keep) * keep * (before - new)
@@ -105,17 +105,17 @@ def launch_options(hours: int, hidden: int) -> dict[str, int]:
 
 
 def _launch(kernel: Any, *tensors: Tensor) -> None:
-    members, hours, stays, _ = tensors[0].shape
-    grid = members, triton.cdiv(stays, TILE)
+    models, hours, stays, _ = tensors[0].shape
+    grid = models, triton.cdiv(stays, TILE)
     kernel[grid](*tensors, stays, **launch_options(hours, tensors[1].shape[1]))
 
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        members, hours, stays, _ = inputs.shape
-        states = inputs.new_zeros(members, hours + 1, stays, weight.shape[1])
-        saved = inputs.new_empty(members, hours, stays, 4 * weight.shape[1])
+        models, hours, stays, _ = inputs.shape
+        states = inputs.new_zeros(models, hours + 1, stays, weight.shape[1])
+        saved = inputs.new_empty(models, hours, stays, 4 * weight.shape[1])
         _launch(forward_in_time, inputs, weight, bias, states, saved)
         ctx.save_for_backward(weight, states, saved)
         return states[:, 1:]

@@ -103,7 +103,7 @@ def test_compiled_kernel_on_full_and_short_batches(shape, spec):
     plan, work = memory.make_plan(gru, layout), memory.make_workspace(gru, layout, spec.batch_size)
     numbers = shape.hourly_numbers + shape.static_numbers
     scaler = np.zeros(numbers, "f4"), *np.full((3, numbers), [[1], [-99], [99]], "f4")
-    member = memory.ModelArrays(
+    model = memory.ModelArrays(
         packed(layout, [gru])[0].numpy(), *scaler, np.arange(400, dtype="i4")
     )
     for stays in spec.batch_size, 3, 1:  # one workspace, so that leftovers would show
@@ -115,10 +115,10 @@ def test_compiled_kernel_on_full_and_short_batches(shape, spec):
         expected_logits, expected_gradient = stock(gru, inputs, labels)
 
         work.gradient[:] = 0
-        first_layer.gather(plan, member, arrays, rows, work)
-        network.forward(plan, member.weights, work, stays)
+        first_layer.gather(plan, model, arrays, rows, work)
+        network.forward(plan, model.weights, work, stays)
         close(work.logits[:stays], expected_logits)
         loss = steps.cross_entropy(work.logits, labels.numpy().astype("i1"), rows, np.ones(2, "f4"))
-        network.backward(plan, member.weights, work, stays)
+        network.backward(plan, model.weights, work, stays)
         assert loss == pytest.approx(cross_entropy(expected_logits, labels).item(), rel=1e-5)
         close(work.gradient[layout.positions(gru)], expected_gradient)

@@ -16,10 +16,10 @@ def _matrices(*tensors: Tensor) -> Any:
 class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        members, hours, stays, _ = inputs.shape
+        models, hours, stays, _ = inputs.shape
         gates = inputs.clone(memory_format=torch.contiguous_format)
         past = torch.empty_like(gates)
-        states = gates.new_zeros(members, hours + 1, stays, weight.shape[1])
+        states = gates.new_zeros(models, hours + 1, stays, weight.shape[1])
         parameters = weight.contiguous(), bias.contiguous()[:, None]
         for matrices in _matrices(gates, past, states[:, :-1], states[:, 1:], *parameters):
             forward_in_time(*matrices, stays, False)
