@@ -1,5 +1,6 @@
 """What a running command tells whoever is watching: the terminal, and W&B."""
 
+import re
 from dataclasses import dataclass, field
 
 from ood_icu.results.result import Result
@@ -65,6 +66,13 @@ class ModelRecord(ModelLabel):
     auroc: float | None = None  # on the test stays of the test environments
     #: Per epoch: train_loss, val_loss and val_auroc, each None where undefined.
     curve: list[dict[str, float | None]] = field(default_factory=list)
+
+    @property
+    def shareable_failure(self) -> str | None:
+        """An exception's own message can quote a path or a patient's values, so it is left out."""
+        return self.failure and re.sub(
+            r"(?s)(It raised \w+):.*", r"\1. See models.csv.", self.failure
+        )
 
 
 class Observer:

@@ -67,7 +67,8 @@ class Fitter:
             if not (parent and parent.model):
                 self._scored(Ended(job, Failure("The ERM model that it starts from failed.")))
             elif not job.recalibrates:
-                finetuning.append(replace(job, model=parent.model.spec, start=parent.model))
+                tuned = replace(job, model=parent.job.model, optimisation=parent.job.optimisation)
+                finetuning.append(replace(tuned, start=parent.model))
             elif scored := self._recalibrated(job, parent.job, parent.model):
                 done[job.label] = scored
         for label, best in self._tuned(f"{title}: fine-tuning", finetuning):

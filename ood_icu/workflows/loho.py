@@ -113,7 +113,7 @@ def _ranked_split(ranking: pd.DataFrame, environments: Environments) -> Split | 
 
 def _with_failed_folds(ranking: pd.DataFrame, fitter: Fitter, traits: pd.DataFrame) -> pd.DataFrame:
     """Give each environment whose fold failed a last row, with the reason and no figures."""
-    reasons = {r.holdout: f"Its fold failed. {r.failure}" for r in fitter.records.failed}
+    reasons = {r.holdout: f"Its fold failed. {r.shareable_failure}" for r in fitter.records.failed}
     failed = traits.loc[traits["environment"].isin(reasons), ["environment", "stays", "events"]]
     if failed.empty:
         return ranking

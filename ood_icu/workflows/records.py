@@ -60,7 +60,7 @@ class Records:
 
     @property
     def facts(self) -> dict[str, Any]:
-        return {"failures": {record.name: record.failure for record in self.failed}}
+        return {"failures": {record.name: record.shareable_failure for record in self.failed}}
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -52,12 +52,8 @@ def add_remedies(
     table = []
     for name, own_rows in rows.items():
         label, score, part = fitter.imputed.labels[own_rows], before[name], parts[name]
-        stays = {
-            "label": label,
-            "score": score,
-            "part": part,
-            "patient": environments.patients[own_rows],
-        }
+        patient = environments.patients[own_rows]
+        stays = {"label": label, "score": score, "part": part, "patient": patient}
         tried = {
             Remedy.recalibrate: recalibrated(label, score, part),
             Remedy.retrain: after[own_rows],

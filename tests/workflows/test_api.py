@@ -183,3 +183,19 @@ def test_a_small_sites_model_shows_no_count_and_no_figure():
 def test_bad_arguments_say_what_to_do(model, keywords, message):
     with pytest.raises(UserError, match=message):
         leave_one_out(COHORT, model, **keywords)
+
+
+class Fussy(LogisticRegression):
+    def fit(self, inputs, labels):
+        if len(labels) > 900:
+            raise ValueError(f"cannot use {inputs.iloc[0, 0]}, the severity of Ada Lovelace")
+        return super().fit(inputs, labels)
+
+
+def test_a_failed_fold_is_named_and_its_errors_text_stays_out_of_the_report(tmp_path):
+    with pytest.warns(UserWarning, match="fold C failed.*Ada Lovelace"):
+        result = leave_one_out(COHORT, Fussy())
+    assert "It raised ValueError" in result.sites.set_index("environment").loc["C", "reason"]
+    saved = result.save(tmp_path)
+    for name in "report.html", "run.json", "ranking.csv":
+        assert "Lovelace" not in (saved.path / name).read_text("utf-8")

@@ -1,6 +1,5 @@
 """All that W&B is told. Text from a config or an error enters only where it is named here."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -73,9 +72,7 @@ def shared_config(facts: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def model_entry(record: ModelRecord) -> Entry:
-    fields: dict[str, Any] = asdict(record) | {
-        "failure": record.failure and _without_detail(record.failure)
-    }
+    fields: dict[str, Any] = asdict(record) | {"failure": record.shareable_failure}
     curve = fields.pop("curve")
     summary = {name: value for name in RESULTS if (value := fields.pop(name)) is not None}
     del fields["reused"]  # it changes when a command is repeated, and the model does not
@@ -85,7 +82,6 @@ def model_entry(record: ModelRecord) -> Entry:
 def summary_entry(findings: Findings) -> Entry:
     facts, summary = findings.facts, findings.summary
     tables = {name: table for name in TABLES if (table := findings.table(name)) is not None}
-    tables["ranking"]["reason"] = tables["ranking"]["reason"].map(_without_detail, "ignore")
     effects = summary["random_effects"] or {}
     figures = {
         "sites": summary["sites"],
@@ -106,8 +102,3 @@ def summary_entry(findings: Findings) -> Entry:
     return Entry(
         ("summary",), "summary", "summary", {"stage": "summary"}, known, [], tables, charts
     )
-
-
-def _without_detail(failure: str) -> str:
-    """An exception's own message can quote a path or a patient's values, so only its type goes."""
-    return re.sub(r"(It raised \w+):.*", r"\1. See models.csv.", failure, flags=re.DOTALL)
