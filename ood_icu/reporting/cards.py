@@ -54,7 +54,7 @@ class Card:
     @property
     def why(self) -> str:
         return (
-            remedy_sentences.why(self._cause, self.rows.get("cause_features"))
+            remedy_sentences.why(self.site, self._cause, self.rows.get("cause_features"))
             if self._cause
             else ""
         )

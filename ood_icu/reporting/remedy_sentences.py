@@ -57,11 +57,13 @@ def tried_at(site: Row, remedies: pd.DataFrame) -> list[str]:
     return [*said, *filter(None, [_against_advice(site, found)])]
 
 
-def why(cause: Row, features: pd.DataFrame | None) -> str:
+def why(site: Row, cause: Row, features: pd.DataFrame | None) -> str:
     """For a card: the largest part of the site's drop in AUROC, and the inputs behind the parts."""
     largest, drop = cause["largest"], number(cause["drop"], ".2f")
     sure = "is" if cause[f"{largest}_low"] > 0 else "may be"
     said = [f"The largest part of its drop of {drop} {sure} from {_BECAUSE[largest]}."]
+    if site["verdict"] == "narrow_scores" and largest == "relation":
+        said.append("But patients who are more alike can look like that too.")
     rows = [] if features is None else features.to_dict("records")
     if cause["charting_low"] > 0 and (sparse := [r for r in rows if r["cause"] == "charting"]):
         names = words.joined([words.feature(row["feature"]) for row in sparse])
@@ -87,9 +89,10 @@ def _ordering(retrained: pd.DataFrame) -> str:
         said = f"Retraining did not clearly improve the ordering of patients at the {tried}"
         return f"{said}{_harm(retrained)}."
     gains = [f"{row.environment} ({row.delta_auroc:+.2f})" for row in helped.itertuples()]
+    where = words.joined(gains) if len(gains) <= 4 else listing(gains, 4)
     return (
         f"Retraining improves the ordering of patients at {len(helped)} of the {tried}, raising "
-        f"AUROC at {listing(gains, 4)}{_harm(retrained)}."
+        f"AUROC at {where}{_harm(retrained)}."
     )
 
 
@@ -123,8 +126,8 @@ def _against_advice(site: Row, found: Mapping[str, Row]) -> str:
         drop = site["typical_auroc"] - site["auroc"]
         too_little = site["advice"] == "retrain" and advised["delta_auroc_high"] < drop / 2
         if advised["hurts"] or too_little:
-            return "That goes against the advice, so look for the cause before you follow it."
-        return "So the advice is not yet proven here."
+            return f"This goes against the advice to {site['advice']}, so look for the cause first."
+        return f"So the advice to {site['advice']} is not yet proven here."
     if site["advice"] != "retrain" and found.get("retrain", {}).get("helps"):
         return "So retraining is worth doing here, though the advice does not call for it."
     if not site["flagged"] and found.get("recalibrate", {}).get("helps"):

@@ -83,7 +83,7 @@ def _ordering(site: Site, findings: Findings) -> str:
     compared = f"{auroc}, against {site['typical_auroc']:.2f} {where}"
     return {
         "worse_discrimination": f"It tells high-risk patients from low less well here: {compared}.",
-        "narrow_scores": f"{compared}. Its scores vary less here, which explains part of that: "
+        "narrow_scores": f"{compared}. The range of its scores explains part of that: "
         "the patients may be more alike, or an input may be stuck.",
         "missing_inputs": f"{compared}, and inputs that the model uses are missing here.",
         "too_few_events": f"{compared}, from too few patients to judge.",

@@ -146,6 +146,10 @@ FEATURES = {
     "spo2": "SpO2",
     "fio2": "FiO2",
     "ph": "pH",
+    **{
+        name.lower(): name
+        for name in ("SaO2", "PaO2", "PaCO2", "EtCO2", "WBC", "BUN", "AST", "PTT")
+    },
     **{f"gcs_{part}": f"GCS {part}" for part in ("total", "eyes", "motor", "verbal")},
 }
 

@@ -17,6 +17,8 @@ RELATIVE_FLOOR = 0.1
 #: A site this many standard errors from the rest has half of its weight, and soon after none.
 _HALF_WEIGHT = 3.0
 _STEPS = 10
+#: In standard errors.
+_CLEAR = 2.0
 _MEDIAN_SQUARE = 0.4549  # of a standard normal
 
 
@@ -182,8 +184,12 @@ def auroc_noise(sites: Evidence) -> float:
 
 
 def _shared_bend(sites: Evidence) -> tuple[float, float]:
+    """It counts only as far as it is clear: a bend by chance would excuse a flatter slope."""
     bend, variance = robust_mean(Estimates(sites.bend, sites.bend_error**2), 0.0)
-    return (0.0, 0.0) if np.isnan(bend) else (bend, variance)
+    if not bend**2 > _CLEAR**2 * variance:
+        return 0.0, 0.0
+    kept = 1 - _CLEAR**2 * variance / bend**2
+    return kept * bend, kept * variance
 
 
 def _sum_of_others(terms: Array) -> Array:

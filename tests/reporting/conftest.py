@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import struct
 import subprocess
 import sys
 import threading
@@ -13,8 +12,8 @@ import pytest
 
 from benchmarks.simulated_sites import simulate
 from ood_icu.data.synthetic import Synthetic
-from ood_icu.reporting.tracking.session import load_wandb
 from ood_icu.workflows.audit import audit
+from tests.reporting.wandb_files import records
 
 ODD_NAMES = (
     "</script><script>document.title='run'</script>",
@@ -83,6 +82,7 @@ def studied(tmp_path_factory):
     )
     large = replace(SMALL, name="large", learning_rate=0.003)  # only the name matters here
     grid = Grid(models=[large, SMALL], seeds=[0, 1], local_curve=True, paper_splits=True)
+    grid = replace(grid, transfer=True, rivals=[large])
     return study(settings, home / "out", grid, [WandbTracker()])
 
 
@@ -132,24 +132,6 @@ class OfflineRun:
     config: dict = field(default_factory=dict)
     summary: dict = field(default_factory=dict)
     history: list = field(default_factory=list)
-
-
-def records(path):
-    """A .wandb file is a LevelDB log: after a header, chunks of 7 + n bytes in 32 kB blocks."""
-    load_wandb()
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    data, at, pending = path.read_bytes(), 7, b""
-    while at < len(data):
-        if (left := -at % 32768) and left < 7:
-            at += left
-            continue
-        _, length, kind = struct.unpack_from("<IHB", data, at)
-        pending += data[at + 7 : at + 7 + length]
-        at += 7 + length
-        if kind in (1, 4):  # a whole record, or its last part
-            yield Record.FromString(pending)
-            pending = b""
 
 
 def values(items):

@@ -11,10 +11,11 @@ from ood_icu.reporting.tables.latex import escape
 
 FIGURES = """
     funnel observed_expected forest paired_differences local_curve calibration suppl1_correlations
-    suppl2_test_set suppl3_groups suppl4_ranking suppl5_splits
+    suppl2_test_set suppl3_groups suppl4_ranking suppl5_splits rivals subgroups remedies transfer
 """
 TABLES = """
     pooled sites scenarios local_data table1 table2 seed_runs appendix_d3 table_suppl4 attrition
+    rivals subgroups remedies causes
 """
 
 

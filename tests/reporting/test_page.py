@@ -5,10 +5,11 @@ import pytest
 from ood_icu.workflows.audit import validate
 
 FIGURES = {
-    "audited": "funnel observed_expected forest",
+    "audited": "funnel observed_expected forest decision_curve",
     "studied": """
-        funnel observed_expected forest paired_differences local_curve suppl1_correlations
-        suppl2_test_set suppl3_groups suppl4_ranking suppl5_splits
+        funnel observed_expected forest rivals subgroups remedies transfer local_curve
+        paired_differences suppl1_correlations suppl2_test_set suppl3_groups suppl4_ranking
+        suppl5_splits
     """,
 }
 
@@ -55,7 +56,7 @@ def test_every_chart_is_drawn(opened, run):
     assert page.locator("#funnel .wide path > title").count() == ranking["auroc"].count()
     assert page.locator(".card").count() == len(ranking)
     curves = (folder.table("calibration").groupby("environment").size() > 1).sum()
-    assert page.locator(".card svg").count() == curves > 0
+    assert page.locator(".card svg[aria-label='Calibration curve']").count() == curves > 0
 
 
 def test_sorting_goes_by_value_both_ways(opened, run):
@@ -113,7 +114,8 @@ def test_a_hospital_of_the_stroke_trial_is_found_by_typing(opened, stroke_trial,
 def test_a_simulated_study_says_so_first(opened, studied):
     page = opened(studied)
     assert page.locator("main > :first-child").inner_text().startswith("The data is simulated.")
-    assert studied.facts["conclusions"]["loho"].split(":")[0] in page.inner_text("#answers")
+    assert studied.facts["remedies"].split(".")[0] in page.inner_text("#answers")
+    assert studied.facts["conclusions"]["loho"].split(":")[0] in page.inner_text("#paper")
     assert "expect Appendix A.1's split to score above" in page.inner_text("#table1-table")
 
 

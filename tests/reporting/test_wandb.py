@@ -17,6 +17,7 @@ from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, run_se
 from ood_icu.reporting.tracking.tracker import WandbTracker
 from ood_icu.results.observer import ModelRecord
 from ood_icu.results.result import Result
+from tests.reporting.wandb_files import records
 
 RECORD = ModelRecord(
     **dict.fromkeys(("split", "local_stays")),
@@ -65,7 +66,10 @@ def assert_private(out):
     files = [path for path in (out / "wandb").rglob("*") if path.is_file()]
     assert files
     for path in files:
-        assert not re.search(private(out).encode(), path.read_bytes()), path
+        # Between its records a .wandb file has checksums, which can spell a short name by chance.
+        is_log = path.suffix == ".wandb"
+        text = "".join(map(str, records(path))) if is_log else path.read_text(errors="replace")
+        assert not re.search(private(out), text), path
 
 
 def test_a_study_has_a_run_for_each_model_equal_to_its_files(studied, offline_runs):

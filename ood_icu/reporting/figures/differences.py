@@ -37,7 +37,7 @@ def paired_differences(findings: Findings) -> Figure | None:
         "What each scenario changes",
         "Each row is compared with ERM, which saw no local stay, on the same test stays and with "
         "the same seeds. Bars are 95% intervals: one that crosses the dashed line cannot be told "
-        "from no change. Unlike the answer at the top of this report, the bars make no allowance "
+        "from no change. Unlike the sentence above, the bars make no allowance "
         f"for trying several scenarios.{matched}",
         panels,
     )
