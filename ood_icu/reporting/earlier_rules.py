@@ -15,6 +15,10 @@ from ood_icu.analysis.site_table import COLUMNS, withheld_reason
 from ood_icu.results.result import Result
 
 MIN_STAYS = Privacy().min_stays
+#: An audit drew these, with its smallest sites in them, and no longer does.
+OUTDATED_IN_AUDITS = [
+    f"{name}.{kind}" for name in ("suppl2_test_set", "suppl4_ranking") for kind in ("svg", "pdf")
+]
 
 
 def predates_rules(result: Result) -> bool:
@@ -34,7 +38,9 @@ def in_todays_form(result: Result) -> Result:
         reason=old["reason"].mask(withheld, withheld_reason(MIN_STAYS)),
         unusual=pd.Series(dtype="str"),
     )
-    tables = result.tables | {"ranking": ranking}
+    # A withheld site's place in the order would be a figure too.
+    last = ranking[withheld].sort_values("environment").assign(candidate=False)
+    tables = result.tables | {"ranking": pd.concat([ranking[~withheld], last], ignore_index=True)}
     small = set(old.loc[withheld, "environment"])
     tables = {name: withhold(table, small) for name, table in tables.items()}
     summary, shown = facts["ranking"], old[~withheld]

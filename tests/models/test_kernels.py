@@ -15,7 +15,13 @@ from ood_icu.models.cpu.matrices import matmul
 from ood_icu.models.cpu.vector import WIDTH, load, sigmoid, store
 
 
-@given(st.integers(1, 27), st.integers(0, 600), st.integers(1, 3), st.booleans(), st.booleans())
+@given(
+    st.integers(1, 27) | st.integers(190, 400),
+    st.integers(0, 600),
+    st.integers(1, 3),
+    st.booleans(),
+    st.booleans(),
+)
 def test_matmul_equals_numpys(rows, depth, vectors, transposed, accumulate):
     rng = np.random.default_rng(0)
     left = rng.standard_normal((rows, depth), "f4")

@@ -1,6 +1,7 @@
 """The workflow and its command: where it writes, and runs with little to show."""
 
 import html
+import json
 import re
 import shutil
 from pathlib import Path
@@ -202,3 +203,13 @@ def test_a_released_folder_keeps_its_verdicts_and_loses_its_small_sites(tmp_path
     assert shown.iloc[0][["stays", "events", "auroc", "oe_ratio"]].isna().all()
     for column in ("verdict", "calibration"):
         assert list(shown[column]) == list(ranking[column])
+
+
+def test_redrawing_a_released_audit_removes_the_figures_that_showed_its_small_sites(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "results" / "format_1" / "study", tmp_path / "old")
+    facts = json.loads((path := tmp_path / "old" / "run.json").read_text())
+    path.write_text(json.dumps(facts | {"command": "audit"}))
+    outdated = report(tmp_path / "old").with_name("figures") / "suppl4_ranking.svg"
+    outdated.write_text("as the earlier release drew it")
+    report(tmp_path / "old")
+    assert not outdated.exists()

@@ -6,10 +6,12 @@ from numba import boolean
 from numpy.typing import NDArray
 
 from ood_icu.models.cpu.compiler import MATRIX, helper, kernel
-from ood_icu.models.cpu.vector import WIDTH, filled, fma, load, store, total
+from ood_icu.models.cpu.vector import TILE_ROWS, WIDTH, filled, fma, load, scratch, store, total
 
-#: Rows of the right-hand matrix taken at a time, so that their strip stays in cache.
-DEPTH = 256
+#: A product works on a strip of the right-hand matrix this deep, which stays in the first cache,
+#: and on this many rows of the left-hand one, which stay in the second.
+DEPTH, BLOCK_ROWS = 256, 192
+_strip = scratch(DEPTH)
 
 
 @helper
@@ -17,45 +19,54 @@ def add(matrix: NDArray, row: int, column: int, vector: Any) -> None:
     store(matrix, row, column, load(matrix, row, column) + vector)
 
 
-@helper
-def _put(matrix: NDArray, row: int, column: int, vector: Any, accumulate: bool) -> None:
-    store(matrix, row, column, load(matrix, row, column) + vector if accumulate else vector)
+def _tiles(rows: int) -> Any:
+    """A function that fills `out` from row `start`, in tiles of this many rows while they fit.
+
+    LLVM unrolls the loops over a tile's rows, and then keeps all its sums in registers.
+    """
+    registers = scratch(rows)
+
+    @helper
+    def fill(out: NDArray, left: NDArray, strip: NDArray, start: int, j: int, adding: bool) -> int:
+        sums = registers()
+        while start + rows <= len(left):
+            part = left[start:]
+            for i in range(rows):
+                store(sums, i, 0, filled(0.0))
+            for k in range(len(strip)):
+                vector = load(strip, k, 0)
+                for i in range(rows):
+                    store(sums, i, 0, fma(part[i, k], vector, load(sums, i, 0)))
+            for i in range(rows):
+                product = load(sums, i, 0)
+                store(out, start + i, j, load(out, start + i, j) + product if adding else product)
+            start += rows
+        return start
+
+    return fill
+
+
+_whole_tiles, _fours, _ones = _tiles(TILE_ROWS), _tiles(4), _tiles(1)
 
 
 @kernel(MATRIX, MATRIX, MATRIX, boolean)
 def matmul(out: NDArray, left: NDArray, right: NDArray, accumulate: bool) -> None:
     """`out = left @ right`, or `+=`. Only `left` may be a transposed view."""
     rows, depth = left.shape
+    packed = _strip()
     for first in range(0, max(depth, 1), DEPTH):
         last = min(first + DEPTH, depth)
         adding = accumulate or first > 0
-        for j in range(0, right.shape[1], WIDTH):
-            # Eight rows at a time, summed in registers; then the rows that are left.
-            for i in range(0, rows - 7, 8):
-                s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = filled(0.0)
-                for k in range(first, last):
-                    strip = load(right, k, j)
-                    s0, s1 = fma(left[i, k], strip, s0), fma(left[i + 1, k], strip, s1)
-                    s2, s3 = fma(left[i + 2, k], strip, s2), fma(left[i + 3, k], strip, s3)
-                    s4, s5 = fma(left[i + 4, k], strip, s4), fma(left[i + 5, k], strip, s5)
-                    s6, s7 = fma(left[i + 6, k], strip, s6), fma(left[i + 7, k], strip, s7)
-                _put(out, i, j, s0, adding)
-                _put(out, i + 1, j, s1, adding)
-                _put(out, i + 2, j, s2, adding)
-                _put(out, i + 3, j, s3, adding)
-                _put(out, i + 4, j, s4, adding)
-                _put(out, i + 5, j, s5, adding)
-                _put(out, i + 6, j, s6, adding)
-                _put(out, i + 7, j, s7, adding)
-            for i in range(rows - rows % 8, rows, 2):
-                other = min(i + 1, rows - 1)
-                s0 = s1 = filled(0.0)
-                for k in range(first, last):
-                    strip = load(right, k, j)
-                    s0, s1 = fma(left[i, k], strip, s0), fma(left[other, k], strip, s1)
-                _put(out, i, j, s0, adding)
-                if other > i:
-                    _put(out, other, j, s1, adding)
+        for top in range(0, rows, BLOCK_ROWS):
+            block, into = left[top : top + BLOCK_ROWS, first:last], out[top:]
+            for j in range(0, right.shape[1], WIDTH):
+                # In place, a strip's rows lie so far apart that they evict each other.
+                strip = packed[: last - first]
+                for k in range(last - first):
+                    store(strip, k, 0, load(right, first + k, j))
+                done = _whole_tiles(into, block, strip, 0, j, adding)
+                done = _fours(into, block, strip, done, j, adding)
+                _ones(into, block, strip, done, j, adding)
 
 
 @kernel(MATRIX, MATRIX, MATRIX)

@@ -12,12 +12,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import models, overload, register_model
+from numba.np.arrayobj import populate_array
 
-from ood_icu.models.cpu.compiler import helper, intrinsic
+from ood_icu.models.cpu.compiler import MATRIX, helper, intrinsic
 
 _FEATURES = getattr(config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
-#: Floats in a vector: as many as let eight vectors and their operands stay in registers.
-WIDTH = 32 if "+avx512f" in _FEATURES else 8
+#: Floats in a vector, and the vectors that a tile of a product keeps in registers. A vector is two
+#: of AVX-512's 32 registers, two of AVX2's 16 or four of ARM's 32; the rest hold the operands.
+WIDTH, TILE_ROWS = (32, 8) if "+avx512f" in _FEATURES else (16, 6)
 _FLOATS, _INTEGERS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
 
 
@@ -116,6 +118,23 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
         builder.store(values[3], _address(context, builder, signature, values), align=4)
 
     return types.void(matrix, row, column, VECTOR), generate
+
+
+def scratch(rows: int) -> Any:
+    """A function that gives a kernel room for this many vectors on its own stack, as a matrix."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, rows))
+        room.align = 64
+        view = context.make_array(MATRIX)(context, builder)
+        data = builder.bitcast(room, ir.FloatType().as_pointer())
+        shape, strides = (
+            [cgutils.intp_t(n) for n in pair] for pair in [(rows, WIDTH), (4 * WIDTH, 4)]
+        )
+        populate_array(view, data, shape, strides, 4, None)
+        return view._getvalue()
+
+    return intrinsic(lambda _: (MATRIX(), generate))
 
 
 @intrinsic
