@@ -17,6 +17,7 @@ from ood_icu.analysis.cells import (
 from ood_icu.analysis.settings import Rules
 from ood_icu.analysis.site_summary import ALL, SiteSummary
 from ood_icu.analysis.subgroups import OVERALL_SHARE, joined_q_values
+from ood_icu.stats.tally import ratio
 from ood_icu.stats.verdicts import FALSE_DISCOVERY_RATE
 
 
@@ -36,12 +37,12 @@ def period_table(summaries: Sequence[SiteSummary], rules: Rules) -> pd.DataFrame
     usual = sites.loc[cells["environment"]].reset_index()
     usual_cells = cells.assign(
         auroc=usual["auroc"].where(cells["auroc"].notna()),
-        expected_events=cells["expected_events"] * usual["events"] / usual["expected_events"],
+        expected_events=cells["expected_events"] * ratio(usual["events"], usual["expected_events"]),
     )
     mix, whole = pooled_cells(usual_cells, ["name"]), pooled_cells(cells.assign(all=0), ["all"])
     shift = whole["auroc"].item() - mix["auroc"]
-    scale = periods["expected_events"] / mix["expected_events"]
-    scale *= (whole["events"] / whole["expected_events"]).item()
+    scale = periods["expected_events"] / mix["expected_events"].replace(0, np.nan)
+    scale *= ratio(whole["events"], whole["expected_events"]).item()
     for end in ("", "_low", "_high"):
         table[f"adjusted_auroc{end}"] = (table[f"auroc{end}"] + shift).clip(0, 1)
     for end, name in {"": "oe_ratio", "_low": "oe_low", "_high": "oe_high"}.items():
