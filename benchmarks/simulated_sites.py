@@ -125,14 +125,17 @@ class Study:
 
     def as_audit(self) -> pd.DataFrame:
         """The verdicts, against all the other sites' stays."""
-        return self._judged(Typical.of(self.sites))
+        return self._judged(self.sites)
 
     def as_loho(self) -> pd.DataFrame:
         """The verdicts, against the other sites' test stays, had every fold learnt one model."""
-        return self._judged(Typical.of(self.sites, self.evidence(self.tested), same_sites=True))
+        return self._judged(self.evidence(self.tested))
 
-    def _judged(self, typical: Typical) -> pd.DataFrame:
-        return judge(self.sites, typical, Tolerance()).assign(kind=self.kind)
+    def _judged(self, standard: Evidence) -> pd.DataFrame:
+        def typical_without(odd: Array) -> Typical:
+            return Typical.of(self.sites, standard.without(odd), same_sites=True)
+
+        return judge(self.sites, typical_without, Tolerance()).assign(kind=self.kind)
 
     def predictions(self) -> pd.DataFrame:
         """As an audit reads them."""

@@ -89,8 +89,14 @@ def rank_summaries(
             f"The reference sites have fewer than {FEWEST_EVENTS} events or non-events, not "
             f"counting any of under {rules.privacy.min_stays} patients. Name more sites, or none."
         )
-    typical = Typical.of(evidence_of(ranked), standard if reference else None)
-    ranking = rank_sites(ranked, typical, rules, probabilities, contexts, whole)
+    sites = evidence_of(ranked)
+
+    def typical_without(odd: Array) -> Typical:
+        if reference:
+            return Typical.of(sites, standard)
+        return Typical.of(sites, sites.without(odd), same_sites=True)
+
+    ranking = rank_sites(ranked, typical_without, rules, probabilities, contexts, whole)
     return ranking.adding(reference=list(reference))
 
 

@@ -40,12 +40,12 @@ def rank_folds(
 
     is_test, measure = (predictions["part"] == "test").to_numpy(), Measure(rules.ranking.measure)
     errors = predictions.filter(["level_error", "slope_error"]).astype(float).fillna(0)
-    typicals, contexts = [Typical.of(sites[:0])], {}
-    for place, name in enumerate(s.name for s in summaries if not s.withheld):
+    shown = [summary.name for summary in summaries if not summary.withheld]
+    other_sites, contexts = [], {}
+    for name in shown:
         rows = folds[name]
         others = rows[(every.site[rows] != code[name]) & is_test[rows]]
-        other_sites = every.evidence(every.site[others], len(code), others)
-        typicals.append(Typical.of(sites[[place]], other_sites))
+        other_sites.append(every.evidence(every.site[others], len(code), others))
 
         # Algorithm 1 ranks on only some of the stays, so that the rest can test the scenarios.
         in_domain, tested = every.sample(others), is_test[own[name]]
@@ -58,7 +58,14 @@ def rank_folds(
         calibration = errors.iloc[rows[0]].to_dict()
         contexts[name] = Context(columns, missing_inputs.get(name, ()), **calibration)
 
+    def typical_without(odd: Array) -> Typical:
+        left_out = np.isin(every.names, np.array(shown, str)[odd])
+        folds = (
+            Typical.of(sites[[i]], each.without(left_out)) for i, each in enumerate(other_sites)
+        )
+        return Typical.join([Typical.of(sites[:0]), *folds])
+
     whole = summarise_whole(held_out, rules)
-    ranking = rank_sites(summaries, Typical.join(typicals), rules, True, contexts, whole)
+    ranking = rank_sites(summaries, typical_without, rules, True, contexts, whole)
     ranking = with_withheld_totals(ranking, held_out, rules)
     return ranking.adding(selection=rules.selection)

@@ -1,5 +1,8 @@
 """From each site's evidence to its figures, verdicts and advice."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -9,18 +12,26 @@ from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import wald
 from ood_icu.stats.tally import Array
 from ood_icu.stats.typical import Typical
-from ood_icu.stats.verdicts import Tests, calibration, discrimination
+from ood_icu.stats.verdicts import DROPS, Tests, calibration, discrimination
+
+#: What each site is compared with, if the sites in a mask have no say in that.
+TypicalWithout = Callable[[Array], Typical]
 
 
 def judge(
     sites: Evidence,
-    typical: Typical,
+    typical_without: TypicalWithout,
     tolerance: Tolerance,
     lacks_inputs: Array | bool = False,
     calibration_errors: tuple[Array | float, Array | float] = (0.0, 0.0),
 ) -> pd.DataFrame:
     """A row per site. `calibration_errors` are those of a trained model's level and slope."""
+    typical = typical_without(np.zeros(len(sites), bool))
     tests = Tests(sites, typical, tolerance.auroc, tolerance.odds, *calibration_errors)
+    # Sites that are clearly worse are not typical. Left in, they would hide the less clear ones.
+    worse = np.isin(discrimination(tests)["verdict"], DROPS)
+    if 0 < worse.sum() < np.isfinite(tests.drop).sum() / 2:
+        tests = replace(tests, typical=(typical := typical_without(worse)))
     columns = discrimination(tests, lacks_inputs) | calibration(tests)
     columns |= advise(tests, columns["verdict"], columns["calibration"])
     are_risks = ~np.isnan(sites.expected_events)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ood_icu.analysis.decisions import decision_curves
 from ood_icu.analysis.drift import drift_table, period_table
-from ood_icu.analysis.judging import judge
+from ood_icu.analysis.judging import TypicalWithout, judge
 from ood_icu.analysis.paper_ranking import candidates_by_chance
 from ood_icu.analysis.pooling import PooledMeasure, pool, pooled_columns, typical_site
 from ood_icu.analysis.rivals import rival_table
@@ -23,7 +23,6 @@ from ood_icu.stats.bands import Bin
 from ood_icu.stats.corrections import corrections
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.random_effects import Pooled
-from ood_icu.stats.typical import Typical
 from ood_icu.stats.verdicts import FALSE_DISCOVERY_RATE
 
 
@@ -66,20 +65,20 @@ def evidence_of(summaries: Sequence[SiteSummary]) -> Evidence:
 
 def rank_sites(
     summaries: Sequence[SiteSummary],
-    typical: Typical,
+    typical_without: TypicalWithout,
     rules: Rules,
     probabilities: bool,
     contexts: Mapping[str, Context],
     whole: SiteSummary | None,
 ) -> Ranking:
-    """`typical` is what each site that is not withheld is compared with. `whole` summarises
-    all their stays together, where those are at hand."""
+    """`typical_without` is for the sites that are not withheld. `whole` summarises all their stays
+    together, where those are at hand."""
     shown = [summary for summary in summaries if not summary.withheld]
     sites, known = evidence_of(shown), [contexts.get(s.name, Context()) for s in shown]
     lacks_inputs = np.array([bool(context.missing_inputs) for context in known], bool)
     errors = np.array([c.level_error for c in known]), np.array([c.slope_error for c in known])
     measures = pool(sites, probabilities)
-    judged = judge(sites, typical, rules.tolerance, lacks_inputs, errors).assign(
+    judged = judge(sites, typical_without, rules.tolerance, lacks_inputs, errors).assign(
         **pooled_columns(sites, measures),
         missing_features=[", ".join(context.missing_inputs) or None for context in known],
     )

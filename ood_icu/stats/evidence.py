@@ -1,7 +1,7 @@
 """The few numbers that say all that a site's verdicts need to know about its stays."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -106,6 +106,11 @@ class Evidence:
 
     def __getitem__(self, sites: Any) -> Self:
         return type(self)(*(values[sites] for values in vars(self).values()))
+
+    def without(self, sites: Array) -> Self:
+        """The same sites, with no AUROC or slope at those in the mask."""
+        fitted = "auroc", "auroc_variance", "slope", "bend"
+        return replace(self, **{n: np.where(sites, np.nan, getattr(self, n)) for n in fitted})
 
     def __len__(self) -> int:
         return len(self.stays)

@@ -96,7 +96,7 @@ def test_held_out_test_stays_enter_the_verdicts_and_not_the_choice_of_candidates
     hidden = (folds["fold"] == folds["environment"]) & (folds["part"] == "test")
     folds.loc[hidden, "label"] = ~folds.loc[hidden, "label"]
     after = rank(folds).table.set_index("environment")
-    choice = ["in_domain", "out_of_domain", "p_rank", "candidate", "typical_auroc"]
+    choice = ["in_domain", "out_of_domain", "p_rank", "candidate"]
     assert after[choice].equals(before[choice])
     assert set(after["calibration"]) == {"underpredicts"}
 

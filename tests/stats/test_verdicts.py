@@ -30,7 +30,7 @@ def evidence(*sites):
 def judged(*sites, reference=(), **options):
     found = evidence(*sites)
     typical = Typical.of(found, evidence(*reference) if reference else None)
-    return judge(found, typical, Tolerance(), **options)
+    return judge(found, lambda _: typical, Tolerance(), **options)
 
 
 def test_each_kind_of_site_gets_its_verdicts_and_advice():
@@ -46,7 +46,7 @@ def test_each_kind_of_site_gets_its_verdicts_and_advice():
         *[["no_evidence", "no_evidence", "holds"]] * 5,
         ["no_evidence", "no_evidence", "collect_more"],
     ]
-    lacking = judge(study.sites, Typical.of(study.sites), Tolerance(), lacks_inputs=True)
+    lacking = judge(study.sites, lambda _: Typical.of(study.sites), Tolerance(), lacks_inputs=True)
     assert list(np.flatnonzero(lacking["verdict"] == "missing_inputs")) == [0, 1]
 
 
@@ -93,8 +93,10 @@ def test_a_sure_difference_within_the_tolerance_is_no_flag_and_helps_no_other():
     sites = simulate(0, trifle, each=6, sizes=np.array([40_000] * 6 + [100] * 6)).sites
     typical = Typical.of(sites)
     assert (Tests(sites, typical, 0.05, 1.25).level_p[:6] < 1e-6).all()
-    assert set(judge(sites, typical, Tolerance())["calibration_q"][:6]) == {1}
-    assert set(judge(sites, typical, Tolerance(odds=1.05))["calibration"][:6]) == {"overpredicts"}
+    assert set(judge(sites, lambda _: typical, Tolerance())["calibration_q"][:6]) == {1}
+    assert set(judge(sites, lambda _: typical, Tolerance(odds=1.05))["calibration"][:6]) == {
+        "overpredicts"
+    }
 
 
 def test_a_models_own_calibration_error_weakens_the_evidence():
@@ -109,6 +111,12 @@ def test_neither_a_huge_odd_site_nor_a_few_move_the_typical_one():
         study = simulate(0, "degraded", each=odd, sizes=np.array(sizes))
         found = study.as_audit()["typical_auroc"].to_numpy()
         assert found == approx(study.sites.auroc[odd:].mean(), abs=0.01)  # the odd are 0.16 lower
+
+
+def test_flagged_sites_have_no_say_in_the_typical_one():
+    study = simulate(0, "degraded", each=30, sizes=np.full(100, 400))
+    assert Typical.of(study.sites).auroc.mean() < true_auroc() - 0.015
+    assert study.as_audit()["typical_auroc"].mean() > true_auroc() - 0.015
 
 
 def test_a_small_reference_weakens_the_evidence():
