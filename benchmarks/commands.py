@@ -20,14 +20,15 @@ class Run(NamedTuple):
     cost: Cost
 
 
-def measure(*arguments):
+def measure(*arguments, fails=False):
     """What it takes to run Python with these arguments, its own start included."""
     start = time.perf_counter()
     line = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
+    errors = subprocess.DEVNULL if fails else None
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=errors) as process:
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"Failed: {' '.join(line)}")
+    if bool(status) != fails:
+        raise SystemExit(f"{'Did not fail' if fails else 'Failed'}: {' '.join(line)}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e9)
 

@@ -15,7 +15,8 @@ from benchmarks.commands import measure, run
 
 STOCK_STEPS = {"small": 1000, "large": 200}
 PAPER_SIZE = ("data.sites=127", "data.stays=29082")
-PLAIN = ("trainer.kernel=stock", "data.sites=8", "data.stays=4000", "trainer.max_epochs=8")
+#: A user's own network takes this way. The GRU stands in for one, to match the stock loop.
+PLAIN = ("trainer.kernel=stock", "data.sites=8", "data.stays=6000", "trainer.max_epochs=8")
 #: What is timed, the model, and the command. The large sweep is cut short.
 CASES = (
     ("loho, small", "small", ("loho",)),
@@ -56,9 +57,11 @@ def speed():
 
 
 def start():
+    """Help and a mistyped key, beside importing torch and Lightning."""
     libraries = min(measure("-c", "import torch, pytorch_lightning").seconds for _ in range(3))
-    helped = min(measure("-m", "ood_icu", "loho", "--help").seconds for _ in range(3))
-    print(f"--help: {helped:.2f} s, {helped / libraries:.2f} x importing torch and Lightning")
+    for key, fails in ("--help", False), ("sed=1", True):
+        seconds = min(measure("-m", "ood_icu", "loho", key, fails=fails).seconds for _ in range(3))
+        print(f"loho {key}: {seconds:.2f} s, {seconds / libraries:.2f} x importing the two")
 
 
 def paper():
