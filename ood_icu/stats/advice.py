@@ -47,7 +47,8 @@ def within_tolerances(tests: Tests) -> Array:
     own = auroc_interval(
         sites.auroc, sites.auroc_variance, sites.events, sites.non_events, sites.rank_effect
     )
-    largest_drop = tests.drop + np.sqrt((own.value - own.low) ** 2 + Z**2 * typical.auroc_variance)
+    drop = tests.drop + typical.auroc_at_most - typical.auroc
+    largest_drop = drop + np.sqrt((own.value - own.low) ** 2 + Z**2 * typical.auroc_variance)
     ranks_well = largest_drop <= tests.auroc_tolerance
     level_right = np.abs(sites.intercept) + Z * sites.intercept_error <= np.log(factor)
     margin = Z * sites.slope_error

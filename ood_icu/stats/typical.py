@@ -39,6 +39,9 @@ class Typical:
 
     auroc: Array
     auroc_variance: Array
+    #: A few sites that are a little worse pull `auroc` down a little. This is as high as it may be
+    #: without them, and what a site must come near in order to hold.
+    auroc_at_most: Array
     #: The variance of these scores' AUROCs over that of `model_variance`. Ties lower it.
     auroc_noise: Array
     #: The typical slope, and what it would be over this site's range of scores.
@@ -71,6 +74,7 @@ class Typical:
         # With an event or two, an AUROC far below the rest is ordinary luck, and must count.
         auroc_weights = robust_weights(aurocs, AUROC_FLOOR, can_be_odd=source.enough == 1)
         auroc = mean(aurocs, auroc_weights)
+        upper = mean(aurocs, auroc_weights * ~_clearly_below_median(aurocs))
         classes = source.events, source.non_events
         counts = [for_each_site(np.where(aurocs.known, count, 0)) for count in classes]
 
@@ -85,6 +89,7 @@ class Typical:
         return cls(
             auroc=np.where(np.minimum(*counts) >= FEWEST_EVENTS, auroc.value, np.nan),
             auroc_variance=auroc.variance,
+            auroc_at_most=np.fmax(auroc.value, upper.value),
             auroc_noise=np.full(len(sites), auroc_noise(source)),
             slope=slope.value,
             slope_here=slope.value + bend * lever,
@@ -181,6 +186,13 @@ def auroc_noise(sites: Evidence) -> float:
     seen = ratio(sites.auroc_variance, null_variance(sites, sites.auroc))
     evidence = np.where(np.isnan(seen), 0, np.minimum(sites.size, 100))
     return float((evidence @ np.nan_to_num(seen) + PRIOR_EVENTS) / (evidence.sum() + PRIOR_EVENTS))
+
+
+def _clearly_below_median(estimates: Estimates) -> Array:
+    if not estimates.known.any():
+        return estimates.known
+    gap = np.median(estimates.value[estimates.known]) - estimates.value
+    return gap > _CLEAR * np.sqrt(estimates.variance)
 
 
 def _shared_bend(sites: Evidence) -> tuple[float, float]:

@@ -44,7 +44,12 @@ class ChartingTest:
     """
 
     def __init__(
-        self, fitter: Fitter, environments: Environments, settings: Settings, name: str
+        self,
+        fitter: Fitter,
+        environments: Environments,
+        settings: Settings,
+        name: str,
+        ranking: pd.DataFrame,
     ) -> None:
         job = fold_job(settings, environments, name)
         self.model, self.trainer, self.environments = (
@@ -53,7 +58,10 @@ class ChartingTest:
             environments,
         )
         self.site_rows = environments.rows([name])
-        self.rows = np.setdiff1d(job.scored, self.site_rows)
+        # As for the typical site: stays of sites that are worse themselves would have less to lose.
+        worse = ranking.loc[ranking["verdict"].isin(DROPS), "environment"]
+        odd = list(worse) if 2 * len(worse) < ranking["p_value"].count() else [name]
+        self.rows = np.setdiff1d(job.scored, environments.rows(odd))
         self.site, self.stays = (_part(fitter.cohort, r) for r in (self.site_rows, self.rows))
         self.keep, self.unthinned = shares_to_keep(self.stays, self.site), self._score(self.stays)
 
@@ -100,7 +108,7 @@ def earned_missing_inputs(
     earned = dict(lacking)
     for site in ranking[ranking["verdict"] == Verdict.missing_inputs].to_dict("records"):
         name = site["environment"]
-        cost = ChartingTest(fitter, environments, settings, name).cost(lacking[name])
+        cost = ChartingTest(fitter, environments, settings, name, ranking).cost(lacking[name])
         if not (
             cost.low > 0 and cost.value >= BLAMED_SHARE * (site["typical_auroc"] - site["auroc"])
         ):
@@ -118,7 +126,7 @@ def add_causes(
     inputs, labels = standardised_inputs(fitter.cohort), fitter.imputed.labels
     causes, features = [], []
     for name, typical in zip(flagged["environment"], flagged["typical_auroc"], strict=True):
-        test = ChartingTest(fitter, environments, settings, name)
+        test = ChartingTest(fitter, environments, settings, name, result.sites)
         parts = test.divide(typical)
         row: dict[str, Any] = {"environment": name}
         for part, interval in parts.items():

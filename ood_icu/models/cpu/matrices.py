@@ -11,6 +11,8 @@ from ood_icu.models.cpu.vector import TILE_ROWS, WIDTH, filled, fma, load, scrat
 #: A product works on a strip of the right-hand matrix this deep, which stays in the first cache,
 #: and on this many rows of the left-hand one, which stay in the second.
 DEPTH, BLOCK_ROWS = 256, 192
+#: For no more rows than this, copying the strip costs more than it saves.
+FEW_ROWS = 16
 _strip = scratch(DEPTH)
 
 
@@ -59,12 +61,17 @@ def matmul(out: NDArray, left: NDArray, right: NDArray, accumulate: bool) -> Non
         adding = accumulate or first > 0
         for top in range(0, rows, BLOCK_ROWS):
             block, into = left[top : top + BLOCK_ROWS, first:last], out[top:]
+            # Two rows left over would be slow alone, so they and the last tile make two fours.
+            whole = len(block) - 4 * (len(block) % TILE_ROWS == 2 and TILE_ROWS % 4 == 2)
             for j in range(0, right.shape[1], WIDTH):
-                # In place, a strip's rows lie so far apart that they evict each other.
-                strip = packed[: last - first]
-                for k in range(last - first):
-                    store(strip, k, 0, load(right, first + k, j))
-                done = _whole_tiles(into, block, strip, 0, j, adding)
+                strip = right[first:last, j:]
+                if (
+                    len(block) > FEW_ROWS
+                ):  # in place, its rows lie so far apart as to evict each other
+                    for k in range(len(strip)):
+                        store(packed, k, 0, load(strip, k, 0))
+                    strip = packed[: len(strip)]
+                done = _whole_tiles(into, block[: max(whole, 0)], strip, 0, j, adding)
                 done = _fours(into, block, strip, done, j, adding)
                 _ones(into, block, strip, done, j, adding)
 

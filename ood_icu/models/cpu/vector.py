@@ -124,7 +124,8 @@ def scratch(rows: int) -> Any:
     """A function that gives a kernel room for this many vectors on its own stack, as a matrix."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, rows))
+        with builder.goto_entry_block():  # Numba's own way would fill it with zeros at every call
+            room = builder.alloca(ir.ArrayType(_FLOATS, rows))
         room.align = 64
         view = context.make_array(MATRIX)(context, builder)
         data = builder.bitcast(room, ir.FloatType().as_pointer())
