@@ -31,7 +31,7 @@ def draw(random: Random, sizes: np.ndarray, uneven: bool, planted: bool) -> pd.D
     Where it is `uneven`, nothing is amiss in a group or over time, though much looks so. Men, the
     old and later patients are sicker; the old are more alike; the model is too extreme at high
     risks; and each site is off in level, has its own share of women, and joined in its own year.
-    What is `planted` is a rival with an AUROC 0.02 lower, odds 1.5 times as high for women, and
+    What is `planted` is a rival with an AUROC 0.015 lower, odds 1.5 times as high for women, and
     odds that rise by a factor of 1.5 over the four years.
     """
     site = np.repeat(np.arange(len(sizes)), sizes)

@@ -74,7 +74,7 @@ class Typical:
         # With an event or two, an AUROC far below the rest is ordinary luck, and must count.
         auroc_weights = robust_weights(aurocs, AUROC_FLOOR, can_be_odd=source.enough == 1)
         auroc = mean(aurocs, auroc_weights)
-        upper = mean(aurocs, auroc_weights * ~_clearly_below_median(aurocs))
+        upper = mean(aurocs, auroc_weights * ~_below_median(aurocs))
         classes = source.events, source.non_events
         counts = [for_each_site(np.where(aurocs.known, count, 0)) for count in classes]
 
@@ -188,11 +188,12 @@ def auroc_noise(sites: Evidence) -> float:
     return float((evidence @ np.nan_to_num(seen) + PRIOR_EVENTS) / (evidence.sum() + PRIOR_EVENTS))
 
 
-def _clearly_below_median(estimates: Estimates) -> Array:
+def _below_median(estimates: Estimates) -> Array:
+    """By more than a standard error."""
     if not estimates.known.any():
         return estimates.known
     gap = np.median(estimates.value[estimates.known]) - estimates.value
-    return gap > _CLEAR * np.sqrt(estimates.variance)
+    return gap > np.sqrt(estimates.variance)
 
 
 def _shared_bend(sites: Evidence) -> tuple[float, float]:
