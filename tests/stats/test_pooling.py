@@ -45,7 +45,7 @@ def test_only_a_site_beyond_the_real_spread_is_unusual():
 @pytest.mark.parametrize("sites", [1, 2, 5])
 def test_a_large_sites_correction_is_its_own_logistic_regression(sites):
     odd = Kind(distort=lambda logits: 2 * logits + 1)
-    study = simulate(0, odd, each=1, sizes=np.full(sites, 30_000))
+    study = simulate(0, odd, each=1, sizes=np.full(sites, 120_000))
     label, score = study.label[study.site == 0], study.score[study.site == 0]
     own = sm.Logit(label, sm.add_constant(logit(score))).fit(disp=False).params
     assert [values[0] for values in corrections(study.sites)] == approx(own, abs=0.01)

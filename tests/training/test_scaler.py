@@ -20,11 +20,13 @@ def charted_twice(cohort):
 
 
 def with_wild_values(cohort):
-    """Heart rate has no valid range here, and three stays have a 9999 in it and in their age."""
+    """Heart rate and age have no valid range here, and three stays have a 9999 in both."""
     hourly = (Feature("heart_rate"), *cohort.hourly[1:])
+    static = tuple(Feature("age") if each.name == "age" else each for each in cohort.static)
+    clean = replace(cohort, hourly=hourly, static=static)
     hours, stays = cohort.hours.copy(), cohort.stays.copy()
     hours[[3, 4, 5], 10:, 0] = stays.loc[[3, 4, 5], "age"] = 9999
-    return replace(cohort, hourly=hourly), replace(cohort, hourly=hourly, hours=hours, stays=stays)
+    return clean, replace(clean, hours=hours, stays=stays)
 
 
 def test_filling_is_forward_and_normal_before_the_first_value(cohort):

@@ -3,6 +3,7 @@
 import copy
 import math
 import re
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -193,6 +194,12 @@ class Drawn(NamedTuple):
     phone_svg: None = None
 
 
+#: The id of the gradient in a figure's colour key, where it is defined and where it is used.
+_GRADIENT = re.compile(r'(?:(?<=<linearGradient id=")|(?<=fill="url\(#))gradient_\d+')
+
+
 def _rendered(spec: Spec) -> str:
     svg = vl_convert.vegalite_to_svg(spec)
+    # Vega numbers gradients through the whole process, so a redrawn page would differ.
+    svg = _GRADIENT.sub(f"gradient_{zlib.crc32(_GRADIENT.sub('', svg).encode())}", svg)
     return re.sub(r'<(g|path) class="[^"]*"', r"<\1", svg)  # lest the page's styles match them
