@@ -82,7 +82,7 @@ def workspace(entity: str, project: str) -> "Workspace":
         runset_settings=views.RunsetSettings(
             pinned_columns=[
                 *(
-                    f"config:{name}"
+                    f"config:{name}.value"
                     for name in ("scenario", "model", "sampling", "holdout", "seed")
                 ),
                 "summary:auroc",
