@@ -78,7 +78,7 @@ def brier_interval(brier: float, variance: float, stays: float) -> Interval:
 def oe_interval(sites: Evidence) -> Interval:
     """Jeffreys' interval for the share of events, widened or narrowed to their real variance."""
     events = np.clip(sites.events, 1 / 3, sites.stays - 1 / 3)  # as for the intercept
-    dispersion = sites.events_variance / (events * (1 - events / sites.stays))
+    dispersion = sites.events_variance / (events * (1 - ratio(events, sites.stays)))
     # A class that was never seen says nothing of how far the scores narrow the count.
     dispersion = np.where(events == sites.events, dispersion, np.maximum(dispersion, 1))
     shapes = sites.events / dispersion + 0.5, sites.non_events / dispersion + 0.5
