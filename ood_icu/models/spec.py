@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pkgutil import resolve_name
 from typing import Any, Self
 
 from ood_icu.errors import UserError
 from ood_icu.models.baseline import Baseline
+from ood_icu.targets import import_target
 
 GRU = "ood_icu.models.gru.Gru"
 SCIKIT_LEARN = "ood_icu.models.scikit.ScikitLearn"
@@ -74,13 +74,7 @@ class ModelSpec:
 
 
 def _resolve(target: str | type) -> Any:
-    try:
-        return resolve_name(target) if isinstance(target, str) else target
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"Cannot import model {target}: {error}. Install its package, or put its folder on "
-            "PYTHONPATH."
-        ) from None
+    return import_target(target, f"model {target}") if isinstance(target, str) else target
 
 
 def _is_network(kind: Any) -> bool:

@@ -12,12 +12,12 @@ from importlib.machinery import ModuleSpec
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from pkgutil import resolve_name as resolve_target
 from typing import Any
 
 import numpy as np
 
 from ood_icu.errors import UserError
+from ood_icu.targets import import_target
 
 PACKAGE = Path(__file__).parent.parent
 #: The libraries whose versions `run.json` records, where they are installed.
@@ -80,13 +80,7 @@ def _module_of(target: str) -> str:
     """The module that defines a `_target_`. Those of known libraries are not imported."""
     if (top := target.partition(".")[0]) in (*VERSIONED, "ood_icu"):
         return top
-    try:
-        return resolve_target(target).__module__
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"Cannot import {target}: {error}. Install its package, or put its folder on "
-            "PYTHONPATH."
-        ) from None
+    return import_target(target).__module__
 
 
 def _module_code(start: str) -> str:
