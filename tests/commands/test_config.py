@@ -91,7 +91,7 @@ def test_help_and_a_mistyped_key_import_nothing_slow(tmp_path, arguments, status
 
 
 def test_a_baseline_or_a_stored_network_imports_no_torch(command):
-    arguments = "data.sites=4", "data.stays=400", "trainer.max_epochs=1", "logger=none"
+    arguments = "data.sites=4", "data.stays=400", "trainer.max_epochs=1", "logger=wandb"
     command("loho", *arguments)
     for model in "small", "logistic":
         status, _, packages = imports_of("loho", *arguments, f"model={model}")

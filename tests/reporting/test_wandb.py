@@ -113,7 +113,8 @@ def test_a_study_tells_nothing_private(studied):
 
 def test_the_jobs_of_a_multirun_have_their_own_runs_in_one_group(command, tmp_path, offline_runs):
     small = "data.sites=4", "data.stays=600", "trainer.max_epochs=2"
-    done = command("-m", "ood_icu.train", "-m", "holdout=H1,H2", *small, "out=sweep")
+    second_task = {"SLURM_PROCID": "1"}  # where a logger made for several ranks would say nothing
+    done = command("-m", "ood_icu.train", "-m", "holdout=H1,H2", *small, "out=sweep", **second_task)
     assert done.returncode == 0, done.stderr
     assert "wandb" not in done.stdout + done.stderr
     groups = set()

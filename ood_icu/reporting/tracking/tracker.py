@@ -76,9 +76,8 @@ class WandbTracker(Observer):
         if self._ledger.holds(run_id, content):
             return
         self._ledger.forget(run_id)
-        # Left to itself, WandbLogger would log into whichever run this process has open.
         run = load_wandb().init(
-            reinit="create_new",
+            reinit="create_new",  # beside any run that this process has open
             id=run_id,
             resume="allow" if settings.mode == "online" else None,
             dir=self._folder,
@@ -101,13 +100,12 @@ class WandbTracker(Observer):
 
 
 def _fill(run: Any, entry: Entry) -> None:
-    from pytorch_lightning.loggers import WandbLogger  # it takes seconds to import
-
-    logger, wandb = WandbLogger(experiment=run), load_wandb()
+    # Lightning's WandbLogger takes seconds to import, and is silent in all Slurm tasks but one.
+    wandb = load_wandb()
     run.define_metric("*", step_metric="epoch")
     for epoch, point in enumerate(entry.curve, 1):
         known = {name: value for name, value in point.items() if value is not None}
-        logger.log_metrics({"epoch": epoch} | {f"curve/{name}": v for name, v in known.items()})
+        run.log({"epoch": epoch} | {f"curve/{name}": v for name, v in known.items()})
     media: dict[str, Any] = {}
     for name, table in entry.tables.items():
         cells = table.astype(object).where(table.notna(), None)
@@ -118,5 +116,5 @@ def _fill(run: Any, entry: Entry) -> None:
     for name, svg in entry.charts.items():
         media[f"charts/{name}"] = wandb.Html(svg, inject=False, data_is_not_path=True)
     if media:
-        logger.log_metrics(media)
+        run.log(media)
     run.summary.update(entry.summary)
