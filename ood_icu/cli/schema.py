@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from importlib.resources import files
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -14,6 +13,7 @@ from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBas
 
 from ood_icu.cli.commands import COMMANDS, EVERYWHERE, READING, check_key
 from ood_icu.errors import UserError, did_you_mean
+from ood_icu.targets import import_target
 
 if TYPE_CHECKING:  # an error in a key is shown without waiting for pandas
     from ood_icu.data.cohort import Source
@@ -142,10 +142,7 @@ def build(kind: type[T], node: Any, key: str = "") -> T:
 
 
 def source(node: Any) -> "Source":
-    try:
-        kind = resolve_name(node["_target_"])
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"Cannot import data._target_: {error}. Check PYTHONPATH.") from None
+    kind = import_target(node["_target_"], "data._target_")
     if not (isinstance(kind, type) and is_dataclass(kind) and hasattr(kind, "files")):
         raise UserError(f"data._target_ is {node['_target_']}, which is not a source's dataclass.")
     return cast("Source", build(kind, node, "data"))
