@@ -6,16 +6,18 @@ It exits with 1 if a target is missed.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
-import timeit
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks.commands import run
-from benchmarks.simulated_sites import Finding
+from benchmarks.findings import Finding, show
+from benchmarks.turns import Yardstick
 
 #: What makes Numba and OpenBLAS keep to each set of instructions.
 FORMS = {
@@ -27,70 +29,65 @@ FORMS = {
     },
 }
 ROWS, DEPTH, COLUMNS = 768, 256, 768
+PRODUCT_TURNS = 25
 FLOP_A_STAY = 158e6
 LARGE = "model=large", "data.sites=8", "data.stays=4000", "logger=none", "trainer.accelerator=cpu"
-EPOCHS = 1, 6
+FEW_EPOCHS, MANY_EPOCHS = 1, 6
 
 
-def product_rate(library):
-    """Floating-point operations a second, on one core."""
-    from ood_icu.models.cpu.matrices import matmul
-
+def multiply_for_ever(done, library):
+    """Counts its floating-point operations in `done`."""
     random = np.random.default_rng(0)
     left, right, out = (
         random.standard_normal(shape, "f4")
         for shape in [(ROWS, DEPTH), (DEPTH, COLUMNS), (ROWS, COLUMNS)]
     )
-    products = {
-        "ours": lambda: matmul(out, left, right, False),
-        "openblas": lambda: np.matmul(left, right, out=out),
-    }
-    seconds = min(timeit.repeat(products[library], number=10, repeat=30)) / 10
-    return 2 * ROWS * DEPTH * COLUMNS / seconds
+    multiply = partial(np.matmul, left, right, out=out)
+    if library == "ours":
+        from ood_icu.models.cpu.matrices import matmul
 
-
-def rate(library, cores=1):
-    """Of that many processes at once, added up."""
-    code = f"from benchmarks.kernels import product_rate; print(product_rate({library!r}))"
-    single = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    loops = [
-        subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, env=single)
-        for _ in range(cores)
-    ]
-    return sum(float(loop.communicate()[0]) for loop in loops)
+        multiply = partial(matmul, out, left, right, False)
+    threadpool_limits(1)
+    while True:
+        multiply()
+        done.value += 2 * ROWS * DEPTH * COLUMNS
 
 
 def product(form):
-    ours, theirs = rate("ours"), rate("openblas")
-    what = f"{form}: a product, against OpenBLAS's {theirs / 1e9:.0f} GFLOP/s"
-    return Finding(what, ours / theirs, least=0.85)
+    with Yardstick(multiply_for_ever, "ours") as ours, openblas(1) as theirs:
+        for yardstick in [ours, theirs] * PRODUCT_TURNS:
+            yardstick.take_turn()
+    what = f"{form}: a product, against OpenBLAS's {theirs.rate / 1e9:.0f} GFLOP/s"
+    return Finding(what, ours.rate / theirs.rate, least=0.85)
 
 
 def training(form):
     """Steady training is what a longer run adds to a shorter one, validation included."""
-    stays, seconds, before = [], [], rate("openblas", os.cpu_count())
-    for epochs in (EPOCHS[0], *EPOCHS):  # the first builds the kernel
-        with tempfile.TemporaryDirectory() as scratch:
-            places = Path(scratch, "out"), Path(scratch, "store")
-            done = run("loho", *places, *LARGE, f"trainer.max_epochs={epochs}")
-        models = done.result.table("models")
-        stays.append((models["epochs"] * models["train_stays"]).sum())
-        seconds.append(done.cost.seconds)
-    ours = FLOP_A_STAY * (stays[2] - stays[1]) / (seconds[2] - seconds[1])
-    theirs = max(before, rate("openblas", os.cpu_count()))
-    what = f"{form}: loho model=large, against OpenBLAS's {theirs / 1e9:.0f} GFLOP/s"
-    return Finding(what, ours / theirs, least=0.70)
+    sweep(FEW_EPOCHS)  # builds the kernel
+    ours, theirs = sweep(MANY_EPOCHS) - sweep(FEW_EPOCHS)
+    return Finding(f"{form}: loho model=large, against OpenBLAS", ours / theirs, least=0.70)
 
 
-def main(names):
-    parts, missed = {part.__name__: part for part in (product, training)}, 0
+def sweep(epochs):
+    """The operations that it trains with, and those that OpenBLAS does in as long on all cores."""
+    with tempfile.TemporaryDirectory() as scratch, openblas(os.cpu_count()) as theirs:
+        places = Path(scratch, "out"), Path(scratch, "store")
+        result, cost = run("loho", *places, *LARGE, f"trainer.max_epochs={epochs}", beside=[theirs])
+        models = result.table("models")
+    stays = (models["epochs"] * models["train_stays"]).sum()
+    return np.array([FLOP_A_STAY * stays, theirs.rate * cost.seconds])
+
+
+def openblas(cores):
+    return Yardstick(multiply_for_ever, "openblas", processes=cores)
+
+
+def in_each_form(part):
     for form, variables in FORMS.items():
-        os.environ.update(variables)
-        for name in names or parts:
-            print(finding := parts[name](form), flush=True)
-            missed += not finding.met
-    return int(missed > 0)
+        with patch.dict(os.environ, variables):
+            yield part(form)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    parts = {part.__name__: partial(in_each_form, part) for part in (product, training)}
+    sys.exit(show(parts, sys.argv[1:]))

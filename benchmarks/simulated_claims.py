@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from benchmarks.simulated_sites import MEAN, SD, Finding, mixed, site_sizes
+from benchmarks.findings import Finding
+from benchmarks.simulated_sites import MEAN, SD, mixed, site_sizes
 from ood_icu.analysis.drift import drift_table
 from ood_icu.analysis.extras import Extras
 from ood_icu.analysis.rivals import rival_table

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, ndtr
 
+from benchmarks.findings import Finding
 from benchmarks.simulated_sites import (
     MEAN,
     NORMAL,
     PLANTED,
     SD,
     SITES,
-    Finding,
     fidelity_for,
     mixed,
     site_sizes,

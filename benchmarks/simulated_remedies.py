@@ -9,6 +9,7 @@ parts run real studies; `real` needs PhysioNet 2019 in the folder that OOD_ICU_T
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ import pandas as pd
 from scipy.special import expit
 
 from benchmarks.commands import run
-from benchmarks.simulated_sites import Finding
+from benchmarks.findings import Finding, show
 from ood_icu.analysis.remedies import PARTS, divide
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.stats.calibration import logit, recalibration
@@ -162,10 +163,6 @@ def real(scratch):
 
 
 if __name__ == "__main__":
-    parts, missed = {part.__name__: part for part in (coverage, planted, null, real)}, 0
     with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or parts:
-            for finding in parts[name](Path(folder)):
-                print(finding, flush=True)
-                missed += not finding.met
-    sys.exit(int(missed > 0))
+        parts = {p.__name__: partial(p, Path(folder)) for p in (coverage, planted, null, real)}
+        sys.exit(show(parts, sys.argv[1:]))

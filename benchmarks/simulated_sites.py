@@ -23,26 +23,6 @@ NARROW_MEAN, NARROW_SD = -2.3, 0.75
 NORMAL = ndtri((np.arange(600) + 0.5) / 600)
 
 
-@dataclass(frozen=True)
-class Finding:
-    """A simulated figure, and the range that it must lie in if it has a target."""
-
-    what: str
-    value: float
-    least: float | None = None
-    most: float | None = None
-
-    @property
-    def met(self) -> bool:
-        least, most = self.least, self.most
-        return (least is None or self.value >= least) and (most is None or self.value <= most)
-
-    def __str__(self) -> str:
-        bounds = {"at least": self.least, "at most": self.most}
-        target = ", ".join(f"{word} {bound}" for word, bound in bounds.items() if bound is not None)
-        return f"  {self.what:<78}{self.value:6.3f}  {target}{'' if self.met else '  MISSED'}"
-
-
 def true_tally(fidelity: float = 1.0) -> Tally:
     """The population by level of a score whose logit has this correlation with the true one."""
     normal = fidelity * NORMAL[:, None] + np.sqrt(1 - fidelity**2) * NORMAL[1::3]

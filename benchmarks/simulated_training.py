@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.commands import run
-from benchmarks.simulated_sites import Finding
+from benchmarks.findings import Finding
 from ood_icu.stats.verdicts import DROPS, MISCALIBRATIONS
 
 SEEDS, SPLIT_SEEDS = range(10), range(5)

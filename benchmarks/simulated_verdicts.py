@@ -9,13 +9,13 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from benchmarks.findings import Finding
 from benchmarks.simulated_sites import (
     KINDS,
     MEAN,
     NORMAL,
     SD,
     SOUND,
-    Finding,
     Kind,
     Study,
     simulate,

@@ -6,6 +6,7 @@ python -m benchmarks.simulation [verdicts] [claims] [coverage] [trained]
 import sys
 
 from benchmarks import simulated_claims, simulated_coverage, simulated_training, simulated_verdicts
+from benchmarks.findings import show
 
 PARTS = {
     "verdicts": simulated_verdicts.findings,
@@ -15,18 +16,5 @@ PARTS = {
 }
 
 
-def main(parts: list[str]) -> int:
-    if unknown := set(parts) - set(PARTS):
-        sys.exit(f"Unknown part: {', '.join(sorted(unknown))}. Choose from {', '.join(PARTS)}.")
-    missed = 0
-    for part in parts or PARTS:
-        print(f"\n{part}")
-        for finding in PARTS[part]():
-            print(finding, flush=True)
-            missed += not finding.met
-    print(f"\n{missed} targets missed")
-    return int(missed > 0)
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(show(PARTS, sys.argv[1:]))

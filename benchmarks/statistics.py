@@ -15,7 +15,8 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.commands import run
-from benchmarks.simulated_sites import Finding, simulate, site_sizes, stays
+from benchmarks.findings import Finding, show
+from benchmarks.simulated_sites import simulate, site_sizes, stays
 from ood_icu.analysis.folds import rank_folds
 from ood_icu.analysis.settings import IntervalMethod, Intervals, Rules
 from ood_icu.stats.bootstrap import percentile_interval
@@ -94,14 +95,6 @@ def whole_validation() -> Iterator[Finding]:
     yield Finding("validate, 30,000 rows in 127 sites, times as fast as scikit-learn", times, 50)
 
 
-def main() -> int:
-    missed = 0
-    for part in (whole_audit, rankings, bootstraps, whole_validation):
-        for finding in part():
-            print(finding, flush=True)
-            missed += not finding.met
-    return int(missed > 0)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    parts = whole_audit, rankings, bootstraps, whole_validation
+    sys.exit(show({part.__name__: part for part in parts}, sys.argv[1:]))

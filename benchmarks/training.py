@@ -1,94 +1,112 @@
-"""The real commands beside a stock Lightning loop, in one run.
+"""The real commands beside a stock Lightning loop. Exits with 1 if a target is missed.
 
-    python -m benchmarks.training [speed] [start] [paper] [scale] [gpu]
+    python -m benchmarks.training [speed] [own] [start] [paper] [scale] [gpu]
 
 A command's time is all of it, from starting Python to the last file, with an empty store.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+from omegaconf import OmegaConf
+
 from benchmarks.commands import measure, run
+from benchmarks.findings import Finding, show
+from benchmarks.turns import Yardstick
+from ood_icu.models.spec import LARGE, SMALL, ModelSpec
 
-STOCK_STEPS = {"small": 1000, "large": 200}
-PAPER_SIZE = ("data.sites=127", "data.stays=29082")
-#: A user's own network takes this way. The GRU stands in for one, to match the stock loop.
-PLAIN = ("trainer.kernel=stock", "data.sites=8", "data.stays=6000", "trainer.max_epochs=8")
-#: What is timed, the model, and the command. The large sweep is cut short.
-CASES = (
-    ("loho, small", "small", ("loho",)),
-    ("loho, large", "large", ("loho", "data.sites=8", "data.stays=4000", "trainer.max_epochs=8")),
-    ("loho, plain module", "small", ("loho", *PLAIN)),
-    ("train, small", "small", ("train",)),
-)
+PAPER_SIZE = "data.sites=127", "data.stays=29082"
+SHORT_LARGE = "model=large", "data.sites=8", "data.stays=4000", "trainer.max_epochs=8"
+SHORT = "data.sites=8", "data.stays=6000", "trainer.max_epochs=8"
+ON_CPU = "trainer.accelerator=cpu"
+EXAMPLE = Path(__file__).parent.parent / "examples" / "own_network"
 
 
-def stock(model, processes=1, accelerator="cpu"):
-    """Training stays per second of that many stock loops at once, one thread each if several."""
-    threads = "1" if processes > 1 else "0"
-    command = [sys.executable, "-m", "benchmarks.stock", model, str(STOCK_STEPS[model]), threads]
-    loops = [
-        subprocess.Popen([*command, accelerator], stdout=subprocess.PIPE) for _ in range(processes)
-    ]
-    return sum(float(loop.communicate()[0]) for loop in loops)
+def stock_loop(*arguments):
+    """Imported late, since a command's peak memory counts from that of the process starting it."""
+    from benchmarks.stock import train_for_ever
+
+    train_for_ever(*arguments)
 
 
-def ours(command, *overrides):
-    """Training stays per second, and the run."""
+def one_a_core(spec):
+    return Yardstick(stock_loop, spec, 1, processes=os.cpu_count())
+
+
+def ours(title, command, *overrides, beside=()):
+    """Training stays per second."""
     with tempfile.TemporaryDirectory() as scratch:
-        done = run(command, Path(scratch, "out"), Path(scratch, "store"), *overrides)
-        models = done.result.table("models")
-    return (models["epochs"] * models["train_stays"]).sum() / done.cost.seconds, done
+        places = Path(scratch, "out"), Path(scratch, "store")
+        result, cost = run(command, *places, *overrides, beside=beside)
+        models = result.table("models")
+    rate = (models["epochs"] * models["train_stays"]).sum() / cost.seconds
+    print(f"{title}: {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB, {rate:,.0f} stays/s")
+    return rate
 
 
 def speed():
-    for title, model, command in CASES:
-        # A machine's speed drifts, so the stock loop runs on either side, and its best counts.
-        before = stock(model)
-        rate, done = ours(*command, f"model={model}", "trainer.accelerator=cpu")
-        alone, per_core = max(before, stock(model)), stock(model, os.cpu_count())
-        print(
-            f"{title}: {rate:,.0f} stays/s in {done.cost.seconds:.0f} s; {rate / alone:.1f} x "
-            f"stock ({alone:,.0f}), {rate / per_core:.1f} x one a core ({per_core:,.0f})"
-        )
+    for title, spec, command, least in (
+        ("loho, small", SMALL, ["loho"], 100),
+        ("loho, large", LARGE, ["loho", *SHORT_LARGE], 4),
+        ("train, small", SMALL, ["train"], None),
+    ):
+        with Yardstick(stock_loop, spec) as alone, one_a_core(spec) as per_core:
+            rate = ours(title, *command, ON_CPU, beside=[alone, per_core])
+        yield Finding(f"against a stock loop's {alone.rate:,.0f}", rate / alone.rate, least)
+        yield Finding(f"against {per_core.rate:,.0f} from one a core", rate / per_core.rate)
+
+
+def own():
+    """Networks on the plain module, each beside stock loops of the same network."""
+    gru, lstm = (replace(SMALL, target=f"benchmarks.networks.Own{n}") for n in ("Gru", "Lstm"))
+    config = OmegaConf.to_container(OmegaConf.load(EXAMPLE / "conf/model/pooled.yaml"))
+    config["_target_"] = "examples.own_network.pooled.Pooled"
+    example = "model=pooled", f"model._target_={config['_target_']}", f"--config-dir={EXAMPLE}/conf"
+    for title, spec, overrides in (
+        ("A network with a GRU", gru, [f"model._target_={gru.target}", *SHORT]),
+        ("The same, with trainer.kernel=stock", gru, ["trainer.kernel=stock", *SHORT]),
+        ("A network with an LSTM", lstm, [f"model._target_={lstm.target}", *SHORT]),
+        ("The example network", ModelSpec.from_config("pooled", config), example),
+    ):
+        with one_a_core(spec) as per_core:
+            rate = ours(title, "loho", ON_CPU, *overrides, beside=[per_core])
+        what = f"against {per_core.rate:,.0f} from one stock loop a core"
+        yield Finding(what, rate / per_core.rate, least=0.9)
 
 
 def start():
-    """Help and a mistyped key, beside importing torch and Lightning."""
     libraries = min(measure("-c", "import torch, pytorch_lightning").seconds for _ in range(3))
     for key, fails in ("--help", False), ("sed=1", True):
         seconds = min(measure("-m", "ood_icu", "loho", key, fails=fails).seconds for _ in range(3))
-        print(f"loho {key}: {seconds:.2f} s, {seconds / libraries:.2f} x importing the two")
+        what = f"loho {key}, against {libraries:.1f} s to import torch and Lightning"
+        yield Finding(what, seconds / libraries, most=0.25)
 
 
 def paper():
-    rate, done = ours("loho", *PAPER_SIZE)
-    cost = done.cost
-    print(f"The paper's size: {cost.seconds:.0f} s, {cost.gigabytes:.2f} GB, {rate:,.0f} stays/s")
+    with Yardstick(stock_loop, SMALL) as alone:
+        rate = ours("The paper's size", "loho", *PAPER_SIZE, ON_CPU, beside=[alone])
+    yield Finding(f"against a stock loop's {alone.rate:,.0f}", rate / alone.rate, least=100)
 
 
 def scale():
-    for stays in 29_082, 290_820:
-        _, done = ours("loho", "data.sites=127", f"data.stays={stays}", "trainer.max_epochs=1")
-        print(
-            f"One epoch, {stays:,} stays: {done.cost.seconds:.0f} s, {done.cost.gigabytes:.2f} GB"
-        )
+    one_epoch = "loho", "data.sites=127", "trainer.max_epochs=1"
+    few, many = (ours(f"{n:,} stays", *one_epoch, f"data.stays={n}") for n in (29_082, 290_820))
+    yield Finding("the time of a stay, with ten times as many", few / many, most=1)
 
 
 def gpu():
-    for model in STOCK_STEPS:
-        alone = stock(model, accelerator="gpu")
+    for spec in SMALL, LARGE:
         for kernel in "torch", "triton":
-            choices = f"model={model}", "trainer.accelerator=gpu", f"trainer.kernel={kernel}"
-            rate, done = ours("loho", *PAPER_SIZE, *choices)
-            print(f"{model}, {kernel}: {done.cost.seconds:.0f} s, {rate / alone:.1f} x stock")
+            choices = f"model={spec.name}", "trainer.accelerator=gpu", f"trainer.kernel={kernel}"
+            with Yardstick(stock_loop, spec, None, "gpu") as alone:
+                rate = ours(f"{spec.name}, {kernel}", "loho", *PAPER_SIZE, *choices, beside=[alone])
+            yield Finding(f"against a stock loop's {alone.rate:,.0f}", rate / alone.rate)
 
 
 if __name__ == "__main__":
-    ours("train", "data.stays=1200", "trainer.max_epochs=1")  # the kernel compiles once per machine
-    parts = {part.__name__: part for part in (speed, start, paper, scale, gpu)}
-    for name in sys.argv[1:] or ["speed"]:
-        parts[name]()
+    ours("Building the kernel", "train", "data.stays=1200", "trainer.max_epochs=1")
+    parts = {part.__name__: part for part in (speed, own, start, paper, scale, gpu)}
+    sys.exit(show(parts, sys.argv[1:] or ["speed", "own", "start"]))
