@@ -7,7 +7,6 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from pytorch_lightning import Callback, Trainer
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from ood_icu.results import files
 from ood_icu.training.history import Epoch, History
+from ood_icu.training.networks import seed_epoch
 
 
 class KeepBest(Checkpoint):
@@ -71,15 +71,11 @@ class KeepBest(Checkpoint):
 
 
 class SeedEachEpoch(Callback):
-    """Makes dropout depend on the seed and the epoch, and not on what ran before or on a resume."""
-
     def __init__(self, seed: int) -> None:
         self.seed = seed
 
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
-        # A CPU's generator reads only 32 bits of its seed, so the two are mixed into that many.
-        mixed = np.random.SeedSequence([self.seed, trainer.current_epoch]).generate_state(1)
-        torch.manual_seed(int(mixed[0]))
+        seed_epoch(self.seed, trainer.current_epoch)
 
 
 class KeepSigterm(Callback):

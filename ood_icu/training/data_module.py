@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Sampler
 
@@ -21,14 +22,14 @@ EVALUATION_BATCH = 512
 
 
 class SplitDataModule(LightningDataModule):
-    """Every stay is scaled by `scaler`, which should come from the training stays alone."""
+    """The scaler of `scaled` should come from the training stays alone."""
 
     def __init__(
-        self, imputed: ImputedCohort, stays: StayRoles, scaler: Scaler, batches: Batches
+        self, scaled: ScaledStays, labels: NDArray, stays: StayRoles, batches: Batches
     ) -> None:
         super().__init__()
-        self.stays, self.scaler, self.batches = stays, scaler, batches
-        self.dataset = _StayDataset(ScaledStays(scaler, imputed), imputed.labels)
+        self.stays, self.scaler, self.batches = stays, scaled.scaler, batches
+        self.dataset = _StayDataset(scaled, labels)
 
     @classmethod
     def holding_out(
@@ -47,8 +48,8 @@ class SplitDataModule(LightningDataModule):
         split = named_split(environments.names, {"test": sites})
         stays = scenario_stays(environments, split, Scenario(scenario), Sampling.imbalanced, seed)
         imputed = ImputedCohort.of(cohort).for_model(masks)
-        scaler = Scaler.fit(imputed, stays.train, min_patients)
-        return cls(imputed, stays, scaler, Batches(stays.train, batch_size, seed))
+        scaled = ScaledStays(Scaler.fit(imputed, stays.train, min_patients), imputed)
+        return cls(scaled, imputed.labels, stays, Batches(stays.train, batch_size, seed))
 
     @property
     def shape(self) -> Shape:
@@ -81,7 +82,7 @@ class SplitDataModule(LightningDataModule):
 class _StayDataset(Dataset):
     """Gives a whole batch at once. Anything after the rows in an index is passed on with it."""
 
-    def __init__(self, scaled: ScaledStays, labels: np.ndarray) -> None:
+    def __init__(self, scaled: ScaledStays, labels: NDArray) -> None:
         self.scaled, self.labels = scaled, labels.astype(np.int64)
 
     def __getitem__(self, index: tuple[Rows, ...]) -> tuple:

@@ -1,39 +1,31 @@
 """Fitting and scoring any model, by the fastest way that computes what its job asks for.
 
     a baseline              fits itself, one on each core
-    the paper's recipe      trains on the stack, many at once
-    any other network       trains on the plain LightningModule, one on each core
+    the paper's recipe      trains on the stack: its GRU many at once, other networks one a core
+    any other recipe        trains on the plain LightningModule, one on each core
 
 Each way is imported when it is first needed: torch and Lightning take seconds to load.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.baselines import baseline_log_odds, fit_baseline
-from ood_icu.training.batches import Batches
+from ood_icu.training import cores
+from ood_icu.training.baselines import baseline_log_odds
 from ood_icu.training.calibration import calibrate
 from ood_icu.training.imputed import ImputedCohort
-from ood_icu.training.job import Failure, Job, Progress
+from ood_icu.training.job import Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Model
 from ood_icu.training.settings import Kernel, TrainerSettings
-from ood_icu.training.stack.scope import WIDEST, stack_key, why_not_stacked
-
-#: With fewer steps an epoch over all jobs, starting processes costs more than it saves.
-STEPS_WORTH_PROCESSES = 600
-
-Outcomes = Iterator[tuple[Job, Model | Failure]]
+from ood_icu.training.stack.scope import WIDEST, shares_a_stack, stack_key
 
 
 def check_inputs(model: ModelSpec, imputed: ImputedCohort) -> None:
@@ -70,18 +62,20 @@ def group_jobs(
     """Groups of jobs that `fit_together` can take, how many at once, and on what hardware."""
     groups: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
-        stacked = job.model.is_network and not why_not_stacked(job, trainer)
+        stacked = shares_a_stack(job, trainer)
         groups[job.model.is_network, job.model.masks, stacked and stack_key(job)].append(job)
     for group in groups.values():
-        first, width, settled = group[0], trainer.width or WIDEST, trainer
-        if first.model.is_network and not why_not_stacked(first, trainer):
-            from ood_icu.training.stack.choice import stack_width
-            from ood_icu.training.stack.probe import settle_device
+        first = group[0]
+        if not shares_a_stack(first, trainer):
+            yield group, trainer.width or WIDEST, trainer
+            continue
+        from ood_icu.training.stack.choice import like_lengths, stack_width
+        from ood_icu.training.stack.probe import settle_device
 
-            inputs = imputed.for_model(first.model.masks)
-            settled = settle_device(group, inputs, trainer)
-            width = stack_width(first, inputs, settled)
-        yield group, width, settled
+        inputs = imputed.for_model(first.model.masks)
+        settled = settle_device(group, inputs, trainer)
+        for alike in like_lengths(group, settled):
+            yield alike, stack_width(alike[0], inputs, settled), settled
 
 
 def fit_together(
@@ -96,14 +90,14 @@ def fit_together(
         return
     imputed = imputed.for_model(jobs[0].model.masks)
     if not jobs[0].model.is_network:
-        yield from _fit_baselines(jobs, imputed, trainer)
+        yield from cores.fit_baselines(jobs, imputed, trainer)
         return
-    if why_not_stacked(jobs[0], trainer):
-        outcomes = _fit_plain(jobs, imputed, trainer, folders, progress)
-    else:
+    if shares_a_stack(jobs[0], trainer):
         from ood_icu.training.stack.loop import fit_stack
 
         outcomes = fit_stack(jobs, imputed, trainer, folders, progress)
+    else:
+        outcomes = cores.fit_networks(jobs, imputed, trainer, folders, progress)
     for job, outcome in outcomes:
         yield job, _calibrated(outcome, job, imputed, trainer)
 
@@ -136,46 +130,3 @@ def _calibrated(
     return replace(
         outcome, calibration=calibrate(raw, labels[stays.calibration], labels[stays.train])
     )
-
-
-def _fit_baselines(
-    jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings
-) -> Outcomes:
-    workers = min(trainer.cores, len(jobs))
-    threads = trainer.cores // workers
-    with threadpool_limits(threads):
-        calls = [(job, imputed, threads) for job in jobs]
-        yield from _side_by_side(fit_baseline, calls, n_jobs=workers, backend="threading")
-
-
-def _fit_plain(
-    jobs: Sequence[Job],
-    imputed: ImputedCohort,
-    trainer: TrainerSettings,
-    folders: Mapping[Job, Path],
-    progress: Progress,
-) -> Outcomes:
-    """Small batches keep one core busy and no more, so each core takes a model of its own."""
-    from ood_icu.training.networks import choose_device
-    from ood_icu.training.plain import fit_plain
-
-    workers = min(trainer.cores, len(jobs)) if choose_device(trainer).type == "cpu" else 1
-    if workers == 1 or sum(len(Batches.of(job)) for job in jobs) < STEPS_WORTH_PROCESSES:
-        for job in jobs:
-            yield job, fit_plain(job, imputed, trainer, folders.get(job), progress)
-    else:
-        each = replace(trainer, threads=trainer.cores // workers)
-        calls = [(job, imputed, each, folders.get(job)) for job in jobs]
-        # max_nbytes=None sends the stays through a pipe, where joblib would use a temporary file.
-        yield from _side_by_side(fit_plain, calls, n_jobs=workers, backend="loky", max_nbytes=None)
-
-
-def _side_by_side(fit: Callable[..., Any], calls: Sequence[tuple], **how: Any) -> Outcomes:
-    """Call `fit` with each of `calls`, whose first argument is the job."""
-    pool = Parallel(return_as="generator_unordered", batch_size=1, **how)
-    for i, outcome in pool(delayed(_numbered)(i, fit, call) for i, call in enumerate(calls)):
-        yield calls[i][0], outcome
-
-
-def _numbered(number: int, fit: Callable[..., Any], call: tuple) -> tuple[int, Any]:
-    return number, fit(*call)

@@ -1,6 +1,6 @@
 """One model to fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,8 +13,10 @@ from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results.observer import ModelLabel
+from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.model import Model
 from ood_icu.training.objectives.algorithm import ERM, Algorithm
+from ood_icu.training.scaler import Scaler
 from ood_icu.training.settings import Optimisation
 
 
@@ -56,6 +58,11 @@ class Job:
         test = self.stays.test
         return test if self.also_score is None else np.union1d(test, self.also_score)
 
+    def scaler(self, imputed: ImputedCohort) -> Scaler:
+        if self.start:
+            return self.start.scaler
+        return Scaler.fit(imputed, self.stays.train, self.min_patients)
+
     def obstacle(self, labels: NDArray) -> str | None:
         """Why this job cannot be fitted, if it cannot."""
         cure, train = "Choose larger environments, or another split.", self.stays.train
@@ -88,5 +95,7 @@ class Failure(NamedTuple):
         return cls(f"Its loss turned NaN in epoch {epoch}. {cure}")
 
 
+#: Jobs, each as it ends.
+Outcomes = Iterator[tuple[Job, Model | Failure]]
 #: Hears that a job has trained for this share of an epoch, and about how many epochs are left.
 Progress = Callable[[Job, float, float], None]

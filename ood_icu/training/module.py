@@ -10,8 +10,8 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torchmetrics.classification import BinaryAUROC
 
-from ood_icu.errors import UserError
 from ood_icu.models.inputs import Inputs
+from ood_icu.training import networks
 
 Batch = tuple[Inputs, Tensor]
 
@@ -37,14 +37,7 @@ class RiskModule(LightningModule):
         self.val_auroc, self.test_auroc = BinaryAUROC(), BinaryAUROC()
 
     def forward(self, inputs: Inputs) -> Tensor:
-        logits = self.network(inputs)
-        if not torch.is_tensor(logits) or logits.shape != (len(inputs.static_values), 2):
-            found = tuple(logits.shape) if torch.is_tensor(logits) else type(logits).__name__
-            raise UserError(
-                f"{type(self.network).__name__}.forward must return logits of shape (stays, 2), "
-                f"not {found}."
-            )
-        return logits
+        return networks.logits(self.network, inputs)
 
     def training_step(self, batch: Batch) -> Tensor:
         inputs, labels = batch

@@ -1,4 +1,4 @@
-"""What the plain module and the stack share: building a network, and the device that it runs on."""
+"""What the plain module and the stack share: building and running a network, and its device."""
 
 import logging
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ from importlib.util import find_spec
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from ood_icu.errors import UserError
 from ood_icu.models.inputs import Inputs
+from ood_icu.models.layout import trainable
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
@@ -23,14 +25,13 @@ from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings
 STAYS_PER_PASS = 512
 
 
-def initial_network(job: Job, imputed: ImputedCohort) -> tuple[nn.Module, Scaler]:
+def initial_network(job: Job, scaler: Scaler) -> nn.Module:
     """The weights that a job starts from, which are its seed's unless it has a `start`."""
     if job.start:
-        return trained_network(job.start), job.start.scaler
-    scaler = Scaler.fit(imputed, job.stays.train, job.min_patients)
+        return trained_network(job.start)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(job.seed)
-        return job.model.build(scaler.shape), scaler
+        return job.model.build(scaler.shape)
 
 
 def trained_network(model: Model) -> nn.Module:
@@ -47,16 +48,70 @@ def export_weights(network: nn.Module) -> dict[str, NDArray]:
     return {name: w.detach().cpu().numpy().copy() for name, w in network.state_dict().items()}
 
 
+def count_parameters(network: nn.Module) -> int:
+    return sum(weights.numel() for weights in trainable(network).values())
+
+
+def compile_gru_layers(network: nn.Module, trainer: TrainerSettings) -> None:
+    """Put its `nn.GRU`s on the CPU kernel. A subclass may compute something else, so it is left."""
+    if trainer.kernel is not Kernel.auto or choose_device(trainer).type != "cpu":
+        return
+    for layer in network.modules():
+        if type(layer) is nn.GRU:
+            from ood_icu.models.cpu.gru_layer import CompiledGru  # it takes a moment to load
+
+            layer.__class__ = CompiledGru
+
+
+def is_fusable(network: nn.Module) -> bool:
+    """Whether PyTorch's Adam can update all its weights in one operation."""
+    return all(
+        not is_lazy(weights) and weights.is_floating_point() and weights.is_contiguous()
+        for weights in network.parameters()
+    )
+
+
+def seed_epoch(seed: int, epoch: int) -> None:
+    """Make dropout depend on the seed and the epoch, and not on what ran before or on a resume."""
+    # A CPU's generator reads only 32 bits of its seed, so the two are mixed into that many.
+    torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
+
+
+def batch(scaled: ScaledStays, rows: Rows, device: torch.device) -> Inputs:
+    return Inputs(*(torch.from_numpy(part).to(device) for part in scaled[rows]))
+
+
+def logits(network: nn.Module, inputs: Inputs) -> Tensor:
+    output = network(inputs)
+    if not torch.is_tensor(output) or output.shape != (len(inputs.static_values), 2):
+        found = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
+        raise UserError(
+            f"{type(network).__name__}.forward must return logits of shape (stays, 2), not {found}."
+        )
+    return output
+
+
+@torch.no_grad()
+def network_log_odds(
+    network: nn.Module, scaled: ScaledStays, rows: Rows, device: torch.device
+) -> NDArray:
+    """With no dropout. Each layer is left in the mode that it had, as one may be frozen."""
+    modes = {layer: layer.training for layer in network.modules()}
+    network.eval()
+    passes = np.split(rows, range(STAYS_PER_PASS, len(rows), STAYS_PER_PASS))
+    output = torch.cat([logits(network, batch(scaled, part, device)) for part in passes])
+    for layer, training in modes.items():
+        layer.training = training
+    return (output[:, 1] - output[:, 0]).cpu().numpy()
+
+
 def plain_log_odds(
     model: Model, imputed: ImputedCohort, rows: Rows, trainer: TrainerSettings
 ) -> NDArray:
-    device, scaled = choose_device(trainer), ScaledStays(model.scaler, imputed)
-    network, parts = trained_network(model).to(device, torch.float32).eval(), []
-    with torch.no_grad(), contained(trainer.cores):
-        for part in np.split(rows, range(STAYS_PER_PASS, len(rows), STAYS_PER_PASS)):
-            logits = network(Inputs(*(torch.from_numpy(x).to(device) for x in scaled[part])))
-            parts.append(logits[:, 1] - logits[:, 0])
-    return torch.cat(parts).cpu().numpy()
+    device = choose_device(trainer)
+    network = trained_network(model).to(device, torch.float32)
+    with contained(trainer.cores):
+        return network_log_odds(network, ScaledStays(model.scaler, imputed), rows, device)
 
 
 def choose_device(trainer: TrainerSettings) -> torch.device:

@@ -15,24 +15,25 @@ from typing import Any
 import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
+from numpy.typing import NDArray
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
 from ood_icu.errors import UserError, did_you_mean
-from ood_icu.models.layout import trainable
+from ood_icu.training import networks
 from ood_icu.training.batches import Batches
 from ood_icu.training.callbacks import KeepBest, KeepSigterm, ReportProgress, SeedEachEpoch
 from ood_icu.training.data_module import SplitDataModule
 from ood_icu.training.history import History
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job, Progress
 from ood_icu.training.model import Model
 from ood_icu.training.module import RiskModule
-from ood_icu.training.networks import choose_device, contained, export_weights, initial_network
 from ood_icu.training.objective_module import ObjectiveModule
+from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.settings import TrainerSettings
+from ood_icu.training.stack.scope import adam_settings
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 #: The Trainer's arguments that are not the user's to set, and what to do instead.
@@ -44,25 +45,28 @@ RESERVED = dict.fromkeys(
 
 def fit_plain(
     job: Job,
-    imputed: ImputedCohort,
+    scaled: ScaledStays,
+    labels: NDArray,
     settings: TrainerSettings,
-    folder: Path | None = None,
-    progress: Progress | None = None,
+    folder: Path | None,
+    progress: Progress | None,
 ) -> Model | Failure:
     """With a `folder`, each epoch is saved there, and training carries on from the last one."""
-    network, scaler = initial_network(job, imputed)
-    data = SplitDataModule(imputed, job.stays, scaler, Batches.of(job))
-    module = build_module(job, network, imputed)
+    scaler = scaled.scaler
+    network = networks.initial_network(job, scaler)
+    data = SplitDataModule(scaled, labels, job.stays, Batches.of(job))
+    networks.compile_gru_layers(network, settings)
+    module = build_module(job, network, labels, settings)
     checkpoint = folder and folder / "checkpoint.ckpt"
     history = History(settings.max_epochs, settings.patience)
-    best = KeepBest(history, imputed.labels[job.stays.val], checkpoint)
+    best = KeepBest(history, labels[job.stays.val], checkpoint)
     callbacks = [SeedEachEpoch(job.seed), KeepSigterm(), best]
     if progress:
         callbacks.append(ReportProgress(history, partial(progress, job)))
     callbacks += [_build(f"callbacks.{k}", v) for k, v in job.optimisation.callbacks.items()]
 
     # An empty root, because under Slurm a Trainer resumes from any checkpoint that it finds there.
-    with _quiet(), contained(settings.cores), tempfile.TemporaryDirectory() as root:
+    with _quiet(), networks.contained(settings.cores), tempfile.TemporaryDirectory() as root:
         trainer = build_trainer(settings, callbacks, folder or Path(root))
         try:
             trainer.fit(module, data, ckpt_path=_if_sound(checkpoint), weights_only=True)
@@ -76,19 +80,28 @@ def fit_plain(
     if not history.epochs[-1].is_finite:
         return Failure.diverged(trainer.current_epoch)
     network.load_state_dict(best.weights)
-    parameters = sum(p.numel() for p in trainable(network).values())
-    sizes = parameters, trainer.current_epoch, best.epoch
+    sizes = networks.count_parameters(network), trainer.current_epoch, best.epoch
     return Model(
-        job.model, scaler, export_weights(network), *sizes, history.epochs, len(job.stays.train)
+        job.model,
+        scaler,
+        networks.export_weights(network),
+        *sizes,
+        history.epochs,
+        len(job.stays.train),
     )
 
 
-def build_module(job: Job, network: nn.Module, imputed: ImputedCohort) -> RiskModule:
+def build_module(
+    job: Job, network: nn.Module, labels: NDArray, settings: TrainerSettings
+) -> RiskModule:
     parts = job.optimisation
-    weights = parts.class_weights(imputed.labels[job.stays.train])
+    weights = parts.class_weights(labels[job.stays.train])
     loss = _build("loss", parts.loss, **{"weight": torch.tensor(weights)} if weights else {})
     optimizer = _build("optimizer", parts.optimizer, _partial_=True)
     optimizer = partial(optimizer, lr=job.model.learning_rate)
+    # Under mixed precision, Lightning will not clip the gradients of a fused optimiser.
+    if adam_settings(job) and "precision" not in settings.options:
+        optimizer = partial(optimizer, fused=networks.is_fusable(network))
     scheduler = _build("scheduler", parts.scheduler, _partial_=True) if parts.scheduler else None
     with _blaming("the optimizer or scheduler"):  # now, so that it is not taken for a model's fault
         trial = optimizer(network.parameters())
@@ -117,7 +130,7 @@ def build_trainer(settings: TrainerSettings, callbacks: list[Callback], root: Pa
             raise UserError(f"trainer.{key} cannot be set. {RESERVED[key]}")
     defaults: dict[str, Any] = QUIET | {"num_sanity_val_steps": 0, "default_root_dir": root}
     options = {key: _build(f"trainer.{key}", value) for key, value in settings.options.items()}
-    device = choose_device(settings)
+    device = networks.choose_device(settings)
     with _blaming("the Trainer"):
         return Trainer(
             accelerator=device.type,

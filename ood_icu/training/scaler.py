@@ -105,21 +105,26 @@ class ScaledStays:
     """A cohort as one network reads it. Index it with rows to get the arrays of its `Inputs`."""
 
     def __init__(self, scaler: Scaler, imputed: ImputedCohort) -> None:
-        self.arrays, self.lookup = imputed.arrays, scaler.lookup(imputed).astype(np.int64)
+        self.scaler, self.arrays = scaler, imputed.arrays
+        self.lookup = scaler.lookup(imputed).astype(np.int64)
         limits = np.array([scaler.mean, scaler.scale, scaler.low, scaler.high], np.float32)
-        self.hourly, self.static = np.split(limits, [scaler.shape.hourly_numbers], axis=1)
+        hourly, self.static = np.split(limits, [scaler.shape.hourly_numbers], axis=1)
+        # With a row for every hour, NumPy loops over whole stays and not a few numbers at a time.
+        self.hourly = hourly[:, None].repeat(self.arrays.hourly_values.shape[1], axis=1)
 
     def __getitem__(self, rows: Rows) -> CohortArrays:
         return CohortArrays(
             _scaled(self.arrays.hourly_values[rows], *self.hourly),
-            self.lookup[self.arrays.hourly_codes[rows]],
+            self.lookup.take(self.arrays.hourly_codes[rows]),
             _scaled(self.arrays.static_values[rows], *self.static),
-            self.lookup[self.arrays.static_codes[rows]],
+            self.lookup.take(self.arrays.static_codes[rows]),
         )
 
 
 def _scaled(values: NDArray, mean: NDArray, scale: NDArray, low: NDArray, high: NDArray) -> NDArray:
-    return np.where(np.isnan(values), 0, (values.clip(low, high) - mean) / scale)
+    scaled = (np.minimum(np.maximum(values, low), high) - mean) / scale
+    scaled[np.isnan(values)] = 0
+    return scaled
 
 
 def _vocabulary(imputed: ImputedCohort, rows: Rows, min_patients: int) -> dict[str, list[str]]:

@@ -1,10 +1,12 @@
 """Lightning's own settings, from the command line."""
 
 import json
+import os
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from joblib.externals.loky import get_reusable_executor
 
 TINY = ("data.sites=4", "data.stays=400", "trainer.max_epochs=1", "model.batch_size=32")
 SPY = """
@@ -28,6 +30,17 @@ class Spy(Callback):
         }
         with open(self.path, "a") as file:
             print(json.dumps(seen), file=file)
+"""
+WATCHED = """
+import json, os, pathlib, sys
+from ood_icu.models.gru import Gru
+
+class Watched(Gru):
+    def forward(self, inputs):
+        seen = {"process": os.getpid(), "lightning": "pytorch_lightning" in sys.modules}
+        with open(pathlib.Path(__file__).with_name("seen"), "a") as file:
+            print(json.dumps(seen), file=file)
+        return super().forward(inputs)
 """
 
 
@@ -57,10 +70,25 @@ def test_optimiser_loss_clipping_and_callback_each_take_effect(command, spy, nam
 def test_folds_in_processes_of_their_own_are_the_same_folds(command, spy, monkeypatch):
     arguments = *TINY, *spy, "loss=weighted", "trainer.threads=2"
     here = command("loho", *arguments, "store=here").predictions("loho_predictions")
-    monkeypatch.setattr("ood_icu.training.fitting.STEPS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr("ood_icu.training.cores.STEPS_WORTH_PROCESSES", 0)
     apart = command("loho", *arguments, "store=apart").predictions("loho_predictions")
     pd.testing.assert_frame_equal(apart, here, atol=1e-4)
     assert set(seen()["process"][:4]).isdisjoint(seen()["process"][4:])
+
+
+def test_your_own_network_in_processes_of_its_own_needs_no_lightning(
+    command, tmp_path, monkeypatch
+):
+    (tmp_path / "watched.py").write_text(WATCHED)
+    monkeypatch.syspath_prepend(tmp_path)
+    arguments = *TINY, "model._target_=watched.Watched", "trainer.threads=2"
+    here = command("loho", *arguments, "store=here").predictions("loho_predictions")
+    monkeypatch.setattr("ood_icu.training.cores.STEPS_WORTH_PROCESSES", 0)
+    get_reusable_executor().shutdown()  # an earlier test's workers may have imported it
+    apart = command("loho", *arguments, "store=apart").predictions("loho_predictions")
+    pd.testing.assert_frame_equal(apart, here, atol=1e-4)
+    elsewhere = seen().query(f"process != {os.getpid()}")
+    assert set(elsewhere["lightning"]) == {False}
 
 
 def test_tuning_a_network_and_the_table_that_ends_a_multirun(command):

@@ -29,7 +29,8 @@ JOBS = [Job(SMALL, StayRoles(np.arange(stays), VAL, VAL, VAL), seed=stays) for s
 
 def stack_of(kind, cohort, device):
     imputed = ImputedCohort.of(cohort)
-    grus, scalers = zip(*(initial_network(job, imputed) for job in JOBS), strict=True)
+    scalers = [job.scaler(imputed) for job in JOBS]
+    grus = list(map(initial_network, JOBS, scalers))
     return kind(JOBS, grus, scalers, imputed, torch.device(device), BatchedGru(grus))
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from ood_icu.models.spec import SMALL, ModelSpec
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.batches import Batches
-from ood_icu.training.fitting import log_odds
+from ood_icu.training.fitting import group_jobs, log_odds
 from ood_icu.training.history import Epoch, History
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job
@@ -59,22 +59,42 @@ class Noisy(nn.Module):
         return self.layers(inputs.hourly_values.mean(1))
 
 
+class Awkward(nn.Module):
+    """A GRU, a lazy layer, a frozen one, one that only full batches use, and one never used."""
+
+    def __init__(self, shape):
+        super().__init__()
+        self.gru = nn.GRU(shape.hourly_numbers, 5, 2, batch_first=True, dropout=0.2)
+        self.frozen = nn.BatchNorm1d(5).eval().requires_grad_(False)
+        self.sometimes, self.never, self.head = nn.Linear(5, 5), nn.Linear(1, 1), nn.LazyLinear(2)
+
+    def forward(self, inputs):
+        last = self.frozen(self.gru(inputs.hourly_values)[1][-1])
+        return self.head(self.sometimes(last) if len(last) == 8 else last)
+
+
 JOB = Job(SMALL, trained_on(np.arange(10, 85)))
 DRO_JOB = drawn("GroupDRO", 0.5)
 NOISY_JOB = replace(JOB, model=ModelSpec("noisy", f"{__name__}:Noisy"))
+AWKWARD_JOB = replace(JOB, model=ModelSpec("awkward", f"{__name__}:Awkward"))
+ADAMW_CONFIG = {"_target_": ADAMW, "weight_decay": 0.5, "betas": [0.8, 0.9]}
+L2 = {"_target_": ADAM, "weight_decay": 0.1}
 BALANCED = {"_target_": CROSS_ENTROPY, "weight": "balanced"}
 PLATEAU = {"_target_": "torch.optim.lr_scheduler.ReduceLROnPlateau", "patience": 0, "mode": "max"}
 STEP = {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1, "gamma": 0.5}
 RECIPES = {
     "paper": JOB,
-    "adamw": optimised(optimizer={"_target_": ADAMW, "weight_decay": 0.5, "betas": [0.8, 0.9]}),
-    "l2": optimised(optimizer={"_target_": ADAM, "weight_decay": 0.1}),
+    "adamw": optimised(optimizer=ADAMW_CONFIG),
+    "l2": optimised(optimizer=L2),
     "weighted": optimised(loss=BALANCED),
     "masks": replace(JOB, model=replace(SMALL, masks=True)),
     "groupdro": DRO_JOB,
     "weighted irm": optimised(drawn("IRM", 10, warm_up=2, smoothing=0.5), loss=BALANCED),
     "coral": drawn("CORAL", 10),
     "mldg": drawn("MLDG", 0.1),
+    "own": NOISY_JOB,
+    "own, l2": optimised(NOISY_JOB, optimizer=L2),
+    "own, weighted adamw": optimised(AWKWARD_JOB, optimizer=ADAMW_CONFIG, loss=BALANCED),
 }
 
 
@@ -91,6 +111,7 @@ def test_the_stack_trains_the_plain_modules_weights(fit, job):
     for kernel in Kernel.auto, Kernel.torch:
         (stacked,) = fit([job], kernel=kernel)
         assert_same_weights(stacked.weights, plain.weights, 5e-5)
+        assert stacked.parameters == plain.parameters
         np.testing.assert_allclose(stacked.curve, plain.curve, atol=2e-3)
         assert stacked.calibration.intercept == pytest.approx(plain.calibration.intercept, abs=0.01)
     if job is not JOB:
@@ -105,11 +126,27 @@ def test_the_stack_trains_the_plain_modules_weights(fit, job):
         (optimised(loss={"_target_": CROSS_ENTROPY, "label_smoothing": 0.2}), {}),
         (optimised(scheduler=STEP), {}),
         (JOB, {"accumulate_grad_batches": 2}),
+        (JOB, {"precision": "bf16-mixed", "gradient_clip_val": 1}),
     ],
 )
 def test_what_the_stack_does_not_compute_is_not_ignored(fit, job, options):
     assert why_not_stacked(job, TrainerSettings(options=options))
     assert fit([job], options=options)[0].curve != fit([JOB], kernel=Kernel.stock)[0].curve
+
+
+def test_your_own_network_under_an_algorithm_trains_on_the_plain_module(fit):
+    """MLDG takes second derivatives, here through the compiled recurrence."""
+    job = replace(RECIPES["mldg"], model=replace(SMALL, target="benchmarks.networks.OwnGru"))
+    assert why_not_stacked(job, TrainerSettings()) == "MLDG with your own network"
+    assert_same_weights(fit([job])[0].weights, fit([RECIPES["mldg"]])[0].weights, 5e-5)
+
+
+@pytest.mark.parametrize(("kernel", "sizes"), [(Kernel.auto, [4]), (Kernel.torch, [3, 1])])
+def test_only_batched_pytorch_keeps_far_shorter_epochs_apart(cohort, kernel, sizes):
+    jobs = [replace(JOB, stays=trained_on(np.arange(stays))) for stays in (500, 260, 250, 40)]
+    trainer = TrainerSettings(kernel=kernel, accelerator="cpu")
+    groups = group_jobs(jobs, ImputedCohort.of(cohort), trainer)
+    assert [len(group) for group, *_ in groups] == sizes
 
 
 @STACKS
@@ -138,6 +175,8 @@ def test_a_model_alone_equals_itself_in_a_stack(fit, job, kernel):
         (DRO_JOB, Kernel.auto),
         (DRO_JOB, Kernel.stock),
         (NOISY_JOB, Kernel.auto),
+        (NOISY_JOB, Kernel.stock),
+        (AWKWARD_JOB, Kernel.auto),
         (optimised(NOISY_JOB, scheduler=STEP), Kernel.auto),
         (optimised(NOISY_JOB, scheduler=PLATEAU), Kernel.auto),
     ],
@@ -190,6 +229,7 @@ def test_finetuning_starts_from_the_given_weights(fit, kernel):
         (JOB, Kernel.stock),
         (DRO_JOB, Kernel.auto),
         (RECIPES["weighted"], Kernel.auto),
+        (NOISY_JOB, Kernel.auto),
         (
             replace(
                 JOB, model=ModelSpec("l", "ood_icu.models.logistic.Logistic", {"penalties": [1]})

@@ -120,7 +120,7 @@ def test_a_network_class_with_lightnings_own_objects(capsys):
     assert list(result.table("models")["epochs"]) == [3, 3, 3]  # each fold has its own callback
     assert list(result.table("models")["parameters"]) == [4, 4, 4]
     assert result.sites["in_domain"].min() > 0.7
-    assert capsys.readouterr().err.count("plain Lightning module, because of model Linear") == 1
+    assert capsys.readouterr().err.count("plain Lightning module, because of this optimizer") == 1
 
 
 def test_logistic_gives_its_coefficients_and_their_spread():

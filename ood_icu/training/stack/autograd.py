@@ -15,7 +15,8 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.objectives.step import Forward, Step
 from ood_icu.training.scaler import Scaler
-from ood_icu.training.stack.base import Block, Stack
+from ood_icu.training.stack.base import Block
+from ood_icu.training.stack.gru import GruStack
 
 #: Stays scored in one pass, over all models.
 STAYS_PER_PASS = {"cpu": 512, "cuda": 8192}
@@ -27,7 +28,7 @@ def _resident(imputed: ImputedCohort, device: torch.device) -> CohortArrays:
     return CohortArrays(*(torch.from_numpy(array).to(device) for array in imputed.arrays))
 
 
-class AutogradStack(Stack):
+class AutogradStack(GruStack):
     def __init__(
         self,
         jobs: Sequence[Job],

@@ -1,5 +1,7 @@
 """Choosing what does a stack's arithmetic, and how many models it holds."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import cast
 
@@ -9,6 +11,7 @@ import torch
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru, Recurrence, torch_recurrence
 from ood_icu.models.gru import Gru
+from ood_icu.training.batches import Batches
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.networks import choose_device, initial_network
@@ -24,21 +27,23 @@ CACHE_BYTES = 32 * 2**20
 HIDDEN_MULTIPLE = 32
 #: The Triton kernel keeps a square of weights in shared memory, and no GPU has room for more.
 MOST_TRITON_HIDDEN = 128
+#: The most times its own length that an epoch is padded to.
+MOST_PADDING = 4
 
 
 def build_stack(jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings) -> Stack:
-    started = [initial_network(job, imputed) for job in jobs]
-    networks, scalers = [cast(Gru, network) for network, _ in started], [s for _, s in started]
-    algorithm, compiled = jobs[0].algorithm, _is_compiled(networks[0], trainer)
+    scalers = [job.scaler(imputed) for job in jobs]
+    networks = [cast(Gru, network) for network in map(initial_network, jobs, scalers)]
+    algorithm = jobs[0].algorithm
     # The kernels are imported late: one takes a moment to load, and the other may be absent.
-    if compiled and not algorithm.environments:
+    if _has_compiled_step(jobs[0], trainer):
         from ood_icu.training.stack.compiled import CompiledStack
 
         return CompiledStack(jobs, networks, scalers, imputed, trainer.cores)
     kind: type[AutogradStack] = AutogradStack
     recurrence: Recurrence = torch_recurrence
     if not algorithm.build().needs_second_derivatives:
-        if compiled:
+        if _has_compiled_recurrence(jobs[0], trainer):
             from ood_icu.models.cpu.autograd import compiled_recurrence
 
             recurrence = compiled_recurrence
@@ -59,7 +64,7 @@ def stack_width(job: Job, imputed: ImputedCohort, trainer: TrainerSettings) -> i
     """How many models like this one to train at once."""
     if trainer.width:
         return trainer.width
-    network = cast(Gru, initial_network(job, imputed)[0])
+    network = cast(Gru, initial_network(job, job.scaler(imputed)))
     # Weights, two moments, positions, best weights, the network's own, and an epoch's rows.
     state = 4 * 6 * sum(p.numel() for p in network.parameters()) + 8 * 4 * len(job.stays.train)
     stays = job.model.batch_size * max(1, job.algorithm.environments)
@@ -70,11 +75,26 @@ def stack_width(job: Job, imputed: ImputedCohort, trainer: TrainerSettings) -> i
         fitting = (torch.cuda.mem_get_info(device)[0] // 2 - scoring) // (2 * state + activations)
     else:
         fitting = psutil.virtual_memory().available // 4 // state
-        if job.algorithm.environments or not _is_compiled(network, trainer):
+        if not _has_compiled_step(job, trainer):
             fitting = min(fitting, 2 * CACHE_BYTES // activations)
     return max(1, min(WIDEST, fitting))
 
 
-def _is_compiled(network: Gru, trainer: TrainerSettings) -> bool:
+def like_lengths(jobs: Sequence[Job], trainer: TrainerSettings) -> list[list[Job]]:
+    """Batched PyTorch pads every epoch to its stack's longest, so far shorter ones train apart."""
+    if _has_compiled_step(jobs[0], trainer):
+        return [list(jobs)]
+    steps, groups = [len(Batches.of(job)) for job in jobs], defaultdict(list)
+    longest = max(steps)
+    for job, own in zip(jobs, steps, strict=True):
+        groups[int(math.log(longest / own, MOST_PADDING))].append(job)
+    return list(groups.values())
+
+
+def _has_compiled_recurrence(job: Job, trainer: TrainerSettings) -> bool:
     on_cpu = choose_device(trainer).type == "cpu" and trainer.kernel is Kernel.auto
-    return on_cpu and network.hidden % HIDDEN_MULTIPLE == 0
+    return on_cpu and job.model.options["hidden"] % HIDDEN_MULTIPLE == 0
+
+
+def _has_compiled_step(job: Job, trainer: TrainerSettings) -> bool:
+    return _has_compiled_recurrence(job, trainer) and not job.algorithm.environments

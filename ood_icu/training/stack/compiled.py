@@ -1,6 +1,6 @@
 """A stack on the compiled CPU kernel.
 
-Each thread takes one model through a whole block of steps, so that the model's weights and Adam
+Each thread takes one model through many steps at a time, so that the model's weights and Adam
 moments stay in that core's cache however wide the stack is.
 """
 
@@ -19,9 +19,12 @@ from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.scaler import Scaler
-from ood_icu.training.stack.base import Block, Stack
+from ood_icu.training.stack.base import Block
+from ood_icu.training.stack.gru import GruStack
 
-STAYS_PER_SCORING_TASK = 512
+#: A model takes a block of steps in this many turns, so that three models keep two cores busy.
+TURNS = 4
+STAYS_PER_SCORING_TASK = 128
 
 
 @cache
@@ -30,7 +33,13 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, initializer=torch.set_flush_denormal, initargs=(True,))
 
 
-class CompiledStack(Stack):
+def _turns(batches: Rows) -> list[Rows]:
+    """One model's stays of a block, without its padding, cut between steps."""
+    own = batches[batches[:, 0, 0] >= 0]
+    return [part[part >= 0] for part in np.array_split(own, TURNS)]
+
+
+class CompiledStack(GruStack):
     def __init__(
         self,
         jobs: Sequence[Job],
@@ -44,19 +53,17 @@ class CompiledStack(Stack):
         self.pool, self.local = _pool(threads), threading.local()
 
     def train_on(self, block: Block) -> list[float]:
-        arrays, labels = self.imputed.arrays, self.imputed.labels
+        turns = {k: _turns(rows) for k, rows in zip(block.models, block.rows, strict=True)}
+        busy, losses = {k: threading.Lock() for k in turns}, dict.fromkeys(turns, 0.0)
 
-        def train(k: int, rows: Rows) -> float:
-            exp_avg, exp_avg_sq = self.exp_avg[k].numpy(), self.exp_avg_sq[k].numpy()
-            adam = steps.Adam(exp_avg, exp_avg_sq, self.steps[k, None].numpy(), *self.adam)
-            classes, work = self.class_weights[k].numpy(), self._workspace()
-            return steps.train(self.plan, self._model(k), adam, arrays, labels, classes, rows, work)
+        def take_turn(k: int) -> None:
+            with busy[k]:
+                losses[k] += self._train(k, turns[k].pop(0))
 
         # Longest first, so that no core is left alone with a long task at the end.
-        own = {k: rows[rows >= 0] for k, rows in zip(block.models, block.rows, strict=True)}
-        order = sorted(own, key=lambda k: -len(own[k]))
-        losses = dict(zip(order, self.pool.map(train, order, [own[k] for k in order]), strict=True))
-        return [losses[k] for k in block.models]
+        order = sorted(turns, key=lambda k: -len(turns[k][0]))
+        list(self.pool.map(take_turn, order * TURNS))
+        return list(losses.values())
 
     def log_odds(self, rows: Mapping[int, Rows]) -> dict[int, NDArray[np.float32]]:
         out = {k: np.empty(len(own), np.float32) for k, own in rows.items()}
@@ -72,6 +79,12 @@ class CompiledStack(Stack):
         for task in [self.pool.submit(score, *start) for start in starts]:
             task.result()
         return out
+
+    def _train(self, k: int, rows: Rows) -> float:
+        moments = self.exp_avg[k].numpy(), self.exp_avg_sq[k].numpy()
+        adam = steps.Adam(*moments, self.steps[k, None].numpy(), *self.adam)
+        stays = self.imputed.arrays, self.imputed.labels, self.class_weights[k].numpy(), rows
+        return steps.train(self.plan, self._model(k), adam, *stays, self._workspace())
 
     def _model(self, k: int) -> memory.ModelArrays:
         tensors = self.weights, self.mean, self.scale, self.low, self.high, self.lookup

@@ -15,12 +15,14 @@ from ood_icu.results import files
 from ood_icu.training.batches import Batches
 from ood_icu.training.history import Epoch, History
 from ood_icu.training.imputed import ImputedCohort
-from ood_icu.training.job import Failure, Job, Progress
+from ood_icu.training.job import Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Model
 from ood_icu.training.networks import contained
+from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings
 from ood_icu.training.stack.base import Block, Stack
 from ood_icu.training.stack.choice import build_stack
+from ood_icu.training.stack.single import SingleStack
 
 #: The steps that a model takes between two reports of progress, or two chances for Ctrl-C.
 STEPS_PER_BLOCK = 256
@@ -35,9 +37,37 @@ def fit_stack(
     trainer: TrainerSettings,
     folders: Mapping[Job, Path],
     progress: Progress,
-) -> Iterator[tuple[Job, Model | Failure]]:
+) -> Outcomes:
+    """The paper's GRU for each of these jobs, all at once."""
+    return _fit(build_stack(jobs, imputed, trainer), imputed.labels, trainer, folders, progress)
+
+
+def fit_single(
+    job: Job,
+    scaled: ScaledStays,
+    labels: NDArray,
+    trainer: TrainerSettings,
+    folder: Path | None,
+    progress: Progress | None,
+) -> Model | Failure:
+    """A network of the user's, whose code may raise anything."""
+    folders, progress = {job: folder} if folder else {}, progress or (lambda *_: None)
+    try:
+        stack = SingleStack(job, scaled, labels, trainer)
+        return next(_fit(stack, labels, trainer, folders, progress))[1]
+    except Exception as error:
+        return Failure.from_error(error)
+
+
+def _fit(
+    stack: Stack,
+    labels: NDArray,
+    trainer: TrainerSettings,
+    folders: Mapping[Job, Path],
+    progress: Progress,
+) -> Outcomes:
     """Each job's model as it ends. One with a folder saves each epoch there, to resume from."""
-    stack = build_stack(jobs, imputed, trainer)
+    jobs = stack.jobs
     running = {k: History(trainer.max_epochs, trainer.patience) for k in range(len(jobs))}
     best: dict[int, Weights] = {}
     for k, job in enumerate(jobs):
@@ -51,14 +81,14 @@ def fit_stack(
             validated = stack.log_odds({k: jobs[k].stays.val for k in running})
         for k, log_odds in validated.items():
             job, history = jobs[k], running[k]
-            history.epochs.append(Epoch.of(log_odds, imputed.labels[job.stays.val], losses[k]))
+            history.epochs.append(Epoch.of(log_odds, labels[job.stays.val], losses[k]))
             if not history.epochs[-1].is_finite:
                 yield job, Failure.diverged(len(running.pop(k)))
                 continue
             if history.best_epoch == len(history):
                 best[k] = stack.export(k)
             if history.is_over:
-                sizes = len(stack.positions[k]), len(running.pop(k)), history.best_epoch
+                sizes = stack.parameters(k), len(running.pop(k)), history.best_epoch
                 curve, stays = history.epochs, len(job.stays.train)
                 yield job, Model(job.model, stack.scalers[k], best.pop(k), *sizes, curve, stays)
             elif job in folders:

@@ -4,8 +4,6 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from ood_icu.training.batches import Batches
 from ood_icu.training.job import Job
 from ood_icu.training.settings import ADAM, ADAMW, Kernel, TrainerSettings
@@ -28,7 +26,9 @@ def why_not_stacked(job: Job, trainer: TrainerSettings) -> str | None:
     parts = job.optimisation
     beyond = {
         "trainer.kernel=stock": trainer.kernel is Kernel.stock,
-        f"model {job.model.name}": not job.model.is_gru,
+        f"{job.algorithm.name} with your own network": (
+            job.algorithm.environments and not job.model.is_gru
+        ),
         "this optimizer": adam_settings(job) is None,
         "a scheduler": parts.scheduler,
         "this loss": not parts.is_cross_entropy,
@@ -36,6 +36,11 @@ def why_not_stacked(job: Job, trainer: TrainerSettings) -> str | None:
         **{f"trainer.{key}": True for key in trainer.options},
     }
     return next((reason for reason, asked in beyond.items() if asked), None)
+
+
+def shares_a_stack(job: Job, trainer: TrainerSettings) -> bool:
+    """Only the paper's GRU has a form that trains many models at once."""
+    return job.model.is_gru and not why_not_stacked(job, trainer)
 
 
 def adam_settings(job: Job) -> AdamSettings | None:
@@ -62,8 +67,6 @@ def adam_settings(job: Job) -> AdamSettings | None:
 
 
 def stack_key(job: Job) -> Hashable:
-    """Jobs with the same key can train in one stack. Their epochs are of like lengths."""
-    batches = Batches.of(job)
-    length = round(np.log(len(batches)) / np.log(4))
+    """Jobs with the same key can train in one stack."""
     algorithm = replace(job.algorithm, strengths=(0.0,))
-    return repr(job.model), adam_settings(job), repr(algorithm), batches.per_step, length
+    return repr(job.model), adam_settings(job), repr(algorithm), Batches.of(job).per_step
