@@ -1,7 +1,8 @@
 """Fitting and scoring any model, by the fastest way that computes what its job asks for.
 
     a baseline              fits itself, one on each core
-    the paper's recipe      trains on the stack: its GRU many at once, other networks one a core
+    the paper's GRU         trains on the stack, many at once
+    any other network       trains as a stack of one on each core
     any other recipe        trains on the plain LightningModule, one on each core
 
 Each way is imported when it is first needed: torch and Lightning take seconds to load.
@@ -74,8 +75,9 @@ def group_jobs(
 
         inputs = imputed.for_model(first.model.masks)
         settled = settle_device(group, inputs, trainer)
+        width = stack_width(max(group, key=lambda job: len(job.stays.train)), inputs, settled)
         for alike in like_lengths(group, settled):
-            yield alike, stack_width(alike[0], inputs, settled), settled
+            yield alike, width, settled
 
 
 def fit_together(

@@ -81,14 +81,8 @@ def fit_plain(
         return Failure.diverged(trainer.current_epoch)
     network.load_state_dict(best.weights)
     sizes = networks.count_parameters(network), trainer.current_epoch, best.epoch
-    return Model(
-        job.model,
-        scaler,
-        networks.export_weights(network),
-        *sizes,
-        history.epochs,
-        len(job.stays.train),
-    )
+    weights = networks.export_weights(network)
+    return Model(job.model, scaler, weights, *sizes, history.epochs, len(job.stays.train))
 
 
 def build_module(

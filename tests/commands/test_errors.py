@@ -17,6 +17,7 @@ TINY = ("data.sites=4", "data.stays=400", "trainer.max_epochs=1")
         ("train seed=-1", "seed is -1"),
         ("train trainer.accelerator=tpu", "trainer.accelerator is tpu"),
         ("train model.hidden=0", "Cannot build model small"),
+        ("train model.hidden=wide", "Cannot build model small"),
         ("train model._target_=no.such.Net", "Cannot import model no.such.Net"),
         ("train holdout=H9", "Unknown environment: H9. Choose from: H1, H2, H3, H4"),
         ("train holdout=Hôpital", "Quote a value"),

@@ -60,7 +60,7 @@ class GruStack(Stack):
         return export_weights(self.networks[k])
 
     def snapshot(self, k: int) -> dict[str, NDArray]:
-        """It is free of padding, so that any stack on any device can restore it."""
+        """Free of padding, so that any stack on any device can restore it."""
         state = {
             name: getattr(self, name)[k].index_select(0, self.positions[k]) for name in PER_WEIGHT
         }
