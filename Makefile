@@ -22,7 +22,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: setup  ## training speed beside a stock loop; ARGS="paper scale gpu" picks other parts
+bench: setup  ## training speed beside a stock loop; ARGS="plain paper scale gpu" picks other parts
 	$(BIN)/python -m benchmarks.training $(ARGS)
 
 simulate: setup  ## the simulations behind docs/methods.md

@@ -1,6 +1,6 @@
 """The real commands beside a stock Lightning loop. Exits with 1 if a target is missed.
 
-    python -m benchmarks.training [speed] [own] [start] [paper] [scale] [gpu]
+    python -m benchmarks.training [speed] [own] [start] [plain] [paper] [scale] [gpu]
 
 A command's time is all of it, from starting Python to the last file, with an empty store.
 """
@@ -23,6 +23,9 @@ SHORT_LARGE = "model=large", "data.sites=8", "data.stays=4000", "trainer.max_epo
 SHORT = "data.sites=8", "data.stays=6000", "trainer.max_epochs=8"
 ON_CPU = "trainer.accelerator=cpu"
 EXAMPLE = Path(__file__).parent.parent / "examples" / "own_network"
+POOLED = "examples.own_network.pooled.Pooled"
+OWN_GRU = replace(SMALL, target="benchmarks.networks.OwnGru")
+OWN_LSTM = replace(SMALL, target="benchmarks.networks.OwnLstm")
 
 
 def stock_loop(*arguments):
@@ -60,21 +63,29 @@ def speed():
 
 
 def own():
-    """Networks on the plain module, each beside stock loops of the same network."""
-    gru, lstm = (replace(SMALL, target=f"benchmarks.networks.Own{n}") for n in ("Gru", "Lstm"))
+    """A user's networks, as they train by default."""
     config = OmegaConf.to_container(OmegaConf.load(EXAMPLE / "conf/model/pooled.yaml"))
-    config["_target_"] = "examples.own_network.pooled.Pooled"
-    example = "model=pooled", f"model._target_={config['_target_']}", f"--config-dir={EXAMPLE}/conf"
-    for title, spec, overrides in (
-        ("A network with a GRU", gru, [f"model._target_={gru.target}", *SHORT]),
-        ("The same, with trainer.kernel=stock", gru, ["trainer.kernel=stock", *SHORT]),
-        ("A network with an LSTM", lstm, [f"model._target_={lstm.target}", *SHORT]),
-        ("The example network", ModelSpec.from_config("pooled", config), example),
-    ):
-        with one_a_core(spec) as per_core:
-            rate = ours(title, "loho", ON_CPU, *overrides, beside=[per_core])
-        what = f"against {per_core.rate:,.0f} from one stock loop a core"
-        yield Finding(what, rate / per_core.rate, least=0.9)
+    example = ModelSpec.from_config("pooled", config | {"_target_": POOLED})
+    yield against_one_a_core("A network with a GRU", OWN_GRU, *SHORT)
+    yield against_one_a_core("A network with an LSTM", OWN_LSTM, *SHORT)
+    found = "model=pooled", f"--config-dir={EXAMPLE}/conf"
+    yield against_one_a_core("The example network", example, *found)
+
+
+def plain():
+    """The same, with settings that need a Lightning Trainer."""
+    yield against_one_a_core("A GRU, with a scheduler", OWN_GRU, *SHORT, "scheduler=cosine")
+    yield against_one_a_core("An LSTM, with a scheduler", OWN_LSTM, *SHORT, "scheduler=cosine")
+    yield against_one_a_core("A GRU, with stock layers", OWN_GRU, *SHORT, "trainer.kernel=stock")
+
+
+def against_one_a_core(title, spec, *overrides):
+    """`loho` beside stock loops of the same network."""
+    named = f"model._target_={spec.target}"
+    with one_a_core(spec) as per_core:
+        rate = ours(title, "loho", ON_CPU, named, *overrides, beside=[per_core])
+    what = f"against {per_core.rate:,.0f} from one stock loop a core"
+    return Finding(what, rate / per_core.rate, least=0.9)
 
 
 def start():
@@ -108,5 +119,5 @@ def gpu():
 
 if __name__ == "__main__":
     ours("Building the kernel", "train", "data.stays=1200", "trainer.max_epochs=1")
-    parts = {part.__name__: part for part in (speed, own, start, paper, scale, gpu)}
+    parts = {part.__name__: part for part in (speed, own, start, plain, paper, scale, gpu)}
     sys.exit(show(parts, sys.argv[1:] or ["speed", "own", "start"]))
