@@ -1,5 +1,6 @@
 """Running the real commands, and timing them from outside."""
 
+import os
 import subprocess
 import sys
 import time
@@ -32,7 +33,7 @@ def measure(*arguments, fails=False, beside=()):
         paused, status, usage = wait_in_turns(process.pid, beside)
     seconds = time.perf_counter() - start - paused
     if bool(status) != fails:
-        raise SystemExit(f"{'Did not fail' if fails else 'Failed'}: {' '.join(line)}")
+        raise SystemExit(f"Exit status {os.waitstatus_to_exitcode(status)}: {' '.join(line)}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Cost(seconds, usage.ru_utime + usage.ru_stime, peak / 1e9)
 
