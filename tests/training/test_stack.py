@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
+from ood_icu.errors import UserError
 from ood_icu.models.spec import SMALL, ModelSpec
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.batches import Batches
@@ -71,6 +72,15 @@ class Awkward(nn.Module):
     def forward(self, inputs):
         last = self.frozen(self.gru(inputs.hourly_values)[1][-1])
         return self.head(self.sometimes(last) if len(last) == 8 else last)
+
+
+class Faulty(nn.Module):
+    def __init__(self, shape, sparse=False, width=2):
+        super().__init__()
+        self.table, self.gru = nn.Embedding(99, 2, sparse=sparse), nn.GRU(width, 2)
+
+    def forward(self, inputs):
+        return self.gru(self.table(inputs.hourly_codes[..., 0]))[0][:, -1]
 
 
 JOB = Job(SMALL, trained_on(np.arange(10, 85)))
@@ -203,6 +213,15 @@ def test_resuming_after_ctrl_c_changes_nothing(fit, tmp_path, job, kernel):
     assert sum(epochs) == pytest.approx(3)
     assert (resumed.curve, resumed.epochs) == (whole.curve, 5)
     assert_same_weights(resumed.weights, whole.weights)
+
+
+def test_a_fault_in_your_own_network_is_named(fit):
+    def faulty(**options):
+        return [replace(JOB, model=ModelSpec("faulty", f"{__name__}:Faulty", options))]
+
+    assert "must be equal to input_size" in fit(faulty(width=3))[0].reason
+    with pytest.raises(UserError, match=r"table\.weight.*sparse=False"):
+        fit(faulty(sparse=True))
 
 
 def test_dropout_differs_by_seed(fit):

@@ -47,6 +47,7 @@ class CompiledGru(nn.GRU):
     def _suits(self, input: Any, start: Tensor | None) -> bool:
         if not (self.training and self.bias and torch.is_tensor(input) and input.dim() == 3):
             return False
+        self.check_input(input, None)
         if start is not None:
             self.check_forward_args(input, start, None)
             if start.requires_grad or start.any():
@@ -54,7 +55,7 @@ class CompiledGru(nn.GRU):
         stays = input.shape[0 if self.batch_first else 1]
         return (
             input.is_cpu
-            and input.dtype == self.weight_ih_l0.dtype == torch.float32
+            and input.dtype == torch.float32
             and input.numel() > 0
             and stays * self.hidden_size**2 <= MOST_WORK_AN_HOUR
             and not (torch.is_autocast_enabled("cpu") or torch.jit.is_tracing())

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim.adam import adam
 
+from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.training import networks
 from ood_icu.training.batches import Batches
@@ -90,19 +91,22 @@ class _Adam:
     @torch.no_grad()
     def step(self) -> None:
         """Move each weight that has a gradient, and clear that."""
-        moving = {name: w for name, w in self.weights.items() if w.grad is not None}
+        gradients = {name: w.grad for name, w in self.weights.items() if w.grad is not None}
         exp_avg, exp_avg_sq, steps = self.state.values()
-        for name in moving.keys() - steps.keys():
-            exp_avg[name], exp_avg_sq[name] = (torch.zeros_like(moving[name]) for _ in range(2))
-            steps[name] = torch.zeros((), device=moving[name].device)
+        for name in gradients.keys() - steps.keys():
+            if gradients[name].is_sparse:
+                raise UserError(f"Adam cannot train {name}. Build its layer with sparse=False.")
+            exp_avg[name] = torch.zeros_like(self.weights[name])
+            exp_avg_sq[name] = torch.zeros_like(self.weights[name])
+            steps[name] = torch.zeros((), device=self.weights[name].device)
         rate, beta1, beta2, epsilon, l2, shrink = self.settings
         adam(
-            list(moving.values()),
-            [cast(Tensor, weights.grad) for weights in moving.values()],
-            [exp_avg[name] for name in moving],
-            [exp_avg_sq[name] for name in moving],
+            [self.weights[name] for name in gradients],
+            list(gradients.values()),
+            [exp_avg[name] for name in gradients],
+            [exp_avg_sq[name] for name in gradients],
             max_exp_avg_sqs=[],
-            state_steps=[steps[name] for name in moving],
+            state_steps=[steps[name] for name in gradients],
             fused=self.fused,
             foreach=False,
             lr=rate,
@@ -114,5 +118,5 @@ class _Adam:
             amsgrad=False,
             maximize=False,
         )
-        for weights in moving.values():
-            weights.grad = None
+        for name in gradients:
+            self.weights[name].grad = None
