@@ -10,15 +10,14 @@ from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from ood_icu.data.cohort import Cohort
-from ood_icu.models.inputs import Inputs, Shape
+from ood_icu.models.inputs import Shape
 from ood_icu.protocol.environments import EnvironmentRule, Rows, assign_environments
 from ood_icu.protocol.scenarios import Sampling, Scenario, StayRoles, scenario_stays
 from ood_icu.protocol.splits import named_split
+from ood_icu.training import networks
 from ood_icu.training.batches import Batches
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.scaler import ScaledStays, Scaler
-
-EVALUATION_BATCH = 512
 
 
 class SplitDataModule(LightningDataModule):
@@ -69,8 +68,7 @@ class SplitDataModule(LightningDataModule):
         return self._in_order(self.stays.test)
 
     def _in_order(self, rows: Rows) -> DataLoader:
-        starts = range(0, len(rows), EVALUATION_BATCH)
-        return self._loader([(rows[start : start + EVALUATION_BATCH],) for start in starts])
+        return self._loader([(part,) for part in networks.passes(rows)])
 
     def _loader(self, sampler: Any) -> DataLoader:
         # With no generator of its own, a loader would draw from the one that dropout uses.
@@ -87,7 +85,7 @@ class _StayDataset(Dataset):
 
     def __getitem__(self, index: tuple[Rows, ...]) -> tuple:
         rows, *rest = index
-        inputs = Inputs(*map(torch.from_numpy, self.scaled[rows]))
+        inputs = networks.batch(self.scaled, rows)
         return inputs, *map(torch.from_numpy, (self.labels[rows], *rest))
 
 

@@ -77,7 +77,12 @@ def seed_epoch(seed: int, epoch: int) -> None:
     torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
 
 
-def batch(scaled: ScaledStays, rows: Rows, device: torch.device) -> Inputs:
+def passes(rows: Rows) -> list[Rows]:
+    """These stays, in as many at a time as a network scores."""
+    return [rows[start : start + STAYS_PER_PASS] for start in range(0, len(rows), STAYS_PER_PASS)]
+
+
+def batch(scaled: ScaledStays, rows: Rows, device: torch.device | str = "cpu") -> Inputs:
     return Inputs(*(torch.from_numpy(part).to(device) for part in scaled[rows]))
 
 
@@ -98,8 +103,7 @@ def network_log_odds(
     """With no dropout. Each layer is left in the mode that it had, as one may be frozen."""
     modes = {layer: layer.training for layer in network.modules()}
     network.eval()
-    passes = np.split(rows, range(STAYS_PER_PASS, len(rows), STAYS_PER_PASS))
-    output = torch.cat([logits(network, batch(scaled, part, device)) for part in passes])
+    output = torch.cat([logits(network, batch(scaled, part, device)) for part in passes(rows)])
     for layer, training in modes.items():
         layer.training = training
     return (output[:, 1] - output[:, 0]).cpu().numpy()

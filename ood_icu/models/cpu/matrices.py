@@ -65,9 +65,8 @@ def matmul(out: NDArray, left: NDArray, right: NDArray, accumulate: bool) -> Non
             whole = len(block) - 4 * (len(block) % TILE_ROWS == 2 and TILE_ROWS % 4 == 2)
             for j in range(0, right.shape[1], WIDTH):
                 strip = right[first:last, j:]
-                if (
-                    len(block) > FEW_ROWS
-                ):  # in place, its rows lie so far apart as to evict each other
+                # In place, a strip's rows lie so far apart that they evict each other.
+                if len(block) > FEW_ROWS:
                     for k in range(len(strip)):
                         store(packed, k, 0, load(strip, k, 0))
                     strip = packed[: len(strip)]
