@@ -189,7 +189,7 @@ def test_a_card_gives_the_counts_and_the_q_behind_its_advice():
 
 
 def test_a_released_folder_keeps_its_verdicts_and_loses_its_small_sites(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "results" / "format_1" / "study", tmp_path / "old")
+    shutil.copytree(Path(__file__).parents[1] / "released" / "format_1" / "study", tmp_path / "old")
     ranking = pd.read_parquet(path := tmp_path / "old" / "tables" / "ranking.parquet")
     ranking.loc[0, ["stays", "ranked_stays", "oe_ratio"]] = 3, 3, 7.654321
     ranking.loc[1, ["calibration", "oe_ratio"]] = "underpredicts", 0.77
@@ -206,7 +206,7 @@ def test_a_released_folder_keeps_its_verdicts_and_loses_its_small_sites(tmp_path
 
 
 def test_redrawing_a_released_audit_removes_the_figures_that_showed_its_small_sites(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "results" / "format_1" / "study", tmp_path / "old")
+    shutil.copytree(Path(__file__).parents[1] / "released" / "format_1" / "study", tmp_path / "old")
     facts = json.loads((path := tmp_path / "old" / "run.json").read_text())
     path.write_text(json.dumps(facts | {"command": "audit"}))
     outdated = report(tmp_path / "old").with_name("figures") / "suppl4_ranking.svg"

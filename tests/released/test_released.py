@@ -1,0 +1,84 @@
+"""What earlier releases stored still opens, and says what it said."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from ood_icu import Result, validate
+from ood_icu.workflows.report import report
+from ood_icu.workflows.summaries import audit_summaries
+
+FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format_{version}") for version in (1, 2))
+ASKED = {"score": ["score", "rival"], "by": ["sex", "age"], "time": "time", "threshold": 0.2}
+FOLDERS = [FORMAT_1 / "study", *(FORMAT_2 / n for n in ("audit", "audit_of_summaries", "study"))]
+
+
+def assert_holds(new, old, but="^$", rtol=1e-6):
+    """`new` has the rows of `old` with the same values, less the columns that match `but`."""
+    old = old.drop(columns=old.filter(regex=but))
+    pd.testing.assert_frame_equal(new[old.columns], old, rtol=rtol, atol=1e-9, check_dtype=False)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name} {path.name}")
+def test_a_folder_opens_whole_and_redraws(folder, tmp_path):
+    opened = Result.open(folder)
+    for file in (folder / "tables").iterdir():
+        assert_holds(opened.table(file.stem), pd.read_parquet(file))
+    page = report(folder, tmp_path).read_text("utf-8")
+    drawn = pd.read_csv(tmp_path / "figures" / "sites.csv", index_col="environment")
+    shown = opened.sites.dropna(subset="auroc")
+    assert list(drawn.loc[shown["environment"], "verdict"]) == list(shown["verdict"])
+    for name in {"rivals", "subgroups", "periods", "transfer"} & set(opened.tables):
+        assert f'<figure id="{name}"' in page
+
+
+def test_a_model_of_format_1_gives_its_scores(command):
+    cohort = "data=table", f"data.root={FORMAT_1 / 'cohort'}"
+    scored = command("predict", f"run={FORMAT_1 / 'train'}", *cohort).predictions()
+    stored = pd.read_parquet(FORMAT_1 / "train" / "predictions.parquet").head(12)
+    assert list(scored["stay_id"]) == list(stored["stay_id"])
+    np.testing.assert_allclose(scored["score"], stored["score"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["gru", "logistic", "lightgbm", "sklearn", "own_network"])
+def test_a_model_of_format_2_gives_its_scores(command, monkeypatch, kind):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples" / "own_network")
+    run, cohort = FORMAT_2 / "models" / kind, f"data.root={FORMAT_2 / 'cohort'}"
+    scored = command("predict", f"run={run}", "data=table", cohort, "trust=[pooled]").predictions()
+    assert_holds(scored, pd.read_parquet(run / "cohort_scores.parquet"), "trained_on", 1e-5)
+
+
+def test_summaries_give_the_flags_and_figures_that_they_gave():
+    old, new = Result.open(FORMAT_2 / "audit_of_summaries"), audit_summaries(FORMAT_2 / "summaries")
+    assert_holds(new.sites, old.sites, but="^(out_of_domain|ranked_)")  # those were left empty
+    for name in ("pooled", "recalibration", "calibration", "rivals", "drift"):
+        assert_holds(new.table(name), old.table(name))
+    for name, keys in ("subgroups", ["environment", "by", "group"]), ("periods", ["period"]):
+        assert_holds(old.table(name)[keys].merge(new.table(name)), old.table(name))
+    for sentence in ("rivals", "subgroups", "drift"):
+        assert new.facts[sentence] == old.facts[sentence]
+
+
+def test_a_new_audit_has_every_column_and_the_same_figures():
+    old = Result.open(FORMAT_2 / "audit")
+    new = validate(pd.read_parquet(FORMAT_2 / "scores.parquet"), outcome="death", **ASKED)
+    for name, table in old.tables.items():
+        assert list(new.table(name))[: table.shape[1]] == list(table)
+    for name in ("pooled", "recalibration", "calibration", "rivals", "drift", "left_out"):
+        assert_holds(new.table(name), old.table(name))
+
+    # Tiny's four stays are no longer in what the others are compared with, and Cottage has too few
+    # deaths for figures of its alerts.
+    pooled, alerts = "in_domain|p_rank", "alert|sensitivity|specificity|pv|net_benefit"
+    assert_holds(new.sites, old.sites, but=f"{pooled}|{alerts}")
+    assert_holds(new.sites[:4], old.sites[:4], but=pooled)
+    assert list(new.sites["in_domain"][:5]) == pytest.approx(list(old.sites["in_domain"][:5]), 0.01)
+    for name, keys in ("subgroups", ["by", "group"]), ("decision_curve", ["threshold"]):
+        ours, theirs = (
+            result.table(name).set_index(["environment", *keys]).loc[["North", "South", "East"]]
+            for result in (new, old)
+        )
+        assert len(ours) > 0.6 * len(theirs)
+        assert_holds(ours, theirs.loc[ours.index], but="q_value")
