@@ -16,8 +16,8 @@ from ood_icu.protocol.environments import EnvironmentRule, assign_environments
 from ood_icu.protocol.scenarios import Scenario
 from ood_icu.protocol.splits import named_split
 from ood_icu.results.store import Store
+from ood_icu.training.fitter import Fitter
 from ood_icu.training.settings import Kernel, TrainerSettings
-from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.jobs import scenario_job
 from ood_icu.workflows.settings import Settings
 

@@ -19,7 +19,7 @@ from ood_icu.protocol.scenarios import Sampling, Scenario
 from ood_icu.protocol.splits import SplitChoice, source_split
 from ood_icu.results.result import Result
 from ood_icu.results.store import Store
-from ood_icu.workflows.fitter import Fitter
+from ood_icu.training.fitter import Fitter
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.study import Contest, compare

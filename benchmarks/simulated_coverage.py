@@ -23,14 +23,14 @@ from benchmarks.simulated_sites import (
 )
 from ood_icu.analysis.metrics import interval
 from ood_icu.analysis.pooling import pool
-from ood_icu.analysis.settings import IntervalMethod, Intervals, Measure
+from ood_icu.analysis.settings import IntervalMethod, Intervals
 from ood_icu.stats.bands import bands
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.decisions import alert_figures
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, oe_interval
 from ood_icu.stats.paired import SharedStays
-from ood_icu.stats.sample import Sample
+from ood_icu.stats.sample import Measure, Sample
 from ood_icu.stats.strata import Strata
 
 DRAWS, TARGET = 1000, 0.92

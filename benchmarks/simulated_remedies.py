@@ -22,7 +22,7 @@ from ood_icu.analysis.remedies import PARTS, divide
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.stats.calibration import logit, recalibration
 from ood_icu.stats.cross_validated import gains
-from ood_icu.training.history import auroc
+from ood_icu.training.model import auroc
 
 STUDIES, POPULATION, INPUTS = 500, 20_000, 8
 #: The source's relation, which allows an AUROC of about 0.84, and its level.

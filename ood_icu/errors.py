@@ -1,7 +1,9 @@
-"""The error that users are meant to read."""
+"""The error that users are meant to read, and importing a `_target_` with it."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pkgutil import resolve_name
+from typing import Any
 
 
 class UserError(Exception):
@@ -23,3 +25,14 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 class Incomplete(UserError):
     """Some models failed. The results of the others are in the output folder."""
+
+
+def import_target(target: str, called: str | None = None) -> Any:
+    """`called` is how an error speaks of it, if not by its path alone."""
+    try:
+        return resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(
+            f"Cannot import {called or target}: {error}. Install its package, or put its folder on "
+            "PYTHONPATH."
+        ) from None

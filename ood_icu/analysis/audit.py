@@ -11,14 +11,14 @@ from ood_icu.analysis.paper_ranking import paper_columns
 from ood_icu.analysis.privacy import withhold
 from ood_icu.analysis.ranking import Context, Ranking, evidence_of, rank_sites, with_withheld_totals
 from ood_icu.analysis.scored_stays import ScoredStays, check_scores
-from ood_icu.analysis.settings import Measure, Rules
+from ood_icu.analysis.settings import Rules
 from ood_icu.analysis.site_summary import SiteSummary
 from ood_icu.analysis.summarising import summarise_sites, summarise_whole
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError, listing
 from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.remainder import Pool
-from ood_icu.stats.sample import are_probabilities
+from ood_icu.stats.sample import Measure, are_probabilities
 from ood_icu.stats.tally import Array
 from ood_icu.stats.typical import Typical
 

@@ -9,8 +9,9 @@ from ood_icu.analysis.extras import Extras
 from ood_icu.analysis.paper_ranking import p_rank, paper_columns
 from ood_icu.analysis.ranking import Context, Ranking, evidence_of, rank_sites, with_withheld_totals
 from ood_icu.analysis.scored_stays import ScoredStays, check_scores
-from ood_icu.analysis.settings import Measure, Rules, Selection
+from ood_icu.analysis.settings import Rules, Selection
 from ood_icu.analysis.summarising import summarise_sites, summarise_whole
+from ood_icu.stats.sample import Measure
 from ood_icu.stats.tally import Array
 from ood_icu.stats.typical import Typical
 

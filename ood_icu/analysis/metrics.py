@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ood_icu.analysis.settings import Intervals, Measure
+from ood_icu.analysis.settings import Intervals
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.intervals import Interval, measure_interval, oe_interval
-from ood_icu.stats.sample import Sample
+from ood_icu.stats.sample import Measure, Sample
 
 
 def describe(

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.analysis.metrics import interval
-from ood_icu.analysis.settings import Intervals, Measure, RankingRule
+from ood_icu.analysis.settings import Intervals, RankingRule
 from ood_icu.stats.bootstrap import SEED
 from ood_icu.stats.intervals import measure_interval, model_variance
 from ood_icu.stats.remainder import InDomain
-from ood_icu.stats.sample import Sample
+from ood_icu.stats.sample import Measure, Sample
 from ood_icu.stats.verdicts import beta_shapes
 
 IMAGINED_STUDIES = 200

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ood_icu.analysis.settings import Measure, Rules
+from ood_icu.analysis.settings import Rules
 from ood_icu.errors import UserError
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.sample import Sample
+from ood_icu.stats.sample import Measure, Sample
 from ood_icu.stats.strata import Strata
 from ood_icu.stats.tally import Array
 

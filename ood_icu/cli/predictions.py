@@ -6,8 +6,8 @@ from omegaconf import DictConfig
 
 from ood_icu.analysis.settings import Intervals, Privacy
 from ood_icu.cli.schema import Config, build, required
+from ood_icu.data.parsing.reading import Reading
 from ood_icu.data.predictions import Columns
-from ood_icu.data.tabular.reading import Reading
 
 
 def prediction_keys(config: DictConfig) -> dict[str, Any]:

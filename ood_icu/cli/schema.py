@@ -12,8 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
 from ood_icu.cli.commands import COMMANDS, EVERYWHERE, READING, check_key
-from ood_icu.errors import UserError, did_you_mean
-from ood_icu.targets import import_target
+from ood_icu.errors import UserError, did_you_mean, import_target
 
 if TYPE_CHECKING:  # an error in a key is shown without waiting for pandas
     from ood_icu.data.cohort import Source

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.status import Status
 from rich.table import Table
 
-from ood_icu.data.progress import CONSOLE
+from ood_icu.console import CONSOLE
 
 if TYPE_CHECKING:  # an error in a key is shown without waiting for pandas
     import pandas as pd

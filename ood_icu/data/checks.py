@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.data.builder import CohortBuilder
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import CohortData
 from ood_icu.data.features import Feature
-from ood_icu.data.scores import PLACEHOLDERS
-from ood_icu.data.tabular.names import column_key
+from ood_icu.data.parsing.names import column_key
+from ood_icu.data.parsing.outcomes import PLACEHOLDERS
 from ood_icu.data.units import in_other_units, unit_cures
 from ood_icu.errors import UserError
 
@@ -21,7 +21,7 @@ MOST_MESSAGES = 4
 
 
 def refuse_odd_values(
-    builder: CohortBuilder, cohort: Cohort | None, accept: Collection[str]
+    builder: CohortBuilder, cohort: CohortData | None, accept: Collection[str]
 ) -> None:
     """Name every feature that is wrong, at once. `cohort` is None if no value was valid."""
     problems = dict(_mostly_rejected(builder))
@@ -53,7 +53,7 @@ def _mostly_rejected(builder: CohortBuilder) -> Iterator[tuple[str, str]]:
             yield feature.name, _rejected_message(feature, sites.sum(), None)
 
 
-def _placeholders(cohort: Cohort) -> Iterator[tuple[str, str]]:
+def _placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
     """Many values of -1 or 9999, far from all others, stand for "not measured"."""
     columns = {f: cohort.hours[:, :, i] for i, f in enumerate(cohort.hourly)}
     columns |= {f: cohort.stays[f.name].to_numpy() for f in cohort.static}

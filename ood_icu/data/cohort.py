@@ -1,83 +1,39 @@
-"""The cohort: what every source reads into, and all that the rest of the package knows of data."""
+"""The cohort, the sources that give one, and its files: two Parquet tables and `cohort.json`."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from ood_icu.data.attrition import AttritionStep
-from ood_icu.data.features import Feature
-from ood_icu.errors import UserError, listing
+from ood_icu.data.cohort_data import AttritionStep, CohortData, Task, outcome_in_words
+from ood_icu.data.features import MOST_HOURS, Feature
+from ood_icu.data.table.assemble import read_frames
+from ood_icu.errors import UserError
 
-
-class Task(StrEnum):
-    """The labels that built-in sources have. A task of the user's own tables can have any name."""
-
-    mortality = "mortality"
-    long_stay = "long_stay"
-    sepsis = "sepsis"
-
-
-def outcome_in_words(task: str) -> str:
-    return "death" if task == Task.mortality else task.replace("_", " ")
+#: Version 1 had no `outcome` and no `reading`.
+FORMAT_VERSION = 2
+STAYS_PER_ROW_GROUP = 10_000
+#: Where `hours.parquet` repeats most of `cohort.json`. pandas carries this key through an edit.
+FACTS_KEY = b"PANDAS_ATTRS"
 
 
-def check_task(task: str | None, source: str, *offered: str) -> None:
-    if task not in (None, *offered):
-        raise UserError(f"data={source} has no task {task}. Choose from: {listing(offered)}.")
+class Cohort(CohortData):
+    """Stays and their hourly measurements, laid out as `CohortData` describes."""
 
+    @classmethod
+    def of(cls, data: CohortData) -> Self:
+        return cls(**vars(data))
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Cohort:
-    """Stays and their hourly measurements.
-
-    `stays` has one row per stay, sorted by `stay_id` so that nothing depends on the order of the
-    input. Its columns are `stay_id`, `patient_id` and `site` (text), `label` (0 or 1; absent in a
-    cohort read without labels), the static features (floats, or text for categories; null where
-    unknown; gender is `female` or `male`), and the site attributes (text).
-
-    `hours` is float32 of shape (stays, hours, hourly features), NaN where nothing was measured.
-    A flat table has no hours and no hourly features.
-    """
-
-    stays: pd.DataFrame
-    hours: NDArray[np.float32]
-    hourly: tuple[Feature, ...]
-    static: tuple[Feature, ...]
-    source: str
-    task: str = Task.mortality
-    attributes: tuple[str, ...] = ()
-    attrition: tuple[AttritionStep, ...] = ()
-    simulated: bool = False
-    #: Values refused as unreadable or out of range, by site and then by feature.
-    rejected: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    #: The source's own split of its sites: `test`, and optionally `val` and `train`.
-    default_split: Mapping[str, list[str]] = field(default_factory=dict)
-    #: For a simulated cohort, the difference planted in each site.
-    truth: Mapping[str, str] = field(default_factory=dict)
-    #: What a label of 1 means, such as "death". None if the source does not say.
-    outcome: str | None = None
-    #: The keys by which the source was read, less its paths, so that new data can be read alike.
-    reading: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if self.hours.shape[::2] != (len(self.stays), len(self.hourly)):
-            raise ValueError(f"hours has shape {self.hours.shape}, not (stays, hours, features)")
-        if not self.stays["stay_id"].is_monotonic_increasing:
-            order = np.argsort(self.stays["stay_id"].to_numpy(), kind="stable")
-            object.__setattr__(self, "stays", self.stays.iloc[order])
-            object.__setattr__(self, "hours", self.hours[order])
-        object.__setattr__(self, "stays", self.stays.reset_index(drop=True))
-
-    @staticmethod
+    @classmethod
     def from_frames(
-        stays: pd.DataFrame, measurements: pd.DataFrame | None = None, **keys: Any
-    ) -> "Cohort":
+        cls, stays: pd.DataFrame, measurements: pd.DataFrame | None = None, **keys: Any
+    ) -> Self:
         """A cohort from DataFrames, checked as strictly as files are. No file is written.
 
         `stays` has a row for each stay, with `site` and `label`. `measurements` is wide or long,
@@ -85,46 +41,7 @@ class Cohort:
         `outcome` and the keys of `data=table`, such as `static=[..]`, `hourly=[..]`, `hours=24`
         and `columns={"site": "hospital"}`.
         """
-        from ood_icu.data.table.frames import read_frames  # the readers are built on this module
-
-        return read_frames(stays, measurements, **keys)
-
-    def __repr__(self) -> str:
-        features = listing(feature.name for feature in self.hourly + self.static)
-        sites, hours = self.stays["site"].nunique(), self.hours.shape[1]
-        return f"<Cohort of {len(self):,} stays at {sites} sites, {hours} hours of {features}>"
-
-    def __len__(self) -> int:
-        return len(self.stays)
-
-    @property
-    def labels(self) -> NDArray[np.int8]:
-        return self.stays["label"].to_numpy(np.int8)
-
-    def measured(self) -> pd.DataFrame:
-        """Whether each stay (row) has any value of each feature (column)."""
-        hourly = {
-            feature.name: ~np.isnan(self.hours[:, :, i]).all(axis=1)
-            for i, feature in enumerate(self.hourly)
-        }
-        static = {feature.name: self.stays[feature.name].notna() for feature in self.static}
-        return pd.DataFrame(hourly | static)
-
-    def stay_means(self) -> pd.DataFrame:
-        """Each stay's (row) mean of each feature (column) that is a number."""
-        means = {}
-        for i, feature in enumerate(self.hourly):
-            if not feature.categorical:
-                means[feature.name] = pd.DataFrame(self.hours[:, :, i]).mean(axis=1)
-        static = {f.name: self.stays[f.name] for f in self.static if not f.categorical}
-        return pd.DataFrame(means | static, self.stays.index, dtype=float)
-
-    def coverage(self) -> pd.DataFrame:
-        """Per site and feature, the share of stays measured and the count of values rejected."""
-        shares = self.measured().groupby(self.stays["site"]).mean()
-        table = shares.rename_axis(columns="feature").stack().rename("measured").reset_index()
-        pairs = zip(table["site"], table["feature"], strict=True)
-        return table.assign(rejected=[self.rejected.get(s, {}).get(f, 0) for s, f in pairs])
+        return cls.of(read_frames(stays, measurements, **keys))
 
 
 class Source(Protocol):
@@ -135,3 +52,72 @@ class Source(Protocol):
 
     def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         """Build the cohort, without labels if `task` is None. `hashes` has each file's SHA-256."""
+
+
+def save_cohort(cohort: Cohort, folder: Path) -> None:
+    cohort.stays.to_parquet(folder / "stays.parquet", index=False, write_page_checksum=True)
+    facts = {f.name: getattr(cohort, f.name) for f in fields(cohort) if f.name != "stays"}
+    facts |= {"format_version": FORMAT_VERSION, "hours": cohort.hours.shape[1]}
+    brief = {key: facts[key] for key in facts if key not in ("attrition", "rejected")}
+    metadata = {FACTS_KEY: json.dumps({"ood_icu": brief}, default=asdict)}
+    schema = _hour_rows(cohort, slice(0)).schema.with_metadata(metadata)
+    with pq.ParquetWriter(folder / "hours.parquet", schema, write_page_checksum=True) as writer:
+        for start in range(0, len(cohort), STAYS_PER_ROW_GROUP):
+            writer.write_table(_hour_rows(cohort, slice(start, start + STAYS_PER_ROW_GROUP)))
+    (folder / "cohort.json").write_text(json.dumps(facts, default=asdict, indent=1), "utf-8")
+
+
+def load_cohort(folder: Path) -> Cohort:
+    """Read back what `save_cohort` wrote, trusting its order: a row per stay and hour."""
+    try:
+        saved = json.loads((folder / "cohort.json").read_text("utf-8"))
+        facts = parse_description(saved)
+        stays = pq.read_table(folder / "stays.parquet", page_checksum_verification=True).to_pandas()
+        hours = np.empty((len(stays), facts.pop("hours"), len(facts["hourly"])), np.float32)
+        with pq.ParquetFile(folder / "hours.parquet", page_checksum_verification=True) as file:
+            for i, feature in enumerate(facts["hourly"]):
+                values = file.reader.read_column(file.schema_arrow.names.index(feature.name))
+                hours[:, :, i] = values.to_numpy().reshape(hours.shape[:2])
+        attrition = tuple(AttritionStep(*step) for step in saved["attrition"])
+        return Cohort(stays, hours, attrition=attrition, rejected=saved["rejected"], **facts)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        cause = f"{type(error).__name__}: {str(error)[:100]}"
+        raise UserError(f"{folder} is damaged ({cause}). Delete it and run again.") from None
+
+
+def parse_description(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that `cohort.json` of any version describes, with the number of `hours`."""
+    if saved["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"This cohort has format version {saved['format_version']}. Upgrade ood_icu to read it."
+        )
+    kinds = {"source": str, "task": str, "hours": int, "simulated": bool, "attributes": list}
+    kinds |= {"default_split": dict, "truth": dict}
+    for key, kind in kinds.items():
+        if not isinstance(saved[key], kind):
+            raise TypeError(f"{key} is no {kind.__name__}")
+    if not 0 <= saved["hours"] <= MOST_HOURS:
+        raise ValueError(f"hours is {saved['hours']}")
+    is_unnamed = saved["source"] in ("table", "yaib") and saved["task"] == Task.mortality
+    return {key: saved[key] for key in kinds} | {
+        "hourly": tuple(map(Feature.from_json, saved["hourly"])),
+        "static": tuple(map(Feature.from_json, saved["static"])),
+        "attributes": tuple(map(str, saved["attributes"])),
+        "outcome": saved.get("outcome", None if is_unnamed else outcome_in_words(saved["task"])),
+        "reading": dict(saved.get("reading", {})),
+    }
+
+
+def _hour_rows(cohort: Cohort, stays: slice) -> pa.Table:
+    values = cohort.hours[stays]
+    count, hours, _ = values.shape
+    ids = pa.array(cohort.stays["stay_id"].iloc[stays], pa.string())
+    keys = {
+        "stay_id": ids.take(np.arange(count).repeat(hours)),
+        "hour": np.tile(np.arange(hours, dtype=np.int16), count),
+    }
+    columns = {
+        feature.name: pa.array(values[:, :, i].ravel(), from_pandas=True)
+        for i, feature in enumerate(cohort.hourly)
+    }
+    return pa.table(keys | columns)

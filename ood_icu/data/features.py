@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ood_icu.data.tabular.names import column_key
+from ood_icu.data.parsing.names import column_key
 from ood_icu.errors import UserError, listing
 
 #: The paper's window, and the longest that may be asked for.

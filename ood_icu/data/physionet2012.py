@@ -1,6 +1,7 @@
 """The PhysioNet 2012 challenge: open stays from one hospital, whose four ICUs are the sites."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,16 +10,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
-from ood_icu.data.attrition import Attrition, AttritionStep
-from ood_icu.data.builder import CohortBuilder, Readings
-from ood_icu.data.charts import in_range
-from ood_icu.data.cohort import Cohort, Task, check_task
-from ood_icu.data.download import cache_folder, download
+from ood_icu.data.builder import CohortBuilder, Readings, in_range
+from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import Attrition, AttritionStep, Task, check_task
 from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
-from ood_icu.data.physionet_records import RECORD_NAME, read_records
-from ood_icu.data.tabular.labels import read_known_labels
-from ood_icu.data.tabular.scan import read_table
+from ood_icu.data.open_data import cache_folder, download, read_small_files
+from ood_icu.data.parsing.outcomes import read_known_labels
+from ood_icu.data.parsing.scan import read_table
 from ood_icu.errors import UserError, listing
 
 SETS = ("a", "b", "c")
@@ -99,7 +100,8 @@ class PhysioNet2012:
         static = [feature for feature in STATIC if feature.name in DESCRIPTORS]
         builder = CohortBuilder(stays, attrition, hourly, static, self.hours or HOURS)
         steps = _add_rows(builder, rows.assign(stay=stays.index.get_indexer(rows["record"])))
-        return builder.build("physionet2012", task, steps, default_split={"test": ["medical"]})
+        split = {"test": ["medical"]}
+        return Cohort.of(builder.build("physionet2012", task, steps, default_split=split))
 
     def _locate(self) -> tuple[list[Path], list[Path]]:
         """The archives or loose records, and where each set's outcomes belong."""
@@ -188,3 +190,55 @@ def _is_whole_gzip(path: Path) -> bool:
 
 def _is_outcomes(path: Path) -> bool:
     return path.read_bytes().startswith(b"RecordID,")
+
+
+RECORD_NAME = re.compile(r"[0-9]+\.txt")
+HEADER = b"Time,Parameter,Value"
+
+
+def read_records(files: list[Path]) -> tuple[list[str], pd.DataFrame]:
+    """The ids of the records in these archives and files, and all their rows.
+
+    The columns are `record` (a position among the ids), `minute`, `parameter` and `value`.
+    """
+    places: dict[str, str] = {}
+    bodies = []
+    for place, stay_id, text in read_small_files(files, RECORD_NAME):
+        if stay_id in places:
+            raise UserError(f"{place} is a duplicate of {places[stay_id]}. Remove one of them.")
+        header, *lines = [line for line in text.splitlines() if line.strip()] or [b""]
+        if not header.endswith(HEADER) or not lines:
+            raise UserError(f"{place} is not a record: it must start with {HEADER.decode()}.")
+        places[stay_id] = place
+        bodies.append(b"\n".join(lines) + b"\n")
+    if not bodies:
+        raise UserError(f"{files[0]} holds no record, such as 132539.txt. Download it again.")
+    try:
+        rows = _parse(b"".join(bodies))
+    except ValueError:
+        for place, body in zip(places.values(), bodies, strict=True):
+            try:
+                _parse(body)
+            except ValueError as error:
+                raise UserError(f"{place} cannot be read: {error}. Download it again.") from None
+        raise
+    record = np.arange(len(bodies)).repeat([body.count(b"\n") for body in bodies])
+    return list(places), rows.assign(record=record)
+
+
+def _parse(text: bytes) -> pd.DataFrame:
+    words = pa.dictionary(pa.int32(), pa.string())
+    types = {"time": words, "parameter": words, "value": pa.float64()}
+    rows = pyarrow.csv.read_csv(
+        pa.BufferReader(text),
+        pyarrow.csv.ReadOptions(column_names=list(types)),
+        pyarrow.csv.ParseOptions(quote_char=False),
+        pyarrow.csv.ConvertOptions(column_types=types),
+    ).to_pandas()
+    return rows.assign(minute=rows.pop("time").map(_minute).astype(np.int64))
+
+
+def _minute(time: str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,4}):([0-9]{2})", time)):
+        raise ValueError(f"{time!r} is not a time such as 07:30")
+    return 60 * int(match[1]) + int(match[2])

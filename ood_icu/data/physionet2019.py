@@ -16,11 +16,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from ood_icu.data.archives import read_small_files
-from ood_icu.data.attrition import Attrition
 from ood_icu.data.builder import CohortBuilder, Readings
-from ood_icu.data.cohort import Cohort, Task, check_task
+from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import Attrition, Task, check_task
 from ood_icu.data.features import STATIC, Feature, check_hours, choose_hourly
+from ood_icu.data.open_data import read_small_files
 from ood_icu.errors import UserError
 
 LANDMARK_HOURS, LONGEST_RECORD_HOURS = 12, 336
@@ -112,7 +112,8 @@ class PhysioNet2019:
         counts = Attrition(f"Records: values in the first {landmark} h", len(row), "values")
         counts.drop("Records: valid value", len(row) - valid)
         split = {"test": ["B"]} if stays["site"].nunique() > 1 else {}
-        return builder.build("physionet2019", task, counts.steps, ["unit"], default_split=split)
+        built = builder.build("physionet2019", task, counts.steps, ["unit"], default_split=split)
+        return Cohort.of(built)
 
     def _locate(self) -> dict[str, list[Path]]:
         """Each system's loose records, or else its archive."""

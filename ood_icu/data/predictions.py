@@ -8,14 +8,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.scores import read_scores
-from ood_icu.data.tabular.formats import Frame
-from ood_icu.data.tabular.labels import read_flags, read_labels
-from ood_icu.data.tabular.names import column_key, fold_spellings
-from ood_icu.data.tabular.reading import Reading, as_list
-from ood_icu.data.tabular.scan import TableSource, read_table
-from ood_icu.data.tabular.table import InputTable
-from ood_icu.data.tabular.times import read_timestamps
+from ood_icu.data.parsing.formats import Frame
+from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.names import column_key, fold_spellings
+from ood_icu.data.parsing.outcomes import read_flags, read_labels, read_scores
+from ood_icu.data.parsing.reading import Reading, as_list
+from ood_icu.data.parsing.scan import TableSource, read_table
+from ood_icu.data.parsing.times import read_timestamps
 from ood_icu.errors import UserError, listing
 
 #: Ignoring repeated patients or stays would flag sites falsely, so these count without being named.

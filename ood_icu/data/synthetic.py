@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from scipy.special import expit, ndtri
 
 from ood_icu.data import synthetic_charts as charts
-from ood_icu.data.attrition import AttritionStep
-from ood_icu.data.cohort import Cohort, Task, check_task, outcome_in_words
+from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import AttritionStep, Task, check_task, outcome_in_words
 from ood_icu.data.features import HOURLY, HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.errors import UserError
 

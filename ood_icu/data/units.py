@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ood_icu.data.builder import Readings
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import CohortData
 from ood_icu.data.features import HOURLY, STATIC, Feature
-from ood_icu.data.tabular.names import column_key, level_key
+from ood_icu.data.parsing.names import column_key, level_key
 from ood_icu.errors import UserError, listing
 
 HIGHEST_CELSIUS = 46
@@ -108,7 +108,7 @@ class Converter:
         return readings.take(~dropped) if dropped.any() else readings
 
 
-def in_other_units(cohort: Cohort) -> Iterator[tuple[str, str]]:
+def in_other_units(cohort: CohortData) -> Iterator[tuple[str, str]]:
     """Each feature whose values at a site are a multiple of the typical site's, with a message."""
     for name, means in cohort.stay_means().items():
         quartiles = site_quartiles(means, cohort.stays["site"]).sort_values("median")

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ood_icu.models.baseline import Baseline, Examples, Fit
-from ood_icu.models.fences import fences
 from ood_icu.models.ridge import Ridge, log_loss
-from ood_icu.models.summaries import Summaries
+from ood_icu.models.summaries import Summaries, fences
 
 
 class Logistic(Baseline):

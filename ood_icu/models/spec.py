@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ood_icu.errors import UserError
+from ood_icu.errors import UserError, import_target
 from ood_icu.models.baseline import Baseline
-from ood_icu.targets import import_target
 
 GRU = "ood_icu.models.gru.Gru"
 SCIKIT_LEARN = "ood_icu.models.scikit.ScikitLearn"

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.attrition import AttritionStep
 from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import AttritionStep
 from ood_icu.errors import UserError, listing
 
 Rows = NDArray[np.int64]

@@ -16,8 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ood_icu.errors import UserError
-from ood_icu.targets import import_target
+from ood_icu.errors import UserError, import_target
 
 PACKAGE = Path(__file__).parent.parent
 #: The libraries whose versions `run.json` records, where they are installed.

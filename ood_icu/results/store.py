@@ -17,8 +17,7 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from ood_icu.data.cohort import Cohort, Source
-from ood_icu.data.cohort_files import load_cohort, save_cohort
+from ood_icu.data.cohort import Cohort, Source, load_cohort, save_cohort
 from ood_icu.results import files
 from ood_icu.results.identity import class_code, digest, package_code
 

@@ -10,10 +10,9 @@ from ood_icu.models.baseline import Baseline, Examples, Fit
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.calibration import Calibration, already_calibrated, calibrate
-from ood_icu.training.history import Epoch
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job
-from ood_icu.training.model import Model
+from ood_icu.training.model import Epoch, Model
 from ood_icu.training.scaler import Scaler
 
 #: With fewer validation stays than this, a model that needs no stopping is cross-validated in up to

@@ -15,8 +15,8 @@ from ood_icu.protocol.environments import EnvironmentRule, Rows, assign_environm
 from ood_icu.protocol.scenarios import Sampling, Scenario, StayRoles, scenario_stays
 from ood_icu.protocol.splits import named_split
 from ood_icu.training import networks
-from ood_icu.training.batches import Batches
 from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job import Batches
 from ood_icu.training.scaler import ScaledStays, Scaler
 
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from ood_icu.errors import UserError
+from ood_icu.models.batched_gru import trainable
 from ood_icu.models.inputs import Inputs
-from ood_icu.models.layout import trainable
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ood_icu.data.features import Feature
-from ood_icu.models.fences import NO_FENCE, fences
 from ood_icu.models.inputs import CohortArrays, Shape
-from ood_icu.models.summaries import Summaries
+from ood_icu.models.summaries import NO_FENCE, Summaries, fences
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort, split_kinds, summary_names
 

@@ -19,11 +19,11 @@ from ood_icu.protocol.environments import EnvironmentRule, assign_environments
 from ood_icu.protocol.splits import SplitChoice
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
+from ood_icu.training.fitter import Fitter
 from ood_icu.training.objectives.algorithm import Algorithm
 from ood_icu.training.settings import Optimisation, TrainerSettings
 from ood_icu.workflows.causes import add_causes
 from ood_icu.workflows.command import finish
-from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.keywords import typed
 from ood_icu.workflows.loho import rank_environments
 from ood_icu.workflows.remedies import add_remedies

@@ -10,9 +10,9 @@ import pandas as pd
 
 from ood_icu.analysis.audit import audit_predictions
 from ood_icu.analysis.settings import Intervals, Privacy, RankingRule, Rules, Tolerance
+from ood_icu.data.parsing.formats import parquet_files
+from ood_icu.data.parsing.reading import Reading, Scale
 from ood_icu.data.predictions import Columns, Predictions
-from ood_icu.data.tabular.formats import parquet_files
-from ood_icu.data.tabular.reading import Reading, Scale
 from ood_icu.results.result import Result
 from ood_icu.workflows.keywords import Keys, names_of, rules_of, typed
 from ood_icu.workflows.sharing import for_sharing

@@ -17,9 +17,9 @@ from ood_icu.stats.causes import SiteScores, divide_drop
 from ood_icu.stats.intervals import Interval
 from ood_icu.stats.paired import Estimate, SharedStays
 from ood_icu.stats.verdicts import DROPS, Verdict
+from ood_icu.training.fitter import Fitter
 from ood_icu.training.fitting import log_odds
 from ood_icu.training.imputed import ImputedCohort
-from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.jobs import fold_job
 from ood_icu.workflows.settings import Settings
 

@@ -12,8 +12,8 @@ from ood_icu.protocol.environments import Environments, assign_environments
 from ood_icu.results.observer import ModelRecord, Observer
 from ood_icu.results.result import Result
 from ood_icu.results.store import Store
-from ood_icu.workflows.cache import ModelCache
-from ood_icu.workflows.fitter import Fitter
+from ood_icu.training.cache import ModelCache
+from ood_icu.training.fitter import Fitter
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.sharing import for_sharing
 

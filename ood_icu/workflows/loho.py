@@ -16,12 +16,12 @@ from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.protocol.splits import Split, candidate_split
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result, Section
+from ood_icu.training.fitter import Fitter
+from ood_icu.training.scores import coefficient_table, predictions
 from ood_icu.workflows.causes import earned_missing_inputs
 from ood_icu.workflows.command import run_command
-from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.jobs import fold_job
 from ood_icu.workflows.prepare import describe_cohort
-from ood_icu.workflows.scores import coefficient_table, predictions
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import write_split
 

@@ -10,7 +10,7 @@ import pandas as pd
 from ood_icu.analysis.privacy import small_groups
 from ood_icu.analysis.settings import Privacy
 from ood_icu.data.cohort import Source
-from ood_icu.data.recipe import Recipe
+from ood_icu.data.input_schema import InputSchema
 from ood_icu.errors import UserError
 from ood_icu.results import files
 from ood_icu.results.folder import read_facts
@@ -18,13 +18,12 @@ from ood_icu.results.identity import digest
 from ood_icu.results.result import Result
 from ood_icu.results.store import DEFAULT_STORE, Store
 from ood_icu.training.fitting import log_odds
+from ood_icu.training.handover import check_model, check_source, trained_on
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.model import RESTORE, Model
 from ood_icu.training.settings import TrainerSettings
-from ood_icu.workflows.fingerprints import trained_on
 from ood_icu.workflows.prepare import describe_cohort, source_config
 from ood_icu.workflows.sharing import for_sharing
-from ood_icu.workflows.trust import check_model, check_source
 
 
 def predict(
@@ -88,12 +87,12 @@ def predict(
     return result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
 
 
-def _recipe(model: Model, task: str) -> Recipe:
+def _recipe(model: Model, task: str) -> InputSchema:
     if model.recipe:
-        return Recipe.from_json(model.recipe)
+        return InputSchema.from_json(model.recipe)
     scaler = model.scaler  # format 1 kept only what its scaler needed
     known: dict[str, Any] = {"levels": scaler.vocabulary, "unmeasured": scaler.unmeasured}
-    return Recipe(scaler.hours, scaler.hourly, scaler.static, task, **known)
+    return InputSchema(scaler.hours, scaler.hourly, scaler.static, task, **known)
 
 
 def training_source(run: Path, trust: Sequence[str] = ()) -> dict[str, Any]:

@@ -9,9 +9,8 @@ import pandas as pd
 
 from ood_icu.analysis.privacy import small_groups
 from ood_icu.analysis.settings import Privacy
-from ood_icu.data.attrition import AttritionStep
-from ood_icu.data.cohort import Cohort, Source, Task
-from ood_icu.data.cohort_files import save_cohort
+from ood_icu.data.cohort import Cohort, Source, save_cohort
+from ood_icu.data.cohort_data import AttritionStep, Task
 from ood_icu.results import files
 from ood_icu.results.result import Result, Section
 from ood_icu.results.store import DEFAULT_STORE, Store

@@ -12,9 +12,9 @@ from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results.result import Result, Section
 from ood_icu.stats.verdicts import DROPS, MISCALIBRATIONS
+from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
 from ood_icu.training.objectives.algorithm import ERM
-from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.jobs import fold_job
 from ood_icu.workflows.settings import Settings
 

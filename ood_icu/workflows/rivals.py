@@ -8,7 +8,7 @@ import pandas as pd
 
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments
-from ood_icu.workflows.fitter import Fitter
+from ood_icu.training.fitter import Fitter
 from ood_icu.workflows.jobs import fold_job
 from ood_icu.workflows.settings import Settings
 

@@ -19,16 +19,16 @@ from ood_icu.protocol.scenarios import Sampling
 from ood_icu.protocol.splits import Split, named_split, source_split
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
+from ood_icu.training.fitter import Fitter
 from ood_icu.training.fitting import check_inputs
 from ood_icu.training.job import Job
+from ood_icu.training.scores import Scored, predictions
 from ood_icu.workflows.causes import add_causes
 from ood_icu.workflows.command import run_command
-from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.loho import rank_environments
 from ood_icu.workflows.remedies import add_remedies
 from ood_icu.workflows.rivals import rival_scores, subgroups
-from ood_icu.workflows.scores import Scored, predictions
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import split_facts
 from ood_icu.workflows.transfer import add_transfer, check_transfer

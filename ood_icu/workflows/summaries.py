@@ -13,8 +13,8 @@ from ood_icu.analysis.extras import Extras
 from ood_icu.analysis.scored_stays import check_scores
 from ood_icu.analysis.sending import summaries_to_send
 from ood_icu.analysis.settings import Intervals, Period, Privacy, Tolerance
+from ood_icu.data.parsing.reading import Scale
 from ood_icu.data.predictions import Columns
-from ood_icu.data.tabular.reading import Scale
 from ood_icu.errors import UserError
 from ood_icu.results import files
 from ood_icu.results.result import Result

@@ -11,8 +11,8 @@ import pandas as pd
 import yaml
 
 from ood_icu.analysis.metrics import describe
-from ood_icu.data.attrition import AttritionStep
-from ood_icu.data.recipe import Recipe
+from ood_icu.data.cohort_data import AttritionStep
+from ood_icu.data.input_schema import InputSchema
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.scenarios import Sampling, Scenario
@@ -20,12 +20,12 @@ from ood_icu.protocol.splits import Split, named_split, source_split
 from ood_icu.results import files
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
+from ood_icu.training.fitter import Fitter
+from ood_icu.training.handover import write_fingerprints
+from ood_icu.training.scores import Scored, coefficient_table, predictions
 from ood_icu.workflows.command import run_command
-from ood_icu.workflows.fingerprints import write_fingerprints
-from ood_icu.workflows.fitter import Fitter
 from ood_icu.workflows.jobs import scenario_job
 from ood_icu.workflows.prepare import describe_cohort
-from ood_icu.workflows.scores import Scored, coefficient_table, predictions
 from ood_icu.workflows.settings import Settings
 
 FROM_RECORD = (
@@ -72,7 +72,7 @@ def _train_one(
     stays = predictions(cohort, environments, fitted).drop(columns="part")
     metrics = _metrics(stays, scored, settings) | {"simulated": cohort.simulated}
     seen = np.concatenate([rows for j in (job, job.adapts) if j for rows in j.stays[:3]])
-    recipe = Recipe.of(cohort, (job.adapts or job).stays.train, settings.privacy.min_stays)
+    recipe = InputSchema.of(cohort, (job.adapts or job).stays.train, settings.privacy.min_stays)
     model = replace(scored.model, recipe=recipe.to_json())
 
     def write_files(folder: Path) -> None:

@@ -14,10 +14,10 @@ from ood_icu.results.observer import ModelLabel
 from ood_icu.results.result import Result, Section
 from ood_icu.stats.paired import SharedStays
 from ood_icu.stats.strata import Strata
+from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
-from ood_icu.workflows.fitter import Fitter
+from ood_icu.training.scores import Scored
 from ood_icu.workflows.jobs import scenario_job
-from ood_icu.workflows.scores import Scored
 from ood_icu.workflows.settings import Settings
 
 #: Every model scores every stay, so the work grows as the square of the environments.

@@ -9,10 +9,11 @@ from sklearn.metrics import recall_score, roc_auc_score
 
 from benchmarks.simulated_sites import simulate
 from ood_icu.analysis.folds import rank_folds
-from ood_icu.analysis.settings import IntervalMethod, Intervals, Measure, RankingRule, Rules
+from ood_icu.analysis.settings import IntervalMethod, Intervals, RankingRule, Rules
 from ood_icu.data.predictions import Columns
 from ood_icu.errors import UserError
 from ood_icu.results.result import Result
+from ood_icu.stats.sample import Measure
 from ood_icu.workflows.audit import audit, validate
 
 STUDY = simulate(0, "degraded", sizes=np.full(4, 700), each=1)

@@ -18,7 +18,6 @@ from ood_icu.analysis.folds import rank_folds
 from ood_icu.analysis.settings import (
     IntervalMethod,
     Intervals,
-    Measure,
     Privacy,
     RankingRule,
     Rules,
@@ -26,6 +25,7 @@ from ood_icu.analysis.settings import (
     Tolerance,
 )
 from ood_icu.errors import UserError
+from ood_icu.stats.sample import Measure
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,7 +4,7 @@ import gzip
 
 import pandas as pd
 
-from ood_icu.data.cohort import Task
+from ood_icu.data.cohort_data import Task
 from ood_icu.data.eicu.simulate import write_raw
 from ood_icu.data.synthetic import Synthetic
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
+from ood_icu.data.parsing.reading import Reading
 from ood_icu.data.predictions import Columns, Predictions
-from ood_icu.data.tabular.reading import Reading
 from ood_icu.errors import UserError
 
 CLEAN = pd.DataFrame(

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ood_icu.data.cohort_files import save_cohort
+from ood_icu.data.cohort import save_cohort
 from ood_icu.data.eicu.source import Eicu
+from ood_icu.data.input_schema import InputSchema
 from ood_icu.data.physionet2012 import PhysioNet2012
-from ood_icu.data.recipe import Recipe
 from ood_icu.data.table.source import Tables
 from ood_icu.errors import UserError
 
@@ -50,8 +50,8 @@ def write(folder, stays=STAYS, rows=ROWS):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     cohort = Tables(write(tmp_path_factory.mktemp("own")), **KEYS).read("mortality", {})
-    saved = json.dumps(Recipe.of(cohort, np.arange(60)).to_json())
-    return cohort, Recipe.from_json(json.loads(saved))
+    saved = json.dumps(InputSchema.of(cohort, np.arange(60)).to_json())
+    return cohort, InputSchema.from_json(json.loads(saved))
 
 
 @pytest.fixture
@@ -114,13 +114,13 @@ def test_a_recipe_holds_only_what_its_own_stays_share(trained):
     cohort, recipe = trained
     assert recipe.levels == {"diagnosis": ["Sepsis", "Trauma"]}
     sepsis = np.flatnonzero(cohort.stays["diagnosis"] == "Sepsis")
-    assert Recipe.of(cohort, sepsis).levels == {"diagnosis": ["Sepsis"]}
-    assert not Recipe.of(cohort, sepsis[:9]).quartiles
+    assert InputSchema.of(cohort, sepsis).levels == {"diagnosis": ["Sepsis"]}
+    assert not InputSchema.of(cohort, sepsis[:9]).quartiles
 
 
 def test_built_in_sources_follow_the_model_where_the_user_is_silent(trained):
     recipe = trained[1]
     assert recipe.reading(PhysioNet2012()) == PhysioNet2012(hours=6, features="all")
     assert recipe.reading(PhysioNet2012(hours=24)).hours == 24
-    from_eicu = Recipe(48, recipe.hourly[:1], (), keys={"tables": ["lab"]})
+    from_eicu = InputSchema(48, recipe.hourly[:1], (), keys={"tables": ["lab"]})
     assert from_eicu.reading(Eicu()) == Eicu(tables=["lab"], hours=48)

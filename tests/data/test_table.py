@@ -3,11 +3,11 @@ import pytest
 from omegaconf import OmegaConf
 
 from ood_icu.cli.schema import source
-from ood_icu.data.cohort import Task
+from ood_icu.data.cohort_data import Task
 from ood_icu.data.features import Feature
+from ood_icu.data.parsing import delimited
+from ood_icu.data.parsing.times import TimeUnit
 from ood_icu.data.table.source import Tables
-from ood_icu.data.tabular import delimited
-from ood_icu.data.tabular.times import TimeUnit
 from ood_icu.errors import UserError
 
 STAYS = """stay_id,site,label,age,gender,weight,length_of_stay

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ood_icu.data.tabular import delimited
-from ood_icu.data.tabular.formats import Frame
-from ood_icu.data.tabular.labels import read_known_labels
-from ood_icu.data.tabular.numerals import parse_numbers
-from ood_icu.data.tabular.reading import Reading
-from ood_icu.data.tabular.scan import read_table
-from ood_icu.data.tabular.times import read_seconds, read_timestamps
+from ood_icu.data.parsing import delimited
+from ood_icu.data.parsing.formats import Frame
+from ood_icu.data.parsing.input_table import parse_numbers
+from ood_icu.data.parsing.outcomes import read_known_labels
+from ood_icu.data.parsing.reading import Reading
+from ood_icu.data.parsing.scan import read_table
+from ood_icu.data.parsing.times import read_seconds, read_timestamps
 from ood_icu.errors import UserError
 
 CLEAN = "site,label,score\n007,1,0.5\nNA,0,0.125\n#3,0,1\nHôpital Nord,1,0.75\n"

@@ -7,8 +7,8 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
 
 from ood_icu.models.batched_gru import BatchedGru, gru_layout, torch_recurrence
-from ood_icu.models.cpu import first_layer, memory, network, steps
-from ood_icu.models.cpu.autograd import compiled_recurrence
+from ood_icu.models.cpu import memory, network, steps
+from ood_icu.models.cpu.gru_layer import compiled_recurrence
 from ood_icu.models.gru import Gru
 from ood_icu.models.inputs import CohortArrays, Inputs, Shape
 from ood_icu.models.spec import LARGE, SMALL
@@ -115,7 +115,7 @@ def test_compiled_kernel_on_full_and_short_batches(shape, spec):
         expected_logits, expected_gradient = stock(gru, inputs, labels)
 
         work.gradient[:] = 0
-        first_layer.gather(plan, model, arrays, rows, work)
+        network.gather(plan, model, arrays, rows, work)
         network.forward(plan, model.weights, work, stays)
         close(work.logits[:stays], expected_logits)
         loss = steps.cross_entropy(work.logits, labels.numpy().astype("i1"), rows, np.ones(2, "f4"))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ood_icu.data.cohort import Task
+from ood_icu.data.cohort_data import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import EnvironmentRule, Part, assign_environments, assign_parts

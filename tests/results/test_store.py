@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from filelock import SoftFileLock
 
-from ood_icu.data.cohort import Task
+from ood_icu.data.cohort_data import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.results import files
 from ood_icu.results.identity import class_code

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 from ood_icu.training.calibration import already_calibrated, calibrate
-from ood_icu.training.history import auroc
+from ood_icu.training.model import auroc
 
 
 def stays(rng, count):

@@ -19,8 +19,7 @@ from ood_icu.training.job import Job
 from ood_icu.training.networks import initial_network
 from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings
 from ood_icu.training.stack import choice, probe
-from ood_icu.training.stack.autograd import AutogradStack
-from ood_icu.training.stack.graphed import GraphedStack
+from ood_icu.training.stack.autograd import AutogradStack, GraphedStack
 from ood_icu.training.stack.loop import epoch_blocks
 
 VAL = np.arange(500, 600)

@@ -10,11 +10,10 @@ from torch import nn
 from ood_icu.errors import UserError
 from ood_icu.models.spec import SMALL, ModelSpec
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.training.batches import Batches
 from ood_icu.training.fitting import group_jobs, log_odds
-from ood_icu.training.history import Epoch, History
 from ood_icu.training.imputed import ImputedCohort
-from ood_icu.training.job import Failure, Job
+from ood_icu.training.job import Batches, Failure, Job
+from ood_icu.training.model import Epoch, History
 from ood_icu.training.objectives.algorithm import Algorithm
 from ood_icu.training.settings import (
     ADAM,

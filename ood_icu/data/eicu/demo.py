@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from ood_icu.data.cohort import Cohort
-from ood_icu.data.download import cache_folder, download
-from ood_icu.data.eicu.folder import sha256
-from ood_icu.data.eicu.source import Eicu
+from ood_icu.data.eicu.source import Eicu, sha256
+from ood_icu.data.open_data import cache_folder, download
 
 #: As PhysioNet publishes them for version 2.0.1.
 PUBLISHED_SHA256 = {

@@ -1,19 +1,19 @@
 """`data=eicu`: a folder of eICU's raw tables."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ood_icu.data.attrition import Attrition
 from ood_icu.data.builder import CohortBuilder
-from ood_icu.data.cohort import Cohort, Task, check_task
+from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import Attrition, Task, check_task
 from ood_icu.data.eicu.appendix import APPENDIX_A1
-from ood_icu.data.eicu.folder import CHECKSUMS, SIMULATED, check_hashes, find_tables
 from ood_icu.data.eicu.layouts import LAYOUTS, EicuLayout
 from ood_icu.data.eicu.measurements import EicuMeasurements
-from ood_icu.data.eicu.stays import ATTRIBUTES, LONG_STAY_MINUTES, read_stays, select_stays
+from ood_icu.data.eicu.patients import ATTRIBUTES, LONG_STAY_MINUTES, read_stays, select_stays
 from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.tally import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
@@ -65,15 +65,17 @@ class Eicu:
             charted = measurements.charted_hours()
             builder.keep("15-200 charted hours", (charted >= 15) & (charted <= 200))
         simulated = (root / SIMULATED).is_file()
-        return builder.build(
-            "eicu",
-            task,
-            measurements.steps,
-            list(ATTRIBUTES),
-            simulated=simulated,
-            default_split=APPENDIX_A1,
-            truth=json.loads((root / SIMULATED).read_bytes())["truth"] if simulated else {},
-            reading={"tables": list(self.tables)},
+        return Cohort.of(
+            builder.build(
+                "eicu",
+                task,
+                measurements.steps,
+                list(ATTRIBUTES),
+                simulated=simulated,
+                default_split=APPENDIX_A1,
+                truth=json.loads((root / SIMULATED).read_bytes())["truth"] if simulated else {},
+                reading={"tables": list(self.tables)},
+            )
         )
 
     def folder(self) -> Path:
@@ -87,3 +89,52 @@ class Eicu:
     def _layouts(self) -> list[EicuLayout]:
         chosen = {table.lower() for table in self.tables}
         return [layout for name, layout in LAYOUTS.items() if name.lower() in chosen]
+
+
+CHECKSUMS = "SHA256SUMS.txt"
+#: The simulator leaves this file, so that no result from its tables can pass for a real one.
+SIMULATED = "SIMULATED.json"
+#: In order of preference: PhysioNet's own files first, since they can be checked.
+SUFFIXES = (".csv.gz", ".parquet", ".csv")
+
+
+def find_tables(root: Path, names: Sequence[str]) -> dict[str, Path]:
+    if not root.is_dir():
+        raise UserError(f"data.root: {root} is not a folder. Name the one with patient.csv.gz.")
+    files = {path.name.lower(): path for path in sorted(root.iterdir()) if path.is_file()}
+    found = {
+        name: files[spelled]
+        for name in ("patient", "hospital", *LAYOUTS)
+        for suffix in reversed(SUFFIXES)
+        if (spelled := name.lower() + suffix) in files
+    }
+    for name in names:
+        if name not in found:
+            present = ",".join(table for table in LAYOUTS if table in found)
+            other = f", or read what is there: 'data.tables=[{present}]'"
+            raise UserError(
+                f"{root} has no table {name} ({name}.csv.gz, .csv or .parquet). "
+                f"Add it{other if present and name in LAYOUTS else ''}."
+            )
+    return {name: found[name] for name in names}
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_hashes(root: Path, paths: Sequence[Path], hashes: Mapping[Path, str]) -> None:
+    """Check each file that the folder's own list names, hashing any that `hashes` lacks."""
+    if not (root / CHECKSUMS).is_file():
+        return
+    lines = (root / CHECKSUMS).read_text("utf-8-sig", errors="replace").lower().splitlines()
+    entries = (line.split(maxsplit=1) for line in lines if len(line.split()) > 1)
+    published = {name.strip().lstrip("*").removeprefix("./"): digest for digest, name in entries}
+    for path in paths:
+        expected = published.get(path.name.lower())
+        if expected and (hashes.get(path) or sha256(path)) != expected:
+            raise UserError(
+                f"{path} does not match its checksum in {CHECKSUMS}: it is truncated, corrupt or "
+                "edited. Download it again or, if the edit is yours, remove its line there."
+            )

@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ood_icu.data.tabular.formats import parquet_files
-from ood_icu.data.tabular.labels import read_labels
-from ood_icu.data.tabular.scan import read_table
-from ood_icu.data.tabular.table import InputTable
-from ood_icu.data.tabular.times import read_timestamps
+from ood_icu.data.parsing.formats import parquet_files
+from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.outcomes import read_labels
+from ood_icu.data.parsing.scan import read_table
+from ood_icu.data.parsing.times import read_timestamps
 from ood_icu.errors import UserError
 
 #: The time of a static fact, which comes before everything.

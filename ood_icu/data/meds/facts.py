@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.data.meds.dataset import TIMELESS, Dataset, Timeline, microseconds
-from ood_icu.data.tabular.names import column_key
-from ood_icu.data.tabular.scan import scan
-from ood_icu.data.tabular.table import InputTable
+from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.names import column_key
+from ood_icu.data.parsing.scan import scan
 from ood_icu.data.tally import Tally
 
 EVENT_COLUMNS = ("subject_id", "time", "code")

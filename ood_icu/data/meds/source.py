@@ -1,24 +1,25 @@
 """`data=meds`: one or several MEDS datasets. Each label is a stay, read up to its time."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.attrition import Attrition, AttritionStep
-from ood_icu.data.builder import CohortBuilder
+from ood_icu.data.builder import CohortBuilder, Readings
 from ood_icu.data.checks import refuse_odd_values
-from ood_icu.data.cohort import Cohort, Task, outcome_in_words
-from ood_icu.data.meds.dataset import Dataset, Timeline
-from ood_icu.data.meds.events import read_events
-from ood_icu.data.meds.facts import survey
-from ood_icu.data.meds.settings import MedsSettings
-from ood_icu.data.meds.stays import fact_sources, stays_of, with_static_features
-from ood_icu.data.tabular.names import fold_spellings
-from ood_icu.data.tabular.reading import as_list
+from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import Attrition, AttritionStep, Task, outcome_in_words
+from ood_icu.data.features import GENDERS, Feature
+from ood_icu.data.meds.dataset import MINUTE, TIMELESS, Dataset, Timeline, microseconds
+from ood_icu.data.meds.facts import EVENT_COLUMNS, numeric_values, survey
+from ood_icu.data.meds.meds_keys import MedsSettings
+from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.names import fold_spellings
+from ood_icu.data.parsing.reading import as_list
+from ood_icu.data.parsing.scan import scan
 from ood_icu.data.tally import Tally
 from ood_icu.data.units import Converter, parse_conversions
 from ood_icu.errors import UserError, listing
@@ -65,8 +66,8 @@ class Meds(MedsSettings):
         # `mortality` is also the default, so it does not show that the labels are of death.
         outcome = outcome_in_words(task) if task and task != Task.mortality else None
         reading = self._reading(codes, [feature.name for feature in static])
-        cohort = builder.build(
-            "meds", task, steps, self.attributes, outcome=outcome, reading=reading
+        cohort = Cohort.of(
+            builder.build("meds", task, steps, self.attributes, outcome=outcome, reading=reading)
         )
         refuse_odd_values(builder, cohort, as_list(self.accept))
         return cohort
@@ -132,3 +133,100 @@ def _refuse_absent_codes(
             f"{listing(map(repr, absent))}. Correct it, or leave it out. The commonest are: "
             f"{listing(numeric_codes.shared(), 20) or 'none'}."
         )
+
+
+#: In microseconds, as the times of events are.
+YEAR = 365.25 * 24 * 60 * 60 * 1_000_000
+#: Where a fact is looked for, unless `data.codes` or `data.site` says otherwise.
+USUAL_CODES = {"age": ["MEDS_BIRTH"], "gender": ["GENDER", "SEX"], "site": ["ICU_ADMISSION"]}
+
+
+def fact_sources(settings: MedsSettings, dataset: Dataset) -> dict[str, list[str]]:
+    """The columns or codes that give the site, each static feature and each attribute."""
+    sources = {
+        name: list(map(str, as_list(settings.codes.get(name)))) or USUAL_CODES.get(name, [name])
+        for name in (*settings.static_names, *settings.attributes)
+    }
+    site = settings.site or dataset.site_column()
+    return sources | {"site": [site] if site else USUAL_CODES["site"]}
+
+
+def stays_of(
+    settings: MedsSettings, dataset: Dataset, labels: pd.DataFrame, facts: dict[str, pd.DataFrame]
+) -> pd.DataFrame:
+    is_one_of_several = len(settings.root) > 1
+    patients = (f"{dataset.name}/" if is_one_of_several else "") + labels["subject"]
+    times = np.datetime_as_string(labels["time"].to_numpy().astype("datetime64[us]"))
+    ids = patients + "@" + pd.Series(times, dtype="str").str.removesuffix(".000000")
+    stays = labels.filter(["label"]).assign(stay_id=ids, patient_id=patients)
+    stays["site"] = facts["site"]["text"].astype("str")
+    if not settings.site and (is_one_of_several or stays["site"].isna().all()):
+        stays["site"] = dataset.name
+    for name in settings.attributes:
+        stays[name] = facts[name]["text"].astype("str").fillna("Missing")
+    for name in settings.static_names:
+        stays[name] = _static_values(settings.feature(name), facts[name], labels["time"])
+    return stays
+
+
+def with_static_features(
+    settings: MedsSettings, stays: pd.DataFrame, converter: Converter
+) -> tuple[pd.DataFrame, list[Feature]]:
+    """The stays with their numbers converted and one spelling for each level, and the features."""
+    static, columns, everyone = [], {}, np.arange(len(stays))
+    for name in settings.static_names:
+        feature, values = settings.feature(name), stays[name]
+        if settings.static is None and values.isna().all():
+            continue
+        if pd.api.types.is_numeric_dtype(values):
+            columns[name] = converter.values(feature, everyone, values.to_numpy(float))
+        else:
+            feature = replace(feature, categorical=True)
+            values = fold_spellings(values.astype("str"))
+            columns[name] = values.mask(converter.is_dropped(feature, everyone))
+        static.append(feature)
+    return stays.assign(**columns), static
+
+
+def _static_values(feature: Feature, events: pd.DataFrame, label_times: pd.Series) -> pd.Series:
+    number, text = events["number"], events["text"].astype("str")
+    if feature.name == "age":  # from the time of birth, unless the event holds an age
+        return number.fillna((label_times - events["time"]) / YEAR)
+    if feature.name == "gender":
+        return text.str.lower().map(GENDERS).astype("str")
+    if feature.categorical:
+        return text.fillna(number.dropna().map("{:g}".format)).astype("str")
+    return number if number.notna().any() or text.isna().all() else text
+
+
+class EventBlock(NamedTuple):
+    #: Its `stay` is a position among the dataset's labels.
+    readings: Readings
+    #: The events, and those left that are of a labelled subject, of a feature, and in the hours.
+    rows_left: list[int]
+
+
+def read_events(
+    dataset: Dataset, timeline: Timeline, feature_of: Mapping[str, int], hours: int
+) -> Iterator[EventBlock]:
+    """`feature_of` gives each wanted code's position among the hourly features."""
+    minutes = 60 * hours
+
+    def read(block: InputTable) -> EventBlock:
+        subject, time = timeline.subjects(block), microseconds(block, "time")
+        codes, distinct = block.distinct("code")
+        feature = np.array([feature_of.get(code, -1) for code in distinct], np.intp)[codes]
+        value = numeric_values(block)
+        rows = np.flatnonzero((subject >= 0) & (feature >= 0) & ~np.isnan(value))
+        timed = rows[time[rows] != TIMELESS]
+        event, label = timeline.labels_within(subject[timed], time[timed], minutes)
+        event = timed[event]
+        # MEDS lets a prediction see an event at its very time, which joins the last hour.
+        minute = np.minimum(
+            minutes - (timeline.times[label] - time[event]) / MINUTE, minutes - 0.01
+        )
+        used = int(np.count_nonzero(np.diff(event, prepend=-1)))
+        left = [len(block), int((subject >= 0).sum()), len(rows), used]
+        return EventBlock(Readings(label, minute, feature[event], value[event]), left)
+
+    return scan(dataset.events, EVENT_COLUMNS, ["numeric_value"], read)

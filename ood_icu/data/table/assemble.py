@@ -1,37 +1,38 @@
 """The user's tables into a cohort, whether they are files or DataFrames."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.attrition import AttritionStep
 from ood_icu.data.builder import CohortBuilder
 from ood_icu.data.checks import refuse_odd_values
-from ood_icu.data.cohort import Cohort, Task, outcome_in_words
+from ood_icu.data.cohort_data import AttritionStep, CohortData, Task, outcome_in_words
 from ood_icu.data.features import HOURS, check_feature_names
-from ood_icu.data.table.all_features import all_feature_names
-from ood_icu.data.table.columns import ColumnMap
-from ood_icu.data.table.measurements import Measurements
-from ood_icu.data.table.settings import RECIPE_KEYS, Defaults, Settings
-from ood_icu.data.table.short_stays import ShortStays, charted_to_the_end, refuse_revealing_ends
-from ood_icu.data.table.stays import StayTables
-from ood_icu.data.tabular.scan import TableSource
+from ood_icu.data.parsing.formats import Frame
+from ood_icu.data.parsing.scan import TableSource
+from ood_icu.data.table.columns import USUAL_NAMES, ColumnMap
+from ood_icu.data.table.measurement_table import Measurements, all_feature_names
+from ood_icu.data.table.short_stays import charted_to_the_end, refuse_revealing_ends
+from ood_icu.data.table.stay_tables import StayTables
+from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys
 from ood_icu.data.units import Converter, parse_conversions
 from ood_icu.errors import UserError, listing
 
 
 def assemble(
     tables: Mapping[str, TableSource],
-    settings: Settings,
+    settings: TableKeys,
     defaults: Defaults,
     task: str | None,
     source: str = "table",
     *,
     inherited: bool = False,
-) -> Cohort:
+) -> CohortData:
     """`inherited` settings come from a model, and may name sites that these tables lack."""
     columns = _column_map(tables, settings, defaults, task)
     stay_tables = StayTables(tables, columns)
@@ -62,7 +63,7 @@ def assemble(
 
 
 def _column_map(
-    tables: Mapping[str, TableSource], settings: Settings, defaults: Defaults, task: str | None
+    tables: Mapping[str, TableSource], settings: TableKeys, defaults: Defaults, task: str | None
 ) -> ColumnMap:
     if "measurements" not in tables:
         hourly_keys = {
@@ -159,3 +160,35 @@ def _description(columns: ColumnMap) -> dict[str, Any]:
         "truth": defaults.truth if same_sites else {},
         "reading": {key: value for key, value in reading.items() if value},
     }
+
+
+def read_frames(
+    stays: pd.DataFrame,
+    measurements: pd.DataFrame | None = None,
+    *,
+    task: str | None = Task.mortality,
+    outcome: str | None = None,
+    site_table: pd.DataFrame | None = None,
+    hospital_table: pd.DataFrame | None = None,
+    **keys: Any,
+) -> CohortData:
+    known = [field.name for field in fields(TableKeys) if field.name not in ("root", "encoding")]
+    for key in sorted(keys.keys() - known):
+        close = [f'columns={{"{key}": ...}}'] * (key in USUAL_NAMES) or get_close_matches(
+            key, known
+        )
+        cure = f"Did you mean {close[0]}?" if close else "It takes the keys of data=table."
+        raise UserError(f"from_frames has no keyword {key}. {cure}")
+    frames = {
+        "stays": stays,
+        "measurements": measurements,
+        "site_table": site_table,
+        "hospital_table": hospital_table,
+    }
+    tables = {
+        role: Frame(frame, f"The DataFrame `{role}`")
+        for role, frame in frames.items()
+        if frame is not None or role == "stays"
+    }
+    cohort = assemble(tables, TableKeys(**keys), Defaults(), task)
+    return replace(cohort, outcome=outcome) if outcome else cohort

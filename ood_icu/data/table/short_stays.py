@@ -1,12 +1,10 @@
 """Stays that end before the time of prediction, whose silence can give the outcome away."""
 
-from enum import StrEnum
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import CohortData
 from ood_icu.errors import UserError
 
 #: The AUROC of the last charted hour that is refused, if events end earlier and if they end later.
@@ -14,12 +12,6 @@ from ood_icu.errors import UserError
 MOST_IF_EARLIER, MOST_IF_LATER = 0.6, 0.7
 #: How many standard errors from 0.5 it must also lie.
 STANDARD_ERRORS = 3
-
-
-class ShortStays(StrEnum):
-    refuse = "refuse"
-    drop = "drop"
-    keep = "keep"
 
 
 def charted_to_the_end(charted: NDArray[np.bool_], last_minute: NDArray) -> NDArray[np.bool_]:
@@ -34,7 +26,7 @@ def charted_to_the_end(charted: NDArray[np.bool_], last_minute: NDArray) -> NDAr
     return last > np.quantile(last, 0.95) - long_gap
 
 
-def refuse_revealing_ends(cohort: Cohort) -> None:
+def refuse_revealing_ends(cohort: CohortData) -> None:
     """Stop if the last charted hour alone predicts the label.
 
     Stays are compared within their site, since one site may chart less and also lose more patients.

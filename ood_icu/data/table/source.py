@@ -1,34 +1,37 @@
 """`data=table`: the user's own tables, or a folder that `prepare` wrote."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.download import cache_folder, download
+import pyarrow.parquet as pq
+
+from ood_icu.data.cohort import FACTS_KEY, Cohort, parse_description
+from ood_icu.data.features import Feature
+from ood_icu.data.open_data import cache_folder, download
+from ood_icu.data.parsing.formats import SPREADSHEETS, STATISTICAL, is_parquet, parquet_files
+from ood_icu.data.parsing.names import column_key
+from ood_icu.data.parsing.reading import Reading, as_list
+from ood_icu.data.parsing.scan import read_header, read_table
 from ood_icu.data.table.assemble import assemble
-from ood_icu.data.table.inherited import inherit
-from ood_icu.data.table.prepared import describe_prepared
-from ood_icu.data.table.settings import Defaults, Settings
-from ood_icu.data.table.short_stays import ShortStays
-from ood_icu.data.tabular.formats import SPREADSHEETS, STATISTICAL, parquet_files
-from ood_icu.data.tabular.reading import Reading
-from ood_icu.data.tabular.scan import read_table
+from ood_icu.data.table.columns import ROLES, ColumnMap
+from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys
 from ood_icu.errors import UserError, listing
 
 SUFFIXES = (".parquet", ".csv", ".csv.gz", ".tsv", ".tsv.gz", *SPREADSHEETS, *STATISTICAL)
-ROLES = ("stays", "measurements", "site_table", "hospital_table")
+TABLE_KEYS = ("stays", "measurements", "site_table", "hospital_table")
 
 
 @dataclass(frozen=True)
-class Tables(Settings):
+class Tables(TableKeys):
     #: What results call the source.
     name: str = "table"
     #: With no `root`, the named tables are downloaded from this folder into `cache`.
     url: str | None = None
     cache: Path | None = None
-    #: A model's features and keys, which `Recipe.reading` sets.
+    #: A model's features and keys, which `InputSchema.reading` sets.
     recipe: Any = None
 
     #: What each table is called in `root`, unless its own key names it.
@@ -56,7 +59,9 @@ class Tables(Settings):
             if not self.recipe["hourly"]:
                 paths.pop("measurements", None)
             settings, defaults = inherit(self, defaults, self.recipe, paths)
-        return assemble(paths, settings, defaults, task, self.name, inherited=bool(self.recipe))
+        return Cohort.of(
+            assemble(paths, settings, defaults, task, self.name, inherited=bool(self.recipe))
+        )
 
     def defaults(self) -> Defaults:
         return Defaults()
@@ -65,7 +70,7 @@ class Tables(Settings):
         """Each table's file. One that is named is looked for in `root`, then where it says."""
         if self.root and not self.root.expanduser().is_dir():
             raise UserError(f"data.root: {self.root} is not a folder. Name the tables' folder.")
-        paths = {key: self._named(key, name) for key in ROLES if (name := getattr(self, key))}
+        paths = {key: self._named(key, name) for key in TABLE_KEYS if (name := getattr(self, key))}
         if "stays" not in paths:
             paths = {"stays": self._usual("stays"), **paths}
         if "measurements" not in paths and not self._is_flat(list(paths.values())):
@@ -125,3 +130,88 @@ class Tables(Settings):
                 f" (it holds {listing(p.name for p in self.in_root())}), or data.hourly=[] for none"
             )
         raise UserError(f"{self.root} holds {holds}. {cure}.")
+
+
+class PreparedFolder(NamedTuple):
+    defaults: Defaults
+    #: What the user overrode in order to prepare it, which still holds.
+    overrides: dict[str, Any]
+
+
+def describe_prepared(paths: Mapping[str, Path]) -> PreparedFolder | None:
+    """From `cohort.json`, or else from its copy inside `hours.parquet`; None for other tables."""
+    source = paths["stays"].with_name("cohort.json")
+    try:
+        if source.is_file():
+            saved = json.loads(source.read_bytes())
+        else:
+            source = paths.get("measurements", source)
+            if not (source.is_file() and is_parquet(source)):
+                return None
+            metadata = pq.read_schema(source).metadata or {}
+            if (saved := json.loads(metadata.get(FACTS_KEY, b"{}")).get("ood_icu")) is None:
+                return None
+        facts = parse_description(saved)
+        reading = facts.pop("reading")
+        overrides: dict[str, Any] = {"accept": list(reading.get("accept", []))}
+        if reading.get("short_stays", ShortStays.refuse) != ShortStays.refuse:
+            overrides["short_stays"] = ShortStays.keep
+        del facts["source"]
+        return PreparedFolder(Defaults(**facts), overrides)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{source} is damaged ({type(error).__name__}: {error}). Copy or prepare it again."
+        ) from None
+
+
+AnySettings = TypeVar("AnySettings", bound=TableKeys)
+
+
+def inherit(
+    settings: AnySettings, defaults: Defaults, recipe: Mapping[str, Any], paths: Mapping[str, Path]
+) -> tuple[AnySettings, Defaults]:
+    """The model's features become the defaults, and its keys fill those that are not set."""
+    hourly, static = ([Feature.from_json(f) for f in recipe[kind]] for kind in ("hourly", "static"))
+    defaults = replace(defaults, hourly=hourly, static=static, hours=recipe["hours"] or None)
+    keys, unset = recipe["keys"], TableKeys()
+    inherited = {
+        key: keys[key]
+        for key in RECIPE_KEYS
+        if key in keys and key != "columns" and getattr(settings, key) == getattr(unset, key)
+    }
+    names = {column_key(feature.name) for feature in hourly + static}
+    for key in {"convert", "drop"} & inherited.keys():
+        inherited[key] = [entry for entry in inherited[key] if column_key(entry[0]) in names]
+    settings = replace(settings, **inherited)
+
+    own = ColumnMap(settings, defaults, None)
+    theirs = _columns_still_there(keys.get("columns", {}), own, paths)
+    columns = {name: column for name, column in theirs.items() if not own.is_mapped(name)}
+    trained_time = keys.get("columns", {}).get("time", own.defaults.columns.get("time", "hour"))
+    if column_key(columns.get("time", own.column("time"))) != column_key(trained_time):
+        # Another column of times has its own unit and origin.
+        columns = {n: c for n, c in columns.items() if n not in ("admission", "discharge")}
+        if "time_unit" in inherited:
+            settings = replace(settings, time_unit=None)
+    return replace(settings, columns=settings.columns | columns), defaults
+
+
+def _columns_still_there(
+    mapped: Mapping[str, Any], own: ColumnMap, paths: Mapping[str, Path]
+) -> dict[str, Any]:
+    """Those of the model's names that the new tables have. The usual names serve for the rest."""
+    features = [wanted.name for wanted in (*own.hourly, *own.static)]
+    mapped = {name: column for name, column in mapped.items() if name in (*ROLES, *features)}
+    if not mapped:
+        return {}
+    likely = [str(name) for names in mapped.values() for name in as_list(names)]
+    likely += [own.column(name) for name in (*ROLES, *features)]
+    reading = Reading.of(own.settings)
+    present = {column_key(n) for path in paths.values() for n in read_header(path, likely, reading)}
+
+    def is_there(names: Any) -> bool:
+        return all(column_key(str(name)) in present for name in as_list(names))
+
+    is_long = is_there([mapped.get(role, own.column(role)) for role in ("feature", "value")])
+    hourly = {wanted.name for wanted in own.hourly}
+    return {n: c for n, c in mapped.items() if is_there(c) or (is_long and n in hourly)}

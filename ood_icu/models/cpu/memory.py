@@ -8,10 +8,9 @@ from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
-from ood_icu.models.batched_gru import DIRECTIONS
+from ood_icu.models.batched_gru import DIRECTIONS, WeightLayout
 from ood_icu.models.cpu.compiler import MATRIX, intrinsic
 from ood_icu.models.gru import Gru
-from ood_icu.models.layout import WeightLayout
 
 INPUT_WEIGHT, PAST_WEIGHT, INPUT_BIAS, PAST_BIAS = range(4)
 CACHE_LINE = 16  # floats

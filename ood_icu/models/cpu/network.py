@@ -1,22 +1,146 @@
-"""The whole GRU on one gathered batch, forward and backward."""
+"""The whole GRU on one gathered batch, forward and backward.
+
+In the first layer, static inputs are projected once a stay, and each level of an hourly category
+once a batch. An hour then costs a product over its numbers alone, and one added row a category.
+"""
 
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ood_icu.models.cpu.compiler import helper, kernel
-from ood_icu.models.cpu.first_layer import project, project_back
-from ood_icu.models.cpu.matrices import add_column_sums, clear, matmul, repeat_row, transpose
+from ood_icu.models.cpu.matrices import (
+    add,
+    add_column_sums,
+    add_dots,
+    clear,
+    matmul,
+    repeat_row,
+    transpose,
+)
 from ood_icu.models.cpu.memory import (
     INPUT_BIAS,
     INPUT_WEIGHT,
     PAST_BIAS,
     PAST_WEIGHT,
     GruPlan,
+    ModelArrays,
     Workspace,
     matrix,
 )
 from ood_icu.models.cpu.recurrence import backward_in_time, forward_in_time
+from ood_icu.models.cpu.vector import WIDTH, load, store
+from ood_icu.models.inputs import CohortArrays
+
+
+@helper
+def _scaled(value: Any, model: ModelArrays, i: int) -> Any:
+    """The model's `i`th number, clipped and scaled. A missing one is the mean."""
+    mean, clipped = model.mean[i], min(max(value, model.low[i]), model.high[i])
+    return (clipped - mean) / model.scale[i] if value == value else mean - mean
+
+
+@kernel()
+def gather(
+    plan: GruPlan, model: ModelArrays, cohort: CohortArrays, rows: NDArray, work: Workspace
+) -> None:
+    """Scale and look up these stays as this model does."""
+    stays, numbers = len(rows), work.values.shape[1]
+    static_numbers = cohort.static_values.shape[1]
+    lookup = model.lookup
+    for stay in range(stays):
+        row = rows[stay]
+        for hour in range(plan.hours):
+            source, target = cohort.hourly_values[row, hour], work.values[hour * stays + stay]
+            for i in range(numbers):
+                target[i] = _scaled(source[i], model, i)
+        first_level = 0
+        for i in range(len(plan.hourly)):
+            for hour in range(plan.hours):
+                level = lookup[cohort.hourly_codes[row, hour, i]]
+                work.levels[hour * stays + stay, i] = first_level + level
+            first_level += plan.hourly[i, 1]
+        for i in range(static_numbers):
+            value = cohort.static_values[row, i]
+            work.per_stay[stay, i] = _scaled(value, model, numbers + i)
+        for i in range(len(plan.static)):
+            work.static_codes[stay, i] = code = lookup[cohort.static_codes[row, i]]
+            table = matrix(model.weights, plan.static[i])
+            for j in range(plan.embedding):
+                work.per_stay[stay, static_numbers + i * plan.embedding + j] = table[code, j]
+
+
+@kernel()
+def project(
+    plan: GruPlan, weights: NDArray, work: Workspace, direction: int, stays: int, hours: slice
+) -> None:
+    """Fill this direction's input gates for the rows `hours`."""
+    weight = matrix(weights, plan.gru[0, direction, INPUT_WEIGHT])
+    gates, levels = work.gates[0, direction, hours], work.levels[hours]
+    offsets, folded = work.offsets[:stays], work.folded
+    column = numbers = work.values.shape[1]
+    level = 0
+    for i in range(len(plan.hourly)):
+        table = matrix(weights, plan.hourly[i])
+        matmul(folded[level:], table, weight[column:], False)
+        level, column = level + len(table), column + plan.embedding
+    repeat_row(offsets, matrix(weights, plan.gru[0, direction, INPUT_BIAS]))
+    matmul(offsets, work.per_stay[:stays], weight[column:], True)
+
+    for first in range(0, len(gates), stays):
+        for stay in range(stays):
+            for j in range(0, gates.shape[1], WIDTH):
+                sums = load(offsets, stay, j)
+                for i in range(levels.shape[1]):
+                    sums = sums + load(folded, levels[first + stay, i], j)
+                store(gates, first + stay, j, sums)
+    matmul(gates, work.values[hours], weight[:numbers], True)
+
+
+@kernel()
+def project_back(
+    plan: GruPlan, weights: NDArray, work: Workspace, direction: int, stays: int, hours: slice
+) -> None:
+    """Add to `work.gradient` what follows from the gradient of this direction's input gates."""
+    place = plan.gru[0, direction, INPUT_WEIGHT]
+    weight, d_weight = matrix(weights, place), matrix(work.gradient, place)
+    d_gates, levels = work.gates[0, direction, hours], work.levels[hours]
+    d_offsets, d_folded = work.offsets[:stays], work.folded
+    clear(d_offsets)
+    clear(d_folded)
+    for first in range(0, len(d_gates), stays):
+        for stay in range(stays):
+            for j in range(0, d_gates.shape[1], WIDTH):
+                d_gate = load(d_gates, first + stay, j)
+                add(d_offsets, stay, j, d_gate)
+                for i in range(levels.shape[1]):
+                    add(d_folded, levels[first + stay, i], j, d_gate)
+    matmul(d_weight, work.values[hours].T, d_gates, True)
+
+    level, column = 0, work.values.shape[1]
+    for i in range(len(plan.hourly)):
+        table = matrix(weights, plan.hourly[i])
+        d_levels, part = (
+            d_folded[level : level + len(table)],
+            slice(column, column + plan.embedding),
+        )
+        matmul(d_weight[part], table.T, d_levels, True)
+        add_dots(matrix(work.gradient, plan.hourly[i]), d_levels, weight[part])
+        level, column = level + len(table), column + plan.embedding
+
+    add_column_sums(matrix(work.gradient, plan.gru[0, direction, INPUT_BIAS]), d_offsets)
+    matmul(d_weight[column:], work.per_stay[:stays].T, d_offsets, True)
+    column = len(weight) - len(plan.static) * plan.embedding
+    for i in range(len(plan.static)):
+        d_table, part = (
+            matrix(work.gradient, plan.static[i]),
+            slice(column, column + plan.embedding),
+        )
+        for stay in range(stays):
+            add_dots(
+                d_table[work.static_codes[stay, i] :], d_offsets[stay : stay + 1], weight[part]
+            )
+        column += plan.embedding
 
 
 @helper

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from numpy.typing import NDArray
 
 from ood_icu.models.cpu.compiler import kernel
-from ood_icu.models.cpu.first_layer import gather
 from ood_icu.models.cpu.memory import GruPlan, ModelArrays, Workspace
-from ood_icu.models.cpu.network import backward, forward
+from ood_icu.models.cpu.network import backward, forward, gather
 from ood_icu.models.cpu.vector import WIDTH, filled, fma, load, sqrt, store
 from ood_icu.models.inputs import CohortArrays
 

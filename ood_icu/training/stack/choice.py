@@ -11,14 +11,12 @@ import torch
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru, Recurrence, torch_recurrence
 from ood_icu.models.gru import Gru
-from ood_icu.training.batches import Batches
 from ood_icu.training.imputed import ImputedCohort
-from ood_icu.training.job import Job
+from ood_icu.training.job import Batches, Job
 from ood_icu.training.networks import choose_device, initial_network
 from ood_icu.training.settings import Kernel, TrainerSettings
-from ood_icu.training.stack.autograd import STAYS_PER_PASS, AutogradStack
+from ood_icu.training.stack.autograd import STAYS_PER_PASS, AutogradStack, GraphedStack
 from ood_icu.training.stack.base import Stack
-from ood_icu.training.stack.graphed import GraphedStack
 from ood_icu.training.stack.scope import WIDEST
 
 #: Batched products on a CPU slow down once a step's activations outgrow the last-level cache.
@@ -44,7 +42,7 @@ def build_stack(jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSet
     recurrence: Recurrence = torch_recurrence
     if not algorithm.build().needs_second_derivatives:
         if _has_compiled_recurrence(jobs[0], trainer):
-            from ood_icu.models.cpu.autograd import compiled_recurrence
+            from ood_icu.models.cpu.gru_layer import compiled_recurrence
 
             recurrence = compiled_recurrence
         elif trainer.kernel is Kernel.triton:

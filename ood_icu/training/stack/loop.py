@@ -12,11 +12,9 @@ from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results import files
-from ood_icu.training.batches import Batches
-from ood_icu.training.history import Epoch, History
 from ood_icu.training.imputed import ImputedCohort
-from ood_icu.training.job import Failure, Job, Outcomes, Progress
-from ood_icu.training.model import Model
+from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
+from ood_icu.training.model import Epoch, History, Model
 from ood_icu.training.networks import contained
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings

@@ -13,8 +13,7 @@ from torch.optim.adam import adam
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.training import networks
-from ood_icu.training.batches import Batches
-from ood_icu.training.job import Job
+from ood_icu.training.job import Batches, Job
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.settings import TrainerSettings
 from ood_icu.training.stack.base import Block, Stack

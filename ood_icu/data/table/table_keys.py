@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, check_ranges
-from ood_icu.data.table.short_stays import ShortStays
-from ood_icu.data.tabular.reading import Reading, as_list
-from ood_icu.data.tabular.times import TimeUnit
+from ood_icu.data.parsing.reading import Reading, as_list
+from ood_icu.data.parsing.times import TimeUnit
 from ood_icu.data.tally import MIN_PATIENTS
 from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError, listing
@@ -19,6 +18,12 @@ RECIPE_KEYS = (
     *("columns", "tasks", "time_unit", "time_format", "short_stays", "convert", "drop", "accept"),
     *("encoding", "missing", "event", "non_event"),
 )
+
+
+class ShortStays(StrEnum):
+    refuse = "refuse"
+    drop = "drop"
+    keep = "keep"
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class Defaults:
 
 
 @dataclass(frozen=True)
-class Settings:
+class TableKeys:
     """The keys of `data=table` and `data=yaib`, which their YAML files explain."""
 
     root: Path | None = None

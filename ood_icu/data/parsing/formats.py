@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ood_icu.data.tabular.delimited import HEADER_WITHIN_LINES, Block
-from ood_icu.data.tabular.names import column_key, find_columns
-from ood_icu.data.tabular.reading import Reading, spellings
-from ood_icu.data.tabular.table import InputTable
+from ood_icu.data.parsing.delimited import HEADER_WITHIN_LINES, Block
+from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.names import column_key, find_columns
+from ood_icu.data.parsing.reading import Reading, spellings
 from ood_icu.errors import UserError
 
 BLOCK_ROWS = 1 << 17

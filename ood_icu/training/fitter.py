@@ -14,17 +14,15 @@ from ood_icu.results.observer import ModelLabel, Observer
 from ood_icu.stats.calibration import recalibration
 from ood_icu.training import fitting
 from ood_icu.training.baselines import coefficients
-from ood_icu.training.history import History, auroc
+from ood_icu.training.cache import Ended, ModelCache
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job
-from ood_icu.training.model import Model
+from ood_icu.training.model import History, Model, auroc
+from ood_icu.training.records import Records, record_of
+from ood_icu.training.scores import Scored
 from ood_icu.training.settings import TrainerSettings
 from ood_icu.training.stack.scope import why_not_stacked
 from ood_icu.training.tuning import candidates
-from ood_icu.workflows.cache import Ended, ModelCache
-from ood_icu.workflows.progress import StageProgress
-from ood_icu.workflows.records import Records, record_of
-from ood_icu.workflows.scores import Scored
 
 
 class Fitter:
@@ -158,3 +156,33 @@ class Fitter:
 
 def _val_score(end: Ended) -> float:
     return end.outcome.validation.val_score if isinstance(end.outcome, Model) else -np.inf
+
+
+class StageProgress:
+    """Each job is taken to need `epochs`, until its own training gives a better guess.
+
+    A stage with no title is not shown.
+    """
+
+    def __init__(self, title: str, jobs: Sequence[Job], epochs: float, observer: Observer) -> None:
+        self.title, self.observer, self.count = title, observer, len(jobs)
+        self.ahead = {job: epochs * len(job.stays.train) for job in jobs}
+        self.behind = 0.0
+        self._report()
+
+    def advance(self, job: Job, epochs_done: float, epochs_left: float) -> None:
+        self.behind += epochs_done * len(job.stays.train)
+        self.ahead[job] = epochs_left * len(job.stays.train)
+        self._report()
+
+    def end(self, job: Job) -> None:
+        del self.ahead[job]
+        self._report()
+
+    def _report(self) -> None:
+        if not (self.title and self.count):
+            return
+        done, left = self.count - len(self.ahead), sum(self.ahead.values())
+        # Baselines, and models in other processes, report nothing until they end.
+        share = max(self.behind / (self.behind + left) if left else 0, done / self.count)
+        self.observer.progress(self.title, share, done, self.count)

@@ -10,11 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.data import units
-from ood_icu.data.charts import in_range
-from ood_icu.data.cohort import Cohort, Source, Task
+from ood_icu.data.builder import in_range
+from ood_icu.data.cohort import Cohort, Source
+from ood_icu.data.cohort_data import Task
 from ood_icu.data.features import HOURLY, Feature
-from ood_icu.data.tabular.names import column_key, level_key
-from ood_icu.data.tabular.reading import as_list
+from ood_icu.data.parsing.names import column_key, level_key
+from ood_icu.data.parsing.reading import as_list
 from ood_icu.data.tally import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
 
@@ -27,7 +28,7 @@ KNOWN_LEVELS_RATIO = 0.2
 
 
 @dataclass(frozen=True)
-class Recipe:
+class InputSchema:
     """Plain data with no path in it, and nothing that fewer than `min_stays` patients share."""
 
     hours: int

@@ -19,12 +19,12 @@ import pyarrow.compute as pc
 from isal import igzip
 from isal.igzip_lib import IsalError
 
-from ood_icu.data.progress import progress_bars
-from ood_icu.data.tabular import formats
-from ood_icu.data.tabular.delimited import Block, csv_blocks
-from ood_icu.data.tabular.formats import Frame
-from ood_icu.data.tabular.reading import Reading
-from ood_icu.data.tabular.table import TEXT_TYPES, InputTable
+from ood_icu.console import progress_bars
+from ood_icu.data.parsing import formats
+from ood_icu.data.parsing.delimited import Block, csv_blocks
+from ood_icu.data.parsing.formats import Frame
+from ood_icu.data.parsing.input_table import TEXT_TYPES, InputTable
+from ood_icu.data.parsing.reading import Reading
 from ood_icu.errors import UserError
 
 #: One thread unpacks about as fast as three parse.

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from isal import igzip
 
-from ood_icu.data.tabular.names import column_key, find_columns
-from ood_icu.data.tabular.reading import Reading
-from ood_icu.data.tabular.table import InputTable, wrong_encoding
+from ood_icu.data.parsing.input_table import InputTable, wrong_encoding
+from ood_icu.data.parsing.names import column_key, find_columns
+from ood_icu.data.parsing.reading import Reading
 from ood_icu.errors import UserError
 
 SEPARATORS = ",;\t| "

@@ -14,7 +14,7 @@ from ood_icu.data.features import (
     customised,
 )
 from ood_icu.data.meds.dataset import Dataset
-from ood_icu.data.tabular.reading import as_list
+from ood_icu.data.parsing.reading import as_list
 from ood_icu.data.tally import MIN_PATIENTS, Tally
 from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.attrition import Attrition, AttritionStep
+from ood_icu.data.cohort_data import Attrition, AttritionStep
 from ood_icu.data.features import GENDERS, Feature
-from ood_icu.data.table.clock import Clock
-from ood_icu.data.table.columns import ColumnMap, unused_columns
-from ood_icu.data.tabular.labels import read_known_labels
-from ood_icu.data.tabular.names import fold_spellings
-from ood_icu.data.tabular.scan import TableSource, read_table
-from ood_icu.data.tabular.table import InputTable
+from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.names import fold_spellings
+from ood_icu.data.parsing.outcomes import read_known_labels
+from ood_icu.data.parsing.scan import TableSource, read_table
+from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
 
 

@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.attrition import Attrition
-from ood_icu.data.cohort import Task
+from ood_icu.data.cohort_data import Attrition, Task
 from ood_icu.data.eicu.layouts import STAY
-from ood_icu.data.tabular.scan import read_table
-from ood_icu.data.tabular.table import InputTable
+from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.scan import read_table
 
 LONG_STAY_MINUTES = 7 * 24 * 60
 #: A stay in another ICU that starts within this of the last one's end continues it.

@@ -1,0 +1,143 @@
+"""What a cohort holds. The readers build and check this, and `Cohort` is made from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from ood_icu.data.features import Feature
+from ood_icu.errors import UserError, listing
+
+
+class Task(StrEnum):
+    """The labels that built-in sources have. A task of the user's own tables can have any name."""
+
+    mortality = "mortality"
+    long_stay = "long_stay"
+    sepsis = "sepsis"
+
+
+def outcome_in_words(task: str) -> str:
+    return "death" if task == Task.mortality else task.replace("_", " ")
+
+
+def check_task(task: str | None, source: str, *offered: str) -> None:
+    if task not in (None, *offered):
+        raise UserError(f"data={source} has no task {task}. Choose from: {listing(offered)}.")
+
+
+class AttritionStep(NamedTuple):
+    """A line of `attrition.csv`: a rule, and how many stays (or rows) it dropped and left."""
+
+    step: str
+    dropped: int
+    left: int
+    unit: str = "stays"
+    note: str = ""
+
+
+class Attrition:
+    """The steps from everything in a file to what is left of it."""
+
+    def __init__(self, start: str, count: int, unit: str = "stays", note: str = "") -> None:
+        self.steps = [AttritionStep(start, 0, int(count), unit, note)]
+
+    def drop(self, step: str, count: int, note: str = "") -> None:
+        last = self.steps[-1]
+        self.steps.append(AttritionStep(step, int(count), last.left - int(count), last.unit, note))
+
+    def keep(self, step: str, stays: pd.DataFrame, rule: ArrayLike, note: str = "") -> pd.DataFrame:
+        """The stays that meet `rule`. A rule that leaves none is an error."""
+        kept = stays[np.asarray(rule)]
+        if kept.empty:
+            raise UserError(
+                f"The cohort is empty: the step '{step}' dropped the last {len(stays):,} stays. "
+                + (f"It keeps: {note}. " if note else "")
+                + "Check the columns that it reads."
+            )
+        self.drop(step, len(stays) - len(kept), note)
+        return kept
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CohortData:
+    """Stays and their hourly measurements.
+
+    `stays` has one row per stay, sorted by `stay_id` so that nothing depends on the order of the
+    input. Its columns are `stay_id`, `patient_id` and `site` (text), `label` (0 or 1; absent in a
+    cohort read without labels), the static features (floats, or text for categories; null where
+    unknown; gender is `female` or `male`), and the site attributes (text).
+
+    `hours` is float32 of shape (stays, hours, hourly features), NaN where nothing was measured.
+    A flat table has no hours and no hourly features.
+    """
+
+    stays: pd.DataFrame
+    hours: NDArray[np.float32]
+    hourly: tuple[Feature, ...]
+    static: tuple[Feature, ...]
+    source: str
+    task: str = Task.mortality
+    attributes: tuple[str, ...] = ()
+    attrition: tuple[AttritionStep, ...] = ()
+    simulated: bool = False
+    #: Values refused as unreadable or out of range, by site and then by feature.
+    rejected: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    #: The source's own split of its sites: `test`, and optionally `val` and `train`.
+    default_split: Mapping[str, list[str]] = field(default_factory=dict)
+    #: For a simulated cohort, the difference planted in each site.
+    truth: Mapping[str, str] = field(default_factory=dict)
+    #: What a label of 1 means, such as "death". None if the source does not say.
+    outcome: str | None = None
+    #: The keys by which the source was read, less its paths, so that new data can be read alike.
+    reading: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.hours.shape[::2] != (len(self.stays), len(self.hourly)):
+            raise ValueError(f"hours has shape {self.hours.shape}, not (stays, hours, features)")
+        if not self.stays["stay_id"].is_monotonic_increasing:
+            order = np.argsort(self.stays["stay_id"].to_numpy(), kind="stable")
+            object.__setattr__(self, "stays", self.stays.iloc[order])
+            object.__setattr__(self, "hours", self.hours[order])
+        object.__setattr__(self, "stays", self.stays.reset_index(drop=True))
+
+    def __repr__(self) -> str:
+        features = listing(feature.name for feature in self.hourly + self.static)
+        sites, hours = self.stays["site"].nunique(), self.hours.shape[1]
+        return f"<Cohort of {len(self):,} stays at {sites} sites, {hours} hours of {features}>"
+
+    def __len__(self) -> int:
+        return len(self.stays)
+
+    @property
+    def labels(self) -> NDArray[np.int8]:
+        return self.stays["label"].to_numpy(np.int8)
+
+    def measured(self) -> pd.DataFrame:
+        """Whether each stay (row) has any value of each feature (column)."""
+        hourly = {
+            feature.name: ~np.isnan(self.hours[:, :, i]).all(axis=1)
+            for i, feature in enumerate(self.hourly)
+        }
+        static = {feature.name: self.stays[feature.name].notna() for feature in self.static}
+        return pd.DataFrame(hourly | static)
+
+    def stay_means(self) -> pd.DataFrame:
+        """Each stay's (row) mean of each feature (column) that is a number."""
+        means = {}
+        for i, feature in enumerate(self.hourly):
+            if not feature.categorical:
+                means[feature.name] = pd.DataFrame(self.hours[:, :, i]).mean(axis=1)
+        static = {f.name: self.stays[f.name] for f in self.static if not f.categorical}
+        return pd.DataFrame(means | static, self.stays.index, dtype=float)
+
+    def coverage(self) -> pd.DataFrame:
+        """Per site and feature, the share of stays measured and the count of values rejected."""
+        shares = self.measured().groupby(self.stays["site"]).mean()
+        table = shares.rename_axis(columns="feature").stack().rename("measured").reset_index()
+        pairs = zip(table["site"], table["feature"], strict=True)
+        return table.assign(rejected=[self.rejected.get(s, {}).get(f, 0) for s, f in pairs])

@@ -1,0 +1,73 @@
+"""Open data: fetched once into a cache of whole files, and read loose or packed."""
+
+import gzip
+import hashlib
+import io
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+import pooch
+
+from ood_icu.console import progress_bars
+from ood_icu.errors import UserError
+
+
+def cache_folder(cache: Path | None, name: str, url: str) -> Path:
+    """One folder for each address, so that a mirror's files never pass for another's."""
+    address = hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:8]
+    return (cache or pooch.os_cache("ood_icu")).expanduser() / f"{name}-{address}"
+
+
+def download(url: str, path: Path, is_whole: Callable[[Path], bool]) -> None:
+    """Fetch the file of `path`'s name from the folder at `url`, unless it is there already."""
+    if path.exists():
+        return
+    address = f"{url.rstrip('/')}/{path.name}"
+    cure = "Try again, or download the files yourself and set data.root to their folder."
+
+    def fetch_and_check(source: str, draft: str, _: object) -> None:
+        pooch.HTTPDownloader(timeout=60, chunk_size=1 << 16)(source, draft, None)
+        if not is_whole(Path(draft)):
+            raise UserError(f"{address} arrived damaged, or is not the published file. {cure}")
+
+    pooch.get_logger().setLevel("WARNING")
+    try:
+        with progress_bars() as progress:
+            progress.add_task(f"Downloading {path.name}", total=None)
+            pooch.retrieve(address, None, path.name, path.parent, downloader=fetch_and_check)
+    except OSError as error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = f"HTTP {status}" if status else error.strerror or type(error).__name__
+        raise UserError(f"Could not download {address} ({cause}). {cure}") from None
+
+
+def read_small_files(paths: Iterable[Path], name: re.Pattern) -> Iterator[tuple[str, str, bytes]]:
+    """The place, the stem and the content of each file so named, among and inside `paths`."""
+    for path in paths:
+        if name.fullmatch(path.name):
+            yield str(path), path.stem, path.read_bytes()
+            continue
+        try:
+            for member, content in _members(path):
+                if name.fullmatch(member.name):
+                    yield f"{member} in {path}", member.stem, content
+        except (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile) as error:
+            raise UserError(
+                f"{path} is truncated or corrupt ({error}). Download it again."
+            ) from None
+
+
+def _members(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as packed:
+            yield from ((PurePosixPath(name), packed.read(name)) for name in packed.namelist())
+        return
+    # Unpacked in one go, because tarfile stops before the checksum at the end.
+    with tarfile.open(fileobj=io.BytesIO(gzip.decompress(path.read_bytes()))) as archive:
+        for member in archive:
+            if member.isfile() and (file := archive.extractfile(member)):
+                yield PurePosixPath(member.name), file.read()
