@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test setup lint bench simulate
+.PHONY: run test quick keys setup lint bench simulate
 
 run: setup  ## the whole study on the simulated cohort; ARGS="data=physionet2012" changes it
 	@$(BIN)/python -m ood_icu.study $(ARGS)
 
 test: setup
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+quick: setup  ## all but the slow tests
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+
+keys: setup  ## docs/keys.md, from the tree of settings
+	$(BIN)/python -c "from ood_icu.commands import reference; print(reference(), end='')" > docs/keys.md
 
 setup: .venv/.ready
 
@@ -21,6 +27,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python .ci/import_cycles.py
 
 bench: setup  ## training speed beside a stock loop; ARGS="plain paper scale gpu" picks other parts
 	$(BIN)/python -m benchmarks.training $(ARGS)

@@ -11,14 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
+from ood_icu.config import EnvironmentRule, Kernel, Scenario, TrainerSettings
 from ood_icu.data.physionet2012 import PhysioNet2012
-from ood_icu.protocol.environments import EnvironmentRule, assign_environments
-from ood_icu.protocol.scenarios import Scenario
+from ood_icu.protocol.environments import assign_environments
 from ood_icu.protocol.splits import named_split
 from ood_icu.results.store import Store
+from ood_icu.study.jobs import scenario_job
 from ood_icu.training.fitter import Fitter
-from ood_icu.training.settings import Kernel, TrainerSettings
-from ood_icu.workflows.jobs import scenario_job
 from ood_icu.workflows.settings import Settings
 
 SEEDS = range(5)

@@ -14,10 +14,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from ood_icu.audit.typical import log_oe_estimates, slope_estimates
 from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.random_effects import RandomEffects
-from ood_icu.stats.strata import Strata
-from ood_icu.stats.typical import Estimates, log_oe_estimates, slope_estimates
+from ood_icu.stats.stays import Stays
 from ood_icu.workflows.audit import validate
 
 #: Each site's figures are R's own, and are pooled by REML in the usual way.
@@ -66,7 +67,7 @@ def biases(trial: pd.DataFrame, draws: int = 100) -> pd.Series:
     site, score = pd.factorize(trial["HOSPNUM"])[0], trial["EXPDD"].to_numpy()
     for _ in range(draws):
         risk = expit(logit(score) + random.normal(0, 0.6, site.max() + 1)[site])
-        sites = Evidence.of(Strata.of(site, random.random(len(risk)) < risk, score), True)
+        sites = Evidence.of(Stays.of(random.random(len(risk)) < risk, score, group=site), True)
         log_oe = np.log(np.bincount(site, risk) / sites.expected_events).mean()
         events, spread = np.maximum(sites.events, 0.5), np.bincount(site, score * (1 - score))
         ways = {

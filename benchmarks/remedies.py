@@ -10,19 +10,18 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.commands import run
-from ood_icu.analysis.metrics import describe
-from ood_icu.analysis.settings import Intervals
+from ood_icu.audit.summarising import describe
+from ood_icu.config import Intervals, Sampling, Scenario, SplitChoice
 from ood_icu.data.physionet2012 import UNITS, PhysioNet2012
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.protocol.environments import assign_environments
-from ood_icu.protocol.scenarios import Sampling, Scenario
-from ood_icu.protocol.splits import SplitChoice, source_split
+from ood_icu.protocol.splits import source_split
 from ood_icu.results.result import Result
 from ood_icu.results.store import Store
 from ood_icu.training.fitter import Fitter
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.settings import Settings
-from ood_icu.workflows.study import Contest, compare
+from ood_icu.workflows.study import ComparedSplit, compare
 from ood_icu.workflows.train import train
 
 SPLIT_SEEDS = range(5)
@@ -59,11 +58,11 @@ def finetuning(root, scratch):
         environments = assign_environments(cohort, settings.environment, 0)
         split = source_split(environments.names, cohort.default_split)
         grid = Grid([Scenario.erm, Scenario.finetune], [Sampling.imbalanced], [settings.model])
-        contest, fitter = (
-            Contest("planted", environments, split, grid),
+        compared, fitter = (
+            ComparedSplit("planted", environments, split, grid),
             Fitter(cohort, settings.trainer),
         )
-        summary = compare(Result({}), fitter, [contest], settings).table("comparisons")
+        summary = compare(Result({}), fitter, [compared], settings).table("comparisons")
         rows[shift] = summary.set_index("scenario").loc["finetune", ["train_stays", *SHOWN[2:]]]
     return pd.DataFrame(rows).T.rename_axis("shift")
 

@@ -8,7 +8,18 @@ import pandas as pd
 from scipy.special import expit, logit, ndtr
 
 from benchmarks.findings import Finding
-from benchmarks.simulated_sites import (
+from ood_icu.audit.pooling import pool
+from ood_icu.audit.sites import Sites
+from ood_icu.audit.summarising import interval_of, summarise_sites
+from ood_icu.config import IntervalMethod, Intervals, Measure
+from ood_icu.data.predictions import Predictions
+from ood_icu.questions.alerts.decisions import alert_figures
+from ood_icu.stats.bootstrap import percentile_interval
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.intervals import Interval, oe_interval
+from ood_icu.stats.paired import SharedStays
+from ood_icu.stats.stays import Stays
+from tests.simulated.sites import (
     MEAN,
     NORMAL,
     PLANTED,
@@ -21,17 +32,6 @@ from benchmarks.simulated_sites import (
     true_auroc,
     true_tally,
 )
-from ood_icu.analysis.metrics import interval
-from ood_icu.analysis.pooling import pool
-from ood_icu.analysis.settings import IntervalMethod, Intervals
-from ood_icu.stats.bands import bands
-from ood_icu.stats.bootstrap import percentile_interval
-from ood_icu.stats.decisions import alert_figures
-from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.intervals import Interval, oe_interval
-from ood_icu.stats.paired import SharedStays
-from ood_icu.stats.sample import Measure, Sample
-from ood_icu.stats.strata import Strata
 
 DRAWS, TARGET = 1000, 0.92
 RISK = expit(MEAN + SD * NORMAL)
@@ -63,8 +63,8 @@ def site(
     fidelity, intervals = fidelity_for(auroc) if auroc else 1.0, Intervals(method)
     tally, alert = true_tally(fidelity), RISK >= ALERT
     truth = {
-        Measure.auroc: float(tally.auroc),
-        Measure.auprc: float(tally.auprc),
+        Measure.auroc: tally.auroc.item(),
+        Measure.auprc: tally.auprc.item(),
         Measure.brier: _brier(fidelity),
     }
     shares = {
@@ -76,16 +76,19 @@ def site(
 
     def trial(random: Random) -> Trial:
         columns = *stays(size, random, fidelity), np.arange(size)
-        sample = Sample.of(*(column.repeat(copies) for column in columns))
-        found = {str(m): _ends(interval(sample, m, intervals), truth[m]) for m in Measure}
+        sample = Stays.of(*(column.repeat(copies) for column in columns))
+        found = {str(m): _ends(interval_of(sample, m, intervals).at(0), truth[m]) for m in Measure}
         if method == IntervalMethod.percentile:
-            return found | {"O/E": _ends(percentile_interval(sample, "oe_ratio", 500), 1)}
-        found["O/E"] = _ends(oe_interval(sample.evidence).at(0), 1)
-        alerts = alert_figures(sample, ALERT)
+            return found | {"O/E": _ends(percentile_interval(sample, "oe_ratio", 500).at(0), 1)}
+        found["O/E"] = _ends(oe_interval(Evidence.of(sample, True)).at(0), 1)
+        alerts = {name: value.item() for name, value in alert_figures(sample, ALERT).items()}
         found |= {n: (alerts[f"{n}_low"], alerts[f"{n}_high"], true) for n, true in shares.items()}
         if fidelity == 1:
-            top = bands(sample, 10)[0][-1]
-            found["top calibration bin"] = top.observed_low, top.observed_high, top.predicted
+            table = pd.DataFrame({"site": 0, "label": sample.label, "score": sample.score})
+            sites = Sites.of(Predictions.of(table.assign(patient=sample.patient)), False, 10)
+            if bins := summarise_sites(sites, intervals, []).shown[0].bins:
+                ends = "observed_low", "observed_high", "predicted"
+                found["top calibration bin"] = tuple(bins[-1][end] for end in ends)
         return found
 
     name = f"{method}, site of {size}" + (f" at {auroc}" if auroc else "")
@@ -151,8 +154,8 @@ def new_hospital(sites: int, shape: str, draws: int) -> Iterator[Finding]:
             )
         ]
         site = np.repeat(np.arange(sites), [len(label) for label, _ in drawn])
-        strata = Strata.of(site, *map(np.concatenate, zip(*drawn, strict=True)))
-        found = pool(Evidence.of(strata, True), probabilities=False)["auroc"].row()
+        grouped = Stays.of(*map(np.concatenate, zip(*drawn, strict=True)), group=site)
+        found = pool(Evidence.of(grouped, True), probabilities=False)["auroc"].row()
         return {
             "new hospital": (found["new_low"], found["new_high"], new),
             "mean": (found["mean_low"], found["mean_high"], population.mean()),
@@ -169,7 +172,7 @@ def new_hospitals_risks(sites: int, draws: int) -> Iterator[Finding]:
         site = np.repeat(np.arange(sites), site_sizes(random, sites))
         centred = SD * random.standard_normal(len(site))
         label = random.random(len(site)) < expit(MEAN + level[site] + slope[site] * centred)
-        measures = pool(Evidence.of(Strata.of(site, label, expit(MEAN + centred)), True), True)
+        measures = pool(Evidence.of(Stays.of(label, expit(MEAN + centred), group=site), True), True)
         oe_ratio = expit(MEAN + level[-1] + slope[-1] * SD * NORMAL).mean() / RISK.mean()
         true = {"oe_ratio": oe_ratio, "calibration_slope": slope[-1]}
         rows = {name: measures[name].row() for name in true}

@@ -14,15 +14,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from benchmarks.commands import run
 from benchmarks.findings import Finding, show
-from ood_icu.analysis.remedies import PARTS, divide
 from ood_icu.data.synthetic import Synthetic
-from ood_icu.stats.calibration import logit, recalibration
-from ood_icu.stats.cross_validated import gains
-from ood_icu.training.model import auroc
+from ood_icu.stats.paired import gains
+from ood_icu.stats.regression import recalibration
+from ood_icu.study.remedies import PARTS, divide
+from ood_icu.training.model import defined_auroc
 
 STUDIES, POPULATION, INPUTS = 500, 20_000, 8
 #: The source's relation, which allows an AUROC of about 0.84, and its level.
@@ -68,7 +68,7 @@ def adapted_sites(adapt, stays, turn, shift, studies=STUDIES):
 
     def truth(weights):
         scores = expit(everyone @ weights)
-        return np.array([auroc(logit(scores), outcomes), np.mean((scores - risks) ** 2)])
+        return np.array([defined_auroc(logit(scores), outcomes), np.mean((scores - risks) ** 2)])
 
     for study in range(studies):
         start = np.append(USUAL[:-1] + rng.normal(0, 0.08, INPUTS), LEVEL)
@@ -81,7 +81,8 @@ def adapted_sites(adapt, stays, turn, shift, studies=STUDIES):
         found = gains(label, part, patient, before, after)
         row = found.auroc.columns("auroc") | found.brier.columns("brier")
         rows.append(
-            row | {"true_auroc": true[0], "true_brier": true[1], "seen": auroc(before, label)}
+            row
+            | {"true_auroc": true[0], "true_brier": true[1], "seen": defined_auroc(before, label)}
         )
     return pd.DataFrame(rows).dropna()
 

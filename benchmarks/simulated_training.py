@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmarks.commands import run
 from benchmarks.findings import Finding
-from ood_icu.stats.verdicts import DROPS, MISCALIBRATIONS
+from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS
 
 SEEDS, SPLIT_SEEDS = range(10), range(5)
 

@@ -6,28 +6,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
-from scipy.special import expit
 
 from benchmarks.findings import Finding
-from benchmarks.simulated_sites import (
+from ood_icu.audit.paper_ranking import candidates
+from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS
+from ood_icu.config import RankingRule, Selection
+from ood_icu.protocol.splits import candidate_split
+from ood_icu.stats.remainder import Remainder
+from ood_icu.stats.stays import Stays
+from tests.simulated.sites import (
+    BENDS,
     KINDS,
-    MEAN,
-    NORMAL,
-    SD,
     SOUND,
     Kind,
     Study,
+    narrower,
+    odds_times,
     simulate,
+    slope_of,
     true_auroc,
 )
-from ood_icu.analysis.paper_ranking import candidates
-from ood_icu.analysis.settings import RankingRule, Selection
-from ood_icu.protocol.splits import candidate_split
-from ood_icu.stats.remainder import Pool
-from ood_icu.stats.sample import Sample
-from ood_icu.stats.tally import Tally
-from ood_icu.stats.verdicts import DROPS, MISCALIBRATIONS
 
 STUDIES = 200
 #: Figures that lie within two or three points of their targets take this many times the studies.
@@ -41,29 +39,6 @@ NULLS: dict[str, dict[str, Any]] = {
     "repeated stays": {"repeats": True},
     "4 sites of 1,900 stays": {"sizes": np.full(4, 1900)},
 }
-
-
-def odds_times(factor: float) -> Kind:
-    return Kind(distort=lambda logits: logits + np.log(factor))
-
-
-def slope_of(slope: float) -> Kind:
-    """Scores with this calibration slope, which still predict the right number of events."""
-    true = MEAN + SD * NORMAL
-    shifts = np.linspace(-6, 6, 1201)
-    rates = expit(shifts[:, None] + true / slope).mean(axis=1)
-    shift = np.interp(expit(true).mean(), rates, shifts)
-    return Kind(distort=lambda logits: shift + logits / slope)
-
-
-def narrower(drop: float) -> Kind:
-    """True risks, of patients so alike that AUROC is lower by `drop`."""
-
-    def excess(sd: float) -> float:
-        risk = expit(MEAN + sd * NORMAL)
-        return float(Tally(risk, 1 - risk).auroc) - (true_auroc() - drop)
-
-    return Kind(sd=brentq(excess, 0.1, SD))
 
 
 #: One miscalibrated site, and the sizes of it and of the sound ones.
@@ -80,11 +55,6 @@ JUST_BEYOND = {
     "slope 1.26": slope_of(1.26),
     "AUROC 0.051 lower, still calibrated": narrower(0.051),
     "AUROC 0.051 lower, by noise": Kind(auroc=true_auroc() - 0.051),
-}
-#: What the score's logit is, for a true one.
-BENDS = {
-    "too extreme at high risks": lambda logits: logits + 1.5 * np.logaddexp(0, logits + 2),
-    "too extreme at low risks": lambda logits: logits - 1.5 * np.logaddexp(0, -logits - 2),
 }
 
 
@@ -192,16 +162,13 @@ def selection_bias(studies: int) -> Iterator[Finding]:
 
 
 def _reported(study: Study) -> dict[str, float]:
-    def sample(rows: np.ndarray) -> Sample:
-        return Sample.of(study.label[rows], study.score[rows])
-
-    pool, sites = Pool(sample(study.tested)), range(len(study.kind))
-    inside = [pool.without(sample(study.tested & (study.site == site))).auroc for site in sites]
+    label, score, site = (each[study.tested] for each in (study.label, study.score, study.site))
+    inside = Remainder(Stays.of(label, score, None, site, len(study.kind))).auroc
     sizes = {str(site): int(size) for site, size in enumerate(np.bincount(study.site))}
     reported = {}
     for selection, rows in (Selection.paper, study.tested), (Selection.independent, ~study.tested):
         p_rank = pd.Series(inside - study.evidence(rows).auroc, list(sizes))
         split = candidate_split(sizes, list(p_rank.index[candidates(p_rank, RankingRule())]))
         tested = study.tested & np.isin(study.site, [int(name) for name in split.test])
-        reported[selection.value] = sample(tested).auroc
+        reported[selection.value] = Stays.of(study.label[tested], study.score[tested]).auroc.item()
     return reported

@@ -8,20 +8,30 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from benchmarks.commands import run
 from benchmarks.findings import Finding, show
-from benchmarks.simulated_sites import simulate, site_sizes, stays
-from ood_icu.analysis.folds import rank_folds
-from ood_icu.analysis.settings import IntervalMethod, Intervals, Rules
+from ood_icu.audit.folds import rank_folds
+from ood_icu.config import AuditOptions, IntervalMethod, Intervals
+from ood_icu.data.predictions import Predictions
+from ood_icu.models.logistic import Ridge
+from ood_icu.questions.question import ask
 from ood_icu.stats.bootstrap import percentile_interval
-from ood_icu.stats.sample import Sample
+from ood_icu.stats.stays import Stays
 from ood_icu.workflows.audit import validate
+from ood_icu.workflows.summaries import summarise
+from tests.simulated.questions import draw
+from tests.simulated.sites import simulate, site_sizes, stays
 
 DRAWS = 500
 #: The paper's median site, its scenarios' test set, its in-domain sample and its cohort.
@@ -56,12 +66,14 @@ def rankings() -> Iterator[Finding]:
     study = simulate(0, "degraded")
     folds, predictions = study.folds(), study.predictions()
     for method in IntervalMethod:
-        loho = seconds(rank_folds, folds, Rules(intervals=Intervals(method)), {})
+        loho = seconds(
+            rank_folds, Predictions.of(folds), AuditOptions(intervals=Intervals(method)), ask()
+        )
         audit = seconds(partial(validate, threshold=0.2, intervals=Intervals(method)), predictions)
         yield Finding(f"127 folds, {len(folds):,} rows, {method}, seconds", loho, most=5)
         yield Finding(f"127 sites, {len(predictions):,} rows, {method}, seconds", audit, most=5)
     folds = simulate(0, "degraded", sizes=10 * np.bincount(study.site)).folds()
-    larger = seconds(rank_folds, folds, Rules(), {})
+    larger = seconds(rank_folds, Predictions.of(folds), AuditOptions(), ask())
     yield Finding(f"127 folds, {len(folds):,} rows, seconds", larger)
 
 
@@ -74,7 +86,7 @@ def stock_bootstrap(label: np.ndarray, score: np.ndarray) -> None:
 
 def bootstraps() -> Iterator[Finding]:
     def ours(label: np.ndarray, score: np.ndarray) -> None:
-        percentile_interval(Sample.of(label, score), "auroc", DRAWS)
+        percentile_interval(Stays.of(label, score), "auroc", DRAWS)
 
     for size in BOOTSTRAP_SIZES:
         data = stays(size, np.random.default_rng(0))
@@ -95,6 +107,46 @@ def whole_validation() -> Iterator[Finding]:
     yield Finding("validate, 30,000 rows in 127 sites, times as fast as scikit-learn", times, 50)
 
 
+def summaries() -> Iterator[Finding]:
+    """Two columns of groups and 80 months, at one hospital and at many."""
+    random = np.random.default_rng(0)
+    keys = {"by": ["sex", "age"], "time": "time", "period": "month", "threshold": 0.2}
+    for sizes in np.array([50_000]), site_sizes(random, 220):
+        frame = draw(random, sizes, uneven=False, planted=False)
+        frame["time"] = pd.Timestamp("2018") + pd.to_timedelta(
+            random.random(len(frame)) * 2430, "D"
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            ours = seconds(partial(summarise, frame, folder, **keys), repeats=3)
+        times = ours / seconds(partial(validate, frame, **keys), repeats=3)
+        what = f"summarise, {len(frame):,} rows in {len(sizes)} sites, over validate's time"
+        yield Finding(what, times, most=2)
+
+
+def ridge() -> Iterator[Finding]:
+    """The four penalties of `model=logistic`, each solved from the last one's answer."""
+    random, penalties = np.random.default_rng(0), (1000, 100, 10, 1)
+
+    def ours(problem: Ridge) -> None:
+        solution, problem = None, copy(problem)
+        for penalty in penalties:
+            solution = problem.solve(penalty, solution)
+
+    def stock(problem: Ridge) -> None:
+        model = LogisticRegression(solver="newton-cholesky", warm_start=True, tol=1e-6)
+        for penalty in penalties:
+            model.set_params(C=1 / penalty).fit(problem.design[:, :-1], problem.labels)
+
+    for count, width, levels in (9000, 3, 45), (25_000, 150, 20):
+        numbers = random.normal(size=(count, width)) + random.normal(size=(count, 1))
+        labels = random.random(count) < expit(numbers @ random.normal(size=width) / width**0.5 - 2)
+        columns = width + random.integers(levels, size=(count, 1))
+        problem = Ridge(numbers, columns, labels, np.ones(width + levels))
+        with threadpool_limits(1):
+            times = seconds(stock, problem, repeats=3) / seconds(ours, problem, repeats=3)
+        yield Finding(f"ridge, {count:,} stays, times as fast as newton-cholesky", times, 2)
+
+
 if __name__ == "__main__":
-    parts = whole_audit, rankings, bootstraps, whole_validation
+    parts = whole_audit, rankings, bootstraps, whole_validation, summaries, ridge
     sys.exit(show({part.__name__: part for part in parts}, sys.argv[1:]))

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from ood_icu.data.cohort import Cohort
     from ood_icu.errors import UserError
     from ood_icu.results.result import Result
-    from ood_icu.workflows.api import leave_one_out
     from ood_icu.workflows.audit import validate
+    from ood_icu.workflows.loho import leave_one_out
 
 __all__ = ["Cohort", "Result", "UserError", "leave_one_out", "validate"]
 
@@ -17,7 +17,7 @@ _MODULES = {
     "Cohort": "data.cohort",
     "Result": "results.result",
     "UserError": "errors",
-    "leave_one_out": "workflows.api",
+    "leave_one_out": "workflows.loho",
     "validate": "workflows.audit",
 }
 

@@ -4,7 +4,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from ood_icu.cli.commands import COMMANDS
+from ood_icu.commands import COMMANDS
 from ood_icu.errors import did_you_mean
 
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.schema import build
-from ood_icu.reporting.tracking.dashboard import create_dashboard
+from ood_icu.cli.app import keywords
 from ood_icu.reporting.tracking.session import WandbSettings
+from ood_icu.reporting.tracking.workspace import create_dashboard
 
 
 def run(config: DictConfig, out: Path) -> None:
-    settings = build(WandbSettings, config.logger, "logger")
+    settings = WandbSettings.of(keywords("dashboard", config)["logger"])
     with terminal.working("Saving the dashboard"):
         address = create_dashboard(settings)
     terminal.say(address)

@@ -9,17 +9,16 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app
-from ood_icu.cli.schema import build
+from ood_icu.cli.app import keywords
+from ood_icu.config import Shard
 
 
 def run(config: DictConfig, out: Path) -> None:
-    from ood_icu.cli import training
-    from ood_icu.workflows.loho import Shard, loho
+    from ood_icu.cli.watching import settings_of, watch
+    from ood_icu.workflows.loho import loho
 
-    whole = config.shard.index is None and config.shard.count == 1
-    shard = None if whole else build(Shard, config.shard, "shard")
-    settings = training.settings(config)
-    training.watch(config, out, lambda observers: loho(settings, out, observers, shard))
+    settings, shard = settings_of("loho", config), Shard.of(keywords("loho", config)["shard"])
+    watch(config, out, lambda observers: loho(settings, out, observers, shard))
 
 
 if __name__ == "__main__":

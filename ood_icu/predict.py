@@ -11,24 +11,22 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.schema import Config, build, required, source
+from ood_icu.cli.app import given, own_keywords, required
+from ood_icu.config import source
+from ood_icu.keys import as_list
 
 
 def run(config: DictConfig, out: Path) -> None:
-    from ood_icu.analysis.settings import Privacy
-    from ood_icu.cli import training
     from ood_icu.workflows.predict import predict, training_source
 
-    top = build(Config, config)
-    folder = required(top.run, "run=DIR", "an output folder of train").expanduser()
-    overrides = HydraConfig.get().overrides.task
-    named = any(key.lstrip("+").startswith(("data=", "data.")) for key in overrides)
-    data = source(config.data if named else training_source(folder, top.trust))
-    store, trainer = top.store.expanduser(), training.trainer(config)
-    keys = {"accept": top.accept, "trust": top.trust}
-    privacy = build(Privacy, config.privacy, "privacy")
+    keys = own_keywords("predict", config)
+    folder, data = required(keys, "run", "an output folder of train"), keys.pop("data")
+    if not any(
+        name.partition(".")[0] == "data" for name, _ in given(HydraConfig.get().overrides.task)
+    ):
+        data = training_source(folder, as_list(keys["trust"]))
     with terminal.working("Scoring"):
-        result = predict(folder, data, out, top.unmeasured, store, trainer, privacy=privacy, **keys)
+        result = predict(folder, source(data), out, store=config.store, **keys)
     terminal.finish(result)
 
 

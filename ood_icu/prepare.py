@@ -7,17 +7,18 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from ood_icu.analysis.settings import Privacy
 from ood_icu.cli import app, terminal
-from ood_icu.cli.schema import Config, build, source
-from ood_icu.workflows.prepare import prepare
+from ood_icu.cli.app import keywords
+from ood_icu.config import source
 
 
 def run(config: DictConfig, out: Path) -> None:
-    top = build(Config, config)
-    data, privacy = source(config.data), build(Privacy, config.privacy, "privacy")
+    from ood_icu.workflows.prepare import prepare
+
+    keys = keywords("prepare", config)
+    own = {name: keys[name] for name in ("task", "outcome", "privacy", "store")}
     with terminal.working("Reading the cohort"):
-        result = prepare(data, out, top.task, top.store.expanduser(), top.outcome, privacy)
+        result = prepare(source(keys["data"]), out, **own)
     terminal.finish(result)
 
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.schema import Config, build, required
-from ood_icu.workflows.report import report
+from ood_icu.cli.app import keywords, required
 
 
 def run(config: DictConfig, out: Path) -> None:
-    top = build(Config, config)
-    folder = required(top.run, "run=DIR", "an output folder of study, loho or audit").expanduser()
+    from ood_icu.workflows.report import report
+
+    folder = required(keywords("report", config), "run", "an output folder of study, loho or audit")
     with terminal.working("Drawing"):
-        page = report(folder, out if top.out else None)
+        page = report(folder, out if config.out else None)
     terminal.say(str(page))
 
 

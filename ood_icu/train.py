@@ -13,11 +13,11 @@ from ood_icu.cli import app
 
 
 def run(config: DictConfig, out: Path) -> None:
-    from ood_icu.cli import training
+    from ood_icu.cli.watching import settings_of, watch
     from ood_icu.workflows.train import train
 
-    settings = training.settings(config)
-    training.watch(config, out, lambda observers: train(settings, out, observers))
+    settings = settings_of("train", config)
+    watch(config, out, lambda observers: train(settings, out, observers))
 
 
 if __name__ == "__main__":

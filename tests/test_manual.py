@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 from hydra import compose, initialize_config_module
 
-from benchmarks.simulated_claims import draw
-from ood_icu.cli.schema import check
+from ood_icu.cli.app import given
+from ood_icu.commands import Everywhere, check_keys
+from tests.simulated.questions import draw
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -80,7 +81,8 @@ def test_every_other_command_has_keys_that_exist(page):
         for name, *arguments in commands(page):
             # A sweep's values, and a config folder of the reader's own, compose only when run.
             if not any(word.startswith(("-", "COMMAND")) for word in (name, *arguments)):
-                check(name, compose("config", arguments), arguments)
+                compose("config", arguments)
+                check_keys(name, given(arguments), Everywhere)
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)

@@ -1,3 +1,2 @@
 # Deciles of age.
 by: age
-min_stays: 50

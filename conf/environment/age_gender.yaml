@@ -1,3 +1,2 @@
 # Deciles of age within each gender.
 by: age_gender
-min_stays: 50

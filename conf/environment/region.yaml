@@ -1,3 +1,2 @@
 # The site attribute region. environment.by names any other.
 by: region
-min_stays: 50

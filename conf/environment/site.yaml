@@ -1,3 +1,2 @@
 # Each hospital or unit.
 by: site
-min_stays: 50

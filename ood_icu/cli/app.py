@@ -2,25 +2,30 @@
 
 import errno
 import os
+import re
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ood_icu.cli import resolvers, sweeps, terminal
-from ood_icu.cli.commands import COMMANDS, EVERYWHERE
-from ood_icu.cli.schema import check, unknown_key
+from ood_icu.cli import sweeps, terminal
+from ood_icu.commands import COMMANDS, VARIANTS, Everywhere, check_keys, tree
+from ood_icu.config import EnvironmentRule, SourceDefaults, TableOptions, source
 from ood_icu.errors import Incomplete, UserError
+from ood_icu.keys import as_list, unknown_key
 
-Command = Callable[[DictConfig, Path], None]
+Run = Callable[[DictConfig, Path], None]
 #: Faults of the input or the machine. Anything else is a bug, and keeps its traceback.
 EXPECTED = (UserError, OSError, HydraException, OmegaConfBaseException)
 #: Groups whose keys are those of a class of the user's choice.
@@ -34,11 +39,11 @@ class JobFailed(Exception):
     """One job of a sweep has failed, and has shown its error wherever it ran."""
 
 
-def check_and_run(name: str, command: Command, config: DictConfig) -> None:
+def check_and_run(name: str, command: Run, config: DictConfig) -> None:
     """Shows each job's own error: Hydra's launchers would show only a sweep's first."""
     out = Path(HydraConfig.get().runtime.output_dir)
     try:
-        check(name, config, HydraConfig.get().overrides.task)
+        check_overrides(name, config, HydraConfig.get().overrides.task)
         command(config, out)
     except EXPECTED as error:
         terminal.error(explain(error))
@@ -54,9 +59,10 @@ def check_and_run(name: str, command: Command, config: DictConfig) -> None:
                 out.parent.rmdir()
 
 
-def main(name: str, command: Command, description: str | None) -> None:
-    keys = ", ".join(dict.fromkeys([*COMMANDS[name].keys, *EVERYWHERE[:3]]))
-    resolvers.register(name, f"{description}\n{textwrap.fill(f'Keys: {keys}', 100)}\n")
+def main(name: str, command: Run, description: str | None) -> None:
+    groups = (key.partition(".")[0] for key in COMMANDS[name].entries())
+    keys = ", ".join(dict.fromkeys([*groups, "out", "store", "logger"]))
+    _register_resolvers(name, f"{description}\n{textwrap.fill(f'Keys: {keys}', 100)}\n")
     sweeps.STARTED.clear()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
 
@@ -100,7 +106,7 @@ def explain(error: BaseException) -> str:
         key = first.split("'")[1]
         if key.startswith(OPEN_ENDED):
             return f"{key} is not in the config. If it is spelled right, add it with +{key}=VALUE."
-        return unknown_key(key)
+        return str(unknown_key(key, tree()))
     if isinstance(error, OSError):
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return (
@@ -109,3 +115,96 @@ def explain(error: BaseException) -> str:
             )
         return f"{first}. Check that the path exists and that you may use it."
     return first
+
+
+def _register_resolvers(command: str, description: str) -> None:
+    """What the YAML files cannot say for themselves."""
+    resolvers: dict[str, Any] = {
+        "command": lambda: command,
+        "description": lambda: description,
+        "folder": lambda given, dated: str(
+            Path(str(dated if given is None else given)).expanduser()
+        ),
+        "environments": environments,
+    }
+    for name, resolver in resolvers.items():
+        OmegaConf.register_new_resolver(f"ood_icu.{name}", resolver, replace=True)
+
+
+def environments(*, _root_: DictConfig) -> str:
+    """The data's environments as a sweep, quoted so that 007 or Hôpital Nord stays a name."""
+    from ood_icu.protocol.environments import assign_environments
+    from ood_icu.results.store import Store
+
+    data, rule = (OmegaConf.to_object(_root_[group]) for group in ("data", "environment"))
+    cohort = Store(Path(_root_.store).expanduser()).cohort(source(data), str(_root_.task)).cohort
+    names = assign_environments(cohort, EnvironmentRule.of(rule), 0).names
+    sweep = ",".join(QuotedString(_literal(name), Quote.single).with_quotes() for name in names)
+    return _literal(_literal(sweep))  # Hydra resolves it twice more before it reaches the jobs
+
+
+def _literal(text: str) -> str:
+    """Escaped, so that a name holding ${...} is not resolved again."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+#: Keys whose values are names, of which 1.10 must not become 1.1.
+NAMES = ("holdout", "split.test", "split.val", "reference")
+
+
+def given(overrides: Sequence[str]) -> list[tuple[str, Any]]:
+    """The keys on the command line, less Hydra's own, with their values."""
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    pairs = [(each.key_or_group.replace("/", "."), each.value()) for each in parsed]
+    return [(name, value) for name, value in pairs if name.partition(".")[0] != "hydra"]
+
+
+def check_overrides(command: str, config: DictConfig, overrides: Sequence[str]) -> None:
+    """Refuse a key that the command would ignore, or a value that Hydra has misread."""
+    pairs, entries = given(overrides), COMMANDS[command].entries()
+    check_keys(command, pairs, Everywhere)
+    if command == "audit" and config.summaries:
+        check_keys("audit summaries=DIR", pairs, Everywhere)
+    for name, value in pairs:
+        is_reading = "data" in entries and name in (*TableOptions.entries(), "accept")
+        if is_reading and name not in config.data and (command, name) != ("predict", "accept"):
+            raise UserError(
+                f"{name} is about your own tables, which this data is not. Use data=table."
+            )
+        if isinstance(value, list) and name in HydraConfig.get().runtime.choices:
+            # Hydra would quietly take the last.
+            raise UserError(f"{name} takes one choice. For several, use -m {name}=a,b or a study.")
+        if name in NAMES and any(isinstance(each, float) for each in as_list(value)):
+            raise UserError(f"""{name} holds a decimal number. Quote it twice, as in "'1.10'".""")
+
+
+def keywords(command: str, config: DictConfig) -> dict[str, Any]:
+    """The command's part of the config, as plain values, with the keys that all commands take."""
+    whole: Any = OmegaConf.to_container(config, resolve=True)
+    entries = (COMMANDS | VARIANTS)[command].entries(Everywhere)
+    keys: dict[str, Any] = {}
+    for name in entries:
+        group, _, last = name.rpartition(".")
+        if not group or f"{group}.*" in entries:
+            keys[group or name] = whole.get(group or name)
+        elif isinstance(whole[group], dict):
+            keys.setdefault(group, {})[last] = whole[group].get(last)
+        else:
+            raise UserError(f"{group} is {whole[group]}. It is a group of keys: see --help.")
+    # No workflow is handed these, so they are checked here.
+    Everywhere.among(keys | {"trainer": {"threads": keys["trainer"].get("threads")}})
+    SourceDefaults.among(keys)
+    return keys
+
+
+def own_keywords(command: str, config: DictConfig) -> dict[str, Any]:
+    """Only those that shape its result."""
+    own = {name.partition(".")[0] for name in (COMMANDS | VARIANTS)[command].entries()}
+    return {name: value for name, value in keywords(command, config).items() if name in own}
+
+
+def required(keys: dict[str, Any], name: str, meaning: str, example: str = "DIR") -> Path:
+    """Take a path out of `keys`."""
+    if (value := keys.pop(name)) is None:
+        raise UserError(f"Name {meaning}, as in {name}={example}.")
+    return Path(str(value)).expanduser()

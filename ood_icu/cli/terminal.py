@@ -38,10 +38,10 @@ def error(message: str) -> None:
 
 
 def show_results(result: Result) -> None:
-    from ood_icu.cli.summaries import summarise
+    from ood_icu.cli.epilogue import epilogue
 
     screen = console()
-    for part in summarise(result):
+    for part in epilogue(result):
         screen.print(part, end="\n\n" if isinstance(part, str) else "\n")
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -121,3 +121,8 @@ def _hour_rows(cohort: Cohort, stays: slice) -> pa.Table:
         for i, feature in enumerate(cohort.hourly)
     }
     return pa.table(keys | columns)
+
+
+def source_config(source: Source) -> dict[str, Any]:
+    kind = type(source)
+    return {"_target_": f"{kind.__module__}.{kind.__qualname__}", **asdict(cast(Any, source))}

@@ -15,9 +15,9 @@ from ood_icu.data.cohort import Cohort, Source
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.features import HOURLY, Feature
 from ood_icu.data.parsing.names import column_key, level_key
-from ood_icu.data.parsing.reading import as_list
-from ood_icu.data.tally import MIN_PATIENTS
+from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import as_list
 
 #: These fix their own units and spellings, so any difference between two of them is real.
 BUILT_IN = {"synthetic", "eicu", "eicu_demo", "physionet2012", "physionet2019"}

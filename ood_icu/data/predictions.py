@@ -1,21 +1,22 @@
 """Any model's predictions, checked once, whether they come from files or a DataFrame."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from ood_icu.config import Columns, ParseOptions, PredictionOptions
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, fold_spellings
 from ood_icu.data.parsing.outcomes import read_flags, read_labels, read_scores
-from ood_icu.data.parsing.reading import Reading, as_list
 from ood_icu.data.parsing.scan import TableSource, read_table
 from ood_icu.data.parsing.times import read_timestamps
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import as_list
 
 #: Ignoring repeated patients or stays would flag sites falsely, so these count without being named.
 PATIENT_COLUMNS = ("patient", "patient_id", "subject_id")
@@ -26,35 +27,6 @@ MEDS_NAMES = {"label": "boolean_value", "score": "predicted_boolean_probability"
 FOLD_NAMES, FOLD_NUMBERS = ("fold", "part", "environment"), ("level_error", "slope_error")
 #: A file with no `site` is one site's, unless a column with one of these words suggests otherwise.
 SITE_WORDS = ("site", "hosp", "center", "centre", "facility", "clinic", "institution", "country")
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The table's names for the columns."""
-
-    #: None takes all rows for one site's.
-    site: str | None = "site"
-    label: str = "label"
-    #: A name, or a list of them of which the first is judged and the others are its rivals.
-    score: Any = "score"
-    patient: str | None = None
-    time: str | None = None
-
-    def __post_init__(self) -> None:
-        if not self.scores:
-            raise UserError("columns.score is empty. Name the column of scores.")
-        roles: dict[str, str] = {}
-        for role, names in vars(self).items():
-            for name in as_list(names):
-                if other := roles.get(column_key(str(name))):
-                    raise UserError(
-                        f"columns.{other} and columns.{role} both name {name!r}. Give each its own."
-                    )
-                roles[column_key(str(name))] = role
-
-    @property
-    def scores(self) -> list[str]:
-        return [str(name) for name in as_list(self.score)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,42 +42,26 @@ class Predictions:
     groups: pd.DataFrame
     #: Indexed by site: its `rows`, and how many were left out as `trained_on`, else for
     #: `no_score`, else for `no_label`.
-    dropped: pd.DataFrame
+    dropped: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @classmethod
+    def of(cls, stays: pd.DataFrame) -> Self:
+        """With no rival and no further column."""
+        return cls(stays, stays[[]], stays[[]])
+
+    def take(self, rows: np.ndarray) -> Self:
+        parts = {name: getattr(self, name).iloc[rows] for name in ("stays", "rivals", "groups")}
+        return replace(self, **parts)
 
     @classmethod
     def read(
-        cls,
-        path: Path,
-        columns: Columns | None = None,
-        reading: Reading | None = None,
-        by: Sequence[str] = (),
-        site_table: Path | None = None,
+        cls, given: Path | pd.DataFrame, options: PredictionOptions, by: Sequence[str] = ()
     ) -> Self:
-        """From a file, or a folder of Parquet files. `site_table` gives each id's site."""
-        sites = Path(site_table) if site_table else None
-        return cls._of(Path(path), columns or Columns(), reading or Reading(), as_list(by), sites)
-
-    @classmethod
-    def from_frame(
-        cls,
-        frame: pd.DataFrame,
-        columns: Columns | None = None,
-        reading: Reading | None = None,
-        by: Sequence[str] = (),
-    ) -> Self:
-        source = Frame(frame, "The DataFrame")
-        return cls._of(source, columns or Columns(), reading or Reading(), as_list(by), None)
-
-    @classmethod
-    def _of(
-        cls,
-        source: TableSource,
-        columns: Columns,
-        reading: Reading,
-        by: list[str],
-        site_table: Path | None,
-    ) -> Self:
-        table = _read_columns(source, columns, reading, by)
+        """From a DataFrame, a file, or a folder of Parquet files. `by` names further columns."""
+        source: TableSource = given if isinstance(given, Path) else Frame(given, "The DataFrame")
+        columns, site_table = options.columns, options.site_table
+        _refuse_two_roles(columns)
+        table = _read_columns(source, columns, options, by)
         label, *scores = (_find(table, name) for name in (columns.label, *columns.scores))
         if site_table:
             sites = _joined_sites(table, site_table, columns)
@@ -132,8 +88,19 @@ class Predictions:
         return cls(stays.astype({"label": np.int8}), other_scores, grouping, dropped)
 
 
+def _refuse_two_roles(columns: Columns) -> None:
+    roles: dict[str, str] = {}
+    for role, names in vars(columns).items():
+        for name in as_list(names):
+            if other := roles.get(column_key(str(name))):
+                raise UserError(
+                    f"columns.{other} and columns.{role} both name {name!r}. Give each its own."
+                )
+            roles[column_key(str(name))] = role
+
+
 def _read_columns(
-    source: TableSource, columns: Columns, reading: Reading, by: list[str]
+    source: TableSource, columns: Columns, reading: ParseOptions, by: Sequence[str]
 ) -> InputTable:
     named = [*columns.scores, columns.label]
     required = [name for name in named if name not in MEDS_NAMES]

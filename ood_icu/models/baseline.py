@@ -1,12 +1,88 @@
-"""Models that read a row of summaries per stay, and need no training loop."""
+"""Models that need no training loop, and the row of summaries that they read of each stay."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
-from ood_icu.models.summaries import Summaries
+#: Beyond this many one-hot columns, a sparse matrix is the smaller and the faster.
+MOST_DENSE_LEVELS = 200
+
+
+@dataclass(frozen=True)
+class StaySummaries:
+    """Each hourly feature's summaries and the static numbers, then the static categories."""
+
+    numbers: NDArray[np.float32]  # (stays, numbers), NaN where unknown
+    number_names: Sequence[str]
+    codes: NDArray  # (stays, categories): a place in `levels` counted from 1, or 0 for unknown
+    levels: Mapping[str, Sequence[str]]
+
+    @property
+    def names(self) -> list[str]:
+        """The columns of `dense` and `matrix`."""
+        one_hot = [f"{name}={level}" for name, levels in self.levels.items() for level in levels]
+        return [*self.number_names, *one_hot]
+
+    def dense(self) -> NDArray[np.float32]:
+        """The numbers, then a column of 0 or 1 for each level."""
+        columns = self.one_hot_columns()
+        table = np.zeros((len(columns), len(self.names) + 1), np.float32)
+        table[:, : len(self.number_names)] = self.numbers
+        np.put_along_axis(table, columns, 1, axis=1)
+        return table[:, :-1]
+
+    def matrix(self) -> Any:
+        """`dense`, or the same as a sparse matrix where there are many levels."""
+        width = len(self.names)
+        if width - len(self.number_names) <= MOST_DENSE_LEVELS:
+            return self.dense()
+        columns = self.one_hot_columns()
+        places = np.arange(len(columns)).repeat(columns.shape[1]), columns.ravel()
+        ones = np.ones(columns.size, np.float32)
+        table = sparse.csr_matrix((ones, places), (len(columns), width + 1))
+        return sparse.hstack([self.numbers, table[:, len(self.number_names) : -1]], "csr")
+
+    def frame(self) -> pd.DataFrame:
+        """The numbers, and one column for each category."""
+        categories = {
+            name: pd.Categorical.from_codes(codes - 1, levels)
+            for codes, (name, levels) in zip(self.codes.T, self.levels.items(), strict=True)
+        }
+        return pd.DataFrame(self.numbers, columns=self.number_names).assign(**categories)
+
+    def one_hot_columns(self) -> NDArray:
+        """The column of each stay's level of each category. Unknown is one past the last."""
+        ends = np.cumsum([len(self.number_names), *map(len, self.levels.values())])
+        columns = self.codes + (ends[:-1] - 1).astype(self.codes.dtype)
+        columns[self.codes == 0] = ends[-1]
+        return columns
+
+
+#: Up to this share of stays, or this many, may be wild at either end.
+WILD_SHARE, WILD_STAYS = 0.01, 3
+#: A fence stands this many times the range of the other stays beyond them, so that the long tail
+#: of a real laboratory value stays inside it.
+REACH = 3
+NO_FENCE = float(np.finfo(np.float32).max)
+
+
+def fences(lowest: NDArray, highest: NDArray) -> tuple[float, float]:
+    """The limits of one feature, from each training stay's lowest and highest value of it."""
+    known = ~np.isnan(lowest)
+    lowest, highest = lowest[known], highest[known]
+    wild = max(WILD_STAYS, int(WILD_SHARE * len(lowest)))
+    if len(lowest) >= 10 * wild:
+        low = float(np.partition(lowest, wild)[wild])
+        high = float(np.partition(highest, -wild - 1)[-wild - 1])
+        if low < high:  # a rare yes among noes is no wild value
+            return low - REACH * (high - low), high + REACH * (high - low)
+    return -NO_FENCE, NO_FENCE
 
 
 class Examples(NamedTuple):
@@ -34,7 +110,7 @@ class Baseline(ABC):
     #: How many cores one fit may use. It is set after the model is built.
     threads: int = 1
 
-    def read(self, summaries: Summaries) -> Any:
+    def read(self, summaries: StaySummaries) -> Any:
         """What `fit` and `log_odds` are given. By default an array, with categories one-hot."""
         return summaries.dense()
 

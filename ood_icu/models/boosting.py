@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ood_icu.errors import UserError, did_you_mean
-from ood_icu.models.baseline import Baseline, Examples, Fit
-from ood_icu.models.summaries import Summaries
+from ood_icu.models.baseline import Baseline, Examples, Fit, StaySummaries
 
 try:
     import lightgbm
@@ -26,7 +25,7 @@ class LightGbm(Baseline):
         for name in parameters.keys() - known:
             raise UserError(f"LightGBM has no parameter {name}.{did_you_mean(name, known)}")
 
-    def read(self, summaries: Summaries) -> Any:
+    def read(self, summaries: StaySummaries) -> Any:
         return summaries.matrix()
 
     def fit(self, train: Examples, val: Examples, seed: int) -> Fit:

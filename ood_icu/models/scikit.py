@@ -18,8 +18,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from ood_icu.errors import UserError
-from ood_icu.models.baseline import Baseline, Examples, Fit
-from ood_icu.models.summaries import Summaries
+from ood_icu.models.baseline import Baseline, Examples, Fit, StaySummaries
 
 #: Classes that a model from elsewhere may hold, beyond scikit-learn's and those that skops trusts.
 TRUSTED = re.compile(
@@ -37,7 +36,7 @@ class ScikitLearn(Baseline):
     def __init__(self, estimator: Any, **parameters: Any) -> None:
         self.estimator, self.parameters = estimator, parameters
 
-    def read(self, summaries: Summaries) -> Summaries:
+    def read(self, summaries: StaySummaries) -> StaySummaries:
         return summaries
 
     def fit(self, train: Examples, val: Examples, seed: int) -> Fit:
@@ -52,7 +51,7 @@ class ScikitLearn(Baseline):
     def refit(self, stays: Examples, first: Fit, seed: int) -> Fit:
         return self.fit(stays, stays, seed)
 
-    def log_odds(self, weights: Mapping[str, NDArray], summaries: Summaries) -> NDArray:
+    def log_odds(self, weights: Mapping[str, NDArray], summaries: StaySummaries) -> NDArray:
         estimator, means = weights.parts if isinstance(weights, _Fitted) else _load(weights)
         frame = _filled(_frame(estimator, summaries), means)
         if hasattr(estimator, "predict_proba"):
@@ -129,7 +128,7 @@ def _load(weights: Mapping[str, NDArray]) -> tuple[Any, NDArray | None]:
     return loads(content, trusted=get_untrusted_types(data=content))
 
 
-def _frame(estimator: Any, summaries: Summaries) -> pd.DataFrame:
+def _frame(estimator: Any, summaries: StaySummaries) -> pd.DataFrame:
     """Categories come one-hot, unless a pipeline starts by picking its own columns."""
     if isinstance(estimator, Pipeline) and isinstance(estimator[0], ColumnTransformer):
         return summaries.frame()

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 from ood_icu.errors import UserError, import_target
-from ood_icu.models.baseline import Baseline
+from ood_icu.keys import named
 
 GRU = "ood_icu.models.gru.Gru"
 SCIKIT_LEARN = "ood_icu.models.scikit.ScikitLearn"
+NETWORK, BASELINE = "torch.nn.modules.module.Module", "ood_icu.models.baseline.Baseline"
 
 
 @dataclass(frozen=True)
@@ -36,29 +38,46 @@ class ModelSpec:
             raise UserError(f"model.masks is {self.masks}. Give true or false.")
 
     @classmethod
-    def from_config(cls, name: str, config: Mapping[str, Any]) -> Self:
-        """The model that a YAML file of the `model` group describes."""
+    def of(cls, model: Any) -> Self:
+        """From a choice's config, a network's class, or a scikit-learn classifier."""
+        if isinstance(model, cls):
+            return model
+        if isinstance(model, Mapping):
+            return cls._from_config(*named(model, str(model.get("_target_")).rpartition(".")[2]))
+        if isinstance(model, partial):
+            return cls._from_config(model.func.__name__, {"_target_": model.func, **model.keywords})
+        if isinstance(model, type):
+            return cls._from_config(model.__name__, {"_target_": model})
+        if hasattr(model, "get_params"):
+            return cls(type(model).__name__, SCIKIT_LEARN, {"estimator": model})
+        raise UserError(
+            f"model is a {type(model).__name__}. Give a scikit-learn classifier, a name such as "
+            '"small", or a network\'s class: each fold builds its own, for its inputs.'
+        )
+
+    @classmethod
+    def _from_config(cls, name: str, config: Mapping[str, Any]) -> Self:
         options = dict(config)
         if "_target_" not in options:
             raise UserError(f"model/{name}.yaml must name its class with _target_.")
         target, masks = options.pop("_target_"), options.pop("masks", False)
-        if target == GRU or _is_network(kind := _resolve(target)):
+        if target == GRU or _derives(kind := _resolve(target), NETWORK):
             own = {k: options.pop(k) for k in ("batch_size", "learning_rate") if k in options}
             return cls(name, target, options, masks=masks, **own)
-        if isinstance(kind, type) and issubclass(kind, Baseline):
+        if _derives(kind, BASELINE):
             return cls(name, target, options, masks=masks)
         return cls(name, SCIKIT_LEARN, {"estimator": {"_target_": target, **options}}, masks=masks)
 
     @property
     def kind(self) -> type:
         found = _resolve(self.target)
-        if not (isinstance(found, type) and (_is_network(found) or issubclass(found, Baseline))):
+        if not (_derives(found, NETWORK) or _derives(found, BASELINE)):
             raise UserError(f"Model {self.target} is neither a torch.nn.Module nor a Baseline.")
         return found
 
     @property
     def is_network(self) -> bool:
-        return self.is_gru or _is_network(self.kind)
+        return self.is_gru or _derives(self.kind, NETWORK)
 
     @property
     def is_gru(self) -> bool:
@@ -76,10 +95,9 @@ def _resolve(target: str | type) -> Any:
     return import_target(target, f"model {target}") if isinstance(target, str) else target
 
 
-def _is_network(kind: Any) -> bool:
-    """Whether it is a subclass of `torch.nn.Module`, told without importing torch."""
-    bases = getattr(kind, "__mro__", ())
-    return any(base.__module__ == "torch.nn.modules.module" for base in bases)
+def _derives(kind: Any, base: str) -> bool:
+    """Whether it is a subclass of `base`, told without the wait of importing that."""
+    return any(f"{b.__module__}.{b.__name__}" == base for b in getattr(kind, "__mro__", ()))
 
 
 SMALL = ModelSpec("small", GRU, {"layers": 1, "hidden": 32, "embedding": 16})

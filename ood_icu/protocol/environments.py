@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ood_icu.audit.privacy import are_few, small_groups
+from ood_icu.config import EnvironmentRule
 from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import AttritionStep
 from ood_icu.errors import UserError, listing
 
 Rows = NDArray[np.int64]
@@ -24,14 +25,6 @@ class Part(IntEnum):
     test = 2
 
 
-@dataclass(frozen=True)
-class EnvironmentRule:
-    """`by` is `site`, a site attribute such as `region`, `age` (deciles) or `age_gender`."""
-
-    by: str = "site"
-    min_stays: int = 50
-
-
 @dataclass(frozen=True, eq=False)
 class Environments:
     """For each stay of a cohort: its environment (an index into `names`, or -1) and its part."""
@@ -40,7 +33,10 @@ class Environments:
     codes: NDArray[np.int32]
     parts: NDArray[np.int8]
     patients: NDArray[np.int64]
-    attrition: tuple[AttritionStep, ...] = ()
+    #: Whether it has a group at all, be that large enough for an environment or not.
+    known: NDArray[np.bool_]
+    #: `privacy.min_stays`.
+    fewest: int = 1
 
     def rows(self, names: Iterable[str], *parts: Part) -> Rows:
         """The stays of these environments, in the given parts or in all."""
@@ -54,6 +50,17 @@ class Environments:
         """Each stay's place in a table of environments by parts."""
         return self.codes.astype(np.int64) * len(Part) + self.parts
 
+    @cached_property
+    def countable(self) -> NDArray[np.bool_]:
+        """The stays that totals may count.
+
+        Three kinds have no figures of their own: those of no known group, of environments that are
+        left out, and of environments too small to show. Each passes the door only as a whole.
+        """
+        small = self.of().isin(small_groups(self.patients, self.of(), self.fewest))
+        kinds = ~self.known, self.known & (self.codes < 0), small
+        return ~np.any([kind & are_few(self.patients[kind], self.fewest) for kind in kinds], axis=0)
+
     def count_patients(self, rows: Rows) -> int:
         return len(np.unique(self.patients[rows]))
 
@@ -66,7 +73,9 @@ class Environments:
         return pd.Categorical.from_codes(self.codes[rows], self.names)
 
 
-def assign_environments(cohort: Cohort, rule: EnvironmentRule, split_seed: int) -> Environments:
+def assign_environments(
+    cohort: Cohort, rule: EnvironmentRule, split_seed: int, fewest: int = 1
+) -> Environments:
     group = _groups(cohort.stays, rule.by, known=("site", *cohort.attributes))
     sizes = group.value_counts(sort=False)
     names = tuple(sizes.index[sizes >= max(1, rule.min_stays)])
@@ -82,14 +91,10 @@ def assign_environments(cohort: Cohort, rule: EnvironmentRule, split_seed: int) 
             "Check the site column, or raise environment.min_stays."
         )
     codes = pd.Index(names).get_indexer(group).astype(np.int32)
-    grouped, kept = int(group.notna().sum()), int((codes >= 0).sum())
-    attrition = (
-        AttritionStep(f"Known {rule.by.replace('_', ' and ')}", len(cohort) - grouped, grouped),
-        AttritionStep(f"In an environment of {rule.min_stays} stays or more", grouped - kept, kept),
-    )
     patients = cohort.stays["patient_id"]
+    parts = assign_parts(patients, split_seed)
     return Environments(
-        names, codes, assign_parts(patients, split_seed), patients.factorize()[0], attrition
+        names, codes, parts, patients.factorize()[0], group.notna().to_numpy(), fewest
     )
 
 

@@ -1,31 +1,13 @@
 """The paper's scenarios: which stays train a model, which stop its training, and which test it."""
 
-from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ood_icu.config import Sampling, Scenario
 from ood_icu.protocol.environments import Environments, Part, Rows
 from ood_icu.protocol.splits import Split
-
-
-class Scenario(StrEnum):
-    erm = "erm"
-    ermid = "ermid"
-    merged = "merged"
-    finetune = "finetune"
-    recalibrate = "recalibrate"
-    final = "final"
-
-    @property
-    def adapts_erm(self) -> bool:
-        return self in (Scenario.finetune, Scenario.recalibrate)
-
-
-class Sampling(StrEnum):
-    imbalanced = "imbalanced"
-    resampled = "resampled"
 
 
 class StayRoles(NamedTuple):

@@ -1,14 +1,18 @@
 """Which environments train, which validate and which test."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import yaml
 
+from ood_icu.config import EnvironmentRule, SplitOptions
+from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError, listing
+from ood_icu.protocol.environments import Environments, assign_environments
+from ood_icu.results import files
 
 TEST_SHARE, VAL_SHARE = 0.10, 0.05
 ROLES = ("train", "val", "test")
@@ -27,24 +31,14 @@ class Split:
         return {role: list(getattr(self, role)) for role in ROLES}
 
 
-@dataclass(frozen=True)
-class SplitChoice:
-    """The user's `split.*` keys. `seed` divides the stays within each environment."""
-
-    file: Path | None = None
-    test: list[str] = field(default_factory=list)
-    val: list[str] = field(default_factory=list)
-    seed: int = 0
-
-    def lists(self, holdout: str | None) -> Mapping[str, Sequence[str]] | None:
-        """The environments that the user named for each role, or None if there are none."""
-        if sum([holdout is not None, self.file is not None, bool(self.test or self.val)]) > 1:
-            raise UserError("Give only one of holdout, split.file and split.test with split.val.")
-        if holdout is not None:
-            return {"test": [holdout]}
-        if self.file is not None:
-            return _read(self.file)
-        return {"test": self.test, "val": self.val} if self.test or self.val else None
+def named_lists(options: SplitOptions) -> Mapping[str, Sequence[str]] | None:
+    """The environments that the user named for each role, or None if there are none."""
+    split = options.split
+    if options.holdout is not None:
+        return {"test": [options.holdout]}
+    if split.file is not None:
+        return _read(split.file)
+    return {"test": split.test, "val": split.val} if split.test or split.val else None
 
 
 def named_split(names: Sequence[str], lists: Mapping[str, Sequence[str]]) -> Split:
@@ -102,3 +96,35 @@ def _read(path: Path) -> dict[str, list[str]]:
     ):
         raise UserError(f"{path} must hold lists of environments named test, val and train.")
     return lists
+
+
+#: Each test set: how stays are grouped, the prefix of the bands, and which of those it takes.
+TEST_SETS = {
+    "oldest_deciles": ("age", "age_", slice(-2, None)),
+    "youngest_decile": ("age", "age_", slice(1)),
+    "young_women": ("age_gender", "female_", slice(1)),
+    "old_women": ("age_gender", "female_", slice(-1, None)),
+}
+
+
+def feature_splits(
+    cohort: Cohort, split_seed: int, fewest: int = 1
+) -> Iterator[tuple[str, Environments, Split]]:
+    for name, (by, prefix, which) in TEST_SETS.items():
+        environments = assign_environments(
+            cohort, EnvironmentRule(by, min_stays=1), split_seed, fewest
+        )
+        bands = [band for band in environments.names if band.startswith(prefix)]
+        yield name, environments, named_split(environments.names, {"test": bands[which]})
+
+
+def write_split(split: Split, simulated: bool, folder: Path) -> None:
+    text = yaml.safe_dump(split.as_lists(), sort_keys=False, allow_unicode=True)
+    files.write_text(folder / "split.yaml", "# The data is simulated.\n" * simulated + text)
+
+
+def split_facts(environments: Environments, split: Split) -> dict[str, list[str]]:
+    """The roles, with the listed environments that are `absent` and the present ones `unlisted`."""
+    listed = {*split.train, *split.val, *split.test}
+    unlisted = [name for name in environments.names if name not in listed]
+    return split.as_lists() | {"absent": list(split.absent), "unlisted": unlisted}

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ood_icu.errors import listing
-from ood_icu.reporting import asked_sentences, remedy_sentences, sentences, site_sentences, words
+from ood_icu.questions.question import ask
+from ood_icu.reporting import remedy_sentences, sentences, words
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import counted, number
 from ood_icu.stats.evidence import FEWEST_EVENTS
-from ood_icu.stats.verdicts import FALSE_DISCOVERY_RATE
+from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
 
 #: The first screen names the sites of these groups, and only counts the others.
 NAMED = ("retrain", "check_inputs", "recalibrate", "holds", "flagged", "failed")
@@ -52,14 +53,8 @@ def warnings(findings: Findings) -> list[tuple[str, str]]:
     found, sites = [], findings.sites
     if findings.simulated:
         found.append(("The data is simulated.", "Nothing here describes a real patient or site."))
-    if findings.predates_rules:
-        found.append(
-            (
-                "These verdicts predate the current rules.",
-                "They compared each site with all other patients pooled, and calibration only "
-                "with theirs. Run the command again for today's verdicts, and for advice.",
-            )
-        )
+    if banner := findings.wording("banner"):
+        found.append(banner)
     if 2 * (small := int((sites["verdict"] == "too_few_events").sum())) > len(sites):
         lack = f"AUROC cannot be judged at {small} of {counted(len(sites), 'site')}."
         found.append(("The data is too small to tell much.", lack))
@@ -99,7 +94,7 @@ def _percent(ratio: float) -> str:
 
 def _auroc_meaning(auroc: float, findings: Findings) -> str:
     meaning = f"A patient with the outcome scores higher than one without {auroc:.0%} of the time"
-    if findings.left_each_out and not findings.predates_rules:
+    if findings.left_each_out and not findings.wording("compared_with"):
         trained = findings.sites["typical_auroc"].dropna().median()
         return f"{meaning}, against {trained:.0%} at the sites that it was trained on."
     return f"{meaning}."
@@ -125,7 +120,7 @@ def _advice(findings: Findings) -> Answer:
     flagged, holds = int(sites["flagged"].sum()), int((sites["group"] == "holds").sum())
     every = counted(len(sites), noun)
     if flagged:
-        need = "a closer look" if findings.predates_rules else "action"
+        need = findings.wording("need", "action")
         short = f"{flagged:,} of {every} need{'s' * (flagged == 1)} {need}."
     elif holds == len(sites):
         short = f"The model holds at all {every}."
@@ -140,7 +135,7 @@ def _how_sure(findings: Findings) -> Answer:
     sites, summary, outcome = findings.sites, findings.summary, findings.outcome
     said = []
     if flags := sites["flagged"].any():
-        among = "the flags of each kind" if findings.predates_rules else "the flagged sites"
+        among = findings.wording("false_alarms_among", "the flagged sites")
         said.append(
             "The tests allow for each site's size and for the number of sites: on average at most "
             f"{FALSE_DISCOVERY_RATE:.0%} of {among} are false alarms."
@@ -173,7 +168,7 @@ def _how_sure(findings: Findings) -> Answer:
 def _local_data(findings: Findings) -> Answer | None:
     if found := remedy_sentences.of_remedies(findings):
         return Answer("Does local data help?", found.headline, [found.ordering, found.level])
-    # A study of format version 1 tried no remedy site by site, and has only the paper's answer.
+    # With no remedy tried site by site, there is only the paper's answer.
     split = findings.facts.get("main_split")
     if not (found := findings.facts.get("scenario_answers", {}).get(split)):
         return None
@@ -188,22 +183,19 @@ def _local_data(findings: Findings) -> Answer | None:
 
 
 def _asked(findings: Findings) -> list[Answer]:
-    found = [
-        *(("Which model is better?", each) for each in asked_sentences.of_rivals(findings)),
-        ("Does it do worse for some patients?", asked_sentences.of_subgroups(findings)),
-        ("Does it change over time?", asked_sentences.of_drift(findings)),
-    ]
-    # A model's name keeps its letter case, even where it opens a sentence.
     return [
         Answer(
-            question, f"{said.headline}.", [_sentence(said.detail, findings)] * bool(said.detail)
+            question.asks,
+            f"{said.headline}.",
+            [_sentence(said.detail, findings)] * bool(said.detail),
         )
-        for question, said in found
-        if said
+        for question in ask()
+        for said in question.conclusions(findings)
     ]
 
 
 def _sentence(clause: str, findings: Findings) -> str:
+    """A model's name keeps its letter case, even where it opens a sentence."""
     is_name = "model" in findings.facts and clause.startswith(findings.model)
     return f"{clause if is_name else words.capitalised(clause)}."
 
@@ -211,7 +203,7 @@ def _sentence(clause: str, findings: Findings) -> str:
 def _one_site(findings: Findings) -> Answer:
     site = findings.sites.to_dict("records")[0]
     short = f"{words.GROUPS[site['group']].label}."
-    said = [*site_sentences.found_at(site, findings), site_sentences.action(site, findings)]
+    said = [*sentences.found_at(site, findings), sentences.action(site, findings)]
     for name, label, ends in ("auroc", "AUROC", "auroc"), ("oe_ratio", "O/E", "oe"):
         if pd.notna(site[name]):
             low, high = (number(site[f"{ends}_{end}"], ".2f") for end in ("low", "high"))

@@ -1,5 +1,6 @@
 """A card for each site: what was found and what to do, and the figures behind that."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,18 +8,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_icu.reporting import asked_sentences, remedy_sentences, site_sentences, words
-from ood_icu.reporting.drawing.vega import Drawn
-from ood_icu.reporting.figures import Figure
-from ood_icu.reporting.figures.calibration import calibration_curve
-from ood_icu.reporting.figures.decisions import small_decision_curve
-from ood_icu.reporting.figures.remedies import cause_bars
+from ood_icu.questions.question import ask
+from ood_icu.reporting import remedy_sentences, sentences, words
+from ood_icu.reporting.charts import calibration_curve
+from ood_icu.reporting.exhibits import Figure
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.remedy_exhibits import cause_bars
+from ood_icu.reporting.vega import Drawn
 
-TABLES = (
-    *("calibration", "recalibration", "feature_shift", "decision_curve"),
-    *("remedies", "causes", "cause_features"),
-)
+TABLES = "calibration", "recalibration", "feature_shift", "remedies", "causes", "cause_features"
 #: Later cards have their words and figures, and no chart.
 MOST_CURVES = 500
 FEATURES_SHOWN, COVERAGES_SHOWN = 4, 2
@@ -39,17 +37,18 @@ class Card:
     findings: Findings
     #: Its own rows of each of `TABLES` that has any.
     rows: Mapping[str, pd.DataFrame]
-    #: What it says of alerts, rivals, subgroups and drift.
+    #: What the questions say of it, and the SVG that they draw, by its legend.
     remarks: list[str]
+    charts: dict[str, str]
     has_charts: bool
 
     @property
     def found(self) -> list[str]:
-        return site_sentences.found_at(self.site, self.findings)
+        return sentences.found_at(self.site, self.findings)
 
     @property
     def action(self) -> str:
-        return site_sentences.action(self.site, self.findings)
+        return sentences.action(self.site, self.findings)
 
     @property
     def why(self) -> str:
@@ -87,15 +86,6 @@ class Card:
         bins = self.rows.get("calibration") if self.has_charts else None
         return "" if bins is None or len(bins) < 2 else calibration_curve(bins, title)
 
-    @property
-    def decision_curve(self) -> str:
-        rows, threshold = (
-            self.rows.get("decision_curve"),
-            self.findings.summary.get("alert_threshold"),
-        )
-        drawn = self.has_charts and rows is not None
-        return small_decision_curve(rows, threshold) if drawn and threshold else ""
-
     @cached_property
     def _cause(self) -> dict[Any, Any]:
         return self.rows["causes"].to_dict("records")[0] if "causes" in self.rows else {}
@@ -108,16 +98,22 @@ class Card:
 
 def site_cards(findings: Findings) -> list[Card]:
     """In order of advice, and within each by the size of the harm."""
-    rows: dict[Any, dict[str, pd.DataFrame]] = {}
+    rows: dict[Any, dict[str, pd.DataFrame]] = defaultdict(dict)
     for name in TABLES:
         if (table := findings.table(name)) is not None:
-            own = table[~table["overall"]] if "overall" in table else table
-            for environment, part in own.groupby("environment"):
-                rows.setdefault(environment, {})[name] = part
-    remarks, cards = asked_sentences.at_sites(findings), []
-    for place, site in enumerate(findings.by_advice.to_dict("records")):
-        name, charts = site["environment"], place < MOST_CURVES and not site["withheld"]
-        cards.append(Card(site, findings, rows.get(name, {}), remarks.get(name, []), charts))
+            for environment, part in table.groupby("environment"):
+                rows[environment][name] = part
+    sites, questions, remarks = findings.by_advice, ask(), defaultdict(list)
+    for question in questions:
+        for name, sentence in question.remarks(findings):
+            remarks[name].append(sentence)
+    charted = set(sites[:MOST_CURVES].query("not withheld")["environment"])
+    drawings = {each.card_legend: each.card_charts(findings, charted) for each in questions}
+    cards = []
+    for site in sites.to_dict("records"):
+        name = site["environment"]
+        charts = {legend: drawn[name] for legend, drawn in drawings.items() if drawn.get(name)}
+        cards.append(Card(site, findings, rows[name], remarks[name], charts, name in charted))
     return cards
 
 
@@ -129,7 +125,7 @@ def calibration_sheet(cards: list[Card]) -> Figure:
 
 
 def _figures(
-    site: site_sentences.Site, correction: pd.DataFrame | None, findings: Findings
+    site: sentences.Site, correction: pd.DataFrame | None, findings: Findings
 ) -> dict[str, str]:
     if site["group"] in ("withheld", "failed"):
         return {}

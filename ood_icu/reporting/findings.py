@@ -1,5 +1,6 @@
 """All that a report may draw on: a result's facts and aggregate tables."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,34 +8,39 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_icu.audit.privacy import withhold
 from ood_icu.reporting import words
-from ood_icu.reporting.earlier_rules import in_todays_form, predates_rules
 from ood_icu.results.identity import digest
-from ood_icu.results.result import Result
 
 
 @dataclass(frozen=True)
 class Findings:
-    result: Result
-
-    @cached_property
-    def _current(self) -> Result:
-        return in_todays_form(self.result) if self.predates_rules else self.result
-
-    @property
-    def predates_rules(self) -> bool:
-        return predates_rules(self.result)
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        return self._current.facts
+    facts: dict[str, Any]
+    tables: Mapping[str, pd.DataFrame]
 
     def table(self, name: str) -> pd.DataFrame | None:
         """None if the run has no such table, or no row of it. A missing count is NaN."""
-        table = self._current.table(name)
-        if table is None or table.empty:
+        if (table := self.tables.get(name)) is None or table.empty:
             return None
+        table = withhold(table, self.withheld)
         return table.astype(dict.fromkeys(table.select_dtypes("Int64"), float))
+
+    @cached_property
+    def withheld(self) -> set[str]:
+        ranking = self.tables.get("ranking")
+        return (
+            set() if ranking is None else set(ranking["environment"][ranking["withheld"].eq(True)])
+        )
+
+    def site_rows(self, name: str, known: str) -> list[dict[Any, Any]]:
+        """A table's rows that are not `overall`, and that have a value in the column `known`."""
+        if (table := self.table(name)) is None:
+            return []
+        return table[~table["overall"]].dropna(subset=known).to_dict("records")
+
+    def wording(self, key: str, usual: Any = "") -> Any:
+        """A result whose verdicts follow other rules brings its own words for them."""
+        return self.summary.get("wording", {}).get(key, usual)
 
     def table_by_site(self, name: str) -> pd.DataFrame | None:
         """A table whose first rows are `overall`, with `where` each row is, in words."""
@@ -56,20 +62,22 @@ class Findings:
         sites = self.table("ranking")
         if sites is None:
             raise ValueError("the result has no ranking")
+        # A withheld site's place in the order would be a figure too.
+        last = sites["environment"].where(sites["withheld"].eq(True), "")
+        sites = sites.loc[last.sort_values(kind="stable").index].reset_index(drop=True)
         flags = np.column_stack(
             [sites["verdict"].isin(words.DROPS), sites["calibration"].isin(words.MISCALIBRATIONS)]
         )
         flagged = flags[:, 0] | flags[:, 1]
         q_values = sites[["q_value", "calibration_q"]].where(flags | ~flagged[:, None])
         withheld = sites["withheld"].eq(True)  # null where a fold failed
-        if self.predates_rules:
-            group = pd.Series(np.where(flagged, "flagged", "not_flagged"))
-        else:
-            group = sites["advice"].fillna("failed")
+        group = sites.get("group", sites["advice"]).fillna("failed")
         return sites.assign(
+            **{count: sites.get(f"judged_{count}", sites[count]) for count in ("stays", "events")},
             name=sites["environment"].map(words.printable),
             anchor=[f"site-{place}" for place in range(1, len(sites) + 1)],
             withheld=withheld,
+            candidate=sites["candidate"] & ~withheld,
             flagged=flagged,
             flag_q=q_values.min(axis=1),
             group=group.mask(withheld, "withheld"),
@@ -113,7 +121,7 @@ class Findings:
 
     @property
     def identity(self) -> str:
-        return digest([self.result.facts[key] for key in ("command", "config", "inputs")])
+        return digest([self.facts[key] for key in ("command", "config", "inputs")])
 
     @property
     def simulated(self) -> bool:

@@ -2,97 +2,91 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import yaml
 
 from ood_icu.errors import listing
-from ood_icu.reporting import sentences, words
+from ood_icu.questions.question import ask
+from ood_icu.reporting import (
+    paper_figures,
+    paper_tables,
+    remedy_exhibits,
+    scenario_exhibits,
+    sentences,
+    site_exhibits,
+    words,
+)
 from ood_icu.reporting.answers import advice_groups, answers, warnings
 from ood_icu.reporting.cards import Card, calibration_sheet, site_cards
-from ood_icu.reporting.figures import Figure
-from ood_icu.reporting.figures.correlations import correlations
-from ood_icu.reporting.figures.decisions import decision_curve
-from ood_icu.reporting.figures.design import split_design
-from ood_icu.reporting.figures.differences import paired_differences
-from ood_icu.reporting.figures.forest import forest
-from ood_icu.reporting.figures.funnel import funnel, observed_and_expected
-from ood_icu.reporting.figures.groups import grouped_performance
-from ood_icu.reporting.figures.local_curve import local_curve
-from ood_icu.reporting.figures.periods import periods
-from ood_icu.reporting.figures.picking import picking_the_test_set
-from ood_icu.reporting.figures.ranking import ranking
-from ood_icu.reporting.figures.remedies import remedies
-from ood_icu.reporting.figures.rivals import rivals
-from ood_icu.reporting.figures.subgroups import subgroups
-from ood_icu.reporting.figures.transfer import transfer
+from ood_icu.reporting.exhibits import Exhibit, drawn, render
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.tables import Table, asked, cohort, paper, scenarios, sites
-from ood_icu.reporting.tables import remedies as remedy_tables
-from ood_icu.reporting.templating import render
 from ood_icu.reporting.words import counted
 
-Exhibit = Figure | Table
-
-#: A new figure or table is one function, listed here.
-SECTIONS: dict[str, tuple[Callable[[Findings], Exhibit | None], ...]] = {
-    "sites": (
-        funnel,
-        observed_and_expected,
-        forest,
-        sites.pooled,
-        sites.sites,
+#: A new figure or table is one function, listed here. The questions' sections follow the first.
+SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]] = {
+    ("sites", "Sites compared"): (
+        site_exhibits.funnel,
+        site_exhibits.observed_and_expected,
+        site_exhibits.forest,
+        site_exhibits.pooled,
+        site_exhibits.sites,
     ),
-    "alerts": (decision_curve, sites.alerts),
-    "models": (rivals, asked.rivals),
-    "groups": (subgroups, asked.subgroups),
-    "time": (periods, asked.drift, asked.periods),
-    "local": (
-        remedies,
-        remedy_tables.remedies,
-        remedy_tables.causes,
-        transfer,
-        local_curve,
-        scenarios.local_data,
+    ("local", "Local data"): (
+        remedy_exhibits.remedies,
+        remedy_exhibits.remedy_table,
+        remedy_exhibits.causes,
+        remedy_exhibits.transfer,
+        scenario_exhibits.local_curve,
+        scenario_exhibits.local_data,
     ),
-    "paper": (
-        paired_differences,
-        scenarios.scenarios,
-        paper.table1,
-        paper.table2,
-        paper.seed_runs,
-        paper.appendix_d3,
-        correlations,
-        picking_the_test_set,
-        grouped_performance,
-        ranking,
-        split_design,
-        cohort.split_characteristics,
+    ("paper", "The paper\N{RIGHT SINGLE QUOTATION MARK}s analyses"): (
+        scenario_exhibits.paired_differences,
+        scenario_exhibits.scenarios,
+        paper_tables.table1,
+        paper_tables.table2,
+        paper_tables.seed_runs,
+        paper_tables.appendix_d3,
+        paper_figures.correlations,
+        paper_figures.picking_the_test_set,
+        paper_figures.grouped_performance,
+        paper_figures.ranking,
+        paper_figures.split_design,
+        paper_tables.split_characteristics,
     ),
-    "cohort": (cohort.attrition, cohort.left_out),
+    ("cohort", "Cohort"): (paper_tables.attrition,),
 }
+#: A path from the root, a drive or the home folder, alone or as quoted in an object's description.
+_LOCAL_PATH = re.compile(r"""(?:^|(?<=['"]))(?:~|[A-Za-z]:)?[/\\][^'"]+""")
 
 
 @dataclass(frozen=True)
 class Page:
     findings: Findings
-    sections: dict[str, list[Exhibit]]
+    #: By each section's anchor and heading.
+    sections: dict[tuple[str, str], list[Exhibit]]
     cards: list[Card]
 
     @classmethod
     def draw(cls, findings: Findings) -> Self:
-        sections = {
-            name: [exhibit for draw in parts if (exhibit := drawn(draw(findings), findings))]
-            for name, parts in SECTIONS.items()
-        }
+        questions, (first, *later) = ask(), SECTIONS
+        own = [each.section for each in questions if each.section not in SECTIONS]
+        sections = {}
+        for section in (first, *own, *later):
+            found = [draw(findings) for draw in SECTIONS.get(section, ())]
+            found += (
+                e for each in questions if each.section == section for e in each.exhibits(findings)
+            )
+            sections[section] = [e for each in found if (e := drawn(each, findings.simulated))]
         return cls(findings, sections, site_cards(findings))
 
     def exhibits(self) -> Iterator[Exhibit]:
         for exhibits in self.sections.values():
             yield from exhibits
-        if curves := drawn(calibration_sheet(self.cards), self.findings):
+        if curves := drawn(calibration_sheet(self.cards), self.findings.simulated):
             yield curves
 
     def html(self) -> str:
@@ -106,9 +100,13 @@ class Page:
             paper_answer=_paper_answer(findings),
             notes=list(sentences.notes(findings)),
             groups=advice_groups(findings),
-            sections=self.sections,
+            headings={"cards": "Site by site"} | dict(self.sections.keys()),
+            sections={anchor: exhibits for (anchor, _), exhibits in self.sections.items()},
+            legends=list(dict.fromkeys(legend for card in self.cards for legend in card.charts)),
             cards=self.cards,
-            config=yaml.safe_dump(findings.facts["config"], sort_keys=False, allow_unicode=True),
+            config=yaml.safe_dump(
+                _pathless(findings.facts["config"]), sort_keys=False, allow_unicode=True
+            ),
             signature=signature(findings),
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -120,11 +118,13 @@ def signature(findings: Findings) -> str:
     return f"ood_icu report {findings.identity}"
 
 
-def drawn(exhibit: Exhibit | None, findings: Findings) -> Exhibit | None:
-    """None if it is empty. A figure of simulated data will say so wherever it goes."""
-    if isinstance(exhibit, Figure):
-        return replace(exhibit, simulated=findings.simulated) if exhibit.panels else None
-    return exhibit if exhibit and exhibit.rows else None
+def _pathless(config: Any) -> Any:
+    """A path can name its user, or a share of the hospital's."""
+    if isinstance(config, dict):
+        return {key: _pathless(value) for key, value in config.items()}
+    if isinstance(config, list):
+        return [*map(_pathless, config)]
+    return _LOCAL_PATH.sub("(a local path)", config) if isinstance(config, str) else config
 
 
 def _paper_answer(findings: Findings) -> str:

@@ -1,12 +1,16 @@
-"""A result's conclusions in words, for the terminal, run.json and W&B as well as the page."""
+"""A result's conclusions in words, over all sites and at each: for the page, terminal and W&B."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import pandas as pd
+
 from ood_icu.errors import listing
-from ood_icu.reporting import asked_sentences, remedy_sentences, words
+from ood_icu.questions.question import ask
+from ood_icu.reporting import remedy_sentences, words
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion, counted, interval, number
+from ood_icu.stats.evidence import FEWEST_EVENTS
 
 _REMEDIES = words.SCENARIO_NAMES | {"finetune": "fine-tuning", "recalibrate": "recalibration"}
 
@@ -20,13 +24,14 @@ def as_facts(findings: Findings) -> dict[str, Any]:
         found["conclusions"] = {split: str(of_scenarios(a)) for split, a in answers.items()}
     if "curve_answer" in facts:
         found["local_data"] = str(of_local_curve(facts["curve_answer"]))
-    asked = {
-        "rivals": " ".join(map(str, asked_sentences.of_rivals(findings))),
-        "subgroups": asked_sentences.of_subgroups(findings),
-        "remedies": remedy_sentences.of_remedies(findings),
-        "drift": asked_sentences.of_drift(findings),
-    }
+    asked = {"remedies": remedy_sentences.of_remedies(findings)} | answered(findings)
     return found | {name: str(said) for name, said in asked.items() if said}
+
+
+def answered(findings: Findings) -> dict[str, Any]:
+    """Each question's conclusions by its name, where it has any."""
+    said = {each.name: " ".join(map(str, each.conclusions(findings))) for each in ask()}
+    return {name: sentences for name, sentences in said.items() if sentences}
 
 
 def ranking_sentence(findings: Findings) -> str:
@@ -59,14 +64,8 @@ def notes(findings: Findings) -> Iterator[str]:
         )
     if findings.facts.get("from_summaries"):
         yield "This was drawn from the sites' own summaries, with no patient's row."
-    if left_out := summary.get("left_out"):
-        causes = {
-            "trained_on": "that the model was trained on",
-            "no_score": "with no score",
-            "no_label": "with no label",
-        }
-        parts = [f"{counted(left_out[c], 'row')} {why}" for c, why in causes.items() if left_out[c]]
-        yield f"Left out: {words.joined(parts)}."
+    for question in ask():
+        yield from question.notes(findings)
     if withheld := summary["withheld"]:
         included = summary["totals"].get("includes_withheld")
         yield (
@@ -77,7 +76,7 @@ def notes(findings: Findings) -> Iterator[str]:
 
 
 def of_scenarios(found: Mapping[str, Any]) -> Conclusion:
-    """From `analysis.conclusions.scenario_answer`."""
+    """From `study.comparison.scenario_answer`."""
     if "headline" in found:
         return Conclusion(**found)
     unknown = "The scenarios cannot tell whether local data helps"
@@ -117,7 +116,7 @@ def of_scenarios(found: Mapping[str, Any]) -> Conclusion:
 
 
 def of_local_curve(found: Mapping[str, Any]) -> Conclusion:
-    """From the `answer` of `analysis.local_data.LocalData`."""
+    """From the `answer` of `study.local_data.LocalData`."""
     if "headline" in found:
         return Conclusion(**found)
     unknown = "This study cannot tell how many local stays are enough"
@@ -144,3 +143,94 @@ def of_local_curve(found: Mapping[str, Any]) -> Conclusion:
         return Conclusion(f"It took all {largest:,} local stays, and more may help further", change)
     most = f"most of the largest gain seen with up to {largest:,}"
     return Conclusion(f"{stays:,} local stays were enough", f"{change}, {most}")
+
+
+#: A row of `Findings.sites`.
+Site = Mapping[Any, Any]
+
+
+def found_at(site: Site, findings: Findings) -> list[str]:
+    """The sentence behind the advice comes first."""
+    if site["withheld"]:
+        fewest = findings.summary["min_stays"]
+        return [f"It has fewer than {fewest} patients, so no figure is shown."]
+    if site["group"] == "failed":
+        return [words.capitalised(str(site["reason"]))]
+    ordering, level = _ordering(site, findings), _level(site, findings)
+    sentences = [ordering, *level] if site["verdict"] in words.DROPS else [*level, ordering]
+    return [*filter(None, sentences)]
+
+
+def action(site: Site, findings: Findings) -> str:
+    if site["group"] == "collect_more":
+        return _collect_more(site)
+    if site["group"] == "holds":
+        return _holds(site, findings)
+    also = ", and then recalibrate" if site["calibration"] in words.MISCALIBRATIONS else ""
+    return {
+        "retrain": "Retrain with local data before use.",
+        "check_inputs": f"Check how its inputs are recorded before use{also}.",
+        "recalibrate": "Recalibrate before use.",
+        "withheld": "Collect more stays.",
+    }.get(site["group"], "")
+
+
+def shortage(site: Site, outcome: words.Outcome) -> str:
+    """What the site has too few of, as in "only 3 survivors"."""
+    classes = {outcome.event: site["events"], outcome.non_event: site["stays"] - site["events"]}
+    noun = min(classes, key=classes.__getitem__)
+    if classes[noun] >= FEWEST_EVENTS:
+        return ""
+    return f"only {counted(classes[noun], noun)}" if classes[noun] else f"no {noun}s"
+
+
+def _level(site: Site, findings: Findings) -> list[str]:
+    if pd.isna(site["expected_events"]):
+        return []
+    predicted = counted(site["expected_events"], findings.outcome.event)
+    if site["expected_events"] < 0.05:
+        predicted = f"next to no {findings.outcome.event}s"
+    sentences = [f"It predicted {predicted} and {site['events']:,.0f} occurred."]
+    flag, slope = site["calibration"], site["calibration_slope"]
+    sentences += filter(None, [findings.wording(flag)])
+    if flag == "wrong_slope":
+        fault = (
+            "too extreme: the high ones are too high, and the low ones too low"
+            if slope < 1
+            else "too timid: the high ones are too low, and the low ones too high"
+        )
+        sentences.insert(0, f"Its risks are {fault} (slope {number(slope, '.2f')}).")
+    return sentences
+
+
+def _ordering(site: Site, findings: Findings) -> str:
+    if short := shortage(site, findings.outcome):
+        return f"With {short}, how well it ranks patients cannot be judged."
+    auroc = f"AUROC is {site['auroc']:.2f}"
+    if pd.isna(site["typical_auroc"]):
+        return f"{auroc}, with no other site to compare."
+    where = "where it was trained" if findings.left_each_out else "at a typical site"
+    where = findings.wording("compared_with", where)
+    compared = f"{auroc}, against {site['typical_auroc']:.2f} {where}"
+    return {
+        "worse_discrimination": f"It tells high-risk patients from low less well here: {compared}.",
+        "narrow_scores": f"{compared}. The range of its scores explains part of that: "
+        "the patients may be more alike, or an input may be stuck.",
+        "missing_inputs": f"{compared}, and inputs that the model uses are missing here.",
+        "too_few_events": f"{compared}, from too few patients to judge.",
+    }.get(site["verdict"], f"{compared}.")
+
+
+def _holds(site: Site, findings: Findings) -> str:
+    if not findings.summary["probabilities"]:
+        return "It ranks patients about as well here as at a typical site."
+    if pd.isna(site["typical_auroc"]):
+        return "Its risks are right here, within the tolerance."
+    return "The model holds here, within the tolerances."
+
+
+def _collect_more(site: Site) -> str:
+    if pd.isna(needed := site["stays_needed"]):
+        return "Add other sites, or scores that are probabilities, to judge it."
+    doubt = "Any gap could be chance, and a real one cannot be ruled out"
+    return f"{doubt}. About {needed:,.0f} stays in all would settle it."

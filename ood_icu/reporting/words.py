@@ -75,12 +75,6 @@ VERDICTS = {name: term.label for name, term in FLAGS.items()} | {
     "too_few_events": "Too small to judge",
 }
 CAUSES = {"charting": "Charting", "case_mix": "Case mix", "relation": "Relation"}
-DRIFTS = {
-    "more_events": "more events at the same score",
-    "fewer_events": "fewer events at the same score",
-    "separates_less": "telling outcomes apart less",
-    "separates_more": "telling outcomes apart more",
-}
 ADVICE = {
     "retrain": Term("Retrain", "The model ranks patients worse here."),
     "check_inputs": Term("Check inputs", "AUROC is lower here, and the inputs may be why."),
@@ -185,10 +179,6 @@ def signed(text: str) -> str:
 
 def feature(name: str) -> str:
     return FEATURES.get(name, name.replace("_", " "))
-
-
-def group_name(by: str, group: str) -> str:
-    return printable(f"{by.replace('_', ' ')} {group}")
 
 
 def capitalised(text: str) -> str:

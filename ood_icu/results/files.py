@@ -121,6 +121,11 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json_text(content))
 
 
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text("utf-8"))
 

@@ -1,9 +1,9 @@
 """An output folder, which stands alone: its config, versions, input hashes and results."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import yaml
@@ -26,12 +26,14 @@ RESULTS = (
 RESULT_FOLDERS = (TABLES, "model", "figures")
 #: Two runs may write to one folder only if they agree in these facts.
 IDENTITY = ("command", "config", "inputs", "format_version")
-#: Format 1 kept no list of a folder's tables. Each of these that it wrote has a CSV twin.
-FORMAT_1_TABLES = (
-    *("attrition", "calibration", "comparisons", "coverage", "environments", "feature_shift"),
-    *("funnel", "learning_curves", "local_data", "models", "ranking", "scenarios", "truth"),
-)
 RESTORE = "Restore it from a copy, or run its command again with another out=DIR."
+
+
+class Section(NamedTuple):
+    """One step's share of a result."""
+
+    facts: Mapping[str, Any]
+    tables: Mapping[str, pd.DataFrame]
 
 
 @contextmanager
@@ -91,17 +93,11 @@ def read_facts(path: Path) -> dict[str, Any]:
     return facts
 
 
-def read_tables(path: Path, facts: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
-    """Every table that the run wrote. One that is gone is an error, not a gap in a report."""
-    with files.reading(path / "run.json", RESTORE):
-        names = facts.get("tables")
-        if names is None:
-            names = {file.stem for file in (path / TABLES).glob("*.parquet")}
-            names = sorted(names | {n for n in FORMAT_1_TABLES if (path / f"{n}.csv").exists()})
-        stored = {name: path / TABLES / f"{name}.parquet" for name in names}
+def read_tables(path: Path, names: Iterable[str]) -> dict[str, pd.DataFrame]:
+    """A table that is gone is an error, not a gap in a report."""
     tables = {}
-    for name, file in stored.items():
-        with files.reading(file, RESTORE):
+    for name in names:
+        with files.reading(file := path / TABLES / f"{name}.parquet", RESTORE):
             tables[name] = pd.read_parquet(file, page_checksum_verification=True)
     return tables
 

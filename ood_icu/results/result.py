@@ -1,14 +1,17 @@
 """What every workflow returns: facts and tables in memory, which can be saved and opened again."""
 
 import platform
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 import pandas as pd
 
+from ood_icu.audit.privacy import withhold
 from ood_icu.errors import UserError
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.sentences import as_facts
 from ood_icu.results import files, folder
 from ood_icu.results.identity import library_versions
 
@@ -21,13 +24,6 @@ class HasResults(Protocol):
 
     @property
     def tables(self) -> Mapping[str, pd.DataFrame]: ...
-
-
-class Section(NamedTuple):
-    """Facts and tables that have no class of their own."""
-
-    facts: Mapping[str, Any]
-    tables: Mapping[str, pd.DataFrame]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +60,13 @@ class Result:
         """The facts and tables of a folder that any release has finished writing."""
         path = Path(path).expanduser()
         facts = folder.read_facts(path)
-        return cls(facts, folder.read_tables(path, facts), path=path)
+        if facts["format_version"] == 1:
+            from ood_icu.results.format_1 import open_format_1
+
+            converted = open_format_1(path, facts)
+            return cls(dict(converted.facts), dict(converted.tables), path=path)
+        with files.reading(path / "run.json", folder.RESTORE):
+            return cls(facts, folder.read_tables(path, facts["tables"]), path=path)
 
     def add(self, *sections: HasResults, **facts: Any) -> Self:
         """A copy with these sections' facts and tables, and these facts, as well."""
@@ -95,9 +97,23 @@ class Result:
     @property
     def figures(self) -> dict[str, Any]:
         """The report's figures by name. Each shows in a notebook, and gives its Vega-Lite spec."""
-        from ood_icu.reporting.export import figures  # reporting is built on this module
+        from ood_icu.reporting.export import figures  # it takes a moment to load
 
-        return figures(self)
+        return figures(self.findings) if "ranking" in self.tables else {}
+
+    @property
+    def findings(self) -> Findings:
+        """Its facts and tables, as a report reads them."""
+        return Findings(self.facts, self.tables)
+
+    def shareable(self, small_sites: Collection[str] = ()) -> Self:
+        """The last step of every workflow. It adds the conclusions in words, and withholds from
+        every table both the `small_sites` and the environments that the ranking withholds."""
+        hidden = {*small_sites, *self.findings.withheld}
+        result = replace(
+            self, tables={name: withhold(t, hidden) for name, t in self.tables.items()}
+        )
+        return result.add(**as_facts(result.findings)) if "ranking" in self.facts else result
 
     def check_destination(self, path: Path) -> None:
         """Raise what `save` would, if `path` holds another run's results."""
@@ -114,9 +130,9 @@ class Result:
             for write in self.attachments:
                 write(path)
         if report and "ranking" in self.tables:
-            from ood_icu.workflows.report import report as write_report
+            from ood_icu.reporting.export import write_report
 
-            write_report(path)
+            write_report(Result.open(path).findings, path, is_own_folder=True)
         return replace(self, path=path)
 
     @property

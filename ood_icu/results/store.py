@@ -5,7 +5,6 @@ cohorts/KEY/         a prepared cohort
 models/KEY/model/    a finished model; beside it its scores, or until then its checkpoint
 """
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,7 +22,6 @@ from ood_icu.results.identity import class_code, digest, package_code
 
 #: A smaller file is hashed sooner than its hash is looked up.
 LARGE_FILE = 2**20
-DEFAULT_STORE = Path("outputs/store")
 
 
 class Prepared(NamedTuple):
@@ -58,13 +56,12 @@ class Store:
     def file_hash(self, path: Path) -> str:
         status = path.stat()
         if status.st_size <= LARGE_FILE:
-            return hashlib.sha256(path.read_bytes()).hexdigest()
+            return files.sha256(path)
         # A program can set a file's modification time back, but not the time of its last change.
         stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
         note = self.path / "hashes" / digest(str(path.resolve()), stamp)
         if not note.exists():
-            with path.open("rb") as file:
-                files.write_text(note, hashlib.file_digest(file, "sha256").hexdigest())
+            files.write_text(note, files.sha256(path))
         return note.read_text()
 
     def model_folder(self, key: str) -> Path:

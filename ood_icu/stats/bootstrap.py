@@ -1,4 +1,4 @@
-"""The paper's bootstrap, over patients, with no sorting inside the loop."""
+"""The bootstrap, over patients, with no sorting inside the loop."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,8 +7,7 @@ from scipy.sparse import csc_array
 from scipy.special import pdtr
 
 from ood_icu.stats.intervals import LEVEL, Interval
-from ood_icu.stats.sample import Sample
-from ood_icu.stats.tally import Array, Tally, ratio
+from ood_icu.stats.stays import Array, Stays, Tally, ratio
 
 SEED = 0
 #: Patients times draws in one block: small enough to stay in the processor's cache.
@@ -25,14 +24,14 @@ def bootstrap(statistic: Statistic, patients: int, draws: int) -> Array:
     return np.concatenate([statistic(counts) for counts in resamples(patients, draws)])
 
 
-def resamples(patients: int, draws: int) -> Iterator[Array]:
+def resamples(patients: int, draws: int, seed: int = SEED) -> Iterator[Array]:
     """Blocks of multinomial counts, (patients, some draws), each column summing to `patients`.
 
     Poisson counts are multinomial given their total, and can be read from a table at a fraction of
     the cost of counting drawn indices. So they supply nearly all of a resample, and drawn indices
     top it up.
     """
-    random = np.random.default_rng(SEED)
+    random = np.random.default_rng(seed)
     rate = max(0.0, 1 - 6 / np.sqrt(patients))  # six standard deviations short of the total
     ends = np.rint(pdtr(_COUNTS, rate) * 2**16).astype(int)
     table = _COUNTS.astype(np.float32).repeat(np.diff(ends, prepend=0))
@@ -49,30 +48,32 @@ def resamples(patients: int, draws: int) -> Iterator[Array]:
         yield counts
 
 
-def resampled_tally(sample: Sample, patients: int) -> Callable[[Array], Tally]:
+def resampled_tally(stays: Stays, patients: int) -> Callable[[Array], Tally]:
     # A run of scores that only non-events have is one level to a rank statistic.
-    has_event = sample.tally.events > 0
-    run = np.cumsum(has_event | np.append(False, has_event[:-1]))
+    has_event, starts = stays.tally.events > 0, stays.tally.starts
+    opens = has_event | np.append(False, has_event[:-1])
+    opens[starts] = True
+    run = opens.cumsum() - 1
     levels = run[-1] + 1
-    cell = run[sample.level] + levels * sample.label
+    cell = run[stays.level] + levels * stays.label
     members = csc_array(
-        (np.ones(sample.stays, np.float32), (cell, sample.patient)), (2 * levels, patients)
+        (np.ones(len(cell), np.float32), (cell, stays.patient)), (2 * levels, patients)
     )
 
     def tally(counts: Array) -> Tally:
         cells = np.ascontiguousarray((members @ counts).T, dtype=float)
-        return Tally(cells[:, levels:], cells[:, :levels])
+        return Tally(cells[:, levels:], cells[:, :levels], run[starts])
 
     return tally
 
 
-def resampled(sample: Sample, name: str, patients: int) -> Statistic:
-    """The statistic called `name`: auroc, auprc, brier or oe_ratio."""
-    if name in ("auroc", "auprc"):
-        tally = resampled_tally(sample, patients)
-        return lambda counts: getattr(tally(counts), name)
-    terms = (sample.loss, None) if name == "brier" else (sample.label, sample.score)
-    top, bottom = (np.bincount(sample.patient, term, patients) for term in terms)
+def resampled(stays: Stays, name: str, patients: int) -> Statistic:
+    """The statistic `name`: within_auroc, or of one group's stays auroc, auprc, brier, oe_ratio."""
+    if name in ("within_auroc", "auroc", "auprc"):
+        tally = resampled_tally(stays, patients)
+        return lambda counts: getattr(tally(counts), name).ravel()
+    terms = (stays.loss, None) if name == "brier" else (stays.label, stays.score)
+    top, bottom = (np.bincount(stays.patient, term, patients) for term in terms)
     return lambda counts: ratio(top @ counts, bottom @ counts)
 
 
@@ -85,8 +86,13 @@ def percentiles(value: float, draws: Array, level: float = LEVEL) -> Interval:
     return Interval(value, float(low), float(high))
 
 
-def percentile_interval(sample: Sample, name: str, draws: int) -> Interval:
-    if np.isnan(value := getattr(sample, name)):
-        return Interval(value, np.nan, np.nan)
-    patients = int(sample.patient.max()) + 1
-    return percentiles(value, bootstrap(resampled(sample, name, patients), patients, draws))
+def percentile_interval(stays: Stays, name: str, draws: int) -> Interval:
+    """Of each group's statistic `name`, from resamples of its own patients."""
+    values = getattr(stays, name)
+    ends = np.full((2, stays.groups), np.nan)
+    for group in np.flatnonzero(~np.isnan(values)).tolist():
+        own = stays.alone(group)
+        patients = int(own.patient.max()) + 1
+        drawn = bootstrap(resampled(own, name, patients), patients, draws)
+        ends[:, group] = percentiles(values[group], drawn)[1:]
+    return Interval(values, *ends)

@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import logit
 
-from ood_icu.stats.logistic import Line, fit_intercept, fit_line, normal_score, softplus
-from ood_icu.stats.strata import Strata
-from ood_icu.stats.tally import Array, ratio
+from ood_icu.stats.regression import Line, fit_intercept, fit_line, normal_score, softplus
+from ood_icu.stats.stays import Array, Stays, ratio
 
 #: With fewer events, or fewer non-events, than this, no test or paired interval is given.
 FEWEST_EVENTS = 5
@@ -18,7 +17,7 @@ FEWEST_FOR_SLOPE = 25
 #: A score this near to 0 or 1, such as a forest's unanimous vote, has no log-odds to speak of.
 CERTAIN = 1e-12
 #: How many standard errors above a slope its likelihood is measured: about where flags begin.
-FAR = 3.5
+PROFILE_ERRORS = 3.5
 
 
 @dataclass(frozen=True)
@@ -61,37 +60,36 @@ class Evidence:
     slope_bias: Array
     #: The test of the slope against 1.
     slope_z: Array
-    #: The normal score of a slope `FAR` errors higher, over `FAR`. It is 1 in a large sample.
-    slope_reach: Array
+    #: The profile likelihood's normal score at `PROFILE_ERRORS`, over that. 1 in a large sample.
+    profile_ratio: Array
     #: The x at which the fitted line is best determined, and its log-odds there.
     line_centre: Array
     line_height: Array
     #: The coefficient that x squared would get beside the line.
-    bend: Array
-    bend_error: Array
-    #: The x at which a bent curve has the line's slope.
-    bend_centre: Array
+    quadratic: Array
+    quadratic_error: Array
+    #: The x at which that parabola has the line's slope.
+    quadratic_centre: Array
 
     @classmethod
-    def of(cls, strata: Strata, probabilities: bool) -> Self:
-        x, usable = _predictor(strata, probabilities)
-        auroc, influence = strata.auroc()
-        rank_effect = strata.design_effect(np.nan_to_num(influence))
-        enough = strata.rarer_class >= FEWEST_EVENTS
-        line, mean = fitted_line(strata, probabilities), strata.mean(x, usable)
+    def of(cls, stays: Stays, probabilities: bool) -> Self:
+        x, usable = _predictor(stays, probabilities)
+        enough = stays.rarer_class >= FEWEST_EVENTS
+        line, scored = fitted_line(stays, probabilities), stays.where(usable)
+        gaps = x[usable] - scored.mean(x[usable])[scored.group]
         found = {
-            "stays": strata.stays,
-            "patients": strata.patients,
-            "events": strata.events,
+            "stays": stays.stays,
+            "patients": stays.patients,
+            "events": stays.events,
             "enough": enough.astype(float),
-            "auroc": auroc,
-            "auroc_variance": np.where(enough, rank_effect * strata.total(influence**2), np.nan),
-            "rank_effect": rank_effect,
-            "spread": np.sqrt(strata.mean((x - mean[strata.group]) ** 2, usable)),
+            "auroc": stays.auroc,
+            "auroc_variance": np.where(enough, stays.auroc_variance, np.nan),
+            "rank_effect": stays.rank_effect,
+            "spread": np.sqrt(scored.mean(gaps**2)),
             **_slope(line, probabilities),
-            **(_level(strata, x, line) if probabilities else {}),
+            **(_level(stays, x, line) if probabilities else {}),
         }
-        unknown = np.full(strata.groups, np.nan)
+        unknown = np.full(stays.groups, np.nan)
         return cls(**{field.name: found.get(field.name, unknown) for field in fields(cls)})
 
     @classmethod
@@ -109,7 +107,7 @@ class Evidence:
 
     def without(self, sites: Array) -> Self:
         """The same sites, with no AUROC or slope at those in the mask."""
-        fitted = "auroc", "auroc_variance", "slope", "bend"
+        fitted = "auroc", "auroc_variance", "slope", "quadratic"
         return replace(self, **{n: np.where(sites, np.nan, getattr(self, n)) for n in fitted})
 
     def __len__(self) -> int:
@@ -129,70 +127,70 @@ class Evidence:
         return ratio(self.events * self.non_events, self.stays * self.rank_effect)
 
 
-def _predictor(strata: Strata, probabilities: bool) -> tuple[Array, Array]:
+def _predictor(stays: Stays, probabilities: bool) -> tuple[Array, Array]:
     """Each stay's x, and whether a slope is fitted to it. Leaving some out does not bias that."""
-    score = strata.score
+    score = stays.score
     if not probabilities:
         return score, np.isfinite(score)
     x = logit(np.clip(score, CERTAIN / 1000, 1 - CERTAIN / 1000))
     return x, (score > CERTAIN) & (score < 1 - CERTAIN)
 
 
-def fitted_line(strata: Strata, probabilities: bool) -> Line:
+def fitted_line(stays: Stays, probabilities: bool) -> Line:
     """NaN for a site with too few events, or whose classes are so far apart that no slope fits."""
-    x, usable = _predictor(strata, probabilities)
-    strata, x = strata.where(usable), x[usable]
-    lowest, highest = np.full((2, strata.groups), np.inf), np.full((2, strata.groups), -np.inf)
-    np.minimum.at(lowest, (strata.label.astype(int), strata.group), x)
-    np.maximum.at(highest, (strata.label.astype(int), strata.group), x)
+    x, usable = _predictor(stays, probabilities)
+    stays, x = stays.where(usable), x[usable]
+    lowest, highest = np.full((2, stays.groups), np.inf), np.full((2, stays.groups), -np.inf)
+    np.minimum.at(lowest, (stays.label.astype(int), stays.group), x)
+    np.maximum.at(highest, (stays.label.astype(int), stays.group), x)
     overlap = (lowest[1] < highest[0]) & (lowest[0] < highest[1])
-    fits = overlap & (strata.rarer_class >= FEWEST_EVENTS) & (strata.patients >= FEWEST_FOR_SLOPE)
-    kept = fits[strata.group]
-    return fit_line(strata.where(kept), x[kept])
+    fits = overlap & (stays.rarer_class >= FEWEST_EVENTS) & (stays.patients >= FEWEST_FOR_SLOPE)
+    kept = fits[stays.group]
+    return fit_line(stays.where(kept), x[kept])
 
 
 def _slope(line: Line, probabilities: bool) -> dict[str, Array]:
-    strata = line.strata
-    effect = strata.design_effect(line.residual * line.centred)
+    stays = line.stays
+    effect = stays.design_effect(line.residual * line.centred)
     error = np.sqrt(ratio(effect, line.slope_information))
 
     def test(slope: Array) -> Array:
-        null = fit_intercept(strata, line.x, slope, strata.events)
+        null = fit_intercept(stays, line.x, slope, stays.events)
         nuisance = np.sqrt(ratio(line.level_information, null.level_information))
         gain = (line.log_likelihood - null.log_likelihood) / effect
         return normal_score(gain, (line.slope - slope) / error * nuisance)
 
-    lean = strata.total(line.weight * (line.risk - 0.5) * line.centred)
-    curve_information = strata.total(line.weight * line.curve**2)
+    lean = stays.total(line.weight * (line.risk - 0.5) * line.centred)
+    curve_information = stays.total(line.weight * line.curve**2)
     return {
         "slope": line.slope,
         "slope_error": error,
         "slope_bias": effect * ratio(lean, line.level_information * line.slope_information),
-        **({"slope_z": test(np.ones(strata.groups))} if probabilities else {}),
-        "slope_reach": -test(line.slope + FAR * error) / FAR,
+        **({"slope_z": test(np.ones(stays.groups))} if probabilities else {}),
+        "profile_ratio": -test(line.slope + PROFILE_ERRORS * error) / PROFILE_ERRORS,
         "line_centre": line.centre,
         "line_height": line.intercept + line.slope * line.centre,
-        "bend": ratio(strata.total(line.residual * line.curve), curve_information),
-        "bend_error": np.sqrt(ratio(effect, curve_information)),
-        "bend_centre": line.centre + line.imitation(line.centred**2, line.centred) / 2,
+        "quadratic": ratio(stays.total(line.residual * line.curve), curve_information),
+        "quadratic_error": np.sqrt(ratio(effect, curve_information)),
+        "quadratic_centre": line.centre + line.projection(line.centred**2, line.centred) / 2,
     }
 
 
-def _level(strata: Strata, x: Array, line: Line) -> dict[str, Array]:
-    expected = strata.total(strata.score)
+def _level(stays: Stays, x: Array, line: Line) -> dict[str, Array]:
+    expected = stays.total(stays.score)
     # No events at all would give an infinite intercept, so a third of one is counted. That share
     # makes the test agree with the exact one.
     events = np.clip(
-        strata.events,
+        stays.events,
         np.minimum(1 / 3, expected.clip(1e-9) / 2),
-        strata.stays - np.minimum(1 / 3, (strata.stays - expected).clip(1e-9) / 2),
+        stays.stays - np.minimum(1 / 3, (stays.stays - expected).clip(1e-9) / 2),
     )
-    level = fit_intercept(strata, x, np.ones(strata.groups), events)
+    level = fit_intercept(stays, x, np.ones(stays.groups), events)
     # Scores that are too extreme claim that the number of events is surer than it is.
     excess = np.fmax(1, ratio(line.level_information, level.level_information))
-    effect = strata.design_effect(level.residual) * excess
+    effect = stays.design_effect(level.residual) * excess
     error = np.sqrt(ratio(effect, level.level_information))
-    gain = level.intercept * events - strata.total(softplus(level.log_odds) - softplus(x))
+    gain = level.intercept * events - stays.total(softplus(level.log_odds) - softplus(x))
     return {
         "expected_events": expected,
         "events_variance": effect * level.level_information,

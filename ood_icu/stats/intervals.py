@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.remainder import InDomain
-from ood_icu.stats.sample import Measure
-from ood_icu.stats.tally import ratio
+from ood_icu.stats.remainder import Remainder
+from ood_icu.stats.stays import Array, Stays, ratio
 
 LEVEL = 0.95
 Z = float(ndtri((1 + LEVEL) / 2))
@@ -32,6 +31,17 @@ class Interval(NamedTuple):
 
     def at(self, site: int) -> "Interval":
         return Interval(*(float(values[site]) for values in self))
+
+
+class Estimates(NamedTuple):
+    """A figure at each site, and its sampling variance. NaN where a site has none."""
+
+    value: Array
+    variance: Array
+
+    @property
+    def known(self) -> Array:
+        return np.isfinite(self.value) & (self.variance > 0) & np.isfinite(self.variance)
 
 
 UNDEFINED = Interval(np.nan, np.nan, np.nan)
@@ -57,7 +67,7 @@ def model_variance(auroc: Numbers, events: Numbers, others: Numbers) -> Numbers:
 def auroc_interval(
     auroc: Numbers, variance: Numbers, events: Numbers, others: Numbers, effect: Numbers = 1.0
 ) -> Interval:
-    """Wilson's interval, for as many coin tosses as would fix a share this well.
+    """Wilson's interval, at the effective sample size that the variance implies.
 
     `variance` is DeLong's, or NaN for none. It includes `effect`, that of repeated stays.
     """
@@ -68,11 +78,11 @@ def auroc_interval(
     return wilson(auroc, 1 / _blend(np.nan_to_num(seen), evidence, modelled))
 
 
-def brier_interval(brier: float, variance: float, stays: float) -> Interval:
+def brier_interval(brier: Numbers, variance: Numbers, stays: Numbers) -> Interval:
     """A few badly missed stays make most of a Brier score, so it is treated as their count."""
-    if not 0 < brier < 1:
-        return wilson(brier, stays)
-    return wilson(brier, 1 / _blend(variance / (brier * (1 - brier)), stays * brier, 0.7 / stays))
+    seen = ratio(variance, brier * (1 - brier))
+    effective = ratio(1, _blend(seen, stays * brier, ratio(0.7, stays)))
+    return wilson(brier, np.where(np.isnan(seen), stays, effective))
 
 
 def oe_interval(sites: Evidence) -> Interval:
@@ -89,19 +99,22 @@ def oe_interval(sites: Evidence) -> Interval:
     )
 
 
-def measure_interval(sample: InDomain, measure: Measure) -> Interval:
-    if sample.stays == 0:
-        return UNDEFINED
-    if measure == Measure.brier:
-        stays = sample.stays / sample.outcome_effect
-        variance = (sample.loss_sums[1] / sample.stays - sample.brier**2) / stays
-        return brier_interval(sample.brier, variance, stays)
-    effect = sample.rank_effect
-    if measure == Measure.auprc:
-        return wilson(sample.auprc, sample.events / effect)
-    others = sample.stays - sample.events
-    variance = effect * sample.auroc_variance
-    return auroc_interval(sample.auroc, variance, sample.events, others, effect)
+def measure_interval(stays: Stays | Remainder, measure: str) -> Interval:
+    """Of each group's auroc, auprc or brier."""
+    if measure == "brier":
+        size = stays.stays / stays.outcome_effect
+        variance = ratio(stays.mean_square_loss - stays.brier**2, size)
+        return brier_interval(stays.brier, variance, size)
+    if measure == "auprc":
+        return wilson(stays.auprc, stays.events / stays.rank_effect)
+    counts = stays.events, stays.stays - stays.events
+    return auroc_interval(stays.auroc, stays.auroc_variance, *counts, stays.rank_effect)
+
+
+def beta_shapes(mean: Array, variance: Array) -> tuple[Array, Array]:
+    mean = np.clip(mean, 1e-3, 1 - 1e-3)
+    size = np.maximum(mean * (1 - mean) / variance - 1, 0.1)
+    return size * mean, size * (1 - mean)
 
 
 def over_seeds(

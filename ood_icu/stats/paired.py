@@ -1,24 +1,30 @@
 """Several models on one test set: their figures, and differences in which shared luck cancels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from ood_icu.stats.bootstrap import bootstrap, percentiles, resampled, resampled_tally
-from ood_icu.stats.evidence import FEWEST_EVENTS
+from ood_icu.stats.bootstrap import bootstrap, percentiles, resampled
+from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
 from ood_icu.stats.intervals import (
     LEVEL,
     UNDEFINED,
+    Estimates,
     Interval,
     auroc_interval,
     brier_interval,
     oe_interval,
     over_seeds,
 )
-from ood_icu.stats.sample import Sample
-from ood_icu.stats.tally import Array, ratio
+from ood_icu.stats.stays import Array, Stays
+
+#: A stay that tests one part's model has trained the other four, so the parts' errors agree more
+#: than the usual variance allows for. At worst, where the adapting is all noise, that doubles it.
+#: This factor on the standard error keeps the coverage in `benchmarks/simulated_remedies.py`.
+SHARED_TRAINING = 1.25
 
 
 @dataclass(frozen=True)
@@ -52,31 +58,29 @@ class SharedStays:
 
     def __init__(self, label: Array, site: Array, patient: Array, draws: int | None) -> None:
         self.label, self.draws = label.astype(bool), draws
-        self.patient = np.unique(patient, return_inverse=True)[1]
+        self.site, self.patient = (np.unique(c, return_inverse=True)[1] for c in (site, patient))
         self.patients = int(self.patient.max()) + 1
         self.effect = float((np.bincount(self.patient) ** 2).sum() / len(label))  # at its worst
-        order = np.argsort(site, kind="stable")
-        sites = np.split(order, np.unique(site[order], return_index=True)[1][1:])
-        self.sites = [rows for rows in sites if 0 < self.label[rows].sum() < len(rows)]
 
-    def sample(self, score: Array, rows: Array | slice = slice(None)) -> Sample:
-        return Sample(self.label[rows], score[rows], self.patient[rows])
+    def scored(self, score: Array, by_site: bool = False) -> Stays:
+        """Here a patient keeps one code, whatever sites they stayed at."""
+        stays = Stays.of(self.label, score, group=self.site if by_site else None)
+        return replace(stays, patient=self.patient[stays.row])
 
     def auroc(self, score: Array) -> Estimate:
-        both_classes = 0 < self.label.sum() < len(self.label)
-        return self._stratified([self.sample(score)] if both_classes else [])
+        return self._auroc(self.scored(score))
 
     def within_site_auroc(self, score: Array) -> Estimate:
-        """The sites' own AUROCs, averaged with weights events x non-events / stays."""
-        return self._stratified([self.sample(score, rows) for rows in self.sites])
+        return self._auroc(self.scored(score, by_site=True))
 
     def brier(self, score: Array) -> Estimate:
-        sample = self.sample(score)
+        stays, events = self.scored(score), int(self.label.sum())
+        value = stays.brier.item()
         if self.draws:
-            errors = self._drawn(sample, "brier", self.draws) - sample.brier
+            errors = self._drawn(stays, "brier", self.draws) - value
         else:
-            errors = np.bincount(self.patient, sample.loss - sample.brier) / sample.stays
-        return Estimate(sample.brier, errors, sample.events, sample.stays - sample.events)
+            errors = np.bincount(stays.patient, stays.loss - value) / len(score)
+        return Estimate(value, errors, events, len(score) - events)
 
     def auroc_interval(self, seeds: Sequence[Estimate]) -> Interval:
         mean = Estimate.mean(seeds)
@@ -92,14 +96,14 @@ class SharedStays:
 
     def oe_interval(self, scores: Sequence[Array]) -> Interval:
         """Observed events over the seeds' mean prediction."""
-        mean = self.sample(np.mean(scores, axis=0))
+        mean = self.scored(np.mean(scores, axis=0))
         if self.draws:
-            interval = percentiles(mean.oe_ratio, self._drawn(mean, "oe_ratio", self.draws))
+            interval = percentiles(mean.oe_ratio.item(), self._drawn(mean, "oe_ratio", self.draws))
         else:
-            interval = oe_interval(mean.evidence).at(0)
+            interval = oe_interval(Evidence.of(mean, probabilities=True)).at(0)
         if not interval.low > 0:
             return interval
-        logs = [np.log(self.sample(score).oe_ratio) for score in scores]
+        logs = [np.log(self.label.sum() / score.sum()) for score in scores]
         widened = over_seeds(Interval(*np.log(interval)), logs)
         return Interval(interval.value, float(np.exp(widened.low)), float(np.exp(widened.high)))
 
@@ -125,36 +129,56 @@ class SharedStays:
         value, low, high = over_seeds(interval, [seed.value for seed in seeds])
         return Interval(value, float(np.maximum(low, 0)), float(np.minimum(high, 1)))
 
-    def _drawn(self, sample: Sample, name: str, draws: int) -> Array:
-        return bootstrap(resampled(sample, name, self.patients), self.patients, draws)
+    def _drawn(self, stays: Stays, name: str, draws: int) -> Array:
+        return bootstrap(resampled(stays, name, self.patients), self.patients, draws)
 
-    def _stratified(self, strata: Sequence[Sample]) -> Estimate:
-        if not strata:
+    def _auroc(self, stays: Stays) -> Estimate:
+        if np.isnan(value := float(stays.tally.within_auroc)):
             return Estimate(np.nan, np.array([np.nan]), 0, 0)
-        events = np.array([stratum.events for stratum in strata])
-        others = np.array([stratum.stays for stratum in strata]) - events
-        weights = _weights(events, others) / _weights(events, others).sum()
-        value = min(float(weights @ [stratum.auroc for stratum in strata]), 1.0)
+        shares = stays.tally.shares
         errors: Array
         if self.draws:
-            errors = self._drawn_stratified(strata, self.draws) - value
+            errors = self._drawn(stays, "within_auroc", self.draws) - value
         else:
-            influence = [w * s.auroc_influence for w, s in zip(weights, strata, strict=True)]
-            patient = np.concatenate([stratum.patient for stratum in strata])
-            errors = np.bincount(patient, np.concatenate(influence), self.patients)
-        return Estimate(value, errors, int(events.sum()), int(others.sum()))
-
-    def _drawn_stratified(self, strata: Sequence[Sample], draws: int) -> Array:
-        tally_of = [resampled_tally(stratum, self.patients) for stratum in strata]
-
-        def statistic(counts: Array) -> Array:
-            tallies = [tally(counts) for tally in tally_of]
-            weights = np.array([_weights(*tally.sizes) for tally in tallies])
-            aurocs = np.nan_to_num([tally.auroc for tally in tallies])  # their weight is zero
-            return ratio((weights * aurocs).sum(axis=0), weights.sum(axis=0))
-
-        return bootstrap(statistic, self.patients, draws)
+            influence = shares[stays.group] * stays.auroc_influence
+            errors = np.bincount(stays.patient, influence, self.patients)
+        events, others = (int(counts[shares > 0].sum()) for counts in stays.tally.sizes)
+        return Estimate(value, errors, events, others)
 
 
-def _weights(events: Array, others: Array) -> Array:
-    return events * others / np.maximum(events + others, 1)
+class Gains(NamedTuple):
+    """After less before."""
+
+    auroc: Interval
+    brier: Interval
+
+
+def gains(label: Array, part: Array, patient: Array, before: Array, after: Array) -> Gains:
+    """What adapting a model gained, where each part tested a model that was adapted on the others.
+
+    AUROC is taken within each part: pooled, the parts' different models would lower it.
+    """
+    stays = SharedStays(label, part, patient, draws=None)
+
+    def interval(change: Estimate) -> Interval:
+        return stays.difference([replace(change, errors=SHARED_TRAINING * change.errors)])
+
+    return Gains(
+        interval(stays.within_site_auroc(after) - stays.within_site_auroc(before)),
+        interval(stays.brier(after) - stays.brier(before)),
+    )
+
+
+def auroc_difference(first: Stays, rival: Stays) -> Estimates:
+    """DeLong's, in each group. Both hold the same stays, each in the order of its own scores."""
+    rival_errors = np.empty(len(rival.row))
+    rival_errors[rival.row] = rival.auroc_influence
+    errors = first.auroc_influence - rival_errors[first.row]
+    return Estimates(first.auroc - rival.auroc, first.variance(errors))
+
+
+def mean_difference(stays: Stays, difference: Array) -> Estimates:
+    """Of a figure that is a mean over stays, in each group. `difference` is in their order."""
+    mean, count = stays.mean(difference), stays.stays[stays.group]
+    errors = (difference - mean[stays.group]) / np.sqrt(count * np.maximum(count - 1, 1))
+    return Estimates(mean, stays.variance(errors))

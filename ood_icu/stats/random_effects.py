@@ -9,10 +9,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import betainc, betaincinv, chdtrc, ndtr, ndtri, softmax
 
-from ood_icu.stats.intervals import LEVEL
-from ood_icu.stats.tally import Array
-from ood_icu.stats.typical import Estimates
-from ood_icu.stats.verdicts import beta_shapes
+from ood_icu.stats.intervals import LEVEL, Estimates, beta_shapes
+from ood_icu.stats.stays import Array
 
 #: With fewer sites the spread between them is anyone's guess.
 FEWEST_SITES = 3

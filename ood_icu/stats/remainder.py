@@ -1,84 +1,61 @@
-"""All sites but one, found by subtraction so that a thousand sites cost about as much as two."""
+"""For each site, all the other sites' stays pooled.
 
-from dataclasses import dataclass
+They are found by subtraction, so that a thousand sites cost about as much as two.
+"""
+
 from functools import cached_property
 
 import numpy as np
 
-from ood_icu.stats.sample import Sample
-from ood_icu.stats.tally import Array, Tally, below, ratio
+from ood_icu.stats.stays import Array, Stays, Tally, ratio
 
 
-class Pool:
-    """Every site's stays, with the running counts that each subtraction looks up."""
-
-    def __init__(self, sample: Sample) -> None:
-        self.sample = sample
-        self.scores = np.unique(sample.score)
-        self.others_below = below(sample.tally.others)
-        self.events_above = sample.events - below(sample.tally.events)
-        self.concordant = float(sample.tally.events @ self.others_below)
-        # Precision is read only at events, so other levels join the next event's below them.
-        self.step = np.cumsum(sample.tally.events > 0)
-        self.steps = Tally.count(self.step[sample.level], sample.label, self.step[-1] + 1)
-
-    def without(self, site: Sample) -> "Remainder":
-        return Remainder(self, site)
-
-
-@dataclass(frozen=True, eq=False)
 class Remainder:
-    """Stands in for the `Sample` of the other sites' stays. It takes the pool's design effects."""
+    """Stands in for `Stays` whose groups each lack one site. It takes the pool's design effects."""
 
-    pool: Pool
-    site: Sample
-
-    @property
-    def stays(self) -> int:
-        return self.pool.sample.stays - self.site.stays
-
-    @property
-    def events(self) -> int:
-        return self.pool.sample.events - self.site.events
+    def __init__(self, sites: Stays) -> None:
+        self._sites = sites
+        self._pool = Stays.of(sites.label, sites.score, sites.patient if sites.repeats else None)
+        self.stays, self.events = self._pool.stays - sites.stays, self._pool.events - sites.events
+        self.rank_effect, self.outcome_effect = self._pool.rank_effect, self._pool.outcome_effect
 
     @cached_property
-    def auroc(self) -> float:
-        pool, site = self.pool, self.site
-        level = pool.scores.searchsorted(site.score)
-        with_site = np.where(site.label, pool.others_below[level], pool.events_above[level]).sum()
-        within_site = site.tally.events @ below(site.tally.others)  # `with_site` has these twice
-        pairs = self.events * (self.stays - self.events)
-        return float(ratio(pool.concordant - with_site + within_site, pairs))
+    def auroc(self) -> Array:
+        pool, sites = self._pool, self._sites
+        concordant = pool.total(pool.beaten * pool.label)
+        with_site = sites.total(self._by_site(pool.beaten))
+        within_site = sites.total(sites.beaten * sites.label)  # `with_site` has these twice
+        return ratio(concordant - with_site + within_site, self.events * (self.stays - self.events))
 
     @property
-    def auroc_variance(self) -> float:
+    def auroc_variance(self) -> Array:
         """The pool's, scaled to the size of what is left."""
-        whole = self.pool.sample
-        sizes = (s.events * (s.stays - s.events) / s.stays for s in (whole, self))
-        return whole.auroc_variance * float(ratio(*sizes))
+        sizes = (ratio(s.events * (s.stays - s.events), s.stays) for s in (self._pool, self))
+        return self._pool.auroc_variance * ratio(*sizes)
+
+    @cached_property
+    def auprc(self) -> Array:
+        # Precision is read only at events, so other levels join the next event's below them.
+        steps = np.cumsum(self._pool.tally.events > 0)
+        cell = 2 * self._by_site(steps[self._pool.level]) + self._sites.label
+        whole = np.bincount(cell, minlength=2 * steps[-1] + 2)
+        left = (whole - np.bincount(cell[own], minlength=len(whole)) for own in self._sites.slices)
+        return np.concatenate([Tally(n[1::2], n[::2]).auprc for n in left])
 
     @property
-    def auprc(self) -> float:
-        pool = self.pool
-        step = pool.step[pool.scores.searchsorted(self.site.score)]
-        return float((pool.steps - Tally.count(step, self.site.label, pool.step[-1] + 1)).auprc)
+    def brier(self) -> Array:
+        return self._mean(self._sites.loss)
 
     @property
-    def loss_sums(self) -> Array:
-        return self.pool.sample.loss_sums - self.site.loss_sums
+    def mean_square_loss(self) -> Array:
+        return self._mean(self._sites.loss**2)
 
-    @property
-    def brier(self) -> float:
-        return float(ratio(self.loss_sums[0], self.stays))
+    def _mean(self, values: Array) -> Array:
+        totals = self._sites.total(values)
+        return ratio(totals.sum() - totals, self.stays)
 
-    @property
-    def rank_effect(self) -> float:
-        return self.pool.sample.rank_effect
-
-    @property
-    def outcome_effect(self) -> float:
-        return self.pool.sample.outcome_effect
-
-
-#: What a site is compared with.
-InDomain = Sample | Remainder
+    def _by_site(self, values: Array) -> Array:
+        """From the pool's order into the sites'."""
+        ordered = np.empty_like(values)
+        ordered[self._pool.row] = values
+        return ordered

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.results import files
@@ -17,7 +18,6 @@ from ood_icu.training import fitting
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job, Progress
 from ood_icu.training.model import Model
-from ood_icu.training.settings import Kernel, TrainerSettings
 
 NETWORK_LIBRARIES = ("numpy", "torch", "pytorch-lightning")
 BASELINE_LIBRARIES = ("numpy", "scipy", "scikit-learn", "skops", "lightgbm")
@@ -103,7 +103,11 @@ class ModelCache:
             recipe += [trainer.kernel is Kernel.stock]
         if (name := digest(recipe)) not in self._code:
             libraries = releases(*NETWORK_LIBRARIES if model.is_network else BASELINE_LIBRARIES)
-            self._code[name] = package_code("models", "training"), outside_code(recipe), libraries
+            self._code[name] = (
+                package_code("models", "training", "stats"),
+                outside_code(recipe),
+                libraries,
+            )
         return digest(
             (self.cohort_key, job.stays.train, job.stays.val, job.stays.calibration, job.groups),
             (name, self._code[name], job.seed, job.strength, job.min_patients),

@@ -4,13 +4,16 @@ A network's level of risk swings from one epoch to the next, and class weights o
 move it further. Left in, that would show at every held-out site as if it were the site's.
 """
 
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq, minimize
 from scipy.special import expit, logit
+
+from ood_icu.stats.regression import Prior, fit_intercept, fit_line
+from ood_icu.stats.stays import Stays
 
 #: The priors' standard deviations: of the log slope around 0, and of the level around the odds of
 #: the outcome. They matter only where validation stays are few.
@@ -30,6 +33,16 @@ class Calibration:
     #: Standard errors: of the level, on the logit scale, and of the log slope.
     level_error: float = 0.0
     slope_error: float = 0.0
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        """Refuses what no fit gives: a slope of 0 or less would flatten or reverse the scores."""
+        found = cls(**{key: float(value) for key, value in saved.items()})
+        if not {"intercept", "slope"} <= saved.keys() or not np.isfinite(astuple(found)).all():
+            raise ValueError("a number of its calibration is missing")
+        if not (found.slope > 0 and 0 <= found.floor < 0.5):
+            raise ValueError(f"its calibration has slope {found.slope:g}, floor {found.floor:g}")
+        return found
 
     def log_odds(self, raw: NDArray) -> NDArray:
         raw = raw.astype(float)
@@ -58,19 +71,24 @@ def calibrate(
     squeeze = Calibration(floor=float(DOUBT * min(rate, 1 - rate)) if may_be_certain else 0.0)
     if stays == 0:
         return replace(squeeze, level_error=LEVEL_SD, slope_error=LOG_SLOPE_SD)
-    odds = squeeze.log_odds(raw)
-    risk, slope = _platt(odds, labels, rate)
+    unseen = Stays.of(labels, squeeze.log_odds(raw))
+    prior = Prior(logit(rate), LEVEL_SD, _slope_prior, positive=True)
+    platt = fit_line(unseen, unseen.score - unseen.score.mean(), prior)
+    risk = platt.risk
 
     # If these stays have more than their share of events, they are also sicker than their share,
     # as far as the model explains the outcome.
     noise = np.mean(risk * (1 - risk))
     explained = risk.var() / (risk.var() + noise)
     target = rate + explained * (labels.mean() - rate)
-    reach = slope * np.abs(odds).max() + abs(logit(target)) + 1
-    intercept = brentq(lambda level: expit(level + slope * odds).mean() - target, -reach, reach)
+    line = fit_intercept(unseen, unseen.score, platt.slope, target * unseen.stays)
     variance = ((1 - explained) / everyone + explained / stays) / noise
     return Calibration(
-        float(intercept), slope, squeeze.floor, float(np.sqrt(variance)), _slope_error(risk)
+        line.intercept.item(),
+        line.slope.item(),
+        squeeze.floor,
+        float(np.sqrt(variance)),
+        _slope_error(risk),
     )
 
 
@@ -81,21 +99,10 @@ def already_calibrated(log_odds: NDArray) -> Calibration:
     return Calibration(level_error=level_error, slope_error=_slope_error(risk))
 
 
-def _platt(odds: NDArray, labels: NDArray, rate: float) -> tuple[NDArray, float]:
-    """The fitted risks and the slope of a logistic regression of `labels` on `odds`."""
-    centred, prior = odds - odds.mean(), np.array([logit(rate), 0])
-    precision = np.array([LEVEL_SD, LOG_SLOPE_SD]) ** -2
-
-    def cost(guess: NDArray) -> tuple[float, NDArray]:
-        spread = np.exp(guess[1]) * centred
-        fitted, gap = guess[0] + spread, guess - prior
-        error = expit(fitted) - labels
-        misfit = np.logaddexp(0, fitted).sum() - fitted @ labels + precision @ gap**2 / 2
-        return misfit, np.array([error.sum(), error @ spread]) + precision * gap
-
-    bounds = [(None, None), (-10, 10)]
-    level, log_slope = minimize(cost, prior, jac=True, bounds=bounds, tol=1e-12).x
-    return expit(level + np.exp(log_slope) * centred), float(np.exp(log_slope))
+def _slope_prior(slope: NDArray) -> tuple[NDArray, NDArray]:
+    """Normal on the log slope. Its curvature is kept above 0, which only shortens a step."""
+    log, scale = np.log(slope), LOG_SLOPE_SD**2 * slope
+    return -log / scale, np.maximum(1 - log, 0.5) / (scale * slope)
 
 
 def _slope_error(risk: NDArray) -> float:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Sampler
 
+from ood_icu.config import EnvironmentRule, Sampling, Scenario
 from ood_icu.data.cohort import Cohort
 from ood_icu.models.inputs import Shape
-from ood_icu.protocol.environments import EnvironmentRule, Rows, assign_environments
-from ood_icu.protocol.scenarios import Sampling, Scenario, StayRoles, scenario_stays
+from ood_icu.protocol.environments import Rows, assign_environments
+from ood_icu.protocol.scenarios import StayRoles, scenario_stays
 from ood_icu.protocol.splits import named_split
 from ood_icu.training import networks
 from ood_icu.training.imputed import ImputedCohort

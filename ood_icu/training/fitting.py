@@ -20,6 +20,7 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
@@ -29,7 +30,6 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Model
 from ood_icu.training.scaler import ScaledStays
-from ood_icu.training.settings import Kernel, TrainerSettings
 from ood_icu.training.stack.scope import WIDEST, shares_a_stack, stack_key, why_not_stacked
 
 

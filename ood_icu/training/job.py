@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ood_icu.config import Optimisation
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
@@ -17,7 +18,6 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.model import Model
 from ood_icu.training.objectives.algorithm import ERM, Algorithm
 from ood_icu.training.scaler import Scaler
-from ood_icu.training.settings import Optimisation
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,8 @@ class Job:
     tune: Mapping[str, Any] = field(default_factory=dict)
     #: Stays to score as well as the test stays.
     also_score: Rows | None = None
+    #: Whether a count that is shown may include each stay of the cohort. None lets it.
+    countable: NDArray | None = None
     #: What tells it from the other models of its run.
     label: ModelLabel = field(default_factory=ModelLabel)
 
@@ -57,6 +59,9 @@ class Job:
     def scored(self) -> Rows:
         test = self.stays.test
         return test if self.also_score is None else np.union1d(test, self.also_score)
+
+    def count(self, rows: Rows) -> int:
+        return len(rows) if self.countable is None else int(self.countable[rows].sum())
 
     def scaler(self, imputed: ImputedCohort) -> Scaler:
         if self.start:

@@ -14,6 +14,7 @@ from safetensors.numpy import load, save
 from ood_icu.errors import UserError
 from ood_icu.models.spec import SCIKIT_LEARN, ModelSpec
 from ood_icu.results import files
+from ood_icu.stats.stays import Stays
 from ood_icu.training.calibration import Calibration
 from ood_icu.training.scaler import Scaler
 
@@ -21,13 +22,10 @@ from ood_icu.training.scaler import Scaler
 TYPICAL_BEST_EPOCH = 4
 
 
-def auroc(scores: NDArray, labels: NDArray) -> float | None:
+def defined_auroc(scores: NDArray, labels: NDArray) -> float | None:
     """None where the stays hold one class."""
-    events, others = scores[labels == 1], np.sort(scores[labels == 0])
-    if len(events) == 0 or len(others) == 0:
-        return None
-    below, not_above = others.searchsorted(events, "left"), others.searchsorted(events, "right")
-    return float((below + not_above).mean() / (2 * len(others)))
+    value = Stays.of(labels, scores).auroc.item()
+    return None if math.isnan(value) else value
 
 
 class Epoch(NamedTuple):
@@ -40,7 +38,7 @@ class Epoch(NamedTuple):
         """The figures of these validation stays."""
         with np.errstate(invalid="ignore"):
             losses = np.logaddexp(0, np.where(labels, -log_odds, log_odds), dtype=float)
-        return cls(train_loss, float(losses.mean()), auroc(log_odds, labels))
+        return cls(train_loss, float(losses.mean()), defined_auroc(log_odds, labels))
 
     @property
     def val_score(self) -> float:
@@ -133,9 +131,7 @@ class Model:
                 "spec": ModelSpec(**facts["spec"]),
                 "scaler": Scaler.from_json(facts["scaler"]),
                 "curve": [Epoch(*epoch) for epoch in facts["curve"]],
-                "calibration": Calibration(
-                    **{k: float(v) for k, v in facts["calibration"].items()}
-                ),
+                "calibration": Calibration.from_json(facts["calibration"]),
                 "weights": weights,
             }
             return cls(**facts | typed)

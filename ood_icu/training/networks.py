@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import trainable
 from ood_icu.models.inputs import Inputs
@@ -20,7 +21,6 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.model import RESTORE, Model
 from ood_icu.training.scaler import ScaledStays, Scaler
-from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings
 
 STAYS_PER_PASS = 512
 
@@ -129,7 +129,7 @@ def choose_device(trainer: TrainerSettings) -> torch.device:
         )
     if not gpus:
         return torch.device("cpu")
-    device = torch.device("cuda", trainer.gpu % gpus)
+    device = torch.device("cuda", (trainer.gpu or 0) % gpus)
     if not _works(device):
         if trainer.accelerator is Accelerator.gpu or trainer.kernel is Kernel.triton:
             raise UserError("This PyTorch cannot run on the GPU. Use trainer.accelerator=cpu.")

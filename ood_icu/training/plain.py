@@ -24,6 +24,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor, nn
 
+from ood_icu.config import TrainerSettings
 from ood_icu.errors import UserError, did_you_mean
 from ood_icu.results import files
 from ood_icu.training import networks
@@ -33,7 +34,6 @@ from ood_icu.training.model import Epoch, History, Model
 from ood_icu.training.module import ObjectiveModule, RiskModule
 from ood_icu.training.networks import seed_epoch
 from ood_icu.training.scaler import ScaledStays
-from ood_icu.training.settings import TrainerSettings
 from ood_icu.training.stack.scope import adam_settings
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -90,7 +90,7 @@ def build_module(
     job: Job, network: nn.Module, labels: NDArray, settings: TrainerSettings
 ) -> RiskModule:
     parts = job.optimisation
-    weights = parts.class_weights(labels[job.stays.train])
+    weights = parts.class_weights(labels[job.stays.train].mean())
     loss = _build("loss", parts.loss, **{"weight": torch.tensor(weights)} if weights else {})
     optimizer = _build("optimizer", parts.optimizer, _partial_=True)
     optimizer = partial(optimizer, lr=job.model.learning_rate)

@@ -1,26 +1,85 @@
-"""The record of each model of a run: `models.csv`, `learning_curves.csv` and its failures."""
+"""What a run keeps of each model: its scores, and its rows of `models.csv` and the other tables."""
 
-from dataclasses import fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit
 
+from ood_icu.data.cohort import Cohort
+from ood_icu.protocol.environments import Environments, Part, Rows
+from ood_icu.results.folder import Section
 from ood_icu.results.observer import ModelLabel, ModelRecord, Observer
+from ood_icu.training.calibration import Calibration
 from ood_icu.training.job import Failure, Job
 from ood_icu.training.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """The candidate that tuning chose for a job, and its output for each of `rows`."""
+
+    job: Job
+    record: ModelRecord
+    rows: Rows
+    log_odds: NDArray  # before calibration
+    calibration: Calibration
+    coefficients: pd.DataFrame | None  # of a linear model
+    model: Model | None  # if the fitter was asked to keep it
+
+    @property
+    def scores(self) -> NDArray:
+        return self.calibration.probability(self.log_odds)
+
+
+def predictions(
+    cohort: Cohort, environments: Environments, scored: Sequence[Scored], **columns: Sequence[Any]
+) -> pd.DataFrame:
+    """A row for each model and stay that it scored. `columns` have a value for each model."""
+    rows = np.concatenate([each.rows for each in scored])
+    which = np.repeat(np.arange(len(scored)), [len(each.rows) for each in scored])
+    # Categories, because a sweep scores each stay many times over.
+    stays = cohort.stays[["stay_id", "site", "patient_id"]].astype("category")
+    table = stays.iloc[rows].reset_index(drop=True)
+    table.insert(2, "label", cohort.labels[rows])
+    table.insert(3, "score", np.concatenate([each.scores for each in scored]))
+    table["environment"] = environments.of(rows)
+    table["part"] = pd.Categorical.from_codes(environments.parts[rows], [*Part.__members__])
+    for name, values in columns.items():
+        column = pd.Series(values)
+        table[name] = (column.astype("category") if column.dtype == str else column).array[which]
+    table["raw_score"] = expit(np.concatenate([each.log_odds for each in scored], dtype=float))
+    return table
+
+
+def coefficient_table(scored: Sequence[Scored]) -> Section:
+    """A linear model's log odds ratios: their mean and spread over the models that have each."""
+    tables = [each.coefficients for each in scored if each.coefficients is not None]
+    if not tables:
+        return Section({}, {})
+    features = pd.concat(tables).groupby("feature", sort=False)
+    table = features["coefficient"].agg(coefficient="mean", sd="std", lowest="min", highest="max")
+    table = table.assign(per_sd=features["per_sd"].mean(), models=features.size())
+    return Section({}, {"coefficients": table.reset_index()})
+
 
 FAILURES_SHOWN = 20
 COUNTS = ("local_stays", "train_stays", "val_stays", "epochs", "best_epoch", "parameters")
 
 
 def record_of(job: Job, outcome: Model | Failure, reused: bool = False, **more: Any) -> ModelRecord:
-    stays: dict[str, Any] = {"train_stays": len(job.stays.train), "val_stays": len(job.stays.val)}
+    train, val, calibration = (job.count(rows) for rows in job.stays[:3])
+    stays: dict[str, Any] = {"train_stays": train, "val_stays": val}
     record = ModelRecord(**vars(job.label), **stays, reused=reused, **more)
     if isinstance(outcome, Failure):
         record = replace(record, failure=outcome.reason)
     else:
-        sizes = outcome.train_stays, outcome.epochs, outcome.parameters
-        record = replace(record, train_stays=sizes[0], epochs=sizes[1], parameters=sizes[2])
+        record = replace(record, epochs=outcome.epochs, parameters=outcome.parameters)
+        if (outcome.train_stays or 0) > len(job.stays.train):  # it was fitted again, on more
+            record = replace(record, train_stays=train + calibration)
         if not job.recalibrates:
             val_auroc = outcome.validation.val_auroc
             record = replace(

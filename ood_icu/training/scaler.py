@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ood_icu.data.features import Feature
+from ood_icu.models.baseline import NO_FENCE, StaySummaries, fences
 from ood_icu.models.inputs import CohortArrays, Shape
-from ood_icu.models.summaries import NO_FENCE, Summaries, fences
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort, split_kinds, summary_names
 
@@ -92,12 +92,12 @@ class Scaler:
         }
         return np.array([own.get(level, 0) for level in imputed.levels], np.int32)
 
-    def summaries(self, imputed: ImputedCohort, rows: Rows) -> Summaries:
+    def summaries(self, imputed: ImputedCohort, rows: Rows) -> StaySummaries:
         """What a baseline reads of these stays. Its numbers are not scaled."""
         codes = self.lookup(imputed).take(imputed.arrays.static_codes.take(rows, 0))
         names = summary_names(self.hourly, self.static, self.masks)
         levels = {f.name: self.vocabulary[f.name] for f in split_kinds(self.static)[1]}
-        return Summaries(imputed.summaries[rows], names, codes, levels)
+        return StaySummaries(imputed.summaries[rows], names, codes, levels)
 
 
 class ScaledStays:

@@ -1,122 +1,105 @@
 """Judge sites from any model's predictions, with no training and no torch."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_icu.analysis.audit import audit_predictions
-from ood_icu.analysis.settings import Intervals, Privacy, RankingRule, Rules, Tolerance
+from ood_icu.audit.folds import rank_folds
+from ood_icu.audit.one_model import rank_predictions
+from ood_icu.commands import check_keys
+from ood_icu.config import (
+    AuditOptions,
+    Columns,
+    ParseOptions,
+    PredictionOptions,
+    ReferenceOptions,
+    Scale,
+    Selection,
+)
 from ood_icu.data.parsing.formats import parquet_files
-from ood_icu.data.parsing.reading import Reading, Scale
-from ood_icu.data.predictions import Columns, Predictions
+from ood_icu.data.predictions import Predictions
+from ood_icu.errors import UserError
+from ood_icu.questions.question import Question, ask
+from ood_icu.results import files
 from ood_icu.results.result import Result
-from ood_icu.workflows.keywords import Keys, names_of, rules_of, typed
-from ood_icu.workflows.sharing import for_sharing
 
 
-def validate(
-    frame: pd.DataFrame,
-    *,
-    columns: Columns | Keys = None,
-    reference: Sequence[str] = (),
-    threshold: float | None = None,
-    by: Sequence[str] = (),
-    bands: Mapping[str, Sequence[float]] | None = None,
-    period: str | None = None,
-    outcome: str | None = None,
-    ranking: RankingRule | Keys = None,
-    intervals: Intervals | Keys = None,
-    tolerance: Tolerance | Keys = None,
-    privacy: Privacy | Keys = None,
-    **keys: Any,
-) -> Result:
+def validate(frame: pd.DataFrame, **keys: Any) -> Result:
     """Judge each site in a DataFrame of predictions, with a row for each stay. It writes nothing.
 
         result = validate(frame, site="hospital", label="died", score="risk", outcome="death")
         result.sites[["environment", "advice"]]
 
-    The keywords are the keys of `audit`. A group is a dict, as in `tolerance={"auroc": 0.03}`.
-    The keys under `columns`, and those that say how to read a table, can be given directly.
+    The keywords are the keys of `ood-icu audit`. A group is a dict, as in
+    `tolerance={"auroc": 0.03}`, and those under `columns` can also be given directly.
     """
-    rules = rules_of(ranking, intervals, tolerance, privacy, threshold, bands, period)
-    predictions, inputs, config = read_predictions(frame, columns, by, keys)
-    return _audited(predictions, inputs, config, reference, outcome, rules)
+    return _audited(frame, keys)
 
 
-def audit(
-    predictions: Path,
-    out: Path,
-    *,
-    columns: Columns | Keys = None,
-    reference: Sequence[str] = (),
-    threshold: float | None = None,
-    by: Sequence[str] = (),
-    bands: Mapping[str, Sequence[float]] | None = None,
-    period: str | None = None,
-    outcome: str | None = None,
-    rule: RankingRule | Keys = None,
-    intervals: Intervals | Keys = None,
-    tolerance: Tolerance | Keys = None,
-    privacy: Privacy | Keys = None,
-    **keys: Any,
-) -> Result:
+def audit(predictions: Path | str, out: Path | str, **keys: Any) -> Result:
     """Judge the sites in the file `predictions`, and write the tables and the report to `out`.
 
-    The keywords are those of `validate`, with `rule` for `ranking`, and `site_table` too.
+    The keywords are those of `validate`.
     """
-    rules = rules_of(rule, intervals, tolerance, privacy, threshold, bands, period)
-    read, inputs, config = read_predictions(Path(predictions), columns, by, keys)
-    return _audited(read, inputs, config, reference, outcome, rules).save(out)
+    return _audited(Path(predictions).expanduser(), keys).save(out)
 
 
-def read_predictions(
-    source: Path | pd.DataFrame, columns: Columns | Keys, by: Sequence[str], keys: Mapping[str, Any]
-) -> tuple[Predictions, dict[str, str], dict[str, Any]]:
-    """The predictions, each input's SHA-256, and the config that says how they were read.
+class Request(NamedTuple):
+    """A table of predictions, and what is asked of it."""
 
-    `keys` may hold `site_table`, and any of the fields of `Columns` and of `Reading`.
-    """
-    keys = dict(keys)
-    naming = {f.name: keys.pop(f.name) for f in fields(Columns) if f.name in keys}
-    names = typed(Columns, vars(typed(Columns, columns, "columns")) | naming, "columns")
-    site_table = keys.pop("site_table", None) if isinstance(source, Path) else None
-    reading = typed(Reading, keys, "")
+    predictions: Predictions
+    questions: list[Question]
+    #: Whether the scores only rank.
+    points: bool
+    #: Each input's SHA-256, and the config that says how they were read.
+    inputs: dict[str, str]
+    config: dict[str, Any]
+
+
+def checked_keys(command: str, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's keywords as the command's keys. Those of `columns` may have been given directly."""
+    naming = {each.name: keys[each.name] for each in fields(Columns) if each.name in keys}
+    keys = {name: value for name, value in keys.items() if name not in naming}
+    check_keys(command, keys.items())
+    for name in keys.keys() & {"predictions", "summaries"}:
+        raise UserError(f"{name} is no keyword here. Give the table as the first argument.")
+    return keys | {"columns": replace(Columns.of(keys.get("columns")), **naming)}
+
+
+def read_request(source: Path | pd.DataFrame, keys: Mapping[str, Any]) -> Request:
+    options, questions = PredictionOptions.among(keys), ask(keys)
+    by = [*dict.fromkeys(name for question in questions for name in question.reads)]
+    read = Predictions.read(source, options, by)
     if isinstance(source, Path):
-        predictions = Predictions.read(source, names, reading, by, site_table)
         paths = parquet_files(source) if source.is_dir() else [source]
-        inputs = {path.relative_to(source.parent).as_posix(): sha256(path) for path in paths}
-        if site_table:
-            inputs[f"{Path(site_table).name} (site_table)"] = sha256(Path(site_table))
+        inputs = {path.relative_to(source.parent).as_posix(): files.sha256(path) for path in paths}
     else:
-        predictions = Predictions.from_frame(source, names, reading, by)
-        read = pd.concat([predictions.stays, predictions.rivals, predictions.groups], axis=1)
-        content = pd.util.hash_pandas_object(read, index=False).to_numpy()
+        table = pd.concat([read.stays, read.rivals, read.groups], axis=1)
+        content = pd.util.hash_pandas_object(table, index=False).to_numpy()
         inputs = {"a DataFrame": hashlib.sha256(content.tobytes()).hexdigest()}
-    config = {"columns": asdict(names), "reading": asdict(reading), "by": list(predictions.groups)}
-    return predictions, inputs, config
+    if options.site_table:
+        inputs[f"{options.site_table.name} (site_table)"] = files.sha256(options.site_table)
+    config = {"columns": options.columns, "reading": ParseOptions.among(vars(options))}
+    return Request(read, questions, options.scale == Scale.points, inputs, config)
 
 
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _audited(
-    predictions: Predictions,
-    inputs: Mapping[str, str],
-    config: dict[str, Any],
-    reference: Sequence[str],
-    outcome: str | None,
-    rules: Rules,
-) -> Result:
-    reference, points = names_of(reference), config["reading"]["scale"] == Scale.points
-    ranking = audit_predictions(predictions, reference, rules, points)
-    config = config | {"reference": reference, "outcome": outcome} | asdict(rules)
-    model = Columns(**config["columns"]).scores[0]
-    return for_sharing(
-        Result.of("audit", config, inputs).add(ranking, outcome=outcome, model=model)
-    )
+def _audited(source: Path | pd.DataFrame, keys: Mapping[str, Any]) -> Result:
+    keys = checked_keys("audit", keys)
+    options, reference = AuditOptions.among(keys), sorted({*ReferenceOptions.among(keys).reference})
+    read, questions, points, inputs, config = read_request(source, keys)
+    if "fold" in read.stays:
+        if reference:
+            raise UserError("These are the folds of loho, each with its own model. Drop reference.")
+        ranking = rank_folds(read, options, questions)
+    elif options.selection is not Selection.independent:
+        raise UserError("selection is about the folds of loho, which these are not. Leave it out.")
+    else:
+        ranking = rank_predictions(read, points, reference, options, questions)
+    asked = {key: value for question in questions for key, value in vars(question.options).items()}
+    result = Result.of("audit", config | {"reference": reference} | vars(options) | asked, inputs)
+    model = config["columns"].scores[0]
+    return result.add(ranking, outcome=options.outcome, model=model).shareable()

@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ood_icu.analysis.privacy import small_groups
+from ood_icu.audit.privacy import small_groups
+from ood_icu.config import Experiment
+from ood_icu.data.cohort import Cohort
 from ood_icu.errors import Incomplete
 from ood_icu.protocol.environments import Environments, assign_environments
 from ood_icu.results.observer import ModelRecord, Observer
@@ -15,7 +17,6 @@ from ood_icu.results.store import Store
 from ood_icu.training.cache import ModelCache
 from ood_icu.training.fitter import Fitter
 from ood_icu.workflows.settings import Settings
-from ood_icu.workflows.sharing import for_sharing
 
 #: Adds its findings to the result that it is given.
 Workflow = Callable[[Result, Fitter, Environments, Settings], Result]
@@ -31,36 +32,41 @@ def run_command(
     report: bool = False,
 ) -> Result:
     """If some models fail, the rest is saved and then `Incomplete` is raised."""
-    store, out = Store(Path(settings.store)), Path(out)
+    store, out = Store(settings.store), Path(out)
     cohort, key, inputs = store.cohort(settings.data, settings.task)
     result = Result.of(command, config, inputs).add(
         source=cohort.source, simulated=cohort.simulated
     )
     result.check_destination(out)
-    environments = assign_environments(cohort, settings.environment, settings.split.seed)
-    audience = _Audience(observers, replace(result.add(finished=False), path=out))
-    fitter = Fitter(cohort, settings.trainer, ModelCache(store, key), audience)
+    environments = environments_of(cohort, settings)
+    watching = _Observers(observers, replace(result.add(finished=False), path=out))
+    fitter = Fitter(cohort, settings.trainer, ModelCache(store, key), watching)
     try:
         result = finish(workflow(result, fitter, environments, settings), fitter, settings)
-        audience.result = result = result.save(out, report=report)
+        watching.result = result = result.save(out, report=report)
     finally:
-        audience.close()
+        watching.close()
     if fitter.records.failed:
         raise Incomplete(fitter.records.failure_message())
     return result
 
 
-def finish(result: Result, fitter: Fitter, settings: Settings) -> Result:
+def environments_of(cohort: Cohort, settings: Experiment) -> Environments:
+    rule, seed = settings.environment, settings.split.seed
+    return assign_environments(cohort, rule, seed, settings.privacy.min_stays)
+
+
+def finish(result: Result, fitter: Fitter, settings: Experiment) -> Result:
     """Add what every workflow that trains has in common."""
     result = result.add(fitter.records)
     if settings.outcome:
         result = result.add(outcome=settings.outcome)
     stays = fitter.cohort.stays
-    small = small_groups(stays["patient_id"], stays["site"], settings.privacy)
-    return for_sharing(result, small)
+    small = small_groups(stays["patient_id"], stays["site"], settings.privacy.min_stays)
+    return result.shareable(small)
 
 
-class _Audience(Observer):
+class _Observers(Observer):
     """Several observers as one. They start with the first model, so bad input starts none."""
 
     def __init__(self, observers: Sequence[Observer], result: Result) -> None:

@@ -1,54 +1,25 @@
 """Which models a study compares on a split."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
+from ood_icu.config import Comparisons, Experiment, Sampling, Scenario
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments, Part
-from ood_icu.protocol.scenarios import Sampling, Scenario
 from ood_icu.protocol.splits import Split
+from ood_icu.study.jobs import check_pair, scenario_job
 from ood_icu.training.job import Job
 from ood_icu.training.objectives.algorithm import ERM, Algorithm
-from ood_icu.workflows.jobs import check_pair, scenario_job
-from ood_icu.workflows.settings import Settings, check_seed
 
 FEWEST_LOCAL_STAYS = 50
 
 
-@dataclass(frozen=True)
-class Grid:
-    """The `study.*` keys. With no `models`, a study compares the model that it ranks with."""
+class Grid(Comparisons):
+    """The `study.*` keys, and the jobs that they ask for, as in `Grid(seeds=[0])`."""
 
-    scenarios: Sequence[Scenario] = (Scenario.erm, Scenario.ermid, Scenario.merged)
-    samplings: Sequence[Sampling] = (Sampling.imbalanced, Sampling.resampled)
-    models: Sequence[ModelSpec] = ()
-    algorithms: Sequence[Algorithm] = (ERM,)
-    seeds: Sequence[int] = (0, 1, 2)
-    #: Whether to draw the local-data curve; None draws it if a scenario adapts ERM.
-    local_curve: bool | None = None
-    #: Also compare on the paper's own splits: Appendix A.1's on eICU, and Appendix D.3's.
-    paper_splits: bool = False
-    #: Models that are also left out of each environment, to be compared with the one that ranks.
-    rivals: Sequence[ModelSpec] = ()
-    #: Also train on each environment alone, and test on every other.
-    transfer: bool = False
-
-    def __post_init__(self) -> None:
-        for key in ("scenarios", "samplings", "algorithms", "seeds"):
-            if not getattr(self, key):
-                raise UserError(f"study.{key} is empty. List at least one.")
-        for key in ("scenarios", "samplings", "models", "algorithms", "seeds", "rivals"):
-            names = [getattr(choice, "name", choice) for choice in getattr(self, key)]
-            if len(set(names)) < len(names):
-                raise UserError(f"study.{key} lists something twice. List each once.")
-        for seed in self.seeds:
-            check_seed("A seed of study.seeds", seed)
-        object.__setattr__(self, "scenarios", [*map(Scenario, self.scenarios)])
-        object.__setattr__(self, "samplings", [*map(Sampling, self.samplings)])
-        if Scenario.final in self.scenarios:
-            raise UserError("Scenario final has no test stays to compare on. Use train for it.")
+    def check(self) -> None:
         for model, (scenario, algorithm) in product(self.models, self._methods()):
             check_pair(model, scenario, algorithm)
 
@@ -58,7 +29,7 @@ class Grid:
         return adapts if self.local_curve is None else self.local_curve
 
     def jobs(
-        self, settings: Settings, name: str, environments: Environments, split: Split
+        self, settings: Experiment, name: str, environments: Environments, split: Split
     ) -> list[Job]:
         choices = product(self.models, self.samplings, self._methods(), self.seeds)
         variants = [
@@ -68,7 +39,7 @@ class Grid:
         return [scenario_job(each, environments, split, "scenarios", name) for each in variants]
 
     def curve_jobs(
-        self, settings: Settings, name: str, environments: Environments, split: Split
+        self, settings: Experiment, name: str, environments: Environments, split: Split
     ) -> list[Job]:
         """ERM, and each remedy on 50, 100, 200 ... and all of the local training stays."""
         model, total = self.models[0], len(environments.rows(split.test, Part.train))
@@ -100,13 +71,13 @@ class Grid:
 
 
 def _variant(
-    settings: Settings,
+    settings: Experiment,
     model: ModelSpec,
     seed: int,
     scenario: Scenario,
     sampling: Sampling,
     algorithm: Algorithm,
-) -> Settings:
+) -> Experiment:
     """`tune.*`, like `model.*`, is about the model that `model` names."""
     return replace(
         settings,

@@ -7,55 +7,45 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.analysis.privacy import small_groups
-from ood_icu.analysis.settings import Privacy
-from ood_icu.data.cohort import Source
+from ood_icu.audit.privacy import small_groups
+from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, TrainerSettings
+from ood_icu.data.cohort import Source, source_config
 from ood_icu.data.input_schema import InputSchema
 from ood_icu.errors import UserError
 from ood_icu.results import files
 from ood_icu.results.folder import read_facts
 from ood_icu.results.identity import digest
 from ood_icu.results.result import Result
-from ood_icu.results.store import DEFAULT_STORE, Store
+from ood_icu.results.store import Store
+from ood_icu.study.cohort_tables import describe_cohort
 from ood_icu.training.fitting import log_odds
 from ood_icu.training.handover import check_model, check_source, trained_on
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.model import RESTORE, Model
-from ood_icu.training.settings import TrainerSettings
-from ood_icu.workflows.prepare import describe_cohort, source_config
-from ood_icu.workflows.sharing import for_sharing
 
 
-def predict(
-    run: Path,
-    data: Source,
-    out: Path,
-    unmeasured: Sequence[str] = (),
-    store: Path = DEFAULT_STORE,
-    trainer: TrainerSettings | None = None,
-    *,
-    accept: Sequence[str] = (),
-    trust: Sequence[str] = (),
-    privacy: Privacy | None = None,
-) -> Result:
+class _Options(PredictOptions, StoreOptions, SourceDefaults):
+    pass
+
+
+def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     """Write `predictions.parquet` for every stay of `data`, with a null label where it has none.
 
-    `unmeasured` names features that the cohort is known to have no values of, and `accept` those
-    whose values are right however unlike the training stays' they are. `trust` names the modules
-    outside ood_icu that the model may load.
+    The keywords are the command's keys: unmeasured, accept, trust, privacy, trainer and store.
     """
-    run, cohorts = Path(run), Store(Path(store))
+    options = _Options.of(keys)
+    run, cohorts, unmeasured = Path(run), Store(options.store), options.unmeasured
     trained, model = _training_facts(run), Model.load(run / "model")
     task = trained["task"]
     with files.reading(run / "model", RESTORE):
-        check_model(model, trust)
-        recipe = _recipe(model, task)
-    data = recipe.reading(data)
+        check_model(model, options.trust)
+        schema = _schema(model, task)
+    data = schema.reading(data)
     cohort, _, inputs = cohorts.cohort(data, None)
-    conformed = recipe.conform(cohort, unmeasured, accept)
+    conformed = schema.conform(cohort, unmeasured, options.accept)
     imputed, rows = ImputedCohort.of(conformed), np.arange(len(cohort))
     with files.reading(run / "model", RESTORE):
-        raw = log_odds(model, imputed, rows, trainer or TrainerSettings())
+        raw = log_odds(model, imputed, rows, TrainerSettings.among(vars(options.trainer)))
 
     # Labels are read apart, so that a stay whose outcome is unknown is scored all the same.
     labels, why_unlabelled = pd.Series([], dtype="Int8"), None
@@ -82,15 +72,15 @@ def predict(
         trained_on=None if seen is None else int(seen.sum()),
         trained_on_simulated=trained["simulated"],
     )
-    small = small_groups(stays["patient_id"], stays["site"], privacy or Privacy())
-    result = for_sharing(result, small)
+    small = small_groups(stays["patient_id"], stays["site"], options.privacy.min_stays)
+    result = result.shareable(small)
     return result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
 
 
-def _recipe(model: Model, task: str) -> InputSchema:
+def _schema(model: Model, task: str) -> InputSchema:
     if model.recipe:
         return InputSchema.from_json(model.recipe)
-    scaler = model.scaler  # format 1 kept only what its scaler needed
+    scaler = model.scaler  # a model with no schema of its own still has what this needed
     known: dict[str, Any] = {"levels": scaler.vocabulary, "unmeasured": scaler.unmeasured}
     return InputSchema(scaler.hours, scaler.hourly, scaler.static, task, **known)
 

@@ -8,24 +8,31 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import yaml
 
-from ood_icu.analysis.metrics import describe
+from ood_icu.audit.privacy import are_few
+from ood_icu.audit.summarising import describe
+from ood_icu.config import Sampling, Scenario
 from ood_icu.data.cohort_data import AttritionStep
 from ood_icu.data.input_schema import InputSchema
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments
-from ood_icu.protocol.scenarios import Sampling, Scenario
-from ood_icu.protocol.splits import Split, named_split, source_split
+from ood_icu.protocol.splits import (
+    Split,
+    named_lists,
+    named_split,
+    source_split,
+    split_facts,
+    write_split,
+)
 from ood_icu.results import files
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
+from ood_icu.study.cohort_tables import describe_cohort, describe_grouped
+from ood_icu.study.jobs import scenario_job
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.handover import write_fingerprints
-from ood_icu.training.scores import Scored, coefficient_table, predictions
+from ood_icu.training.records import Scored, coefficient_table, predictions
 from ood_icu.workflows.command import run_command
-from ood_icu.workflows.jobs import scenario_job
-from ood_icu.workflows.prepare import describe_cohort
 from ood_icu.workflows.settings import Settings
 
 FROM_RECORD = (
@@ -43,13 +50,13 @@ NO_TEST = "no stays, as scenario=final trains on them all"
 def train(settings: Settings, out: Path, observers: Sequence[Observer] = ()) -> Result:
     """Write `metrics.json`, `predictions.parquet` and `model/`."""
     settings.refuse_unused([settings.model])
-    named = settings.split.lists(settings.holdout)
+    named = named_lists(settings)
     if settings.scenario is Scenario.final and (named or settings.sampling is Sampling.resampled):
         raise UserError(
             "scenario=final trains on every stay, and tests on none. Leave out holdout, "
             "split.test, split.file and sampling, or use scenario=merged."
         )
-    config = settings.config("selection", "ranking", "tolerance")
+    config = settings.recorded("selection", "ranking", "tolerance")
     return run_command("train", _train_one, settings, config, out, observers)
 
 
@@ -58,11 +65,11 @@ def _train_one(
 ) -> Result:
     cohort, names = fitter.cohort, environments.names
     if settings.scenario is Scenario.final:
-        split, later = Split(names, (), ()), []
+        split, described = Split(names, (), ()), describe_cohort(cohort)
     else:
-        named = settings.split.lists(settings.holdout)
+        named = named_lists(settings)
         split = named_split(names, named) if named else source_split(names, cohort.default_split)
-        later = [*environments.attrition, _unlisted_step(environments, split)]
+        described = describe_grouped(cohort, environments, settings, _unlisted(environments, split))
     job = scenario_job(settings, environments, split, "train")
     if not (fitted := fitter.fit("Training", [job], keep_models=True)):
         raise UserError(fitter.records.failure_message())
@@ -72,8 +79,8 @@ def _train_one(
     stays = predictions(cohort, environments, fitted).drop(columns="part")
     metrics = _metrics(stays, scored, settings) | {"simulated": cohort.simulated}
     seen = np.concatenate([rows for j in (job, job.adapts) if j for rows in j.stays[:3]])
-    recipe = InputSchema.of(cohort, (job.adapts or job).stays.train, settings.privacy.min_stays)
-    model = replace(scored.model, recipe=recipe.to_json())
+    schema = InputSchema.of(cohort, (job.adapts or job).stays.train, settings.privacy.min_stays)
+    model = replace(scored.model, recipe=schema.to_json())
 
     def write_files(folder: Path) -> None:
         model.save(folder / "model")
@@ -81,7 +88,7 @@ def _train_one(
         write_fingerprints(folder, cohort, seen)
 
     result = result.add(
-        describe_cohort(cohort, later),
+        described,
         coefficient_table(fitted),
         split=split_facts(environments, split),
     ).with_attachment(write_files)
@@ -94,7 +101,7 @@ def _train_one(
 
 def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[str, Any]:
     metrics = describe(stays["label"], stays["score"], stays["patient_id"], settings.intervals)
-    if scored.record.withheld:
+    if scored.record.withheld or are_few(stays["patient_id"], settings.privacy.min_stays):
         reason = f"fewer than {settings.privacy.min_stays} patients, so its figures are withheld"
         metrics = dict.fromkeys(metrics) | {"reason": reason}
     elif settings.scenario is Scenario.final:
@@ -102,23 +109,8 @@ def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[st
     return metrics | {name: getattr(scored.record, name) for name in FROM_RECORD}
 
 
-def write_split(split: Split, simulated: bool, folder: Path) -> None:
-    text = yaml.safe_dump(split.as_lists(), sort_keys=False, allow_unicode=True)
-    files.write_text(folder / "split.yaml", "# The data is simulated.\n" * simulated + text)
-
-
-def split_facts(environments: Environments, split: Split) -> dict[str, list[str]]:
-    """The roles, with the listed environments that are `absent` and the present ones `unlisted`."""
-    listed = {*split.train, *split.val, *split.test}
-    unlisted = [name for name in environments.names if name not in listed]
-    return split.as_lists() | {"absent": list(split.absent), "unlisted": unlisted}
-
-
-def _unlisted_step(environments: Environments, split: Split) -> AttritionStep:
+def _unlisted(environments: Environments, split: Split) -> AttritionStep:
     unlisted = split_facts(environments, split)["unlisted"]
-    dropped = len(environments.rows(unlisted))
+    dropped = int(environments.countable[environments.rows(unlisted)].sum())
     note = f"{len(unlisted)} environments are not listed; {len(split.absent)} listed are absent"
-    left = sum(environments.sizes().values()) - dropped
-    return AttritionStep(
-        "In the split", dropped, left, note=note if unlisted or split.absent else ""
-    )
+    return AttritionStep("In the split", dropped, 0, note=note if unlisted or split.absent else "")

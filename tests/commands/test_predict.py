@@ -11,6 +11,9 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from ood_icu.errors import UserError
+from ood_icu.training.model import Model
+
 DATA = ("data.sites=4", "data.stays=600")
 TRAIN = ("train", *DATA, "model=logistic")
 
@@ -178,3 +181,14 @@ def test_the_store_hands_out_nothing_damaged_or_stale(command, monkeypatch):
         upgraded = command(*TRAIN)
         assert not upgraded.csv("models")["reused"].item()
         assert upgraded.json("run")["versions"][library] == "1"
+
+
+@pytest.mark.parametrize("slope", [-1, 0, float("nan"), None])
+def test_a_calibration_that_no_fit_gives_is_refused(tmp_path, slope):
+    stored = Path(__file__).parents[1] / "released" / "format_2" / "models" / "logistic" / "model"
+    path = shutil.copytree(stored, tmp_path / "model") / "model.json"
+    content = json.loads(path.read_text())
+    content["calibration"]["slope"] = slope
+    path.write_text(json.dumps(content))
+    with pytest.raises(UserError, match=r"model\.json is damaged"):
+        Model.load(path.parent)

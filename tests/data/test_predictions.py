@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from ood_icu.data.parsing.reading import Reading
-from ood_icu.data.predictions import Columns, Predictions
+from ood_icu.config import Columns, PredictionOptions
+from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
 
 CLEAN = pd.DataFrame(
@@ -21,11 +21,12 @@ CLEAN = pd.DataFrame(
 @pytest.fixture(params=["csv", "parquet", "frame"])
 def read(request, tmp_path):
     def save_and_read(frame, columns=None, by=(), **keys):
+        options = PredictionOptions(columns=columns, **keys)
         if request.param == "frame":
-            return Predictions.from_frame(frame, columns, Reading(**keys), by)
+            return Predictions.read(frame, options, by)
         path = tmp_path / f"site.{request.param}"
         getattr(frame, f"to_{request.param}")(path, index=False)
-        return Predictions.read(path, columns, Reading(**keys), by)
+        return Predictions.read(path, options, by)
 
     return save_and_read
 
@@ -128,7 +129,9 @@ def test_a_stay_repeats_once_in_each_fold(read):
 
 def test_a_folder_of_shards_with_the_site_in_its_names(tmp_path):
     CLEAN.to_parquet(tmp_path / "shards", partition_cols=["site"])
-    pd.testing.assert_frame_equal(Predictions.read(tmp_path / "shards").stays, CLEAN)
+    pd.testing.assert_frame_equal(
+        Predictions.read(tmp_path / "shards", PredictionOptions()).stays, CLEAN
+    )
 
 
 def test_sites_from_a_table_of_subjects(tmp_path):
@@ -138,7 +141,9 @@ def test_sites_from_a_table_of_subjects(tmp_path):
 
     def read(sites):
         sites.to_csv(tmp_path / "sites.csv", index=False)
-        return Predictions.read(tmp_path / "scores.parquet", site_table=tmp_path / "sites.csv")
+        return Predictions.read(
+            tmp_path / "scores.parquet", PredictionOptions(site_table=tmp_path / "sites.csv")
+        )
 
     assert list(read(sites[::-1]).stays["site"]) == list(CLEAN["site"])
     with pytest.raises(UserError, match="'0' has no site"):

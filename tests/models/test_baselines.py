@@ -11,11 +11,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from ood_icu.errors import UserError
-from ood_icu.models.baseline import Examples
+from ood_icu.models.baseline import Examples, StaySummaries
 from ood_icu.models.boosting import LightGbm
 from ood_icu.models.logistic import Logistic
 from ood_icu.models.scikit import ScikitLearn, _is_safe, untrusted_types
-from ood_icu.models.summaries import Summaries
 
 
 def examples(stays, levels, seed=0):
@@ -24,7 +23,7 @@ def examples(stays, levels, seed=0):
     codes = rng.integers(0, [3, levels + 1], (stays, 2))
     labels = rng.random(stays) < expit(numbers[:, 0] + (codes[:, 0] == 1) + codes[:, 1] % 2 - 2)
     names = {"sex": ["f", "m"], "code": [str(level) for level in range(levels)]}
-    return Examples(Summaries(numbers, ["a", "b"], codes, names), labels.astype(np.int8))
+    return Examples(StaySummaries(numbers, ["a", "b"], codes, names), labels.astype(np.int8))
 
 
 @pytest.mark.parametrize("levels", [5, 300], ids=["dense", "sparse"])

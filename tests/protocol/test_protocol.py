@@ -5,13 +5,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ood_icu.config import EnvironmentRule, Sampling, Scenario, SplitOptions
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.errors import UserError
-from ood_icu.protocol.environments import EnvironmentRule, Part, assign_environments, assign_parts
-from ood_icu.protocol.feature_splits import feature_splits
-from ood_icu.protocol.scenarios import Sampling, Scenario, resample, scenario_stays, thin
-from ood_icu.protocol.splits import Split, SplitChoice, candidate_split, named_split, source_split
+from ood_icu.protocol.environments import Part, assign_environments, assign_parts
+from ood_icu.protocol.scenarios import resample, scenario_stays, thin
+from ood_icu.protocol.splits import (
+    Split,
+    candidate_split,
+    feature_splits,
+    named_lists,
+    named_split,
+    source_split,
+)
 
 COHORT = Synthetic(sites=6, stays=2000).read(Task.mortality, {})
 SITES = assign_environments(COHORT, EnvironmentRule(), 0)
@@ -106,7 +113,9 @@ def test_a_published_split_skips_the_absent_and_leaves_out_the_unlisted():
 
 def test_a_split_file_keeps_names_as_text(tmp_path):
     (tmp_path / "split.yaml").write_text("test: [007, 1.10, NA, no]")
-    assert SplitChoice(tmp_path / "split.yaml").lists(None) == {"test": ["007", "1.10", "NA", "no"]}
+    assert named_lists(SplitOptions(split={"file": tmp_path / "split.yaml"})) == {
+        "test": ["007", "1.10", "NA", "no"]
+    }
 
 
 def test_small_environments_are_left_out_and_counted():

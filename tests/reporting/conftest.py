@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.simulated_sites import simulate
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.workflows.audit import audit
 from tests.reporting.wandb_files import records
+from tests.simulated.sites import simulate
 
 ODD_NAMES = (
     "</script><script>document.title='run'</script>",
@@ -69,9 +69,9 @@ def private_wandb(tmp_path_factory):
 @pytest.fixture(scope="session")
 def studied(tmp_path_factory):
     """A tiny study with every section, logged to W&B offline."""
+    from ood_icu.config import TrainerSettings
     from ood_icu.models.spec import SMALL
     from ood_icu.reporting.tracking.tracker import WandbTracker
-    from ood_icu.training.settings import TrainerSettings
     from ood_icu.workflows.grid import Grid
     from ood_icu.workflows.settings import Settings
     from ood_icu.workflows.study import study

@@ -2,7 +2,7 @@
 
 import json
 
-from ood_icu.reporting.tracking.entries import CHARTS
+from ood_icu.reporting.tracking.tracker import CHARTS
 
 
 def test_the_view_is_saved_with_a_panel_for_what_is_logged(command, server):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from ood_icu.reporting.tables.latex import escape
+from ood_icu.reporting.export import escape
 
 FIGURES = """
     funnel observed_expected forest paired_differences local_curve calibration suppl1_correlations

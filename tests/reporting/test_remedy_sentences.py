@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.simulated_sites import simulate
 from ood_icu import validate
 from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import site_cards
-from ood_icu.reporting.findings import Findings
-from ood_icu.results.result import Section
+from ood_icu.results.folder import Section
+from tests.simulated.sites import simulate
 
 #: Its first site is told to retrain, and its second to recalibrate.
 AUDITED = validate(
@@ -30,7 +29,7 @@ def remedy(site, name, low, high):
 
 
 def findings(*remedies, **tables):
-    return Findings(AUDITED.add(Section({}, {"remedies": pd.DataFrame(remedies), **tables})))
+    return AUDITED.add(Section({}, {"remedies": pd.DataFrame(remedies), **tables})).findings
 
 
 def test_the_first_screen_has_one_sentence_for_the_ordering_and_one_for_the_level():

@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.simulated_sites import Kind, simulate, stays
-from benchmarks.simulated_verdicts import odds_times, slope_of
 from ood_icu.errors import UserError
 from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import site_cards
-from ood_icu.reporting.findings import Findings
-from ood_icu.results.result import Result, Section
+from ood_icu.results.folder import Section
+from ood_icu.results.result import Result
 from ood_icu.workflows.audit import audit, validate
 from ood_icu.workflows.report import report
+from tests.simulated.sites import Kind, odds_times, simulate, slope_of, stays
 
 
 def predictions(*sizes):
@@ -176,13 +175,13 @@ def test_failed_folds_are_named_on_the_first_screen(studied, tmp_path):
 )
 def test_the_page_opens_with_what_is_wrong_at_a_typical_site(rest, headline):
     result = validate(simulate(0, sizes=np.full(6, 3000), rest=rest).predictions())
-    assert headline in answers(Findings(result))[0].short
+    assert headline in answers(result.findings)[0].short
 
 
 def test_a_card_gives_the_counts_and_the_q_behind_its_advice():
     table = simulate(0, odds_times(0.4), each=1, sizes=np.full(4, 600)).predictions()
     result, own = validate(table, outcome="death"), table[table["site"] == "site_0000"]
-    card = site_cards(Findings(result))[0]
+    card = site_cards(result.findings)[0]
     counts = f"It predicted {own['score'].sum():.0f} deaths and {own['label'].sum()} occurred."
     assert (card.found[0], card.action) == (counts, "Recalibrate before use.")
     assert card.site["flag_q"] == card.site["calibration_q"] < 0.05 < card.site["q_value"]

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from ood_icu.errors import UserError
-from ood_icu.reporting.tracking import entries, tracker
+from ood_icu.reporting.tracking import tracker
 from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, run_settings
 from ood_icu.reporting.tracking.tracker import WandbTracker
 from ood_icu.results.observer import ModelRecord
@@ -94,14 +94,14 @@ def test_a_study_has_a_run_for_each_model_equal_to_its_files(studied, offline_ru
 
 def test_the_summary_run_holds_the_tables_and_charts(studied, offline_runs):
     (run,) = [run for run in offline_runs(studied.path) if run.job_type == "summary"]
-    for name in entries.TABLES:
+    for name in tracker.TABLES:
         logged = json.loads((run.folder / "files" / run.summary[f"{name}.path"]).read_text())
         table, expected = (
             pd.DataFrame(logged["data"], columns=logged["columns"]),
             studied.table(name),
         )
         pd.testing.assert_frame_equal(table.astype(expected.dtypes), expected)
-    for name in entries.CHARTS:
+    for name in tracker.CHARTS:
         assert "<svg" in (run.folder / "files" / run.summary[f"charts/{name}.path"]).read_text()
     assert run.summary["do_sites_differ"] == studied.facts["ranking"]["sentence"]
 

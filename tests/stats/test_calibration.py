@@ -3,10 +3,11 @@ import statsmodels.api as sm
 from hypothesis import example, given
 from hypothesis import strategies as st
 from pytest import approx
+from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from benchmarks.simulated_sites import stays
-from ood_icu.stats.calibration import recalibration
+from ood_icu.stats.regression import recalibration
+from tests.simulated.sites import stays
 
 
 def recalibrated(score, intercept, slope):
@@ -33,3 +34,17 @@ def test_recalibration_stays_finite_and_keeps_the_order(rows):
 
 def test_no_stays_change_nothing():
     assert recalibration([], []) == approx((0, 1))
+
+
+@given(st.integers(0, 10**6), st.integers(1, 300), st.floats(-2, 3), st.floats(0.1, 9))
+def test_recalibration_is_the_mode_that_a_general_optimiser_finds(seed, count, slope, spread):
+    random = np.random.default_rng(seed)
+    x = random.normal(-2, spread, count).clip(-15, 15)
+    label = random.random(count) < expit(slope * x)
+
+    def cost(line):
+        fitted, prior = line[0] + line[1] * x, line[0] ** 2 / 8 + 4 * (line[1] - np.log(line[1]))
+        return np.logaddexp(0, fitted).sum() - fitted @ label + prior
+
+    best = minimize(cost, [0, 1], bounds=[(None, None), (1e-6, None)], tol=1e-12)
+    assert cost(recalibration(label, expit(x))) <= best.fun + 1e-6

@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy.special import expit, logit, ndtr
 from scipy.stats import poisson_binom
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
-from benchmarks.simulated_sites import simulate, stays
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import oe_interval
-from ood_icu.stats.sample import Sample
-from ood_icu.stats.strata import Strata
+from ood_icu.stats.stays import Stays
+from tests.simulated.sites import simulate, stays
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -23,7 +22,7 @@ rows = st.lists(st.tuples(st.integers(0, 2), st.booleans(), st.integers(0, 6)), 
 
 
 def evidence(label, score, patient=None):
-    return Sample.of(label, score, patient).evidence
+    return Evidence.of(Stays.of(label, score, patient), probabilities=True)
 
 
 @pytest.mark.parametrize("site", range(4))
@@ -36,23 +35,24 @@ def test_intercept_slope_and_bend_equal_statsmodels(site):
     assert found["intercept"] == approx(level.params[0])
     assert level.bse[0] * 0.9999 <= found["intercept_error"] <= level.bse[0] * 1.2
     assert (found["slope"], found["slope_error"]) == approx((line.params[1], line.bse[1]), 1e-5)
-    assert found["bend"] == approx(curve.params[0], abs=curve.bse[0] / 2)
+    assert found["quadratic"] == approx(curve.params[0], abs=curve.bse[0] / 2)
     assert found["slope_z"] ** 2 == approx(2 * (line.llf - level.llf), rel=0.05, abs=0.4)
 
 
 @given(rows)
 def test_every_groups_auroc_and_its_variance_are_those_of_the_group_alone(table):
     group, label, score = np.array(table, int).reshape(-1, 3).T
-    strata = Strata.of(group, label, score, groups=3)
-    auroc, influence = strata.auroc()
+    grouped = Stays.of(label, score, None, group, 3)
+    auroc = grouped.auroc
     for code in range(3):
         own = group == code
         if len(set(label[own])) < 2:
             assert np.isnan(auroc[code])
             continue
         assert auroc[code] == approx(roc_auc_score(label[own], score[own]))
-        variance = Sample.of(label[own], score[own]).auroc_variance
-        assert (influence[strata.group == code] ** 2).sum() == approx(variance, abs=1e-12)
+        assert grouped.auprc[code] == approx(average_precision_score(label[own], score[own]))
+        variance = Stays.of(label[own], score[own]).auroc_variance.item()
+        assert grouped.auroc_variance[code] == approx(variance, abs=1e-12)
 
 
 @pytest.mark.parametrize("events", [0, 1, 3, 20, 25])

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from benchmarks import simulated_coverage, simulated_verdicts
-from ood_icu.analysis.settings import IntervalMethod
+from ood_icu.config import IntervalMethod
 from ood_icu.stats.intervals import Interval, over_seeds
 
 SMALL = IntervalMethod.small_sample
 
 
 def missed(findings):
-    return [str(finding) for finding in findings if not finding.met]
+    gated = [found for found in findings if (found.least, found.most) != (None, None)]
+    assert gated, "no finding with a target was chosen"
+    return [str(finding) for finding in gated if not finding.met]
 
 
 def test_no_site_differing_rarely_raises_a_flag():

@@ -1,10 +1,10 @@
 import pytest
 
+from ood_icu.config import TrainerSettings
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.training import fitting
 from ood_icu.training.imputed import ImputedCohort
-from ood_icu.training.settings import TrainerSettings
 
 
 @pytest.fixture(scope="session")

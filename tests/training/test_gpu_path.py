@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru
 from ood_icu.models.spec import SMALL
@@ -17,7 +18,6 @@ from ood_icu.training import networks
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.networks import initial_network
-from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings
 from ood_icu.training.stack import choice, probe
 from ood_icu.training.stack.autograd import AutogradStack, GraphedStack
 from ood_icu.training.stack.loop import epoch_blocks

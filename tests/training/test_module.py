@@ -11,13 +11,13 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from sklearn.metrics import roc_auc_score
 
+from ood_icu.config import Kernel, Optimisation
 from ood_icu.models.gru import Gru
 from ood_icu.models.spec import SMALL
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.data_module import SplitDataModule
 from ood_icu.training.job import Job
 from ood_icu.training.module import RiskModule
-from ood_icu.training.settings import Kernel, Optimisation
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}

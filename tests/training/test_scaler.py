@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.data.features import Feature
 from ood_icu.models.spec import SMALL, ModelSpec
 from ood_icu.protocol.scenarios import StayRoles
@@ -10,7 +11,6 @@ from ood_icu.training.fitting import log_odds
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.scaler import ScaledStays, Scaler
-from ood_icu.training.settings import Kernel, TrainerSettings
 
 
 def charted_twice(cohort):

@@ -7,6 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
+from ood_icu.config import ADAM, ADAMW, CROSS_ENTROPY, Kernel, Optimisation, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.spec import SMALL, ModelSpec
 from ood_icu.protocol.scenarios import StayRoles
@@ -15,14 +16,6 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job
 from ood_icu.training.model import Epoch, History
 from ood_icu.training.objectives.algorithm import Algorithm
-from ood_icu.training.settings import (
-    ADAM,
-    ADAMW,
-    CROSS_ENTROPY,
-    Kernel,
-    Optimisation,
-    TrainerSettings,
-)
 from ood_icu.training.stack.scope import why_not_stacked
 
 STACKS = pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.torch])

@@ -14,7 +14,7 @@ from ood_icu.data.cohort_data import Attrition, AttritionStep
 from ood_icu.data.eicu.layouts import STAY, EicuLayout, decode
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.scan import scan
-from ood_icu.data.tally import Tally
+from ood_icu.data.text_counts import TextCounts
 from ood_icu.errors import UserError
 
 
@@ -37,8 +37,8 @@ class Extract(NamedTuple):
     #: The block's rows, and those left that are of a stay in the cohort, in the window, entered
     #: within it, and of a feature.
     rows_left: list[int]
-    unread_labels: Tally
-    unread_texts: Tally
+    unread_labels: TextCounts
+    unread_texts: TextCounts
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Extractor:
         rows = np.flatnonzero(in_cohort & (minute >= 0) & (minute < self.until[stay]))
         block = pa.table({name: table.column(name) for name in layout.text_columns}).take(rows)
         # The cohort has one stay for each patient, so to count stays is to count patients.
-        labels, texts = Tally(self.min_patients), Tally(self.min_patients)
+        labels, texts = TextCounts(self.min_patients), TextCounts(self.min_patients)
         if layout.keys:
             row, signal, value = _named_signals(layout, block, stay[rows], labels, texts)
         else:
@@ -80,7 +80,7 @@ class Extractor:
 
 
 def _named_signals(
-    layout: EicuLayout, block: pa.Table, stay: NDArray, labels: Tally, texts: Tally
+    layout: EicuLayout, block: pa.Table, stay: NDArray, labels: TextCounts, texts: TextCounts
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The rows that hold a feature, with their signals and values. What is not read is tallied."""
     positions = {key: i for i, key in enumerate(layout.signals)}
@@ -159,7 +159,7 @@ class EicuMeasurements:
 
     def read(self, layout: EicuLayout, path: Path) -> None:
         left = np.zeros(5, np.int64)
-        labels, texts = Tally(self._min_patients), Tally(self._min_patients)
+        labels, texts = TextCounts(self._min_patients), TextCounts(self._min_patients)
         found = valid = 0
         held = []
         work = Extractor(layout, self._keys, self._until, self._window, self._min_patients)

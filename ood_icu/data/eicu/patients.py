@@ -10,6 +10,21 @@ from ood_icu.data.eicu.layouts import STAY
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.scan import read_table
 
+#: The paper's split of the hospitals (Appendix A.1). It lists 281 both as training and as excluded.
+#: Here it trains.
+TRAIN = """
+217 272 224 253 434 157 199 220 403 252 122 95 440 207 167 148 392 281 458 365 181 226 382 271 204
+141 436 244 279 407 413 205 188 383 110 420 439 337 248 429 183 140 423 443 421 227 428 144 277 318
+245 389 445 208 310 165 268 264 146 200 419 411 388 202 424 180 307 435 259 197 63 79 142 449 206
+249 394 152 331 171 358 400 422 444 243 416 312 176 254 194 143 338 396 73 301 300 269 280 336 402
+433 210 66 215
+"""
+VAL = "387 390 397 417 452 459 71 92"
+TEST = "108 154 184 195 196 198 256 275 283 345 384 386"
+
+APPENDIX_A1 = {"train": TRAIN.split(), "val": VAL.split(), "test": TEST.split()}
+
+
 LONG_STAY_MINUTES = 7 * 24 * 60
 #: A stay in another ICU that starts within this of the last one's end continues it.
 TRANSFER_MINUTES = 15

@@ -10,12 +10,17 @@ from typing import Any
 from ood_icu.data.builder import CohortBuilder
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import Attrition, Task, check_task
-from ood_icu.data.eicu.appendix import APPENDIX_A1
 from ood_icu.data.eicu.layouts import LAYOUTS, EicuLayout
 from ood_icu.data.eicu.measurements import EicuMeasurements
-from ood_icu.data.eicu.patients import ATTRIBUTES, LONG_STAY_MINUTES, read_stays, select_stays
+from ood_icu.data.eicu.patients import (
+    APPENDIX_A1,
+    ATTRIBUTES,
+    LONG_STAY_MINUTES,
+    read_stays,
+    select_stays,
+)
 from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
-from ood_icu.data.tally import MIN_PATIENTS
+from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
 
 

@@ -14,10 +14,10 @@ from ood_icu.data.features import (
     customised,
 )
 from ood_icu.data.meds.dataset import Dataset
-from ood_icu.data.parsing.reading import as_list
-from ood_icu.data.tally import MIN_PATIENTS, Tally
+from ood_icu.data.text_counts import MIN_PATIENTS, TextCounts
 from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError
+from ood_icu.keys import as_list
 
 COMMONEST_CODES = 50
 KNOWN = {feature.name: feature for feature in HOURLY + STATIC}
@@ -80,7 +80,7 @@ class MedsSettings:
             )
         return list(map(Dataset, names, roots, labels))
 
-    def hourly_codes(self, numeric: Tally) -> dict[str, list[str]]:
+    def hourly_codes(self, numeric: TextCounts) -> dict[str, list[str]]:
         """The user's lists, then the codes that `features` takes, chosen without the labels."""
         others = {*self.static_names, *self.attributes}
         named = {name: list(map(str, as_list(codes))) for name, codes in self.codes.items()}

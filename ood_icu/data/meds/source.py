@@ -9,20 +9,27 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.data.builder import CohortBuilder, Readings
-from ood_icu.data.checks import refuse_odd_values
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import Attrition, AttritionStep, Task, outcome_in_words
 from ood_icu.data.features import GENDERS, Feature
-from ood_icu.data.meds.dataset import MINUTE, TIMELESS, Dataset, Timeline, microseconds
-from ood_icu.data.meds.facts import EVENT_COLUMNS, numeric_values, survey
+from ood_icu.data.meds.dataset import (
+    EVENT_COLUMNS,
+    MINUTE,
+    TIMELESS,
+    Dataset,
+    Timeline,
+    microseconds,
+    numeric_values,
+    survey,
+)
 from ood_icu.data.meds.meds_keys import MedsSettings
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import fold_spellings
-from ood_icu.data.parsing.reading import as_list
 from ood_icu.data.parsing.scan import scan
-from ood_icu.data.tally import Tally
-from ood_icu.data.units import Converter, parse_conversions
+from ood_icu.data.text_counts import TextCounts
+from ood_icu.data.units import Converter, parse_conversions, refuse_odd_values
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import as_list
 
 HOURS = 24
 
@@ -72,9 +79,11 @@ class Meds(MedsSettings):
         refuse_odd_values(builder, cohort, as_list(self.accept))
         return cohort
 
-    def _survey(self, hours: int, labelled: bool) -> tuple[pd.DataFrame, list[Surveyed], Tally]:
+    def _survey(
+        self, hours: int, labelled: bool
+    ) -> tuple[pd.DataFrame, list[Surveyed], TextCounts]:
         """A stay for each label, each dataset's place among them, and the numeric codes."""
-        tables, datasets, codes, start = [], [], Tally(self.min_stays), 0
+        tables, datasets, codes, start = [], [], TextCounts(self.min_stays), 0
         for dataset in self.datasets():
             labels = dataset.read_labels(labelled)
             timeline, sources = Timeline(labels), fact_sources(self, dataset)
@@ -125,7 +134,7 @@ def _add_events(
 
 
 def _refuse_absent_codes(
-    builder: CohortBuilder, codes: Mapping[str, list[str]], numeric_codes: Tally
+    builder: CohortBuilder, codes: Mapping[str, list[str]], numeric_codes: TextCounts
 ) -> None:
     if absent := [own[0] for name, own in codes.items() if name not in builder.valid]:
         raise UserError(

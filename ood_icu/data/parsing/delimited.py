@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from isal import igzip
 
+from ood_icu.config import ParseOptions
 from ood_icu.data.parsing.input_table import InputTable, wrong_encoding
 from ood_icu.data.parsing.names import column_key, find_columns
-from ood_icu.data.parsing.reading import Reading
 from ood_icu.errors import UserError
 
 SEPARATORS = ",;\t| "
@@ -43,7 +43,7 @@ def csv_blocks(
     path: Path,
     required: Sequence[str],
     optional: Sequence[str],
-    reading: Reading,
+    reading: ParseOptions,
     numbers: Sequence[str] = (),
 ) -> Iterator[Block]:
     """`numbers` names columns that are likely to be plain numbers, which is only quicker."""
@@ -70,7 +70,7 @@ def csv_blocks(
 
 
 @contextmanager
-def _open(path: Path, reading: Reading, as_text: bool) -> Iterator[tuple[IO[Any], IO[bytes]]]:
+def _open(path: Path, reading: ParseOptions, as_text: bool) -> Iterator[tuple[IO[Any], IO[bytes]]]:
     with path.open("rb") as raw:
         # ISA-L unpacks three times as fast as zlib, and checks the gzip's length and checksum.
         file = igzip.open(raw) if path.suffix.lower() == ".gz" else raw
@@ -153,7 +153,7 @@ class _Parser:
     header: Header
     positions: dict[str, int]
     numbers: frozenset[str]
-    reading: Reading
+    reading: ParseOptions
 
     def parse(self, lines: bytes, first_row: int, line_count: int) -> InputTable:
         as_bytes = dict.fromkeys(self.positions.values(), pa.binary())

@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ood_icu.config import ParseOptions, spellings
 from ood_icu.data.parsing.delimited import HEADER_WITHIN_LINES, Block
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, find_columns
-from ood_icu.data.parsing.reading import Reading, spellings
 from ood_icu.errors import UserError
 
 BLOCK_ROWS = 1 << 17
@@ -57,7 +57,7 @@ def parquet_files(folder: Path) -> list[Path]:
 
 
 def parquet_blocks(
-    path: Path, required: Sequence[str], optional: Sequence[str], reading: Reading
+    path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
 ) -> Iterator[Block]:
     """Of a file, or of all the files under a folder. A subfolder `site=A` is a column."""
     shards = parquet_files(path) if path.is_dir() else [path]
@@ -83,7 +83,7 @@ def parquet_blocks(
 
 
 def frame_blocks(
-    source: Frame, required: Sequence[str], optional: Sequence[str], reading: Reading
+    source: Frame, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
 ) -> Iterator[Block]:
     """Rows are numbered from 0, as `iloc` takes them. A named index counts as a column."""
     frame = source.frame
@@ -98,7 +98,7 @@ def frame_blocks(
 
 
 def read_spreadsheet(
-    path: Path, required: Sequence[str], optional: Sequence[str], reading: Reading
+    path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
 ) -> InputTable:
     """The sheet, and the row of it, that holds the most of the wanted names is the header."""
     from python_calamine import CalamineError
@@ -129,7 +129,7 @@ def read_spreadsheet(
 
 
 def read_statistical(
-    path: Path, required: Sequence[str], optional: Sequence[str], reading: Reading
+    path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
 ) -> InputTable:
     import pyreadstat
 
@@ -150,7 +150,7 @@ def _frame_table(
     origin: str,
     required: Sequence[str],
     optional: Sequence[str],
-    reading: Reading,
+    reading: ParseOptions,
     first_row: int,
 ) -> InputTable:
     header = [str(name).strip() for name in frame.columns]
@@ -171,7 +171,11 @@ def _as_arrow(column: pd.Series) -> pa.Array:
 
 
 def _block(
-    origin: str, header: list[str], columns: dict[str, pa.Array], first_row: int, reading: Reading
+    origin: str,
+    header: list[str],
+    columns: dict[str, pa.Array],
+    first_row: int,
+    reading: ParseOptions,
 ) -> InputTable:
     def plain(column: pa.Array) -> pa.Array:
         if pa.types.is_dictionary(column.type):

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ood_icu.config import ParseOptions, spellings
 from ood_icu.data.parsing.names import as_whole_numbers, column_key, fold_spellings
-from ood_icu.data.parsing.reading import Reading, spellings
 from ood_icu.errors import UserError
 
 #: How programs write that a number, a date or a label is not known, in lower case.
@@ -115,7 +115,7 @@ class InputTable:
     columns: dict[str, pa.ChunkedArray]
     #: Each row's number in its file.
     rows: NDArray[np.int64]
-    reading: Reading
+    reading: ParseOptions
     #: The words that Stata or SPSS shows for a column's codes.
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
@@ -259,7 +259,7 @@ class InputTable:
         return any(b"," in bytes(part.buffers()[2] or b"") for c in texts for part in c.chunks)
 
 
-def wrong_encoding(origin: object, reading: Reading) -> str:
+def wrong_encoding(origin: object, reading: ParseOptions) -> str:
     return (
         f"{origin} is not {reading.encoding.upper()} text. Save it as CSV UTF-8, or name its "
         "encoding: Excel's is often encoding=cp1252, and its Unicode text encoding=utf-16."

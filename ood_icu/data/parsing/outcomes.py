@@ -5,9 +5,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from ood_icu.config import Scale, spellings
 from ood_icu.data.parsing.input_table import MISSING, InputTable, parse_numbers
 from ood_icu.data.parsing.names import as_whole_numbers
-from ood_icu.data.parsing.reading import Scale, spellings
 from ood_icu.errors import UserError, listing
 
 #: Words such as "dead" are not here: whether they are the event depends on the question.

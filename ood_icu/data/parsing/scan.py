@@ -19,12 +19,12 @@ import pyarrow.compute as pc
 from isal import igzip
 from isal.igzip_lib import IsalError
 
+from ood_icu.config import ParseOptions
 from ood_icu.console import progress_bars
 from ood_icu.data.parsing import formats
 from ood_icu.data.parsing.delimited import Block, csv_blocks
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import TEXT_TYPES, InputTable
-from ood_icu.data.parsing.reading import Reading
 from ood_icu.errors import UserError
 
 #: One thread unpacks about as fast as three parse.
@@ -38,7 +38,7 @@ def read_table(
     source: TableSource,
     required: Sequence[str],
     optional: Sequence[str] = (),
-    reading: Reading | None = None,
+    reading: ParseOptions | None = None,
 ) -> InputTable:
     """The named columns, and no others, of all rows that are not empty."""
     blocks = list(scan(source, required, optional, lambda block: block, reading))
@@ -56,7 +56,7 @@ def read_table(
     return replace(first, origin=str(source), columns=columns, rows=rows)
 
 
-def read_header(source: TableSource, some_of: Sequence[str], reading: Reading) -> list[str]:
+def read_header(source: TableSource, some_of: Sequence[str], reading: ParseOptions) -> list[str]:
     """The names of all columns. `some_of` them must be known, to tell the header from a title."""
     with naming_damage(source):
         for parse, _ in _blocks(source, (), some_of, reading, ()):
@@ -69,7 +69,7 @@ def scan(
     required: Sequence[str],
     optional: Sequence[str],
     work: Callable[[InputTable], Result],
-    reading: Reading | None = None,
+    reading: ParseOptions | None = None,
     numbers: Sequence[str] = (),
 ) -> Iterator[Result]:
     """`work` of each block of rows, in order. `numbers` are columns that are quicker read so."""
@@ -82,7 +82,7 @@ def scan(
         return work(_without_empty_rows(parse()))
 
     with naming_damage(source), ThreadPoolExecutor(threads) as pool, progress:
-        blocks = _blocks(source, required, optional, reading or Reading(), numbers)
+        blocks = _blocks(source, required, optional, reading or ParseOptions(), numbers)
         started = (pool.submit(run, *block) for block in blocks)
         waiting = deque(islice(started, 2 * threads))
         while waiting:
@@ -117,7 +117,7 @@ def _blocks(
     source: TableSource,
     required: Sequence[str],
     optional: Sequence[str],
-    reading: Reading,
+    reading: ParseOptions,
     numbers: Sequence[str],
 ) -> Iterator[Block]:
     wanted = required, optional, reading

@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
+from ood_icu.config import spellings
 from ood_icu.data.parsing.input_table import MISSING, TEXT_TYPES, InputTable, parse_numbers
 from ood_icu.data.parsing.names import as_whole_numbers
-from ood_icu.data.parsing.reading import spellings
 from ood_icu.errors import UserError
 
 _CLOCK = r"[0-9]:[0-9]{2}|T[0-9]{4}"

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ood_icu.config import ParseOptions
 from ood_icu.data.cohort_data import AttritionStep, Task
 from ood_icu.data.features import HOURLY, STATIC, Feature, customised
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key
-from ood_icu.data.parsing.reading import Reading, as_list
 from ood_icu.data.parsing.times import (
     Timestamps,
     TimeUnit,
@@ -21,6 +21,7 @@ from ood_icu.data.parsing.times import (
 )
 from ood_icu.data.table.table_keys import Defaults, TableKeys
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import as_list
 
 #: What a column can be other than a feature or an attribute, and its usual name.
 ROLES = {
@@ -54,7 +55,7 @@ class ColumnMap:
 
     def __init__(self, settings: TableKeys, defaults: Defaults, task: str | None) -> None:
         self.settings, self.defaults, self.task = settings, defaults, task
-        self.reading = Reading.of(settings)
+        self.reading = ParseOptions.among(vars(settings))
         self.hourly = self._wanted(settings.hourly, (f.name for f in defaults.hourly))
         self.static = self._wanted(settings.static, (f.name for f in defaults.static))
         self.attributes = self._wanted(settings.attributes, defaults.attributes)

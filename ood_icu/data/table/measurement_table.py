@@ -13,7 +13,7 @@ from ood_icu.data.parsing.input_table import InputTable, Numbers
 from ood_icu.data.parsing.names import column_key
 from ood_icu.data.parsing.scan import TableSource, read_header, scan
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
-from ood_icu.data.tally import Tally
+from ood_icu.data.text_counts import TextCounts
 from ood_icu.data.units import Converter
 from ood_icu.errors import UserError, listing
 
@@ -29,7 +29,7 @@ class Values(NamedTuple):
     numbers: Numbers
     #: The keys of the wanted columns, or of a long table's wanted names, that the block has.
     found: set[str]
-    unread: Tally
+    unread: TextCounts
 
 
 class BlockReadings(NamedTuple):
@@ -75,7 +75,7 @@ class Measurements:
         required = [columns.column(role) for role in ("stay_id", "time")]
         required += [columns.column(role) for role in ("feature", "value") if self._is_long]
         optional = [] if self._is_long else list(self._feature_of)
-        left, found, unread = np.zeros(5, np.int64), set(), Tally(columns.settings.min_stays)
+        left, found, unread = np.zeros(5, np.int64), set(), TextCounts(columns.settings.min_stays)
         given = valid = censored = dropped = 0
         latest = 0.0
         for block in scan(self._source, required, optional, self._read_block, columns.reading):
@@ -144,7 +144,7 @@ class Measurements:
             own, numbers = _given(block.readings(key))
             parts.append((rows[own], np.full(len(own), self._feature_of[key]), *numbers))
         row, feature, *rest = map(np.concatenate, zip(*parts, strict=True))
-        return Values(row, feature, Numbers(*rest), found, Tally(0))
+        return Values(row, feature, Numbers(*rest), found, TextCounts(0))
 
     def _long(self, block: InputTable, wanted: NDArray, stay: NDArray) -> Values:
         codes, names = block.distinct_names(self._columns.column("feature"))
@@ -152,7 +152,7 @@ class Measurements:
         keys = list(map(column_key, texts))
         feature = np.array([self._feature_of.get(key, -1) for key in keys], np.intp)[codes]
         others = wanted & (feature < 0)
-        unread = Tally(self._columns.settings.min_stays)
+        unread = TextCounts(self._columns.settings.min_stays)
         unread.count(codes[others], texts, self._patients[stay[others]])
         # Other features' values are never parsed, so nothing in them can stop the run.
         rows = np.flatnonzero(wanted & (feature >= 0))
@@ -160,7 +160,7 @@ class Measurements:
         found = set(self._feature_of).intersection(keys)
         return Values(rows[own], feature[rows[own]], numbers, found, unread)
 
-    def _present(self, found: set[str], unread: Tally) -> list[int]:
+    def _present(self, found: set[str], unread: TextCounts) -> list[int]:
         """The positions of the wanted features that the table has."""
         hourly = self._columns.hourly
         present = [
@@ -232,20 +232,20 @@ def all_feature_names(source: TableSource, columns: ColumnMap, stays: pd.DataFra
     return list(dict.fromkeys(feature_of.get(key, name) for key, name in found.items()))
 
 
-def _numeric_features(source: TableSource, columns: ColumnMap, stays: pd.DataFrame) -> Tally:
+def _numeric_features(source: TableSource, columns: ColumnMap, stays: pd.DataFrame) -> TextCounts:
     stay_id, feature, value = (columns.column(role) for role in ("stay_id", "feature", "value"))
     ids, patients = pd.Index(stays["stay_id"]), pd.factorize(stays["patient_id"])[0]
     ids.get_indexer(ids[:1])  # builds its hash table before threads share it
 
-    def count(block: InputTable) -> Tally:
+    def count(block: InputTable) -> TextCounts:
         codes, distinct = block.distinct_names(stay_id)
         stay = ids.get_indexer(distinct)[codes]
         rows = (stay >= 0) & ~np.isnan(block.readings(value).values)
         codes, names = block.distinct_names(feature)
-        tally = Tally(columns.settings.min_stays)
+        tally = TextCounts(columns.settings.min_stays)
         return tally.count(codes[rows], names.fillna("").tolist(), patients[stay[rows]])
 
-    total = Tally(columns.settings.min_stays)
+    total = TextCounts(columns.settings.min_stays)
     for tally in scan(source, [stay_id, feature, value], (), count, columns.reading):
         total.add(tally)
     return total

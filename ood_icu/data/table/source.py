@@ -8,17 +8,18 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import pyarrow.parquet as pq
 
+from ood_icu.config import ParseOptions
 from ood_icu.data.cohort import FACTS_KEY, Cohort, parse_description
 from ood_icu.data.features import Feature
 from ood_icu.data.open_data import cache_folder, download
 from ood_icu.data.parsing.formats import SPREADSHEETS, STATISTICAL, is_parquet, parquet_files
 from ood_icu.data.parsing.names import column_key
-from ood_icu.data.parsing.reading import Reading, as_list
 from ood_icu.data.parsing.scan import read_header, read_table
 from ood_icu.data.table.assemble import assemble
 from ood_icu.data.table.columns import ROLES, ColumnMap
 from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import as_list
 
 SUFFIXES = (".parquet", ".csv", ".csv.gz", ".tsv", ".tsv.gz", *SPREADSHEETS, *STATISTICAL)
 TABLE_KEYS = ("stays", "measurements", "site_table", "hospital_table")
@@ -111,7 +112,7 @@ class Tables(TableKeys):
         """A login page or half a file has not the named columns in whole rows."""
         columns = [str(name) for name in self.columns.values() if name]
         try:
-            read_table(draft, (), [*columns, "stay_id"], Reading.of(self))
+            read_table(draft, (), [*columns, "stay_id"], ParseOptions.among(vars(self)))
         except UserError:
             return False
         return True
@@ -206,7 +207,7 @@ def _columns_still_there(
         return {}
     likely = [str(name) for names in mapped.values() for name in as_list(names)]
     likely += [own.column(name) for name in (*ROLES, *features)]
-    reading = Reading.of(own.settings)
+    reading = ParseOptions.among(vars(own.settings))
     present = {column_key(n) for path in paths.values() for n in read_header(path, likely, reading)}
 
     def is_there(names: Any) -> bool:

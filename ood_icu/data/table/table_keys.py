@@ -6,12 +6,13 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from ood_icu.config import ParseOptions
 from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, check_ranges
-from ood_icu.data.parsing.reading import Reading, as_list
 from ood_icu.data.parsing.times import TimeUnit
-from ood_icu.data.tally import MIN_PATIENTS
+from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import as_list
 
 #: The keys that say how to read tables rather than which to read. A model keeps them.
 RECIPE_KEYS = (
@@ -80,7 +81,7 @@ class TableKeys:
 
     def __post_init__(self) -> None:
         check_hours(self.hours)
-        Reading.of(self)
+        ParseOptions.among(vars(self))
         parse_conversions(self.convert, self.drop)
         check_ranges(self.ranges)
         if self.features not in ("paper", "all"):

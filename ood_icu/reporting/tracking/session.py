@@ -1,11 +1,11 @@
 """Starting W&B so that it says nothing, and records nothing about the machine or its user."""
 
 import os
-from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from ood_icu.errors import UserError
+from ood_icu.keys import Keys, key
 
 #: How long to wait for a server before giving up on it, in seconds.
 PATIENCE = 60
@@ -25,20 +25,15 @@ _DISCREET = {
 }
 
 
-@dataclass(frozen=True)
-class WandbSettings:
-    """The `logger.*` keys. With no `entity`, W&B takes the user's default one."""
+class WandbSettings(Keys, group="logger"):
+    """The keys of `logger=wandb`, whose file explains them."""
 
-    mode: str = "offline"
-    project: str = "ood_icu"
-    entity: str | None = None
-    group: str | None = None
+    mode: Literal["offline", "online"] = key("offline")
+    project: str = key("ood_icu")
+    entity: str | None = key()
+    group: str | None = key()
 
-    def __post_init__(self) -> None:
-        if self.mode not in ("offline", "online"):
-            raise UserError(
-                f"logger.mode is {self.mode}. Choose offline or online, or set logger=none."
-            )
+    def check(self) -> None:
         if not 0 < len(self.project) <= 128 or set(self.project) & set("/\\#?%:"):
             raise UserError(
                 f"logger.project is {self.project!r}. W&B takes 1 to 128 characters, with none of "

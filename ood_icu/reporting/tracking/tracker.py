@@ -1,19 +1,113 @@
-"""The observer that logs a command's models, and then its summary, to W&B."""
+"""Logging a command's models, and then its summary, to W&B.
 
+Text from a config or an error enters only where an `Entry` names it.
+"""
+
+import secrets
+import shutil
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from ood_icu.questions.question import ask
+from ood_icu.reporting.exhibits import Figure, drawn
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.tracking.entries import Entry, model_entry, shared_config, summary_entry
-from ood_icu.reporting.tracking.ledger import Ledger
+from ood_icu.reporting.paper_figures import ranking
+from ood_icu.reporting.scenario_exhibits import local_curve, paired_differences
+from ood_icu.reporting.sentences import answered
+from ood_icu.reporting.site_exhibits import funnel, observed_and_expected
 from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, require_key, run_settings
+from ood_icu.results import files
 from ood_icu.results.identity import digest
 from ood_icu.results.observer import ModelRecord, Observer
 from ood_icu.results.result import Result
+
+#: The config's text that cannot be a path. Its numbers all go.
+CHOICES = ("task", "selection", "environment.by", "ranking.measure", "intervals.method")
+#: Fields of a `ModelRecord` that are results; the rest say which model it is.
+RESULTS = (
+    *("auroc", "val_auroc", "epochs", "best_epoch", "stopped_on", "parameters"),
+    *("train_stays", "val_stays", "chosen", "failure"),
+)
+TABLES = "ranking", "pooled", "remedies", "causes", "scenarios", "comparisons", "local_data"
+CHARTS = {
+    "funnel": funnel,
+    "observed_expected": observed_and_expected,
+    "ranking": ranking,
+    "paired_differences": paired_differences,
+    "local_curve": local_curve,
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One W&B run. `key` tells it from the others of its folder."""
+
+    key: tuple[Any, ...]
+    name: str
+    job_type: str
+    config: dict[str, Any]
+    summary: dict[str, Any]
+    curve: list[dict[str, float | None]] = field(default_factory=list)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    charts: dict[str, str] = field(default_factory=dict)  # SVG
+
+    @property
+    def failed(self) -> bool:
+        return "failure" in self.summary
+
+
+def shared_config(facts: Mapping[str, Any]) -> dict[str, Any]:
+    """What all the runs of a folder have in common."""
+    flat = pd.json_normalize(facts["config"], sep=".").to_dict("records")[0]
+    # W&B reads a dot as nesting, and `model` and `algorithm` are fields of their own.
+    safe = {
+        str(key).replace(".", "_"): value
+        for key, value in flat.items()
+        if key in CHOICES or (isinstance(value, int | float) and "." in str(key))
+    }
+    return {key: facts[key] for key in ("command", "source", "simulated")} | safe
+
+
+def model_entry(record: ModelRecord) -> Entry:
+    fields: dict[str, Any] = asdict(record) | {"failure": record.shareable_failure}
+    curve = fields.pop("curve")
+    summary = {name: value for name in RESULTS if (value := fields.pop(name)) is not None}
+    del fields["reused"]  # it changes when a command is repeated, and the model does not
+    return Entry(tuple(fields.values()), record.name, record.stage, fields, summary, curve)
+
+
+def summary_entry(findings: Findings) -> Entry:
+    facts, summary = findings.facts, findings.summary
+    names = [*TABLES, *(name for question in ask() for name in question.logged)]
+    tables = {name: table for name in names if (table := findings.table(name)) is not None}
+    effects = summary["random_effects"] or {}
+    figures = {
+        "sites": summary["sites"],
+        "flagged_sites": int(findings.sites["flagged"].sum()),
+        "failed_models": len(facts["failures"]),
+        "heterogeneity_p": (summary["heterogeneity"] or {}).get("p_value"),
+        **{f"site_auroc_{name}": effects.get(name) for name in ("mean", "new_low", "new_high")},
+        "do_sites_differ": summary["sentence"],
+        "does_local_data_help": facts.get("remedies"),
+        "paper_scenarios": facts.get("conclusions", {}).get(facts.get("main_split")),
+        **{f"answer_{name}": said for name, said in answered(findings).items()},
+    }
+    charts = {
+        name: figure.svg()
+        for name, draw in CHARTS.items()
+        if isinstance(figure := drawn(draw(findings), findings.simulated), Figure)
+    }
+    known = {name: value for name, value in figures.items() if value is not None}
+    return Entry(
+        ("summary",), "summary", "summary", {"stage": "summary"}, known, [], tables, charts
+    )
 
 
 class WandbTracker(Observer):
@@ -58,14 +152,14 @@ class WandbTracker(Observer):
             )
 
     def _open(self) -> None:
-        findings, self._folder = Findings(self._result), self._result.path or Path()
+        findings, self._folder = self._result.findings, self._result.path or Path()
         self._ledger = Ledger(self._folder / "wandb", findings.identity)
         self._shared = shared_config(findings.facts)
         self._group = self.settings.group or f"{findings.facts['command']}-{self._ledger.study}"
         load_wandb()
 
     def _summarise(self, result: Result) -> None:
-        findings = Findings(result)
+        findings = result.findings
         if findings.facts["finished"] and "ranking" in findings.facts:
             self._log(summary_entry(findings))
 
@@ -118,3 +212,33 @@ def _fill(run: Any, entry: Entry) -> None:
     if media:
         run.log(media)
     run.summary.update(entry.summary)
+
+
+class Ledger:
+    """`folder` is where W&B keeps its runs, and `identity` stands for the command's settings."""
+
+    def __init__(self, folder: Path, identity: str) -> None:
+        self.folder, self._marks = folder, folder / "logged"
+        # Random, because two people who run one command have still run two studies.
+        if not (token := self._marks / "token").exists():
+            files.write_text(token, secrets.token_hex(16))
+        self.study = digest(token.read_text(), identity)[:8]
+
+    def run_id(self, key: tuple) -> str:
+        return digest(self.study, key)[:16]
+
+    def holds(self, run_id: str, content: str) -> bool:
+        mark = self._marks / run_id
+        return mark.exists() and mark.read_text() == content
+
+    def forget(self, run_id: str) -> None:
+        """Remove a run that was cut short, or that has changed, before it is logged again."""
+        (self._marks / run_id).unlink(missing_ok=True)
+        for stale in self.folder.glob(f"*run-*-{run_id}"):
+            shutil.rmtree(stale)
+
+    def record(self, run_id: str, content: str) -> None:
+        # W&B's debug logs are the one part of a run's folder that names local paths.
+        for logs in self.folder.glob(f"*run-*-{run_id}/logs"):
+            shutil.rmtree(logs, ignore_errors=True)
+        (self._marks / run_id).write_text(content)  # if torn, it matches nothing

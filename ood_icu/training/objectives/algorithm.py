@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from ood_icu.errors import UserError
+from ood_icu.keys import named
 
 if TYPE_CHECKING:  # it imports torch
     from ood_icu.training.objectives.step import Objective
@@ -34,8 +35,11 @@ class Algorithm:
             raise UserError(f"algorithm.environments is too low for {self.name}. Choose 2 or more.")
 
     @classmethod
-    def from_config(cls, name: str, config: Mapping[str, Any]) -> Algorithm:
-        """The algorithm that a YAML file of the `algorithm` group describes."""
+    def of(cls, algorithm: Any) -> Algorithm:
+        """From the config of a choice of the `algorithm` group."""
+        if isinstance(algorithm, cls):
+            return algorithm
+        name, config = named(algorithm, "own") if isinstance(algorithm, Mapping) else ("own", {})
         match config:
             case {
                 "_target_": str(target),

@@ -15,8 +15,7 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.objectives.step import Forward, Step
 from ood_icu.training.scaler import Scaler
-from ood_icu.training.stack.base import Block
-from ood_icu.training.stack.gru import GruStack
+from ood_icu.training.stack.state import Block, GruStack
 
 #: Stays scored in one pass, over all models.
 STAYS_PER_PASS = {"cpu": 512, "cuda": 8192}

@@ -8,16 +8,16 @@ from typing import cast
 import psutil
 import torch
 
+from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru, Recurrence, torch_recurrence
 from ood_icu.models.gru import Gru
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.networks import choose_device, initial_network
-from ood_icu.training.settings import Kernel, TrainerSettings
 from ood_icu.training.stack.autograd import STAYS_PER_PASS, AutogradStack, GraphedStack
-from ood_icu.training.stack.base import Stack
 from ood_icu.training.stack.scope import WIDEST
+from ood_icu.training.stack.state import Stack
 
 #: Batched products on a CPU slow down once a step's activations outgrow the last-level cache.
 CACHE_BYTES = 32 * 2**20

@@ -19,8 +19,7 @@ from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.scaler import Scaler
-from ood_icu.training.stack.base import Block
-from ood_icu.training.stack.gru import GruStack
+from ood_icu.training.stack.state import Block, GruStack
 
 #: A model takes a block of steps in this many turns, so that three models keep two cores busy.
 TURNS = 4

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.protocol.scenarios import StayRoles
@@ -17,10 +18,9 @@ from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Epoch, History, Model
 from ood_icu.training.networks import contained
 from ood_icu.training.scaler import ScaledStays
-from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings
-from ood_icu.training.stack.base import Block, Stack
 from ood_icu.training.stack.choice import build_stack
 from ood_icu.training.stack.single import SingleStack
+from ood_icu.training.stack.state import Block, Stack
 
 #: The steps that a model takes between two reports of progress, or two chances for Ctrl-C.
 STEPS_PER_BLOCK = 256

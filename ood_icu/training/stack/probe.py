@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from platformdirs import user_cache_path
 
+from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.results import files
 from ood_icu.results.identity import digest, package_code, releases
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.networks import choose_device, contained
-from ood_icu.training.settings import Accelerator, Kernel, TrainerSettings
 from ood_icu.training.stack.choice import MOST_TRITON_HIDDEN, build_stack, stack_width
 from ood_icu.training.stack.loop import epoch_blocks
 

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from ood_icu.config import ADAM, ADAMW, Kernel, TrainerSettings
 from ood_icu.training.job import Batches, Job
-from ood_icu.training.settings import ADAM, ADAMW, Kernel, TrainerSettings
 
 #: Each model holds a lock file open, and some systems allow a process only 256 files.
 WIDEST = 128

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim.adam import adam
 
+from ood_icu.config import TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.training import networks
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.scaler import ScaledStays
-from ood_icu.training.settings import TrainerSettings
-from ood_icu.training.stack.base import Block, Stack
 from ood_icu.training.stack.scope import AdamSettings, adam_settings
+from ood_icu.training.stack.state import Block, Stack
 
 NETWORK = "network"
 
@@ -31,7 +31,7 @@ class SingleStack(Stack):
         self.network = networks.initial_network(job, scaled.scaler).to(self.device)
         networks.compile_gru_layers(self.network, trainer)
         self.adam, self.steps = _Adam(self.network, cast(AdamSettings, adam_settings(job))), 0
-        weights = job.optimisation.class_weights(labels[job.stays.train])
+        weights = job.optimisation.class_weights(labels[job.stays.train].mean())
         self.class_weights = torch.tensor(weights, device=self.device) if weights else None
 
     @torch.enable_grad()

@@ -5,8 +5,7 @@ import pandas as pd
 
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import Task
-from ood_icu.data.eicu.appendix import APPENDIX_A1
-from ood_icu.data.eicu.patients import ATTRIBUTES, LONG_STAY_MINUTES, STATIC_COLUMNS
+from ood_icu.data.eicu.patients import APPENDIX_A1, ATTRIBUTES, LONG_STAY_MINUTES, STATIC_COLUMNS
 from ood_icu.data.features import HOURS
 
 WINDOW = 60 * HOURS

@@ -1,1 +1,0 @@
-"""The tables that the statistics make of predictions and cohorts. No torch."""

@@ -1,0 +1,1 @@
+"""From predictions to a summary of each site, through the door for privacy, to verdicts."""

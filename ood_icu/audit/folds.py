@@ -1,0 +1,106 @@
+"""The ranking of environments that were each left out in turn, and so have a model each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.audit.paper_ranking import measurable, p_rank, paper_columns
+from ood_icu.audit.privacy import Cuts, Grouping, can_join_scores
+from ood_icu.audit.ranking import Ranking, rank_sites
+from ood_icu.audit.sites import Sites, SiteSummaries
+from ood_icu.audit.summarising import summarise_sites
+from ood_icu.audit.typical import Typical
+from ood_icu.config import AuditOptions, Measure, Selection
+from ood_icu.data.predictions import Predictions
+from ood_icu.questions.question import Question
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.stays import Array, Stays
+
+
+class _Parts(Question):
+    """Algorithm 1 ranks a site on some of its stays. Their events show only if the door agrees."""
+
+    def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
+        tested = sites.column(sites.predictions.stays["part"]) == "test"
+        return {"parts": Grouping(pd.Categorical(tested, [False, True]), first=True)}
+
+    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+        withheld = sites.stays.total(passed["parts"].codes < 0)
+        return [{"shows_parts": count == 0} for count in withheld]
+
+
+def rank_folds(
+    predictions: Predictions,
+    options: AuditOptions,
+    questions: Sequence[Question],
+    missing_inputs: Mapping[str, Sequence[str]] | None = None,
+) -> Ranking:
+    """Judge each held-out environment on all its stays, against the same model at the others.
+
+    The stays have `fold, environment, part, label, score`: for each fold, every stay of its
+    held-out environment and the test stays of the others. They may have a `patient`, and the
+    `level_error` and `slope_error` of each fold's calibration.
+    """
+    table = predictions.stays.assign(site=predictions.stays["environment"])
+    table["fold"], table["site"] = (table[name].astype("category") for name in ("fold", "site"))
+    names = table["site"].cat.categories.astype(str)
+    site = table["site"].cat.codes.to_numpy(int)
+    fold = names.get_indexer(table["fold"].cat.categories.astype(str))[table["fold"].cat.codes]
+    held_out = replace(predictions, stays=table).take(np.flatnonzero(site == fold))
+    sites = Sites.of(held_out, points=False, fewest=options.privacy.min_stays)
+    sites = replace(sites, probabilities=True)
+    summaries = summarise_sites(sites, options.intervals, [_Parts(), *questions])
+    shown = [summary.name for summary in summaries.shown]
+
+    # Each fold's model on the test stays of the other sites, as far as those passed the door.
+    place = pd.Index(shown).get_indexer(names)[fold]
+    hidden = names.isin([] if summaries.together else sites.withheld)[site]
+    rows = np.flatnonzero((site != fold) & (table["part"] == "test") & (place >= 0) & ~hidden)
+    patient = pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None
+    columns = table["label"].to_numpy()[rows], table["score"].to_numpy()[rows]
+    patient = None if patient is None else patient[rows] * len(names) + site[rows]
+    in_domain = Stays.of(*columns, patient, place[rows], len(shown))
+    in_domain = in_domain.where(in_domain.patients[in_domain.group] >= sites.fewest)
+    others = [
+        Evidence.of(own.regrouped(site[rows[own.row]], len(names)), probabilities=True)
+        for own in map(in_domain.alone, range(len(shown)))
+    ]
+
+    def typical_without(odd: Array) -> Typical:
+        left_out, evidence = names.isin(np.array(shown, str)[odd]), summaries.evidence
+        folds = (Typical.of(evidence[[i]], each.without(left_out)) for i, each in enumerate(others))
+        return Typical.join([Typical.of(evidence[:0]), *folds])
+
+    context = _paper_columns(sites, summaries, in_domain, options).set_axis(shown)
+    errors = table.filter(["level_error", "slope_error"]).astype(float).groupby(names[fold]).first()
+    lacking = {name: ", ".join(own) or None for name, own in (missing_inputs or {}).items()}
+    context = context.join(errors).assign(missing_features=context.index.map(lacking.get))
+    ranking = rank_sites(summaries, typical_without, options, questions, context)
+    return ranking.adding(selection=options.selection)
+
+
+def _paper_columns(
+    sites: Sites, summaries: SiteSummaries, in_domain: Stays, options: AuditOptions
+) -> pd.DataFrame:
+    """Algorithm 1 ranks on only some of the stays, so that the rest can test the scenarios."""
+    measure, names = options.ranking.measure, [site.name for site in summaries.shown]
+    place = np.append(pd.Index(names).get_indexer(sites.names), -1)[sites.stays.group]
+    stays = replace(sites.stays, group=place, groups=len(names)).where(place >= 0)
+    tested = (sites.predictions.stays["part"] == "test").to_numpy()[stays.row]
+    parts = {Selection.independent: stays.where(~tested), Selection.paper: stays.where(tested)}
+    ranked = parts[options.selection]
+    shows_parts = np.array(["shows_parts" in site.entries for site in summaries.shown], bool)
+    counts = {
+        "ranked_stays": ranked.stays,
+        "ranked_events": np.where(shows_parts, ranked.events, np.nan),
+    }
+    if measure == Measure.brier:  # one part's Brier score and the site's give the other part's
+        safe = shows_parts & np.all([can_join_scores(part) for part in parts.values()], axis=0)
+        parts = {how: part.where(safe[part.group]) for how, part in parts.items()}
+    in_domain = measurable(in_domain, measure)
+    return paper_columns(in_domain, parts[options.selection], options).assign(
+        **counts, **{f"p_rank_{how}": p_rank(in_domain, parts[how], measure) for how in Selection}
+    )

@@ -1,0 +1,173 @@
+"""What the sites say together about AUROC, level and slope, and each one's pooled correction."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.audit.typical import (
+    AUROC_FLOOR,
+    RELATIVE_FLOOR,
+    auroc_estimates,
+    intercept_estimates,
+    log_oe_estimates,
+    relative_floor,
+    robust_mean,
+    slope_estimates,
+)
+from ood_icu.config import Tolerance
+from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
+from ood_icu.stats.intervals import LEVEL, Estimates, Interval, wald
+from ood_icu.stats.random_effects import (
+    USUAL,
+    AurocEffects,
+    Pooled,
+    RandomEffects,
+    homogeneity_p,
+    usual_limits,
+    usual_spread,
+)
+from ood_icu.stats.stays import Array
+
+_FUNNEL_POINTS = 40
+FUNNEL = ["events", "in_domain", "low", "high", "usual_low", "usual_high"]
+
+
+@dataclass(frozen=True, eq=False)
+class PooledMeasure:
+    """One figure over sites. Observed/expected is pooled as its logarithm, and so is its `sd`."""
+
+    name: str
+    estimates: Estimates
+    floor: float
+
+    @cached_property
+    def typical(self) -> Interval:
+        """Its interval is for these sites, where that of the mean is for sites like these."""
+        value, variance = robust_mean(self.estimates, self.floor)
+        return wald(value, np.sqrt(variance))
+
+    @cached_property
+    def effects(self) -> RandomEffects | None:
+        return (AurocEffects if self.name == "auroc" else RandomEffects).of(self.estimates)
+
+    def row(self) -> dict[str, object]:
+        """A row of pooled.csv."""
+        pooled = self.effects.pooled()._asdict() if self.effects else {}
+        figures = {"typical": self.typical.value} | {
+            name: pooled.get(name, np.nan) for name in Pooled._fields[1:]
+        }
+        return {
+            "measure": self.name,
+            "sites": int(self.estimates.known.sum()),
+            **{name: v if name == "sd" else float(self.shown(v)) for name, v in figures.items()},
+            "homogeneity_p": homogeneity_p(self.estimates),
+        }
+
+    def unusual(self) -> Array:
+        """Which sites lie outside the usual spread."""
+        low, high = self._usual_limits(self.estimates.variance)
+        value = self.estimates.value
+        # A small site's AUROC is 1 more often than any smooth distribution allows.
+        return (value < low) | ((value > high) & ((value < 1) | (self.name != "auroc")))
+
+    def funnel(self, events: Array, right: float) -> pd.DataFrame:
+        """At each number of `events`: the band around the `right` value that chance alone gives,
+        and the limits of the usual spread. They are for a site of average make-up."""
+        known = self.estimates.known & (events > 0)
+        if np.isnan(right) or not known.any() or events[known].max() < FEWEST_EVENTS:
+            return pd.DataFrame(columns=FUNNEL, dtype=float)
+        per_event = np.median((self.estimates.variance * events)[known])
+        least = max(events[known].min() / 1.2, 1 if self.name == "oe_ratio" else 3)
+        along = np.geomspace(least, 1.2 * events[known].max(), _FUNNEL_POINTS)
+        chance = usual_limits(right, per_event / along, LEVEL, self.name == "auroc")
+        limits = np.full(len(along), right), *chance, *self._usual_limits(per_event / along)
+        return pd.DataFrame(dict(zip(FUNNEL, (along, *map(self.shown, limits)), strict=True)))
+
+    def shown(self, value: Array | float) -> Array | float:
+        if self.name == "auroc":
+            return np.clip(value, 0.0, 1.0)
+        return np.exp(np.minimum(value, 700)) if self.name == "oe_ratio" else value
+
+    def _usual_limits(self, variance: Array) -> Array:
+        between = usual_spread(self.estimates, self.typical.value) ** 2
+        return usual_limits(self.typical.value, variance + between, USUAL, self.name == "auroc")
+
+
+def pool(sites: Evidence, probabilities: bool) -> dict[str, PooledMeasure]:
+    measures = [PooledMeasure("auroc", auroc_estimates(sites), AUROC_FLOOR)]
+    if probabilities:
+        slopes = slope_estimates(sites)
+        measures += [
+            PooledMeasure("oe_ratio", log_oe_estimates(sites), RELATIVE_FLOOR),
+            PooledMeasure("intercept", intercept_estimates(sites), RELATIVE_FLOOR),
+            PooledMeasure("calibration_slope", slopes, relative_floor(slopes)),
+        ]
+    return {measure.name: measure for measure in measures}
+
+
+def typical_site(measures: dict[str, PooledMeasure], tolerance: Tolerance) -> dict[str, object]:
+    """Its figures, and whether its `level` and its `slope` are too `low`, too `high`, `within` the
+    tolerance or `unclear`. Those words are of the intercept and the slope, not of the risks."""
+    found: dict[str, object] = {name: m.shown(m.typical.value) for name, m in measures.items()}
+    if "intercept" in measures:
+        factor = tolerance.odds
+        found["level"] = _standing(
+            measures["intercept"].typical, 0, -np.log(factor), np.log(factor)
+        )
+        found["slope"] = _standing(measures["calibration_slope"].typical, 1, 1 / factor, factor)
+    return found
+
+
+def _standing(found: Interval, right: float, least: float, most: float) -> str:
+    if found.value < least and found.high < right:
+        return "low"
+    if found.value > most and found.low > right:
+        return "high"
+    return "within" if least <= found.low and found.high <= most else "unclear"
+
+
+def pooled_columns(sites: Evidence, measures: dict[str, PooledMeasure]) -> dict[str, object]:
+    """What pooling adds to each site's row of the ranking."""
+    auroc, oe = measures["auroc"], measures.get("oe_ratio")
+    shrunken = auroc.effects.shrunken() if auroc.effects else np.nan
+    marked = [name for name in measures if name != "intercept"]  # O/E stands for the level
+    outside = np.column_stack([measures[name].unusual() for name in marked])
+    return {
+        "shrunken": np.where(auroc.estimates.known, shrunken, np.nan),
+        "relative_oe": sites.oe_ratio / (oe.shown(oe.typical.value) if oe else np.nan),
+        "unusual": [", ".join(np.array(marked)[row]) or None for row in outside],
+    }
+
+
+#: With too few sites to pool, a correction is drawn towards none, by priors this wide.
+_LEVEL_SD, _SLOPE_SD = 2.0, 0.5
+#: A correction never reverses the order of the patients.
+LEAST_SLOPE = 0.05
+
+
+def corrections(sites: Evidence) -> tuple[Array, Array]:
+    """The intercepts and slopes of the new risk, expit(intercept + slope * logit(score)).
+
+    They are partially pooled: the less a site can show, the more it borrows.
+    """
+    slope = np.maximum(_shrunken(slope_estimates(sites), 1, _SLOPE_SD), LEAST_SLOPE)
+
+    # A site's stays fix one point of its line whatever the slope. Two fits have found such a
+    # point, and that of the fit whose slope is nearer to this one is the more exact.
+    own_line = np.abs(sites.slope - slope) < np.abs(1 - slope)
+    centre = np.where(own_line, sites.line_centre, sites.intercept_centre)
+    height = np.where(own_line, sites.line_height, sites.intercept_centre + sites.intercept)
+
+    # Levels are compared at one x, in the middle of all the sites' scores.
+    middle = np.median(centre)
+    level = Estimates(height + slope * (middle - centre) - middle, sites.intercept_error**2)
+    return _shrunken(level, 0, _LEVEL_SD) + (1 - slope) * middle, slope
+
+
+def _shrunken(estimates: Estimates, neutral: float, prior_sd: float) -> Array:
+    if effects := RandomEffects.of(estimates):
+        return effects.shrunken()
+    kept = prior_sd**2 / (prior_sd**2 + estimates.variance)
+    return neutral + np.nan_to_num(kept * (estimates.value - neutral))

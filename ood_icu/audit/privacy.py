@@ -1,0 +1,241 @@
+"""The one door for privacy. Every figure that can be shared is computed from what has passed it.
+
+`fewest` is `privacy.min_stays`, and counts patients. A reader can add and subtract whatever is
+shown, so three things hold of the cells that pass:
+
+- No cell, and no difference of two, has under `fewest` patients.
+- No sum or difference of any number of them isolates under half of `fewest`. If one isolated k
+  patients, their leverages in the matrix of stays by cells would add up to 1 or more, so one
+  patient's would be at least 1/k. A cap on leverage therefore proves it.
+- Nothing joins scores with outcomes where only a few patients had the event, or did not.
+"""
+
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
+
+from ood_icu.stats.evidence import FEWEST_EVENTS
+from ood_icu.stats.stays import Array, Stays, ratio
+
+#: The columns by which a table names the site that a row describes.
+SITE_COLUMNS = ("environment", "site", "tested_on")
+#: Of a model, only its test figure describes the site that it left out.
+HOLDOUT_FIGURES = ["auroc"]
+_ROUNDING = 1e-6
+
+
+# Whole sites
+
+
+def small_groups(patients: ArrayLike, groups: ArrayLike, fewest: int) -> set[str]:
+    """The names of the groups, such as sites, that have too few patients to be shown."""
+    counts = pd.Series(np.asarray(patients)).groupby(np.asarray(groups)).nunique()
+    return set(map(str, counts.index[counts < fewest]))
+
+
+def are_few(patients: ArrayLike, fewest: int) -> bool:
+    """Whether these stays' patients are some, but too few to count in any total.
+
+    What is withheld joins the totals only as a whole, and only if that is not so.
+    """
+    return 0 < len(pd.unique(np.asarray(patients))) < fewest
+
+
+def few_in_each(stays: Stays, among: Array, fewest: int) -> Array:
+    """`are_few`, for the stays of each group that a mask keeps."""
+    patients = stays.where(among).patients
+    return (patients > 0) & (patients < fewest)
+
+
+def can_join_scores(stays: Stays) -> Array:
+    """Whether each group may show what joins scores with outcomes, such as a Brier score."""
+    return (stays.rarer_class >= FEWEST_EVENTS) | ((stays.rarer_class == 0) & (stays.stays > 0))
+
+
+def can_regress_on(stays: Stays, values: Array, fewest: int) -> Array:
+    """Whether each group may show a trend in `values`, which a few odd ones must not carry."""
+    squares = (values - stays.mean(values)[stays.group]) ** 2
+    leverage = np.nan_to_num(ratio(squares, stays.total(squares)[stays.group]))
+    heavy = np.bincount(stays.patient, leverage)[stays.patient] > 2 / fewest + _ROUNDING
+    median = pd.Series(values).groupby(stays.group).transform("median").to_numpy()
+    return (stays.total(heavy) == 0) & ~few_in_each(stays, values != median, fewest)
+
+
+def withhold(table: pd.DataFrame, small: Collection[str]) -> pd.DataFrame:
+    """The table with no number in the rows of the `small` sites."""
+    if key := next((name for name in SITE_COLUMNS if name in table), None):
+        numbers = table.select_dtypes("number").columns
+    elif "holdout" in table:
+        key, numbers = "holdout", table.columns.intersection(HOLDOUT_FIGURES)
+    else:
+        return table
+    if not (hidden := table[key].astype("str").isin(small)).any():
+        return table
+    whole = table[numbers].select_dtypes("integer").columns
+    table = table.astype(dict.fromkeys(whole, "Int64"))
+    return table.assign(**{name: table[name].mask(hidden) for name in numbers})
+
+
+# Cells within a site
+
+
+class Grouping(NamedTuple):
+    """A division of the stays that a question would show. A stay may be in no group."""
+
+    groups: pd.Categorical
+    #: Whether it is admitted before the bins of the calibration curve, and not after them.
+    first: bool = False
+
+
+class Cuts(NamedTuple):
+    """Thresholds at which a question would show the stays above, the most wanted first."""
+
+    thresholds: Sequence[float]
+    first: bool = False
+
+
+class _Partition(NamedTuple):
+    #: Each stay's cell.
+    cells: Array
+    #: (sets, cells): the unions of cells that are shown, of which the cells themselves come first.
+    sets: Array
+
+
+class Door:
+    """Admits the cells of one site, each in the light of those admitted before it.
+
+    The arrays have a value for each of the site's stays, in order of score.
+    """
+
+    def __init__(self, score: Array, patient: Array, stays_of_patient: Array, fewest: int) -> None:
+        self._score, self._fewest = score, fewest
+        self._most_stays = int(stays_of_patient.max(initial=1))
+        repeats = self._most_stays > 1
+        self._patient = np.unique(patient, return_inverse=True)[1] if repeats else None
+        # Any positive weights serve the proof. These let each patient count once.
+        self._weight = 1 / stays_of_patient
+        self._cuts = [0, len(score)]
+        self._spans: list[tuple[int, int]] = []
+        self._groupings: list[_Partition] = []
+
+    def thresholds(self, wanted: Sequence[float]) -> list[float]:
+        """Those that pass, from the lowest."""
+        places = self._score.searchsorted(wanted).tolist()
+        kept, ordered = set(self.cut(places)), sorted(set(places))
+        # Thresholds with one count bracket the scores beside them, which must be a crowd's.
+        beside = {at: ordered[max(i - 1, 0) : i + 2] for i, at in enumerate(ordered)}
+        taken, passed = {0, len(self._score)}, []
+        for threshold, at in zip(wanted, places, strict=True):
+            if at in kept and (at not in taken or kept.issuperset(beside[at])):
+                taken.add(at)
+                passed.append(threshold)
+        return sorted(passed)
+
+    def cut(self, places: Sequence[int]) -> list[int]:
+        """Cut the scores before these stays where that is safe, and give those cuts and the ends.
+
+        All cuts make one division into bands, since two could be subtracted from each other.
+        """
+        cuts, new = self._cuts, []
+        for at in places:
+            i = bisect_left(cuts, at)
+            if cuts[i] != at and self._is_large(cuts[i - 1], at) and self._is_large(at, cuts[i]):
+                cuts.insert(i, at)
+                new.append(at)
+        while True:
+            kept = sorted({0, len(self._score), *places}.intersection(self._cuts))
+            if not (new and self._groupings):
+                break
+            spans, bands = self._bands(pairwise(kept))
+            if not (exposing := self._exposing(bands, self._groupings)).any():
+                break
+            # Each loses the less wanted of its ends. If those are all older, half the new cuts go.
+            turn = {at: i for i, at in enumerate(new)}
+            latest = {max(turn.get(at, -1) for at in span) for span in spans[exposing].tolist()}
+            dropped = {new[i] for i in latest - {-1}} or set(new[len(new) // 2 :])
+            new, self._cuts = (
+                [at for at in each if at not in dropped] for each in (new, self._cuts)
+            )
+        self._spans += pairwise(kept)
+        return kept
+
+    def groups(self, codes: Array, count: int) -> Array:
+        """Which of `count` groups pass. The stays outside them are a cell too, by subtraction."""
+        if self._patient is None:
+            present = codes
+        else:
+            present = np.unique(self._patient * (count + 1) + codes + 1) % (count + 1) - 1
+        patients = np.bincount(present + 1, minlength=count + 1)[1:]
+        shown, step = patients >= self._fewest, 1
+        others = [*self._groupings, *([self._bands()[1]] if len(self._cuts) > 2 else [])]
+        while len(chosen := np.flatnonzero(shown)):
+            cells = np.append(np.where(shown, shown.cumsum() - 1, len(chosen)), len(chosen))[codes]
+            partition = _Partition(cells, np.eye(len(chosen) + 1))
+            if self._are_few(cells == len(chosen)):
+                exposing = partition.sets[-1] > 0
+            elif not others or not (exposing := self._exposing(partition, others)).any():
+                self._groupings.append(partition)
+                break
+            if exposing[:-1].any():
+                shown[chosen[exposing[:-1]]] = False
+            else:  # the smallest groups join those outside
+                shown[chosen[patients[chosen].argsort(kind="stable")[:step]]] = False
+                step *= 2
+        return shown
+
+    def _bands(self, more: Iterable[tuple[int, int]] = ()) -> tuple[Array, _Partition]:
+        """Each set's first stay and end: the bands, all above each cut, and wider spans shown."""
+        cuts = self._cuts
+        above = ((at, cuts[-1]) for at in cuts[1:-1])
+        spans = np.array([*dict.fromkeys([*pairwise(cuts), *above, *self._spans, *more])])
+        sets = (spans[:, :1] <= cuts[:-1]) & (spans[:, 1:] > cuts[:-1])
+        return spans, _Partition(np.arange(len(cuts) - 1).repeat(np.diff(cuts)), 1.0 * sets)
+
+    def _exposing(self, new: _Partition, others: Sequence[_Partition]) -> Array:
+        """Which of the new sets would, beside the others, set a few patients apart."""
+        sizes = [each.sets.shape[1] for each in (new, *others)]
+        count, own, starts = sum(sizes), sizes[0], np.cumsum([0, *sizes[:-1]])
+        columns = np.array([each.cells for each in (new, *others)]) + starts[:, None]
+        weights = np.tile(self._weight, len(columns))
+        gram = np.zeros(count**2)
+        for column in columns:
+            gram += np.bincount((count * column + columns).ravel(), weights, count**2)
+        gram = gram.reshape(count, count)
+
+        scale = np.maximum(gram.diagonal(), _ROUNDING) ** -0.5
+        scale = np.outer(scale, scale)
+        inverse = np.linalg.inv(gram * scale + 1e-10 * np.eye(count)) * scale
+        leverage = self._weight * sum(inverse.take(count * c + columns).sum(0) for c in columns)
+        if self._patient is not None:
+            leverage = np.bincount(self._patient, leverage)[self._patient]
+        exposing = np.zeros(len(new.sets), bool)
+        exposing[new.cells[leverage > 2 / self._fewest + _ROUNDING]] = True
+
+        # A difference weighs at most its number of patients, so only light ones need a count.
+        old = block_diag(*(each.sets for each in others))
+        ours, theirs = new.sets @ gram.diagonal()[:own], old @ gram.diagonal()[own:]
+        apart = ours[:, None] + theirs - 2 * new.sets @ gram[:own, own:] @ old.T
+        for differ, weight in (True, apart), (False, self._weight.sum() - apart):
+            for i, j in np.argwhere((weight > _ROUNDING) & (weight < self._fewest - _ROUNDING)):
+                if not exposing[i]:
+                    unlike = new.sets[i, new.cells] != old[j, columns[1:] - own].sum(0)
+                    exposing[i] = self._are_few(unlike == differ)
+        return exposing
+
+    def _is_large(self, start: int, end: int) -> bool:
+        if end - start < self._fewest:
+            return False
+        return end - start >= self._fewest * self._most_stays or not self._are_few(
+            slice(start, end)
+        )
+
+    def _are_few(self, stays: Array | slice) -> bool:
+        if self._patient is None:
+            return 0 < len(self._score[stays]) < self._fewest
+        return are_few(self._patient[stays], self._fewest)

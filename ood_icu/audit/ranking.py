@@ -1,0 +1,224 @@
+"""From the sites' summaries to the ranking. A study, an audit and sent summaries all come here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.audit.advice import Advice, TypicalWithout, judge
+from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
+from ood_icu.audit.pooling import PooledMeasure, corrections, pool, pooled_columns, typical_site
+from ood_icu.audit.sites import SiteSummaries
+from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
+from ood_icu.audit.verdicts import Verdict
+from ood_icu.config import AuditOptions
+from ood_icu.questions.question import Question
+from ood_icu.results.files import as_json
+from ood_icu.stats.evidence import FEWEST_EVENTS, FEWEST_FOR_SLOPE, Evidence
+from ood_icu.stats.random_effects import Pooled
+from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
+
+COLUMNS = """
+    environment stays events in_domain out_of_domain p_rank candidate p_value q_value expected
+    verdict oe_ratio calibration_q calibration advice stays_needed in_domain_low in_domain_high
+    out_of_domain_low out_of_domain_high ranked_stays ranked_events reason withheld auroc auroc_low
+    auroc_high typical_auroc in_domain_auroc expected_p detectable_drop shrunken auprc brier
+    expected_events oe_low oe_high relative_oe calibration_p intercept intercept_low intercept_high
+    calibration_slope calibration_slope_low calibration_slope_high unusual missing_features
+""".split()  # noqa: SIM905
+
+
+COUNTS = ("stays", "events", "ranked_stays", "ranked_events", "stays_needed")
+
+
+TEXT = ("environment", "verdict", "calibration", "advice", "reason", "unusual", "missing_features")
+
+#: The columns of `context` that are about a site's model, and no part of its row.
+_ERRORS = ["level_error", "slope_error"]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Aggregates only. docs/verdicts.md explains the `tables`, and `summary` is their gist."""
+
+    summary: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.tables["ranking"]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"ranking": self.summary}
+
+    def adding(self, tables: Mapping[str, pd.DataFrame] | None = None, **facts: Any) -> "Ranking":
+        return Ranking(self.summary | as_json(facts), self.tables | dict(tables or {}))
+
+
+def rank_sites(
+    summaries: SiteSummaries,
+    typical_without: TypicalWithout,
+    options: AuditOptions,
+    questions: Sequence[Question],
+    context: pd.DataFrame | None = None,
+) -> Ranking:
+    """Judge the sites, and answer the questions.
+
+    `context` is indexed by site, and has what its own stays could not say: the paper's columns, its
+    `missing_features`, and the standard errors of its model's own calibration.
+    """
+    sites, names, risks = (
+        summaries.evidence,
+        [s.name for s in summaries.shown],
+        summaries.probabilities,
+    )
+    context = (pd.DataFrame() if context is None else context).reindex(names).reset_index(drop=True)
+    lacks_inputs = context.reindex(columns=["missing_features"]).notna().to_numpy()[:, 0]
+    level_error, slope_error = context.reindex(columns=_ERRORS).fillna(0).to_numpy(float).T
+    judged = judge(
+        sites, typical_without, options.tolerance, lacks_inputs, (level_error, slope_error)
+    )
+    measures = pool(sites, risks)
+    asked = {k: v for question in questions for k, v in question.columns(summaries).items()}
+    table = _own_columns(summaries).assign(**judged, **pooled_columns(sites, measures), **asked)
+    table = _site_table(
+        table.assign(**context.drop(columns=_ERRORS, errors="ignore")), summaries, options
+    )
+
+    pooled = pd.DataFrame([measure.row() for measure in measures.values()])
+    tables = {"ranking": table, "pooled": pooled, **_funnels(sites, table, measures)}
+    if risks:
+        bins = [{"environment": s.name} | point for s in summaries.shown for point in s.bins]
+        curves = pd.DataFrame(bins, columns=["environment", *BIN_COLUMNS])
+        tables["calibration"] = curves.astype({"stays": int, "events": int})
+        tables["recalibration"] = _recalibration(names, sites, table)
+    gist = _gist(table, pooled, summaries, options)
+    ranking = Ranking({}, tables).adding(**gist, typical=typical_site(measures, options.tolerance))
+    for question in questions:
+        facts, answers = question.combine(summaries, options)
+        ranking = ranking.adding(answers, **facts)
+    return ranking
+
+
+def _own_columns(summaries: SiteSummaries) -> pd.DataFrame:
+    """Unless the context says otherwise, a site is ranked by the AUROC of all its stays."""
+    sites = summaries.evidence
+    table = pd.DataFrame([s.figures for s in summaries.shown], columns=FIGURES, dtype=float)
+    return table.assign(
+        environment=[site.name for site in summaries.shown],
+        **dict.fromkeys(("stays", "ranked_stays"), sites.stays),
+        **dict.fromkeys(("events", "ranked_events"), sites.events),
+        **{f"out_of_domain{end}": table[f"auroc{end}"] for end in ("", "_low", "_high")},
+        expected_events=sites.expected_events,
+        withheld=False,
+    )
+
+
+def _site_table(
+    table: pd.DataFrame, summaries: SiteSummaries, options: AuditOptions
+) -> pd.DataFrame:
+    """ranking.csv: worst first, then the sites that cannot be judged, and withheld ones last."""
+    table["reason"] = [
+        _reason(summary.evidence, typical, summaries.probabilities)
+        for summary, typical in zip(summaries.shown, table["typical_auroc"], strict=True)
+    ]
+    withheld = [site.name for site in summaries.sites if site.withheld]
+    hidden = pd.DataFrame({"environment": withheld}, dtype="str").assign(
+        withheld=True,
+        verdict=Verdict.too_few_events.value,
+        calibration=Verdict.too_few_events.value if summaries.probabilities else None,
+        advice=Advice.collect_more.value,
+        reason=withheld_reason(options.privacy.min_stays),
+    )
+    table = pd.concat([table, hidden], ignore_index=True)
+    table = table.reindex(columns=COLUMNS + [name for name in table if name not in COLUMNS])
+    table["candidate"] = candidates(table["p_rank"], options.ranking)
+    if len(table) == 1 and table["typical_auroc"].isna().all():
+        table["verdict"] = None
+    order = pd.DataFrame(
+        {
+            "withheld": table["withheld"],
+            "unjudged": table["p_value"].isna(),
+            "gain": -table["p_rank"].fillna(table["typical_auroc"] - table["auroc"]),
+            "name": table["environment"],
+        }
+    )
+    table = table.loc[order.sort_values(list(order)).index].reset_index(drop=True)
+    whole = {name: "Int64" if table[name].isna().any() else int for name in COUNTS}
+    return table.astype(dict.fromkeys(TEXT, "str") | whole | {"withheld": bool})
+
+
+def withheld_reason(min_stays: int) -> str:
+    return f"withheld: fewer than {min_stays} patients"
+
+
+def _reason(evidence: Mapping[str, float], typical_auroc: float, probabilities: bool) -> str | None:
+    """Why a figure or a verdict is missing."""
+    if short := shortage(int(evidence["events"]), int(evidence["stays"])):
+        return short
+    if not evidence["enough"]:
+        return f"its events, or its non-events, are of fewer than {FEWEST_EVENTS} patients"
+    if np.isnan(typical_auroc):
+        return f"no other sites with {FEWEST_EVENTS} events and non-events to compare with"
+    if probabilities and np.isnan(evidence["slope"]):
+        if evidence["patients"] < FEWEST_FOR_SLOPE:
+            return f"a calibration slope needs {FEWEST_FOR_SLOPE} patients"
+        return "no calibration slope fits scores that are constant or separate the classes"
+    return None
+
+
+def _gist(
+    table: pd.DataFrame, pooled: pd.DataFrame, summaries: SiteSummaries, options: AuditOptions
+) -> dict[str, Any]:
+    """The `ranking` entry of run.json. A part that cannot be had is None."""
+    auroc = pooled.iloc[0]
+    p_value = auroc["homogeneity_p"]
+    test = {"p_value": p_value, "differ": p_value <= FALSE_DISCOVERY_RATE}
+    counted = Evidence.from_rows(site.evidence for site in summaries.shown + summaries.together)
+    return {
+        **asdict(options.ranking),
+        "tolerance": asdict(options.tolerance),
+        "min_stays": options.privacy.min_stays,
+        "probabilities": summaries.probabilities,
+        "sites": len(table),
+        "judged": table["p_value"].count(),
+        "withheld": table["withheld"].sum(),
+        "totals": {
+            "stays": int(counted.stays.sum()),
+            "events": int(counted.events.sum()),
+            "expected_events": counted.expected_events.sum() if summaries.probabilities else None,
+            "includes_withheld": bool(summaries.together),
+        },
+        "advice": _names_by(table, "advice"),
+        "verdicts": _names_by(table, "verdict"),
+        "calibration_verdicts": _names_by(table, "calibration"),
+        "heterogeneity": None if np.isnan(p_value) else test,
+        "random_effects": None if np.isnan(auroc["mean"]) else dict(auroc[list(Pooled._fields)]),
+        "chance": candidates_by_chance(table, options.ranking),
+    }
+
+
+def _names_by(table: pd.DataFrame, column: str) -> dict[str, list[str]]:
+    return {str(value): list(rows["environment"]) for value, rows in table.groupby(column)}
+
+
+def _funnels(
+    sites: Evidence, table: pd.DataFrame, measures: Mapping[str, PooledMeasure]
+) -> dict[str, pd.DataFrame]:
+    typical = table["typical_auroc"].dropna().median()
+    funnels = {"funnel": measures["auroc"].funnel(sites.events, typical)}
+    if "oe_ratio" in measures:
+        band = measures["oe_ratio"].funnel(sites.expected_events, right=0.0)
+        funnels["oe_funnel"] = band.drop(columns="in_domain").rename(
+            columns={"events": "expected_events"}
+        )
+    return funnels
+
+
+def _recalibration(names: list[str], sites: Evidence, table: pd.DataFrame) -> pd.DataFrame:
+    intercept, slope = corrections(sites) if names else ([], [])
+    found = pd.DataFrame({"intercept": intercept, "slope": slope}, names, dtype=float)
+    return table[["environment"]].join(found, on="environment")

@@ -1,0 +1,133 @@
+"""The stays of the sites that are large enough to show, and the summary that each one gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from ood_icu.audit.privacy import are_few
+from ood_icu.data.predictions import Predictions
+from ood_icu.errors import UserError
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.stays import Stays, are_probabilities
+
+#: What a table calls all the sites together. Its column `overall` marks those rows too.
+ALL = "all"
+TOGETHER = "the small sites together"
+MOST_SITES = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """The stays that passed the door for whole sites. Those of no other site reach any figure."""
+
+    #: A site may have no stay, if none of its rows could be judged.
+    names: list[str]
+    #: Those of too few patients. If they pass as one, `stays` has a last group for them.
+    withheld: list[str]
+    #: Grouped by the place of their site in `names`.
+    stays: Stays
+    #: Everything that was read about them. Its rows are those that `stays.row` counts.
+    predictions: Predictions
+    #: Whether the scores are risks.
+    probabilities: bool
+    #: `privacy.min_stays`.
+    fewest: int
+    #: Whether other sites are summarised elsewhere, so that no choice may depend on these stays.
+    apart: bool = False
+
+    @classmethod
+    def of(cls, predictions: Predictions, points: bool, fewest: int, apart: bool = False) -> Self:
+        """`points` says that the scores only rank, even if they look like probabilities."""
+        table, dropped = predictions.stays, predictions.dropped
+        codes, found = pd.factorize(table["site"])
+        unjudged = dropped.index[dropped.sum(axis=1) == 2 * dropped.get("rows", 0)]
+        names = np.unique([*map(str, found), *unjudged])
+        if len(names) > MOST_SITES:
+            raise UserError(
+                f"The predictions name {len(names):,} sites, and the limit is {MOST_SITES:,}. "
+                "Check that columns.site is the hospital and not an id."
+            )
+        site = names.searchsorted([str(name) for name in found])[codes]
+        patient = pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None
+        stays = Stays.of(table["label"], table["score"], patient, site, len(names))
+        probabilities = not points and are_probabilities(stays.score)
+        small = stays.patients < fewest
+        small[names.searchsorted(unjudged)] = dropped.reindex(unjudged).get("rows", 0) < fewest
+        if small.any():
+            together = not are_few(stays.patient[small[stays.group]], fewest)
+            together &= bool(stays.stays[small].any())
+            stays = stays.where(together | ~small[stays.group])
+            place = np.where(small, (~small).sum(), (~small).cumsum() - 1)
+            stays = stays.regrouped(place[stays.group], int((~small).sum()) + together)
+        shown, withheld = names[~small].tolist(), names[small].tolist()
+        return cls(shown, withheld, stays, predictions, probabilities, fewest, apart)
+
+    def column(self, values: pd.Series) -> pd.Series:
+        """A column of `predictions`, in the order of `stays`."""
+        return values.iloc[self.stays.row]
+
+    @cached_property
+    def modelled(self) -> Stays:
+        """The stays, with the scores that a slope is fitted to.
+
+        Scores that are not risks give way to their ranks, which is fair to points of any shape.
+        Only a table that holds every site can rank them alike.
+        """
+        if self.probabilities or self.apart:
+            return self.stays
+        ranks = pd.Series(self.stays.score).rank().to_numpy()
+        return replace(self.stays, score=ndtri(ranks / (len(ranks) + 1)))
+
+
+@dataclass(frozen=True)
+class SiteSummary:
+    """All that the verdicts, the pooling and the page know about one site. It holds no stay's row.
+
+    A site of too few patients has its name and nothing else. An undefined number may be absent.
+    """
+
+    name: str
+    #: A row of `Evidence`, which the verdicts rest on.
+    evidence: dict[str, float] = field(default_factory=dict)
+    #: AUPRC, the Brier score, the intervals of AUROC and O/E, and any that a question adds.
+    figures: dict[str, float] = field(default_factory=dict)
+    #: The calibration curve.
+    bins: list[dict[str, float]] = field(default_factory=list)
+    #: What the questions need, by the names in their `entries`.
+    entries: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def withheld(self) -> bool:
+        return not (self.evidence or self.entries)
+
+
+@dataclass(frozen=True)
+class SiteSummaries:
+    """Whether they were made here or sent in, these are all that is combined."""
+
+    sites: list[SiteSummary]
+    #: The withheld sites as one more site, or none. From several files there is one of each.
+    together: list[SiteSummary]
+    #: What they were made with: `probabilities`, and what each question has `agreed`.
+    settings: dict[str, Any]
+
+    @property
+    def probabilities(self) -> bool:
+        return self.settings["probabilities"]
+
+    @cached_property
+    def shown(self) -> list[SiteSummary]:
+        """The sites that have figures."""
+        return [site for site in self.sites if site.evidence]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence.from_rows(site.evidence for site in self.shown)
+
+    def of_sites(self, keep: Callable[[str], bool]) -> Self:
+        return replace(self, sites=[site for site in self.sites if keep(site.name)])

@@ -1,0 +1,164 @@
+"""From stays to each site's summary, through the door. Nothing after this step sees a stay."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ood_icu.audit.privacy import Cuts, Door, Grouping, can_join_scores
+from ood_icu.audit.sites import TOGETHER, Sites, SiteSummaries, SiteSummary
+from ood_icu.config import Intervals, Measure
+from ood_icu.questions.question import Question
+from ood_icu.reporting.words import counted
+from ood_icu.stats.bootstrap import percentile_interval
+from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
+from ood_icu.stats.intervals import Interval, measure_interval, oe_interval, wilson
+from ood_icu.stats.stays import Array, Stays
+
+MOST_BINS = 10
+#: A calibration curve gets a bin for each this many stays.
+STAYS_PER_BIN = 30
+#: The `figures` of every site.
+FIGURES = ("auroc", "auroc_low", "auroc_high", "auprc", "brier", "oe_ratio", "oe_low", "oe_high")
+BIN_COLUMNS = ("stays", "events", "predicted", "observed", "observed_low", "observed_high")
+
+
+def summarise_sites(
+    sites: Sites, intervals: Intervals, questions: Sequence[Question]
+) -> SiteSummaries:
+    stays, risks = sites.stays, sites.probabilities
+    joins = can_join_scores(stays)
+    edges, passed = _through_the_door(sites, questions, joins)
+    evidence = Evidence.of(sites.modelled, risks)
+    found = figures(stays, evidence, intervals)
+    found["brier"] = np.where(joins, found["brier"], np.nan)
+    found["outcome_effect"] = stays.outcome_effect if risks else np.nan
+    own_figures, bins = pd.DataFrame(found).to_dict("records"), _bins(stays, edges)
+    answers = [
+        question.measure(sites, own) for question, own in zip(questions, passed, strict=True)
+    ]
+
+    summaries = []
+    for site, name in enumerate([*sites.names, TOGETHER][: stays.groups]):
+        numbers = own_figures[site]
+        entries: dict[str, Any] = {}
+        for question, answer in zip(questions, answers, strict=True):
+            if answer and (site < len(sites.names) or question.counts_small_sites):
+                numbers |= answer[site].pop("figures", {})
+                entries |= {key: value for key, value in answer[site].items() if value}
+        if stays.stays[site]:
+            summaries.append(SiteSummary(name, evidence.row(site), numbers, bins[site], entries))
+        else:
+            summaries.append(SiteSummary(name, entries=entries))
+    named = [*summaries[: len(sites.names)], *map(SiteSummary, sites.withheld)]
+    settings = {"probabilities": risks, "min_stays": sites.fewest, "intervals": asdict(intervals)}
+    settings |= {key: value for each in questions for key, value in each.agreed(sites).items()}
+    named.sort(key=lambda site: site.name)
+    return SiteSummaries(named, summaries[len(sites.names) :], settings)
+
+
+def _through_the_door(
+    sites: Sites, questions: Sequence[Question], joins: Array
+) -> tuple[list[list[int]], list[dict[str, Any]]]:
+    """The edges of each site's bins, and for each question those of its cells that passed."""
+    stays = sites.stays
+    offers = [(q, name, o) for q in questions for name, o in q.cells(sites).items()]
+    # Finer cuts yield to groups, since a curve still shows with fewer points.
+    order = sorted(range(len(offers)), key=lambda i: isinstance(offers[i][2], Cuts))
+    results: list[list[Any]] = [[] for _ in offers]
+    edges = []
+    for site, rows in enumerate(stays.slices):
+        score = stays.score[rows]
+        door = Door(score, stays.patient[rows], stays.stays_of_patient[rows], sites.fewest)
+        for first in (True, False):
+            if not first:
+                edges.append(
+                    door.cut(_even_cuts(score)) if joins[site] and sites.probabilities else []
+                )
+            for i in (i for i in order if offers[i][2].first == first):
+                question, _, offer = offers[i]
+                asked = site < len(sites.names) or question.counts_small_sites
+                if isinstance(offer, Cuts):
+                    kept = door.thresholds(offer.thresholds) if asked and joins[site] else []
+                    results[i].append(kept)
+                else:
+                    codes, count = offer.groups.codes[rows], len(offer.groups.categories)
+                    shown = door.groups(codes.astype(int), count) if asked else np.zeros(count)
+                    results[i].append(np.where(np.append(shown, False)[codes], codes, -1))
+    passed: dict[Question, dict[str, Any]] = {question: {} for question in questions}
+    for (question, name, offer), result in zip(offers, results, strict=True):
+        passed[question][name] = result
+        if isinstance(offer, Grouping):
+            codes = np.concatenate([np.zeros(0, int), *result])
+            passed[question][name] = pd.Categorical.from_codes(codes, dtype=offer.groups.dtype)
+    return edges, list(passed.values())
+
+
+def _even_cuts(score: Array) -> list[int]:
+    wanted = min(max(len(score) // STAYS_PER_BIN, 1), MOST_BINS)
+    return score.searchsorted(
+        score[np.arange(1, wanted) * len(score) // wanted - 1], "right"
+    ).tolist()
+
+
+def _bins(stays: Stays, edges: Sequence[Sequence[int]]) -> list[list[dict[str, float]]]:
+    """Each site's calibration curve, from the lowest scores up."""
+    curves = stays.where(np.array([bool(own) for own in edges], bool)[stays.group])
+    sizes = np.array([end - start for own in edges for start, end in pairwise(own)], int)
+    bins = replace(curves, group=np.arange(len(sizes)).repeat(sizes), groups=len(sizes))
+    effect = stays.outcome_effect[curves.group[sizes.cumsum() - 1]]
+    observed = wilson(bins.mean(bins.label), bins.stays / effect)
+    columns = bins.stays, bins.events, bins.mean(bins.score), *observed
+    points = iter(pd.DataFrame(dict(zip(BIN_COLUMNS, columns, strict=True))).to_dict("records"))
+    return [[next(points) for _ in own[1:]] for own in edges]
+
+
+def figures(stays: Stays, evidence: Evidence, intervals: Intervals) -> dict[str, Any]:
+    """Each group's `FIGURES`. Those of calibration are undefined unless the scores are risks."""
+    oe, are_risks = oe_interval(evidence), not np.isnan(evidence.expected_events).all()
+    if are_risks and (draws := intervals.bootstrap_draws):
+        oe = percentile_interval(stays, "oe_ratio", draws)
+    return {
+        **interval_of(stays, Measure.auroc, intervals).columns("auroc"),
+        "auprc": stays.auprc,
+        "brier": np.where(np.isnan(oe.value), np.nan, stays.brier),
+        **oe.columns("oe_ratio", "oe"),
+    }
+
+
+def interval_of(stays: Stays, measure: Measure, intervals: Intervals) -> Interval:
+    if draws := intervals.bootstrap_draws:
+        return percentile_interval(stays, measure, draws)
+    return measure_interval(stays, measure)
+
+
+def describe(
+    label: ArrayLike, score: ArrayLike, patient: ArrayLike | None, intervals: Intervals
+) -> dict[str, Any]:
+    """The `FIGURES` of one set of risks, with `calibration_slope, stays, events, reason`.
+
+    What is undefined is None, and `reason` says why. `patient` keeps repeated stays together.
+    """
+    stays = Stays.of(label, score, patient)
+    evidence = Evidence.of(stays, probabilities=True)
+    found = figures(stays, evidence, intervals) | {"calibration_slope": evidence.slope}
+    count, events = len(stays.label), int(stays.label.sum())
+    numbers = {name: None if np.isnan(value[0]) else value.item() for name, value in found.items()}
+    return numbers | {"stays": count, "events": events, "reason": shortage(events, count)}
+
+
+def shortage(events: int, stays: int) -> str | None:
+    """Why these stays cannot give every figure, or None if they can."""
+    if stays == 0:
+        return "no stays"
+    kind, count = min(("event", events), ("non-event", stays - events), key=lambda pair: pair[1])
+    among = f"among {counted(stays, 'stay')}"
+    if count == 0:
+        return f"no {kind}s {among}, so AUROC is undefined"
+    if count < FEWEST_EVENTS:
+        return f"only {counted(count, kind)} {among}, and a test needs {FEWEST_EVENTS}"
+    return None

@@ -1,0 +1,200 @@
+"""Four tests at every site, one error rate over them all, and the flags that follow."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+from scipy.special import betainc, betaincinv, ndtr, ndtri
+
+from ood_icu.audit.typical import Typical, null_variance
+from ood_icu.stats.evidence import FEWEST_EVENTS, PROFILE_ERRORS, Evidence
+from ood_icu.stats.intervals import beta_shapes
+from ood_icu.stats.stays import Array, ratio
+from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, p_beyond_tolerance, q_values, simes
+
+POWER = 0.8
+#: Each test's share of a site's error rate. Separation is the best test of a site that ranks
+#: patients worse, and the hardest to pass.
+SHARES = {"level": 0.3, "slope": 0.1, "separation": 0.5, "auroc": 0.1}
+#: Narrow scores are no explanation unless `expected` accounts for this share of the drop.
+EXPLAINED_SHARE = 0.25
+
+
+class Verdict(StrEnum):
+    missing_inputs = "missing_inputs"
+    worse_discrimination = "worse_discrimination"
+    narrow_scores = "narrow_scores"
+    overpredicts = "overpredicts"
+    underpredicts = "underpredicts"
+    wrong_slope = "wrong_slope"
+    no_evidence = "no_evidence"
+    too_few_events = "too_few_events"
+
+
+#: The flags of the column `verdict`, and those of the column `calibration`.
+DROPS = Verdict.missing_inputs, Verdict.worse_discrimination, Verdict.narrow_scores
+MISCALIBRATIONS = Verdict.overpredicts, Verdict.underpredicts, Verdict.wrong_slope
+
+
+@dataclass(frozen=True, eq=False)
+class Tests:
+    """Every property has a value per site, and a p-value is NaN where the test cannot be made.
+
+    A difference counts only beyond a tolerance: `auroc_tolerance` below the typical AUROC, or a
+    factor of `odds_tolerance` on the odds or on a slope. `level_error` and `slope_error` are those
+    of a trained model's own calibration, which is no fault of the site's.
+    """
+
+    sites: Evidence
+    typical: Typical
+    auroc_tolerance: float
+    odds_tolerance: float
+    level_error: Array | float = 0.0
+    slope_error: Array | float = 0.0
+
+    @cached_property
+    def drop(self) -> Array:
+        return np.where(self.sites.enough == 1, self.typical.auroc - self.sites.auroc, np.nan)
+
+    @cached_property
+    def level_p(self) -> Array:
+        """Is the level of risk right? No events where many were due is evidence too."""
+        sites = self.sites
+        events = np.maximum(sites.events, sites.expected_events)
+        non_events = sites.stays - np.minimum(sites.events, sites.expected_events)
+        # Events are whole, so the count moves half of one towards what was due.
+        z = np.sqrt(np.maximum(sites.intercept_z**2 - np.abs(sites.intercept), 0))
+        p_value = _two_sided(z, sites.intercept_error, self.level_error)
+        return np.where(np.minimum(events, non_events) >= FEWEST_EVENTS, p_value, np.nan)
+
+    @cached_property
+    def slope_p(self) -> Array:
+        """Are the risks too extreme, or too timid?"""
+        return _two_sided(self.sites.slope_z, self.sites.slope_error, self.slope_error)
+
+    @cached_property
+    def separation_p(self) -> Array:
+        """Do the same scores separate outcomes less here than at the typical site?"""
+        sites, typical = self.sites, self.typical
+        gap = np.where(np.isnan(self.drop), np.nan, typical.slope_here - sites.slope)
+        distance = (gap / sites.slope_error / PROFILE_ERRORS).clip(0, 1.5)
+        error = sites.slope_error / sites.profile_ratio.clip(0.2, 5) ** distance
+        return ndtr(-gap / np.sqrt(error**2 + typical.slope_variance))
+
+    @cached_property
+    def auroc_p(self) -> Array:
+        """Is AUROC lower than the typical site's? With few events it has a long lower tail."""
+        return betainc(*self._null_auroc, (self.typical.auroc - self.drop).clip(0, 1))
+
+    @cached_property
+    def expected(self) -> Array:
+        """The AUROC that scores with this site's spread would earn at the typical site."""
+        sites, typical = self.sites, self.typical
+        rate = ratio(sites.events, sites.stays)
+        slope, here = (np.nan_to_num(s, nan=1) for s in (typical.slope, typical.slope_here))
+        own = separation(np.abs(here) * np.nan_to_num(sites.spread), rate)
+        usual = separation(np.abs(slope) * typical.spread, rate)
+        return ndtr(ndtri(typical.auroc.clip(1e-6, 1 - 1e-6)) * ratio(own, usual))
+
+    @cached_property
+    def detectable_drop(self) -> Array:
+        """The true drop that the AUROC test alone would flag with probability `POWER`."""
+        typical = self.typical
+        level = FALSE_DISCOVERY_RATE / max(1, np.isfinite(self.drop).sum())
+        limit = np.maximum(
+            typical.auroc - betaincinv(*self._null_auroc, level), self.auroc_tolerance
+        )
+        drop = limit
+        for _ in range(8):  # the worse a site is, the noisier its AUROC
+            variance = null_variance(self.sites, np.maximum(typical.auroc - drop, 0.5))
+            drop = limit + ndtri(POWER) * np.sqrt(typical.auroc_noise * variance)
+        return np.where(np.isnan(self.drop), np.nan, np.minimum(drop, typical.auroc))
+
+    @cached_property
+    def p_beyond_tolerance(self) -> dict[str, Array]:
+        """Each test's p-value, or 1 where the estimate is within the tolerance."""
+        sites, factor = self.sites, self.odds_tolerance
+        lower_auroc = self.drop > self.auroc_tolerance
+        flatter = sites.slope < self.typical.slope_here / factor
+        beyond = {
+            "level": (self.level_p, np.abs(sites.intercept) > np.log(factor)),
+            "slope": (self.slope_p, (sites.slope < 1 / factor) | (sites.slope > factor)),
+            "separation": (self.separation_p, flatter & lower_auroc & (self.auroc_p <= 0.05)),
+            "auroc": (self.auroc_p, lower_auroc),
+        }
+        return {name: p_beyond_tolerance(*test) for name, test in beyond.items()}
+
+    def q_value(self, *tests: str) -> Array:
+        """At 5% or less, these tests flag the site.
+
+        The site must pass on all its tests together, which gives one error rate. It must also pass
+        without the level's test, and on these alone: a model that is off in one way everywhere
+        would otherwise open the door to false flags of the other kinds.
+        """
+        but_level = [name for name in SHARES if name != "level" or name in tests]
+        return np.maximum.reduce([self._q(names) for names in (SHARES, but_level, tests)])
+
+    def _q(self, tests: Collection[str]) -> Array:
+        p_values = [self.p_beyond_tolerance[name] for name in tests]
+        return q_values(simes(p_values, [SHARES[name] for name in tests]))
+
+    @cached_property
+    def _null_auroc(self) -> tuple[Array, Array]:
+        typical = self.typical
+        variance = typical.auroc_noise * null_variance(self.sites, typical.auroc)
+        return beta_shapes(typical.auroc, variance + typical.auroc_variance)
+
+
+def discrimination(tests: Tests, lacks_inputs: Array | bool = False) -> dict[str, Array]:
+    """The columns `verdict`, `p_value` and `q_value`."""
+    q_value = tests.q_value("separation", "auroc")
+    flagged = q_value <= FALSE_DISCOVERY_RATE
+    explained = tests.typical.auroc - tests.expected >= EXPLAINED_SHARE * tests.drop
+    separates_less = q_values(tests.p_beyond_tolerance["separation"]) <= FALSE_DISCOVERY_RATE
+    verdict = _first_that_holds(
+        (Verdict.too_few_events, np.isnan(tests.drop)),
+        (Verdict.missing_inputs, flagged & lacks_inputs),
+        (Verdict.narrow_scores, flagged & explained & ~separates_less),
+        (Verdict.worse_discrimination, flagged),
+    )
+    p_value = simes([tests.separation_p, tests.auroc_p], [SHARES["separation"], SHARES["auroc"]])
+    return {"verdict": verdict, "p_value": p_value, "q_value": q_value}
+
+
+def calibration(tests: Tests) -> dict[str, Array]:
+    """The columns `calibration`, `calibration_p` and `calibration_q`.
+
+    The last two are of the level, unless it is the slope that raised the flag.
+    """
+    level_q, slope_q = tests.q_value("level"), tests.q_value("slope")
+    level_off = level_q <= FALSE_DISCOVERY_RATE
+    slope_off = ~level_off & (slope_q <= FALSE_DISCOVERY_RATE)
+    verdict = _first_that_holds(
+        (Verdict.overpredicts, level_off & (tests.sites.intercept < 0)),
+        (Verdict.underpredicts, level_off),
+        (Verdict.wrong_slope, slope_off),
+        (Verdict.too_few_events, np.isnan(level_q)),
+    )
+    return {
+        "calibration": verdict,
+        "calibration_p": np.where(slope_off, tests.slope_p, tests.level_p),
+        "calibration_q": np.where(slope_off, slope_q, level_q),
+    }
+
+
+def _two_sided(z: Array, error: Array, further_error: Array | float) -> Array:
+    return 2 * ndtr(-np.abs(z) / np.sqrt(1 + ratio(further_error, error) ** 2))
+
+
+def _first_that_holds(*rules: tuple[Verdict, Array]) -> Array:
+    names = [verdict.value for verdict, _ in rules]
+    return np.select([holds for _, holds in rules], names, Verdict.no_evidence.value)
+
+
+def separation(spread: Array, rate: Array) -> Array:
+    """The gap between the classes' mean log-odds, in their standard deviations, if both are normal
+    and all the log-odds together have this `spread`."""
+    mixing = np.maximum(rate * (1 - rate), 1e-6)
+    return np.sqrt((np.sqrt(1 + 4 * mixing * spread**2) - 1) / (2 * mixing))

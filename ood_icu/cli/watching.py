@@ -1,0 +1,99 @@
+"""What the commands that train share: their settings, progress bars and the logger."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
+from ood_icu.cli import terminal
+from ood_icu.cli.app import keywords
+from ood_icu.errors import Incomplete
+from ood_icu.keys import Choice
+from ood_icu.reporting.tracking.session import WandbSettings
+from ood_icu.results.identity import digest
+from ood_icu.results.observer import Observer
+from ood_icu.results.result import Result
+from ood_icu.workflows.settings import Settings
+
+
+def settings_of(command: str, config: DictConfig) -> Settings:
+    keys = keywords(command, config)
+    for group in keys.keys() & {"model", "algorithm"}:
+        keys[group] = choice(config, group, HydraConfig.get().runtime.choices[group])
+    if keys["trainer"]["gpu"] is None:  # the jobs of a multirun take the GPUs in turn
+        keys["trainer"]["gpu"] = OmegaConf.select(cast(DictConfig, HydraConfig.get()), "job.num")
+    return Settings.among(keys)
+
+
+def choice(config: DictConfig, group: str, name: str) -> Choice:
+    """A group's file by name, the user's own included. The command line's has its overrides."""
+    is_chosen = name == HydraConfig.get().runtime.choices[group]
+    node = (config if is_chosen else hydra.compose(f"{group}/{name}"))[group]
+    found = Choice(cast(dict, OmegaConf.to_container(node, resolve=True)))
+    found.name = name
+    return found
+
+
+def watch(config: DictConfig, out: Path, command: Callable[[list[Observer]], Result]) -> None:
+    """Run a command with progress bars and the logger, and then show its results."""
+    try:
+        terminal.finish(command([ProgressBars(), *loggers(config)]))
+    except Incomplete:
+        terminal.show_results(Result.open(out))
+        raise
+
+
+class ProgressBars(Observer):
+    """A bar for each stage. Early stopping makes the time left an estimate."""
+
+    def start(self, result: Result) -> None:
+        self.bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=24),
+            TextColumn("{task.fields[models]}"),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            console=terminal.console(stderr=True),
+            refresh_per_second=4,
+        )
+        self.stages: dict[str, TaskID] = {}
+        self.bars.start()
+
+    def note(self, message: str) -> None:
+        self.bars.console.print(message, soft_wrap=True)
+
+    def progress(self, title: str, share: float, done: int, models: int) -> None:
+        if title not in self.stages:
+            self.stages[title] = self.bars.add_task(title, total=1, models="")
+        self.bars.update(self.stages[title], completed=share, models=f"{done}/{models} models")
+
+    def end(self, result: Result) -> None:
+        self.bars.stop()
+
+
+def loggers(config: DictConfig) -> list[Observer]:
+    if not config.logger:
+        return []
+    from ood_icu.reporting.tracking.tracker import WandbTracker
+
+    settings = WandbSettings.of(dict(config.logger))
+    settings = replace(settings, group=settings.group or _sweep_group(config))
+    return [WandbTracker(settings, _warn)]
+
+
+def _sweep_group(config: DictConfig) -> str | None:
+    """A sweep of single models or of shards is one study. Jobs that rank are a study each."""
+    hydra = HydraConfig.get()
+    is_part = hydra.job.name == "train" or config.shard.index is not None
+    if hydra.mode is not RunMode.MULTIRUN or not is_part:
+        return None
+    return f"sweep-{digest(str(Path(hydra.runtime.output_dir).parent))[:8]}"
+
+
+def _warn(message: str) -> None:
+    terminal.console(stderr=True).print(message, style="yellow", soft_wrap=True)

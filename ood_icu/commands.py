@@ -1,0 +1,199 @@
+"""The commands, and each one's part of the tree of settings. Any other key is an error."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from ood_icu import config
+from ood_icu.errors import UserError, listing
+from ood_icu.keys import Entry, Keys, key, unknown_key
+from ood_icu.questions import QUESTIONS
+from ood_icu.questions.alerts import AlertOptions
+
+
+class Everywhere(config.StoreOptions):
+    """So that one script can pass these to every command."""
+
+    out: Path | None = key(None, "The output folder; null is a dated one under outputs/")
+    logger: Any = key("wandb", "Weights & Biases, which is offline unless asked", choice=True)
+    launcher: Any = key(None, "What runs a sweep's jobs", choice=True)
+    sweep: Any = key(None, "With -m, a ready sweep, as in +sweep=loho", choice=True)
+    trainer: config.Threads = key()
+
+
+class Command(NamedTuple):
+    summary: str
+    sections: tuple[type[Keys], ...]
+    #: For keys that users may well try, what to do instead.
+    instead: Mapping[str, str] = {}
+    #: Whether it also takes the keys of every question.
+    asks: bool = False
+
+    def entries(self, *more: type[Keys]) -> dict[str, Entry]:
+        sections = (*self.sections, *(QUESTIONS.values() if self.asks else ()), *more)
+        return {name: entry for section in sections for name, entry in section.entries().items()}
+
+
+_COHORT = config.SourceOptions, config.SourceDefaults
+_TRAINING = *_COHORT, config.TaskOptions, config.TrainingOptions
+_FOLDS = config.AuditOptions, AlertOptions
+_OWN_TABLES = {
+    "columns": "For your own tables, use data=table and data.{key}.",
+    "predictions": "Use audit for a file of predictions.",
+    "site_table": "Use data.site_table.",
+    "by": "Use environment.by, or audit for subgroups.",
+}
+_NO_SPLIT = dict.fromkeys(
+    ("holdout", "split"), "It holds out every site in turn. Use train for one."
+)
+COMMANDS = {
+    "audit": Command(
+        "Judge any model's predictions, site by site",
+        (
+            config.PredictionOptions,
+            config.SummariesOptions,
+            config.ReferenceOptions,
+            config.AuditOptions,
+        ),
+        {
+            "environment": "Name the column to group by with columns.site.",
+            "data.columns": "Use {rest}.",
+            "data": "Name the file with predictions=FILE.",
+            "task": "Name the column with columns.label, and say what it is with outcome.",
+        },
+        asks=True,
+    ),
+    "summarise": Command(
+        "Write the summary that a hospital sends in place of its predictions",
+        (config.PredictionOptions, config.SummaryOptions),
+        asks=True,
+    ),
+    "study": Command(
+        "Rank the sites, test whether local data helps, and write the report",
+        (*_TRAINING, *_FOLDS, config.SplitOptions, config.StudyOptions),
+        _OWN_TABLES
+        | {
+            "scenario": "A study compares several: list them, as in study.scenarios=[erm,ermid].",
+            "sampling": "A study compares several: list them, as in study.samplings=[resampled].",
+            "algorithm": "A study compares several: list them, as in study.algorithms=[erm,irm].",
+            "shard": "Run the shards with loho; study then finds their models in the store.",
+        },
+    ),
+    "loho": Command(
+        "Rank the sites by leaving each one out",
+        (*_TRAINING, *_FOLDS, config.MethodOptions, config.ShardOptions),
+        _OWN_TABLES | _NO_SPLIT | {"scenario": "Its folds are all ERM. Use train or study."},
+    ),
+    "train": Command(
+        "Train and test one model",
+        (*_TRAINING, config.SplitOptions, config.ScenarioOptions, config.MethodOptions),
+        _OWN_TABLES | {"study": "Use study, or a multirun with -m."},
+    ),
+    "predict": Command(
+        "Score a cohort with a model from train",
+        (config.PredictOptions, *_COHORT),
+        _OWN_TABLES
+        | dict.fromkeys(("task", "outcome"), "The model brings its own. Train another for this.")
+        | {"model": "Name the folder that train wrote with run=DIR."},
+    ),
+    "prepare": Command(
+        "Build a cohort and write it out",
+        (*_COHORT, config.TaskOptions, config.OutcomeOptions, config.PrivacyOptions),
+        _OWN_TABLES,
+    ),
+    "report": Command("Redraw the report of a finished folder", (config.RunOptions,)),
+    "dashboard": Command("Create a dashboard in your W&B project", ()),
+}
+#: Ways of calling a command that take only some of its keys.
+VARIANTS = {
+    "audit summaries=DIR": Command(
+        "Judge the sites from their summaries",
+        (
+            config.SummariesOptions,
+            config.ReferenceOptions,
+            config.ToleranceOptions,
+            config.OutcomeOptions,
+        ),
+        {"": "It needs the rows, so each hospital gives such keys to summarise."},
+    ),
+    "leave_one_out": Command(
+        "loho on a cohort in memory",
+        (config.TrainingOptions, *_FOLDS, config.MethodOptions),
+        _NO_SPLIT,
+    ),
+}
+
+
+def tree() -> dict[str, Entry]:
+    """Every key of every command."""
+    return {k: v for each in COMMANDS.values() for k, v in each.entries(Everywhere).items()}
+
+
+def defaults() -> dict[str, Any]:
+    """The tree as Hydra's config, less the choices, which `conf/config.yaml` makes."""
+    config: dict[str, Any] = {}
+    for name, entry in tree().items():
+        group, _, last = name.rpartition(".")
+        if not entry.choice:
+            node = config.setdefault(group, {}) if group else config
+            node.update(entry.default if last == "*" else {last: entry.default})
+    return config
+
+
+def check_keys(name: str, keys: Iterable[tuple[str, Any]], *more: type[Keys]) -> None:
+    """Refuse a key that the command `name` would ignore. `more` are further keys to accept."""
+    command = (COMMANDS | VARIANTS)[name]
+    entries = command.entries(*more)
+    for dotted, value in keys:
+        if not _takes(entries, dotted):
+            raise _refusal(name, command, dotted)
+        if isinstance(value, Mapping) and dotted not in entries:
+            check_keys(name, ((f"{dotted}.{k}", v) for k, v in value.items()), *more)
+
+
+def _takes(entries: Mapping[str, Entry], dotted: str) -> bool:
+    """Whether it is one of these keys, a group of them, or below one that is open."""
+    return any(
+        f"{name}.".startswith(f"{dotted}.")
+        or (entry.open and dotted.startswith(f"{name.removesuffix('.*')}."))
+        for name, entry in entries.items()
+    )
+
+
+def _refusal(name: str, command: Command, dotted: str) -> UserError:
+    if not _takes(every := tree(), dotted):
+        return unknown_key(dotted, every)
+    cure = f"It is a key of {listing(_takers(dotted))}."
+    for tried, instead in reversed([*command.instead.items()]):
+        if not tried or f"{dotted}.".startswith(f"{tried}."):
+            cure = instead.format(key=dotted, rest=dotted.partition(".")[2])
+    return UserError(f"{name} does not take {dotted}. {cure}")
+
+
+def _takers(dotted: str) -> list[str]:
+    return [name for name, each in COMMANDS.items() if _takes(each.entries(Everywhere), dotted)]
+
+
+_PREFACE = """# Keys
+
+<!-- `make keys` writes this page from the tree of settings. -->
+
+Give a key to a command as `key=value`, or [in Python](python.md) as a keyword, with a dict for each
+group. A key that a command would not use is an error, which names the right one. The keys of a
+source, a model and a logger are explained in their files under [`conf/`](../conf), and in
+[Cohorts](data.md), [Models](models.md) and [Weights & Biases](wandb.md).
+"""
+
+
+def reference() -> str:
+    """docs/keys.md."""
+    lines = [_PREFACE, "| Key | Default | Meaning | Commands |", "|---|---|---|---|"]
+    for name, entry in sorted(tree().items()):
+        default = yaml.safe_dump([entry.default], default_flow_style=True).strip()[1:-1]
+        choices = f": {', '.join(f'`{choice}`' for choice in entry.choices)}" * bool(entry.choices)
+        takers = _takers(name)
+        where = "all" if len(takers) == len(COMMANDS) else ", ".join(takers)
+        lines.append(f"| `{name}` | `{default}` | {entry.meaning}{choices} | {where} |")
+    return "\n".join(lines) + "\n"

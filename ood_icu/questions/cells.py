@@ -1,0 +1,149 @@
+"""Cells: the stays of one subgroup, or of one period, at one site."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
+from ood_icu.errors import listing
+from ood_icu.questions.question import Count, Share, Stored
+from ood_icu.reporting.exhibits import Column
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.intervals import Interval, auroc_interval, oe_interval
+from ood_icu.stats.stays import Array, ratio
+from ood_icu.stats.testing import ScoreTest, p_beyond_tolerance, q_values, simes
+
+#: What a cell keeps of its `Evidence`. The first five add over sites.
+COUNTS = ("stays", "patients", "events", "expected_events", "events_variance")
+
+
+FIELDS = (*COUNTS, "enough", "auroc", "auroc_variance", "rank_effect")
+
+#: The share of the error rate that the claims over all sites get. Those at one site get the rest.
+OVERALL_SHARE = 0.6
+
+
+class Contrasts(Stored):
+    """A `ScoreTest` of the level and one of the slope. They add over sites."""
+
+    level_score: float
+    level_variance: Annotated[float, Field(ge=0)]
+    level_third: float
+    slope_score: float
+    slope_variance: Annotated[float, Field(ge=0)]
+    slope_third: float
+
+
+class StoredCell(Stored):
+    name: str
+    stays: Count
+    patients: Count
+    events: Count
+    enough: Share
+    rank_effect: Annotated[float, Field(ge=1)]
+    expected_events: Annotated[float, Field(ge=0)] | None = None
+    events_variance: Annotated[float, Field(ge=0)] | None = None
+    auroc: Share | None = None
+    auroc_variance: Annotated[float, Field(ge=0)] | None = None
+
+
+SCORES = tuple(Contrasts.model_fields)
+COUNT_COLUMNS = Column("stays", "Stays", ",.0f"), Column("events", "Events", ",.0f")
+FIGURE_COLUMNS = (
+    Column("auroc", "AUROC", ".2f", ends="auroc"),
+    Column("oe_ratio", "O/E", ".2f", ends="oe"),
+)
+
+
+def measure_cells(sites: Sites, groups: pd.Categorical) -> pd.DataFrame:
+    """A row for each site and then each group, with the cell's `site`, `name` and `FIELDS`."""
+    count, known, places = len(groups.categories), groups.codes >= 0, sites.stays.groups
+    stays = sites.modelled.where(known)
+    cells = stays.regrouped(stays.group * count + groups.codes[known], places * count)
+    evidence = Evidence.of(cells, sites.probabilities)
+    names = {
+        "site": np.arange(places).repeat(count),
+        "name": np.tile(groups.categories.astype(str), places),
+    }
+    return pd.DataFrame(names | {name: getattr(evidence, name) for name in FIELDS})
+
+
+def cells_by_site(cells: pd.DataFrame, sites: int) -> list[list[dict[str, Any]]]:
+    """Those of `measure_cells` that hold any stay."""
+    found: list[list[Any]] = [[] for _ in range(sites)]
+    for cell in cells[cells["stays"] > 0].to_dict("records"):
+        found[cell.pop("site")].append(cell)
+    return found
+
+
+def check_cells(site: SiteSummary, cells: Sequence[Mapping[str, Any]]) -> None:
+    """For the cells of one division of a site that was sent in."""
+    needed = ["expected_events", "events_variance"] * (site.evidence["expected_events"] >= 0)
+    for cell in cells:
+        mixed = 0 < cell["events"] < cell["stays"]
+        if absent := [
+            key
+            for key in needed + ["auroc"] * mixed + ["auroc_variance"] * int(cell["enough"])
+            if key not in cell
+        ]:
+            raise ValueError(f"{cell['name']} at {site.name} lacks {listing(absent)}")
+    stays, events = (np.array([cell[key] for cell in cells]) for key in ("stays", "events"))
+    others = site.evidence["stays"] - site.evidence["events"]
+    if (
+        (events > stays).any()
+        or events.sum() > site.evidence["events"]
+        or (stays - events).sum() > others
+    ):
+        raise ValueError(f"the counts of the cells of {site.name} are impossible")
+
+
+def all_cells(summaries: SiteSummaries, entry: str) -> pd.DataFrame:
+    """Every site's cells of one kind, each with its `environment`."""
+    cells = [{"environment": s.name} | c for s in summaries.shown for c in s.entries.get(entry, ())]
+    table = pd.DataFrame(cells)
+    return table.reindex(columns=[*dict.fromkeys(["environment", "name", *table, *FIELDS])])
+
+
+def score_of(table: pd.DataFrame, test: str) -> ScoreTest:
+    parts = ("score", "variance", "third")
+    return ScoreTest(*(table[f"{test}_{part}"].to_numpy(float) for part in parts))
+
+
+def pooled_cells(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The cells added up. AUROC is the mean of theirs, so it rests on pairs within sites."""
+    evidence = Evidence.from_rows(cells.to_dict("records"))
+    weight = np.where(np.isnan(evidence.auroc), 0, evidence.size)
+    terms = cells[[*keys, *cells.columns.intersection([*COUNTS, *SCORES])]].assign(
+        weight=weight,
+        auroc=weight * evidence.auroc,
+        paired_events=(weight > 0) * evidence.events / evidence.rank_effect,
+        paired_non_events=(weight > 0) * evidence.non_events / evidence.rank_effect,
+    )
+    sums = terms.groupby(keys, sort=False).sum(min_count=1)
+    return sums.assign(auroc=ratio(sums["auroc"], sums["weight"])).reset_index()
+
+
+def cell_figures(table: pd.DataFrame) -> Iterator[tuple[str, Array]]:
+    """AUROC and observed/expected with their intervals, for cells or for `pooled_cells`."""
+    found = Evidence.from_rows(table.to_dict("records"))
+    if "paired_events" in table:
+        counts = table["paired_events"].to_numpy(), table["paired_non_events"].to_numpy()
+        auroc = auroc_interval(found.auroc, np.nan, *counts)
+    else:
+        counts = found.events, found.non_events
+        auroc = auroc_interval(found.auroc, found.auroc_variance, *counts, found.rank_effect)
+    yield from auroc.columns("auroc").items()
+    yield from oe_interval(found).columns("oe_ratio", "oe").items()
+
+
+def as_odds(log_odds: Interval) -> Interval:
+    return Interval(*np.exp(np.clip(log_odds, -50, 50)))
+
+
+def joined_q_values(p_values: list[Array], beyond: list[Array], share: float) -> Array:
+    """As for sites: a row's tests are joined, if `beyond` the tolerance, and then the rows are."""
+    counted = [*map(p_beyond_tolerance, p_values, beyond)]
+    return np.minimum(q_values(simes(counted, [1] * len(counted))) / share, 1)

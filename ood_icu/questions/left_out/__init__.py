@@ -1,0 +1,1 @@
+"""Which rows could not be judged, and at which sites?"""

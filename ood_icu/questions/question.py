@@ -1,0 +1,111 @@
+"""What every question provides. Each method has a default, so a question writes only its own."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pkgutil import resolve_name
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ood_icu.audit.privacy import Cuts, Grouping
+from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
+from ood_icu.config import AuditOptions
+from ood_icu.keys import Keys
+from ood_icu.questions import QUESTIONS
+from ood_icu.reporting.exhibits import Exhibit
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.words import Conclusion
+from ood_icu.results.folder import Section
+
+Count = Annotated[int, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Stored(BaseModel):
+    """A part of summary.json. Its fields' names are the file's format, so they never change."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+class Question:
+    """It goes from one site's stays, through the door, to the page. `options` are its keys."""
+
+    #: Of its sentence in run.json.
+    name: ClassVar[str] = ""
+    #: The question in words, for the first screen.
+    asks: ClassVar[str] = ""
+    #: The anchor and the heading of its section of the page.
+    section: ClassVar[tuple[str, str]] = ("", "")
+    #: The type of each entry that it adds to a site's summary.
+    entries: ClassVar[Mapping[str, Any]] = {}
+    #: Whether it is also asked of the small sites together.
+    counts_small_sites: ClassVar[bool] = False
+    #: Its tables that go to W&B.
+    logged: ClassVar[tuple[str, ...]] = ()
+    #: What to say above the cards, if it draws on them.
+    card_legend: ClassVar[str] = ""
+
+    def __init__(self, options: Any = None) -> None:
+        self.options = options
+
+    # At each site
+
+    @property
+    def reads(self) -> Sequence[str]:
+        """Further columns of the predictions, which it then finds in their `groups`."""
+        return ()
+
+    def agreed(self, sites: Sites) -> dict[str, Any]:
+        """The settings that every hospital's summary must share."""
+        return vars(self.options or Keys())
+
+    def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
+        """The sets of stays that its figures would reveal, in the order of `sites.stays`."""
+        return {}
+
+    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """For each group of `sites.stays`, its `entries`, and perhaps further `figures`.
+
+        `passed` has the names of `cells`. For a `Grouping` it is the groups, with null for a stay
+        whose cell was withheld. For `Cuts` it lists each site's thresholds.
+        """
+        return []
+
+    def check(self, site: SiteSummary) -> None:
+        """Raise ValueError if the entries of a summary that was sent in contradict the rest."""
+
+    # Over all sites
+
+    def columns(self, summaries: SiteSummaries) -> Mapping[str, Any]:
+        """Further columns of the ranking, with a value for each of `summaries.shown`."""
+        return {}
+
+    def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
+        """Its tables, with any flags, and facts for the `ranking` entry of run.json."""
+        return Section({}, {})
+
+    # In words and pictures
+
+    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
+        """Its answers, for the first screen, the terminal and W&B."""
+        return ()
+
+    def notes(self, findings: Findings) -> Iterable[str]:
+        """What a reader of the ranking needs to know."""
+        return ()
+
+    def remarks(self, findings: Findings) -> Iterable[tuple[str, str]]:
+        """Sites, each with a sentence for its card."""
+        return ()
+
+    def card_charts(self, findings: Findings, sites: Collection[str]) -> Mapping[str, str]:
+        """A small SVG for the card of any of these sites."""
+        return {}
+
+    def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
+        """Its section's figures and tables."""
+        return ()
+
+
+def ask(keys: Mapping[str, Any] | None = None) -> list[Question]:
+    """Every question, each with those of `keys` that are its own."""
+    return [resolve_name(path)(kind.among(keys or {})) for path, kind in QUESTIONS.items()]

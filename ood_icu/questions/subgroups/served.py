@@ -1,0 +1,113 @@
+"""Which groups the model serves worse, in words, a figure and a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from ood_icu.errors import listing
+from ood_icu.questions.cells import COUNT_COLUMNS, FIGURE_COLUMNS
+from ood_icu.reporting import vega, words
+from ood_icu.reporting.charts import NAMED, forest_panel, forest_rows
+from ood_icu.reporting.exhibits import WHERE, Column, Figure, Q, Table
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.words import Conclusion, counted, printable
+
+#: Each column's title, the stem of its interval's columns, and the value that is right.
+MEASURES = {"auroc": ("AUROC", "auroc", None), "oe_ratio": ("Observed over predicted", "oe", 1)}
+
+
+def of_subgroups(findings: Findings) -> Conclusion | None:
+    if (table := findings.table("subgroups")) is None:
+        return None
+    flagged = table.dropna(subset="flag").sort_values("q_value", kind="stable")
+    overall = flagged[flagged["overall"]].to_dict("records")
+    local = (
+        flagged.loc[~flagged["overall"], "environment"].unique() if len(findings.sites) > 1 else []
+    )
+    parts = [about_group(row) for row in overall[:3]]
+    if len(local):
+        parts.append(f"a group stands out at {counted(len(local), 'site')} ({listing(local, 4)})")
+    if overall:
+        names = [group_name(row["by"], row["group"]) for row in overall]
+        return Conclusion(f"It does worse for {listing(names, 3)}", "; ".join(parts))
+    if len(local):
+        headline = f"It does worse for some group at {counted(len(local), 'site')}"
+        return Conclusion(headline, f"that is at {listing(local, 4)}, and for none over all sites")
+    by = words.joined([words.printable(name) for name in table["by"].unique()])
+    if table["q_value"].isna().all():
+        return Conclusion("There are too few events to tell", f"no group by {by} could be tested")
+    return Conclusion(
+        "No group was shown to do worse",
+        f"groups by {by} were each compared with the other patients of the same site",
+    )
+
+
+def about_group(row: Mapping[Any, Any]) -> str:
+    name = group_name(row["by"], row["group"])
+    if row["flag"] == "worse_discrimination":
+        aurocs = f"AUROC {row['auroc']:.2f}, against {row['auroc_of_rest']:.2f}"
+        return f"for {name} it ranks patients worse ({aurocs})"
+    said = f"for {name}, the same score means {row['odds_ratio']:.2f} times the others' odds"
+    if pd.isna(row["expected_events"]):
+        return said
+    return f"{said} ({row['expected_events']:,.0f} predicted, {row['events']:,.0f} occurred)"
+
+
+def group_name(by: str, group: str) -> str:
+    return printable(f"{by.replace('_', ' ')} {group}")
+
+
+def group_forests(findings: Findings) -> Figure | None:
+    if (table := findings.table("subgroups")) is None:
+        return None
+    rows = table[table["overall"] & ~table["withheld"]].head(NAMED)
+    rows = rows.assign(
+        name=[*map(group_name, rows["by"], rows["group"])], marked=rows["flag"].notna()
+    )
+    return Figure(
+        "subgroups",
+        "The model in each group",
+        "Over all sites, with 95% intervals. AUROC compares patients of the same group and site. "
+        "It is lower in a group whose patients are alike, which is no fault of the model's. So a "
+        "group is flagged only if the same score means something else for it than for the other "
+        f"patients of the same site.{_lacking(table[table['overall']])}",
+        [
+            forest_panel(
+                forest_rows(rows, name, stem), title, right, {}, "Flagged", right == 1, vega.HALF
+            )
+            for name, (title, stem, right) in MEASURES.items()
+            if rows[name].notna().any()
+        ],
+    )
+
+
+def group_table(findings: Findings) -> Table | None:
+    if (rows := findings.table_by_site("subgroups")) is None:
+        return None
+    rows = rows[rows["overall"] | rows["flag"].notna()]
+    return Table(
+        "subgroups",
+        "The groups",
+        "Over all sites, and wherever a group is flagged at one; subgroups.csv has every site's. "
+        "The odds ratio is that of the outcome against other patients with the same score at the "
+        f"same site, and 1 is right.{_lacking(rows[rows['overall']])}",
+        rows.assign(label=[*map(group_name, rows["by"], rows["group"])]),
+        [
+            WHERE,
+            Column("label", "Group"),
+            Column("flag", "Flag", names=words.VERDICTS),
+            *COUNT_COLUMNS,
+            *FIGURE_COLUMNS,
+            Column("odds_ratio", "Odds ratio", ".2f", ends="odds_ratio"),
+            Q,
+        ],
+    )
+
+
+def _lacking(overall: pd.DataFrame) -> str:
+    """How many stays the rows over all sites lack, if any."""
+    counts = overall.groupby("by", sort=False).first().get("unlisted_stays", pd.Series())
+    parts = [f"{counted(n, 'stay')} by {words.printable(str(by))}" for by, n in counts.items() if n]
+    why = "whose group is not known, or is too small to show at their own site"
+    return f" The figures over all sites lack {words.joined(parts)}, {why}." * bool(parts)

@@ -1,1 +1,0 @@
-"""What figures are drawn with: Vega-Lite specs in, SVG out."""

@@ -1,0 +1,170 @@
+"""Figures and tables, as the page and `figures/` take them, and the templates that draw some."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pandas as pd
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from ood_icu.reporting import words
+from ood_icu.reporting.vega import FONT, MUTED, Drawn, Panel, Spec
+
+
+@dataclass(frozen=True, repr=False)
+class Figure:
+    """`panels` wrap on a narrow page, and stand `columns` to a row in a file or a notebook."""
+
+    name: str
+    title: str
+    caption: str
+    panels: Sequence[Panel | Drawn]
+    columns: int = 3
+    simulated: bool = False
+
+    @property
+    def spec(self) -> Spec | None:
+        """A new copy of its Vega-Lite spec, to restyle. The calibration curves have none."""
+        specs = [panel.spec for panel in self.panels if isinstance(panel, Panel)]
+        if len(specs) < 2:
+            return specs[0] if specs else None
+        shared = {key: specs[0][key] for key in ("$schema", "config")}
+        parts = [{k: v for k, v in s.items() if k not in (*shared, "autosize")} for s in specs]
+        legends = {"scale": {"color": "independent", "shape": "independent"}}
+        return shared | {"concat": parts, "columns": self.columns, "resolve": legends}
+
+    def svg(self) -> str:
+        footnote = "Simulated data" if self.simulated else ""
+        return sheet([panel.svg for panel in self.panels], self.columns, footnote)
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+    def __repr__(self) -> str:
+        return f"<Figure {self.name}: {self.title}>"
+
+
+class Cell(NamedTuple):
+    text: str
+    spread: str = ""  # its interval or standard deviation
+    value: Any = None  # what a number sorts by, or the term behind a word
+
+
+@dataclass(frozen=True)
+class Column:
+    """The data's column `key`: numbers written in `form`, or else text, reworded by `names`.
+
+    `ends` is the stem of its interval's `_low` and `_high` columns, and `sd` a column's name.
+    `wording` names a column whose text is shown in place of the value.
+    """
+
+    key: str
+    label: str
+    form: str | None = None
+    ends: str | None = None
+    sd: str | None = None
+    names: Mapping[Any, str] = field(default_factory=dict)
+    wording: str | None = None
+
+    @property
+    def keys(self) -> list[str]:
+        ends = [f"{self.ends}_low", f"{self.ends}_high"] if self.ends else []
+        return [self.key, *ends, *([self.sd] if self.sd else [])]
+
+    def cell(self, row: Mapping[Any, Any]) -> Cell:
+        value, *rest = (row[key] for key in self.keys)
+        if self.wording:
+            return Cell(words.printable(row[self.wording]), value=value)
+        if pd.isna(value):
+            return Cell(words.MISSING if self.form else "")
+        if not self.form:
+            return Cell(words.printable(self.names.get(value, str(value))), value=value)
+        spread = " to ".join(words.number(end, self.form) for end in rest if pd.notna(end))
+        spread = spread and (f"± {spread}" if self.sd else f"({spread})")
+        return Cell(words.number(value, self.form), spread, value)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Shows those of `columns` that hold anything. An `anchor` in the data links its row."""
+
+    name: str
+    title: str
+    caption: str
+    data: pd.DataFrame
+    columns: Sequence[Column]
+    sortable: bool = False
+
+    @cached_property
+    def shown(self) -> list[Column]:
+        filled = self.data.columns[self.data.notna().any()]
+        return [column for column in self.columns if column.key in filled]
+
+    @cached_property
+    def rows(self) -> list[list[Cell]]:
+        return [[column.cell(row) for column in self.shown] for row in self.data.to_dict("records")]
+
+    def numbers(self, simulated: bool) -> pd.DataFrame:
+        """The table unrounded, with a column for each end of an interval."""
+        keys = [key for column in self.columns for key in column.keys if key in self.data]
+        return self.data[keys].assign(simulated=True) if simulated else self.data[keys]
+
+
+Exhibit = Figure | Table
+SITE = Column("environment", "Site")
+WHERE, Q = Column("where", "Site"), Column("q_value", "q", "p")
+
+
+def drawn(exhibit: Exhibit | None, simulated: bool) -> Exhibit | None:
+    """None if it is empty. A figure of simulated data will say so wherever it goes."""
+    if isinstance(exhibit, Figure):
+        return replace(exhibit, simulated=simulated) if exhibit.panels else None
+    return exhibit if exhibit and exhibit.rows else None
+
+
+# Every value in a template is escaped, unless it is marked as safe.
+_TEMPLATES = Environment(
+    loader=ChoiceLoader(
+        [PackageLoader("ood_icu.reporting"), PackageLoader("ood_icu.questions", "")]
+    ),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters["number"] = words.number
+_TEMPLATES.filters["verdict"] = words.VERDICTS.get
+_TEMPLATES.globals["words"] = words
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(values)
+
+
+GAP = 16
+
+
+def sheet(panels: Sequence[str], columns: int, footnote: str = "") -> str:
+    """`footnote` is the package's own text, and is not escaped."""
+    widths, heights = zip(*map(_size, panels), strict=True)
+    across, down = max(widths) + GAP, max(heights) + GAP
+    width = across * min(columns, len(panels)) - GAP
+    height = down * -(-len(panels) // columns) - (0 if footnote else GAP)
+    placed = "".join(
+        f'<g transform="translate({i % columns * across},{i // columns * down})">{panel}</g>'
+        for i, panel in enumerate(panels)
+    )
+    note = f'<text x="5" y="{height - 5}" font-size="11" fill="{MUTED}">{footnote}</text>'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}" font-family="{FONT}">'
+        f'<rect width="{width}" height="{height}" fill="white"/>{placed}{note}</svg>\n'
+    )
+
+
+def _size(svg: str) -> tuple[int, int]:
+    width, height = re.findall(r'viewBox="0 0 ([\d.]+) ([\d.]+)"', svg)[0]
+    return round(float(width)), round(float(height))

@@ -1,0 +1,269 @@
+"""The paper's Figures Suppl. 1 to 5, drawn from this run."""
+
+import re
+from itertools import cycle, product
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.reporting import vega
+from ood_icu.reporting.charts import POINT, labelled_rows, scatter
+from ood_icu.reporting.exhibits import Figure
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.vega import Axis, Key, Panel, guide, marks
+from ood_icu.reporting.words import (
+    ROLES,
+    SCENARIO_NAMES,
+    capitalised,
+    counted,
+    number,
+    printable,
+    shortened,
+)
+
+TREND_SIZE = vega.THIRD, 230
+STYLES = (
+    (vega.BLUE, "circle"),
+    (vega.ORANGE, "square"),
+    (vega.GREEN, "triangle-up"),
+    (vega.PURPLE, "diamond"),
+    (vega.INK, "cross"),
+    (vega.SKY, "triangle-down"),
+)
+
+
+def correlations(findings: Findings) -> Figure | None:
+    if (traits := findings.traits) is None:
+        return None
+    known = traits.filter(["male_share", "age", "region"])
+    sites = findings.sites.dropna(subset="out_of_domain").join(known, on="environment")
+    by_region = "region" in sites and sites["region"].nunique(dropna=False) <= len(STYLES)
+    sites["kind"] = "Site"
+    if by_region:
+        sites["kind"] = [
+            shortened(printable(name), 12) for name in sites["region"].fillna("Missing")
+        ]
+    key = Key(dict(zip(sorted(set(sites["kind"])), cycle(STYLES))))
+    against = {
+        "male_share": "Share of men",
+        "age": "Mean age",
+        "in_domain": f"In-domain {findings.measure}",
+    }
+    panels = [
+        _trend(sites.assign(x=sites[column]).dropna(subset="x"), title, findings.measure, key)
+        for column, title in against.items()
+        if column in sites and sites[column].nunique() > 2
+    ]
+    return Figure(
+        "suppl1_correlations",
+        "Figure Suppl. 1. Correlations of out-of-domain performance",
+        f"Each point is a site{', marked by its region' if by_region else ''}, and the line is a "
+        "least-squares fit. Candidates for the test set are drawn larger. Leaving out a hard "
+        "site improves the in-domain figure, which by itself makes that trend negative.",
+        panels,
+    )
+
+
+def _trend(sites: pd.DataFrame, title: str, measure: str, key: Key) -> Panel:
+    sites = sites.assign(y=sites["out_of_domain"], about=sites["name"], named=sites["candidate"])
+    x = Axis.around(title, sites["x"])
+    ends = np.array([sites["x"].min(), sites["x"].max()])
+    fit = pd.DataFrame({"x": ends, "y": np.polyval(np.polyfit(sites["x"], sites["y"], 1), ends)})
+    y = Axis.around(f"Out-of-domain {measure}", sites["y"], fit["y"])
+    r = sites["x"].corr(sites["y"]) if sites["y"].nunique() > 1 else np.nan
+    layers = [
+        marks("line", fit, {"color": vega.GREY, "strokeWidth": 1.5}, x=x("x"), y=y("y")),
+        *scatter(sites, x, y, key, TREND_SIZE[1]),
+    ]
+    return Panel(layers, *TREND_SIZE, f"{title}: r = {number(r, '.2f')}")
+
+
+SIZE = vega.WIDE, 300
+ROLE_KEY = Key(
+    {
+        "Test": (vega.RED, "triangle-up"),
+        "Candidate": (vega.RED, "triangle-up"),
+        "Validation": (vega.BLUE, "square"),
+        "Training": (vega.GREY, "circle"),
+        "Other": (vega.GREY, "circle"),
+    }
+)
+
+
+def picking_the_test_set(findings: Findings) -> Figure | None:
+    sites = findings.sites.dropna(subset="p_rank")
+    if len(sites) < 2 or findings.is_audit:
+        return None
+    kind = sites["candidate"].map({True: "Candidate", False: "Other"})
+    if "loho" in findings.facts.get("splits", {}):
+        kind = sites["environment"].map(findings.roles("loho")).fillna("Other")
+    sites = sites.assign(
+        x=sites["ranked_stays"],
+        y=sites["p_rank"],
+        kind=kind,
+        about=sites["name"],
+        named=sites["candidate"],
+    )
+    x = Axis.around("Stays that the site is ranked on", sites["x"], log=True)
+    y = Axis.around(f"P_rank: loss of {findings.measure} out of domain", sites["y"], [0])
+    layers = [guide("y", y, 0), *scatter(sites, x, y, ROLE_KEY, SIZE[1])]
+    return Figure(
+        "suppl2_test_set",
+        "Figure Suppl. 2. Picking the test set",
+        "Above the dashed line the model does worse at the site than elsewhere. The worst "
+        f"{findings.summary['threshold']:.0%} are candidates, whether or not chance explains "
+        f"them.{_against_chance(findings)}",
+        [Panel(layers, *SIZE)],
+    )
+
+
+def _against_chance(findings: Findings) -> str:
+    if not (chance := findings.summary["chance"]):
+        return ""
+    mean = {name: number(value, ".2f") for name, value in chance.items()}
+    return (
+        f" Their mean P_rank is {mean['observed']}. If no site differed, chance alone would make "
+        f"it about {mean['median']} ({mean['low']} to {mean['high']})."
+    )
+
+
+MOST_GROUPS = 12
+
+
+def grouped_performance(findings: Findings) -> Figure | None:
+    if (traits := findings.traits) is None:
+        return None
+    sites = findings.sites.dropna(subset="out_of_domain")
+    x = Axis.around(f"Out-of-domain {findings.measure}", sites["out_of_domain"], most=1.01)
+    groupings = {
+        name: sites["environment"].map(traits[name]).astype("str").fillna("Missing")
+        for name in findings.facts["attributes"]
+    }
+    groupings = {name: g for name, g in groupings.items() if 1 < g.nunique() <= MOST_GROUPS}
+    height = 34 * max((groups.nunique() for groups in groupings.values()), default=0)
+    return Figure(
+        "suppl3_groups",
+        "Figure Suppl. 3. Performance by kind of site",
+        "Each point is a site, the box holds the middle half of its group, and the bar is the "
+        "median. The number of sites is in brackets. Groups of small sites spread more by chance.",
+        [_boxes(sites, groups, x, height, name) for name, groups in groupings.items()],
+    )
+
+
+def _boxes(sites: pd.DataFrame, groups: pd.Series, x: Axis, height: int, title: str) -> Panel:
+    names, counts = sorted(set(groups), key=_by_size), groups.value_counts()
+    y, labels = labelled_rows([f"{shortened(printable(n), 14)} ({counts[n]})" for n in names])
+    row = groups.map(names.index)
+    boxes = sites.groupby(row)["out_of_domain"].quantile(np.array([0.25, 0.5, 0.75])).unstack()
+    boxes = boxes.set_axis(["low", "median", "high"], axis=1).assign(row=range(len(names)))
+    sites = sites.assign(row=row + np.random.default_rng(0).uniform(-0.16, 0.16, len(sites)))
+    box, bar = {"color": vega.BAND, "size": 22}, {"color": vega.INK, "size": 22, "thickness": 2}
+    dot = {"color": vega.BLUE, "size": 28, "opacity": 0.7}
+    layers = [
+        marks("rule", boxes, box, x=x("low"), x2="high", y=y("row")),
+        marks("tick", boxes, bar | {"orient": "vertical", "opacity": 1}, x=x("median"), y=y("row")),
+        marks("circle", sites, dot, x=x("out_of_domain"), y=y("row"), description="name"),
+        labels,
+    ]
+    return Panel(layers, vega.THIRD, height, capitalised(printable(title).replace("_", " ")))
+
+
+def _by_size(name: str) -> tuple[bool, float, bool, str]:
+    """Puts "<100" before "100 - 249" before ">= 500", and "Missing" last."""
+    digits = re.search(r"\d{1,9}", name)
+    return name == "Missing", int(digits[0]) if digits else np.inf, "<" not in name, name
+
+
+#: Three columns of this many rows fill a printed page.
+ROWS, MOST_SITES = 50, 150
+SIDES = {"in_domain": "In domain", "out_of_domain": "Out of domain"}
+SIDE_KEY = Key({"In domain": (vega.BLUE, "square"), "Out of domain": (vega.RED, "circle")})
+
+
+def ranking(findings: Findings) -> Figure | None:
+    ranked = findings.sites.dropna(subset="p_rank")
+    if (sites := ranked.head(MOST_SITES)).empty or findings.is_audit:
+        return None
+    values = sites[[f"{side}{end}" for side in SIDES for end in ("", "_low", "_high")]]
+    x = Axis.around(findings.measure, values, most=1.01)
+    columns = 1 if len(sites) <= 30 else 2 if len(sites) <= 2 * ROWS else 3
+    rows, width = -(-len(sites) // columns), (vega.WIDE, vega.HALF, vega.THIRD)[columns - 1]
+    cut = f" The worst {len(sites)} of {len(ranked):,} are drawn." * (len(ranked) > len(sites))
+    return Figure(
+        "suppl4_ranking",
+        "Figure Suppl. 4. Ranking of all sites",
+        f"The model's {findings.measure} at each site (out of domain) and at the others (in "
+        "domain), with 95% intervals, from the largest drop to the smallest. As in the paper, it "
+        "pools the other sites' stays, and takes only part of the site's own. A star marks the "
+        f"candidates for the test set.{cut}",
+        [_column(sites[i : i + rows], x, rows, width) for i in range(0, len(sites), rows)],
+    )
+
+
+def _column(sites: pd.DataFrame, x: Axis, rows: int, width: int) -> Panel:
+    names = sites["name"].map(lambda name: shortened(name, width // 20))
+    y, labels = labelled_rows(list(names + sites["candidate"].map({True: " *", False: ""})), rows)
+    points = pd.concat(
+        sites[[side, f"{side}_low", f"{side}_high"]]
+        .set_axis(["value", "low", "high"], axis=1)
+        .assign(kind=kind, row=[row + nudge for row in range(len(sites))])
+        for (side, kind), nudge in zip(SIDES.items(), (-0.14, 0.14), strict=True)
+    )
+    key, bars = SIDE_KEY("kind", SIDES.values()), points.dropna(subset="low")
+    layers = [
+        marks("rule", bars, {"size": 1.4}, x=x("low"), x2="high", y=y("row"), color=key["color"]),
+        marks("point", points, POINT | {"size": 45, "opacity": 1}, x=x("value"), y=y("row"), **key),
+        labels,
+    ]
+    return Panel(layers, width, max(17 * rows, min(34 * rows, 240)))
+
+
+PARTS = {"train": "70%", "val": "10%", "test": "20%"}
+USES = {"train": ("trains", "#a9d8f3"), "val": ("stops", "#f7f0a0"), "test": ("tests", "#f2bd66")}
+UNUSED = "", "#eef1f4"
+
+
+def split_design(findings: Findings) -> Figure | None:
+    if not findings.site_splits or findings.table("comparisons") is None:
+        return None
+    split = findings.facts["splits"][findings.site_splits[0]]
+    roles = [role for role in ROLES if split[role]]
+    # For each scenario, the sites whose training stays train it and whose validation stays stop it.
+    scenarios = {
+        "erm": {"train": ["train"], "val": ["val" if split["val"] else "train"]},
+        "merged": {"train": roles, "val": roles},
+        "ermid": {"train": ["test"], "val": ["test"]},
+    }
+    heads = [[ROLES[role], counted(len(split[role]), "site")] for role in roles]
+    return Figure(
+        "suppl5_splits",
+        "Figure Suppl. 5. Who trains on what",
+        "Each site belongs to one column, and its stays are divided into three rows: 70% to train "
+        "on, 10% to stop training by, and 20% to test on. Every scenario is tested on the same "
+        "stays, which none of them saw.",
+        [_grid(name, used | {"test": ["test"]}, roles, heads) for name, used in scenarios.items()],
+    )
+
+
+def _grid(
+    scenario: str, used: dict[str, list[str]], roles: list[str], heads: list[list[str]]
+) -> Panel:
+    x = Axis(None, -0.5, len(roles) - 0.5)
+    y, labels = labelled_rows(list(PARTS.values()))
+    cells = pd.DataFrame(
+        [
+            (column, row, *(USES[part] if role in used[part] else UNUSED))
+            for (column, role), (row, part) in product(enumerate(roles), enumerate(PARTS))
+        ],
+        columns=["x", "y", "use", "fill"],
+    )
+    boxes = cells.assign(x=cells.x - 0.47, x2=cells.x + 0.47, y=cells.y - 0.45, y2=cells.y + 0.45)
+    tops = pd.DataFrame({"x": range(len(roles)), "head": heads})
+    fill = {"field": "fill", "type": "nominal", "scale": None}
+    layers = [
+        marks("rect", boxes, {"cornerRadius": 3}, x=x("x"), x2="x2", y=y("y"), y2="y2", fill=fill),
+        marks("text", cells, x=x("x"), y=y("y"), text="use"),
+        marks("text", tops, {"dy": -22}, x=x("x"), y={"value": 0}, text="head"),
+        labels,
+    ]
+    return Panel(layers, vega.THIRD, 110, SCENARIO_NAMES[scenario])

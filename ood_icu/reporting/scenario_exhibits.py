@@ -1,0 +1,170 @@
+"""The scenarios side by side, and the local-data curve."""
+
+import pandas as pd
+
+from ood_icu.errors import listing
+from ood_icu.reporting import vega
+from ood_icu.reporting.charts import POINT, labelled_rows
+from ood_icu.reporting.exhibits import Column, Figure, Table
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.sentences import of_local_curve
+from ood_icu.reporting.vega import Axis, Key, Panel, guide, marks
+from ood_icu.reporting.words import SCENARIO_NAMES, number
+
+
+def paired_differences(findings: Findings) -> Figure | None:
+    rows = findings.scenarios(findings.site_splits[:1])
+    if rows is None or (rows := rows.dropna(subset="baseline")).empty:
+        return None
+    varied = [key for key in ("model", "sampling") if rows[key].nunique() > 1]
+    rows = rows.assign(row=range(len(rows)), label=rows[["method", *varied]].agg(", ".join, axis=1))
+    matched = ""
+    if (rows["baseline"] == "erm_matched").any():
+        matched = " Another algorithm is compared with the ERM that drew the same batches."
+    panels = [
+        _forest(rows, column, title, axis)
+        for column, title, axis in (
+            (
+                "within_delta",
+                "Ordering of patients",
+                "Change in within-site AUROC (right is better)",
+            ),
+            ("brier_delta", "Accuracy of the risks", "Change in Brier score (left is better)"),
+        )
+        if rows[column].notna().any()
+    ]
+    return Figure(
+        "paired_differences",
+        "What each scenario changes",
+        "Each row is compared with ERM, which saw no local stay, on the same test stays and with "
+        "the same seeds. Bars are 95% intervals: one that crosses the dashed line cannot be told "
+        "from no change. Unlike the sentence above, the bars make no allowance "
+        f"for trying several scenarios.{matched}",
+        panels,
+    )
+
+
+def _forest(rows: pd.DataFrame, column: str, title: str, axis: str) -> Panel:
+    low, high = f"{column}_low", f"{column}_high"
+    x = Axis.around(axis, rows[[column, low, high]], [0])
+    y, labels = labelled_rows(list(rows["label"]))
+    rows = rows.assign(about=rows["label"] + ": " + rows[column].map(lambda v: number(v, "+.3f")))
+    bar, dot = {"color": vega.BLUE, "size": 2}, POINT | {"color": vega.BLUE, "size": 90}
+    layers = [
+        guide("x", x, 0),
+        marks("rule", rows.dropna(subset=low), bar, x=x(low), x2=high, y=y("row")),
+        marks(
+            "point", rows.dropna(subset=column), dot, x=x(column), y=y("row"), description="about"
+        ),
+        labels,
+    ]
+    return Panel(layers, vega.HALF, 26 * len(rows) + 6, title)
+
+
+#: Each remedy's colour and shape, and a nudge sideways that keeps their bars apart.
+REMEDIES = {
+    "recalibrate": (vega.GREEN, "square", 0.92),
+    "finetune": (vega.BLUE, "circle", 1.0),
+    "ermid": (vega.ORANGE, "diamond", 1.09),
+}
+KEY = Key({SCENARIO_NAMES[name]: style[:2] for name, style in REMEDIES.items()})
+PANELS = (
+    ("within_auroc", "within", "Within-site AUROC (higher is better)"),
+    ("oe_ratio", "oe", "Observed over expected (1 is right)"),
+    ("brier", "brier", "Brier score (lower is better)"),
+)
+
+
+def local_curve(findings: Findings) -> Figure | None:
+    table = findings.table("local_data")
+    if table is None or (table["scenario"] == "erm").all():
+        return None
+    return Figure(
+        "local_curve",
+        "How many local stays does it take?",
+        f"{of_local_curve(findings.facts['curve_answer'])} The dashed line is ERM, with no local "
+        "stay. Bars are 95% intervals of each point, and overlap more than the paired comparison "
+        "does.",
+        [_curve(table, *which) for which in PANELS if table[which[0]].notna().any()],
+    )
+
+
+def _curve(table: pd.DataFrame, column: str, ends: str, title: str) -> Panel:
+    low, high = f"{ends}_low", f"{ends}_high"
+    table = table.dropna(subset=column)
+    is_erm, is_ratio = table["scenario"] == "erm", column == "oe_ratio"
+    rows = table[~is_erm]
+    rows["kind"] = rows["scenario"].map(SCENARIO_NAMES)
+    rows["x"] = rows["local_stays"] * rows["scenario"].map(lambda name: REMEDIES[name][2])
+    x = Axis.around("Local stays", rows["x"], log=True)
+    shown = table[[column, low, high]]
+    # A model of a few dozen stays can have an interval that would flatten all the others.
+    y = Axis.around(" ", shown.clip(0.2, 5) if is_ratio else shown, table[column], log=is_ratio)
+    key = KEY("kind", rows["kind"])
+    place, colour = {"x": x("x"), "y": y(column)}, key["color"]
+    bars = rows.dropna(subset=low)
+    layers = [
+        *(guide("y", y, value) for value in table.loc[is_erm, column]),
+        marks("rule", bars, {"opacity": 0.35}, x=x("x"), y=y(low), y2=high, color=colour),
+        marks("line", rows, {"strokeWidth": 1.6}, **place, color=colour),
+        marks("point", rows, POINT | {"size": 50, "opacity": 1}, **place, **key),
+    ]
+    return Panel(layers, vega.THIRD, 210, title)
+
+
+WITHIN = Column("within_auroc", "Within-site AUROC", ".3f", ends="within")
+GAIN = Column("within_delta", "Against ERM", "+.3f", ends="within_delta")
+OE = Column("oe_ratio", "O/E", ".2f", ends="oe")
+
+
+def scenarios(findings: Findings) -> Table | None:
+    if (rows := findings.scenarios(findings.site_splits[:1])) is None:
+        return None
+    first = rows.iloc[0]
+    test = findings.facts["splits"][first["split"]]["test"]
+    varied = [key for key in ("model", "sampling") if rows[key].nunique() > 1]
+    pooled = [
+        Column("auroc", "Pooled AUROC", ".3f", ends="auroc"),
+        Column("delta", "Against ERM", "+.3f", ends="delta"),
+    ] * (len(test) > 1)
+    why = " Pooled AUROC also rewards a model for telling sites apart; within-site AUROC does not."
+    return Table(
+        "scenarios",
+        "The scenarios side by side",
+        f"Tested on {first['test_stays']:,} stays with {first['test_events']:,} events, from "
+        f"{listing(test, 12)}. Figures are means over seeds, with 95% intervals."
+        f"{why if pooled else ''}",
+        rows,
+        [
+            Column("method", "Scenario"),
+            *(Column(key, key.capitalize()) for key in varied),
+            Column("train_stays", "Trained on", ",.0f"),
+            WITHIN,
+            GAIN,
+            *pooled,
+            OE,
+            Column("brier", "Brier", ".3f"),
+        ],
+    )
+
+
+def local_data(findings: Findings) -> Table | None:
+    if (rows := findings.table("local_data")) is None:
+        return None
+    return Table(
+        "local_data",
+        "The points of the local-data curve",
+        "Means over seeds, with 95% intervals. Differences from ERM are paired. A size is enough "
+        "if from there on it clearly improves the Brier score, by most of the largest gain seen.",
+        rows,
+        [
+            Column("scenario", "Scenario", names=SCENARIO_NAMES),
+            Column("local_stays", "Local stays", ",.0f"),
+            Column("within_auroc", "Within-site AUROC", ".3f"),
+            GAIN,
+            OE,
+            Column("brier", "Brier", ".3f"),
+            Column("brier_delta", "Against ERM", "+.4f", ends="brier_delta"),
+            Column("enough", "Enough", names={True: "yes", False: "no"}),
+        ],
+    )

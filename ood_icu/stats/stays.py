@@ -1,0 +1,277 @@
+"""Scored stays in numbered groups, so that one pass of NumPy serves every site at once."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+#: The weight, in events, of assuming that a patient's stays are copies of each other.
+_PRIOR_EVENTS = 30
+
+
+def ratio(top: ArrayLike, bottom: ArrayLike) -> Array:
+    """`top / bottom`, and NaN where `bottom` is zero."""
+    return np.divide(top, np.where(np.equal(bottom, 0), np.nan, bottom))
+
+
+def are_probabilities(score: Array) -> bool:
+    """Whether scores lie from 0 to 1 and are more than a yes or no."""
+    return bool(((score >= 0) & (score <= 1)).all() and ((score > 0) & (score < 1)).any())
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Events and non-events by level of score, which is all that a rank statistic needs.
+
+    Both have the shape (..., levels), where a leading axis is of bootstrap draws. Each group's
+    levels rise from its place in `starts`. Figures have the shape (..., groups).
+    """
+
+    events: Array
+    others: Array
+    starts: Array = field(default_factory=lambda: np.zeros(1, int))
+
+    @cached_property
+    def sizes(self) -> tuple[Array, Array]:
+        """The numbers of events and of non-events."""
+        return self._total(self.events), self._total(self.others)
+
+    @cached_property
+    def auroc(self) -> Array:
+        events, others = self.sizes
+        in_earlier_groups = others.cumsum(axis=-1) - others
+        concordant = self._total(self.events * _below(self.others)) - events * in_earlier_groups
+        return ratio(concordant, events * others)
+
+    @property
+    def shares(self) -> Array:
+        """Each group's weight in `within_auroc`: events x non-events / stays, over their sum."""
+        events, others = self.sizes
+        weights = events * others / np.maximum(events + others, 1)
+        return ratio(weights, weights.sum(axis=-1, keepdims=True))
+
+    @property
+    def within_auroc(self) -> Array:
+        """The groups' mean AUROC, which rests on pairs of stays of one group."""
+        return np.minimum((self.shares * np.nan_to_num(self.auroc)).sum(axis=-1), 1)
+
+    @property
+    def auprc(self) -> Array:
+        """Average precision, as scikit-learn defines it; undefined with one class."""
+        found, raised = self._from_top(self.events), self._from_top(self.events + self.others)
+        precision = found / np.where(raised > 0, raised, 1)
+        events, others = self.sizes
+        return ratio(self._total(self.events * precision), events * (others > 0))
+
+    @property
+    def beaten(self) -> tuple[Array, Array]:
+        """At each level: the non-events below it and the events above it, a tie counting half."""
+        others_below = self._at_levels(self.sizes[1]) - self._from_top(self.others)
+        return others_below + self.others / 2, self._from_top(self.events) - self.events / 2
+
+    def _total(self, values: Array) -> Array:
+        return np.add.reduceat(values, self.starts, axis=-1)
+
+    def _at_levels(self, values: Array) -> Array:
+        return values.repeat(np.diff(self.starts, append=self.events.shape[-1]), axis=-1)
+
+    def _from_top(self, counts: Array) -> Array:
+        """How many of a level's group lie at it or above."""
+        to_end = self._at_levels(self._total(counts).cumsum(axis=-1))
+        return to_end - counts.cumsum(axis=-1) + counts
+
+
+def _below(counts: Array) -> Array:
+    return counts.cumsum(axis=-1) - counts / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Stays:
+    """Arrays with a value for each stay, sorted by group and then by score.
+
+    A figure, such as `auroc`, has a value for each group, and is NaN where it is undefined.
+    """
+
+    groups: int
+    group: Array
+    label: Array
+    score: Array
+    #: A code counted from 0. A patient seen in two groups has a code in each.
+    patient: Array
+    #: Where the stay stood in the arrays that were given.
+    row: Array
+    #: Case weights, which every sum and every rank statistic follows. Counts of patients do not.
+    weight: Array | None = None
+
+    @classmethod
+    def of(
+        cls,
+        label: ArrayLike,
+        score: ArrayLike,
+        patient: ArrayLike | None = None,
+        group: ArrayLike | None = None,
+        groups: int | None = None,
+    ) -> Self:
+        """`group` holds codes counted from 0. The order of the rows makes no difference."""
+        label, score = np.asarray(label, bool), np.asarray(score, float)
+        group = np.zeros(len(label), int) if group is None else np.asarray(group, int)
+        groups = int(group.max(initial=0)) + 1 if groups is None else groups
+        if patient is None:
+            order, codes = np.lexsort((label, score, group)), np.arange(len(label))
+        else:
+            pairs = np.unique(patient, return_inverse=True)[1] * groups + group
+            distinct, codes = np.unique(pairs, return_inverse=True)
+            ties = [codes] if len(distinct) < len(codes) else []
+            codes = codes[order := np.lexsort((*ties, label, score, group))]
+        return cls(groups, group[order], label[order], score[order], codes, order)
+
+    def where(self, kept: Array | slice) -> Self:
+        """The stays that a mask or a slice keeps, in the same groups."""
+        group, label, score = self.group[kept], self.label[kept], self.score[kept]
+        weight = None if self.weight is None else self.weight[kept]
+        return type(self)(
+            self.groups, group, label, score, self.patient[kept], self.row[kept], weight
+        )
+
+    def regrouped(self, group: Array, groups: int) -> Self:
+        """The same stays in other groups. `group` is in their present order."""
+        new = self.of(self.label, self.score, self.patient if self.repeats else None, group, groups)
+        weight = None if self.weight is None else self.weight[new.row]
+        return replace(new, row=self.row[new.row], weight=weight)
+
+    def alone(self, group: int) -> Self:
+        """One group's stays, as the only group."""
+        own = self.where(self.slices[group])
+        patient = np.unique(own.patient, return_inverse=True)[1]
+        return replace(own, groups=1, group=np.zeros_like(own.group), patient=patient)
+
+    @cached_property
+    def slices(self) -> list[slice]:
+        """Where each group's stays lie."""
+        return [
+            slice(*ends)
+            for ends in pairwise(self.group.searchsorted(range(self.groups + 1)).tolist())
+        ]
+
+    def total(self, values: Array) -> Array:
+        """The sum of a value per stay, for each group."""
+        return np.bincount(self.group, self._weighed(values), self.groups).astype(float)
+
+    def mean(self, values: Array) -> Array:
+        return ratio(self.total(values), self.stays)
+
+    @cached_property
+    def stays(self) -> Array:
+        return np.bincount(self.group, self.weight, self.groups).astype(float)
+
+    @cached_property
+    def events(self) -> Array:
+        return self.total(self.label)
+
+    @cached_property
+    def patients(self) -> Array:
+        return np.bincount(self.group, 1 / self.stays_of_patient, self.groups).round()
+
+    @cached_property
+    def rarer_class(self) -> Array:
+        """How many patients had the event, or how many did not: whichever is fewer."""
+        return np.minimum(self.where(self.label).patients, self.where(~self.label).patients)
+
+    @cached_property
+    def stays_of_patient(self) -> Array:
+        return np.bincount(self.patient)[self.patient].astype(float)
+
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether any patient has several stays."""
+        return bool(self.stays_of_patient.max(initial=1) > 1)
+
+    @cached_property
+    def level(self) -> Array:
+        """Each stay's place in `tally`. A group opens with an empty level, so that it has one."""
+        changes = np.append(True, (np.diff(self.score) != 0) | (np.diff(self.group) != 0))
+        return changes.cumsum()[: len(self.score)] + self.group
+
+    @cached_property
+    def tally(self) -> Tally:
+        ties = np.bincount(self.group[np.diff(self.level, prepend=-1) > 0], minlength=self.groups)
+        cells = np.bincount(2 * self.level + self.label, self.weight, 2 * (ties + 1).sum())
+        others, events = cells.astype(float).reshape(-1, 2).T
+        return Tally(events, others, (ties + 1).cumsum() - ties - 1)
+
+    @property
+    def auroc(self) -> Array:
+        return self.tally.auroc
+
+    @property
+    def auprc(self) -> Array:
+        return self.tally.auprc
+
+    @cached_property
+    def beaten(self) -> Array:
+        """How many stays of the other class each stay is ranked rightly against."""
+        by_event, by_other = self.tally.beaten
+        return np.where(self.label, by_event[self.level], by_other[self.level])
+
+    @cached_property
+    def auroc_influence(self) -> Array:
+        """Each stay's part in its group's error in AUROC (DeLong), and 0 if there is no AUROC."""
+        events, others = self.events[self.group], (self.stays - self.events)[self.group]
+        alike, unlike = np.where(self.label, [events, others], [others, events])
+        error = ratio(self.beaten, unlike) - self.auroc[self.group]
+        return np.nan_to_num(ratio(error, np.sqrt(alike * np.maximum(alike - 1, 1))))
+
+    @cached_property
+    def auroc_variance(self) -> Array:
+        """DeLong's, times `rank_effect`."""
+        return self.rank_effect * self.total(self.auroc_influence**2)
+
+    @property
+    def loss(self) -> Array:
+        return (self.label - self.score) ** 2
+
+    @property
+    def brier(self) -> Array:
+        return self.mean(self.loss)
+
+    @property
+    def mean_square_loss(self) -> Array:
+        return self.mean(self.loss**2)
+
+    @property
+    def oe_ratio(self) -> Array:
+        return ratio(self.events, self.total(self.score))
+
+    @cached_property
+    def rank_effect(self) -> Array:
+        """The design effect on a rank statistic."""
+        return self.design_effect(self.auroc_influence)
+
+    @cached_property
+    def outcome_effect(self) -> Array:
+        """The design effect on the number of events, given the scores."""
+        return self.design_effect(self.label - self.score * self.oe_ratio[self.group])
+
+    def variance(self, errors: Array) -> Array:
+        """Of a sum of `errors`. A patient's are added before they are squared."""
+        return self.total(errors * np.bincount(self.patient, self._weighed(errors))[self.patient])
+
+    def design_effect(self, errors: Array) -> Array:
+        """By how much patients' repeated stays multiply the variance of a sum of `errors`.
+
+        A few events say little about this, so it is drawn towards its worst case.
+        """
+        if not self.repeats:
+            return np.ones(self.groups)
+        worst = self.mean(self.stays_of_patient)
+        seen = ratio(self.variance(errors), self.total(errors**2))
+        evidence = np.minimum(self.events, self.stays - self.events) / worst
+        blended = (evidence * seen + _PRIOR_EVENTS * worst) / (evidence + _PRIOR_EVENTS)
+        return np.fmax(1, np.where(np.isnan(seen), worst, blended))
+
+    def _weighed(self, values: Array) -> Array:
+        return values if self.weight is None else values * self.weight

@@ -1,0 +1,1 @@
+"""Algorithm 1 and what follows it: causes, remedies, transfer and the paper's scenarios."""

@@ -1,0 +1,122 @@
+"""Leave one hospital out: the paper's Algorithm 1."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.audit.folds import rank_folds
+from ood_icu.config import Experiment
+from ood_icu.data.predictions import Predictions
+from ood_icu.errors import UserError
+from ood_icu.models.spec import ModelSpec
+from ood_icu.protocol.environments import Environments
+from ood_icu.protocol.splits import Split, candidate_split, write_split
+from ood_icu.questions.question import ask
+from ood_icu.results.folder import Section
+from ood_icu.results.result import Result
+from ood_icu.study.causes import costly_missing_inputs
+from ood_icu.study.cohort_tables import (
+    describe_environments,
+    describe_grouped,
+    feature_shift,
+    missing_inputs,
+)
+from ood_icu.study.jobs import fold_job
+from ood_icu.training.fitter import Fitter
+from ood_icu.training.records import coefficient_table, predictions
+
+TITLE = "Leaving each environment out"
+
+#: A study looks at these groups unasked, where the cohort has them.
+SUBGROUPS = ("age", "gender")
+
+
+def rank_environments(
+    result: Result,
+    fitter: Fitter,
+    environments: Environments,
+    settings: Experiment,
+    rivals: Sequence[ModelSpec] = (),
+    by: Sequence[str] = (),
+) -> Result:
+    """Algorithm 1, for the fitter's cohort and the settings' model. `by` forms subgroups."""
+    cohort, groups, fewest = fitter.cohort, environments.of(), settings.privacy.min_stays
+    rival_scores = _rival_scores(rivals, fitter, environments, settings)
+
+    # For each environment, train on all the others, and score stays both in and out of domain.
+    jobs = [fold_job(settings, environments, name) for name in environments.names]
+    if not (folds := fitter.fit(TITLE, jobs)):
+        raise UserError(fitter.records.failure_message())
+    stays = predictions(
+        cohort,
+        environments,
+        folds,
+        fold=[fold.record.holdout for fold in folds],
+        level_error=[fold.calibration.level_error for fold in folds],
+        slope_error=[fold.calibration.slope_error for fold in folds],
+    )
+
+    # Rank by P_rank, the difference between the two, and take the worst share T as candidates.
+    shift, rows = feature_shift(cohort, groups, fewest), np.concatenate([f.rows for f in folds])
+    further = rival_scores.iloc[rows], cohort.stays[list(by)].iloc[rows]
+    scored = Predictions(stays.rename(columns={"patient_id": "patient"}), *further)
+    rank = partial(rank_folds, scored, settings, ask(vars(settings) | {"by": by}))
+    ranked = rank(lacking := missing_inputs(shift))
+    costly = costly_missing_inputs(ranked.table, lacking, fitter, environments, settings)
+    result = result.add(ranked if costly == lacking else rank(costly))
+
+    # The candidates test and validate, and the rest train.
+    split = _ranked_split(result.sites, environments)
+    traits = describe_environments(cohort, groups, fewest)
+    ranking = _with_failed_folds(result.sites, fitter, traits)
+    tables = {"ranking": ranking, "environments": traits, "feature_shift": shift}
+    result = result.add(
+        Section({"splits": {"loho": split.as_lists()} if split else {}}, tables),
+        describe_grouped(cohort, environments, settings),
+        coefficient_table(folds),
+    ).with_predictions(loho_predictions=stays)
+    return (
+        result.with_attachment(partial(write_split, split, cohort.simulated)) if split else result
+    )
+
+
+def usual_subgroups(stays: pd.DataFrame, settings: Experiment) -> list[str]:
+    """Not those that the environments are cut by, within which they would not vary."""
+    known = stays.filter(SUBGROUPS).dropna(axis=1, how="all")
+    return [name for name in known if name not in settings.environment.by.split("_")]
+
+
+def _rival_scores(
+    rivals: Sequence[ModelSpec], fitter: Fitter, environments: Environments, settings: Experiment
+) -> pd.DataFrame:
+    """For each stay of the cohort, each rival's score when that stay's environment was left out."""
+    scores = pd.DataFrame(np.nan, range(len(fitter.cohort)), [rival.name for rival in rivals])
+    for rival in rivals:
+        own = replace(settings, model=rival, tune={})
+        jobs = [fold_job(own, environments, name) for name in environments.names]
+        jobs = [replace(job, label=replace(job.label, stage="rivals")) for job in jobs]
+        for fold in fitter.fit(f"Leaving each environment out of {rival.name}", jobs):
+            held_out = np.asarray(environments.of(fold.rows) == fold.record.holdout)
+            scores.loc[fold.rows[held_out], rival.name] = fold.scores[held_out]
+    return scores
+
+
+def _ranked_split(ranking: pd.DataFrame, environments: Environments) -> Split | None:
+    """Environments with no P_rank are left out. None if that leaves none to train on."""
+    candidates = list(ranking.loc[ranking["candidate"], "environment"])
+    ranked = set(ranking.dropna(subset="p_rank")["environment"])
+    sizes = {name: size for name, size in environments.sizes().items() if name in ranked}
+    return candidate_split(sizes, candidates) if 0 < len(candidates) < len(sizes) else None
+
+
+def _with_failed_folds(ranking: pd.DataFrame, fitter: Fitter, traits: pd.DataFrame) -> pd.DataFrame:
+    """Give each environment whose fold failed a last row, with the reason and no figures."""
+    reasons = {r.holdout: f"Its fold failed. {r.shareable_failure}" for r in fitter.records.failed}
+    failed = traits.loc[traits["environment"].isin(reasons), ["environment", "stays", "events"]]
+    if failed.empty:
+        return ranking
+    rows = failed.assign(candidate=False, reason=failed["environment"].map(reasons))
+    return pd.concat([ranking, rows], ignore_index=True)

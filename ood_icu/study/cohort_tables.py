@@ -1,0 +1,144 @@
+"""What the cohort and its environments are like, counting only what has passed the door."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ood_icu.audit.privacy import small_groups
+from ood_icu.config import Experiment
+from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort_data import AttritionStep
+from ood_icu.protocol.environments import Environments
+from ood_icu.results.folder import Section
+from ood_icu.results.result import Result
+
+#: An environment lacks a feature that half of other stays have, if it has it a fifth as often.
+COMMON, RARE = 0.5, 0.2
+
+
+def describe_cohort(cohort: Cohort) -> Section:
+    """Where the stays came from."""
+    facts = {
+        "source": cohort.source,
+        "simulated": cohort.simulated,
+        "task": cohort.task,
+        "outcome": cohort.outcome,
+        "stays": len(cohort),
+        "events": int(cohort.labels.sum()) if "label" in cohort.stays else None,
+        "hours": cohort.hours.shape[1],
+        "attributes": cohort.attributes,
+    }
+    steps = sorted(cohort.attrition, key=lambda step: step.unit != "stays")
+    tables = {
+        "attrition": pd.DataFrame(steps, columns=AttritionStep._fields),
+        "coverage": cohort.coverage(),
+    }
+    if cohort.truth:
+        tables["truth"] = pd.DataFrame(cohort.truth.items(), columns=["site", "planted"])
+    return Section(facts, tables)
+
+
+def describe_grouped(
+    cohort: Cohort, environments: Environments, options: Experiment, *later: AttritionStep
+) -> Section:
+    """The same beside figures of environments, from which a few other stays could be subtracted.
+
+    `later` are further steps of attrition, whose `left` is worked out here.
+    """
+    rule, fewest = options.environment, options.privacy.min_stays
+    counted = environments.countable
+    hidden, known, kept = len(cohort) - counted.sum(), environments.known, environments.codes >= 0
+    steps = [s._replace(left=s.left - hidden) for s in cohort.attrition if s.unit == "stays"]
+    note = f"These counts leave out groups of fewer than {fewest} patients." * bool(hidden)
+    left = int(counted.sum())
+    for step in (
+        AttritionStep(f"Known {rule.by.replace('_', ' and ')}", (counted & ~known).sum(), 0),
+        AttritionStep(
+            f"In an environment of {rule.min_stays} stays or more",
+            (counted & known & ~kept).sum(),
+            0,
+            note=note,
+        ),
+        *later,
+    ):
+        steps.append(step._replace(left=(left := left - step.dropped)))
+    steps += [step for step in cohort.attrition if step.unit != "stays"]
+    table = pd.DataFrame(steps, columns=AttritionStep._fields)
+    if hidden:  # rows and values can be as many for every stay, and so would count the stays too
+        table = table.astype({"dropped": "Int64", "left": "Int64"})
+        table.loc[table["unit"].isin(["rows", "values"]), ["dropped", "left"]] = pd.NA
+    facts, tables = describe_cohort(cohort)
+    totals = {"stays": counted.sum(), "events": cohort.labels[counted].sum(dtype=int)}
+    return Section({**facts, **totals}, {**tables, "attrition": table})
+
+
+def shows_parts(result: Result, environments: Environments) -> NDArray[np.bool_]:
+    """Whether the counts of each environment's test stays passed the door, in the ranking."""
+    ranking = result.table("ranking")
+    shown = [] if ranking is None else ranking.dropna(subset="ranked_events")["environment"]
+    return np.isin(environments.names, shown)
+
+
+def describe_environments(cohort: Cohort, groups: pd.Categorical, fewest: int) -> pd.DataFrame:
+    """Per `environment`: `stays, events`, mean `age` and `male_share` where the cohort has them,
+    the commonest value of each site attribute, and for simulated sites what was `planted`."""
+    stays = cohort.stays
+    means = pd.DataFrame(index=stays.index)
+    if "age" in stays:
+        means["age"] = stays["age"]
+    if "gender" in stays:
+        means["male_share"] = stays["gender"].map({"male": 1.0, "female": 0.0})
+    table = stays.groupby(groups)["label"].agg(stays="size", events="sum")
+    table = table.join(_here_and_elsewhere(means, groups, fewest)[0])
+    for name in cohort.attributes:
+        table[name] = stays.groupby(groups)[name].agg(lambda values: values.mode().min())
+    table.index = table.index.astype(str)
+    if set(table.index) <= set(cohort.truth):
+        table["planted"] = table.index.map(dict(cohort.truth))
+    return table.rename_axis("environment").reset_index()
+
+
+def feature_shift(cohort: Cohort, groups: pd.Categorical, fewest: int) -> pd.DataFrame:
+    """Per `environment` and `feature`: the share of stays measured here (`coverage`) and elsewhere
+    (`coverage_rest`); the `mean` and `mean_rest` of the stays' own means; and their `difference`
+    in standard deviations. Static categories have coverage alone.
+
+    A mean needs `fewest` stays. One that is withheld is no part of the rest, from which it could
+    be worked out.
+    """
+    values = {
+        feature.name: pd.DataFrame(cohort.hours[:, :, i]).mean(axis=1)
+        for i, feature in enumerate(cohort.hourly)
+    }
+    values |= {f.name: cohort.stays[f.name] for f in cohort.static if not f.categorical}
+    groups = groups.remove_categories(
+        list(small_groups(cohort.stays["patient_id"], groups, fewest))
+    )
+    per_stay = pd.DataFrame(values, dtype=float)
+    coverage, coverage_rest = _here_and_elsewhere(cohort.measured().astype(float), groups, 1)
+    mean, mean_rest = _here_and_elsewhere(per_stay, groups, fewest)
+    columns = {
+        "coverage": coverage,
+        "coverage_rest": coverage_rest,
+        "mean": mean,
+        "mean_rest": mean_rest,
+        "difference": (mean - mean_rest) / per_stay[groups.notna()].std().replace(0, np.nan),
+    }
+    table = pd.concat({name: frame.stack() for name, frame in columns.items()}, axis=1)
+    return table.rename_axis(["environment", "feature"]).reset_index().astype({"environment": str})
+
+
+def missing_inputs(shift: pd.DataFrame) -> dict[str, list[str]]:
+    """The features that each environment lacks and the others chart."""
+    elsewhere = shift["coverage_rest"]
+    lacking = shift[(elsewhere >= COMMON) & (shift["coverage"] < RARE * elsewhere)]
+    return {str(name): list(rows["feature"]) for name, rows in lacking.groupby("environment")}
+
+
+def _here_and_elsewhere(
+    values: pd.DataFrame, groups: pd.Categorical, fewest: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    sums, counts = values.groupby(groups).sum(), values.groupby(groups).count()
+    sums, counts = (each.where(counts >= fewest, 0) for each in (sums, counts))
+    other_sums, other_counts = sums.sum() - sums, counts.sum() - counts
+    return sums / counts[counts >= fewest], other_sums / other_counts[other_counts >= fewest]

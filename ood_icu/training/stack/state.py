@@ -1,0 +1,122 @@
+"""What the stack's loop asks of the models that it trains, and the state of a stack of GRUs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ood_icu.models.batched_gru import gru_layout
+from ood_icu.models.gru import Gru
+from ood_icu.protocol.environments import Rows
+from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job import Job
+from ood_icu.training.networks import export_weights
+from ood_icu.training.scaler import Scaler
+from ood_icu.training.stack.scope import AdamSettings, adam_settings
+
+
+class Block(NamedTuple):
+    """A run of training steps for some of a stack's models. -1 pads where a model has no stay."""
+
+    models: list[int]
+    rows: Rows  # (models, steps, batches a step, stays)
+    environments: Rows  # (models, steps, batches a step)
+
+
+class Stack(ABC):
+    jobs: Sequence[Job]
+    scalers: Sequence[Scaler]
+
+    @abstractmethod
+    def train_on(self, block: Block) -> list[float]:
+        """Take every step of the block. Returns the sum of each model's losses."""
+
+    @abstractmethod
+    def log_odds(self, rows: Mapping[int, Rows]) -> dict[int, NDArray[np.float32]]:
+        """For each model named, its log odds on its own rows."""
+
+    @abstractmethod
+    def parameters(self, k: int) -> int:
+        """How many weights the model trains."""
+
+    @abstractmethod
+    def export(self, k: int) -> dict[str, NDArray]:
+        """The model's current weights, as its network's `state_dict`."""
+
+    @abstractmethod
+    def snapshot(self, k: int) -> dict[str, NDArray]:
+        """All that training has changed of the model, for `restore` to carry on from."""
+
+    @abstractmethod
+    def restore(self, k: int, snapshot: Mapping[str, NDArray]) -> None: ...
+
+
+PER_WEIGHT = ("weights", "exp_avg", "exp_avg_sq")
+
+
+class GruStack(Stack):
+    """Subclasses differ only in what does the arithmetic."""
+
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        networks: Sequence[Gru],
+        scalers: Sequence[Scaler],
+        imputed: ImputedCohort,
+        device: torch.device,
+    ) -> None:
+        self.jobs, self.networks, self.scalers = jobs, networks, scalers
+        self.imputed, self.device = imputed, device
+        self.layout, self.adam = gru_layout(networks), cast(AdamSettings, adam_settings(jobs[0]))
+        self.positions = [self.layout.positions(network).to(device) for network in networks]
+        state = torch.zeros(3, len(jobs), self.layout.size, device=device)
+        self.weights, self.exp_avg, self.exp_avg_sq = state
+        self.steps = torch.zeros(len(jobs), dtype=torch.int64, device=device)
+        for row, places, network in zip(self.weights, self.positions, networks, strict=True):
+            row[places] = nn.utils.parameters_to_vector(network.parameters()).detach().to(device)
+
+        def stacked(arrays: list[Any], dtype: type = np.float32) -> Tensor:
+            return torch.tensor(np.array(arrays, dtype), device=device)
+
+        self.mean, self.scale, self.low, self.high = (
+            stacked([getattr(scaler, name) for scaler in scalers])
+            for name in ("mean", "scale", "low", "high")
+        )
+        self.lookup = stacked([scaler.lookup(imputed) for scaler in scalers], np.int32)
+        self.class_weights = stacked([_class_weights(job, imputed) for job in jobs])
+
+    def parameters(self, k: int) -> int:
+        return len(self.positions[k])
+
+    def export(self, k: int) -> dict[str, NDArray]:
+        weights = self.weights[k].index_select(0, self.positions[k])
+        nn.utils.vector_to_parameters(weights, self.networks[k].parameters())
+        return export_weights(self.networks[k])
+
+    def snapshot(self, k: int) -> dict[str, NDArray]:
+        """Free of padding, so that any stack on any device can restore it."""
+        state = {
+            name: getattr(self, name)[k].index_select(0, self.positions[k]) for name in PER_WEIGHT
+        }
+        return {name: x.cpu().numpy().copy() for name, x in (state | self.other_state(k)).items()}
+
+    def restore(self, k: int, snapshot: Mapping[str, NDArray]) -> None:
+        for name in PER_WEIGHT:
+            values = torch.tensor(snapshot[name], device=self.device)
+            getattr(self, name)[k, self.positions[k]] = values
+        for name, tensor in self.other_state(k).items():
+            tensor.copy_(torch.tensor(snapshot[name]))
+
+    def other_state(self, k: int) -> dict[str, Tensor]:
+        """Views of what else training changes."""
+        return {"steps": self.steps[k]}
+
+
+def _class_weights(job: Job, imputed: ImputedCohort) -> tuple[float, float]:
+    if len(job.stays.train) == 0:  # it is only scored, on a cohort that may have no labels
+        return 1, 1
+    return job.optimisation.class_weights(imputed.labels[job.stays.train].mean()) or (1, 1)

@@ -1,0 +1,342 @@
+"""A reader who knows who is in every cell adds and subtracts all that is shown."""
+
+import json
+from itertools import combinations, pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.linalg import orth
+
+from ood_icu import Cohort, Result, leave_one_out, validate
+from ood_icu.data.table.source import Tables
+from ood_icu.workflows.audit import audit
+from ood_icu.workflows.grid import Grid
+from ood_icu.workflows.settings import Settings
+from ood_icu.workflows.study import study
+from ood_icu.workflows.summaries import summarise
+from tests.simulated.questions import draw
+
+pytestmark = pytest.mark.filterwarnings("error")
+KEYS = {"by": ["first", "second", "third"], "time": "time", "period": "quarter", "threshold": 0.3}
+
+
+def isolated(cells, patient, most=4):
+    """Up to `most` patients whom some sum or difference of the cells sets apart from all others.
+
+    Such a sum is a vector that the hat matrix leaves whole, so its patients' block of that matrix
+    has an eigenvalue of 1. The block's trace is then 1 or more, which prunes an exact search.
+    """
+    basis = orth(np.array(cells, float).T)
+    codes, names = pd.factorize(patient)
+    traces = np.bincount(codes, (basis**2).sum(axis=1))
+    order = np.argsort(-traces)
+
+    def search(chosen, start):
+        rows = basis[np.isin(codes, chosen)]
+        if chosen and np.linalg.norm(rows, 2) > 1 - 1e-8:
+            return list(names[chosen])
+        for i in range(start, len(order) * (len(chosen) < most)):
+            if traces[chosen].sum() + traces[order[i : i + most - len(chosen)]].sum() < 1 - 1e-8:
+                break
+            if found := search([*chosen, order[i]], i + 1):
+                return found
+        return []
+
+    return search([], 0)
+
+
+def assert_safe(cells, patient):
+    cells, patient = [np.asarray(cell, bool) for cell in cells], np.asarray(patient)
+    for one, other in combinations([np.zeros(len(patient), bool), *cells], 2):
+        assert not 0 < len(set(patient[one ^ other])) < 10
+    assert not cells or not isolated(cells, patient)
+
+
+def lowest(here, score, count):
+    return here & (score.where(here).rank(method="first") <= count)
+
+
+def cells_of_result(result, frame):
+    """Every set of stays whose count of events a result gives. Each count is checked on the way."""
+    cells = []
+
+    def add(stays, count, events=None):
+        assert (stays.sum(), frame["label"][stays].sum()) == (count, events or 0) or events is None
+        cells.append(stays)
+
+    def rows(name, site):
+        table = result.tables.get(name, pd.DataFrame(columns=["environment"]))
+        return table[table["environment"] == site].to_dict("records")
+
+    shown = result.sites.dropna(subset="stays")
+    for site in shown.to_dict("records"):
+        add(here := frame["site"] == site["environment"], site["stays"], site["events"])
+        within = []
+        if "part" in frame and pd.notna(site["ranked_events"]):
+            add(here & (frame["part"] != "test"), site["ranked_stays"], site["ranked_events"])
+            within.append(cells[-1])
+        ends = np.cumsum(
+            [0, *(point["stays"] for point in rows("calibration", site["environment"]))]
+        )
+        for start, end in pairwise(ends):
+            within.append(lowest(here, frame["score"], end) ^ lowest(here, frame["score"], start))
+        at = [point["threshold"] for point in rows("decision_curve", site["environment"])]
+        at += [result.facts["ranking"]["alert_threshold"]] * pd.notna(site.get("alert_rate"))
+        within += [here & (frame["score"] >= threshold) for threshold in at]
+        for group in rows("subgroups", site["environment"]):
+            if not group["withheld"]:
+                add(here & (frame[group["by"]] == group["group"]), group["stays"], group["events"])
+                within.append(cells[-1])
+        cells += [*within, *(here & ~cell for cell in within)]
+
+    totals, listed = result.facts["ranking"]["totals"], frame["site"].isin(shown["environment"])
+    counted = listed | (
+        totals["includes_withheld"] & frame["site"].isin(result.sites["environment"])
+    )
+    add(counted, totals["stays"], totals["events"])
+    if "subgroups" in result.tables:  # a row over all sites adds nothing to its sites' rows
+        sums = result.table("subgroups").groupby(["overall", "by", "group"])["events"].sum()
+        assert sums[True].equals(sums[False])
+    return cells
+
+
+def cells_of_summary(site, frame):
+    here, score = frame["site"] == site["name"], frame["score"]
+    ends = np.cumsum([0, *(point["stays"] for point in site.get("bins", ()))])
+    at = [point["threshold"] for point in site.get("alerts", ())]
+    at += [KEYS["threshold"]] * ("alert_rate" in site["figures"])
+    cells = [
+        *(lowest(here, score, end) ^ lowest(here, score, start) for start, end in pairwise(ends)),
+        *(score >= threshold for threshold in at),
+        *(frame[cell["by"]] == cell["name"] for cell in site.get("groups", ())),
+        *(frame["time"].dt.to_period("Q") == cell["name"] for cell in site.get("periods", ())),
+    ]
+    return [here, *(here & cell for cell in cells), *(here & ~cell for cell in cells)]
+
+
+@st.composite
+def hospitals(choose):
+    """Small, lopsided, and with groups that nearly coincide with each other and with the scores."""
+    random, frames = np.random.default_rng(choose(st.integers(0, 10**6))), []
+    blur, copies = choose(st.sampled_from([0.005, 0.02, 0.1, 3])), choose(st.integers(1, 2))
+
+    def near(score, cuts):
+        noisy = score + random.normal(0, blur, len(score))
+        return pd.Series(np.searchsorted(np.arange(1, cuts + 1) / (cuts + 1), noisy))
+
+    sizes = [choose(st.integers(30, 250)), *choose(st.lists(st.integers(1, 40), max_size=3))]
+    for site, size in enumerate(sizes):
+        score = np.sort(random.random(size)).round(choose(st.sampled_from([1, 9])))
+        columns = {
+            "site": f"S{site}",
+            "label": random.random(size) < choose(st.sampled_from([0.02, 0.4, 0.4])),
+            "score": score.clip(0.01, 0.99),
+            "patient": [f"{site} {i // copies}" for i in range(size)],
+            "first": ("a" + near(score, 3).astype(str)).mask(random.random(size) < 0.02),
+            "second": "b" + near(score, 1).astype(str),
+            "third": "c" + (near(score, 3) % 2).astype(str),
+            "time": pd.Timestamp("2020-01-01") + pd.to_timedelta(100 * near(score, 5), "D"),
+        }
+        frames.append(pd.DataFrame(columns))
+    return pd.concat(frames, ignore_index=True)
+
+
+def test_the_reader_finds_a_patient_whom_three_cells_give_away():
+    age = np.arange(40) // 10
+    medicare = (age >= 2) | (np.arange(40) == 3)
+    assert isolated([age == 0, age == 1, age == 2, age == 3, medicare], np.arange(40)) == [3]
+    assert isolated([age == 0, age == 1, age == 2, age == 3], np.arange(40)) == []
+
+
+@settings(max_examples=60)
+@given(hospitals())
+def test_an_audit_and_its_summary_set_no_few_patients_apart(tmp_path_factory, frame):
+    folder = tmp_path_factory.mktemp("folder")
+    result = Result.open(validate(frame, **KEYS).save(folder / "audit", report=False).path)
+    assert_safe(cells_of_result(result, frame), frame["patient"])
+
+    path = summarise(frame, folder / "sent", **KEYS).path / "summary.json"
+    sites = [site for site in json.loads(path.read_text())["sites"] if "evidence" in site]
+    assert_safe(
+        [cell for site in sites for cell in cells_of_summary(site, frame)], frame["patient"]
+    )
+    # The audit's periods are sums of those that the summary was just shown to give safely.
+    periods = pd.DataFrame(cell for site in sites for cell in site.get("periods", ()))
+    if "periods" in result.tables:
+        shown = result.table("periods").dropna(subset="stays").set_index("period")["events"]
+        assert shown.to_dict() == periods.groupby("name")["events"].sum().to_dict()
+
+
+def flat_stays(seed, sizes):
+    random = np.random.default_rng(seed)
+    drawn = draw(random, np.array(sizes), uneven=False, planted=False)
+    stays = drawn.assign(site="S" + drawn["site"].astype(str), gender=drawn["sex"])
+    stays["label"] = random.random(len(stays)) < 0.2 + 0.5 * drawn["score"]
+    stays = stays.assign(stay_id=[f"{i:05}" for i in stays.index], age=drawn["age"].clip(18, 89))
+    return stays[["stay_id", "site", "label", "age", "gender", "score"]].rename(
+        columns={"score": "x"}
+    )
+
+
+def studied(stays, folder, least=50, **grid):
+    folder.mkdir()
+    stays.to_parquet(folder / "stays.parquet")
+    settings = Settings(
+        Tables(root=folder, static=["age", "gender", "x"]),
+        model="logistic",
+        environment={"min_stays": least},
+        threshold=0.3,
+        store=folder / "store",
+    )
+    return study(settings, folder / "out", Grid(seeds=[0], samplings=["imbalanced"], **grid))
+
+
+@pytest.mark.slow
+@settings(max_examples=12)
+@given(st.integers(0, 10**6), st.lists(st.integers(1, 70), min_size=1, max_size=3), st.booleans())
+def test_a_study_sets_no_few_patients_apart(tmp_path_factory, seed, small, keeps_small):
+    stays = flat_stays(seed, [260, 150, 60, *small])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ood_icu.reporting.export.write_report", lambda *_, **__: None)
+        folder = tmp_path_factory.mktemp("study") / "run"
+        done = studied(stays, folder, 1 if keeps_small else 50, transfer=True)
+    scored = done.predictions["loho_predictions"].astype({"stay_id": str, "fold": str, "site": str})
+    own = scored.loc[scored["fold"] == scored["site"], ["stay_id", "score", "part"]]
+    frame, result = stays.merge(own, how="left"), Result.open(done.path)
+    frame["gender"] = frame["gender"].map({"F": "female", "M": "male"})
+    names = ["under 50", "50 to under 65", "65 to under 80", "80 and over"]
+    frame["age"] = pd.cut(frame["age"], [0, 50, 65, 80, 99], right=False, labels=names)
+    cells = cells_of_result(result, frame)
+
+    # The cohort's totals, each step of attrition, and each test set hold stays that are known.
+    sizes = frame.groupby("site")["site"].transform("size")
+    known = [cells[-1], sizes >= 1, sizes >= 10, sizes >= 50]
+    steps = result.table("attrition").query("unit == 'stays'")["left"]
+    cells += [
+        next(cell for cell in known if cell.sum() == n) for n in (*steps, result.facts["stays"])
+    ]
+    assert result.facts["events"] == frame["label"][cells[-1]].sum()
+    tested = frame["part"] == "test"
+    if "comparisons" in result.tables:
+        test = result.facts["splits"]["loho"]["test"]
+        some = (frame["site"].isin(s) & tested for n in (1, 2) for s in combinations(test, n))
+        cells.append(
+            next(c for c in some if c.sum() == result.table("comparisons")["test_stays"][0])
+        )
+    for row in result.table("transfer").dropna(subset="events").itertuples():
+        here = frame["site"] == row.tested_on
+        cells.append(here & tested if row.trained_on == row.tested_on else here)
+        assert cells[-1].sum() == row.stays
+    assert_safe(cells, frame["stay_id"])
+
+
+def shared_files(folder):
+    """All that can be shared, less the hashes of the inputs and the folder's own place."""
+    facts = json.loads((folder / "run.json").read_text())
+    found = {}
+    for path in (
+        *folder.glob("*.csv"),
+        *folder.glob("figures/*.[cst]*"),
+        folder / "run.json",
+        folder / "report.html",
+    ):
+        text = (
+            path.read_text()
+            .replace(str(folder.parent), "")
+            .replace(Result.open(folder).findings.identity, "")
+        )
+        for digest in facts["inputs"].values():
+            text = text.replace(digest, "")
+        found[path.name, path.parent.name] = text
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("measure", ["auroc", "brier"])
+def test_nothing_in_an_audits_folder_depends_on_a_lone_small_site(tmp_path, measure):
+    frame, folders = draw(np.random.default_rng(0), np.array([6000, 6000, 7]), False, False), []
+    keys = {"score": ["score", "rival"], "by": ["sex", "age"], "time": "time", "threshold": 0.2}
+    other = frame[:-4].copy()
+    other.loc[12_000:, ["label", "score", "sex"]] = [[True, 0.97, "X"]] * 3
+    other.loc[12_000, ["score", "time"]] = np.nan, pd.Timestamp("2001-01-01")
+    for name, rows in {"one": frame, "other": other}.items():
+        (tmp_path / name).mkdir()
+        rows.to_parquet(path := tmp_path / name / "scores.parquet")
+        folders.append(
+            audit(path, tmp_path / name / "out", ranking={"measure": measure}, **keys).path
+        )
+    assert shared_files(folders[0]) == shared_files(folders[1])
+
+
+@pytest.mark.slow
+def test_nothing_in_a_studys_folder_depends_on_a_lone_small_site(tmp_path):
+    stays = flat_stays(0, [400, 300, 200, 7])
+    other = stays[:-4].assign(label=lambda rows: rows["label"] ^ (rows["site"] == "S3"))
+    one, two = (studied(rows, tmp_path / name).path for name, rows in [("a", stays), ("b", other)])
+    assert shared_files(one) == shared_files(two)
+    assert str(tmp_path) not in (one / "report.html").read_text()
+
+
+def test_a_folds_counts_leave_out_a_lone_small_site_that_it_trained_on():
+    stays, counts = flat_stays(0, [300, 200, 150, 8]), []
+    for rows in stays, stays[:-5]:
+        cohort = Cohort.from_frames(rows, static=["age", "x"])
+        result = leave_one_out(cohort, "logistic", environment={"min_stays": 1})
+        counts.append(result.table("models")[["train_stays", "val_stays"]])
+        assert result.facts["stays"] == 650
+    assert counts[0].equals(counts[1])
+
+
+@pytest.mark.parametrize("measure", ["auroc", "brier"])
+def test_only_the_rank_of_a_sites_lone_event_is_shown(measure):
+    frame, tables = draw(np.random.default_rng(0), np.array([2000, 2000, 60]), False, False), []
+    for event in 4000, 4001:
+        frame.loc[4000:, "label"] = frame.index[4000:] == event
+        found = validate(frame, threshold=0.2, ranking={"measure": measure})
+        ranks = "auroc|auprc|shrunken|expected|p_value|q_value|detectable|unusual|stays_needed"
+        ranks += "|_domain|p_rank|candidate" * (measure == "auroc")
+        sites = found.sites.set_index("environment").sort_index()
+        tables.append(
+            (found.table("decision_curve"), sites.drop(columns=sites.filter(regex=ranks)))
+        )
+    for first, second in zip(*tables, strict=True):
+        pd.testing.assert_frame_equal(first, second)
+
+
+def test_two_columns_that_differ_in_one_patient_are_not_both_shown():
+    frame = draw(np.random.default_rng(0), np.array([900]), False, False)
+    frame["gender"] = frame["sex"].mask(frame.index == 0, frame["sex"].map({"F": "M", "M": "F"}))
+    assert set(validate(frame, by=["sex", "gender"]).table("subgroups")["by"]) == {"sex"}
+
+
+def test_a_threshold_of_zero_is_guarded_like_any_other(tmp_path):
+    frame = draw(np.random.default_rng(0), np.array([900]), False, False)
+    frame["score"] = np.log(frame["score"] / (1 - frame["score"]))
+    frame["flagged"] = np.where((frame["score"] >= 0) ^ (frame.index == 0), "yes", "no")
+    path = summarise(frame, tmp_path, by="flagged", threshold=0, scale="points").path
+    (site,) = json.loads((path / "summary.json").read_text())["sites"]
+    assert "alert_rate" in site["figures"]
+    assert "groups" not in site
+
+
+def test_a_trend_or_a_rival_that_rests_on_one_patient_is_withheld():
+    frame = draw(np.random.default_rng(0), np.array([900]), False, False)
+    frame = frame.assign(time=pd.Timestamp("2020-01-01"), rival=frame["score"])
+    frame.loc[0, ["time", "rival"]] = pd.Timestamp("2020-09-01"), 0.9
+    found = validate(frame, time="time", score=["score", "rival"])
+    assert found.table("drift") is None
+    assert found.table("rivals").filter(like="delta").isna().all(axis=None)
+
+
+def test_a_mean_of_a_few_patients_is_no_part_of_the_others_mean():
+    stays = flat_stays(0, [300, 200, 150])
+    stays.loc[501:, "x"] = np.nan
+    shift = leave_one_out(Cohort.from_frames(stays, static=["age", "x"]), "logistic").table(
+        "feature_shift"
+    )
+    x = shift[shift["feature"] == "x"].set_index("environment")
+    assert np.isnan(x.loc["S2", "mean"])
+    assert x.loc["S0", "mean_rest"] == pytest.approx(x.loc["S1", "mean"])

@@ -1,0 +1,52 @@
+"""A whole question in one file: do night admissions have more events than the model predicts?"""
+
+import pandas as pd
+
+from ood_icu.audit.privacy import Grouping
+from ood_icu.keys import Keys, key
+from ood_icu.questions.question import Count, Question, Stored
+from ood_icu.reporting.exhibits import SITE, Column, Table
+from ood_icu.reporting.words import Conclusion
+from ood_icu.results.folder import Section
+
+
+class NightOptions(Keys):
+    night_from: int = key(22, "The hour at which night begins", ge=0, le=23)
+
+
+class Night(Stored):
+    events: Count
+    predicted: float
+
+
+class Nights(Question):
+    name = "nights"
+    asks = "How does it do at night?"
+    section = "nights", "By night"
+    entries = {"night": Night}  # noqa: RUF012
+    reads = ("hour",)
+
+    def cells(self, sites):
+        late = sites.column(sites.predictions.groups["hour"]) >= self.options.night_from
+        return {"night": Grouping(pd.Categorical(late.map({True: "night"})))}
+
+    def measure(self, sites, passed):
+        night = sites.stays.where(passed["night"].notna())
+        sums = zip(night.stays, night.events, night.total(night.score), strict=True)
+        return [{"night": n and {"events": k, "predicted": due}} for n, k, due in sums]
+
+    def combine(self, summaries, options):
+        own = {s.name: s.entries["night"] for s in summaries.shown if "night" in s.entries}
+        table = pd.DataFrame(own.values(), pd.Index(own, name="environment"), dtype=float)
+        return Section({}, {"nights": table.reset_index()})
+
+    def conclusions(self, findings):
+        yield Conclusion(f"{findings.table('nights')['events'].sum():.0f} events came by night", "")
+
+    def remarks(self, findings):
+        for row in findings.table("nights").itertuples():
+            yield row.environment, f"It predicted {row.predicted:.0f} by night."
+
+    def exhibits(self, findings):
+        columns = [SITE, Column("events", "Events", ".0f")]
+        yield Table("nights", "Night admissions", "", findings.table("nights"), columns)

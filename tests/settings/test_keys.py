@@ -1,0 +1,232 @@
+"""Each key that a command accepts reaches it, and Python takes and refuses the same."""
+
+from dataclasses import is_dataclass
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from ood_icu import Cohort, UserError, leave_one_out, validate
+from ood_icu.commands import COMMANDS, reference
+from ood_icu.workflows.settings import Settings
+from ood_icu.workflows.summaries import summarise
+from tests.simulated.questions import draw
+from tests.simulated.sites import simulate
+
+STAYS = draw(np.random.default_rng(0), np.array([500, 400, 300, 12]), uneven=True, planted=True)
+#: For every key, a value that is not its default. Further overrides are those that it needs.
+VALUES = {
+    "accept": "[age] data=table",
+    "algorithm": "irm",
+    "bands": "{age:[70]} by=[age]",
+    "by": "[sex]",
+    "callbacks": "time_limit",
+    "columns.label": "other",
+    "columns.patient": "mrn",
+    "columns.score": "rival",
+    "columns.site": "sex",
+    "columns.time": "time",
+    "data": "physionet2012",
+    "encoding": "cp1252 data=table",
+    "environment.by": "region",
+    "environment.min_stays": "20",
+    "event": "[dead] data=table",
+    "experiment": "paper data=eicu",
+    "holdout": "H1",
+    "intervals.draws": "60 intervals.method=percentile",
+    "intervals.method": "percentile",
+    "loss": "weighted",
+    "missing": "[-1] data=table",
+    "model": "large",
+    "non_event": "[alive] data=table",
+    "optimizer": "adamw",
+    "outcome": "sepsis",
+    "paper": "true data=eicu",
+    "period": "year columns.time=time",
+    "predictions": "other.csv",
+    "privacy.min_stays": "20",
+    "ranking.measure": "auprc",
+    "ranking.threshold": "0.7",
+    "reference": "[0]",
+    "sampling": "resampled",
+    "scale": "points",
+    "scenario": "merged",
+    "scheduler": "plateau",
+    "seed": "3",
+    "selection": "paper",
+    "shard.count": "2 shard.index=0",
+    "shard.index": "1 shard.count=3",
+    "site_table": "sites.csv",
+    "split.file": "split.yaml",
+    "split.seed": "3",
+    "split.test": "[H1]",
+    "split.val": "[H2]",
+    "study.algorithms": "[erm,irm]",
+    "study.local_curve": "true",
+    "study.models": "[large]",
+    "study.paper_splits": "true",
+    "study.rivals": "[logistic]",
+    "study.samplings": "[resampled]",
+    "study.scenarios": "[erm]",
+    "study.seeds": "[5]",
+    "study.transfer": "true",
+    "task": "long_stay",
+    "threshold": "0.3",
+    "time_format": "%d/%m/%Y data=table",
+    "tolerance.auroc": "0.2",
+    "tolerance.odds": "3",
+    "trainer.accelerator": "cpu",
+    "trainer.gpu": "1",
+    "trainer.gradient_clip_val": "1",
+    "trainer.kernel": "torch",
+    "trainer.max_epochs": "3",
+    "trainer.patience": "2",
+    "trainer.threads": "1",
+    "trainer.width": "2",
+    "trust": "[mine]",
+    "tune": "{learning_rate:[0.1,0.2]}",
+    "unmeasured": "[age]",
+}
+#: How a table is written decides whether it can be read at all.
+FOR_A_FILE = {
+    "encoding": "cp1252 predictions=latin.csv",
+    "event": "[dead] non_event=[alive] columns.label=state",
+    "missing": "[-999] columns.score=patchy",
+    "non_event": "[alive] event=[dead] columns.label=state",
+    "time_format": "%d/%m/%Y columns.time=day",
+    "selection": "paper predictions=folds.csv",
+    "summaries": "sent predictions=null",
+}
+
+
+def pairs(*commands):
+    names = ((command, key) for command in commands for key in COMMANDS[command].entries())
+    return [(c, key.replace("*", "gradient_clip_val")) for c, key in names if key != "run"]
+
+
+def overrides(key, values):
+    value, *needed = values[key].split()
+    return f"{'+' * value.startswith('{')}{key}={value}", needed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "key"), pairs("train", "loho", "study", "prepare", "predict"))
+def test_a_key_reaches_the_function_that_its_command_calls(command, monkeypatch, name, key):
+    calls = []
+
+    def record(*arguments, **keywords):
+        settings = [each for each in arguments if is_dataclass(each)]
+        calls.append((settings, keywords))
+
+    monkeypatch.setattr(f"ood_icu.workflows.{name}.{name}", record)
+    monkeypatch.setattr("ood_icu.cli.terminal.finish", lambda result: None)
+    changed, needed = overrides(key, VALUES)
+    base = ["run=.", "data=synthetic"] if name == "predict" else []
+    base = [
+        each
+        for each in base
+        if not (each.startswith("data=") and "data=" in " ".join([changed, *needed]))
+    ]
+    usual = ["shard.count=1"] if key == "shard.count" else []
+    command(name, *base, *needed, changed)
+    command(
+        name,
+        *(base or ["run=.", "data=synthetic"] * (key == "data" and name == "predict")),
+        *needed,
+        *usual,
+        *["shard.index=0"] * (key == "shard.index"),
+    )
+    assert calls[0] != calls[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "key"), pairs("audit", "summarise"))
+def test_a_key_changes_what_is_found(command, monkeypatch, name, key):
+    monkeypatch.setattr("ood_icu.reporting.export.write_report", lambda *_, **__: None)
+    stays = STAYS.assign(stay_id=STAYS.index, mrn=STAYS.index // 2, other=STAYS["rival"] > 0.3)
+    stays["state"], stays["day"] = (
+        np.where(stays["label"], "dead", "alive"),
+        stays["time"].dt.strftime("%d/%m/%Y"),
+    )
+    stays["patchy"] = stays["score"].mask(stays.index % 9 == 0, -999)
+    stays.to_csv("scores.csv", index=False)
+    stays[:1000].to_csv("other.csv", index=False)
+    stays.assign(site="Hôpital " + stays["sex"]).to_csv("latin.csv", encoding="cp1252")
+    stays[["stay_id"]].assign(site=stays["sex"]).to_csv("sites.csv", index=False)
+    simulate(0, sizes=np.full(3, 300)).folds().eval("site = environment").to_csv("folds.csv")
+    summarise(stays[:1000], "sent")
+
+    def found(*arguments):
+        try:
+            done = command(
+                name,
+                *{a.partition("=")[0]: a for a in ("predictions=scores.csv", *arguments)}.values(),
+            )
+        except AssertionError:  # it was refused
+            return None
+        if name == "summarise":
+            return done.json("summary")["sites"], done.json("summary")["settings"]["outcome"]
+        return done.json("run")["outcome"], [
+            path.read_text() for path in sorted(done.out.glob("*.csv"))
+        ]
+
+    changed, needed = overrides(key, VALUES | FOR_A_FILE)
+    if key == "summaries":
+        assert command(name, changed).json("run")["from_summaries"]
+    else:
+        assert found(*needed, changed) not in (None, found(*needed))
+
+
+def test_the_reference_of_keys_is_the_trees():
+    assert (Path(__file__).parents[2] / "docs" / "keys.md").read_text("utf-8").endswith(reference())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tolerance.auroc=wide",
+        "tolerance.odds=0.5",
+        "privacy.min_stays=2.5",
+        "ranking.measure=f1",
+        "tolerance.auc=0.1",
+        "period=week",
+        "selection=paper",
+        "accept=[age]",
+        "environment=region",
+        "thresold=0.2",
+    ],
+)
+def test_python_and_the_command_refuse_in_the_same_words(command, line):
+    STAYS.to_csv("scores.csv")
+    name, _, value = line.partition("=")
+    keys = reduce(lambda inner, part: {part: inner}, name.split(".")[::-1], yaml.safe_load(value))
+    with pytest.raises(UserError) as refusal:
+        validate(STAYS, **keys)
+    assert (
+        f"Error: {refusal.value}\n"
+        in command("audit", "predictions=scores.csv", line, status=1).stderr
+    )
+
+
+def test_a_value_is_read_as_its_keys_type():
+    found = validate(STAYS, tolerance={"auroc": "0.03"}, reference=None, by=None, bands=None)
+    assert (found.facts["ranking"]["tolerance"]["auroc"], len(found.sites)) == (0.03, 4)
+    assert validate(STAYS, reference=np.array([1, 0])).facts["ranking"]["reference"] == ["0", "1"]
+
+
+def test_a_choice_with_changes_still_follows_the_keys_that_its_file_refers_to():
+    settings = Settings(scheduler={"name": "cosine", "eta_min": 1e-5}, trainer={"max_epochs": 7})
+    assert (settings.scheduler["T_max"], settings.scheduler["eta_min"]) == (7, 1e-5)
+
+
+def test_leave_one_out_takes_the_keys_of_loho_and_no_others():
+    cohort = Cohort.from_frames(STAYS, static=["age"])
+    assert (
+        leave_one_out(cohort, "logistic", sampling="resampled").facts["config"]["sampling"]
+        == "resampled"
+    )
+    for keys in {"holdout": "1"}, {"split": {"test": ["1"]}}:
+        with pytest.raises(UserError, match="holds out every site in turn"):
+            leave_one_out(cohort, "logistic", **keys)
