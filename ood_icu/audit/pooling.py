@@ -32,6 +32,10 @@ from ood_icu.stats.stays import Array
 
 _FUNNEL_POINTS = 40
 FUNNEL = ["events", "in_domain", "low", "high", "usual_low", "usual_high"]
+#: With too few sites to pool, a correction is drawn towards none, by priors this wide.
+_LEVEL_SD, _SLOPE_SD = 2.0, 0.5
+#: A correction never reverses the order of the patients.
+LEAST_SLOPE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,12 +143,6 @@ def pooled_columns(sites: Evidence, measures: dict[str, PooledMeasure]) -> dict[
         "relative_oe": sites.oe_ratio / (oe.shown(oe.typical.value) if oe else np.nan),
         "unusual": [", ".join(np.array(marked)[row]) or None for row in outside],
     }
-
-
-#: With too few sites to pool, a correction is drawn towards none, by priors this wide.
-_LEVEL_SD, _SLOPE_SD = 2.0, 0.5
-#: A correction never reverses the order of the patients.
-LEAST_SLOPE = 0.05
 
 
 def corrections(sites: Evidence) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ OPEN_ENDED = ("tune.", "bands.", "callbacks.", "model.", "optimizer.", "schedule
 QUOTING = (
     """Quote a value that holds spaces, accents or signs twice, as in holdout="'Hôpital Nord'"."""
 )
+#: Keys whose values are names, of which 1.10 must not become 1.1.
+NAMES = ("holdout", "split.test", "split.val", "reference")
 
 
 class JobFailed(Exception):
@@ -148,10 +151,6 @@ def _literal(text: str) -> str:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-#: Keys whose values are names, of which 1.10 must not become 1.1.
-NAMES = ("holdout", "split.test", "split.val", "reference")
-
-
 def given(overrides: Sequence[str]) -> list[tuple[str, Any]]:
     """The keys on the command line, less Hydra's own, with their values."""
     parsed = OverridesParser.create().parse_overrides(list(overrides))
@@ -171,7 +170,7 @@ def check_overrides(command: str, config: DictConfig, overrides: Sequence[str]) 
             raise UserError(
                 f"{name} is about your own tables, which this data is not. Use data=table."
             )
-        if isinstance(value, list) and name in HydraConfig.get().runtime.choices:
+        if isinstance(value, list) and (resources.files("ood_icu.conf") / name).is_dir():
             # Hydra would quietly take the last.
             raise UserError(f"{name} takes one choice. For several, use -m {name}=a,b or a study.")
         if name in NAMES and any(isinstance(each, float) for each in as_list(value)):

@@ -12,6 +12,9 @@ from ood_icu.data.cohort_data import Attrition, AttritionStep, CohortData, Task,
 from ood_icu.data.features import Feature
 from ood_icu.errors import UserError, listing
 
+#: Stays x hours x features: 8 GB as float32.
+MOST_CELLS = 2_000_000_000
+
 
 class Chart:
     """One feature of every stay, filled from readings that may come in any order and any batches.
@@ -78,10 +81,6 @@ def in_range(feature: Feature, values: NDArray) -> NDArray[np.bool_]:
     if feature.high is not None:
         valid &= stored <= np.float32(feature.high)
     return valid
-
-
-#: Stays x hours x features: 8 GB as float32.
-MOST_CELLS = 2_000_000_000
 
 
 class Readings(NamedTuple):

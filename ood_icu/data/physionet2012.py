@@ -62,6 +62,8 @@ PARAMETERS = {
     "wbc": ["WBC"],
 }
 DESCRIPTORS = {"age": "Age", "gender": "Gender", "height": "Height", "weight": "Weight"}
+RECORD_NAME = re.compile(r"[0-9]+\.txt")
+HEADER = b"Time,Parameter,Value"
 
 
 @dataclass(frozen=True)
@@ -190,10 +192,6 @@ def _is_whole_gzip(path: Path) -> bool:
 
 def _is_outcomes(path: Path) -> bool:
     return path.read_bytes().startswith(b"RecordID,")
-
-
-RECORD_NAME = re.compile(r"[0-9]+\.txt")
-HEADER = b"Time,Parameter,Value"
 
 
 def read_records(files: list[Path]) -> tuple[list[str], pd.DataFrame]:

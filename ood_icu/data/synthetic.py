@@ -25,6 +25,20 @@ DIAGNOSES = (
     ("Ketoacidosis", "Renal failure", "Liver failure", "Pancreatitis"),
     ("Pulmonary sepsis", "Urinary sepsis", "Abdominal sepsis", "Skin sepsis"),
 )
+#: Each part of the Glasgow coma score, and its best level.
+GCS_PARTS = {"gcs_eyes": 4, "gcs_motor": 6, "gcs_verbal": 5}
+GCS_HOURLY_CHANCE = 0.25
+SMALLEST_SITE = 50
+MOST_SITES, MOST_STAYS, MOST_SHIFT = 2_000, 2_000_000, 3
+# How each of `SYSTEMS` weighs on an outcome, and the logit's mean and spread.
+WEIGHTS = {
+    Task.mortality: np.array([0.50, 0.40, 0.50, 0.35, 0.25, 0.30]),
+    Task.long_stay: np.array([0.30, 0.65, 0.45, 0.15, 0.40, 0.15]),
+}
+LOGIT = {Task.mortality: (-3.15, 1.95), Task.long_stay: (-1.9, 1.5)}
+#: Where the relation is changed, the weights turn towards these, by enough to cost 0.15 AUROC.
+OTHER_WEIGHTS = np.array([-0.55, 0.45, -0.35, 0.20, 0.65, 0.0])
+TURN = np.radians(52)
 
 
 class Signal(NamedTuple):
@@ -51,9 +65,6 @@ SIGNALS = {
     "fio2": Signal("breathing", 0.42, 0.1, 0.1, 2, 0.03, from_lab=True),
     "ph": Signal("metabolism", 7.38, -0.05, 0.03, 2, 0.04, from_lab=True),
 }
-#: Each part of the Glasgow coma score, and its best level.
-GCS_PARTS = {"gcs_eyes": 4, "gcs_motor": 6, "gcs_verbal": 5}
-GCS_HOURLY_CHANCE = 0.25
 
 
 def hourly_values(severity: NDArray, unplugged: NDArray, rng: np.random.Generator) -> NDArray:
@@ -108,20 +119,6 @@ def admission_values(severity: NDArray, rng: np.random.Generator) -> pd.DataFram
             "diagnosis": np.array(DIAGNOSES)[failing.argmax(axis=1), variant],
         }
     )
-
-
-SMALLEST_SITE = 50
-MOST_SITES, MOST_STAYS, MOST_SHIFT = 2_000, 2_000_000, 3
-
-# How each of `SYSTEMS` weighs on an outcome, and the logit's mean and spread.
-WEIGHTS = {
-    Task.mortality: np.array([0.50, 0.40, 0.50, 0.35, 0.25, 0.30]),
-    Task.long_stay: np.array([0.30, 0.65, 0.45, 0.15, 0.40, 0.15]),
-}
-LOGIT = {Task.mortality: (-3.15, 1.95), Task.long_stay: (-1.9, 1.5)}
-#: Where the relation is changed, the weights turn towards these, by enough to cost 0.15 AUROC.
-OTHER_WEIGHTS = np.array([-0.55, 0.45, -0.35, 0.20, 0.65, 0.0])
-TURN = np.radians(52)
 
 
 class Difference(StrEnum):

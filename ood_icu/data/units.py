@@ -26,6 +26,11 @@ ENOUGH_STAYS = 10
 UNIT_GAP = 2.25
 #: Pounds are only 2.2 times kilograms, so for weight this factor between medians is enough.
 WEIGHT_RATIO = 1.7
+#: Fewer values than this, or the values of fewer stays, cannot show that a whole site is wrong.
+FEWEST_VALUES, FEWEST_STAYS = 10, 5
+#: A rarer placeholder is left to the scaler, which a few wild values cannot move.
+SPIKE_SHARE = 0.01
+MOST_MESSAGES = 4
 
 
 def in_standard_unit(feature: str, values: ArrayLike) -> NDArray[np.float64]:
@@ -167,13 +172,6 @@ def unit_cures(feature: str, site: str | None) -> str:
 def _quoted(name: str) -> str:
     """As a value in a list on the command line."""
     return name if name.isascii() and name.isidentifier() else f"'{name}'"
-
-
-#: Fewer values than this, or the values of fewer stays, cannot show that a whole site is wrong.
-FEWEST_VALUES, FEWEST_STAYS = 10, 5
-#: A rarer placeholder is left to the scaler, which a few wild values cannot move.
-SPIKE_SHARE = 0.01
-MOST_MESSAGES = 4
 
 
 def refuse_odd_values(

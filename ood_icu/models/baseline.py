@@ -12,6 +12,12 @@ from scipy import sparse
 
 #: Beyond this many one-hot columns, a sparse matrix is the smaller and the faster.
 MOST_DENSE_LEVELS = 200
+#: Up to this share of stays, or this many, may be wild at either end.
+WILD_SHARE, WILD_STAYS = 0.01, 3
+#: A fence stands this many times the range of the other stays beyond them, so that the long tail
+#: of a real laboratory value stays inside it.
+REACH = 3
+NO_FENCE = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -62,14 +68,6 @@ class StaySummaries:
         columns = self.codes + (ends[:-1] - 1).astype(self.codes.dtype)
         columns[self.codes == 0] = ends[-1]
         return columns
-
-
-#: Up to this share of stays, or this many, may be wild at either end.
-WILD_SHARE, WILD_STAYS = 0.01, 3
-#: A fence stands this many times the range of the other stays beyond them, so that the long tail
-#: of a real laboratory value stays inside it.
-REACH = 3
-NO_FENCE = float(np.finfo(np.float32).max)
 
 
 def fences(lowest: NDArray, highest: NDArray) -> tuple[float, float]:

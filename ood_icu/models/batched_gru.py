@@ -12,6 +12,7 @@ from ood_icu.models.inputs import Inputs
 
 #: Every parameter starts on a multiple of this many floats, for the CPU kernel's vectors.
 ALIGNMENT = 32
+DIRECTIONS = ("", "_reverse")
 
 
 def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
@@ -58,7 +59,6 @@ class WeightLayout:
 
 #: (K, hours, stays, 3H) input gates, (K, H, 3H) weights, (K, 3H) biases -> (K, hours, stays, H)
 Recurrence = Callable[[Tensor, Tensor, Tensor], Tensor]
-DIRECTIONS = ("", "_reverse")
 
 
 def gru_layout(networks: Sequence[Gru]) -> WeightLayout:

@@ -16,6 +16,13 @@ from ood_icu.results import files
 
 TEST_SHARE, VAL_SHARE = 0.10, 0.05
 ROLES = ("train", "val", "test")
+#: Each test set: how stays are grouped, the prefix of the bands, and which of those it takes.
+TEST_SETS = {
+    "oldest_deciles": ("age", "age_", slice(-2, None)),
+    "youngest_decile": ("age", "age_", slice(1)),
+    "young_women": ("age_gender", "female_", slice(1)),
+    "old_women": ("age_gender", "female_", slice(-1, None)),
+}
 
 
 @dataclass(frozen=True)
@@ -96,15 +103,6 @@ def _read(path: Path) -> dict[str, list[str]]:
     ):
         raise UserError(f"{path} must hold lists of environments named test, val and train.")
     return lists
-
-
-#: Each test set: how stays are grouped, the prefix of the bands, and which of those it takes.
-TEST_SETS = {
-    "oldest_deciles": ("age", "age_", slice(-2, None)),
-    "youngest_decile": ("age", "age_", slice(1)),
-    "young_women": ("age_gender", "female_", slice(1)),
-    "old_women": ("age_gender", "female_", slice(-1, None)),
-}
 
 
 def feature_splits(

@@ -11,6 +11,19 @@ from ood_icu.reporting.exhibits import render
 from ood_icu.reporting.vega import Axis, Key, Layer, Panel, Spec, guide, marks
 from ood_icu.reporting.words import interval, shortened
 
+POINT = {"filled": True, "size": 70, "opacity": 0.9, "stroke": "white", "strokeWidth": 0.6}
+MOST_NAMES = 30
+#: In pixels: a letter, a line of text, a point's radius, and what an axis takes of a panel's width.
+LETTER, LINE, RADIUS, AXIS = 6.4, 12, 8, 60
+#: Where a name may stand, in order of choice: in half-widths and half-heights from its point.
+SPOTS = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (1, 1), (-1, -1), (-1, 1))
+#: Up to `NAMED` rows are `ROW` pixels each. More are sorted into `HEIGHT` pixels, with no names.
+NAMED, ROW, HEIGHT = 40, 17, 400
+MOST_IN_A_FOREST = 120
+_ENDS = ["value", "low", "high"]
+SIDE = 120
+TOPS = (0.04, 0.08, 0.2, 0.4, 0.6, 0.8)
+
 
 def labelled_rows(labels: Sequence[str], rows: int | None = None) -> tuple[Axis, Spec]:
     """An axis on which row 0 is the top one, and the layer of its labels.
@@ -21,14 +34,6 @@ def labelled_rows(labels: Sequence[str], rows: int | None = None) -> tuple[Axis,
     table = pd.DataFrame({"row": range(len(labels)), "label": list(labels)})
     style = {"align": "right", "dx": -8}
     return axis, marks("text", table, style, x={"value": 0}, y=axis("row"), text="label")
-
-
-POINT = {"filled": True, "size": 70, "opacity": 0.9, "stroke": "white", "strokeWidth": 0.6}
-MOST_NAMES = 30
-#: In pixels: a letter, a line of text, a point's radius, and what an axis takes of a panel's width.
-LETTER, LINE, RADIUS, AXIS = 6.4, 12, 8, 60
-#: Where a name may stand, in order of choice: in half-widths and half-heights from its point.
-SPOTS = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (1, 1), (-1, -1), (-1, 1))
 
 
 def scatter(sites: pd.DataFrame, x: Axis, y: Axis, key: Key, height: int) -> list[Layer]:
@@ -70,12 +75,6 @@ def _is_free(box: np.ndarray, taken: np.ndarray, plot: Sequence[int]) -> bool:
     inside = (box[:2] >= (0, -LINE)).all() and (box[2:] <= plot).all()
     overlaps = ((box[:2] < taken[:, 2:]) & (box[2:] > taken[:, :2])).all(axis=1)
     return bool(inside and not overlaps.any())
-
-
-#: Up to `NAMED` rows are `ROW` pixels each. More are sorted into `HEIGHT` pixels, with no names.
-NAMED, ROW, HEIGHT = 40, 17, 400
-MOST_IN_A_FOREST = 120
-_ENDS = ["value", "low", "high"]
 
 
 def forest_panel(
@@ -137,10 +136,6 @@ def forest_rows(table: pd.DataFrame, column: str, stem: str | None = None) -> pd
     """From a table that has `name` and `marked`. `stem` is that of the interval's columns."""
     ends = [column, f"{stem or column}_low", f"{stem or column}_high"]
     return table[["name", "marked", *ends]].set_axis(["name", "marked", *_ENDS], axis=1)
-
-
-SIDE = 120
-TOPS = (0.04, 0.08, 0.2, 0.4, 0.6, 0.8)
 
 
 def calibration_curve(bins: pd.DataFrame, title: str = "") -> str:

@@ -12,6 +12,22 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from ood_icu.reporting import words
 from ood_icu.reporting.vega import FONT, MUTED, Drawn, Panel, Spec
 
+# Every value in a template is escaped, unless it is marked as safe.
+_TEMPLATES = Environment(
+    loader=ChoiceLoader(
+        [PackageLoader("ood_icu.reporting"), PackageLoader("ood_icu.questions", "")]
+    ),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters["number"] = words.number
+_TEMPLATES.filters["verdict"] = words.VERDICTS.get
+_TEMPLATES.globals["words"] = words
+GAP = 16
+
 
 @dataclass(frozen=True, repr=False)
 class Figure:
@@ -124,27 +140,8 @@ def drawn(exhibit: Exhibit | None, simulated: bool) -> Exhibit | None:
     return exhibit if exhibit and exhibit.rows else None
 
 
-# Every value in a template is escaped, unless it is marked as safe.
-_TEMPLATES = Environment(
-    loader=ChoiceLoader(
-        [PackageLoader("ood_icu.reporting"), PackageLoader("ood_icu.questions", "")]
-    ),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_TEMPLATES.filters["number"] = words.number
-_TEMPLATES.filters["verdict"] = words.VERDICTS.get
-_TEMPLATES.globals["words"] = words
-
-
 def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
-
-
-GAP = 16
 
 
 def sheet(panels: Sequence[str], columns: int, footnote: str = "") -> str:

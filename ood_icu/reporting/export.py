@@ -14,6 +14,26 @@ from ood_icu.reporting.words import printable
 from ood_icu.results import files
 
 PAGE, FIGURES = "report.html", "figures"
+#: A float cannot run over a page, so a longer table goes on in another.
+ROWS = 45
+_ESCAPES = str.maketrans(
+    {
+        **{sign: rf"\{sign}" for sign in "&%$#_{}"},
+        # After the end of a row, LaTeX would read these as its options.
+        **{sign: f"{{{sign}}}" for sign in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+        "\N{MINUS SIGN}": "$-$",
+        "\N{EN DASH}": r"\textendash{}",
+        "±": r"$\pm$",
+    }
+)
 
 
 def file_names(exhibit: Exhibit) -> list[str]:
@@ -66,28 +86,6 @@ def _refuse_to_overwrite(out: Path, names: list[str], mark: str) -> None:
     taken = [name for name in names if (out / name).exists()]
     if taken and not _drawn_before(out, mark):
         raise UserError(f"{out} already holds {listing(taken, 3)}, and not of this run. {cure}")
-
-
-#: A float cannot run over a page, so a longer table goes on in another.
-ROWS = 45
-_ESCAPES = str.maketrans(
-    {
-        **{sign: rf"\{sign}" for sign in "&%$#_{}"},
-        # After the end of a row, LaTeX would read these as its options.
-        **{sign: f"{{{sign}}}" for sign in "[]*"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        '"': r"\texttt{\char34}",
-        "\N{MINUS SIGN}": "$-$",
-        "\N{EN DASH}": r"\textendash{}",
-        "±": r"$\pm$",
-    }
-)
 
 
 def escape(text: str) -> str:

@@ -30,6 +30,24 @@ STYLES = (
     (vega.INK, "cross"),
     (vega.SKY, "triangle-down"),
 )
+SIZE = vega.WIDE, 300
+ROLE_KEY = Key(
+    {
+        "Test": (vega.RED, "triangle-up"),
+        "Candidate": (vega.RED, "triangle-up"),
+        "Validation": (vega.BLUE, "square"),
+        "Training": (vega.GREY, "circle"),
+        "Other": (vega.GREY, "circle"),
+    }
+)
+MOST_GROUPS = 12
+#: Three columns of this many rows fill a printed page.
+ROWS, MOST_SITES = 50, 150
+SIDES = {"in_domain": "In domain", "out_of_domain": "Out of domain"}
+SIDE_KEY = Key({"In domain": (vega.BLUE, "square"), "Out of domain": (vega.RED, "circle")})
+PARTS = {"train": "70%", "val": "10%", "test": "20%"}
+USES = {"train": ("trains", "#a9d8f3"), "val": ("stops", "#f7f0a0"), "test": ("tests", "#f2bd66")}
+UNUSED = "", "#eef1f4"
 
 
 def correlations(findings: Findings) -> Figure | None:
@@ -78,18 +96,6 @@ def _trend(sites: pd.DataFrame, title: str, measure: str, key: Key) -> Panel:
     return Panel(layers, *TREND_SIZE, f"{title}: r = {number(r, '.2f')}")
 
 
-SIZE = vega.WIDE, 300
-ROLE_KEY = Key(
-    {
-        "Test": (vega.RED, "triangle-up"),
-        "Candidate": (vega.RED, "triangle-up"),
-        "Validation": (vega.BLUE, "square"),
-        "Training": (vega.GREY, "circle"),
-        "Other": (vega.GREY, "circle"),
-    }
-)
-
-
 def picking_the_test_set(findings: Findings) -> Figure | None:
     sites = findings.sites.dropna(subset="p_rank")
     if len(sites) < 2 or findings.is_audit:
@@ -125,9 +131,6 @@ def _against_chance(findings: Findings) -> str:
         f" Their mean P_rank is {mean['observed']}. If no site differed, chance alone would make "
         f"it about {mean['median']} ({mean['low']} to {mean['high']})."
     )
-
-
-MOST_GROUPS = 12
 
 
 def grouped_performance(findings: Findings) -> Figure | None:
@@ -174,12 +177,6 @@ def _by_size(name: str) -> tuple[bool, float, bool, str]:
     return name == "Missing", int(digits[0]) if digits else np.inf, "<" not in name, name
 
 
-#: Three columns of this many rows fill a printed page.
-ROWS, MOST_SITES = 50, 150
-SIDES = {"in_domain": "In domain", "out_of_domain": "Out of domain"}
-SIDE_KEY = Key({"In domain": (vega.BLUE, "square"), "Out of domain": (vega.RED, "circle")})
-
-
 def ranking(findings: Findings) -> Figure | None:
     ranked = findings.sites.dropna(subset="p_rank")
     if (sites := ranked.head(MOST_SITES)).empty or findings.is_audit:
@@ -216,11 +213,6 @@ def _column(sites: pd.DataFrame, x: Axis, rows: int, width: int) -> Panel:
         labels,
     ]
     return Panel(layers, width, max(17 * rows, min(34 * rows, 240)))
-
-
-PARTS = {"train": "70%", "val": "10%", "test": "20%"}
-USES = {"train": ("trains", "#a9d8f3"), "val": ("stops", "#f7f0a0"), "test": ("tests", "#f2bd66")}
-UNUSED = "", "#eef1f4"
 
 
 def split_design(findings: Findings) -> Figure | None:

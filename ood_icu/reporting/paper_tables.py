@@ -46,6 +46,9 @@ PUBLISHED_SPLIT = (
     ("Validation", 8, 153.62, 99.22, 66.01, 1.38, 0.54, 0.08),
     ("Test", 12, 180.91, 114.43, 65.27, 4.01, 0.55, 0.04),
 )
+ENDS = ("", "_low", "_high")
+SCENARIO = Column("scenario", "Scenario", names=SCENARIO_NAMES)
+MEANS = "AUROC as the mean over seeds, with its 95% interval"
 
 
 def caveat(findings: Findings) -> str:
@@ -65,11 +68,6 @@ def selection_remark(findings: Findings) -> str:
         "paper chose those hospitals for doing badly on the very stays that it then tested on, "
         "which selects bad luck; here their test stays are drawn anew."
     )
-
-
-ENDS = ("", "_low", "_high")
-SCENARIO = Column("scenario", "Scenario", names=SCENARIO_NAMES)
-MEANS = "AUROC as the mean over seeds, with its 95% interval"
 
 
 def table1(findings: Findings) -> Table | None:

@@ -19,6 +19,7 @@ JUDGED_BY = {
     "recalibrate": ("delta_brier", "Recalibration: change in Brier (left is better)", True),
 }
 BAR_SPAN = 170
+MOST_SITES, NUMBERED = 26, 8
 
 
 def remedies(findings: Findings) -> Figure | None:
@@ -96,9 +97,6 @@ def causes(findings: Findings) -> Table | None:
             *(Column(name, label, "+.3f", ends=name) for name, label in words.CAUSES.items()),
         ],
     )
-
-
-MOST_SITES, NUMBERED = 26, 8
 
 
 def transfer(findings: Findings) -> Figure | None:

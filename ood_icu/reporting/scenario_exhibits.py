@@ -11,6 +11,22 @@ from ood_icu.reporting.sentences import of_local_curve
 from ood_icu.reporting.vega import Axis, Key, Panel, guide, marks
 from ood_icu.reporting.words import SCENARIO_NAMES, number
 
+#: Each remedy's colour and shape, and a nudge sideways that keeps their bars apart.
+REMEDIES = {
+    "recalibrate": (vega.GREEN, "square", 0.92),
+    "finetune": (vega.BLUE, "circle", 1.0),
+    "ermid": (vega.ORANGE, "diamond", 1.09),
+}
+KEY = Key({SCENARIO_NAMES[name]: style[:2] for name, style in REMEDIES.items()})
+PANELS = (
+    ("within_auroc", "within", "Within-site AUROC (higher is better)"),
+    ("oe_ratio", "oe", "Observed over expected (1 is right)"),
+    ("brier", "brier", "Brier score (lower is better)"),
+)
+WITHIN = Column("within_auroc", "Within-site AUROC", ".3f", ends="within")
+GAIN = Column("within_delta", "Against ERM", "+.3f", ends="within_delta")
+OE = Column("oe_ratio", "O/E", ".2f", ends="oe")
+
 
 def paired_differences(findings: Findings) -> Figure | None:
     rows = findings.scenarios(findings.site_splits[:1])
@@ -61,20 +77,6 @@ def _forest(rows: pd.DataFrame, column: str, title: str, axis: str) -> Panel:
     return Panel(layers, vega.HALF, 26 * len(rows) + 6, title)
 
 
-#: Each remedy's colour and shape, and a nudge sideways that keeps their bars apart.
-REMEDIES = {
-    "recalibrate": (vega.GREEN, "square", 0.92),
-    "finetune": (vega.BLUE, "circle", 1.0),
-    "ermid": (vega.ORANGE, "diamond", 1.09),
-}
-KEY = Key({SCENARIO_NAMES[name]: style[:2] for name, style in REMEDIES.items()})
-PANELS = (
-    ("within_auroc", "within", "Within-site AUROC (higher is better)"),
-    ("oe_ratio", "oe", "Observed over expected (1 is right)"),
-    ("brier", "brier", "Brier score (lower is better)"),
-)
-
-
 def local_curve(findings: Findings) -> Figure | None:
     table = findings.table("local_data")
     if table is None or (table["scenario"] == "erm").all():
@@ -110,11 +112,6 @@ def _curve(table: pd.DataFrame, column: str, ends: str, title: str) -> Panel:
         marks("point", rows, POINT | {"size": 50, "opacity": 1}, **place, **key),
     ]
     return Panel(layers, vega.THIRD, 210, title)
-
-
-WITHIN = Column("within_auroc", "Within-site AUROC", ".3f", ends="within")
-GAIN = Column("within_delta", "Against ERM", "+.3f", ends="within_delta")
-OE = Column("oe_ratio", "O/E", ".2f", ends="oe")
 
 
 def scenarios(findings: Findings) -> Table | None:

@@ -34,6 +34,25 @@ USUAL = (
     "usual spread has a ring."
 )
 AVERAGE = " The lines are for an average site; each mark rests on the site's own stays."
+#: Each measure's title, the stem of its interval's columns, and the value that is right.
+MEASURES = {
+    "auroc": ("AUROC", "auroc", None),
+    "oe_ratio": ("Observed over predicted", "oe", 1),
+    "calibration_slope": ("Calibration slope", "calibration_slope", 1),
+}
+PLANTED = {
+    "none": "",
+    "changed_relation": "Changed relation",
+    "absent_interface": "Absent interface",
+    "narrow_case_mix": "Narrow case mix",
+    "other_base_rate": "Other base rate",
+}
+POOLED = {
+    "auroc": "AUROC",
+    "oe_ratio": "O/E",
+    "intercept": "Calibration intercept",
+    "calibration_slope": "Calibration slope",
+}
 
 
 def funnel(findings: Findings) -> Figure | None:
@@ -123,14 +142,6 @@ def _points(findings: Findings, figure: str, verdict: str, size: str) -> pd.Data
     ).sort_values("weight", ascending=False, kind="stable")
 
 
-#: Each measure's title, the stem of its interval's columns, and the value that is right.
-MEASURES = {
-    "auroc": ("AUROC", "auroc", None),
-    "oe_ratio": ("Observed over predicted", "oe", 1),
-    "calibration_slope": ("Calibration slope", "calibration_slope", 1),
-}
-
-
 def forest(findings: Findings) -> Figure | None:
     known = findings.by_advice.dropna(subset=list(MEASURES), how="all")
     sites = known.loc[known.index.isin(known.nlargest(MOST_IN_A_FOREST, "stays").index)]
@@ -169,21 +180,6 @@ def _forest(sites: pd.DataFrame, name: str, pooled: Mapping[Any, Any]) -> Panel:
         mark="Outside the usual spread",
         log=name == "oe_ratio",
     )
-
-
-PLANTED = {
-    "none": "",
-    "changed_relation": "Changed relation",
-    "absent_interface": "Absent interface",
-    "narrow_case_mix": "Narrow case mix",
-    "other_base_rate": "Other base rate",
-}
-POOLED = {
-    "auroc": "AUROC",
-    "oe_ratio": "O/E",
-    "intercept": "Calibration intercept",
-    "calibration_slope": "Calibration slope",
-}
 
 
 def sites(findings: Findings) -> Table:

@@ -49,6 +49,8 @@ _THEME = {
     },
     "legend": {"orient": "top", "labelFontSize": 12, "labelColor": INK, "offset": 8},
 }
+#: The id of the gradient in a figure's colour key, where it is defined and where it is used.
+_GRADIENT = re.compile(r'(?:(?<=<linearGradient id=")|(?<=fill="url\(#))gradient_\d+')
 
 
 @dataclass(frozen=True)
@@ -192,10 +194,6 @@ class Drawn(NamedTuple):
 
     svg: str
     phone_svg: None = None
-
-
-#: The id of the gradient in a figure's colour key, where it is defined and where it is used.
-_GRADIENT = re.compile(r'(?:(?<=<linearGradient id=")|(?<=fill="url\(#))gradient_\d+')
 
 
 def _rendered(spec: Spec) -> str:

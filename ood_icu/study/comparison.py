@@ -13,6 +13,13 @@ from ood_icu.stats.evidence import FEWEST_EVENTS, fitted_line
 from ood_icu.stats.intervals import LEVEL, Interval
 from ood_icu.stats.paired import Estimate, SharedStays
 
+#: The order of models, samplings, algorithms and scenarios in tables; other names follow.
+ORDER = ("small", "large", "imbalanced", "erm", "erm_matched", "ermid", "merged")
+_FIRST = """
+    scenario sampling model seed train_stays auroc auroc_low auroc_high delta delta_low delta_high
+    split algorithm
+"""
+
 
 @dataclass(frozen=True)
 class Run:
@@ -107,14 +114,6 @@ def reason(stays: SharedStays) -> str | None:
 def spread(values: Sequence[float]) -> float:
     """The standard deviation over seeds; undefined for one."""
     return float(np.std(values, ddof=1)) if len(values) > 1 else np.nan
-
-
-#: The order of models, samplings, algorithms and scenarios in tables; other names follow.
-ORDER = ("small", "large", "imbalanced", "erm", "erm_matched", "ermid", "merged")
-_FIRST = """
-    scenario sampling model seed train_stays auroc auroc_low auroc_high delta delta_low delta_high
-    split algorithm
-"""
 
 
 class Setting(NamedTuple):

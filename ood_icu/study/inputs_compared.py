@@ -13,6 +13,14 @@ from ood_icu.stats.regression import Prior, fit_line
 from ood_icu.stats.stays import Stays, ratio
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 
+#: An input is compared only if this many patients with the outcome, and without it, have it.
+FEWEST_EVENTS = 10
+#: A level of a category is an input if at least this share of all stays has it.
+COMMON_LEVEL = 0.05
+MOST_SDS = 4
+#: Of the normal prior on a log odds ratio.
+PRECISION = 0.25
+
 
 def shares_to_keep(stays: Cohort, site: Cohort) -> pd.DataFrame:
     """For each feature, how much of what `stays` have the site has too, up to 1.
@@ -47,15 +55,6 @@ def _charting(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
     measured = cohort.measured().to_numpy().sum(0)
     hours = np.append((~np.isnan(cohort.hours)).sum((0, 1)), measured[len(cohort.hourly) :])
     return measured / len(cohort), ratio(hours - measured, measured)
-
-
-#: An input is compared only if this many patients with the outcome, and without it, have it.
-FEWEST_EVENTS = 10
-#: A level of a category is an input if at least this share of all stays has it.
-COMMON_LEVEL = 0.05
-MOST_SDS = 4
-#: Of the normal prior on a log odds ratio.
-PRECISION = 0.25
 
 
 def standardised_inputs(cohort: Cohort) -> pd.DataFrame:

@@ -27,6 +27,9 @@ from ood_icu.training.objectives.algorithm import ERM_TARGET
 from ood_icu.training.records import Records, Scored, record_of
 from ood_icu.training.stack.scope import why_not_stacked
 
+MOST_CANDIDATES = 1000
+OPTIMISATION = ("optimizer", "scheduler", "loss")
+
 
 class Fitter:
     """Fits models on one cohort. With no `cache`, it writes no file."""
@@ -189,10 +192,6 @@ class StageProgress:
         # Baselines, and models in other processes, report nothing until they end.
         share = max(self.behind / (self.behind + left) if left else 0, done / self.count)
         self.observer.progress(self.title, share, done, self.count)
-
-
-MOST_CANDIDATES = 1000
-OPTIMISATION = ("optimizer", "scheduler", "loss")
 
 
 def candidates(job: Job) -> list[Job]:

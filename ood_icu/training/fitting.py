@@ -32,6 +32,9 @@ from ood_icu.training.model import Model
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.stack.scope import WIDEST, shares_a_stack, stack_key, why_not_stacked
 
+#: With fewer steps an epoch over all jobs, starting processes costs more than it saves.
+STEPS_WORTH_PROCESSES = 600
+
 
 def check_inputs(model: ModelSpec, imputed: ImputedCohort) -> None:
     """Refuse a model that cannot read this cohort."""
@@ -136,10 +139,6 @@ def _calibrated(
     return replace(
         outcome, calibration=calibrate(raw, labels[stays.calibration], labels[stays.train])
     )
-
-
-#: With fewer steps an epoch over all jobs, starting processes costs more than it saves.
-STEPS_WORTH_PROCESSES = 600
 
 
 def fit_baselines(

@@ -18,6 +18,8 @@ from ood_icu.protocol.environments import Rows
 from ood_icu.results import files
 from ood_icu.training.model import Model
 
+FINGERPRINTS = "fingerprints.safetensors"
+
 
 def check_model(model: Model, trust: Collection[str]) -> None:
     """Refuse a model that needs any code but ood_icu's own and that of the modules in `trust`.
@@ -68,9 +70,6 @@ def _refusal(name: str) -> UserError:
         f"The folder asks to load {name[:80]}, which is not part of ood_icu and could run any "
         f"code. If you know and trust it, add 'trust=[{module[:80]}]'."
     )
-
-
-FINGERPRINTS = "fingerprints.safetensors"
 
 
 def write_fingerprints(folder: Path, cohort: Cohort, rows: Rows) -> None:

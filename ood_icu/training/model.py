@@ -20,6 +20,8 @@ from ood_icu.training.scaler import Scaler
 
 #: The epoch assumed to be the best until a later one is, for estimates of the time left.
 TYPICAL_BEST_EPOCH = 4
+FORMAT_VERSION = 2
+RESTORE = "Restore the model's folder, or delete it and train again."
 
 
 def defined_auroc(scores: NDArray, labels: NDArray) -> float | None:
@@ -76,10 +78,6 @@ class History:
     def likely_epochs_left(self) -> int:
         best = self.best_epoch if len(self) > TYPICAL_BEST_EPOCH else TYPICAL_BEST_EPOCH
         return min(self.max_epochs, best + self.patience) - len(self)
-
-
-FORMAT_VERSION = 2
-RESTORE = "Restore the model's folder, or delete it and train again."
 
 
 @dataclass(frozen=True, eq=False)

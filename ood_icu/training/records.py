@@ -17,6 +17,9 @@ from ood_icu.training.calibration import Calibration
 from ood_icu.training.job import Failure, Job
 from ood_icu.training.model import Model
 
+FAILURES_SHOWN = 20
+COUNTS = ("local_stays", "train_stays", "val_stays", "epochs", "best_epoch", "parameters")
+
 
 @dataclass(frozen=True, eq=False)
 class Scored:
@@ -64,10 +67,6 @@ def coefficient_table(scored: Sequence[Scored]) -> Section:
     table = features["coefficient"].agg(coefficient="mean", sd="std", lowest="min", highest="max")
     table = table.assign(per_sd=features["per_sd"].mean(), models=features.size())
     return Section({}, {"coefficients": table.reset_index()})
-
-
-FAILURES_SHOWN = 20
-COUNTS = ("local_stays", "train_stays", "val_stays", "epochs", "best_epoch", "parameters")
 
 
 def record_of(job: Job, outcome: Model | Failure, reused: bool = False, **more: Any) -> ModelRecord:

@@ -78,7 +78,7 @@ def test_the_papers_experiment(command):
         "study",
         "experiment=paper",
         "data.sites=5",
-        "data.stays=700",
+        "data.stays=1800",  # so that a decile of women has ten patients to test on
         "trainer.max_epochs=2",
         "study.seeds=[0,1]",
     )

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ood_icu.config import EnvironmentRule, Sampling, Scenario, SplitOptions
+from ood_icu.config import EnvironmentRule, Experiment, Sampling, Scenario, SplitOptions
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.errors import UserError
@@ -19,6 +19,7 @@ from ood_icu.protocol.splits import (
     named_split,
     source_split,
 )
+from ood_icu.study.cohort_tables import describe_grouped
 
 COHORT = Synthetic(sites=6, stays=2000).read(Task.mortality, {})
 SITES = assign_environments(COHORT, EnvironmentRule(), 0)
@@ -121,7 +122,11 @@ def test_a_split_file_keeps_names_as_text(tmp_path):
 def test_small_environments_are_left_out_and_counted():
     large = assign_environments(COHORT, EnvironmentRule(min_stays=300), 0)
     small = sum(size for size in SITES.sizes().values() if size < 300)
-    assert large.attrition[-1][1:3] == (small, 2000 - small)
+    described = describe_grouped(COHORT, large, Experiment(environment={"min_stays": 300}))
+    assert list(described.tables["attrition"].iloc[-1][["dropped", "left"]]) == [
+        small,
+        2000 - small,
+    ]
     assert (large.codes < 0).sum() == small > 0
 
 

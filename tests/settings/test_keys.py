@@ -92,10 +92,10 @@ VALUES = {
 #: How a table is written decides whether it can be read at all.
 FOR_A_FILE = {
     "encoding": "cp1252 predictions=latin.csv",
-    "event": "[dead] non_event=[alive] columns.label=state",
+    "event": "[gone] non_event=[home] columns.label=state",
     "missing": "[-999] columns.score=patchy",
-    "non_event": "[alive] event=[dead] columns.label=state",
-    "time_format": "%d/%m/%Y columns.time=day",
+    "non_event": "[home] event=[gone] columns.label=state",
+    "time_format": "%Y_%j columns.time=day",
     "selection": "paper predictions=folds.csv",
     "summaries": "sent predictions=null",
 }
@@ -104,6 +104,10 @@ FOR_A_FILE = {
 def pairs(*commands):
     names = ((command, key) for command in commands for key in COMMANDS[command].entries())
     return [(c, key.replace("*", "gradient_clip_val")) for c, key in names if key != "run"]
+
+
+def last_of_each(*arguments):
+    return {each.partition("=")[0]: each for each in arguments}.values()
 
 
 def overrides(key, values):
@@ -123,21 +127,10 @@ def test_a_key_reaches_the_function_that_its_command_calls(command, monkeypatch,
     monkeypatch.setattr(f"ood_icu.workflows.{name}.{name}", record)
     monkeypatch.setattr("ood_icu.cli.terminal.finish", lambda result: None)
     changed, needed = overrides(key, VALUES)
-    base = ["run=.", "data=synthetic"] if name == "predict" else []
-    base = [
-        each
-        for each in base
-        if not (each.startswith("data=") and "data=" in " ".join([changed, *needed]))
-    ]
-    usual = ["shard.count=1"] if key == "shard.count" else []
-    command(name, *base, *needed, changed)
-    command(
-        name,
-        *(base or ["run=.", "data=synthetic"] * (key == "data" and name == "predict")),
-        *needed,
-        *usual,
-        *["shard.index=0"] * (key == "shard.index"),
-    )
+    base = ["run=.", "data=synthetic"] * (name == "predict")
+    usual = {"shard.count": "shard.count=1", "shard.index": "shard.index=0"}.get(key, "out=null")
+    for last in changed, usual:
+        command(name, *last_of_each(*base, *needed, last))
     assert calls[0] != calls[1]
 
 
@@ -147,8 +140,8 @@ def test_a_key_changes_what_is_found(command, monkeypatch, name, key):
     monkeypatch.setattr("ood_icu.reporting.export.write_report", lambda *_, **__: None)
     stays = STAYS.assign(stay_id=STAYS.index, mrn=STAYS.index // 2, other=STAYS["rival"] > 0.3)
     stays["state"], stays["day"] = (
-        np.where(stays["label"], "dead", "alive"),
-        stays["time"].dt.strftime("%d/%m/%Y"),
+        np.select([stays["label"], stays.index % 7 == 0], ["gone", "moved"], "home"),
+        stays["time"].dt.strftime("%Y_%j"),
     )
     stays["patchy"] = stays["score"].mask(stays.index % 9 == 0, -999)
     stays.to_csv("scores.csv", index=False)
@@ -160,10 +153,7 @@ def test_a_key_changes_what_is_found(command, monkeypatch, name, key):
 
     def found(*arguments):
         try:
-            done = command(
-                name,
-                *{a.partition("=")[0]: a for a in ("predictions=scores.csv", *arguments)}.values(),
-            )
+            done = command(name, *last_of_each("predictions=scores.csv", *arguments))
         except AssertionError:  # it was refused
             return None
         if name == "summarise":

@@ -17,7 +17,10 @@ def fit(cohort):
     """Fits jobs together, and returns their outcomes in order."""
 
     def run(jobs, cohort=cohort, folder=None, progress=lambda *_: None, max_epochs=2, **settings):
-        trainer, imputed = TrainerSettings(max_epochs, **settings), ImputedCohort.of(cohort)
+        trainer, imputed = (
+            TrainerSettings(max_epochs=max_epochs, **settings),
+            ImputedCohort.of(cohort),
+        )
         folders = dict.fromkeys(jobs, folder) if folder else {}
         ended = dict(fitting.fit_together(jobs, imputed, trainer, folders, progress))
         return [ended[job] for job in jobs]

@@ -175,7 +175,7 @@ def test_a_small_sites_model_shows_no_count_and_no_figure():
         (torch.nn.Linear(2, 2), {}, "network's class"),
         (make_pipeline(StandardScaler(), LogisticRegression()), {}, "contains NaN"),
         ("logistic", {"optimizer": "adamw"}, "optimizer has no effect on model logistic"),
-        ("logistic", {"tolerance": {"auroc_": 1}}, "Did you mean auroc"),
+        ("logistic", {"tolerance": {"auroc_": 1}}, "Did you mean tolerance.auroc"),
         ("logistic", {"tune": {"penalties": 3}}, "List the values"),
         (LinearSVC(), {"tune": {"depth": [1, 2]}}, "Invalid parameter 'depth'"),
     ],

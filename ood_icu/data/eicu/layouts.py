@@ -9,6 +9,28 @@ from functools import lru_cache
 from ood_icu.data.units import in_standard_unit
 
 STAY = "patientunitstayid"
+MOTOR_WORDS = {
+    "Flaccid": 1,
+    "Abnormal extension": 2,
+    "Abnormal flexion": 3,
+    "Withdraws": 4,
+    "Localizes to noxious stimuli": 5,
+    "Obeys simple commands": 6,
+}
+VERBAL_WORDS = {
+    "None": 1,
+    "Clearly unresponsive": 1,
+    "Incomprehensible sounds": 2,
+    "Inappropriate words": 3,
+    "Confused": 4,
+    "Oriented": 5,
+    "Clearly oriented/can indicate needs": 5,
+    "Orientation/ability to communicate questionable": 5,
+}
+GCS_WORDS = {"gcs_motor": MOTOR_WORDS, "gcs_verbal": VERBAL_WORDS}
+#: A limit such as <0.01 is read as that limit.
+_NUMBER = re.compile(r"(?:[<>]=? *)?([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?) *%?")
+_LEVEL = re.compile(r"([0-9]{1,2})(?:\.0*| *-->.*)?")
 
 
 @dataclass(frozen=True)
@@ -178,31 +200,6 @@ LAYOUTS = {
     layout.name: layout
     for layout in (NURSE_CHARTING, LAB, VITAL_PERIODIC, VITAL_APERIODIC, RESPIRATORY_CHARTING)
 }
-
-
-MOTOR_WORDS = {
-    "Flaccid": 1,
-    "Abnormal extension": 2,
-    "Abnormal flexion": 3,
-    "Withdraws": 4,
-    "Localizes to noxious stimuli": 5,
-    "Obeys simple commands": 6,
-}
-VERBAL_WORDS = {
-    "None": 1,
-    "Clearly unresponsive": 1,
-    "Incomprehensible sounds": 2,
-    "Inappropriate words": 3,
-    "Confused": 4,
-    "Oriented": 5,
-    "Clearly oriented/can indicate needs": 5,
-    "Orientation/ability to communicate questionable": 5,
-}
-GCS_WORDS = {"gcs_motor": MOTOR_WORDS, "gcs_verbal": VERBAL_WORDS}
-
-#: A limit such as <0.01 is read as that limit.
-_NUMBER = re.compile(r"(?:[<>]=? *)?([+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?) *%?")
-_LEVEL = re.compile(r"([0-9]{1,2})(?:\.0*| *-->.*)?")
 
 
 @lru_cache(maxsize=1 << 16)

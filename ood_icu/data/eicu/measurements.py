@@ -17,6 +17,9 @@ from ood_icu.data.parsing.scan import scan
 from ood_icu.data.text_counts import TextCounts
 from ood_icu.errors import UserError
 
+#: No real stay comes near this; it keeps a mistyped length from filling the memory.
+LONGEST_STAY_MINUTES = 60 * 24 * 365 * 2
+
 
 class SignalReadings(NamedTuple):
     #: A position among the stays.
@@ -137,10 +140,6 @@ def _distinct(column: pa.ChunkedArray) -> tuple[NDArray[np.intp], list[str]]:
         values = values.cast(pa.string()).cast(pa.binary())
     texts = [(value or b"").decode(errors="replace").strip() for value in values.to_pylist()]
     return encoded.indices.to_numpy().astype(np.intp), texts
-
-
-#: No real stay comes near this; it keeps a mistyped length from filling the memory.
-LONGEST_STAY_MINUTES = 60 * 24 * 365 * 2
 
 
 class EicuMeasurements:

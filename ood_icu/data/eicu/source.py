@@ -23,6 +23,12 @@ from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
 
+CHECKSUMS = "SHA256SUMS.txt"
+#: The simulator leaves this file, so that no result from its tables can pass for a real one.
+SIMULATED = "SIMULATED.json"
+#: In order of preference: PhysioNet's own files first, since they can be checked.
+SUFFIXES = (".csv.gz", ".parquet", ".csv")
+
 
 @dataclass(frozen=True)
 class Eicu:
@@ -94,13 +100,6 @@ class Eicu:
     def _layouts(self) -> list[EicuLayout]:
         chosen = {table.lower() for table in self.tables}
         return [layout for name, layout in LAYOUTS.items() if name.lower() in chosen]
-
-
-CHECKSUMS = "SHA256SUMS.txt"
-#: The simulator leaves this file, so that no result from its tables can pass for a real one.
-SIMULATED = "SIMULATED.json"
-#: In order of preference: PhysioNet's own files first, since they can be checked.
-SUFFIXES = (".csv.gz", ".parquet", ".csv")
 
 
 def find_tables(root: Path, names: Sequence[str]) -> dict[str, Path]:

@@ -23,6 +23,7 @@ from ood_icu.errors import UserError
 #: The time of a static fact, which comes before everything.
 TIMELESS = np.iinfo(np.int64).min
 MINUTE = 60_000_000
+EVENT_COLUMNS = ("subject_id", "time", "code")
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,6 @@ class Timeline:
     def _key(self, subject: NDArray, time: NDArray) -> NDArray[np.int64]:
         """One number that sorts as (subject, time) does against the labels."""
         return subject * (len(self._instants) + 1) + self._instants.searchsorted(time)
-
-
-EVENT_COLUMNS = ("subject_id", "time", "code")
 
 
 class Survey(NamedTuple):

@@ -32,6 +32,10 @@ from ood_icu.errors import UserError, listing
 from ood_icu.keys import as_list
 
 HOURS = 24
+#: In microseconds, as the times of events are.
+YEAR = 365.25 * 24 * 60 * 60 * 1_000_000
+#: Where a fact is looked for, unless `data.codes` or `data.site` says otherwise.
+USUAL_CODES = {"age": ["MEDS_BIRTH"], "gender": ["GENDER", "SEX"], "site": ["ICU_ADMISSION"]}
 
 
 class Surveyed(NamedTuple):
@@ -142,12 +146,6 @@ def _refuse_absent_codes(
             f"{listing(map(repr, absent))}. Correct it, or leave it out. The commonest are: "
             f"{listing(numeric_codes.shared(), 20) or 'none'}."
         )
-
-
-#: In microseconds, as the times of events are.
-YEAR = 365.25 * 24 * 60 * 60 * 1_000_000
-#: Where a fact is looked for, unless `data.codes` or `data.site` says otherwise.
-USUAL_CODES = {"age": ["MEDS_BIRTH"], "gender": ["GENDER", "SEX"], "site": ["ICU_ADMISSION"]}
 
 
 def fact_sources(settings: MedsSettings, dataset: Dataset) -> dict[str, list[str]]:

@@ -29,6 +29,10 @@ _POINT = rf"{_PLAIN}|{_GROUPS.format(',' + _SPACERS)}(?:\.[0-9]+)?"
 _COMMA = rf"[+-]?[0-9]*,[0-9]+{_EXPONENT}|{_GROUPS.format('.' + _SPACERS)}(?:,[0-9]+)?"
 _LIMIT = "[<>\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}]=? *"
 _EITHER = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+NUMBER_TYPES = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
+TEXT_TYPES = (pa.binary(), pa.string(), pa.large_string())
+#: How SQL, pandas and Excel write an absent name. `NA` and `None` can be real ones.
+NO_NAME = ["", "NULL", "null", "\\N", "nan", "NaN", "<NA>", "#N/A"]
 
 
 class Numbers(NamedTuple):
@@ -95,12 +99,6 @@ def _decimal_marks(text: pd.Series) -> set[str]:
 
 def _matches(text: pd.Series, pattern: str) -> NDArray[np.bool_]:
     return text.str.fullmatch(f"(?:{pattern})", na=False).to_numpy(bool, copy=True)
-
-
-NUMBER_TYPES = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-TEXT_TYPES = (pa.binary(), pa.string(), pa.large_string())
-#: How SQL, pandas and Excel write an absent name. `NA` and `None` can be real ones.
-NO_NAME = ["", "NULL", "null", "\\N", "nan", "NaN", "<NA>", "#N/A"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,12 @@ from ood_icu.errors import UserError, listing
 
 #: Words such as "dead" are not here: whether they are the event depends on the question.
 WORDS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0)
+#: How far rounding can carry a probability past 0 or 1.
+ROUNDING = 1e-6
+#: What systems write for "not scored".
+PLACEHOLDERS = (-1, -9, -99, -999, -9999, 999, 9999, 99999)
+#: Fewer scores than this cannot show what scale they are on.
+ENOUGH_SCORES = 10
 
 
 def read_labels(table: InputTable, name: str) -> NDArray[np.float64]:
@@ -70,14 +76,6 @@ def _values(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Series, 
     codes, stored = table.distinct(name)
     shown = table.distinct_names(name)[1].fillna("")
     return codes, shown.str.lower(), as_whole_numbers(stored).str.lower()
-
-
-#: How far rounding can carry a probability past 0 or 1.
-ROUNDING = 1e-6
-#: What systems write for "not scored".
-PLACEHOLDERS = (-1, -9, -99, -999, -9999, 999, 9999, 99999)
-#: Fewer scores than this cannot show what scale they are on.
-ENOUGH_SCORES = 10
 
 
 def read_scores(table: InputTable, name: str, sites: pd.Series) -> NDArray[np.float64]:

@@ -21,6 +21,12 @@ from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, Tab
 from ood_icu.data.units import Converter, parse_conversions, refuse_odd_values
 from ood_icu.errors import UserError, listing
 
+#: The AUROC of the last charted hour that is refused, if events end earlier and if they end later.
+#: The second is higher, since sicker patients really are charted more often.
+MOST_IF_EARLIER, MOST_IF_LATER = 0.6, 0.7
+#: How many standard errors from 0.5 it must also lie.
+STANDARD_ERRORS = 3
+
 
 def assemble(
     tables: Mapping[str, TableSource],
@@ -190,13 +196,6 @@ def read_frames(
     }
     cohort = assemble(tables, TableKeys(**keys), Defaults(), task)
     return replace(cohort, outcome=outcome) if outcome else cohort
-
-
-#: The AUROC of the last charted hour that is refused, if events end earlier and if they end later.
-#: The second is higher, since sicker patients really are charted more often.
-MOST_IF_EARLIER, MOST_IF_LATER = 0.6, 0.7
-#: How many standard errors from 0.5 it must also lie.
-STANDARD_ERRORS = 3
 
 
 def charted_to_the_end(charted: NDArray[np.bool_], last_minute: NDArray) -> NDArray[np.bool_]:

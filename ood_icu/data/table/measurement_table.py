@@ -19,6 +19,8 @@ from ood_icu.errors import UserError, listing
 
 #: If the typical stay is charted for longer than this, its times are in a smaller unit.
 LONGEST_USUAL_MINUTES = 14 * 24 * 60
+#: What R and pandas call a column of row numbers.
+ROW_NUMBERS = ("", "Unnamed: 0")
 
 
 class Values(NamedTuple):
@@ -212,10 +214,6 @@ def is_long(header: list[str], columns: ColumnMap) -> bool:
 def _given(numbers: Numbers) -> tuple[NDArray[np.intp], Numbers]:
     rows = np.flatnonzero(numbers.unreadable | ~np.isnan(numbers.values))
     return rows, numbers.take(rows)
-
-
-#: What R and pandas call a column of row numbers.
-ROW_NUMBERS = ("", "Unnamed: 0")
 
 
 def all_feature_names(source: TableSource, columns: ColumnMap, stays: pd.DataFrame) -> list[str]:

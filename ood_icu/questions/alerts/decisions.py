@@ -193,11 +193,11 @@ def _worth(figures: pd.DataFrame, sites: Evidence, threshold: float) -> dict[str
     over_all = net_benefit(stays, spared, spared - (events - right), 1 - threshold, effect)
     clear = (over_none.low > 0) & (over_all.low > 0), (over_none.high < 0) | (over_all.high < 0)
     worth = pd.Series(np.select(clear, ["better", "worse"], "unclear"), dtype="str")
-    return {
-        **over_none.columns("net_benefit"),
-        "net_benefit_all": net_benefit(stays, stays, events, threshold).value,
-        "alerts": worth.where(alerts.notna()),
-    }
+    everyone = net_benefit(stays, stays, events, threshold).value
+    table = pd.DataFrame(over_none.columns("net_benefit")).assign(
+        net_benefit_all=everyone, alerts=worth
+    )
+    return dict(table.where(alerts.notna(), axis=0))
 
 
 def _about(site: SiteSummary) -> dict[str, Any]:

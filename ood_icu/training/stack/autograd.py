@@ -19,6 +19,7 @@ from ood_icu.training.stack.state import Block, GruStack
 
 #: Stays scored in one pass, over all models.
 STAYS_PER_PASS = {"cpu": 512, "cuda": 8192}
+WARM_UP_STEPS = 3
 
 
 @lru_cache(maxsize=1)
@@ -125,9 +126,6 @@ class AutogradStack(GruStack):
         spread = exp_avg_sq.sqrt_().div_((1 - adam.beta2**steps).sqrt().float()).add_(adam.epsilon)
         weights.mul_(torch.where(moves[:, None], adam.shrink, 1))
         self.weights[models] = weights.addcdiv_(exp_avg.mul_(size), spread, value=-1)
-
-
-WARM_UP_STEPS = 3
 
 
 class GraphedStack(AutogradStack):

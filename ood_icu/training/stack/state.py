@@ -18,6 +18,8 @@ from ood_icu.training.networks import export_weights
 from ood_icu.training.scaler import Scaler
 from ood_icu.training.stack.scope import AdamSettings, adam_settings
 
+PER_WEIGHT = ("weights", "exp_avg", "exp_avg_sq")
+
 
 class Block(NamedTuple):
     """A run of training steps for some of a stack's models. -1 pads where a model has no stay."""
@@ -53,9 +55,6 @@ class Stack(ABC):
 
     @abstractmethod
     def restore(self, k: int, snapshot: Mapping[str, NDArray]) -> None: ...
-
-
-PER_WEIGHT = ("weights", "exp_avg", "exp_avg_sq")
 
 
 class GruStack(Stack):

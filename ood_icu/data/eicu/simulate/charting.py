@@ -14,6 +14,23 @@ from ood_icu.data.eicu.layouts import GCS_WORDS, LAB, NURSE_CHARTING, EicuLayout
 from ood_icu.data.eicu.simulate.admissions import SHORTEST_HOURS, WINDOW
 from ood_icu.data.features import HOURS
 
+_ASSESSED = ["Pain", "Neurological", "Gastrointestinal", "Respiratory", "Eye, Ear, Nose, Throat"]
+_CHEMISTRY = {"potassium": 4, "sodium": 139, "chloride": 104, "creatinine": 1.4, "BUN": 25}
+_BLOOD_COUNT = {"Hgb": 10, "Hct": 31, "platelets x 1000": 210, "WBC x 1000": 11, "MCV": 90}
+#: The values of a signal that is no number.
+WORDS = ["WDL", "X", "N/A", "None", "Oral", "nasal cannula", "room air", "ventilator"]
+#: Texts that are no valid value of any feature.
+INVALID = [
+    "0",
+    "-1",
+    "99999",
+    "Unable to score due to medication",
+    "Trached or intubated",
+    "see note",
+]
+TRAP_SHARE = 0.02
+VALUES_OF_A_SIGNAL = 64
+
 
 class Signal(NamedTuple):
     """A signal's weight among its table's rows, and its typical values."""
@@ -29,10 +46,6 @@ def _pressures(label: str, weight: float) -> list[Signal]:
     parts = {"Systolic": (120, 20), "Diastolic": (64, 13), "Mean": (80, 14)}
     return [Signal((label, f"{label} {part}"), weight, *typical) for part, typical in parts.items()]
 
-
-_ASSESSED = ["Pain", "Neurological", "Gastrointestinal", "Respiratory", "Eye, Ear, Nose, Throat"]
-_CHEMISTRY = {"potassium": 4, "sodium": 139, "chloride": 104, "creatinine": 1.4, "BUN": 25}
-_BLOOD_COUNT = {"Hgb": 10, "Hct": 31, "platelets x 1000": 210, "WBC x 1000": 11, "MCV": 90}
 
 #: The background of each table. The weights are estimates of the real mix, not counts of it.
 BACKGROUND = {
@@ -65,17 +78,6 @@ BACKGROUND = {
         *(Signal((name,), 7.5, mean, mean / 5, 1) for name, mean in _BLOOD_COUNT.items()),
     ],
 }
-#: The values of a signal that is no number.
-WORDS = ["WDL", "X", "N/A", "None", "Oral", "nasal cannula", "room air", "ventilator"]
-#: Texts that are no valid value of any feature.
-INVALID = [
-    "0",
-    "-1",
-    "99999",
-    "Unable to score due to medication",
-    "Trached or intubated",
-    "see note",
-]
 
 
 def spellings(feature: str, value: float) -> list[str]:
@@ -103,10 +105,6 @@ def cells(table: str, key: tuple[str, ...], text: str) -> str:
     except ValueError:
         result = ""
     return f"1,{key[0]},{result},{text},mg/dL,mg/dL"
-
-
-TRAP_SHARE = 0.02
-VALUES_OF_A_SIGNAL = 64
 
 
 class RowMaker:
