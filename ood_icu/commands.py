@@ -8,7 +8,7 @@ import yaml
 
 from ood_icu import config
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import Entry, Keys, key, unknown_key
+from ood_icu.keys import Entry, Keys, choices_of, key, unknown_key
 from ood_icu.questions import QUESTIONS
 from ood_icu.questions.alerts import AlertOptions
 
@@ -192,7 +192,8 @@ def reference() -> str:
     lines = [_PREFACE, "| Key | Default | Meaning | Commands |", "|---|---|---|---|"]
     for name, entry in sorted(tree().items()):
         default = yaml.safe_dump([entry.default], default_flow_style=True).strip()[1:-1]
-        choices = f": {', '.join(f'`{choice}`' for choice in entry.choices)}" * bool(entry.choices)
+        names = choices_of(name) if entry.choice else entry.choices
+        choices = f": {', '.join(f'`{choice}`' for choice in names)}" * bool(names)
         takers = _takers(name)
         where = "all" if len(takers) == len(COMMANDS) else ", ".join(takers)
         lines.append(f"| `{name}` | `{default}` | {entry.meaning}{choices} | {where} |")

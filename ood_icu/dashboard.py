@@ -12,13 +12,12 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.app import keywords
 from ood_icu.reporting.tracking.session import WandbSettings
 from ood_icu.reporting.tracking.workspace import create_dashboard
 
 
 def run(config: DictConfig, out: Path) -> None:
-    settings = WandbSettings.of(keywords("dashboard", config)["logger"])
+    settings = WandbSettings.of(dict(config.logger))
     with terminal.working("Saving the dashboard"):
         address = create_dashboard(settings)
     terminal.say(address)

@@ -3,24 +3,15 @@
 Nothing here imports pydantic until a value is checked, so `--help` and a mistyped key are quick.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import typing
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import MISSING, Field, dataclass, field, fields
 from enum import Enum
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import (
-    Annotated,
-    Any,
-    ClassVar,
-    NamedTuple,
-    Self,
-    TypeVar,
-    dataclass_transform,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import yaml
 
@@ -55,7 +46,7 @@ class Entry(NamedTuple):
     open: bool
 
 
-@dataclass_transform(frozen_default=True)
+@typing.dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
 class Keys:
     """A subclass is a frozen dataclass whose fields are keys, each made with `key`.
@@ -103,21 +94,18 @@ class Keys:
     @classmethod
     def entries(cls) -> dict[str, Entry]:
         """Its keys and those of its groups, by their dotted names."""
-        return dict(cls._entries())
-
-    @classmethod
-    def _entries(cls) -> Iterator[tuple[str, Entry]]:
+        found: dict[str, Entry] = {}
         for each in fields(cls):
             kind, about, name = _types(cls)[each.name], each.metadata, cls.prefix + each.name
             if _is_a(kind, Keys):
-                yield from kind._entries()
-            else:
-                choices = list(kind) if _is_a(kind, Enum) else []
-                choices = choices or (choices_of(name) if about["choice"] else [])
-                is_open = about["choice"] or get_origin(kind) is dict
-                default = each.default_factory()  # type: ignore[operator]
-                entry = Entry(default, about["meaning"], choices, about["choice"], is_open)
-                yield f"{cls.prefix}*" if each.name == cls.rest else name, entry
+                found |= kind.entries()
+                continue
+            choices = list(kind) if _is_a(kind, Enum) else []
+            is_open = about["choice"] or typing.get_origin(kind) is dict
+            default = each.default_factory()  # type: ignore[operator]
+            name = f"{cls.prefix}*" if each.name == cls.rest else name
+            found[name] = Entry(default, about["meaning"], choices, about["choice"], is_open)
+        return found
 
     def _converted(self, each: Field) -> Any:
         value, about, kind = getattr(self, each.name), each.metadata, _types(type(self))[each.name]
@@ -142,6 +130,12 @@ def fill(kind: type[T], values: Mapping[str, Any], prefix: str) -> T:
         if name not in values and each.default is each.default_factory is MISSING:
             raise UserError(f"{prefix}{name} is not set. Give it as {prefix}{name}=VALUE.")
     return kind(**{name: _checked(kind, name, value, prefix) for name, value in values.items()})
+
+
+def check_types(source: Any, prefix: str = "data.") -> None:
+    """Convert a frozen dataclass's fields as `fill` does, however it was made."""
+    for name, value in vars(source).items():
+        object.__setattr__(source, name, _checked(type(source), name, value, prefix))
 
 
 def unknown_key(name: str, known: Iterable[str]) -> UserError:
@@ -210,13 +204,13 @@ def _checked(owner: type, name: str, value: Any, prefix: str) -> Any:
     """`value` as the type of that field of `owner`."""
     from pydantic import ValidationError
 
-    container = get_origin(_types(owner)[name])
-    if container is list:
+    container = typing.get_origin(kind := _types(owner)[name])
+    if container is list or (value is not None and kind == list[str] | None):
         value = [item.item() if hasattr(item, "dtype") else item for item in as_list(value)]
+    elif container is dict and value is None:
+        value = {}
     try:
-        return _adapter(owner, name).validate_python(
-            {} if container is dict and not value else value
-        )
+        return _adapter(owner, name).validate_python(value)
     except ValidationError as error:
         first = error.errors()[0]
         cure = first["msg"].split(", unable")[0].replace("Input should", "It should")
@@ -239,7 +233,7 @@ def _adapter(owner: type, name: str) -> Any:
     return pydantic.TypeAdapter(kind, config=config)
 
 
-_types: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+_types: Callable[[type], dict[str, Any]] = cache(typing.get_type_hints)
 
 
 def _is_a(kind: Any, base: type) -> bool:

@@ -11,7 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.app import given, own_keywords, required
+from ood_icu.cli.app import given, keywords, required
 from ood_icu.config import source
 from ood_icu.keys import as_list
 
@@ -19,7 +19,7 @@ from ood_icu.keys import as_list
 def run(config: DictConfig, out: Path) -> None:
     from ood_icu.workflows.predict import predict, training_source
 
-    keys = own_keywords("predict", config)
+    keys = keywords("predict", config)
     folder, data = required(keys, "run", "an output folder of train"), keys.pop("data")
     if not any(
         name.partition(".")[0] == "data" for name, _ in given(HydraConfig.get().overrides.task)

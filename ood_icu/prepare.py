@@ -16,9 +16,9 @@ def run(config: DictConfig, out: Path) -> None:
     from ood_icu.workflows.prepare import prepare
 
     keys = keywords("prepare", config)
-    own = {name: keys[name] for name in ("task", "outcome", "privacy", "store")}
+    own = {name: keys[name] for name in ("task", "outcome", "privacy")}
     with terminal.working("Reading the cohort"):
-        result = prepare(source(keys["data"]), out, **own)
+        result = prepare(source(keys["data"]), out, store=config.store, **own)
     terminal.finish(result)
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.app import own_keywords, required
+from ood_icu.cli.app import keywords, required
 
 
 def run(config: DictConfig, out: Path) -> None:
     from ood_icu.workflows.summaries import summarise
 
-    keys = own_keywords("summarise", config)
+    keys = keywords("summarise", config)
     with terminal.working("Summarising"):
         result = summarise(required(keys, "predictions", "the file", "FILE"), out, **keys)
     terminal.finish(result)

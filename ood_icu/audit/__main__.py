@@ -11,7 +11,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.app import own_keywords, required
+from ood_icu.cli.app import keywords, required
 
 
 def run(config: DictConfig, out: Path) -> None:
@@ -20,10 +20,10 @@ def run(config: DictConfig, out: Path) -> None:
 
     with terminal.working("Auditing"):
         if config.summaries:
-            keys = own_keywords("audit summaries=DIR", config)
+            keys = keywords("audit summaries=DIR", config)
             result = audit_summaries(required(keys, "summaries", "a folder"), **keys).save(out)
         else:
-            keys = own_keywords("audit", config)
+            keys = keywords("audit", config)
             del keys["summaries"]
             result = audit(required(keys, "predictions", "the file", "FILE"), out, **keys)
     terminal.finish(result)

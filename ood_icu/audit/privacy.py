@@ -13,7 +13,7 @@ shown, so three things hold of the cells that pass:
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -110,11 +110,13 @@ class _Partition(NamedTuple):
 class Door:
     """Admits the cells of one site, each in the light of those admitted before it.
 
-    The arrays have a value for each of the site's stays, in order of score.
+    `rows` are the site's among `stays`. Unless it `may_cut`, no band of scores passes.
     """
 
-    def __init__(self, score: Array, patient: Array, stays_of_patient: Array, fewest: int) -> None:
-        self._score, self._fewest = score, fewest
+    def __init__(self, stays: Stays, rows: slice, fewest: int, may_cut: bool) -> None:
+        score, patient = stays.score[rows], stays.patient[rows]
+        self._rows, self._score, self._fewest, self._may_cut = rows, score, fewest, may_cut
+        stays_of_patient = stays.stays_of_patient[rows]
         self._most_stays = int(stays_of_patient.max(initial=1))
         repeats = self._most_stays > 1
         self._patient = np.unique(patient, return_inverse=True)[1] if repeats else None
@@ -124,10 +126,25 @@ class Door:
         self._spans: list[tuple[int, int]] = []
         self._groupings: list[_Partition] = []
 
-    def thresholds(self, wanted: Sequence[float]) -> list[float]:
+    def admit(self, offer: Grouping | Cuts) -> Any:
+        """The thresholds that pass, or else each stay's group, with -1 for one that does not."""
+        if isinstance(offer, Cuts):
+            return self._thresholds(offer.thresholds) if self._may_cut else []
+        codes = offer.groups.codes[self._rows].astype(int)
+        shown = self._groups(codes, len(offer.groups.categories))
+        return np.where(np.append(shown, False)[codes], codes, -1)
+
+    def bins(self, count: int) -> list[int]:
+        """The edges of up to `count` bins of about equal size. Tied scores share a bin."""
+        if not self._may_cut:
+            return []
+        tops = self._score[np.arange(1, count) * len(self._score) // count - 1]
+        return self._cut(self._score.searchsorted(tops, "right").tolist())
+
+    def _thresholds(self, wanted: Sequence[float]) -> list[float]:
         """Those that pass, from the lowest."""
         places = self._score.searchsorted(wanted).tolist()
-        kept, ordered = set(self.cut(places)), sorted(set(places))
+        kept, ordered = set(self._cut(places)), sorted(set(places))
         # Thresholds with one count bracket the scores beside them, which must be a crowd's.
         beside = {at: ordered[max(i - 1, 0) : i + 2] for i, at in enumerate(ordered)}
         taken, passed = {0, len(self._score)}, []
@@ -137,7 +154,7 @@ class Door:
                 passed.append(threshold)
         return sorted(passed)
 
-    def cut(self, places: Sequence[int]) -> list[int]:
+    def _cut(self, places: Sequence[int]) -> list[int]:
         """Cut the scores before these stays where that is safe, and give those cuts and the ends.
 
         All cuts make one division into bands, since two could be subtracted from each other.
@@ -165,7 +182,7 @@ class Door:
         self._spans += pairwise(kept)
         return kept
 
-    def groups(self, codes: Array, count: int) -> Array:
+    def _groups(self, codes: Array, count: int) -> Array:
         """Which of `count` groups pass. The stays outside them are a cell too, by subtraction."""
         if self._patient is None:
             present = codes

@@ -38,9 +38,7 @@ def summarise_sites(
     found["brier"] = np.where(joins, found["brier"], np.nan)
     found["outcome_effect"] = stays.outcome_effect if risks else np.nan
     own_figures, bins = pd.DataFrame(found).to_dict("records"), _bins(stays, edges)
-    answers = [
-        question.measure(sites, own) for question, own in zip(questions, passed, strict=True)
-    ]
+    answers = [question.measure(sites, passed[question]) for question in questions]
 
     summaries = []
     for site, name in enumerate([*sites.names, TOGETHER][: stays.groups]):
@@ -63,46 +61,34 @@ def summarise_sites(
 
 def _through_the_door(
     sites: Sites, questions: Sequence[Question], joins: Array
-) -> tuple[list[list[int]], list[dict[str, Any]]]:
+) -> tuple[list[list[int]], dict[Question, dict[str, Any]]]:
     """The edges of each site's bins, and for each question those of its cells that passed."""
     stays = sites.stays
-    offers = [(q, name, o) for q in questions for name, o in q.cells(sites).items()]
-    # Finer cuts yield to groups, since a curve still shows with fewer points.
-    order = sorted(range(len(offers)), key=lambda i: isinstance(offers[i][2], Cuts))
-    results: list[list[Any]] = [[] for _ in offers]
-    edges = []
-    for site, rows in enumerate(stays.slices):
-        score = stays.score[rows]
-        door = Door(score, stays.patient[rows], stays.stays_of_patient[rows], sites.fewest)
-        for first in (True, False):
-            if not first:
-                edges.append(
-                    door.cut(_even_cuts(score)) if joins[site] and sites.probabilities else []
-                )
-            for i in (i for i in order if offers[i][2].first == first):
-                question, _, offer = offers[i]
-                asked = site < len(sites.names) or question.counts_small_sites
-                if isinstance(offer, Cuts):
-                    kept = door.thresholds(offer.thresholds) if asked and joins[site] else []
-                    results[i].append(kept)
-                else:
-                    codes, count = offer.groups.codes[rows], len(offer.groups.categories)
-                    shown = door.groups(codes.astype(int), count) if asked else np.zeros(count)
-                    results[i].append(np.where(np.append(shown, False)[codes], codes, -1))
+    doors = [
+        Door(stays, rows, sites.fewest, ok) for rows, ok in zip(stays.slices, joins, strict=True)
+    ]
+    offers = [(offer, q, name) for q in questions for name, offer in q.cells(sites).items()]
     passed: dict[Question, dict[str, Any]] = {question: {} for question in questions}
-    for (question, name, offer), result in zip(offers, results, strict=True):
-        passed[question][name] = result
-        if isinstance(offer, Grouping):
-            codes = np.concatenate([np.zeros(0, int), *result])
+
+    def admit(offer: Grouping | Cuts, question: Question, name: str) -> None:
+        asked = doors if question.counts_small_sites else doors[: len(sites.names)]
+        found = [door.admit(offer) for door in asked]
+        if isinstance(offer, Cuts):
+            passed[question][name] = found + [[]] * (len(doors) - len(asked))
+        else:
+            codes = np.concatenate([*found, np.full(len(stays.row) - sum(map(len, found)), -1)])
             passed[question][name] = pd.Categorical.from_codes(codes, dtype=offer.groups.dtype)
-    return edges, list(passed.values())
 
-
-def _even_cuts(score: Array) -> list[int]:
-    wanted = min(max(len(score) // STAYS_PER_BIN, 1), MOST_BINS)
-    return score.searchsorted(
-        score[np.arange(1, wanted) * len(score) // wanted - 1], "right"
-    ).tolist()
+    for each in (each for each in offers if each[0].first):
+        admit(*each)
+    counts = np.clip(stays.stays // STAYS_PER_BIN, 1, MOST_BINS).astype(int)
+    edges = [
+        door.bins(n) if sites.probabilities else [] for door, n in zip(doors, counts, strict=True)
+    ]
+    for kind in Grouping, Cuts:  # finer cuts yield to groups
+        for each in (each for each in offers if isinstance(each[0], kind) and not each[0].first):
+            admit(*each)
+    return edges, passed
 
 
 def _bins(stays: Stays, edges: Sequence[Sequence[int]]) -> list[list[dict[str, float]]]:

@@ -5,11 +5,11 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -22,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ood_icu.cli import sweeps, terminal
 from ood_icu.commands import COMMANDS, VARIANTS, Everywhere, check_keys, tree
-from ood_icu.config import EnvironmentRule, SourceDefaults, TableOptions, source
+from ood_icu.config import EnvironmentRule, SourceDefaults, TableOptions, TrainerSettings, source
 from ood_icu.errors import Incomplete, UserError
 from ood_icu.keys import as_list, unknown_key
 
@@ -63,8 +63,7 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> None:
 
 
 def main(name: str, command: Run, description: str | None) -> None:
-    groups = (key.partition(".")[0] for key in COMMANDS[name].entries())
-    keys = ", ".join(dict.fromkeys([*groups, "out", "store", "logger"]))
+    keys = ", ".join([*_top_level(COMMANDS[name].entries()), "out", "store", "logger"])
     _register_resolvers(name, f"{description}\n{textwrap.fill(f'Keys: {keys}', 100)}\n")
     sweeps.STARTED.clear()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
@@ -178,28 +177,21 @@ def check_overrides(command: str, config: DictConfig, overrides: Sequence[str]) 
 
 
 def keywords(command: str, config: DictConfig) -> dict[str, Any]:
-    """The command's part of the config, as plain values, with the keys that all commands take."""
+    """The command's part of the config, as the plain values that Python's callers give."""
     whole: Any = OmegaConf.to_container(config, resolve=True)
-    entries = (COMMANDS | VARIANTS)[command].entries(Everywhere)
-    keys: dict[str, Any] = {}
-    for name in entries:
-        group, _, last = name.rpartition(".")
-        if not group or f"{group}.*" in entries:
-            keys[group or name] = whole.get(group or name)
-        elif isinstance(whole[group], dict):
-            keys.setdefault(group, {})[last] = whole[group].get(last)
-        else:
-            raise UserError(f"{group} is {whole[group]}. It is a group of keys: see --help.")
+    for name in whole.keys() - _top_level(tree()):  # from a file of the user's own
+        raise unknown_key(name, tree())
     # No workflow is handed these, so they are checked here.
-    Everywhere.among(keys | {"trainer": {"threads": keys["trainer"].get("threads")}})
-    SourceDefaults.among(keys)
-    return keys
+    trainer = TrainerSettings.of(whole["trainer"])
+    Everywhere.among(whole | {"trainer": trainer})
+    SourceDefaults.among(whole)
+    if trainer.gpu is None:  # the jobs of a multirun take the GPUs in turn
+        whole["trainer"]["gpu"] = OmegaConf.select(cast(DictConfig, HydraConfig.get()), "job.num")
+    return {name: whole.get(name) for name in _top_level((COMMANDS | VARIANTS)[command].entries())}
 
 
-def own_keywords(command: str, config: DictConfig) -> dict[str, Any]:
-    """Only those that shape its result."""
-    own = {name.partition(".")[0] for name in (COMMANDS | VARIANTS)[command].entries()}
-    return {name: value for name, value in keywords(command, config).items() if name in own}
+def _top_level(names: Iterable[str]) -> list[str]:
+    return [*dict.fromkeys(name.partition(".")[0] for name in names)]
 
 
 def required(keys: dict[str, Any], name: str, meaning: str, example: str = "DIR") -> Path:

@@ -26,9 +26,7 @@ def settings_of(command: str, config: DictConfig) -> Settings:
     keys = keywords(command, config)
     for group in keys.keys() & {"model", "algorithm"}:
         keys[group] = choice(config, group, HydraConfig.get().runtime.choices[group])
-    if keys["trainer"]["gpu"] is None:  # the jobs of a multirun take the GPUs in turn
-        keys["trainer"]["gpu"] = OmegaConf.select(cast(DictConfig, HydraConfig.get()), "job.num")
-    return Settings.among(keys)
+    return Settings.among(keys | {"store": config.store})
 
 
 def choice(config: DictConfig, group: str, name: str) -> Choice:

@@ -143,7 +143,7 @@ def check_feature_names(
 
 
 def check_hours(hours: int | None, most: int = MOST_HOURS) -> None:
-    if hours is not None and not (isinstance(hours, int) and 1 <= hours <= most):
+    if hours is not None and not 1 <= hours <= most:
         raise UserError(f"data.hours is {hours}. Choose from 1 to {most}.")
 
 

@@ -21,6 +21,7 @@ from ood_icu.data.open_data import cache_folder, download, read_small_files
 from ood_icu.data.parsing.outcomes import read_known_labels
 from ood_icu.data.parsing.scan import read_table
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import check_types
 
 SETS = ("a", "b", "c")
 UNITS = {1: "coronary", 2: "cardiac_surgery", 3: "medical", 4: "surgical"}
@@ -78,6 +79,7 @@ class PhysioNet2012:
     features: Any = "paper"
 
     def __post_init__(self) -> None:
+        check_types(self)
         check_hours(self.hours, HOURS)
         if not self.sets or not set(self.sets) <= set(SETS):
             raise UserError(f"data.sets is [{listing(self.sets)}]. Choose among {listing(SETS)}.")

@@ -22,6 +22,7 @@ from ood_icu.data.cohort_data import Attrition, Task, check_task
 from ood_icu.data.features import STATIC, Feature, check_hours, choose_hourly
 from ood_icu.data.open_data import read_small_files
 from ood_icu.errors import UserError
+from ood_icu.keys import check_types
 
 LANDMARK_HOURS, LONGEST_RECORD_HOURS = 12, 336
 PUBLISHED_STAYS = {"A": 20_336, "B": 20_000}
@@ -81,6 +82,7 @@ class PhysioNet2019:
     features: Any = "all"
 
     def __post_init__(self) -> None:
+        check_types(self)
         check_hours(self.hours, LONGEST_RECORD_HOURS - 1)
 
     def files(self) -> list[Path]:

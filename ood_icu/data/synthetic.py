@@ -16,6 +16,7 @@ from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import AttritionStep, Task, check_task, outcome_in_words
 from ood_icu.data.features import HOURLY, HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.errors import UserError
+from ood_icu.keys import check_types
 
 SYSTEMS = ("circulation", "breathing", "brain", "metabolism", "infection", "frailty")
 DIAGNOSES = (
@@ -140,6 +141,7 @@ class Synthetic:
     features: Any = "paper"
 
     def __post_init__(self) -> None:
+        check_types(self)
         check_hours(self.hours, HOURS)
         for key, low, high in (
             ("sites", 4, MOST_SITES),

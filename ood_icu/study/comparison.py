@@ -9,6 +9,7 @@ import pandas as pd
 
 from ood_icu.audit.summarising import shortage
 from ood_icu.config import Intervals
+from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import FEWEST_EVENTS, fitted_line
 from ood_icu.stats.intervals import LEVEL, Interval
 from ood_icu.stats.paired import Estimate, SharedStays
@@ -123,34 +124,12 @@ class Setting(NamedTuple):
     algorithm: str
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """Both tables have the columns of `columns`, and `split, scenario, sampling,
-    model, algorithm, train_stays` and `baseline`: the algorithm of the ERM run that differences
-    are taken from. Differences are null for `erm` itself, and where the baseline was not run.
-
-    `runs` has a row per `seed`. `summary` has a row for the mean over seeds, with `seeds` (how
-    many), `auroc_sd`, `within_sd`, and `conclusion`: helps, hurts or cannot_tell, by the interval
-    of `within_delta` alone. `answers` has a `scenario_answer` for each split, which allows for
-    multiplicity, with the `model` and `sampling` that it rests on.
-    """
-
-    runs: pd.DataFrame
-    summary: pd.DataFrame
-    answers: dict[str, dict[str, Any]]
-
-    @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"scenarios": self.runs, "comparisons": self.summary}
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        return {"scenario_answers": self.answers}
-
-
-def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Comparison:
+def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Section:
     """`predictions` has `split, scenario, sampling, model, algorithm, seed, train_stays, stay_id,
     patient_id, environment, label, score`. Within a split every model scores the same stays.
+
+    docs/commands.md explains the tables. `scenario_answers` has a `scenario_answer` for each split,
+    with the `model` and `sampling` that it rests on.
     """
     runs, summary, answers = [], [], {}
     for split, rows in predictions.groupby("split", sort=False):
@@ -176,11 +155,9 @@ def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Compar
     table = pd.DataFrame(runs).astype({"baseline": "str", "reason": "str"})
     first = _FIRST.split()
     text = dict.fromkeys(("baseline", "reason", "conclusion"), "str")
-    return Comparison(
-        table[first + [name for name in table if name not in first]],
-        pd.DataFrame(summary).astype(text),
-        answers,
-    )
+    table = table[first + [name for name in table if name not in first]]
+    tables = {"scenarios": table, "comparisons": pd.DataFrame(summary).astype(text)}
+    return Section({"scenario_answers": answers}, tables)
 
 
 def _baseline(setting: Setting, settings: dict[Setting, Any]) -> tuple[str | None, Seeds]:

@@ -1,44 +1,26 @@
 """How many local stays does it take? Each remedy against the amount of local data."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from ood_icu.audit.summarising import shortage
 from ood_icu.config import Intervals
+from ood_icu.results.folder import Section
 from ood_icu.study.comparison import Seeds, columns, gain, line_up, shared_level, spread
 
 #: A size is enough once it brings this share of the largest gain seen.
 MOST_OF_THE_GAIN = 0.8
 
 
-@dataclass(frozen=True)
-class LocalData:
-    """`table` has a row per `scenario` and `local_stays`, ERM's first, for the mean over `seeds`.
-
-    Beside the columns of `comparison.columns`, with differences from ERM, it has `auroc_sd`;
-    `beats_erm`: whether the Brier score is clearly lower than ERM's, here and at every larger size;
-    and `enough`: whether it is also lower, from here on, by 80% or more of the largest gain seen.
-    """
-
-    table: pd.DataFrame
-    answer: dict[str, Any]
-
-    @property
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"local_data": self.table}
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        return {"curve_answer": self.answer}
-
-
-def local_data_curve(predictions: pd.DataFrame, intervals: Intervals) -> LocalData:
+def local_data_curve(predictions: pd.DataFrame, intervals: Intervals) -> Section:
     """`predictions` has `scenario, local_stays, seed, stay_id, patient_id, environment, label,
     score`, all on one test set, with ERM as scenario `erm` at 0 local stays.
 
-    The answer rests on the Brier score, which discrimination and calibration both move.
+    The table has a row per `scenario` and `local_stays`, for the mean over seeds. Beside
+    `comparison.columns` it has `beats_erm`: whether the Brier score, which discrimination and
+    calibration both move, is clearly lower than ERM's, here and at every larger size; and `enough`:
+    whether it is also lower, from here on, by 80% or more of the largest gain seen.
     """
     stays, settings = line_up(predictions, ["scenario", "local_stays"], intervals)
     erm: Seeds = settings.get(("erm", 0), {})
@@ -61,7 +43,7 @@ def local_data_curve(predictions: pd.DataFrame, intervals: Intervals) -> LocalDa
     # Testing from the largest size down, until one fails, needs no allowance for their number.
     table["beats_erm"] = _from_here_on(table["beats_erm"], table["scenario"])
     table["enough"] = table["beats_erm"] & _from_here_on(most, table["scenario"])
-    return LocalData(table, _answer(table))
+    return Section({"curve_answer": _answer(table)}, {"local_data": table})
 
 
 def _from_here_on(holds: pd.Series, scenario: pd.Series) -> pd.Series:

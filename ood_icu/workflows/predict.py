@@ -12,6 +12,7 @@ from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, Trainer
 from ood_icu.data.cohort import Source, source_config
 from ood_icu.data.input_schema import InputSchema
 from ood_icu.errors import UserError
+from ood_icu.keys import key
 from ood_icu.results import files
 from ood_icu.results.folder import read_facts
 from ood_icu.results.identity import digest
@@ -25,7 +26,7 @@ from ood_icu.training.model import RESTORE, Model
 
 
 class _Options(PredictOptions, StoreOptions, SourceDefaults):
-    pass
+    trainer: TrainerSettings = key()
 
 
 def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
@@ -45,7 +46,7 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     conformed = schema.conform(cohort, unmeasured, options.accept)
     imputed, rows = ImputedCohort.of(conformed), np.arange(len(cohort))
     with files.reading(run / "model", RESTORE):
-        raw = log_odds(model, imputed, rows, TrainerSettings.among(vars(options.trainer)))
+        raw = log_odds(model, imputed, rows, options.trainer)
 
     # Labels are read apart, so that a stay whose outcome is unknown is scored all the same.
     labels, why_unlabelled = pd.Series([], dtype="Int8"), None

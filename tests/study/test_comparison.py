@@ -39,7 +39,7 @@ def compare(*tables, method="small_sample"):
 
 
 def sentence(found, split="loho"):
-    return str(of_scenarios(found.answers[split]))
+    return str(of_scenarios(found.facts["scenario_answers"][split]))
 
 
 def auroc(table, seed=0):
@@ -53,16 +53,16 @@ ERM = runs("erm", 0.8, 0.8, 0.8)
 def test_runs_are_paired_with_erm_of_the_same_seed(method):
     merged = runs("merged", 0.83, 0.85, 0.84)
     found = compare(merged, ERM, method=method)
-    assert " ".join(found.runs.columns[:11]) == (
+    assert " ".join(found.tables["scenarios"].columns[:11]) == (
         "scenario sampling model seed train_stays auroc auroc_low auroc_high delta delta_low "
         "delta_high"
     )
-    erm, local = found.runs[:3], found.runs[3:]
+    erm, local = found.tables["scenarios"][:3], found.tables["scenarios"][3:]
     assert erm["delta"].isna().all()
     assert list(local["delta"]) == approx([auroc(merged, s) - auroc(ERM, s) for s in range(3)])
     paired, alone = (local[f"{x}_high"] - local[f"{x}_low"] for x in ("delta", "auroc"))
     assert (paired < alone / 3).all()
-    mean = found.summary.iloc[1]
+    mean = found.tables["comparisons"].iloc[1]
     assert (mean["auroc"], mean["auroc_sd"]) == approx(
         (local["auroc"].mean(), local["auroc"].std())
     )
@@ -74,12 +74,14 @@ def test_row_order_changes_nothing(method):
     first, second = (
         compare(t, method=method) for t in (table, table.sample(frac=1, random_state=0))
     )
-    assert first.runs.equals(second.runs)
-    assert first.summary.equals(second.summary)
+    assert first.tables["scenarios"].equals(second.tables["scenarios"])
+    assert first.tables["comparisons"].equals(second.tables["comparisons"])
 
 
 def test_the_two_methods_agree_on_a_large_test_set():
-    closed, drawn = (compare(ERM, runs("merged", 0.9), method=m).runs for m in IntervalMethod)
+    closed, drawn = (
+        compare(ERM, runs("merged", 0.9), method=m).tables["scenarios"] for m in IntervalMethod
+    )
     ends = [name for name in closed if name.endswith(("_low", "_high")) and "oe_" not in name]
     assert list(closed[ends].iloc[-1]) == approx(list(drawn[ends].iloc[-1]), abs=0.008)
 
@@ -95,7 +97,7 @@ def test_the_two_methods_agree_on_a_large_test_set():
 )
 def test_the_sentence_follows_the_paired_interval(fidelities, conclusion, opening):
     found = compare(ERM, runs("merged", *fidelities))
-    merged = found.summary.iloc[1]
+    merged = found.tables["comparisons"].iloc[1]
     assert merged["conclusion"] == conclusion
     assert sentence(found).startswith(opening)
     assert f"{merged['within_delta_high']:+.3f}" in sentence(found)
@@ -113,24 +115,26 @@ def test_telling_sites_apart_is_not_counted_as_help():
     site = np.tile(np.where(LUCK + 2 * LABEL > 1, "a", "b"), 3)
     erm = ERM.assign(environment=site)
     found = compare(erm, erm.assign(scenario="merged", score=(erm["score"] + (site == "a")) / 2))
-    merged = found.summary.iloc[1]
+    merged = found.tables["comparisons"].iloc[1]
     assert merged["delta_low"] > 0
     assert (merged["within_delta"], merged["conclusion"]) == (0, "cannot_tell")
 
 
 def test_other_algorithms_are_paired_with_the_matched_erm():
     matched, irm = runs("erm", 0.7, algorithm="erm_matched"), runs("erm", 0.75, algorithm="irm")
-    delta = compare(ERM, matched, irm).summary.set_index("algorithm")["delta"]
+    delta = compare(ERM, matched, irm).tables["comparisons"].set_index("algorithm")["delta"]
     assert delta["irm"] == approx(auroc(irm) - auroc(matched))
     assert delta["erm_matched"] == approx(auroc(matched) - auroc(ERM))
-    assert compare(ERM, irm).summary["delta"].iloc[1] == approx(auroc(irm) - auroc(ERM))
+    assert compare(ERM, irm).tables["comparisons"]["delta"].iloc[1] == approx(
+        auroc(irm) - auroc(ERM)
+    )
 
 
 def test_without_its_own_erm_a_run_has_no_difference():
     found = compare(
         ERM, runs("merged", 0.9, sampling="resampled"), runs("merged", 0.9, split="age")
     )
-    assert found.runs["delta"].isna().all()
+    assert found.tables["scenarios"]["delta"].isna().all()
     assert all("that needs ERM" in sentence(found, split) for split in ("loho", "age"))
 
 
@@ -139,9 +143,9 @@ def test_without_its_own_erm_a_run_has_no_difference():
 def test_too_few_events_give_nulls_and_a_reason(events, reason, method):
     table = pd.concat([ERM, runs("merged", 0.9)])
     found = compare(table.assign(label=table["stay_id"] < events), method=method)
-    assert found.runs["delta_low"].isna().all()
-    assert found.summary["auroc"].isna().all() == (events == 0)
-    assert found.runs["reason"].str.startswith(reason).all()
+    assert found.tables["scenarios"]["delta_low"].isna().all()
+    assert found.tables["comparisons"]["auroc"].isna().all() == (events == 0)
+    assert found.tables["scenarios"]["reason"].str.startswith(reason).all()
     assert reason in sentence(found)
 
 
@@ -175,6 +179,6 @@ def test_how_many_local_stays_were_enough(biases, opening):
         for size, bias in biases.items()
     ]
     found = local_data_curve(pd.concat(points[::-1]), Intervals())
-    assert str(of_local_curve(found.answer)).startswith(opening)
-    assert list(found.table["local_stays"]) == [0, 25, 100, 400]
-    assert found.table["oe_high"][0] < 0.6
+    assert str(of_local_curve(found.facts["curve_answer"])).startswith(opening)
+    assert list(found.tables["local_data"]["local_stays"]) == [0, 25, 100, 400]
+    assert found.tables["local_data"]["oe_high"][0] < 0.6

@@ -22,6 +22,7 @@ from ood_icu.data.eicu.patients import (
 from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import check_types
 
 CHECKSUMS = "SHA256SUMS.txt"
 #: The simulator leaves this file, so that no result from its tables can pass for a real one.
@@ -42,6 +43,7 @@ class Eicu:
     min_stays: int = MIN_PATIENTS
 
     def __post_init__(self) -> None:
+        check_types(self)
         check_hours(self.hours)
         if not self.tables or not {t.lower() for t in self.tables} <= {t.lower() for t in LAYOUTS}:
             raise UserError(

@@ -17,7 +17,7 @@ from ood_icu.data.meds.dataset import Dataset
 from ood_icu.data.text_counts import MIN_PATIENTS, TextCounts
 from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError
-from ood_icu.keys import as_list
+from ood_icu.keys import as_list, check_types
 
 COMMONEST_CODES = 50
 KNOWN = {feature.name: feature for feature in HOURLY + STATIC}
@@ -44,6 +44,7 @@ class MedsSettings:
     min_stays: int = MIN_PATIENTS
 
     def __post_init__(self) -> None:
+        check_types(self)
         # As text, since a folder's name may name a site and so is part of what the store keys on.
         object.__setattr__(self, "root", [str(root) for root in as_list(self.root)])
         check_hours(self.hours)

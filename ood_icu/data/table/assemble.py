@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from ood_icu.data.table.measurement_table import Measurements, all_feature_names
 from ood_icu.data.table.stay_tables import StayTables
 from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys
 from ood_icu.data.units import Converter, parse_conversions, refuse_odd_values
-from ood_icu.errors import UserError, listing
+from ood_icu.errors import UserError, did_you_mean, listing
 
 #: The AUROC of the last charted hour that is refused, if events end earlier and if they end later.
 #: The second is higher, since sicker patients really are charted more often.
@@ -178,11 +177,9 @@ def read_frames(
 ) -> CohortData:
     known = [field.name for field in fields(TableKeys) if field.name not in ("root", "encoding")]
     for key in sorted(keys.keys() - known):
-        close = [f'columns={{"{key}": ...}}'] * (key in USUAL_NAMES) or get_close_matches(
-            key, known
-        )
-        cure = f"Did you mean {close[0]}?" if close else "It takes the keys of data=table."
-        raise UserError(f"from_frames has no keyword {key}. {cure}")
+        cure = f' Did you mean columns={{"{key}": ...}}?' * (key in USUAL_NAMES)
+        cure = cure or did_you_mean(key, known) or " It takes the keys of data=table."
+        raise UserError(f"from_frames has no keyword {key}.{cure}")
     frames = {
         "stays": stays,
         "measurements": measurements,

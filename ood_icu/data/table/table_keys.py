@@ -11,8 +11,8 @@ from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, c
 from ood_icu.data.parsing.times import TimeUnit
 from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.data.units import parse_conversions
-from ood_icu.errors import UserError, listing
-from ood_icu.keys import as_list
+from ood_icu.errors import UserError
+from ood_icu.keys import check_types
 
 #: The keys that say how to read tables rather than which to read. A model keeps them.
 RECIPE_KEYS = (
@@ -76,10 +76,11 @@ class TableKeys:
     missing: Any = field(default_factory=list)
     event: Any = field(default_factory=list)
     non_event: Any = field(default_factory=list)
-    accept: Any = field(default_factory=list)
+    accept: list[str] = field(default_factory=list)
     min_stays: int = MIN_PATIENTS
 
     def __post_init__(self) -> None:
+        check_types(self)
         check_hours(self.hours)
         ParseOptions.among(vars(self))
         parse_conversions(self.convert, self.drop)
@@ -90,15 +91,3 @@ class TableKeys:
             )
         if self.features == "all" and self.hourly is not None:
             raise UserError("data.features=all and data.hourly both choose features. Set one.")
-        for key in ("hourly", "static", "attributes", "categorical", "accept"):
-            if getattr(self, key) is not None:
-                object.__setattr__(self, key, [str(name) for name in as_list(getattr(self, key))])
-        self._as_member("time_unit", TimeUnit)
-        self._as_member("short_stays", ShortStays)
-
-    def _as_member(self, key: str, choices: type[StrEnum]) -> None:
-        """From Python, a choice comes as plain text."""
-        if (value := getattr(self, key)) is not None:
-            if value not in list(choices):
-                raise UserError(f"data.{key} is {value}. Choose from {listing(choices)}.")
-            object.__setattr__(self, key, choices(value))
