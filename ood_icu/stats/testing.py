@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, xlog1py
-from scipy.stats import false_discovery_control
 
 from ood_icu.stats.intervals import Interval, wald
 from ood_icu.stats.regression import Line
@@ -15,6 +14,8 @@ FALSE_DISCOVERY_RATE = 0.05
 
 def q_values(p_value: Array) -> Array:
     """Benjamini and Hochberg's, over the tests that have a p-value."""
+    from scipy.stats import false_discovery_control  # half a second, which `train` need not wait
+
     q_value, tested = np.full(len(p_value), np.nan), ~np.isnan(p_value)
     q_value[tested] = false_discovery_control(p_value[tested].clip(0, 1))
     return q_value

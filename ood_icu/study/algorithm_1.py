@@ -43,7 +43,7 @@ def rank_environments(
     by: Sequence[str] = (),
 ) -> Result:
     """Algorithm 1, for the fitter's cohort and the settings' model. `by` forms subgroups."""
-    cohort, groups, fewest = fitter.cohort, environments.of(), settings.privacy.min_stays
+    cohort = fitter.cohort
     rival_scores = _rival_scores(rivals, fitter, environments, settings)
 
     # For each environment, train on all the others, and score stays both in and out of domain.
@@ -60,7 +60,7 @@ def rank_environments(
     )
 
     # Rank by P_rank, the difference between the two, and take the worst share T as candidates.
-    shift, rows = feature_shift(cohort, groups, fewest), np.concatenate([f.rows for f in folds])
+    shift, rows = feature_shift(cohort, environments), np.concatenate([f.rows for f in folds])
     further = rival_scores.iloc[rows], cohort.stays[list(by)].iloc[rows]
     scored = Predictions(stays.rename(columns={"patient_id": "patient"}), *further)
     rank = partial(rank_folds, scored, settings, ask(vars(settings) | {"by": by}))
@@ -70,7 +70,7 @@ def rank_environments(
 
     # The candidates test and validate, and the rest train.
     split = _ranked_split(result.sites, environments)
-    traits = describe_environments(cohort, groups, fewest)
+    traits = describe_environments(cohort, environments.of(), environments.fewest)
     ranking = _with_failed_folds(result.sites, fitter, traits)
     tables = {"ranking": ranking, "environments": traits, "feature_shift": shift}
     result = result.add(

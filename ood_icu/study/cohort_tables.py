@@ -98,7 +98,7 @@ def describe_environments(cohort: Cohort, groups: pd.Categorical, fewest: int) -
     return table.rename_axis("environment").reset_index()
 
 
-def feature_shift(cohort: Cohort, groups: pd.Categorical, fewest: int) -> pd.DataFrame:
+def feature_shift(cohort: Cohort, environments: Environments) -> pd.DataFrame:
     """Per `environment` and `feature`: the share of stays measured here (`coverage`) and elsewhere
     (`coverage_rest`); the `mean` and `mean_rest` of the stays' own means; and their `difference`
     in standard deviations. Static categories have coverage alone.
@@ -106,6 +106,7 @@ def feature_shift(cohort: Cohort, groups: pd.Categorical, fewest: int) -> pd.Dat
     A mean needs `fewest` stays. One that is withheld is no part of the rest, from which it could
     be worked out.
     """
+    groups, fewest = environments.of(), environments.fewest
     values = {
         feature.name: pd.DataFrame(cohort.hours[:, :, i]).mean(axis=1)
         for i, feature in enumerate(cohort.hourly)
@@ -122,7 +123,8 @@ def feature_shift(cohort: Cohort, groups: pd.Categorical, fewest: int) -> pd.Dat
         "coverage_rest": coverage_rest,
         "mean": mean,
         "mean_rest": mean_rest,
-        "difference": (mean - mean_rest) / per_stay[groups.notna()].std().replace(0, np.nan),
+        "difference": (mean - mean_rest)
+        / per_stay[environments.countable].std().replace(0, np.nan),
     }
     table = pd.concat({name: frame.stack() for name, frame in columns.items()}, axis=1)
     return table.rename_axis(["environment", "feature"]).reset_index().astype({"environment": str})

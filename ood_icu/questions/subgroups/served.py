@@ -35,11 +35,15 @@ def of_subgroups(findings: Findings) -> Conclusion | None:
         headline = f"It does worse for some group at {counted(len(local), 'site')}"
         return Conclusion(headline, f"that is at {listing(local, 4)}, and for none over all sites")
     by = words.joined([words.printable(name) for name in table["by"].unique()])
+    lacking = _lacking(table)
     if table["q_value"].isna().all():
         return Conclusion("There are too few events to tell", f"no group by {by} could be tested")
     return Conclusion(
         "No group was shown to do worse",
-        f"groups by {by} were each compared with the other patients of the same site",
+        f"groups by {by} were each compared with the other patients of the same site"
+        + (
+            f", less {lacking} whose group is unknown or too small to show there" if lacking else ""
+        ),
     )
 
 
@@ -71,7 +75,7 @@ def group_forests(findings: Findings) -> Figure | None:
         "Over all sites, with 95% intervals. AUROC compares patients of the same group and site. "
         "It is lower in a group whose patients are alike, which is no fault of the model's. So a "
         "group is flagged only if the same score means something else for it than for the other "
-        f"patients of the same site.{_lacking(table[table['overall']])}",
+        f"patients of the same site.{_caveat(table)}",
         [
             forest_panel(
                 forest_rows(rows, name, stem), title, right, {}, "Flagged", right == 1, vega.HALF
@@ -91,7 +95,7 @@ def group_table(findings: Findings) -> Table | None:
         "The groups",
         "Over all sites, and wherever a group is flagged at one; subgroups.csv has every site's. "
         "The odds ratio is that of the outcome against other patients with the same score at the "
-        f"same site, and 1 is right.{_lacking(rows[rows['overall']])}",
+        f"same site, and 1 is right.{_caveat(rows)}",
         rows.assign(label=[*map(group_name, rows["by"], rows["group"])]),
         [
             WHERE,
@@ -105,9 +109,18 @@ def group_table(findings: Findings) -> Table | None:
     )
 
 
-def _lacking(overall: pd.DataFrame) -> str:
-    """How many stays the rows over all sites lack, if any."""
-    counts = overall.groupby("by", sort=False).first().get("unlisted_stays", pd.Series())
-    parts = [f"{counted(n, 'stay')} by {words.printable(str(by))}" for by, n in counts.items() if n]
+def _lacking(table: pd.DataFrame) -> str:
+    """The stays that the rows over all sites lack, as in "40 stays by age"."""
+    counts = table[table["overall"]].groupby("by", sort=False).first().get("unlisted_stays", {})
+    return words.joined(
+        [f"{counted(n, 'stay')} by {words.printable(str(by))}" for by, n in counts.items() if n]
+    )
+
+
+def _caveat(table: pd.DataFrame) -> str:
     why = "whose group is not known, or is too small to show at their own site"
-    return f" The figures over all sites lack {words.joined(parts)}, {why}." * bool(parts)
+    return (
+        f" The figures over all sites lack {lacking}, {why}."
+        if (lacking := _lacking(table))
+        else ""
+    )
