@@ -1,7 +1,19 @@
-"""Hydra's choices, shipped as `ood_icu.conf`. The keys' defaults come from the tree of settings."""
+"""Hydra's choices, shipped as `ood_icu.conf`, and the defaults from the tree of settings."""
 
-from hydra.core.config_store import ConfigStore
+from typing import Any, Self
+
+from hydra.core.config_store import ConfigNode, ConfigStore
+from omegaconf import OmegaConf
 
 from ood_icu.commands import defaults
 
-ConfigStore.instance().store("keys", defaults())
+
+class _Shared(ConfigNode):
+    """Hydra copies a config as it loads it. For --help it would also copy this one 120 times."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
+_KEYS = _Shared("keys.yaml", OmegaConf.create(defaults()), None, None, "ood_icu")
+ConfigStore.instance().repo[_KEYS.name] = _KEYS

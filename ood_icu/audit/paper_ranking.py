@@ -51,11 +51,9 @@ def candidates_by_chance(table: pd.DataFrame, rule: RankingRule) -> dict[str, fl
     if rule.measure != Measure.auroc or len(sites) < 2:
         return None
     auroc = sites["in_domain"].clip(0.01, 0.99).to_numpy(float)
-    stays, due = sites["ranked_stays"], sites["ranked_stays"] * sites["events"] / sites["stays"]
-    events, stays = (
-        sites["ranked_events"].astype(float).fillna(due).to_numpy(float),
-        stays.to_numpy(float),
-    )
+    stays = sites["ranked_stays"].to_numpy(float)
+    due = stays * sites["events"] / sites["stays"]
+    events = sites["ranked_events"].astype(float).fillna(due).to_numpy(float)
     shapes = beta_shapes(auroc, model_variance(auroc, events, stays - events))
     drops = auroc - np.random.default_rng(SEED).beta(*shapes, (IMAGINED_STUDIES, len(sites)))
     means = np.sort(drops)[:, -rule.candidates(len(sites)) :].mean(axis=1)

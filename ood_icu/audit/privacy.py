@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.linalg import block_diag
 
 from ood_icu.stats.evidence import FEWEST_EVENTS
@@ -93,6 +94,15 @@ class Grouping(NamedTuple):
     first: bool = False
 
 
+class Passed(NamedTuple):
+    """What the door left of a `Grouping`. Each has null for the stays that it does not hold."""
+
+    #: The cells that their own sites may show.
+    groups: pd.Categorical
+    #: Of the rest, those that may be shown added up over sites, as one more site's.
+    pooled: pd.Categorical
+
+
 class Cuts(NamedTuple):
     """Thresholds at which a question would show the stays above, the most wanted first."""
 
@@ -116,6 +126,7 @@ class Door:
     def __init__(self, stays: Stays, rows: slice, fewest: int, may_cut: bool) -> None:
         score, patient = stays.score[rows], stays.patient[rows]
         self._rows, self._score, self._fewest, self._may_cut = rows, score, fewest, may_cut
+        self._is_a_site = rows is not stays.slices[-1]
         stays_of_patient = stays.stays_of_patient[rows]
         self._most_stays = int(stays_of_patient.max(initial=1))
         repeats = self._most_stays > 1
@@ -130,7 +141,8 @@ class Door:
         """The thresholds that pass, or else each stay's group, with -1 for one that does not."""
         if isinstance(offer, Cuts):
             return self._thresholds(offer.thresholds) if self._may_cut else []
-        codes = offer.groups.codes[self._rows].astype(int)
+        # The small sites together are in no group, which compares patients of one site.
+        codes = np.where(self._is_a_site, offer.groups.codes[self._rows], -1).astype(int)
         shown = self._groups(codes, len(offer.groups.categories))
         return np.where(np.append(shown, False)[codes], codes, -1)
 
@@ -176,9 +188,8 @@ class Door:
             turn = {at: i for i, at in enumerate(new)}
             latest = {max(turn.get(at, -1) for at in span) for span in spans[exposing].tolist()}
             dropped = {new[i] for i in latest - {-1}} or set(new[len(new) // 2 :])
-            new, self._cuts = (
-                [at for at in each if at not in dropped] for each in (new, self._cuts)
-            )
+            new = [at for at in new if at not in dropped]
+            self._cuts = sorted(set(self._cuts) - dropped)
         self._spans += pairwise(kept)
         return kept
 
@@ -216,19 +227,8 @@ class Door:
 
     def _exposing(self, new: _Partition, others: Sequence[_Partition]) -> Array:
         """Which of the new sets would, beside the others, set a few patients apart."""
-        sizes = [each.sets.shape[1] for each in (new, *others)]
-        count, own, starts = sum(sizes), sizes[0], np.cumsum([0, *sizes[:-1]])
-        columns = np.array([each.cells for each in (new, *others)]) + starts[:, None]
-        weights = np.tile(self._weight, len(columns))
-        gram = np.zeros(count**2)
-        for column in columns:
-            gram += np.bincount((count * column + columns).ravel(), weights, count**2)
-        gram = gram.reshape(count, count)
-
-        scale = np.maximum(gram.diagonal(), _ROUNDING) ** -0.5
-        scale = np.outer(scale, scale)
-        inverse = np.linalg.inv(gram * scale + 1e-10 * np.eye(count)) * scale
-        leverage = self._weight * sum(inverse.take(count * c + columns).sum(0) for c in columns)
+        own = new.sets.shape[1]
+        columns, gram, _, leverage = self._fit([new, *others])
         if self._patient is not None:
             leverage = np.bincount(self._patient, leverage)[self._patient]
         exposing = np.zeros(len(new.sets), bool)
@@ -245,14 +245,100 @@ class Door:
                     exposing[i] = self._are_few(unlike == differ)
         return exposing
 
+    def residualise(self, columns: Array) -> tuple[Array, Array]:
+        """What the admitted cells leave unknown of these columns, and each stay's leverage."""
+        cells, gram, inverse, leverage = self._fit([self._bands()[1], *self._groupings])
+        sums = np.zeros((len(gram), columns.shape[1]))
+        for cell in cells:
+            np.add.at(sums, cell, columns * self._weight[:, None])
+        fitted = inverse @ sums
+        return (columns - sum(fitted[c] for c in cells)) * np.sqrt(self._weight)[:, None], leverage
+
+    def _fit(self, partitions: Sequence[_Partition]) -> tuple[Array, Array, Array, Array]:
+        """Least squares on the cells: each stay's, their Gram matrix, its inverse, and leverage."""
+        *starts, count = np.cumsum([0, *(each.sets.shape[1] for each in partitions)])
+        cells = np.array([each.cells for each in partitions]) + np.c_[starts]
+        weights, pairs = np.tile(self._weight, len(cells)), (count * c + cells for c in cells)
+        gram = sum(np.bincount(each.ravel(), weights, count**2) for each in pairs)
+        gram = np.reshape(gram, (count, count))
+        scale = np.outer(*[np.maximum(gram.diagonal(), _ROUNDING) ** -0.5] * 2)
+        inverse = np.linalg.inv(gram * scale + 1e-10 * np.eye(count)) * scale
+        leverage = sum(inverse.take(count * cell + cells).sum(0) for cell in cells)
+        return cells, gram, inverse, self._weight * leverage
+
     def _is_large(self, start: int, end: int) -> bool:
         if end - start < self._fewest:
             return False
-        return end - start >= self._fewest * self._most_stays or not self._are_few(
-            slice(start, end)
-        )
+        is_sure = end - start >= self._fewest * self._most_stays
+        return is_sure or not self._are_few(slice(start, end))
 
     def _are_few(self, stays: Array | slice) -> bool:
         if self._patient is None:
             return 0 < len(self._score[stays]) < self._fewest
         return are_few(self._patient[stays], self._fewest)
+
+
+# Cells that their sites withhold
+
+
+def pool_withheld(
+    stays: Stays, doors: Sequence[Door], groupings: Sequence[tuple[Array, Array]], fewest: int
+) -> list[Array]:
+    """For each grouping, the codes of its withheld stays that pass once added up over sites.
+
+    A grouping comes as its stays' codes where they are shown, and where they are withheld. The cap
+    on leverage now spans the sites, and is the highest that still proves the rule.
+    """
+
+    def is_spread(rows: Array) -> bool:
+        """So that it differs from any one site's cell by patients enough."""
+        firsts = rows[np.unique(stays.patient[rows], return_index=True)[1]]
+        patients = np.bincount(stays.group[firsts])
+        return patients.sum() - patients.max(initial=0) >= fewest
+
+    cells = [
+        (number, code, rows)
+        for number, (_, withheld) in enumerate(groupings)
+        for code, rows in pd.Series(withheld).groupby(withheld).indices.items()
+        if code >= 0 and is_spread(rows)
+    ]
+    pooled = [np.full(len(stays.row), -1) for _ in groupings]
+    if not cells:
+        return pooled
+    ends = np.cumsum([0, *(len(rows) for *_, rows in cells)])
+    entries = np.ones(ends[-1]), np.concatenate([rows for *_, rows in cells]), ends
+    members = sparse.csc_array(entries, (len(stays.row), len(cells))).tocsr()
+    blocks, leverage = [], np.zeros(len(stays.row))
+    for door, rows in zip(doors, stays.slices, strict=True):
+        own = members[rows]
+        if len(present := np.unique(own.indices)):
+            left, leverage[rows] = door.residualise(own[:, present].toarray())
+            own = sparse.csr_array(left) @ sparse.eye_array(len(cells), format="csr")[present]
+        blocks.append(own)
+    unknown, kept = sparse.vstack(blocks, "csr"), list[int]()
+    sets: list[Array] = []
+    gram = (unknown.T @ unknown).toarray()
+    for j, (number, code, rows) in enumerate(cells):
+        own_sets = [rows, np.append(rows, np.flatnonzero(groupings[number][0] == code))]
+        # Gram-Schmidt: what is new in this cell, beside those that have passed.
+        mix = np.eye(len(cells))[j]
+        mix[kept] = -np.linalg.solve(gram[np.ix_(kept, kept)], gram[kept, j])
+        squares = (unknown @ mix) ** 2
+        added = squares / squares.sum() if squares.sum() > _ROUNDING else 0
+        most = np.bincount(stays.patient, leverage + added).max()
+        if most * ((fewest - 1) // 2) < 1 - _ROUNDING and not any(
+            _differ_by_few(stays, one, other, fewest) for one in own_sets for other in sets
+        ):
+            leverage, kept, sets = leverage + added, kept + [j] * np.ndim(added), sets + own_sets
+            pooled[number][rows] = code
+    for codes, (shown, _) in zip(pooled, groupings, strict=True):
+        rest = np.flatnonzero((codes < 0) & (shown < 0) & (stays.group < stays.groups - 1))
+        if len(rest) and not is_spread(rest):  # subtraction gives it, so the smallest cell joins it
+            codes[codes == pd.Series(codes[codes >= 0]).value_counts().index[-1:].max()] = -1
+    return pooled
+
+
+def _differ_by_few(stays: Stays, one: Array, other: Array, fewest: int) -> bool:
+    if abs(len(one) - len(other)) >= fewest * stays.most_stays:
+        return False
+    return are_few(stays.patient[np.setxor1d(one, other, assume_unique=True)], fewest)

@@ -70,17 +70,13 @@ def rank_sites(
     `context` is indexed by site, and has what its own stays could not say: the paper's columns, its
     `missing_features`, and the standard errors of its model's own calibration.
     """
-    sites, names, risks = (
-        summaries.evidence,
-        [s.name for s in summaries.shown],
-        summaries.probabilities,
-    )
+    sites, risks = summaries.evidence, summaries.probabilities
+    names = [site.name for site in summaries.shown]
     context = (pd.DataFrame() if context is None else context).reindex(names).reset_index(drop=True)
     lacks_inputs = context.reindex(columns=["missing_features"]).notna().to_numpy()[:, 0]
     level_error, slope_error = context.reindex(columns=_ERRORS).fillna(0).to_numpy(float).T
-    judged = judge(
-        sites, typical_without, options.tolerance, lacks_inputs, (level_error, slope_error)
-    )
+    errors = level_error, slope_error
+    judged = judge(sites, typical_without, options.tolerance, lacks_inputs, errors)
     measures = pool(sites, risks)
     asked = {k: v for question in questions for k, v in question.columns(summaries).items()}
     table = _own_columns(summaries).assign(**judged, **pooled_columns(sites, measures), **asked)
@@ -177,7 +173,7 @@ def _gist(
     auroc = pooled.iloc[0]
     p_value = auroc["homogeneity_p"]
     test = {"p_value": p_value, "differ": p_value <= FALSE_DISCOVERY_RATE}
-    counted = Evidence.from_rows(site.evidence for site in summaries.shown + summaries.together)
+    counted = Evidence.from_rows(site.evidence for site in summaries.counted)
     return {
         **asdict(options.ranking),
         "tolerance": asdict(options.tolerance),
@@ -190,7 +186,7 @@ def _gist(
             "stays": int(counted.stays.sum()),
             "events": int(counted.events.sum()),
             "expected_events": counted.expected_events.sum() if summaries.probabilities else None,
-            "includes_withheld": bool(summaries.together),
+            "includes_withheld": len(counted) > len(summaries.shown),
         },
         "advice": _names_by(table, "advice"),
         "verdicts": _names_by(table, "verdict"),

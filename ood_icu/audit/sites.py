@@ -27,7 +27,7 @@ class Sites:
 
     #: A site may have no stay, if none of its rows could be judged.
     names: list[str]
-    #: Those of too few patients. If they pass as one, `stays` has a last group for them.
+    #: Those of too few patients. The last group of `stays` holds them, if they pass as one.
     withheld: list[str]
     #: Grouped by the place of their site in `names`.
     stays: Stays
@@ -58,12 +58,12 @@ class Sites:
         probabilities = not points and are_probabilities(stays.score)
         small = stays.patients < fewest
         small[names.searchsorted(unjudged)] = dropped.reindex(unjudged).get("rows", 0) < fewest
-        if small.any():
-            together = not are_few(stays.patient[small[stays.group]], fewest)
-            together &= bool(stays.stays[small].any())
-            stays = stays.where(together | ~small[stays.group])
-            place = np.where(small, (~small).sum(), (~small).cumsum() - 1)
-            stays = stays.regrouped(place[stays.group], int((~small).sum()) + together)
+        if are_few(stays.patient[small[stays.group]], fewest):
+            stays = stays.where(~small[stays.group])
+        place = np.where(small, (~small).sum(), (~small).cumsum() - 1)
+        stays = replace(stays, group=place[stays.group], groups=int((~small).sum()) + 1)
+        if stays.stays[-1]:
+            stays = stays.regrouped(stays.group, stays.groups)
         shown, withheld = names[~small].tolist(), names[small].tolist()
         return cls(shown, withheld, stays, predictions, probabilities, fewest, apart)
 
@@ -111,7 +111,7 @@ class SiteSummaries:
     """Whether they were made here or sent in, these are all that is combined."""
 
     sites: list[SiteSummary]
-    #: The withheld sites as one more site, or none. From several files there is one of each.
+    #: Whatever was withheld and passed as one more site. Each file may have one.
     together: list[SiteSummary]
     #: What they were made with: `probabilities`, and what each question has `agreed`.
     settings: dict[str, Any]
@@ -124,6 +124,11 @@ class SiteSummaries:
     def shown(self) -> list[SiteSummary]:
         """The sites that have figures."""
         return [site for site in self.sites if site.evidence]
+
+    @property
+    def counted(self) -> list[SiteSummary]:
+        """Those whose stays are in the totals."""
+        return [site for site in self.sites + self.together if site.evidence]
 
     @cached_property
     def evidence(self) -> Evidence:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ood_icu.audit.privacy import Cuts, Door, Grouping, can_join_scores
+from ood_icu.audit.privacy import Door, Grouping, Passed, can_join_scores, pool_withheld
 from ood_icu.audit.sites import TOGETHER, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import Intervals, Measure
 from ood_icu.questions.question import Question
@@ -41,22 +41,22 @@ def summarise_sites(
     answers = [question.measure(sites, passed[question]) for question in questions]
 
     summaries = []
-    for site, name in enumerate([*sites.names, TOGETHER][: stays.groups]):
+    for site, name in enumerate([*sites.names, TOGETHER]):
         numbers = own_figures[site]
         entries: dict[str, Any] = {}
-        for question, answer in zip(questions, answers, strict=True):
-            if answer and (site < len(sites.names) or question.counts_small_sites):
+        for answer in answers:
+            if site < len(answer):
                 numbers |= answer[site].pop("figures", {})
                 entries |= {key: value for key, value in answer[site].items() if value}
         if stays.stays[site]:
             summaries.append(SiteSummary(name, evidence.row(site), numbers, bins[site], entries))
         else:
             summaries.append(SiteSummary(name, entries=entries))
-    named = [*summaries[: len(sites.names)], *map(SiteSummary, sites.withheld)]
+    named = [*summaries[:-1], *map(SiteSummary, sites.withheld)]
     settings = {"probabilities": risks, "min_stays": sites.fewest, "intervals": asdict(intervals)}
     settings |= {key: value for each in questions for key, value in each.agreed(sites).items()}
     named.sort(key=lambda site: site.name)
-    return SiteSummaries(named, summaries[len(sites.names) :], settings)
+    return SiteSummaries(named, [s for s in summaries[-1:] if not s.withheld], settings)
 
 
 def _through_the_door(
@@ -64,30 +64,29 @@ def _through_the_door(
 ) -> tuple[list[list[int]], dict[Question, dict[str, Any]]]:
     """The edges of each site's bins, and for each question those of its cells that passed."""
     stays = sites.stays
-    doors = [
-        Door(stays, rows, sites.fewest, ok) for rows, ok in zip(stays.slices, joins, strict=True)
-    ]
-    offers = [(offer, q, name) for q in questions for name, offer in q.cells(sites).items()]
-    passed: dict[Question, dict[str, Any]] = {question: {} for question in questions}
-
-    def admit(offer: Grouping | Cuts, question: Question, name: str) -> None:
-        asked = doors if question.counts_small_sites else doors[: len(sites.names)]
-        found = [door.admit(offer) for door in asked]
-        if isinstance(offer, Cuts):
-            passed[question][name] = found + [[]] * (len(doors) - len(asked))
-        else:
-            codes = np.concatenate([*found, np.full(len(stays.row) - sum(map(len, found)), -1)])
-            passed[question][name] = pd.Categorical.from_codes(codes, dtype=offer.groups.dtype)
-
-    for each in (each for each in offers if each[0].first):
-        admit(*each)
+    doors = [Door(stays, rows, sites.fewest, joins[i]) for i, rows in enumerate(stays.slices)]
+    offers = {(q, name): offer for q in questions for name, offer in q.cells(sites).items()}
+    found = {key: [door.admit(o) for door in doors] for key, o in offers.items() if o.first}
     counts = np.clip(stays.stays // STAYS_PER_BIN, 1, MOST_BINS).astype(int)
-    edges = [
-        door.bins(n) if sites.probabilities else [] for door, n in zip(doors, counts, strict=True)
+    edges = [door.bins(counts[i]) if sites.probabilities else [] for i, door in enumerate(doors)]
+    groupings = {key: offer.groups for key, offer in offers.items() if isinstance(offer, Grouping)}
+    for key in (*groupings, *offers):  # finer cuts yield to groups
+        found[key] = found.get(key) or [door.admit(offers[key]) for door in doors]
+
+    passed: dict[Question, dict[str, Any]] = {question: {} for question in questions}
+    for (question, name), result in found.items():
+        passed[question][name] = result
+    at_sites = stays.group < len(sites.names)
+    codes = [
+        (shown := np.concatenate(found[key]), np.where(at_sites & (shown < 0), groups.codes, -1))
+        for key, groups in groupings.items()
     ]
-    for kind in Grouping, Cuts:  # finer cuts yield to groups
-        for each in (each for each in offers if isinstance(each[0], kind) and not each[0].first):
-            admit(*each)
+    pooled = pool_withheld(stays, doors, codes, sites.fewest)
+    for ((question, name), groups), (shown, _), rest in zip(
+        groupings.items(), codes, pooled, strict=True
+    ):
+        parts = (pd.Categorical.from_codes(own, dtype=groups.dtype) for own in (shown, rest))
+        passed[question][name] = Passed(*parts)
     return edges, passed
 
 

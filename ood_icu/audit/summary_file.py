@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -105,7 +106,7 @@ def read_summaries(folder: Path) -> tuple[SiteSummaries, list[Path]]:
     found = {path: content for path, content in contents.items() if content}
     if not found:
         raise UserError(f"There is no summary under {folder}. Put each hospital's {NAME} there.")
-    first, all_pooled = next(iter(found)), True
+    first = next(iter(found))
     sites: list[SiteSummary] = []
     together: list[SiteSummary] = []
     origins: dict[str, Path] = {}
@@ -114,7 +115,6 @@ def read_summaries(folder: Path) -> tuple[SiteSummaries, list[Path]]:
             _check_settings(path, content["settings"], first, found[first]["settings"])
             own, pooled = _sites(content)
         sites, together = sites + own, together + pooled
-        all_pooled &= bool(pooled) or not any(site.withheld for site in own)
         for site in own:
             if (key := level_key(site.name)) in origins:
                 raise UserError(
@@ -123,8 +123,7 @@ def read_summaries(folder: Path) -> tuple[SiteSummaries, list[Path]]:
                 )
             origins[key] = path
     settings, sites = found[first]["settings"], sorted(sites, key=lambda site: site.name)
-    # The totals hold the withheld sites only if they can hold them all.
-    return SiteSummaries(sites, together * all_pooled, settings), list(found)
+    return SiteSummaries(sites, together, settings), list(found)
 
 
 def _content(path: Path) -> dict[str, Any] | None:
@@ -184,7 +183,7 @@ def _sites(content: Mapping[str, Any]) -> tuple[list[SiteSummary], list[SiteSumm
     except ValidationError as error:
         fault = error.errors()[0]
         place = ".".join(map(str, fault["loc"]))
-        raise ValueError(f"{place}: {fault['msg'].removeprefix('Input ')}") from None
+        raise ValueError(f"{place}: {re.sub('^(Input|Value error,) ', '', fault['msg'])}") from None
 
     def summary(stored: Any) -> SiteSummary:
         parts = stored.model_dump(exclude_none=True)

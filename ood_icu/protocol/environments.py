@@ -93,9 +93,8 @@ def assign_environments(
     codes = pd.Index(names).get_indexer(group).astype(np.int32)
     patients = cohort.stays["patient_id"]
     parts = assign_parts(patients, split_seed)
-    return Environments(
-        names, codes, parts, patients.factorize()[0], group.notna().to_numpy(), fewest
-    )
+    is_grouped = group.notna().to_numpy()
+    return Environments(names, codes, parts, patients.factorize()[0], is_grouped, fewest)
 
 
 def assign_parts(patient_ids: Iterable[str], seed: int) -> NDArray[np.int8]:

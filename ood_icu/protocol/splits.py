@@ -109,9 +109,8 @@ def feature_splits(
     cohort: Cohort, split_seed: int, fewest: int = 1
 ) -> Iterator[tuple[str, Environments, Split]]:
     for name, (by, prefix, which) in TEST_SETS.items():
-        environments = assign_environments(
-            cohort, EnvironmentRule(by, min_stays=1), split_seed, fewest
-        )
+        rule = EnvironmentRule(by, min_stays=1)
+        environments = assign_environments(cohort, rule, split_seed, fewest)
         bands = [band for band in environments.names if band.startswith(prefix)]
         yield name, environments, named_split(environments.names, {"test": bands[which]})
 

@@ -1,12 +1,14 @@
 """Cells: the stays of one subgroup, or of one period, at one site."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from ood_icu.audit.privacy import Passed
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.errors import listing
 from ood_icu.questions.question import Count, Share, Stored
@@ -18,12 +20,11 @@ from ood_icu.stats.testing import ScoreTest, p_beyond_tolerance, q_values, simes
 
 #: What a cell keeps of its `Evidence`. The first five add over sites.
 COUNTS = ("stays", "patients", "events", "expected_events", "events_variance")
-
-
 FIELDS = (*COUNTS, "enough", "auroc", "auroc_variance", "rank_effect")
 
 #: The share of the error rate that the claims over all sites get. Those at one site get the rest.
 OVERALL_SHARE = 0.6
+_PAIRS = ["weight", "paired_events", "paired_non_events"]
 
 
 class Contrasts(Stored):
@@ -48,6 +49,14 @@ class StoredCell(Stored):
     events_variance: Annotated[float, Field(ge=0)] | None = None
     auroc: Share | None = None
     auroc_variance: Annotated[float, Field(ge=0)] | None = None
+    #: What the AUROC rests on, in a cell that was added up over sites.
+    weight: float | None = None
+    paired_events: float | None = None
+    paired_non_events: float | None = None
+
+    def model_post_init(self, _: Any) -> None:
+        if max(self.events, self.patients) > self.stays:
+            raise ValueError(f"the counts of {self.name} are impossible")
 
 
 SCORES = tuple(Contrasts.model_fields)
@@ -58,23 +67,25 @@ FIGURE_COLUMNS = (
 )
 
 
-def measure_cells(sites: Sites, groups: pd.Categorical) -> pd.DataFrame:
-    """A row for each site and then each group, with the cell's `site`, `name` and `FIELDS`."""
-    count, known, places = len(groups.categories), groups.codes >= 0, sites.stays.groups
-    stays = sites.modelled.where(known)
-    cells = stays.regrouped(stays.group * count + groups.codes[known], places * count)
+def measure_cells(sites: Sites, passed: Passed) -> pd.DataFrame:
+    """A row for each site and group: its `site`, `name`, `FIELDS`, and whether it is `pooled`."""
+    codes, places = np.maximum(passed.groups.codes, passed.pooled.codes), sites.stays.groups
+    names = passed.groups.categories.astype(str)
+    stays = replace(sites.modelled, row=np.arange(len(codes))).where(codes >= 0)
+    cells = stays.regrouped(stays.group * len(names) + codes[stays.row], places * len(names))
     evidence = Evidence.of(cells, sites.probabilities)
-    names = {
-        "site": np.arange(places).repeat(count),
-        "name": np.tile(groups.categories.astype(str), places),
-    }
-    return pd.DataFrame(names | {name: getattr(evidence, name) for name in FIELDS})
+    table = pd.MultiIndex.from_product([range(places), names]).to_frame(False, ["site", "name"])
+    pooled = cells.total(passed.pooled.codes[cells.row] >= 0) > 0
+    return table.assign(**{name: getattr(evidence, name) for name in FIELDS}, pooled=pooled)
 
 
-def cells_by_site(cells: pd.DataFrame, sites: int) -> list[list[dict[str, Any]]]:
-    """Those of `measure_cells` that hold any stay."""
-    found: list[list[Any]] = [[] for _ in range(sites)]
-    for cell in cells[cells["stays"] > 0].to_dict("records"):
+def cells_by_site(cells: pd.DataFrame, sites: Sites) -> list[list[dict[str, Any]]]:
+    """Those of `measure_cells` that hold any stay. The pooled ones are added up, and come last."""
+    pooled, keys = cells.pop("pooled"), list(cells.columns.intersection(["by", "name"]))
+    sums = pooled_cells(cells[pooled], keys).assign(site=-1, enough=0, rank_effect=1)
+    found: list[list[Any]] = [[] for _ in range(sites.stays.groups)]
+    own = cells[~pooled & (cells["stays"] > 0)]
+    for cell in *own.to_dict("records"), *sums.to_dict("records"):
         found[cell.pop("site")].append(cell)
     return found
 
@@ -83,26 +94,20 @@ def check_cells(site: SiteSummary, cells: Sequence[Mapping[str, Any]]) -> None:
     """For the cells of one division of a site that was sent in."""
     needed = ["expected_events", "events_variance"] * (site.evidence["expected_events"] >= 0)
     for cell in cells:
-        mixed = 0 < cell["events"] < cell["stays"]
-        if absent := [
-            key
-            for key in needed + ["auroc"] * mixed + ["auroc_variance"] * int(cell["enough"])
-            if key not in cell
-        ]:
+        mixed = 0 < cell["events"] < cell["stays"] and "weight" not in cell
+        keys = needed + ["auroc"] * mixed + ["auroc_variance"] * int(cell["enough"])
+        if absent := [key for key in keys if key not in cell]:
             raise ValueError(f"{cell['name']} at {site.name} lacks {listing(absent)}")
-    stays, events = (np.array([cell[key] for cell in cells]) for key in ("stays", "events"))
-    others = site.evidence["stays"] - site.evidence["events"]
-    if (
-        (events > stays).any()
-        or events.sum() > site.evidence["events"]
-        or (stays - events).sum() > others
-    ):
+    own = [cell for cell in cells if "weight" not in cell]  # a pooled cell is of other sites
+    stays, events = (site.evidence[key] - sum(c[key] for c in own) for key in ("stays", "events"))
+    if not 0 <= events <= stays:
         raise ValueError(f"the counts of the cells of {site.name} are impossible")
 
 
 def all_cells(summaries: SiteSummaries, entry: str) -> pd.DataFrame:
     """Every site's cells of one kind, each with its `environment`."""
-    cells = [{"environment": s.name} | c for s in summaries.shown for c in s.entries.get(entry, ())]
+    sites = summaries.shown + summaries.together
+    cells = [{"environment": s.name} | c for s in sites for c in s.entries.get(entry, ())]
     table = pd.DataFrame(cells)
     return table.reindex(columns=[*dict.fromkeys(["environment", "name", *table, *FIELDS])])
 
@@ -114,14 +119,12 @@ def score_of(table: pd.DataFrame, test: str) -> ScoreTest:
 
 def pooled_cells(cells: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """The cells added up. AUROC is the mean of theirs, so it rests on pairs within sites."""
-    evidence = Evidence.from_rows(cells.to_dict("records"))
-    weight = np.where(np.isnan(evidence.auroc), 0, evidence.size)
-    terms = cells[[*keys, *cells.columns.intersection([*COUNTS, *SCORES])]].assign(
-        weight=weight,
-        auroc=weight * evidence.auroc,
-        paired_events=(weight > 0) * evidence.events / evidence.rank_effect,
-        paired_non_events=(weight > 0) * evidence.non_events / evidence.rank_effect,
-    )
+    own = cells.reindex(columns=["events", "stays", "rank_effect", "auroc", *_PAIRS])
+    events, others = own["events"], own["stays"] - own["events"]
+    pairs = pd.concat([events * others / own["stays"], events, others], axis=1, keys=_PAIRS)
+    paired = own[_PAIRS].fillna(pairs.mul(own["auroc"].notna() / own["rank_effect"], axis=0))
+    terms = cells[[*keys, *cells.columns.intersection([*COUNTS, *SCORES])]].join(paired)
+    terms["auroc"] = paired["weight"] * own["auroc"]
     sums = terms.groupby(keys, sort=False).sum(min_count=1)
     return sums.assign(auroc=ratio(sums["auroc"], sums["weight"])).reset_index()
 

@@ -37,8 +37,6 @@ class Question:
     section: ClassVar[tuple[str, str]] = ("", "")
     #: The type of each entry that it adds to a site's summary.
     entries: ClassVar[Mapping[str, Any]] = {}
-    #: Whether it is also asked of the small sites together.
-    counts_small_sites: ClassVar[bool] = False
     #: Its tables that go to W&B.
     logged: ClassVar[tuple[str, ...]] = ()
     #: What to say above the cards, if it draws on them.
@@ -65,8 +63,8 @@ class Question:
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
         """For each group of `sites.stays`, its `entries`, and perhaps further `figures`.
 
-        `passed` has the names of `cells`. For a `Grouping` it is the groups, with null for a stay
-        whose cell was withheld. For `Cuts` it lists each site's thresholds.
+        `passed` has the names of `cells`: for a `Grouping` what has `Passed`, and for `Cuts` each
+        site's thresholds. The last group is of all that is withheld, and may be left out.
         """
         return []
 

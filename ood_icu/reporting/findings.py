@@ -27,10 +27,8 @@ class Findings:
 
     @cached_property
     def withheld(self) -> set[str]:
-        ranking = self.tables.get("ranking")
-        return (
-            set() if ranking is None else set(ranking["environment"][ranking["withheld"].eq(True)])
-        )
+        ranking = self.tables.get("ranking", pd.DataFrame(columns=["environment", "withheld"]))
+        return set(ranking["environment"][ranking["withheld"].eq(True)])
 
     def site_rows(self, name: str, known: str) -> list[dict[Any, Any]]:
         """A table's rows that are not `overall`, and that have a value in the column `known`."""

@@ -77,9 +77,8 @@ class Page:
         sections = {}
         for section in (first, *own, *later):
             found = [draw(findings) for draw in SECTIONS.get(section, ())]
-            found += (
-                e for each in questions if each.section == section for e in each.exhibits(findings)
-            )
+            asked = (question for question in questions if question.section == section)
+            found += (exhibit for question in asked for exhibit in question.exhibits(findings))
             sections[section] = [e for each in found if (e := drawn(each, findings.simulated))]
         return cls(findings, sections, site_cards(findings))
 

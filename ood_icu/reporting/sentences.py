@@ -67,11 +67,11 @@ def notes(findings: Findings) -> Iterator[str]:
     for question in ask():
         yield from question.notes(findings)
     if withheld := summary["withheld"]:
-        included = summary["totals"].get("includes_withheld")
+        together = summary["totals"].get("includes_withheld")
+        included = "count small sites only together" if together else "leave out those stays"
         yield (
             f"No figure is given for {counted(withheld, findings.environment)} of fewer than "
-            f"{summary['min_stays']} patients. The totals {'include' if included else 'leave out'} "
-            "those stays."
+            f"{summary['min_stays']} patients. The totals {included}."
         )
 
 

@@ -110,9 +110,8 @@ class Result:
         """The last step of every workflow. It adds the conclusions in words, and withholds from
         every table both the `small_sites` and the environments that the ranking withholds."""
         hidden = {*small_sites, *self.findings.withheld}
-        result = replace(
-            self, tables={name: withhold(t, hidden) for name, t in self.tables.items()}
-        )
+        tables = {name: withhold(table, hidden) for name, table in self.tables.items()}
+        result = replace(self, tables=tables)
         return result.add(**as_facts(result.findings)) if "ranking" in self.facts else result
 
     def check_destination(self, path: Path) -> None:

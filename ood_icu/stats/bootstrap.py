@@ -56,9 +56,8 @@ def resampled_tally(stays: Stays, patients: int) -> Callable[[Array], Tally]:
     run = opens.cumsum() - 1
     levels = run[-1] + 1
     cell = run[stays.level] + levels * stays.label
-    members = csc_array(
-        (np.ones(len(cell), np.float32), (cell, stays.patient)), (2 * levels, patients)
-    )
+    ones = np.ones(len(cell), np.float32)
+    members = csc_array((ones, (cell, stays.patient)), (2 * levels, patients))
 
     def tally(counts: Array) -> Tally:
         cells = np.ascontiguousarray((members @ counts).T, dtype=float)

@@ -180,11 +180,8 @@ def _level(stays: Stays, x: Array, line: Line) -> dict[str, Array]:
     expected = stays.total(stays.score)
     # No events at all would give an infinite intercept, so a third of one is counted. That share
     # makes the test agree with the exact one.
-    events = np.clip(
-        stays.events,
-        np.minimum(1 / 3, expected.clip(1e-9) / 2),
-        stays.stays - np.minimum(1 / 3, (stays.stays - expected).clip(1e-9) / 2),
-    )
+    least, spare = np.minimum(1 / 3, np.clip([expected, stays.stays - expected], 1e-9, None) / 2)
+    events = np.clip(stays.events, least, stays.stays - spare)
     level = fit_intercept(stays, x, np.ones(stays.groups), events)
     # Scores that are too extreme claim that the number of events is surer than it is.
     excess = np.fmax(1, ratio(line.level_information, level.level_information))

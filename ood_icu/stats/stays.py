@@ -133,9 +133,8 @@ class Stays:
         """The stays that a mask or a slice keeps, in the same groups."""
         group, label, score = self.group[kept], self.label[kept], self.score[kept]
         weight = None if self.weight is None else self.weight[kept]
-        return type(self)(
-            self.groups, group, label, score, self.patient[kept], self.row[kept], weight
-        )
+        patient, row = self.patient[kept], self.row[kept]
+        return type(self)(self.groups, group, label, score, patient, row, weight)
 
     def regrouped(self, group: Array, groups: int) -> Self:
         """The same stays in other groups. `group` is in their present order."""
@@ -152,10 +151,8 @@ class Stays:
     @cached_property
     def slices(self) -> list[slice]:
         """Where each group's stays lie."""
-        return [
-            slice(*ends)
-            for ends in pairwise(self.group.searchsorted(range(self.groups + 1)).tolist())
-        ]
+        edges = self.group.searchsorted(range(self.groups + 1)).tolist()
+        return [slice(*ends) for ends in pairwise(edges)]
 
     def total(self, values: Array) -> Array:
         """The sum of a value per stay, for each group."""
@@ -186,9 +183,13 @@ class Stays:
         return np.bincount(self.patient)[self.patient].astype(float)
 
     @cached_property
+    def most_stays(self) -> int:
+        """Of any one patient."""
+        return int(self.stays_of_patient.max(initial=1))
+
+    @property
     def repeats(self) -> bool:
-        """Whether any patient has several stays."""
-        return bool(self.stays_of_patient.max(initial=1) > 1)
+        return self.most_stays > 1
 
     @cached_property
     def level(self) -> Array:

@@ -78,9 +78,8 @@ def contrasts(line: Line, covariate: Array) -> tuple[ScoreTest, ScoreTest]:
     """
     known = np.ones_like(line.x), line.centred, line.curve
     level = line.residualise(covariate, *known)
-    return _score(line, level), _score(
-        line, line.residualise(covariate * line.centred, *known, level)
-    )
+    slope = line.residualise(covariate * line.centred, *known, level)
+    return _score(line, level), _score(line, slope)
 
 
 def _score(line: Line, term: Array) -> ScoreTest:

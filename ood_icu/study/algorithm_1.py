@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.folds import rank_folds
+from ood_icu.audit.judging import rank_folds
 from ood_icu.config import Experiment
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError

@@ -112,9 +112,8 @@ def feature_shift(cohort: Cohort, environments: Environments) -> pd.DataFrame:
         for i, feature in enumerate(cohort.hourly)
     }
     values |= {f.name: cohort.stays[f.name] for f in cohort.static if not f.categorical}
-    groups = groups.remove_categories(
-        list(small_groups(cohort.stays["patient_id"], groups, fewest))
-    )
+    small = small_groups(cohort.stays["patient_id"], groups, fewest)
+    groups = groups.remove_categories(list(small))
     per_stay = pd.DataFrame(values, dtype=float)
     coverage, coverage_rest = _here_and_elsewhere(cohort.measured().astype(float), groups, 1)
     mean, mean_rest = _here_and_elsewhere(per_stay, groups, fewest)

@@ -87,10 +87,8 @@ def _curve_jobs(
     settings: Experiment, environments: Environments, names: Sequence[str]
 ) -> Iterator[tuple[Job, int]]:
     """Each job, and how many environments it trains on. Within a draw, the smaller sets nest."""
-    rng, tested = (
-        np.random.default_rng(settings.split.seed),
-        max(1, round(TESTED_SHARE * len(names))),
-    )
+    rng = np.random.default_rng(settings.split.seed)
+    tested = max(1, round(TESTED_SHARE * len(names)))
     order, most = rng.permutation(len(names)), len(names) - tested
     sizes = sorted({most, *(2**i for i in range(most.bit_length()))}) if most > 0 else []
     for draw in range(min(DRAWS, len(names))):

@@ -103,11 +103,8 @@ class ModelCache:
             recipe += [trainer.kernel is Kernel.stock]
         if (name := digest(recipe)) not in self._code:
             libraries = releases(*NETWORK_LIBRARIES if model.is_network else BASELINE_LIBRARIES)
-            self._code[name] = (
-                package_code("models", "training", "stats"),
-                outside_code(recipe),
-                libraries,
-            )
+            own = package_code("models", "training", "stats")
+            self._code[name] = own, outside_code(recipe), libraries
         return digest(
             (self.cohort_key, job.stays.train, job.stays.val, job.stays.calibration, job.groups),
             (name, self._code[name], job.seed, job.strength, job.min_patients),

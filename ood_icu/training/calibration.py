@@ -83,13 +83,8 @@ def calibrate(
     target = rate + explained * (labels.mean() - rate)
     line = fit_intercept(unseen, unseen.score, platt.slope, target * unseen.stays)
     variance = ((1 - explained) / everyone + explained / stays) / noise
-    return Calibration(
-        line.intercept.item(),
-        line.slope.item(),
-        squeeze.floor,
-        float(np.sqrt(variance)),
-        _slope_error(risk),
-    )
+    errors = float(np.sqrt(variance)), _slope_error(risk)
+    return Calibration(line.intercept.item(), line.slope.item(), squeeze.floor, *errors)
 
 
 def already_calibrated(log_odds: NDArray) -> Calibration:

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_icu.audit.folds import rank_folds
-from ood_icu.audit.one_model import rank_predictions
+from ood_icu.audit.judging import rank_folds, rank_predictions
 from ood_icu.commands import check_keys
 from ood_icu.config import (
     AuditOptions,
@@ -45,7 +44,7 @@ def audit(predictions: Path | str, out: Path | str, **keys: Any) -> Result:
 
     The keywords are those of `validate`.
     """
-    return _audited(Path(predictions).expanduser(), keys).save(out)
+    return _audited(predictions, keys).save(out)
 
 
 class Request(NamedTuple):
@@ -70,9 +69,10 @@ def checked_keys(command: str, keys: Mapping[str, Any]) -> dict[str, Any]:
     return keys | {"columns": replace(Columns.of(keys.get("columns")), **naming)}
 
 
-def read_request(source: Path | pd.DataFrame, keys: Mapping[str, Any]) -> Request:
+def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Request:
     options, questions = PredictionOptions.among(keys), ask(keys)
     by = [*dict.fromkeys(name for question in questions for name in question.reads)]
+    source = Path(source).expanduser() if isinstance(source, str | Path) else source
     read = Predictions.read(source, options, by)
     if isinstance(source, Path):
         paths = parquet_files(source) if source.is_dir() else [source]
@@ -87,7 +87,7 @@ def read_request(source: Path | pd.DataFrame, keys: Mapping[str, Any]) -> Reques
     return Request(read, questions, options.scale == Scale.points, inputs, config)
 
 
-def _audited(source: Path | pd.DataFrame, keys: Mapping[str, Any]) -> Result:
+def _audited(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Result:
     keys = checked_keys("audit", keys)
     options, reference = AuditOptions.among(keys), sorted({*ReferenceOptions.among(keys).reference})
     read, questions, points, inputs, config = read_request(source, keys)

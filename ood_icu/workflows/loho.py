@@ -55,9 +55,7 @@ def leave_one_out(
 
     environments = environments_of(cohort, settings)
     fitter = Fitter(cohort, settings.trainer, observer=observer or _Notes())
-    config = (
-        {"task": cohort.task} | settings.recorded("scenario", "holdout") | {"remedies": remedies}
-    )
+    config = {"task": cohort.task, **settings.recorded("scenario", "holdout"), "remedies": remedies}
     result = Result.of("loho", config, {"cohort": _content_hash(cohort)})
     result = rank_environments(result, fitter, environments, settings)
     if remedies:

@@ -30,7 +30,6 @@ def prepare(data: Source, out: Path, **keys: Any) -> Result:
             save_cohort(cohort, draft)
 
     result = Result.of("prepare", config, inputs).add(describe_cohort(cohort))
-    small = small_groups(
-        cohort.stays["patient_id"], cohort.stays["site"], options.privacy.min_stays
-    )
+    stays = cohort.stays
+    small = small_groups(stays["patient_id"], stays["site"], options.privacy.min_stays)
     return result.shareable(small).with_attachment(write_cohort).save(out)

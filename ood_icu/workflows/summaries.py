@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ood_icu.audit.one_model import rank_summaries
+from ood_icu.audit.judging import rank_summaries
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.summary_file import read_summaries, write_summary
@@ -27,18 +27,13 @@ def summarise(predictions: Path | str | pd.DataFrame, out: Path | str, **keys: A
     """
     keys = checked_keys("summarise", keys)
     options = SummaryOptions.among(keys)
-    source = (
-        predictions if isinstance(predictions, pd.DataFrame) else Path(predictions).expanduser()
-    )
-    read, questions, points, inputs, config = read_request(source, keys)
+    read, questions, points, inputs, config = read_request(predictions, keys)
     if "fold" in read.stays:
         raise UserError("These are the folds of loho, which hold every site. Give them to audit.")
     sites = Sites.of(read, points, options.privacy.min_stays, apart=True)
     summaries = summarise_sites(sites, options.intervals, questions)
-    result = Result.of(
-        "summarise", config | {"outcome": options.outcome} | summaries.settings, inputs
-    )
-    result = result.add(
+    config |= {"outcome": options.outcome} | summaries.settings
+    result = Result.of("summarise", config, inputs).add(
         summarised=[site.name for site in summaries.shown],
         withheld=sites.withheld,
         left_out=int(read.dropped.drop(columns="rows").sum(axis=None)),

@@ -88,10 +88,9 @@ def _train_one(
         write_fingerprints(folder, cohort, seen)
 
     result = result.add(
-        described,
-        coefficient_table(fitted),
-        split=split_facts(environments, split),
-    ).with_attachment(write_files)
+        described, coefficient_table(fitted), split=split_facts(environments, split)
+    )
+    result = result.with_attachment(write_files)
     if not split.test:
         return result
     stays = stays.astype(dict.fromkeys(stays.select_dtypes("category"), str))

@@ -97,10 +97,36 @@ def cells_of_result(result, frame):
         totals["includes_withheld"] & frame["site"].isin(result.sites["environment"])
     )
     add(counted, totals["stays"], totals["events"])
-    if "subgroups" in result.tables:  # a row over all sites adds nothing to its sites' rows
-        sums = result.table("subgroups").groupby(["overall", "by", "group"])["events"].sum()
-        assert sums[True].equals(sums[False])
+    # A row over all sites holds either just the cells that its sites show, or every one of them.
+    for group in rows("subgroups", "all"):
+        own = result.table("subgroups").query("~overall and ~withheld")
+        own = own[(own["by"] == group["by"]) & (own["group"] == group["group"])]
+        among = frame["site"].isin(own["environment"])
+        among = among if own["stays"].sum() == group["stays"] else listed
+        add(among & (frame[group["by"]] == group["group"]), group["stays"], group["events"])
     return cells
+
+
+def members(cell, frame):
+    """The stays of a summary's subgroup or period, at any site."""
+    return (frame[cell["by"]] if "by" in cell else frame["time"].dt.to_period("Q")) == cell["name"]
+
+
+def pooled_cells_of_summary(summary, frame):
+    """Each cell that was added up over the sites which withhold it."""
+    for kind in "groups", "periods":
+        for cell in (summary.get("small_sites_together") or {}).get(kind, ()):
+            withholding = [
+                site["name"]
+                for site in summary["sites"]
+                if "evidence" in site
+                and not any(
+                    members(c, frame).equals(members(cell, frame)) for c in site.get(kind, ())
+                )
+            ]
+            stays = members(cell, frame) & frame["site"].isin(withholding)
+            assert (stays.sum(), frame["label"][stays].sum()) == (cell["stays"], cell["events"])
+            yield stays
 
 
 def cells_of_summary(site, frame):
@@ -111,8 +137,7 @@ def cells_of_summary(site, frame):
     cells = [
         *(lowest(here, score, end) ^ lowest(here, score, start) for start, end in pairwise(ends)),
         *(score >= threshold for threshold in at),
-        *(frame[cell["by"]] == cell["name"] for cell in site.get("groups", ())),
-        *(frame["time"].dt.to_period("Q") == cell["name"] for cell in site.get("periods", ())),
+        *(members(cell, frame) for cell in (*site.get("groups", ()), *site.get("periods", ()))),
     ]
     return [here, *(here & cell for cell in cells), *(here & ~cell for cell in cells)]
 
@@ -128,6 +153,7 @@ def hospitals(choose):
         return pd.Series(np.searchsorted(np.arange(1, cuts + 1) / (cuts + 1), noisy))
 
     sizes = [choose(st.integers(30, 250)), *choose(st.lists(st.integers(1, 40), max_size=3))]
+    sizes += choose(st.sampled_from([[], [12, 15, 19, 24, 30, 36]]))  # whose cells are pooled
     for site, size in enumerate(sizes):
         score = np.sort(random.random(size)).round(choose(st.sampled_from([1, 9])))
         columns = {
@@ -159,15 +185,25 @@ def test_an_audit_and_its_summary_set_no_few_patients_apart(tmp_path_factory, fr
     assert_safe(cells_of_result(result, frame), frame["patient"])
 
     path = summarise(frame, folder / "sent", **KEYS).path / "summary.json"
-    sites = [site for site in json.loads(path.read_text())["sites"] if "evidence" in site]
-    assert_safe(
-        [cell for site in sites for cell in cells_of_summary(site, frame)], frame["patient"]
-    )
+    summary = json.loads(path.read_text())
+    sites = [site for site in summary["sites"] if "evidence" in site]
+    cells = [cell for site in sites for cell in cells_of_summary(site, frame)]
+    assert_safe([*cells, *pooled_cells_of_summary(summary, frame)], frame["patient"])
     # The audit's periods are sums of those that the summary was just shown to give safely.
+    sites.append(summary.get("small_sites_together") or {})
     periods = pd.DataFrame(cell for site in sites for cell in site.get("periods", ()))
     if "periods" in result.tables:
         shown = result.table("periods").dropna(subset="stays").set_index("period")["events"]
         assert shown.to_dict() == periods.groupby("name")["events"].sum().to_dict()
+
+
+def test_a_group_too_small_at_every_site_still_counts_over_all_of_them():
+    frame = draw(np.random.default_rng(0), np.full(30, 200), False, False)
+    frame["rare"] = np.where(frame.index % 50 == 0, "yes", "no")
+    table = validate(frame, by="rare").table("subgroups").query("group == 'yes'")
+    assert table.loc[~table["overall"], "withheld"].all()
+    (overall,) = table[table["overall"]].itertuples()
+    assert (overall.stays, overall.events) == (120, frame["label"][::50].sum())
 
 
 def flat_stays(seed, sizes):

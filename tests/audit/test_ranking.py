@@ -13,7 +13,7 @@ from pytest import approx
 from scipy.special import expit, logit
 from sklearn import metrics
 
-from ood_icu.audit.folds import rank_folds
+from ood_icu.audit.judging import rank_folds
 from ood_icu.config import (
     AuditOptions,
     IntervalMethod,

@@ -80,7 +80,10 @@ def test_the_commands_give_the_whole_report(command, tmp_path):
         (lambda content: content["sites"][0]["evidence"].update(events=50), "counts and O/E"),
         (lambda content: content["sites"][0]["bins"].pop(), "counts and bins"),
         (lambda content: content["sites"][0]["alerts"][3].update(alerts=10**6), "alerts of 1"),
-        (lambda content: content["sites"][0]["groups"][0].update(events=10**4), "cells of 1"),
+        (
+            lambda content: content["sites"][0]["groups"][0].update(events=10**4),
+            "counts of F are impossible",
+        ),
         (lambda content: content["sites"][0]["periods"][0].update(name="soon"), "damaged"),
         (lambda content: content["sites"][0]["trend"].pop("years"), "trend.years"),
         (lambda content: content["settings"].pop("min_stays"), "min_stays"),
@@ -124,8 +127,18 @@ def test_simulated_summaries_give_every_table_that_their_rows_do(tmp_path, seed,
         summarise(frame, tmp_path, **keys)
     sent, rows = audit_summaries(tmp_path), validate(frame, **keys)
     assert set(sent.tables) == set(rows.tables) > {"subgroups", "periods", "drift", "left_out"}
-    for name in rows.tables:
+    # Only one who holds several sites' rows can add up the cells that each of them withholds.
+    pooling = {"subgroups", "periods"} if len(tiny) == 1 else set()
+    for name in rows.tables.keys() - pooling:
         assert_same(sent, rows, name)
+    first, second = (result.table("subgroups").query("~overall") for result in (sent, rows))
+    pd.testing.assert_frame_equal(
+        first.reset_index(drop=True),
+        first[["environment", "by", "group"]].merge(second),
+        rtol=1e-6,
+        check_dtype=False,
+    )
+    assert sent.table("periods")["stays"].sum() <= rows.table("periods")["stays"].sum()
     assert sent.facts["ranking"]["totals"] == pytest.approx(rows.facts["ranking"]["totals"])
     assert sent.facts["ranking"]["totals"]["includes_withheld"] == (len(tiny) > 1)
 

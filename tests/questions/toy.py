@@ -31,7 +31,7 @@ class Nights(Question):
         return {"night": Grouping(pd.Categorical(late.map({True: "night"})))}
 
     def measure(self, sites, passed):
-        night = sites.stays.where(passed["night"].notna())
+        night = sites.stays.where(passed["night"].groups.notna())
         sums = zip(night.stays, night.events, night.total(night.score), strict=True)
         return [{"night": n and {"events": k, "predicted": due}} for n, k, due in sums]
 

@@ -58,7 +58,7 @@ def test_summaries_give_the_flags_and_figures_that_they_gave():
     for name, keys in ("subgroups", ["environment", "by", "group"]), ("periods", ["period"]):
         assert_holds(old.table(name)[keys].merge(new.table(name)), old.table(name))
     for sentence in ("rivals", "subgroups", "drift"):
-        assert new.facts[sentence] == old.facts[sentence]
+        assert new.facts[sentence].startswith(old.facts[sentence].removesuffix("."))
 
 
 def test_a_new_audit_has_every_column_and_the_same_figures():

@@ -12,8 +12,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from benchmarks import simulated_remedies as simulated
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.stats.stays import Stays
-from ood_icu.study.causes import divide_drop
-from ood_icu.study.inputs_compared import changed_relations, shares_to_keep, thinned
+from ood_icu.study.causes import changed_relations, divide_drop, shares_to_keep, thinned
 from ood_icu.study.remedies import Remedy, divide, recalibrated, remedy_row
 
 

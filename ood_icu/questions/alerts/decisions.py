@@ -49,7 +49,6 @@ class Alerts(Question):
     name = "alerts"
     section = "alerts", "Alerts"
     entries: ClassVar = {"alerts": list[Point]}
-    counts_small_sites = True
     card_legend = "Beside it is the site's decision curve, drawn as under Alerts."
     options: AlertOptions
 
@@ -68,9 +67,8 @@ class Alerts(Question):
             at = sorted({*chosen, *passed["curve"][site]}) if sites.probabilities else []
             places = stays.score[rows].searchsorted(at)
             true_alerts = np.append(stays.label[rows][::-1].cumsum()[::-1], 0)[places]
-            counts = zip(
-                at, (rows.stop - rows.start - places).tolist(), true_alerts.tolist(), strict=True
-            )
+            alerts = rows.stop - rows.start - places
+            counts = zip(at, alerts.tolist(), true_alerts.tolist(), strict=True)
             points = [{"threshold": t, "alerts": n, "true_alerts": k} for t, n, k in counts]
             own = {name: values[site] for name, values in figures.items() if chosen}
             found.append({"alerts": points, "figures": own})
@@ -81,10 +79,8 @@ class Alerts(Question):
         if (np.diff(steps[:, 0]) < 0).any() or (np.diff(steps[:, 1:], axis=0) > 0).any():
             raise ValueError(f"the alerts of {site.name} are impossible")
         if site.figures.keys() & FIGURE_NAMES:
-            rate, share = (
-                site.figures.get("alert_rate", 0.5),
-                site.evidence["events"] / site.evidence["stays"],
-            )
+            rate = site.figures.get("alert_rate", 0.5)
+            share = site.evidence["events"] / site.evidence["stays"]
             among = dict(zip(SHARES, (share, 1 - share, rate, 1 - rate), strict=True))
             needed = (name for name in FIGURE_NAMES if among.get(name.partition("_")[0], 1))
             if absent := [name for name in needed if name not in site.figures]:
@@ -107,7 +103,7 @@ class Alerts(Question):
         if not any(points):
             return Section(facts, {})
         thresholds = np.array(sorted({*THRESHOLDS, *as_list(self.options.threshold)}))
-        whole = _added_up(sites + summaries.together, thresholds)
+        whole = _added_up(summaries.counted, thresholds)
         own = pd.DataFrame(map(_about, sites)).assign(interpolated=False)
         own = own.loc[own.index.repeat([*map(len, points)])].reset_index(drop=True)
         table = pd.concat([whole, own.join(pd.DataFrame(chain(*points)))], ignore_index=True)
@@ -194,9 +190,8 @@ def _worth(figures: pd.DataFrame, sites: Evidence, threshold: float) -> dict[str
     clear = (over_none.low > 0) & (over_all.low > 0), (over_none.high < 0) | (over_all.high < 0)
     worth = pd.Series(np.select(clear, ["better", "worse"], "unclear"), dtype="str")
     everyone = net_benefit(stays, stays, events, threshold).value
-    table = pd.DataFrame(over_none.columns("net_benefit")).assign(
-        net_benefit_all=everyone, alerts=worth
-    )
+    table = pd.DataFrame(over_none.columns("net_benefit"))
+    table = table.assign(net_benefit_all=everyone, alerts=worth)
     return dict(table.where(alerts.notna(), axis=0))
 
 
@@ -207,9 +202,8 @@ def _about(site: SiteSummary) -> dict[str, Any]:
 
 def _steps(site: SiteSummary) -> Array:
     """Rows of a threshold, and the events and the non-events from it up: from 0 to above 1."""
-    points = [
-        (p["threshold"], p["alerts"], p["true_alerts"]) for p in site.entries.get("alerts", ())
-    ]
+    alerts = site.entries.get("alerts", ())
+    points = [(point["threshold"], point["alerts"], point["true_alerts"]) for point in alerts]
     every = (0, site.evidence["stays"], site.evidence["events"])
     at, alerts, events = np.array([every, *points, (2, 0, 0)]).T
     return np.column_stack([at, events, alerts - events])
@@ -224,10 +218,8 @@ def _added_up(sites: Sequence[SiteSummary], thresholds: Array) -> pd.DataFrame:
     """
     edges, steps = np.concatenate([[0], thresholds, [1]]), [*map(_steps, sites)]
     places = [np.minimum(edges.searchsorted(own[:, 0] - 1e-9), len(edges) - 1) for own in steps]
-    low, high = (
-        np.concatenate([at[:-1] for at in places]),
-        np.concatenate([at[1:] for at in places]),
-    )
+    low = np.concatenate([at[:-1] for at in places])
+    high = np.concatenate([at[1:] for at in places])
 
     def spread(values: Array) -> Array:
         """The sum, in each stretch between two thresholds, of a value for each band over it."""

@@ -74,7 +74,7 @@ class Drift(Question):
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
         if not passed:
             return []
-        cells = cells_by_site(measure_cells(sites, passed["periods"]), sites.stays.groups)
+        cells = cells_by_site(measure_cells(sites, passed["periods"]), sites)
         trends = _trends(sites, self._periods(sites).dt.start_time)
         return [{"periods": own, "trend": trend} for own, trend in zip(cells, trends, strict=True)]
 
@@ -99,10 +99,8 @@ class Drift(Question):
             pd.Period(cell["name"])
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
-        tables = {
-            "periods": _period_table(summaries),
-            "drift": _drift_table(summaries, options.tolerance),
-        }
+        periods, drift = _period_table(summaries), _drift_table(summaries, options.tolerance)
+        tables = {"periods": periods, "drift": drift}
         return Section({}, {name: table for name, table in tables.items() if table is not None})
 
     def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
@@ -125,7 +123,8 @@ def _trends(sites: Sites, start: pd.Series) -> list[dict[Any, float]]:
     table = pd.DataFrame(np.vstack(contrasts(line, years)).T, columns=list(SCORES))
     dates = pd.Series(years).groupby(line.stays.group)
     table["years"] = dates.max() - dates.min()
-    shown = (table["years"] > 0) & can_regress_on(line.stays, years, sites.fewest)
+    shown = can_regress_on(line.stays, years, sites.fewest)
+    shown &= (table.index < len(sites.names)) & (table["years"] > 0).to_numpy()
     return [row if ok else {} for row, ok in zip(table.to_dict("records"), shown, strict=True)]
 
 
@@ -175,9 +174,8 @@ def _drift_table(summaries: SiteSummaries, tolerance: Tolerance) -> pd.DataFrame
     risks = summaries.probabilities
     overall = {"environment": ALL, "site_slope": sites["site_slope"].median()}
     overall |= dict(sites[list(SCORES)].sum()) | {"years": sites["years"].max()}
-    parts = [
-        _judged(pd.DataFrame([overall]), tolerance, OVERALL_SHARE if len(sites) > 1 else 1, risks)
-    ]
+    share = OVERALL_SHARE if len(sites) > 1 else 1
+    parts = [_judged(pd.DataFrame([overall]), tolerance, share, risks)]
     if len(sites) > 1:
         parts.append(_judged(sites, tolerance, 1 - OVERALL_SHARE, risks))
     table = pd.concat(parts, ignore_index=True).astype({"drift": "str"})

@@ -33,16 +33,13 @@ class LeftOut(Question):
     name = "left_out"
     section = "cohort", "Cohort"
     entries: ClassVar = {"left_out": Rows}
-    counts_small_sites = True
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
         if (dropped := sites.predictions.dropped).empty:
             return []
         own = dropped.reindex(sites.names).to_dict("records")
-        together = dropped.reindex(sites.withheld).sum().to_dict()
-        return [
-            {"left_out": any(rows[c] > 0 for c in CAUSES) and rows} for rows in (*own, together)
-        ]
+        together = dropped.reindex(sites.withheld if sites.stays.stays[-1] else []).sum().to_dict()
+        return [{"left_out": any(row[c] > 0 for c in CAUSES) and row} for row in (*own, together)]
 
     def check(self, site: SiteSummary) -> None:
         rows = _rows(site)
@@ -50,7 +47,8 @@ class LeftOut(Question):
             raise ValueError(f"the rows left out at {site.name} are impossible")
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
-        sites = [site for site in summaries.sites + summaries.together if not site.withheld]
+        every = summaries.sites + summaries.together
+        sites = [site for site in every if site.evidence or "left_out" in site.entries]
         totals = pd.DataFrame(map(_rows, sites), columns=[*CAUSES]).sum()
         if not totals.any():
             return Section({}, {})
@@ -58,9 +56,8 @@ class LeftOut(Question):
         table = pd.DataFrame(rows, columns=[*Rows.model_fields]).astype("Int64")
         table.insert(0, "environment", [site.name for site in summaries.sites])
         share = (table[[*CAUSES]].sum(axis=1) / table["rows"]).astype(float)
-        return Section(
-            {"left_out": totals.astype(int).to_dict()}, {"left_out": table.assign(share=share)}
-        )
+        facts = {"left_out": totals.astype(int).to_dict()}
+        return Section(facts, {"left_out": table.assign(share=share)})
 
     def notes(self, findings: Findings) -> Iterator[str]:
         if left_out := findings.summary.get("left_out"):
@@ -75,9 +72,8 @@ class LeftOut(Question):
 
 def _rows(site: SiteSummary) -> dict[str, float]:
     """A summary has the entry only if a row was left out."""
-    return site.entries.get("left_out") or dict.fromkeys(CAUSES, 0) | {
-        "rows": site.evidence["stays"]
-    }
+    none_left_out = dict.fromkeys(CAUSES, 0) | {"rows": site.evidence.get("stays", 0)}
+    return site.entries.get("left_out") or none_left_out
 
 
 def _table(findings: Findings) -> Table | None:

@@ -65,7 +65,7 @@ class Rivals(Question):
         found = {str(name): self._against(sites, sites.column(score)) for name, score in rivals}
         return [
             {"rivals": {name: each[site] for name, each in found.items() if each[site]}}
-            for site in range(sites.stays.groups)
+            for site in range(len(sites.names))
         ]
 
     def _against(self, sites: Sites, rival: pd.Series) -> list[dict[Any, float]]:
@@ -84,9 +84,8 @@ class Rivals(Question):
                 changed = (first.score >= threshold).astype(float) - (other >= threshold)
                 # The difference is a sum over the stays on which the models disagree.
                 unknown = np.where(few_in_each(first, changed != 0, sites.fewest), np.nan, 0)
-                found["delta_net_benefit"] = Estimates(
-                    *np.add(mean_difference(first, worth * changed), unknown)
-                )
+                difference = np.add(mean_difference(first, worth * changed), unknown)
+                found["delta_net_benefit"] = Estimates(*difference)
         table = pd.DataFrame({"auroc": first.auroc})
         for name, (value, variance) in found.items():
             table[name], table[f"{name}_variance"] = value, variance

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.privacy import Cuts, Grouping
+from ood_icu.audit.privacy import Cuts, Grouping, Passed
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.audit.verdicts import Verdict
 from ood_icu.config import AuditOptions, Tolerance
@@ -46,10 +46,7 @@ from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, contrasts
 MOST_GROUPS = 50
 #: A column of numbers with this few values holds codes, and is not cut.
 MOST_CODES = 10
-
-
 AGE_CUTS = (50, 65, 80)
-
 _KEYS = ["by", "name"]
 
 
@@ -81,8 +78,8 @@ class Subgroups(Question):
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
         if not passed:
             return []
-        cells = pd.concat(_compared(sites, by, groups) for by, groups in passed.items())
-        return [{"groups": own} for own in cells_by_site(cells, sites.stays.groups)]
+        cells = pd.concat([_compared(sites, *each) for each in passed.items()], ignore_index=True)
+        return [{"groups": own} for own in cells_by_site(cells, sites)]
 
     def check(self, site: SiteSummary) -> None:
         cells = site.entries.get("groups", ())
@@ -95,22 +92,13 @@ class Subgroups(Question):
             return Section({}, {})
         cells["name"] = _spelled_alike(cells)
         groups = cells[_KEYS].drop_duplicates()
-        turn = {
-            by: place for place, by in enumerate(dict.fromkeys([*self.options.by, *groups["by"]]))
-        }
-        groups = pd.DataFrame(
-            sorted(groups.to_numpy().tolist(), key=lambda g: (turn[g[0]], _place(g[1]))),
-            columns=_KEYS,
-        )
-        known = summaries.evidence
-        sites = pd.DataFrame(
-            {
-                "environment": [s.name for s in summaries.shown],
-                "site_slope": known.slope,
-                "site_stays": known.stays,
-            }
-        )
-        every = sites.merge(groups, how="cross").merge(cells, how="left")
+        turn = [*self.options.by, *groups["by"]]
+        ordered = sorted(groups.to_numpy().tolist(), key=lambda g: (turn.index(g[0]), _place(g[1])))
+        groups, known = pd.DataFrame(ordered, columns=_KEYS), summaries.evidence
+        sites = pd.DataFrame({"environment": [s.name for s in summaries.shown]})
+        sites = sites.assign(site_slope=known.slope, site_stays=known.stays)
+        own = cells.drop(columns=cells.filter(like="paired_"))
+        every = sites.merge(groups, how="cross").merge(own, how="left")
         overall = groups.merge(pooled_cells(cells, _KEYS)).assign(
             environment=ALL,
             site_slope=every.loc[every["stays"].notna(), "site_slope"].dropna().median(),
@@ -170,25 +158,29 @@ def _default_cuts(values: pd.Series, fixed_cuts: bool) -> Sequence[float]:
     return sorted({float(f"{round(cut / step) * step:.12g}") for cut in quartiles})
 
 
-def _compared(sites: Sites, by: str, groups: pd.Categorical) -> pd.DataFrame:
+def _compared(sites: Sites, by: str, passed: Passed) -> pd.DataFrame:
     """The cells that passed, each with its `Contrasts` against the rest of its site."""
-    cells, count = measure_cells(sites, groups), len(groups.categories)
+    cells, count = measure_cells(sites, passed), len(passed.groups.categories)
     cells.insert(1, "by", by)
     if not count:
         return cells
     # The withheld groups are among the rest only if they are all that is left of their site.
     # Beside stays of no known group, they would be a cell that the door has not seen.
     unknown = sites.stays.total(sites.column(sites.predictions.groups[by]).isna().to_numpy())
-    compared = (groups.codes >= 0) | (unknown == 0)[sites.stays.group]
+    compared = (passed.groups.codes >= 0) | (unknown == 0)[sites.stays.group]
     stays = replace(sites.modelled, row=np.arange(len(compared))).where(compared)
     line = fitted_line(stays, sites.probabilities)
-    own = groups.codes[line.stays.row]
+    own = np.maximum(passed.groups.codes, passed.pooled.codes)[line.stays.row]
     scores = [np.vstack(contrasts(line, 1.0 * (own == group))) for group in range(count)]
     cells[list(SCORES)] = np.transpose(scores, (2, 0, 1)).reshape(len(cells), len(SCORES))
     # The slope's statistic is a sum over events, so it would show a lone one on either side.
-    enough = cells["enough"].to_numpy().reshape(-1, count)
-    both = (enough * (enough.sum(axis=1, keepdims=True) > 1)).ravel()
+    shown = cells["enough"] * ~cells["pooled"]
+    both = cells["enough"] * (shown.groupby(cells["site"]).transform("sum") > shown)
     cells[list(SCORES[3:])] = cells[list(SCORES[3:])].mul(both, axis=0)
+    # A pooled cell's sums come from the sites with a line, which may hold few of its patients.
+    tested = cells["patients"] * cells["pooled"] * (cells["level_variance"] > 0)
+    few = tested.groupby(cells["name"]).transform("sum") < sites.fewest
+    cells.loc[cells["pooled"] & few, list(SCORES)] = 0
     return cells
 
 

@@ -41,9 +41,7 @@ def of_subgroups(findings: Findings) -> Conclusion | None:
     return Conclusion(
         "No group was shown to do worse",
         f"groups by {by} were each compared with the other patients of the same site"
-        + (
-            f", less {lacking} whose group is unknown or too small to show there" if lacking else ""
-        ),
+        + (f", less {lacking} whose group is unknown or too small to show" if lacking else ""),
     )
 
 
@@ -118,9 +116,6 @@ def _lacking(table: pd.DataFrame) -> str:
 
 
 def _caveat(table: pd.DataFrame) -> str:
-    why = "whose group is not known, or is too small to show at their own site"
-    return (
-        f" The figures over all sites lack {lacking}, {why}."
-        if (lacking := _lacking(table))
-        else ""
-    )
+    why = "whose group is not known, or is too small to show"
+    lacking = _lacking(table)
+    return f" The figures over all sites lack {lacking}, {why}." if lacking else ""
