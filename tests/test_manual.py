@@ -59,6 +59,7 @@ def write_inputs():
     events[["stay_id", "charttime", "itemid", "valuenum"]].to_csv("chartevents.csv.gz", index=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", TASK_PAGES)
 def test_a_task_page_works_from_top_to_bottom(page, command):
     write_inputs()
@@ -75,6 +76,7 @@ def test_a_task_page_works_from_top_to_bottom(page, command):
         exec(code, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_other_command_has_keys_that_exist(page):
     with initialize_config_module("ood_icu.conf", version_base="1.3"):

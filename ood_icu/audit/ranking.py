@@ -28,11 +28,7 @@ COLUMNS = """
     expected_events oe_low oe_high relative_oe calibration_p intercept intercept_low intercept_high
     calibration_slope calibration_slope_low calibration_slope_high unusual missing_features
 """.split()  # noqa: SIM905
-
-
 COUNTS = ("stays", "events", "ranked_stays", "ranked_events", "stays_needed")
-
-
 TEXT = ("environment", "verdict", "calibration", "advice", "reason", "unusual", "missing_features")
 
 #: The columns of `context` that are about a site's model, and no part of its row.

@@ -17,24 +17,14 @@ from ood_icu.results import files
 from ood_icu.stats.evidence import FEWEST_EVENTS
 
 NAME = "summary.json"
-
-
 KIND, FORMAT_VERSION = "ood_icu summary", 1
-
-
 MOST_BYTES = 50_000_000
-
-
 ABOUT = (
     "Figures of one model on groups of patients. There is no id, date or row of any patient, and "
     "no group of fewer than settings.min_stays patients. The page 'Summaries' of ood_icu's manual "
     "explains every entry."
 )
-
-
 _DIGITS = 10
-
-
 _CURE = "Ask the hospital to run summarise again, and to send the file as it is."
 
 #: The file's name for each field of `Evidence`, by when a site must have it. The names on the left

@@ -149,6 +149,7 @@ def test_bad_input_is_named_and_nothing_is_written(run, tmp_path, content, optio
     assert not list(tmp_path.glob("*/out"))
 
 
+@pytest.mark.slow
 def test_a_frame_gives_what_its_file_does_and_writes_nothing(run, tmp_path, monkeypatch):
     expected = run(STAYS, tolerance={"odds": 1.1})[0]
     (empty := tmp_path / "empty").mkdir()
@@ -193,6 +194,7 @@ def test_one_column_cannot_play_two_roles():
         validate(STAYS, score="Label")
 
 
+@pytest.mark.slow
 def test_an_audit_does_not_import_torch():
     code = "import sys, ood_icu.workflows.audit; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

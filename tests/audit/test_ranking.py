@@ -148,6 +148,7 @@ def test_an_environment_with_no_events_is_null_last_and_no_candidate(folds, meas
     assert "no events" in last["reason"]
 
 
+@pytest.mark.slow
 def test_chance_and_the_funnels_hold_sites_that_do_not_differ():
     ranking = rank(simulate(1, sizes=np.arange(150, 550, 5)).folds())
     table, chance = ranking.table, ranking.summary["chance"]
@@ -162,6 +163,7 @@ def test_chance_and_the_funnels_hold_sites_that_do_not_differ():
     assert not ranking.summary["heterogeneity"]["differ"]
 
 
+@pytest.mark.slow
 @settings(max_examples=25, deadline=None)
 @given(st.lists(st.integers(1, 90), min_size=2, max_size=4), st.sampled_from(Selection))
 def test_tiny_studies_give_nulls_with_reasons(sizes, selection):

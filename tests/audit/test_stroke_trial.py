@@ -20,6 +20,7 @@ def hospitals(stroke_trial, tmp_path_factory):
     return by_hospital(stroke_trial, threshold=0.5).save(tmp_path_factory.mktemp("stroke"))
 
 
+@pytest.mark.slow
 def test_corrections_learnt_on_one_half_improve_the_other(stroke_trial):
     gains = []
     for seed in range(4):
@@ -34,6 +35,7 @@ def test_corrections_learnt_on_one_half_improve_the_other(stroke_trial):
     assert np.mean(gains) >= 0.021
 
 
+@pytest.mark.slow
 def test_no_figure_of_a_small_hospital_is_in_any_file(stroke_trial, hospitals):
     sizes = stroke_trial["HOSPNUM"].astype(str).value_counts()
     small, checked = sizes.index[sizes < 10], set()

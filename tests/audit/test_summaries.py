@@ -45,6 +45,7 @@ def assert_same(first, second, name):
     pd.testing.assert_frame_equal(first, second, rtol=1e-6, atol=1e-12, check_dtype=False)
 
 
+@pytest.mark.slow
 def test_the_stroke_trials_countries_give_what_its_rows_do(stroke_trial, tmp_path):
     keys = {"site": "COUNTRY", "score": ["EXPDD", "EXPD6"]}
     sent = audit_summaries(send(stroke_trial, tmp_path, **keys))
@@ -54,6 +55,7 @@ def test_the_stroke_trials_countries_give_what_its_rows_do(stroke_trial, tmp_pat
         assert_same(sent, validate(stroke_trial, **keys), name)
 
 
+@pytest.mark.slow
 def test_the_commands_give_the_whole_report(command, tmp_path):
     keys = "columns.score=[score,rival]", "by=[sex,age]", "columns.time=time", "threshold=0.2"
     for name, rows in STAYS.groupby("site"):
@@ -98,6 +100,7 @@ def test_files_that_do_not_belong_together_are_refused(sent, tmp_path, change, m
         audit_summaries(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_summary_that_lacks_any_one_number_is_refused(sent, tmp_path):
     content = json.loads((sent / "1" / "summary.json").read_text())
     (site,) = content["sites"]
@@ -111,6 +114,7 @@ def test_a_summary_that_lacks_any_one_number_is_refused(sent, tmp_path):
             part[name] = value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("way", ["a file from each site", "one file of them all"])
 def test_simulated_summaries_give_every_table_that_their_rows_do(tmp_path, seed, way):
@@ -166,6 +170,7 @@ def test_a_file_holds_no_id_and_nothing_of_a_small_site(tmp_path):
     assert json.loads(text)["sites"][-1] == {"name": "3"}
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.integers(0, 10**6), st.integers(1, 4), st.booleans())
 def test_with_a_few_events_only_their_ranks_reach_the_summary(tmp_path_factory, seed, events, flip):

@@ -59,6 +59,7 @@ def test_each_kind_of_site_gets_its_verdicts_and_advice():
     assert list(np.flatnonzero(lacking["verdict"] == "missing_inputs")) == [0, 1]
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.lists(st.tuples(st.floats(-40, 40), st.floats(0.05, 5)), min_size=1, max_size=3))
 def test_the_direction_of_a_flag_is_that_of_observed_over_expected(distortions):
@@ -148,6 +149,7 @@ def test_a_shared_bend_is_what_spares_sites_of_another_case_mix():
     assert np.std(sites.slope - typical.slope_here) < np.std(sites.slope - typical.slope) / 2
 
 
+@pytest.mark.slow
 def test_the_detectable_drop_is_found_four_times_in_five():
     sizes = np.full(400, 400)
     drop = simulate(0, sizes=sizes).as_audit()["detectable_drop"].median()

@@ -4,6 +4,7 @@ import pytest
 TINY = ("data.sites=4", "data.stays=400", "trainer.max_epochs=1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -88,6 +89,7 @@ def test_bad_input_gets_one_short_message_and_leaves_nothing(command, line, mess
     assert not failed.out.exists()
 
 
+@pytest.mark.slow
 def test_training_stays_of_one_class(command):
     cohort = command("prepare", *TINY[:2]).out
     stays = pd.read_parquet(cohort / "stays.parquet")
@@ -109,6 +111,7 @@ def test_training_stays_of_one_class(command):
     assert "no events" in ranking.loc["H2", "reason"]
 
 
+@pytest.mark.slow
 def test_a_multirun_shows_every_failure_and_finishes_the_rest(command):
     sweep = command("train", "-m", *TINY, "holdout=X,H1,Y", status=1)
     assert sweep.stderr.count("Error: Unknown environment") == 2
@@ -116,6 +119,7 @@ def test_a_multirun_shows_every_failure_and_finishes_the_rest(command):
     assert [path.parent.name for path in sweep.out.glob("*/metrics.json")] == ["1"]
 
 
+@pytest.mark.slow
 def test_results_of_another_config_are_never_overwritten(command, tmp_path):
     first = command("train", *TINY, out="same")
     before = {path: path.read_bytes() for path in first.out.rglob("*.*") if path.is_file()}

@@ -55,6 +55,7 @@ def seen():
     return pd.DataFrame(map(json.loads, Path("seen").read_text().splitlines()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "models"), [("train", 1), ("loho", 4)])
 def test_optimiser_loss_clipping_and_callback_each_take_effect(command, spy, name, models):
     done = command(
@@ -67,6 +68,7 @@ def test_optimiser_loss_clipping_and_callback_each_take_effect(command, spy, nam
     assert fits["norm"].max() == pytest.approx(1, abs=1e-4)  # so it was clipped, and to 1
 
 
+@pytest.mark.slow
 def test_folds_in_processes_of_their_own_are_the_same_folds(command, spy, monkeypatch):
     arguments = *TINY, *spy, "loss=weighted", "trainer.threads=2"
     here = command("loho", *arguments, "store=here").predictions("loho_predictions")
@@ -76,6 +78,7 @@ def test_folds_in_processes_of_their_own_are_the_same_folds(command, spy, monkey
     assert set(seen()["process"][:4]).isdisjoint(seen()["process"][4:])
 
 
+@pytest.mark.slow
 def test_your_own_network_in_processes_of_its_own_needs_no_lightning(
     command, tmp_path, monkeypatch
 ):
@@ -91,6 +94,7 @@ def test_your_own_network_in_processes_of_its_own_needs_no_lightning(
     assert set(elsewhere["lightning"]) == {False}
 
 
+@pytest.mark.slow
 def test_tuning_a_network_and_the_table_that_ends_a_multirun(command):
     tune = "+tune.learning_rate=[0.0001,0.01]", "+tune.optimizer.weight_decay=[0,0.1]"
     done = command("train", "-m", *TINY, *tune, "model.masks=false,true", "seed=0,1")
@@ -108,6 +112,7 @@ def test_tuning_a_network_and_the_table_that_ends_a_multirun(command):
     assert f"learning_rate={rate} " in best.json("metrics")["tuned"]
 
 
+@pytest.mark.slow
 def test_the_final_model_learns_from_every_stay_and_claims_no_test_figure(command):
     done = command("train", *TINY, "scenario=final", "environment.min_stays=70")
     models, metrics = done.csv("models"), done.json("metrics")

@@ -39,6 +39,7 @@ def tables(command, tmp_path):
     return "data=table", f"data.root={root}"
 
 
+@pytest.mark.slow
 def test_a_model_brings_its_own_way_of_reading_and_no_rare_text(command, tables):
     reading = "+data.ranges.fio2=[0,100]", "data.hourly=[heart_rate,fio2,lactate]", "data.hours=12"
     trained = command("train", *tables, *reading, "model=logistic", "scenario=merged", "holdout=H1")
@@ -54,6 +55,7 @@ def test_a_model_brings_its_own_way_of_reading_and_no_rare_text(command, tables)
         assert not any(text in path.read_bytes() for path in shared)
 
 
+@pytest.mark.slow
 def test_patients_that_the_model_has_seen_are_marked_and_their_namesakes_are_not(command, tmp_path):
     trained = command(*TRAIN, "holdout=H1")
     scored = command("predict", f"run={trained.out}").predictions()
@@ -84,6 +86,7 @@ def test_only_its_owner_can_read_a_file_with_a_row_for_each_stay(command):
     assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "change"),
     [
@@ -105,6 +108,7 @@ def test_a_folder_cannot_have_its_own_code_run(command, tmp_path, monkeypatch, f
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_folder_cannot_have_a_file_downloaded(command):
     sent = command(*TRAIN).out
     source = {"_target_": "ood_icu.data.table.source.Tables", "url": "unknown://", "cache": "."}
@@ -114,6 +118,7 @@ def test_a_folder_cannot_have_a_file_downloaded(command):
     )
 
 
+@pytest.mark.slow
 def test_a_pipelines_own_function_loads_only_once_its_module_is_trusted(
     command, tmp_path, monkeypatch
 ):
@@ -140,6 +145,7 @@ def zero(path):
     save_file({name: 0 * weights for name, weights in load_file(path).items()}, path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "damage"),
     [
@@ -162,6 +168,7 @@ def test_a_damaged_file_is_named(command, file, damage):
     assert "is damaged" in error or "is missing" in error
 
 
+@pytest.mark.slow
 def test_the_store_hands_out_nothing_damaged_or_stale(command, monkeypatch):
     assert not command(*TRAIN).csv("models")["reused"].item()
     again = command(*TRAIN)

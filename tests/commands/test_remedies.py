@@ -3,6 +3,8 @@ import pytest
 
 from benchmarks import remedies
 
+pytestmark = pytest.mark.slow
+
 
 def test_recalibration_mends_cardiac_surgery(real_data, tmp_path):
     figures = remedies.recalibration(real_data / "physionet2012", tmp_path)

@@ -1,8 +1,10 @@
+import pytest
 from pytest import approx
 
 TINY = "data.sites=4", "data.stays=2000", "model=logistic", "study.seeds=[0]"
 
 
+@pytest.mark.slow
 def test_a_studys_rival_is_left_out_of_each_site_as_its_own_model_is(command):
     study = command("study", *TINY, "study.scenarios=[erm]", "study.rivals=[lightgbm]")
     alone = command("loho", *TINY[:2], "model=lightgbm").csv("ranking").set_index("environment")

@@ -3,6 +3,7 @@
 import gzip
 
 import pandas as pd
+import pytest
 
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.eicu.simulate import write_raw
@@ -11,6 +12,7 @@ from ood_icu.data.synthetic import Synthetic
 QUICK = ("trainer.max_epochs=2", "study.seeds=[0]")
 
 
+@pytest.mark.slow
 def test_the_eicu_demo_by_region(command, real_data):
     tables = "data.tables=[lab,vitalAperiodic,respiratoryCharting]"
     done = command(
@@ -21,6 +23,7 @@ def test_the_eicu_demo_by_region(command, real_data):
     assert len(done.csv("scenarios")) == 6
 
 
+@pytest.mark.slow
 def test_the_yaib_demo_with_region_as_the_site(command, real_data):
     done = command(
         "study",
@@ -37,6 +40,7 @@ def test_the_yaib_demo_with_region_as_the_site(command, real_data):
     assert len(done.csv("scenarios")) == 6
 
 
+@pytest.mark.slow
 def test_the_papers_experiment_on_simulated_eicu_files(command, tmp_path):
     write_raw(Synthetic(6, 800).read(Task.mortality, {}), tmp_path / "raw", paper_hospitals=True)
     done = command("study", "experiment=paper", "data=eicu", "data.root=raw", *QUICK)
@@ -45,6 +49,7 @@ def test_the_papers_experiment_on_simulated_eicu_files(command, tmp_path):
     assert "The data is simulated." in done.stdout
 
 
+@pytest.mark.slow
 def test_a_table_with_one_feature_and_nothing_static(command, tmp_path):
     cohort = command("prepare", "data.sites=4", "data.stays=600").out
     (tmp_path / "own").mkdir()
@@ -58,6 +63,7 @@ def test_a_table_with_one_feature_and_nothing_static(command, tmp_path):
     assert set(done.csv("feature_shift")["feature"]) == {"lactate"}
 
 
+@pytest.mark.slow
 def test_the_stroke_trial_is_downloaded_once_and_only_if_whole(command, real_data, server):
     keys = "data=ist", f"data.url={server.url}", "data.cache=cache"
     (server.folder / "IST_corrected.csv").write_text("<html>Please log in</html>")

@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 import yaml
 
+pytestmark = pytest.mark.slow
 SMALL = ("data.sites=6", "data.stays=1500", "trainer.max_epochs=2")
 RANKING = """environment stays events in_domain out_of_domain p_rank candidate p_value q_value
 expected verdict oe_ratio calibration_q calibration"""

@@ -12,6 +12,7 @@ import pytest
 
 from ood_icu.training.stack import loop
 
+pytestmark = pytest.mark.slow
 SWEEP = ("data.sites=4", "data.stays=3000", "trainer.max_epochs=12", "logger=none")
 
 

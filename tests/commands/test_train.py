@@ -36,6 +36,7 @@ def test_train_writes_what_it_promises(command):
     assert metrics["parameters"] == sum(p.numel() for p in network.parameters())
 
 
+@pytest.mark.slow
 def test_every_combination_of_the_papers_three_groups_in_one_multirun(command):
     groups = "scenario=erm,ermid,merged", "model=small,large", "sampling=imbalanced,resampled"
     done = command("train", "-m", *TINY, "trainer.max_epochs=1", *groups)
@@ -52,6 +53,7 @@ def test_every_combination_of_the_papers_three_groups_in_one_multirun(command):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "choices",
     [
@@ -79,6 +81,7 @@ def test_other_choices_train_and_predict_again(command, choices):
     assert list(scored.loc[tested.index, "label"]) == list(tested["label"])
 
 
+@pytest.mark.slow
 def test_an_algorithms_strength_is_chosen_on_validation(command):
     models = command("train", *TINY, "algorithm=coral", "split.test=[H1]", "split.val=[H2]").csv(
         "models"
@@ -87,6 +90,7 @@ def test_an_algorithms_strength_is_chosen_on_validation(command):
     assert models.loc[models["chosen"], "val_auroc"].item() == models["val_auroc"].max()
 
 
+@pytest.mark.slow
 def test_adapting_reuses_the_stored_erm_model(command):
     erm = command("train", *TINY).predictions()
     done = command("train", *TINY, "scenario=recalibrate")
@@ -95,6 +99,7 @@ def test_adapting_reuses_the_stored_erm_model(command):
     assert not np.allclose(done.predictions()["score"], erm["score"])
 
 
+@pytest.mark.slow
 def test_the_order_of_input_rows_does_not_matter_and_the_seed_does(command, tmp_path):
     cohort = command("prepare", *TINY[:2]).out
     expected = command("train", *TINY).predictions()
@@ -109,6 +114,7 @@ def test_the_order_of_input_rows_does_not_matter_and_the_seed_does(command, tmp_
     assert not np.allclose(other["score"], expected["score"])
 
 
+@pytest.mark.slow
 def test_predict_in_a_new_process_from_a_moved_folder(command, tmp_path):
     trained = command("train", *TINY)
     tested = trained.predictions()
@@ -119,6 +125,7 @@ def test_predict_in_a_new_process_from_a_moved_folder(command, tmp_path):
     assert list(scored.loc[tested["stay_id"], "score"]) == list(tested["score"])
 
 
+@pytest.mark.slow
 def test_predict_on_a_new_cohort_without_labels_or_a_feature(command):
     run = f"run={command('train', *TINY).out}"
     cohort = command("prepare", *TINY[:2], "data.seed=1").out
@@ -139,6 +146,7 @@ def test_predict_on_a_new_cohort_without_labels_or_a_feature(command):
     assert "spo2" in command("predict", run, *new, status=1).stderr
 
 
+@pytest.mark.slow
 def test_the_example_network_goes_through_loho(command, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
     data = "data.sites=4", "data.stays=2000", "data.shift=0"
@@ -152,6 +160,7 @@ def test_the_example_network_goes_through_loho(command, monkeypatch):
     assert len(command("predict", run, "trust=[pooled]").predictions()) == 2000
 
 
+@pytest.mark.slow
 def test_odd_site_names_survive_a_sweep_over_the_data(command):
     names = ["007", "NA", "Hôpital Nord", "1.10", "St Mary's (a,b) ${x}"]
     cohort = command("prepare", "data.sites=5", "data.stays=800").out

@@ -65,6 +65,7 @@ def test_long_stays_read_back_and_sites_fill_the_papers_split(tmp_path):
     assert all(set(part) & set(back.stays["site"]) for part in back.default_split.values())
 
 
+@pytest.mark.slow
 def test_real_values_read_back_too(real_data, tmp_path):
     real = PhysioNet2012(real_data / "physionet2012", sets=["a"]).read(Task.mortality, {})
     real = replace(real, stays=real.stays[:300], hours=real.hours[:300])

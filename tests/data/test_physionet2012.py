@@ -109,6 +109,7 @@ def test_a_download_is_kept_only_when_whole_and_then_never_repeated(server, tmp_
     assert server.requests == ["/set-a.tar.gz", "/Outcomes-a.txt"]
 
 
+@pytest.mark.slow
 def test_sets_a_and_b_hold_the_known_stays(real_data):
     cohort = read(real_data / "physionet2012")
     assert [step.left for step in cohort.attrition[:5]] == [8000, 7678, 7678, 7678, 7667]

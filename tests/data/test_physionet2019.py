@@ -63,6 +63,7 @@ def test_what_cannot_be_read_is_named(tmp_path):
         PhysioNet2019(tmp_path).read("mortality", {})
 
 
+@pytest.mark.slow
 def test_the_published_records_give_the_known_stays(real_data):
     stays = PhysioNet2019(real_data / "physionet2019").read("sepsis", {}).stays
     counts = stays.groupby("site")["label"].agg(["size", "sum"])

@@ -30,6 +30,7 @@ def test_the_default_split_is_the_changed_sites_at_any_shift():
     assert set(level.truth.values()) == {"none"}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Mean of empty slice")
 def test_each_plant_does_what_it_says():
     cohort = Synthetic(8, 40_000).read(Task.mortality, {})

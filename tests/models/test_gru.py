@@ -82,6 +82,7 @@ def test_batched_form_with_unequal_vocabularies(shape, spec, recurrence):
     check_batched([spec.build(shape), spec.build(other)], recurrence, stays=5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layers", "hidden", "hours", "stays"), [(1, 32, 48, 8), (3, 128, 6, 16), (2, 24, 3, 19)]
 )

@@ -43,6 +43,7 @@ def test_sigmoid_is_accurate_and_lets_nan_through():
     np.testing.assert_allclose(apply(x.copy()), expit(x.astype(float)), rtol=0, atol=2e-7)
 
 
+@pytest.mark.slow
 def test_kernel_on_a_cpu_with_narrow_vectors():
     generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "-avx512f"}
     test = Path(__file__).with_name("test_gru.py")
@@ -67,6 +68,7 @@ for kernel in forward_in_time, backward_in_time:
 """
 
 
+@pytest.mark.slow
 def test_triton_kernels_compile_for_an_h100_within_its_shared_memory(tmp_path):
     pytest.importorskip("triton")
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}

@@ -23,6 +23,7 @@ def listed(monkeypatch):
     monkeypatch.setitem(QUESTIONS, "tests.questions.toy.Nights", NightOptions)
 
 
+@pytest.mark.slow
 def test_it_reaches_the_summary_the_tables_the_page_and_the_terminal(tmp_path, capsys):
     night = STAYS[(STAYS["hour"] >= 20) & (STAYS["site"] < 2)]
     content = json.loads(

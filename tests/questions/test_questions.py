@@ -44,6 +44,7 @@ def test_what_is_planted_is_found_and_said(planted):
     assert groups["flag"][2:].isna().all()
 
 
+@pytest.mark.slow
 def test_case_mix_and_the_mix_of_sites_are_not_taken_for_faults():
     found = validate(stays(*[8000] * 6, uneven=True), **EVERYTHING)
     periods, groups = found.table("periods"), overall(found, "subgroups").set_index("group")
@@ -53,6 +54,7 @@ def test_case_mix_and_the_mix_of_sites_are_not_taken_for_faults():
     assert found.facts["drift"].startswith("No drift was shown")
 
 
+@pytest.mark.slow
 def test_false_claims_are_rare():
     assert all(finding.met for finding in rates("one site of 3,000", True, False, studies=100))
 
@@ -69,6 +71,7 @@ def test_a_rivals_differences_are_paired_on_the_stays_that_both_scored(planted):
     assert row["delta_net_benefit"] == approx(ours - theirs)
 
 
+@pytest.mark.slow
 def test_copies_of_a_stay_make_no_claim_surer(planted):
     once = planted[0][planted[0]["site"] == 0].assign(patient=lambda rows: rows.index)
     found = [validate(frame, **EVERYTHING) for frame in (once, pd.concat([once] * 3))]

@@ -21,6 +21,7 @@ def assert_holds(new, old, but="^$", rtol=1e-6):
     pd.testing.assert_frame_equal(new[old.columns], old, rtol=rtol, atol=1e-9, check_dtype=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name} {path.name}")
 def test_a_folder_opens_whole_and_redraws(folder, tmp_path):
     opened = Result.open(folder)

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from ood_icu.reporting.tracking.tracker import CHARTS
 
 
+@pytest.mark.slow
 def test_the_view_is_saved_with_a_panel_for_what_is_logged(command, server):
     done = command("-m", "ood_icu.dashboard", "logger.project=icu", **server.environment)
     assert (done.returncode, done.stderr.strip()) == (0, "")
@@ -16,6 +19,7 @@ def test_the_view_is_saved_with_a_panel_for_what_is_logged(command, server):
     assert all(f'"{key}"' in sections for key in keys)
 
 
+@pytest.mark.slow
 def test_with_no_key_it_says_how_to_log_in_and_calls_nobody(command, server):
     done = command("-m", "ood_icu.dashboard", **server.keyless)
     assert done.returncode == 1
@@ -23,6 +27,7 @@ def test_with_no_key_it_says_how_to_log_in_and_calls_nobody(command, server):
     assert server.calls == []
 
 
+@pytest.mark.slow
 def test_a_refusal_is_a_short_message(command, server):
     server.refuses = ["upsertView"]
     done = command("-m", "ood_icu.dashboard", **server.environment)

@@ -9,6 +9,7 @@ import pytest
 
 from ood_icu.reporting.export import escape
 
+pytestmark = pytest.mark.slow
 FIGURES = """
     funnel observed_expected forest paired_differences local_curve calibration suppl1_correlations
     suppl2_test_set suppl3_groups suppl4_ranking suppl5_splits rivals subgroups remedies transfer

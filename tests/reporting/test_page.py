@@ -4,6 +4,7 @@ import pytest
 
 from ood_icu.workflows.audit import validate
 
+pytestmark = pytest.mark.slow
 FIGURES = {
     "audited": "funnel observed_expected forest decision_curve",
     "studied": """

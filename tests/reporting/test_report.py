@@ -46,6 +46,7 @@ def run(tmp_path):
     return out
 
 
+@pytest.mark.slow
 def test_the_command_redraws_in_place_without_torch(command, run):
     (run / "figures").mkdir()
     (run / "figures" / "mine.txt").write_text("kept")
@@ -58,6 +59,7 @@ def test_the_command_redraws_in_place_without_torch(command, run):
     assert (run / "figures" / "mine.txt").read_text() == "kept"
 
 
+@pytest.mark.slow
 def test_the_page_comes_from_the_aggregates_alone(studied, tmp_path):
     shutil.copytree(studied.path / "tables", tmp_path / "tables")
     shutil.copy(studied.path / "run.json", tmp_path)
@@ -66,6 +68,7 @@ def test_the_page_comes_from_the_aggregates_alone(studied, tmp_path):
     assert "stay-0" not in page
 
 
+@pytest.mark.slow
 def test_out_takes_this_run_again_and_no_other(run, tmp_path):
     other = audited_into(tmp_path / "other", predictions(200))
     for _ in range(2):
@@ -94,6 +97,7 @@ def test_a_folder_with_no_ranking_is_refused(tmp_path):
         report(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "options", "said", "unsaid"),
     [
@@ -146,6 +150,7 @@ def test_a_run_with_little_to_show_says_so(tmp_path, table, options, said, unsai
     assert not re.search(r"\b(nan|inf|None)\b(?! can)", text)
 
 
+@pytest.mark.slow
 def test_failed_folds_are_named_on_the_first_screen(studied, tmp_path):
     result = Result.open(studied.path)
     ranking = result.sites
@@ -187,6 +192,7 @@ def test_a_card_gives_the_counts_and_the_q_behind_its_advice():
     assert card.site["flag_q"] == card.site["calibration_q"] < 0.05 < card.site["q_value"]
 
 
+@pytest.mark.slow
 def test_a_released_folder_keeps_its_verdicts_and_loses_its_small_sites(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "released" / "format_1" / "study", tmp_path / "old")
     ranking = pd.read_parquet(path := tmp_path / "old" / "tables" / "ranking.parquet")
@@ -204,6 +210,7 @@ def test_a_released_folder_keeps_its_verdicts_and_loses_its_small_sites(tmp_path
         assert list(shown[column]) == list(ranking[column])
 
 
+@pytest.mark.slow
 def test_redrawing_a_released_audit_removes_the_figures_that_showed_its_small_sites(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "released" / "format_1" / "study", tmp_path / "old")
     facts = json.loads((path := tmp_path / "old" / "run.json").read_text())

@@ -111,6 +111,7 @@ def test_a_study_tells_nothing_private(studied):
     assert_private(studied.path)
 
 
+@pytest.mark.slow
 def test_the_jobs_of_a_multirun_have_their_own_runs_in_one_group(command, tmp_path, offline_runs):
     small = "data.sites=4", "data.stays=600", "trainer.max_epochs=2"
     second_task = {"SLURM_PROCID": "1"}  # where a logger made for several ranks would say nothing
@@ -177,6 +178,7 @@ def test_bad_settings_are_refused(settings):
         WandbSettings(**settings)
 
 
+@pytest.mark.slow
 def test_online_runs_reach_the_server_until_it_refuses(command, folder, server):
     server.refuses = ["fold B"]
     records = [replace(RECORD, holdout=name) for name in "ABC"]

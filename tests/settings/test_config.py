@@ -20,6 +20,7 @@ CHOICES = [
 NOT_FOR_ONE_JOB = {choice for choice in CHOICES if choice.startswith(("+sweep", "launcher"))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", sorted(set(CHOICES) - NOT_FOR_ONE_JOB))
 def test_every_choice_builds_the_settings(command, monkeypatch, choice):
     built = []
@@ -49,6 +50,7 @@ def test_the_yaml_and_the_typed_defaults_agree(command, monkeypatch):
     assert WandbSettings.of(chosen("logger", "wandb")) == WandbSettings()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["prepare", "train", "loho", "study", "audit", "report", "predict"]
 )
@@ -58,6 +60,7 @@ def test_help_shows_an_example_and_the_choices(command, name):
     assert "model: large, lightgbm, logistic, sklearn, small" in text
 
 
+@pytest.mark.slow
 def test_commands_that_do_not_train_do_not_import_torch():
     code = "import sys; from ood_icu.workflows import audit, prepare, report\n"
     code += "exit('torch' in sys.modules)"
@@ -87,6 +90,7 @@ def test_help_and_a_mistyped_key_import_nothing_slow(tmp_path, arguments, status
     assert packages.isdisjoint({"torch", "pandas", "pydantic"})
 
 
+@pytest.mark.slow
 def test_a_baseline_or_a_stored_network_imports_no_torch(command):
     arguments = "data.sites=4", "data.stays=400", "trainer.max_epochs=1", "logger=wandb"
     command("loho", *arguments)

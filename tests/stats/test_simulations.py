@@ -16,14 +16,17 @@ def missed(findings):
     return [str(finding) for finding in gated if not finding.met]
 
 
+@pytest.mark.slow
 def test_no_site_differing_rarely_raises_a_flag():
     assert not missed(simulated_verdicts.false_alarms("true risks", 200))
 
 
+@pytest.mark.slow
 def test_planted_sites_are_found():
     assert not missed(f for f in simulated_verdicts.power(20) if "together" in f.what)
 
 
+@pytest.mark.slow
 def test_uneven_sites_that_are_sound_are_not_flagged():
     """A few studies are too few for a rate of 2% in each world, so it is taken over them all."""
     findings = list(simulated_verdicts.uneven_sites(15))
@@ -31,20 +34,24 @@ def test_uneven_sites_that_are_sound_are_not_flagged():
     assert not missed(finding for finding in findings if finding.most != 0.02)
 
 
+@pytest.mark.slow
 def test_the_papers_selection_reports_bad_luck():
     paper, independent = simulated_verdicts.selection_bias(25)
     assert paper.met
     assert independent.value == pytest.approx(0.86, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_site_of_fifty_stays_is_covered():
     assert not missed(simulated_coverage.site(50, SMALL, 500))
 
 
+@pytest.mark.slow
 def test_scenarios_and_their_differences_are_covered():
     assert not missed(simulated_coverage.scenarios(300, 0.02, SMALL, 250))
 
 
+@pytest.mark.slow
 def test_a_new_hospital_is_covered():
     assert not missed(simulated_coverage.new_hospital(16, "normal", 120))
 

@@ -27,6 +27,7 @@ def result():
     return leave_one_out(cohort, "logistic", remedies=True)
 
 
+@pytest.mark.slow
 def test_a_site_is_blamed_on_a_missing_input_only_if_that_input_matters(result):
     sites = result.sites.set_index("environment")
     assert tuple(sites.loc["no lab", ["verdict", "missing_features"]]) == ("missing_inputs", "lab")
@@ -59,6 +60,7 @@ def test_each_remedy_helps_where_it_can(result):
     assert list(sites["retrain"].query("helps").index) == ["other relation"]
 
 
+@pytest.mark.slow
 def test_retraining_cannot_learn_labels_that_are_noise():
     """A forest would reach an AUROC near 1 on any stay that it had trained on."""
     stays = frame(300).query("site in ['sound 1', 'sound 2']")
@@ -72,6 +74,7 @@ def test_retraining_cannot_learn_labels_that_are_noise():
     assert (retrained["delta_auroc"].abs() < 0.12).all()
 
 
+@pytest.mark.slow
 def test_transfer_and_a_named_holdout(command, tmp_path):
     stays = frame(500).assign(stay_id=range(3500))
     stays.to_csv(tmp_path / "stays.csv", index=False)

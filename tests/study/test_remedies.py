@@ -58,6 +58,7 @@ def test_a_site_with_a_few_events_gets_no_figure():
     assert not row["helps"]
 
 
+@pytest.mark.slow
 def test_intervals_cover_where_adapting_is_all_noise():
     sites = simulated.adapted_sites(simulated.fine_tuned, 500, 0, 0, studies=150)
     assert min(simulated.covered(sites, figure) for figure in ("auroc", "brier")) >= 0.92

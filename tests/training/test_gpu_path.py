@@ -99,6 +99,7 @@ def test_a_gpu_that_pytorch_cannot_run_on_is_left_unused(fit, monkeypatch):
         networks.choose_device(TrainerSettings(accelerator="gpu"))
 
 
+@pytest.mark.slow
 def test_the_jobs_of_a_multirun_take_the_gpus_in_turn(command, two_gpus, monkeypatch):
     seen = []
     monkeypatch.setattr("ood_icu.workflows.train.train", lambda s, *_: seen.append(s.trainer))

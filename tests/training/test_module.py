@@ -30,6 +30,7 @@ def small_gru(data):
     return Gru(data.shape, layers=1, hidden=32, embedding=16)
 
 
+@pytest.mark.slow
 def test_own_trainer_with_early_stopping_and_a_reloaded_checkpoint(cohort, tmp_path):
     data = SplitDataModule.holding_out(cohort, "H2", batch_size=32)
     module = RiskModule(small_gru(data), optimizer=partial(torch.optim.AdamW, lr=0.01))
@@ -48,6 +49,7 @@ def test_own_trainer_with_early_stopping_and_a_reloaded_checkpoint(cohort, tmp_p
     assert tested["test_auroc"] == pytest.approx(roc_auc_score(cohort.labels[test], risks))
 
 
+@pytest.mark.slow
 def test_the_stack_equals_a_users_own_trainer_after_two_epochs(cohort, fit):
     data = SplitDataModule.holding_out(cohort, "H2")
     # Validated on its own training stays, the second epoch is the best, and so the one kept.
@@ -64,6 +66,7 @@ class Terminate(Callback):
         os.kill(os.getpid(), signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_a_sigterm_that_the_process_means_to_survive_is_survived(fit):
     heard = []
     before = signal.signal(signal.SIGTERM, lambda *_: heard.append(True))

@@ -106,6 +106,7 @@ def assert_same_weights(ours, theirs, tolerance=0.0):
         np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=tolerance, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", RECIPES.values(), ids=RECIPES)
 def test_the_stack_trains_the_plain_modules_weights(fit, job):
     assert why_not_stacked(job, TrainerSettings()) is None
@@ -136,6 +137,7 @@ def test_what_the_stack_does_not_compute_is_not_ignored(fit, job, options):
     assert fit([job], options=options)[0].curve != fit([JOB], kernel=Kernel.stock)[0].curve
 
 
+@pytest.mark.slow
 def test_your_own_network_under_an_algorithm_trains_on_the_plain_module(fit):
     """MLDG takes second derivatives, here through the compiled recurrence."""
     job = replace(RECIPES["mldg"], model=replace(SMALL, target="benchmarks.networks.OwnGru"))
@@ -261,6 +263,7 @@ def test_held_out_stays_shape_no_weight_scaler_or_calibration(fit, cohort, job, 
     assert_same_weights(after.weights, before.weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.stock])
 def test_the_best_epoch_is_kept_and_seven_more_are_tried(fit, cohort, kernel):
     (model,) = fit([JOB], max_epochs=100, kernel=kernel)

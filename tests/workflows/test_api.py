@@ -61,6 +61,7 @@ class Linear(torch.nn.Module):
         return self.head(inputs.static_values)
 
 
+@pytest.mark.slow
 def test_a_forest_gives_the_scores_of_a_hand_written_loop_and_no_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = leave_one_out(COHORT, RandomForestClassifier(15))
@@ -133,6 +134,7 @@ def test_logistic_gives_its_coefficients_and_their_spread():
     assert set(table["models"]) == {3}
 
 
+@pytest.mark.slow
 def test_a_held_out_stay_changes_neither_the_tuned_setting_nor_any_score():
     def fold_a(stays):
         tune = {"max_depth": [1, 3, 20], "min_samples_leaf": [1, 30]}
@@ -192,6 +194,7 @@ class Fussy(LogisticRegression):
         return super().fit(inputs, labels)
 
 
+@pytest.mark.slow
 def test_a_failed_fold_is_named_and_its_errors_text_stays_out_of_the_report(tmp_path):
     with pytest.warns(UserWarning, match="fold C failed.*Ada Lovelace"):
         result = leave_one_out(COHORT, Fussy())

@@ -38,6 +38,7 @@ def test_ctrl_c_harms_neither_a_run_beside_it_nor_a_finished_folder(tmp_path):
         assert (Result.open(out).facts["finished"], observer.finished) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_change_to_either_of_two_files_of_one_name_is_noticed(command, tmp_path):
     cohort = command("prepare", "data.sites=4", "data.stays=400").out
     for name in "stays", "hours":

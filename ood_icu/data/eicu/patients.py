@@ -23,8 +23,6 @@ VAL = "387 390 397 417 452 459 71 92"
 TEST = "108 154 184 195 196 198 256 275 283 345 384 386"
 
 APPENDIX_A1 = {"train": TRAIN.split(), "val": VAL.split(), "test": TEST.split()}
-
-
 LONG_STAY_MINUTES = 7 * 24 * 60
 #: A stay in another ICU that starts within this of the last one's end continues it.
 TRANSFER_MINUTES = 15

@@ -31,8 +31,6 @@ from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 DIFFERENCES = {"delta_auroc": "AUROC", "delta_brier": "Brier", "delta_net_benefit": "Net benefit"}
 #: Claims at single sites get this share of the usual error rate, beside the one claim over all.
 SITES_SHARE = 0.3
-
-
 _Variance = Annotated[float, Field(ge=0)]
 
 
