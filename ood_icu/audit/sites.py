@@ -130,6 +130,10 @@ class SiteSummaries:
         """Those whose stays are in the totals."""
         return [site for site in self.sites + self.together if site.evidence]
 
+    @property
+    def stays(self) -> int:
+        return int(sum(site.evidence["stays"] for site in self.counted))
+
     @cached_property
     def evidence(self) -> Evidence:
         return Evidence.from_rows(site.evidence for site in self.shown)

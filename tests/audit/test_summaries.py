@@ -142,6 +142,14 @@ def test_simulated_summaries_give_every_table_that_their_rows_do(tmp_path, seed,
         rtol=1e-6,
         check_dtype=False,
     )
+    for result in sent, rows:
+        groups, periods = (
+            result.table("subgroups").query("overall and by == 'sex'"),
+            result.table("periods"),
+        )
+        for table in groups, periods:
+            total = table["stays"].sum() + table["unlisted_stays"].iloc[0]
+            assert total == result.facts["ranking"]["totals"]["stays"]
     assert sent.table("periods")["stays"].sum() <= rows.table("periods")["stays"].sum()
     assert sent.facts["ranking"]["totals"] == pytest.approx(rows.facts["ranking"]["totals"])
     assert sent.facts["ranking"]["totals"]["includes_withheld"] == (len(tiny) > 1)

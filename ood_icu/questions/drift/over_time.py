@@ -137,5 +137,5 @@ def _lacking(periods: pd.DataFrame) -> str:
         return ""
     return (
         f" They lack {counted(count, 'stay')} with no date, or in a period that is too small to "
-        "show. A longer period keeps more. The test for drift does not lack them."
+        "show. A longer period keeps more. The test for drift uses small periods too."
     )

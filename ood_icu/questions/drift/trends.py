@@ -156,7 +156,7 @@ def _period_table(summaries: SiteSummaries) -> pd.DataFrame | None:
         table[f"adjusted_oe{end}"] = table[name] * scale
 
     table = table.set_index("name")
-    if unlisted := int(summaries.evidence.stays.sum() - periods["stays"].sum()):
+    if unlisted := summaries.stays - int(periods["stays"].sum()):
         table = table.reindex(pd.period_range(*map(pd.Period, table.index[[0, -1]])).astype(str))
     table = table.astype({"stays": "Int64", "events": "Int64"}).rename_axis("period").reset_index()
     return table.assign(withheld=table["stays"].isna(), unlisted_stays=unlisted)

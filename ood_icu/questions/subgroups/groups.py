@@ -102,7 +102,7 @@ class Subgroups(Question):
         overall = groups.merge(pooled_cells(cells, _KEYS)).assign(
             environment=ALL,
             site_slope=every.loc[every["stays"].notna(), "site_slope"].dropna().median(),
-            site_stays=known.stays.sum(),
+            site_stays=summaries.stays,
         )
         parts = [
             _judged(overall, options.tolerance, OVERALL_SHARE).assign(overall=True),
