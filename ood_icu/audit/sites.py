@@ -61,9 +61,11 @@ class Sites:
         if are_few(stays.patient[small[stays.group]], fewest):
             stays = stays.where(~small[stays.group])
         place = np.where(small, (~small).sum(), (~small).cumsum() - 1)
-        stays = replace(stays, group=place[stays.group], groups=int((~small).sum()) + 1)
-        if stays.stays[-1]:
-            stays = stays.regrouped(stays.group, stays.groups)
+        group, groups = place[stays.group], int((~small).sum()) + 1
+        moves = small[stays.group].any()
+        stays = (
+            stays.regrouped(group, groups) if moves else replace(stays, group=group, groups=groups)
+        )
         shown, withheld = names[~small].tolist(), names[small].tolist()
         return cls(shown, withheld, stays, predictions, probabilities, fewest, apart)
 

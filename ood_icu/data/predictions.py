@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ood_icu.config import Columns, ParseOptions, PredictionOptions
 from ood_icu.data.parsing.formats import Frame
@@ -172,6 +173,8 @@ def _patients(table: InputTable, columns: Columns) -> pd.Series | None:
 
 
 def _groups(table: InputTable, name: str) -> pd.Series:
+    if pa.types.is_floating(table.column(name).type) and not table.value_labels:
+        return pd.Series(table.readings(name).values)  # as text, each value would be a level
     levels = table.levels(name)
     is_number = levels.dropna().str.fullmatch(r"[<>=\s]*[-+0-9.,eE]+%?").all()
     if is_number and not (numbers := table.readings(name)).unreadable.any():

@@ -99,7 +99,7 @@ def fit_intercept(stays: Stays, x: Array, slope: Array, events: Array) -> Line:
     for _ in range(_MOST_STEPS):
         risk = expit(intercept[stays.group] + offset)
         missing = events - stays.total(risk)
-        if not (np.abs(missing) > _TOLERANCE * events).any():
+        if not ((np.abs(missing) > _TOLERANCE * events) & (stays.stays > 0)).any():
             break
         low, high = np.where(missing > 0, intercept, low), np.where(missing < 0, intercept, high)
         information = np.maximum(stays.total(risk * (1 - risk)), 1e-200)

@@ -156,7 +156,15 @@ class Stays:
 
     def total(self, values: Array) -> Array:
         """The sum of a value per stay, for each group."""
-        return np.bincount(self.group, self._weighed(values), self.groups).astype(float)
+        totals, (starts, filled) = np.zeros(self.groups), self._starts
+        totals[filled] = np.add.reduceat(np.asarray(self._weighed(values), float), starts)
+        return totals
+
+    @cached_property
+    def _starts(self) -> tuple[Array, Array]:
+        """The first stay of each group that has any, and those groups."""
+        starts = np.flatnonzero(np.diff(self.group, prepend=-1))
+        return starts, self.group[starts]
 
     def mean(self, values: Array) -> Array:
         return ratio(self.total(values), self.stays)
