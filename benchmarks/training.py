@@ -65,7 +65,7 @@ def speed():
 def own():
     """A user's networks, as they train by default."""
     config = OmegaConf.to_container(OmegaConf.load(EXAMPLE / "conf/model/pooled.yaml"))
-    example = ModelSpec.from_config("pooled", config | {"_target_": POOLED})
+    example = ModelSpec.of(config | {"name": "pooled", "_target_": POOLED})
     yield against_one_a_core("A network with a GRU", OWN_GRU, *SHORT)
     yield against_one_a_core("A network with an LSTM", OWN_LSTM, *SHORT)
     found = "model=pooled", f"--config-dir={EXAMPLE}/conf"

@@ -1,6 +1,7 @@
 """A new question needs its own file and a line in the list, and nothing else."""
 
 import json
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ STAYS["hour"] = STAYS.index % 24
 
 @pytest.fixture(autouse=True)
 def listed(monkeypatch):
+    import_module("ood_icu.conf")  # it fixes Hydra's defaults, which must not keep the toy's key
     monkeypatch.setitem(QUESTIONS, "tests.questions.toy.Nights", NightOptions)
 
 
