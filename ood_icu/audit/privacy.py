@@ -102,6 +102,11 @@ class Passed(NamedTuple):
     #: Of the rest, those that may be shown added up over sites, as one more site's.
     pooled: pd.Categorical
 
+    @property
+    def codes(self) -> Array:
+        """Each stay's group, whichever way it passed, or -1."""
+        return np.maximum(self.groups.codes, self.pooled.codes)
+
 
 class Cuts(NamedTuple):
     """Thresholds at which a question would show the stays above, the most wanted first."""
@@ -120,13 +125,14 @@ class _Partition(NamedTuple):
 class Door:
     """Admits the cells of one site, each in the light of those admitted before it.
 
-    `rows` are the site's among `stays`. Unless it `may_cut`, no band of scores passes.
+    `site` is its group among `stays`. Unless it `may_cut`, no band of scores passes.
     """
 
-    def __init__(self, stays: Stays, rows: slice, fewest: int, may_cut: bool) -> None:
+    def __init__(self, stays: Stays, site: int, fewest: int, may_cut: bool) -> None:
+        rows = stays.slices[site]
         score, patient = stays.score[rows], stays.patient[rows]
         self._rows, self._score, self._fewest, self._may_cut = rows, score, fewest, may_cut
-        self._is_a_site = rows is not stays.slices[-1]
+        self._is_a_site = site < stays.groups - 1
         stays_of_patient = stays.stays_of_patient[rows]
         self._most_stays = int(stays_of_patient.max(initial=1))
         repeats = self._most_stays > 1
@@ -321,15 +327,19 @@ def pool_withheld(
     for j, (number, code, rows) in enumerate(cells):
         own_sets = [rows, np.append(rows, np.flatnonzero(groupings[number][0] == code))]
         # Gram-Schmidt: what is new in this cell, beside those that have passed.
-        mix = np.eye(len(cells))[j]
+        mix = np.zeros(len(cells))
+        mix[j] = 1
         mix[kept] = -np.linalg.solve(gram[np.ix_(kept, kept)], gram[kept, j])
         squares = (unknown @ mix) ** 2
-        added = squares / squares.sum() if squares.sum() > _ROUNDING else 0
+        is_new = squares.sum() > _ROUNDING
+        added = squares / squares.sum() if is_new else 0
         most = np.bincount(stays.patient, leverage + added).max()
         if most * ((fewest - 1) // 2) < 1 - _ROUNDING and not any(
             _differ_by_few(stays, one, other, fewest) for one in own_sets for other in sets
         ):
-            leverage, kept, sets = leverage + added, kept + [j] * np.ndim(added), sets + own_sets
+            leverage, sets = leverage + added, sets + own_sets
+            if is_new:
+                kept.append(j)
             pooled[number][rows] = code
     for codes, (shown, _) in zip(pooled, groupings, strict=True):
         rest = np.flatnonzero((codes < 0) & (shown < 0) & (stays.group < stays.groups - 1))

@@ -85,6 +85,10 @@ class Sites:
         ranks = pd.Series(self.stays.score).rank().to_numpy()
         return replace(self.stays, score=ndtri(ranks / (len(ranks) + 1)))
 
+    def modelled_where(self, kept: np.ndarray) -> Stays:
+        """Those of `modelled` that a mask keeps. Their `row` is their place in `stays`."""
+        return replace(self.modelled, row=np.arange(len(kept))).where(kept)
+
 
 @dataclass(frozen=True)
 class SiteSummary:

@@ -64,7 +64,7 @@ def _through_the_door(
 ) -> tuple[list[list[int]], dict[Question, dict[str, Any]]]:
     """The edges of each site's bins, and for each question those of its cells that passed."""
     stays = sites.stays
-    doors = [Door(stays, rows, sites.fewest, joins[i]) for i, rows in enumerate(stays.slices)]
+    doors = [Door(stays, site, sites.fewest, may_cut) for site, may_cut in enumerate(joins)]
     offers = {(q, name): offer for q in questions for name, offer in q.cells(sites).items()}
     found = {key: [door.admit(o) for door in doors] for key, o in offers.items() if o.first}
     counts = np.clip(stays.stays // STAYS_PER_BIN, 1, MOST_BINS).astype(int)

@@ -1,7 +1,6 @@
 """Cells: the stays of one subgroup, or of one period, at one site."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -69,9 +68,9 @@ FIGURE_COLUMNS = (
 
 def measure_cells(sites: Sites, passed: Passed) -> pd.DataFrame:
     """A row for each site and group: its `site`, `name`, `FIELDS`, and whether it is `pooled`."""
-    codes, places = np.maximum(passed.groups.codes, passed.pooled.codes), sites.stays.groups
+    codes, places = passed.codes, sites.stays.groups
     names = passed.groups.categories.astype(str)
-    stays = replace(sites.modelled, row=np.arange(len(codes))).where(codes >= 0)
+    stays = sites.modelled_where(codes >= 0)
     cells = stays.regrouped(stays.group * len(names) + codes[stays.row], places * len(names))
     evidence = Evidence.of(cells, sites.probabilities)
     table = pd.MultiIndex.from_product([range(places), names]).to_frame(False, ["site", "name"])

@@ -116,7 +116,7 @@ def of_scenarios(found: Mapping[str, Any]) -> Conclusion:
 
 
 def of_local_curve(found: Mapping[str, Any]) -> Conclusion:
-    """From the `curve_answer` of `study.local_data`."""
+    """From the `curve_answer` of `study.remedies.local_data_curve`."""
     if "headline" in found:
         return Conclusion(**found)
     unknown = "This study cannot tell how many local stays are enough"

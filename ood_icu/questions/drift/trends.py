@@ -1,7 +1,6 @@
 """The model's figures in each period, and whether they drift within sites."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -117,8 +116,7 @@ class Drift(Question):
 def _trends(sites: Sites, start: pd.Series) -> list[dict[Any, float]]:
     """Each site's `Trend`, from the start of each stay's period."""
     years = (start.dt.year + (start.dt.month - 1) / 12).to_numpy(float)
-    dated = replace(sites.modelled, row=np.arange(len(years))).where(~np.isnan(years))
-    line = fitted_line(dated, sites.probabilities)
+    line = fitted_line(sites.modelled_where(~np.isnan(years)), sites.probabilities)
     years = years[line.stays.row] - np.nanmin(years, initial=np.inf)
     table = pd.DataFrame(np.vstack(contrasts(line, years)).T, columns=list(SCORES))
     dates = pd.Series(years).groupby(line.stays.group)

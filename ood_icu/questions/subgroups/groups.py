@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -168,9 +167,8 @@ def _compared(sites: Sites, by: str, passed: Passed) -> pd.DataFrame:
     # Beside stays of no known group, they would be a cell that the door has not seen.
     unknown = sites.stays.total(sites.column(sites.predictions.groups[by]).isna().to_numpy())
     compared = (passed.groups.codes >= 0) | (unknown == 0)[sites.stays.group]
-    stays = replace(sites.modelled, row=np.arange(len(compared))).where(compared)
-    line = fitted_line(stays, sites.probabilities)
-    own = np.maximum(passed.groups.codes, passed.pooled.codes)[line.stays.row]
+    line = fitted_line(sites.modelled_where(compared), sites.probabilities)
+    own = passed.codes[line.stays.row]
     scores = [np.vstack(contrasts(line, 1.0 * (own == group))) for group in range(count)]
     cells[list(SCORES)] = np.transpose(scores, (2, 0, 1)).reshape(len(cells), len(SCORES))
     # The slope's statistic is a sum over events, so it would show a lone one on either side.
