@@ -174,7 +174,9 @@ def _patients(table: InputTable, columns: Columns) -> pd.Series | None:
 
 def _groups(table: InputTable, name: str) -> pd.Series:
     if pa.types.is_floating(table.column(name).type) and not table.value_labels:
-        return pd.Series(table.readings(name).values)  # as text, each value would be a level
+        numbers = table.readings(name)  # as text, each value would be a level
+        if not numbers.unreadable.any():
+            return pd.Series(numbers.values)
     levels = table.levels(name)
     is_number = levels.dropna().str.fullmatch(r"[<>=\s]*[-+0-9.,eE]+%?").all()
     if is_number and not (numbers := table.readings(name)).unreadable.any():

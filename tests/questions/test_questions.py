@@ -186,3 +186,10 @@ def test_little_data_gives_a_page_and_no_claim(sizes, scale, tmp_path):
     frame = stays(*sizes).eval("score = score * @scale")
     found = validate(frame, **EVERYTHING | {"threshold": scale / 20})
     assert "nan" not in found.save(tmp_path).path.joinpath("report.html").read_text().split()
+
+
+def test_a_column_of_floats_with_an_infinite_one_is_not_cut_into_groups():
+    frame = draw(np.random.default_rng(0), np.array([600]), uneven=False, planted=False)
+    frame["bmi"] = np.append(np.linspace(18, 40, 599), np.inf)
+    with pytest.raises(UserError, match="bmi, which has 600 values"):
+        validate(frame, by=["bmi"])
