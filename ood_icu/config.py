@@ -136,6 +136,7 @@ class Intervals(Keys, group="intervals"):
 class Tolerance(Keys, group="tolerance"):
     auroc: float = key(0.05, "A smaller drop from the typical AUROC is never flagged", ge=0, lt=0.5)
     odds: float = key(1.25, "A smaller factor on the odds or slope is never flagged", ge=1, le=100)
+    min_auroc: float = key(0.6, "A model with a lower AUROC is not fit for use", ge=0.5, lt=1)
 
 
 class RankingRule(Keys, group="ranking"):
@@ -163,6 +164,7 @@ class SummaryOptions(OutcomeOptions, PrivacyOptions):
     """What shapes a site's own figures."""
 
     intervals: Intervals = key()
+    within: str | None = key(None, "A column or site attribute that nests sites in regions")
 
 
 class AuditOptions(ToleranceOptions, SummaryOptions):

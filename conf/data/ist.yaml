@@ -4,6 +4,7 @@ defaults:
   - override /model: logistic
 
 task: dead_or_dependent # at six months
+within: country
 event: [1, 2]
 non_event: [3, 4] # 0 and 9 are unknown
 
