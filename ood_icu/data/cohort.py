@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from ood_icu.data.cohort_data import AttritionStep, CohortData, Task, outcome_in_words
 from ood_icu.data.features import MOST_HOURS, Feature
+from ood_icu.data.record import InputRecord
 from ood_icu.data.table.assemble import read_frames
 from ood_icu.errors import UserError
 
@@ -58,7 +59,7 @@ def save_cohort(cohort: Cohort, folder: Path) -> None:
     cohort.stays.to_parquet(folder / "stays.parquet", index=False, write_page_checksum=True)
     facts = {f.name: getattr(cohort, f.name) for f in fields(cohort) if f.name != "stays"}
     facts |= {"format_version": FORMAT_VERSION, "hours": cohort.hours.shape[1]}
-    brief = {key: facts[key] for key in facts if key not in ("attrition", "rejected")}
+    brief = {key: facts[key] for key in facts if key not in ("attrition", "rejected", "read_as")}
     metadata = {FACTS_KEY: json.dumps({"ood_icu": brief}, default=asdict)}
     schema = _hour_rows(cohort, slice(0)).schema.with_metadata(metadata)
     with pq.ParquetWriter(folder / "hours.parquet", schema, write_page_checksum=True) as writer:
@@ -79,6 +80,7 @@ def load_cohort(folder: Path) -> Cohort:
                 values = file.reader.read_column(file.schema_arrow.names.index(feature.name))
                 hours[:, :, i] = values.to_numpy().reshape(hours.shape[:2])
         attrition = tuple(AttritionStep(*step) for step in saved["attrition"])
+        facts["read_as"] = InputRecord.from_json(saved.get("read_as", {}))
         return Cohort(stays, hours, attrition=attrition, rejected=saved["rejected"], **facts)
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"{type(error).__name__}: {str(error)[:100]}"

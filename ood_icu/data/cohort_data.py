@@ -1,7 +1,7 @@
 """What a cohort holds. The readers build and check this, and `Cohort` is made from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -10,7 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ood_icu.data.features import Feature
+from ood_icu.data.record import InputRecord
 from ood_icu.errors import UserError, listing
+
+#: Steps of attrition that drop stays unasked.
+KNOWN_SITE, KNOWN_OUTCOME, MEASURED = "Known site", "Known outcome", "Measured"
 
 
 class Task(StrEnum):
@@ -95,6 +99,8 @@ class CohortData:
     outcome: str | None = None
     #: The keys by which the source was read, less its paths, so that new data can be read alike.
     reading: Mapping[str, Any] = field(default_factory=dict)
+    #: The part of `record` that only the reader knows.
+    read_as: InputRecord = field(default_factory=InputRecord)
 
     def __post_init__(self) -> None:
         if self.hours.shape[::2] != (len(self.stays), len(self.hourly)):
@@ -112,6 +118,21 @@ class CohortData:
 
     def __len__(self) -> int:
         return len(self.stays)
+
+    @property
+    def record(self) -> InputRecord:
+        """What was read."""
+        rows = next((step.left for step in self.attrition if step.unit == "stays"), None)
+        no_site = sum(step.dropped for step in self.attrition if step.step == KNOWN_SITE)
+        patients, sites = (self.stays[name].nunique() for name in ("patient_id", "site"))
+        return replace(
+            self.read_as,
+            rows=rows,
+            stays=len(self),
+            patients=patients,
+            sites=sites,
+            no_site=no_site,
+        )
 
     @property
     def labels(self) -> NDArray[np.int8]:

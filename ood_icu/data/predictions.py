@@ -12,10 +12,17 @@ import pyarrow as pa
 from ood_icu.config import Columns, ParseOptions, PredictionOptions
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import column_key, fold_spellings
-from ood_icu.data.parsing.outcomes import read_flags, read_labels, read_scores
+from ood_icu.data.parsing.names import column_key, fold_spellings, other_columns
+from ood_icu.data.parsing.outcomes import (
+    event_values,
+    read_flags,
+    read_labels,
+    read_scores,
+    scale_read,
+)
 from ood_icu.data.parsing.scan import TableSource, read_table
 from ood_icu.data.parsing.times import read_timestamps
+from ood_icu.data.record import InputRecord
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import as_list
 
@@ -44,6 +51,8 @@ class Predictions:
     #: Indexed by site: its `rows`, and how many were left out as `trained_on`, else for
     #: `no_score`, else for `no_label`.
     dropped: pd.DataFrame = field(default_factory=pd.DataFrame)
+    #: What was read, if they came from a table.
+    record: InputRecord = field(default_factory=InputRecord)
 
     @classmethod
     def of(cls, stays: pd.DataFrame) -> Self:
@@ -86,7 +95,27 @@ class Predictions:
         _refuse_repeated_stays(table.take(keep), stays[keep], columns)
         frames = (pd.DataFrame(part, stays.index) for part in (stays, rivals, groups))
         stays, other_scores, grouping = (frame[keep].reset_index(drop=True) for frame in frames)
-        return cls(stays.astype({"label": np.int8}), other_scores, grouping, dropped)
+        patient = columns.patient or next(filter(table.__contains__, PATIENT_COLUMNS), None)
+        used = [label, *scores, *by, columns.site, columns.time, patient, "trained_on"]
+        used += [*STAY_COLUMNS, *stays]
+        months = [f"{t:%Y-%m}" for t in stays.get("time", pd.Series()).agg(["min", "max"]).dropna()]
+        first_month, last_month = months or (None, None)
+        record = InputRecord(
+            rows=len(table),
+            stays=len(stays),
+            patients=stays["patient"].nunique() if "patient" in stays else len(stays),
+            sites=len(dropped),
+            site_column=columns.site if columns.site in table.header else None,
+            patient_column=patient,
+            label_column=label,
+            score_column=scores[0],
+            event=event_values(table, label),
+            scale=scale_read(table.take(keep), scores[0], stays["score"].to_numpy()),
+            first_month=first_month,
+            last_month=last_month,
+            unread=other_columns(table.header, filter(None, used)),
+        )
+        return cls(stays.astype({"label": np.int8}), other_scores, grouping, dropped, record)
 
 
 def _refuse_two_roles(columns: Columns) -> None:

@@ -1,7 +1,7 @@
 """When two spellings are one name."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
@@ -38,6 +38,12 @@ def find_columns(
             "Rename one, or set its name."
         )
     return positions
+
+
+def other_columns(header: Iterable[str], used: Iterable[str]) -> tuple[str, ...]:
+    """The names in `header` that are not among `used`, once each."""
+    spelled = {column_key(name): name for name in header if name}
+    return tuple(spelled[key] for key in sorted(spelled.keys() - set(map(column_key, used))))
 
 
 def as_whole_numbers(names: pd.Series) -> pd.Series:

@@ -47,6 +47,27 @@ def read_labels(table: InputTable, name: str) -> NDArray[np.float64]:
     return np.select([event, non_event], [1.0, 0.0], np.nan)[codes]
 
 
+def event_values(table: InputTable, name: str) -> tuple[str, ...]:
+    """What `read_labels` takes for the event, in words that quote only the user's keys or flags."""
+    if table.reading.event:
+        return tuple(map(str, table.reading.event))
+    if table.reading.non_event:
+        return (f"anything but {listing(table.reading.non_event)}",)
+    shown = set(_values(table, name)[1])
+    return tuple(word for word in WORDS if WORDS[word] and word in shown) or ("1",)
+
+
+def scale_read(table: InputTable, name: str, scores: NDArray[np.float64]) -> Scale:
+    """The scale on which `read_scores` took the column that gave `scores`."""
+    if table.reading.scale:
+        return table.reading.scale
+    if ((scores < 0) | (scores > 1)).any():
+        return Scale.points
+    first = table.take(np.flatnonzero(~np.isnan(scores))[:1000])
+    is_percent = first.distinct(name)[1].str.endswith("%").any()
+    return Scale.percent if is_percent else Scale.probability
+
+
 def read_known_labels(table: InputTable, name: str) -> NDArray[np.float64]:
     """As `read_labels`, but an outcome is unknown only where the user has said how it looks.
 

@@ -43,8 +43,9 @@ def assemble(
     converter = Converter(conversions, stay_tables.stays["site"], strict=not inherited)
     builder = _builder_with_static(stay_tables, converter)
     steps: list[AttritionStep] = []
+    unread: tuple[str, ...] = ()
     if builder.hourly:
-        steps = _add_measurements(tables["measurements"], stay_tables, builder, converter)
+        steps, unread = _add_measurements(tables["measurements"], stay_tables, builder, converter)
     elif not builder.static:
         raise UserError(
             f"{tables['stays']} has no measurements beside it, and none of the usual features. "
@@ -58,7 +59,10 @@ def assemble(
             "Check that its stay ids match the stays', and that its times count from admission."
         )
     steps.insert(0, stay_tables.unused())
-    cohort = builder.build(source, task, steps, stay_tables.attributes, **_description(columns))
+    read_as = stay_tables.read_as()
+    read_as = replace(read_as, unread=tuple(dict.fromkeys(read_as.unread + unread)))
+    description = _description(columns) | {"read_as": read_as}
+    cohort = builder.build(source, task, steps, stay_tables.attributes, **description)
     refuse_odd_values(builder, cohort, settings.accept)
     if task and cohort.hourly and settings.short_stays == ShortStays.refuse:
         refuse_revealing_ends(cohort)
@@ -127,8 +131,8 @@ def _builder_with_static(stay_tables: StayTables, converter: Converter) -> Cohor
 
 def _add_measurements(
     source: TableSource, stay_tables: StayTables, builder: CohortBuilder, converter: Converter
-) -> list[AttritionStep]:
-    """Chart them, and add the rule for stays that end before the last hour."""
+) -> tuple[list[AttritionStep], tuple[str, ...]]:
+    """Chart them, and add the rule for stays that end early. Also gives the unread columns."""
     columns, clock = stay_tables.columns, stay_tables.clock()
     has_discharge = columns.is_named("discharge")
     discharge = stay_tables.discharge_minutes(clock) if has_discharge else None
@@ -140,7 +144,7 @@ def _add_measurements(
     elif columns.settings.short_stays == ShortStays.drop:
         is_whole = charted_to_the_end(builder.charted_hours(), measurements.last_minute)
         builder.keep("Charted to the end", is_whole)
-    return steps
+    return steps, measurements.unread
 
 
 def _description(columns: ColumnMap) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from ood_icu.config import ParseOptions
 from ood_icu.data.cohort_data import AttritionStep, Task
 from ood_icu.data.features import HOURLY, STATIC, Feature, customised
 from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import column_key
+from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.times import (
     Timestamps,
     TimeUnit,
@@ -151,10 +151,9 @@ class ColumnMap:
 
 def unused_columns(step: str, header: Iterable[str], used: Iterable[str]) -> AttritionStep:
     """The line of `attrition.csv` that names the columns left unread."""
-    spelled = {column_key(name): name for name in sorted(header) if name}
-    unused = sorted(spelled.keys() - set(map(column_key, used)))
-    note = f"not used: {listing((spelled[key] for key in unused), most=40)}" if unused else ""
-    return AttritionStep(step, len(unused), len(spelled) - len(unused), "columns", note)
+    every, unused = other_columns(header, ()), other_columns(sorted(header), used)
+    note = f"not used: {listing(unused, most=40)}" if unused else ""
+    return AttritionStep(step, len(unused), len(every) - len(unused), "columns", note)
 
 
 class Clock:

@@ -10,7 +10,7 @@ from ood_icu.data.builder import CohortBuilder, Readings
 from ood_icu.data.cohort_data import Attrition, AttritionStep
 from ood_icu.data.features import HOURS
 from ood_icu.data.parsing.input_table import InputTable, Numbers
-from ood_icu.data.parsing.names import column_key
+from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.scan import TableSource, read_header, scan
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.data.text_counts import TextCounts
@@ -70,6 +70,8 @@ class Measurements:
         self._is_long = is_long(self._header, columns)
         #: The time of each stay's last value, however late. -1 if it has none.
         self.last_minute = np.full(len(self._ids), -1.0)
+        #: The columns that `read` had no use for.
+        self.unread: tuple[str, ...] = ()
 
     def read(self) -> list[AttritionStep]:
         """Fill the builder, cut it to the features and hours found, and count what was dropped."""
@@ -111,6 +113,7 @@ class Measurements:
         note = f"{censored:,} were limits such as <0.01, and are read as the limit" * bool(censored)
         values.drop("Measurements: valid value", given - valid, note)
         unused = unused_columns("Measurements: columns", self._header, [*required, *optional])
+        self.unread = other_columns(self._header, [*required, *optional])
         return [*rows.steps, *values.steps, unused]
 
     def _read_block(self, block: InputTable) -> BlockReadings:

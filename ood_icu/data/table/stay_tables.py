@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from ood_icu.data.cohort_data import Attrition, AttritionStep
 from ood_icu.data.features import GENDERS, Feature
 from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import fold_spellings
-from ood_icu.data.parsing.outcomes import read_known_labels
+from ood_icu.data.parsing.names import fold_spellings, other_columns
+from ood_icu.data.parsing.outcomes import event_values, read_known_labels
 from ood_icu.data.parsing.scan import TableSource, read_table
+from ood_icu.data.record import InputRecord
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
 
@@ -38,15 +39,19 @@ class StayTables:
         self._hospitals: InputTable | None = None
         ids = self._read_and_join(tables)
         stays = pd.DataFrame({"stay_id": ids, "patient_id": ids})
+        self._read_as = InputRecord(site_column=columns.column("site"))
         if columns.is_mapped("patient_id") or columns.column("patient_id") in self:
             joined, column = self._find("patient_id")
             stays["patient_id"] = _own_where_unknown(
                 joined.spread(joined.table.patients(column)), ids
             )
+            self._read_as = replace(self._read_as, patient_column=column)
         stays["site"] = fold_spellings(self._text("site"))
         if columns.label:
             joined = self._find_column(columns.label, columns.label_key)
             stays["label"] = joined.spread(read_known_labels(joined.table, columns.label))
+            event = event_values(joined.table, columns.label)
+            self._read_as = replace(self._read_as, label_column=columns.label, event=event)
         self.attributes = [w.name for w in columns.attributes if w.asked or w.columns[0] in self]
         for name in self.attributes:
             stays[name] = fold_spellings(self._text(name)).fillna("Missing")
@@ -95,6 +100,12 @@ class StayTables:
 
     def unused(self) -> AttritionStep:
         return unused_columns("Stays: columns", self._joined[0].table.header, self._used)
+
+    def read_as(self) -> InputRecord:
+        header = (name for joined in self._joined for name in joined.table.header)
+        keys = [self.columns.column(role) for role in ("site_table_id", "hospital_id")]
+        used = [*self._used, *(keys if len(self._joined) > 1 else ())]
+        return replace(self._read_as, unread=other_columns(header, used))
 
     def _read_and_join(self, tables: Mapping[str, TableSource]) -> pd.Series:
         columns, reading = self.columns, self.columns.reading

@@ -1,0 +1,94 @@
+"""What a run read, which it says in the terminal and on the page."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from ood_icu.config import Scale
+from ood_icu.errors import listing
+
+_SCALES = {
+    Scale.probability: "probabilities",
+    Scale.percent: "risks in percent",
+    Scale.logit: "log-odds",
+    Scale.points: "points, which only rank patients",
+}
+
+
+@dataclass(frozen=True)
+class InputRecord:
+    """It goes into shared reports, so it holds no cell's value, no day and no count of events.
+
+    The counts have not passed the door. One that is None is not spoken of.
+    """
+
+    #: All that the input held, and the stays, patients and sites that are left to work with.
+    rows: int | None = None
+    stays: int | None = None
+    patients: int | None = None
+    sites: int | None = None
+    #: How many of `rows` named no site.
+    no_site: int | None = None
+    #: The columns that gave each of these, where a table had one.
+    site_column: str | None = None
+    patient_column: str | None = None
+    label_column: str | None = None
+    score_column: str | None = None
+    #: Whether one id at two sites is two patients.
+    ids_per_site: bool = False
+    #: The values of the label that count as the event, as the user or the reader spells them.
+    event: tuple[str, ...] = ()
+    scale: Scale | None = None
+    #: As `2024-03`. From `pending_from` on, outcomes were still arriving.
+    first_month: str | None = None
+    last_month: str | None = None
+    pending_from: str | None = None
+    unread: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"event": list(self.event), "unread": list(self.unread)}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        kinds: dict[str, Any] = {key: tuple(saved.get(key, ())) for key in ("event", "unread")}
+        return cls(**{**saved, **kinds, "scale": saved.get("scale") and Scale(saved["scale"])})
+
+    def sentences(self) -> list[str]:
+        said = [self._counts(), self._patients(), self._meanings(), self._dates()]
+        said.append(f"Columns not read: {listing(self.unread, 20)}." * bool(self.unread))
+        return list(filter(None, said))
+
+    def _counts(self) -> str:
+        parts = [("Read ", self.rows, "row"), (": " if self.rows else "Read ", self.stays, "stay")]
+        parts += [(" of ", self.patients, "patient"), (" at ", self.sites, "site")]
+        text = "".join(word + _counted(count, noun) for word, count, noun in parts if count)
+        no_site = f" Left out for having no site: {_counted(self.no_site or 0, 'row')}."
+        return f"{text}.{no_site * bool(self.no_site)}" if self.rows or self.stays else ""
+
+    def _patients(self) -> str:
+        sites = f"Sites are in {self.site_column!r}." if self.site_column else ""
+        if self.patient_column:
+            scope = ", numbered within each site" * self.ids_per_site
+            return _joined([sites, f"Patients are in {self.patient_column!r}{scope}."])
+        return _joined([sites, "Each row counts as another patient." * bool(self.label_column)])
+
+    def _meanings(self) -> str:
+        event = f"The event is {' or '.join(self.event)} in {self.label_column!r}."
+        scale = self.scale and f"The scores in {self.score_column!r} are {_SCALES[self.scale]}."
+        return _joined([event * bool(self.event), scale])
+
+    def _dates(self) -> str:
+        dates = f"The dates run from {self.first_month} to {self.last_month}."
+        pending = (
+            f"Outcomes were still arriving from {self.pending_from}, so the sites that lack some "
+            "of them have those months left out."
+        )
+        return _joined([dates * bool(self.first_month), pending * bool(self.pending_from)])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _joined(sentences: Iterable[str | None]) -> str:
+    return " ".join(filter(None, sentences))
