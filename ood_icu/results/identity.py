@@ -22,7 +22,7 @@ PACKAGE = Path(__file__).parent.parent
 #: The libraries whose versions `run.json` records, where they are installed.
 LIBRARIES = (
     *("ood_icu", "torch", "pytorch-lightning", "numba", "numpy", "scipy", "pandas", "pyarrow"),
-    *("scikit-learn", "skops", "lightgbm", "xgboost", "xgboost-cpu"),
+    *("scikit-learn", "skops", "lightgbm", "xgboost", "xgboost-cpu", "catboost"),
 )
 #: Packages whose code counts by the versions of these distributions.
 VERSIONED = {
@@ -31,6 +31,7 @@ VERSIONED = {
     "sklearn": ("scikit-learn",),
     "lightgbm": ("lightgbm",),
     "xgboost": ("xgboost", "xgboost-cpu"),
+    "catboost": ("catboost",),
 }
 
 
@@ -93,7 +94,7 @@ def _module_code(start: str) -> str:
         top = name.partition(".")[0]
         if name in found or top in (*sys.stdlib_module_names, "ood_icu"):
             continue
-        if top != own and (package := _find(top)) and "site-packages" in str(package.origin):
+        if top != own and _is_installed(top):
             found[top] = releases(*_libraries().get(top, ()))
         elif module := _find(name):
             found[name] = code = Path(str(module.origin)).read_bytes()
@@ -121,8 +122,24 @@ def _version(library: str) -> str:
 _libraries = cache(packages_distributions)
 
 
-def _find(name: str) -> ModuleSpec | None:
+def _is_installed(package: str) -> bool:
+    """Whether it lies where an installer put it, and not in a project that someone edits."""
     with suppress(ImportError, ValueError):
+        if spec := find_spec(package):
+            places = spec.submodule_search_locations or [str(spec.origin)]
+            return all(_holds_libraries(Path(place).parent, package) for place in places)
+    return False
+
+
+def _holds_libraries(folder: Path, package: str) -> bool:
+    """`pip install --target` leaves a record in a folder of any name."""
+    if folder.name in ("site-packages", "dist-packages"):
+        return True
+    return any(folder.glob("*.dist-info")) and package in _libraries()
+
+
+def _find(name: str) -> ModuleSpec | None:
+    with suppress(Exception):  # it imports the parent, which may be meant for another system
         module = find_spec(name)
         return module if module and module.has_location else None
     return None
