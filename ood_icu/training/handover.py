@@ -1,6 +1,7 @@
 """A model that is handed over: what its folder may load, and which patients it has seen."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from importlib import resources
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import bdtrc
 
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError
@@ -19,6 +21,9 @@ from ood_icu.results import files
 from ood_icu.training.model import Model
 
 FINGERPRINTS = "fingerprints.safetensors"
+BY_ID = ["id_and_site", "id_and_charts"]
+#: The p-value under which matches of inputs alone are taken for training stays.
+BEYOND_CHANCE = 1e-4
 
 
 def check_model(model: Model, trust: Collection[str]) -> None:
@@ -79,7 +84,8 @@ def write_fingerprints(folder: Path, cohort: Cohort, rows: Rows) -> None:
     patient's id with what was recorded about it. Someone who could guess all of that could test the
     guess, so the hashes are private, and lie beside the model's folder, not in it.
     """
-    files.write_arrays(folder / FINGERPRINTS, {"seen": np.unique(_fingerprints(cohort)[rows])})
+    stays = np.unique(_fingerprints(cohort).to_numpy()[rows], axis=0)
+    files.write_arrays(folder / FINGERPRINTS, {"seen": stays[:, :2], "stays": stays})
 
 
 def trained_on(folder: Path, cohort: Cohort) -> pd.Series | None:
@@ -89,13 +95,40 @@ def trained_on(folder: Path, cohort: Cohort) -> pd.Series | None:
     """
     if not (folder / FINGERPRINTS).exists():
         return None
-    seen = np.isin(_fingerprints(cohort), files.read_arrays(folder / FINGERPRINTS)["seen"]).any(1)
+    stored, new = files.read_arrays(folder / FINGERPRINTS), _fingerprints(cohort)
+    seen = np.asarray(np.isin(new[BY_ID], stored["seen"]).any(1))
+    if "stays" in stored:  # an earlier release knew a stay by its id alone
+        old = pd.DataFrame(stored["stays"], columns=new.columns)
+        lost = old[~np.isin(old[BY_ID], new[BY_ID]).any(1)]
+        renamed = lost[~lost["site"].isin(new["site"])]
+        for site, stays in new[~seen].groupby("site"):
+            is_known = (old["site"] == site).any()
+            candidates = lost[lost["site"] == site] if is_known else renamed
+            seen[stays.index] = _same_inputs(stays["inputs"], candidates["inputs"], is_known)
     patients = cohort.stays["patient_id"]
     return patients.isin(patients[seen])
 
 
-def _fingerprints(cohort: Cohort) -> NDArray[np.uint64]:
-    """Two for each stay. One survives a change to its charts, and one a new name for its site."""
+def _same_inputs(new: pd.Series, old: pd.Series, is_same_site: bool) -> NDArray[np.bool_]:
+    """Which of a site's stays are training stays under other ids, as in a re-sorted table.
+
+    Strangers can have the same inputs. So matches count only if there are more than chance gives,
+    or if every training stay is matched. The chance is Good and Turing's estimate: the share of
+    training stays that match another.
+    """
+    matched = new.isin(old).to_numpy()
+    if not matched.any():
+        return matched
+    chance = old.duplicated(keep=False).mean()
+    if not is_same_site:  # its case mix may favour the commoner inputs
+        chance = 1 - (1 - chance) ** 2
+    elif Counter(old) <= Counter(new):
+        return matched
+    return matched & (bdtrc(matched.sum() - 1, len(new), chance) < BEYOND_CHANCE)
+
+
+def _fingerprints(cohort: Cohort) -> pd.DataFrame:
+    """Of those by id, one survives a change to a stay's charts, and one a new name for its site."""
     stays = cohort.stays
     patient = stays[["patient_id"]].astype(str)
     for feature in cohort.static:
@@ -103,5 +136,7 @@ def _fingerprints(cohort: Cohort) -> NDArray[np.uint64]:
             str if feature.categorical else np.float32
         )
     charts = pd.DataFrame(np.nansum(cohort.hours, axis=1, dtype=float)).add_prefix("hourly ")
-    views = patient.assign(site=stays["site"].astype(str)), patient.join(charts)
-    return np.column_stack([pd.util.hash_pandas_object(view, index=False) for view in views])
+    site, charted = stays[["site"]].astype(str), patient.join(charts)
+    views = dict(zip(BY_ID, (patient.join(site), charted), strict=True))
+    views |= {"inputs": charted.drop(columns="patient_id"), "site": site}
+    return pd.DataFrame({k: pd.util.hash_pandas_object(v, index=False) for k, v in views.items()})
