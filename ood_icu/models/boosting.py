@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,21 +18,25 @@ except ModuleNotFoundError:
 
 
 class LightGbm(Baseline):
-    def __init__(self, rounds: int, patience: int, parameters: Mapping[str, Any]) -> None:
-        self.rounds, self.patience, self.parameters = rounds, patience, parameters
-        # LightGBM itself ignores a name that it does not know, and has no public list of them.
-        aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
-        known = {alias for names in aliases.values() for alias in names}
-        for name in parameters.keys() - known:
-            raise UserError(f"LightGBM has no parameter {name}.{did_you_mean(name, known)}")
+    """A parameter may have any of its names. One in `overrides` replaces one in `parameters`."""
+
+    def __init__(
+        self, rounds: int, patience: int, parameters: Mapping[str, Any], **overrides: Any
+    ) -> None:
+        self.parameters = _by_main_name(parameters) | _by_main_name(overrides)
+        self.rounds = self.parameters.pop("num_iterations", rounds)
+        self.patience = self.parameters.pop("early_stopping_round", patience)
+        if self.parameters.setdefault("objective", "binary") != "binary":
+            raise UserError("LightGBM's objective must be binary, for log odds. Leave it out.")
 
     def read(self, summaries: StaySummaries) -> Any:
         return summaries.matrix()
 
     def fit(self, train: Examples, val: Examples, seed: int) -> Fit:
-        fixed = {"objective": "binary", "deterministic": True, "force_col_wise": True}
+        defaults = {"deterministic": True, "seed": seed, "verbosity": -1}
+        defaults["force_col_wise"] = not self.parameters.get("force_row_wise")
         booster = lightgbm.train(
-            {**self._threading(), **self.parameters, **fixed, "seed": seed, "verbosity": -1},
+            defaults | self._threading() | self.parameters,
             lightgbm.Dataset(*train),
             self.rounds,
             valid_sets=[lightgbm.Dataset(*val)],
@@ -49,3 +54,24 @@ class LightGbm(Baseline):
         # On macOS, LightGBM's OpenMP and PyTorch's crash each other with more than one thread.
         clash = sys.platform == "darwin" and "torch" in sys.modules
         return {"num_threads": 1 if clash else self.threads}
+
+
+def _by_main_name(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """LightGBM ignores an unknown name, and an alias that stands beside its main name.
+
+    The config's defaults have the main names, so here the alias wins.
+    """
+    main, given = _main_names(), dict[str, str]()
+    for name in parameters.keys() - main.keys():
+        raise UserError(f"LightGBM has no parameter {name}.{did_you_mean(name, main)}")
+    for name in sorted(parameters, key=lambda name: name != main[name]):
+        if (other := given.get(main[name], main[name])) != main[name]:
+            raise UserError(f"{other} and {name} are one parameter of LightGBM. Give only one.")
+        given[main[name]] = name
+    return {name: parameters[spelled] for name, spelled in given.items()}
+
+
+@cache
+def _main_names() -> dict[str, str]:
+    aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()  # there is no public list
+    return {alias: name for name, names in aliases.items() for alias in names}

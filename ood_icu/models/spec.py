@@ -9,6 +9,7 @@ from ood_icu.errors import UserError, import_target
 from ood_icu.keys import named
 
 GRU = "ood_icu.models.gru.Gru"
+LIGHTGBM = "ood_icu.models.boosting.LightGbm"
 SCIKIT_LEARN = "ood_icu.models.scikit.ScikitLearn"
 NETWORK, BASELINE = "torch.nn.modules.module.Module", "ood_icu.models.baseline.Baseline"
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ood_icu.config import TrainerSettings
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError
+from ood_icu.models.spec import LIGHTGBM
 from ood_icu.protocol.environments import Rows
 from ood_icu.results.observer import ModelLabel, Observer
 from ood_icu.stats.regression import recalibration
@@ -236,7 +237,9 @@ def _with_setting(job: Job, key: str, value: Any) -> Job:
             raise UserError(f"tune.{key} needs the {group} as a config, not as an object.")
         changed: dict[str, Any] = {group: _nested(config, rest, value)}
         return replace(job, optimisation=replace(job.optimisation, **changed))
-    if key in model.options.get("parameters", ()):  # as LightGBM's are
+    if model.target == LIGHTGBM:  # an option replaces the parameter, under whichever of its names
+        key = key.removeprefix("parameters.")
+    elif key in model.options.get("parameters", ()):
         key = f"parameters.{key}"
     return replace(job, model=replace(model, options=_nested(model.options, key, value)))
 
