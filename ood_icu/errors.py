@@ -5,6 +5,11 @@ from difflib import get_close_matches
 from pkgutil import resolve_name
 from typing import Any
 
+WORKER_DIED = (
+    "A worker process died, as happens when memory runs out or a model's own code crashes. Run "
+    "fewer at once, as with trainer.threads=1. The models that are in the store are kept."
+)
+
 
 class UserError(Exception):
     """Bad input. The message names the cause and the cure; commands print it with no traceback."""

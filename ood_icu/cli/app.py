@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from importlib import resources
 from pathlib import Path
@@ -23,12 +24,13 @@ from omegaconf.errors import OmegaConfBaseException
 from ood_icu.cli import sweeps, terminal
 from ood_icu.commands import COMMANDS, VARIANTS, Everywhere, check_keys, tree
 from ood_icu.config import EnvironmentRule, SourceDefaults, TableOptions, TrainerSettings, source
-from ood_icu.errors import Incomplete, UserError
+from ood_icu.console import escape_unprintable
+from ood_icu.errors import WORKER_DIED, Incomplete, UserError
 from ood_icu.keys import as_list, unknown_key
 
 Run = Callable[[DictConfig, Path], None]
 #: Faults of the input or the machine. Anything else is a bug, and keeps its traceback.
-EXPECTED = (UserError, OSError, HydraException, OmegaConfBaseException)
+EXPECTED = (UserError, OSError, HydraException, OmegaConfBaseException, BrokenExecutor)
 #: Groups whose keys are those of a class of the user's choice.
 OPEN_ENDED = ("tune.", "bands.", "callbacks.", "model.", "optimizer.", "scheduler.", "loss.")
 QUOTING = (
@@ -45,6 +47,11 @@ class JobFailed(Exception):
 def check_and_run(name: str, command: Run, config: DictConfig) -> None:
     """Shows each job's own error: Hydra's launchers would show only a sweep's first."""
     out = Path(HydraConfig.get().runtime.output_dir)
+    if HydraConfig.get().mode is RunMode.MULTIRUN:  # a launcher may have started this process
+        from ood_icu.training.workers import end_with_parent
+
+        escape_unprintable()
+        end_with_parent()
     try:
         check_overrides(name, config, HydraConfig.get().overrides.task)
         command(config, out)
@@ -66,6 +73,7 @@ def main(name: str, command: Run, description: str | None) -> None:
     keys = ", ".join([*_top_level(COMMANDS[name].entries()), "out", "store", "logger"])
     _register_resolvers(name, f"{description}\n{textwrap.fill(f'Keys: {keys}', 100)}\n")
     sweeps.STARTED.clear()
+    escape_unprintable()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
 
     def run(config: DictConfig) -> None:
@@ -96,6 +104,8 @@ def explain(error: BaseException) -> str:
             return str(cause)
         cause = cause.__cause__ or cause.__context__
     first, *_ = str(error).strip().splitlines() or [type(error).__name__]
+    if isinstance(error, BrokenExecutor):  # a launcher's
+        return WORKER_DIED
     if isinstance(error, OverrideParseException):
         return f"Cannot read {error.override}. Write it as key=value. {QUOTING}"
     if isinstance(error, MissingConfigException):

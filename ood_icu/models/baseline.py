@@ -100,13 +100,16 @@ class Baseline(ABC):
     """Subclasses write `fit` and `log_odds`, and override the rest where it helps."""
 
     #: False for a model that is worth fitting again with the validation stays added.
-    needs_stopping: ClassVar[bool] = True
+    needs_stopping: bool = True
     #: True for a model whose own fit calibrates it, as maximum likelihood does.
     is_calibrated: ClassVar[bool] = False
     #: True for a model that may give a probability of exactly 0 or 1, as a forest does.
     may_be_certain: ClassVar[bool] = False
     #: How many cores one fit may use. It is set after the model is built.
     threads: int = 1
+
+    def prepare(self) -> None:  # noqa: B027
+        """Import what `fit` needs, so that the limit on threads reaches it. Scoring skips this."""
 
     def read(self, summaries: StaySummaries) -> Any:
         """What `fit` and `log_odds` are given. By default an array, with categories one-hot."""

@@ -4,17 +4,20 @@ import hashlib
 import json
 import logging
 import os
+import platform
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from safetensors import SafetensorError
@@ -23,6 +26,9 @@ from safetensors.numpy import load, save
 from ood_icu.errors import UserError
 
 DRAFT = ".writing-"
+#: Machines may share a store, and none can see another's processes.
+MACHINE = hashlib.sha256(platform.node().encode()).hexdigest()[:8]
+LONGEST_WRITE_SECONDS = 24 * 3600
 OWNER_ONLY = 0o600
 SILENT_SECONDS = 10
 
@@ -35,8 +41,7 @@ def atomic(path: Path, private: bool = False, durable: bool = True) -> Iterator[
     A file that is not `durable` is written sooner, and may be found damaged after a power cut.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=DRAFT, dir=path.parent))
-    try:
+    with _scratch(path.parent) as scratch:
         draft = scratch / path.name
         yield draft
         for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
@@ -48,18 +53,25 @@ def atomic(path: Path, private: bool = False, durable: bool = True) -> Iterator[
         if path.is_dir():
             path.replace(scratch / ".replaced")
         draft.replace(path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager
 def atomic_files(folder: Path) -> Iterator[Path]:
     """Yield a place to write private files, which move into `folder` only if the block ends."""
-    with tempfile.TemporaryDirectory(prefix=DRAFT, dir=folder) as scratch:
-        yield Path(scratch)
-        for file in Path(scratch).iterdir():
+    with _scratch(folder) as scratch:
+        yield scratch
+        for file in scratch.iterdir():
             file.chmod(OWNER_ONLY)
             file.replace(folder / file.name)
+
+
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    """A folder for drafts that names its writer, so that the next can tell if that was killed."""
+    clear_drafts(folder)
+    prefix = f"{DRAFT}{MACHINE}-{os.getpid()}-"
+    with tempfile.TemporaryDirectory("", prefix, folder, ignore_cleanup_errors=True) as scratch:
+        yield Path(scratch)
 
 
 @contextmanager
@@ -94,9 +106,18 @@ def reading(path: Path, cure: str) -> Iterator[None]:
 
 
 def clear_drafts(folder: Path) -> None:
-    """Remove what killed writers left in a folder that nobody is writing to now."""
+    """Remove what killed writers left in a folder."""
     for draft in folder.glob(f"{DRAFT}*"):
-        shutil.rmtree(draft)
+        with suppress(OSError):  # it is another user's, or has just gone
+            if not _is_being_written(draft):
+                shutil.rmtree(draft)
+
+
+def _is_being_written(draft: Path) -> bool:
+    if not (writer := re.match(r"(\w+)-(\d+)-", draft.name.removeprefix(DRAFT))):
+        return False
+    is_recent = time.time() - draft.stat().st_mtime < LONGEST_WRITE_SECONDS
+    return is_recent and (writer[1] != MACHINE or psutil.pid_exists(int(writer[2])))
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -130,10 +151,15 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_text("utf-8"))
 
 
+def array_bytes(arrays: Mapping[str, NDArray]) -> bytes:
+    """As safetensors, which would take the memory of a transposed array or a view for its rows."""
+    return save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+
+
 def write_arrays(path: Path, arrays: Mapping[str, NDArray], durable: bool = True) -> None:
     """A private safetensors file, with a checksum."""
     with atomic(path, private=True, durable=durable) as draft:
-        draft.write_bytes(save({**arrays, "sha256": _checksum(arrays)}))
+        draft.write_bytes(array_bytes({**arrays, "sha256": _checksum(arrays)}))
 
 
 def read_arrays(path: Path) -> dict[str, NDArray]:

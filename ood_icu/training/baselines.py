@@ -1,18 +1,21 @@
 """Fitting and scoring a baseline, which needs neither torch nor Lightning."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from safetensors.numpy import load
 
 from ood_icu.models.baseline import Baseline, Examples, Fit
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
+from ood_icu.results import files
 from ood_icu.training.calibration import Calibration, already_calibrated, calibrate
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job
-from ood_icu.training.model import Epoch, Model
+from ood_icu.training.model import RELOAD_STAYS, Epoch, Model, check_reloaded
 from ood_icu.training.scaler import Scaler
 
 #: With fewer validation stays than this, a model that needs no stopping is cross-validated in up to
@@ -20,9 +23,27 @@ from ood_icu.training.scaler import Scaler
 ENOUGH_TO_CALIBRATE, PARTS = 1000, 5
 
 
-def fit_baseline(job: Job, imputed: ImputedCohort, threads: int) -> Model | Failure:
+def ready_to_fit(spec: ModelSpec, threads: int) -> Baseline:
+    baseline = _build(spec, threads)
+    baseline.prepare()
+    return baseline
+
+
+def fit_baseline(
+    job: Job, imputed: ImputedCohort, baseline: Baseline, to_store: bool
+) -> Model | Failure:
     try:
-        return _fit(job, imputed, _build(job.model, threads))
+        model = _fit(job, imputed, baseline)
+        rows = job.stays.val[:RELOAD_STAYS]
+        summaries = baseline.read(model.scaler.summaries(imputed, rows))
+        weights = load(files.array_bytes(model.weights)) if to_store else model.weights
+        check_reloaded(
+            job.model.name,
+            baseline.log_odds(model.weights, summaries),
+            baseline_log_odds(replace(model, weights=weights), imputed, rows, baseline.threads),
+            "All that it learns must be in its weights, and its scores must not be random.",
+        )
+        return model
     except Exception as error:
         return Failure.from_error(error)
 

@@ -129,8 +129,9 @@ class Fitter:
         if reason := job.obstacle(self.imputed.labels):
             return self._scored(Ended(job, Failure(reason)))
         local = job.stays.train
-        scores = model.calibration.probability(self._log_odds(parent, model, local))
-        correction = recalibration(self.imputed.labels[local], scores)
+        if isinstance(raw := self._log_odds(parent, model, local), Failure):
+            return self._scored(Ended(job, raw))
+        correction = recalibration(self.imputed.labels[local], model.calibration.probability(raw))
         calibration = model.calibration.followed_by(*correction)
         model = replace(model, calibration=calibration, train_stays=len(local))
         return self._scored(Ended(job, model), keep_model=True, weights_of=parent)
@@ -143,7 +144,7 @@ class Fitter:
         if isinstance(model, Model):
             rows = job.scored
             log_odds = self._log_odds(weights_of or job, model, rows)
-            if not np.isnan(log_odds).any():
+            if not isinstance(log_odds, Failure):
                 test = job.stays.test
                 figure = defined_auroc(log_odds[rows.searchsorted(test)], self.imputed.labels[test])
                 if len(np.unique(self.imputed.patients[test])) < job.min_patients:
@@ -152,13 +153,15 @@ class Fitter:
                 self.records.add(record)
                 linear, kept = coefficients(model, self.imputed), model if keep_model else None
                 return Scored(job, record, rows, log_odds, model.calibration, linear, kept)
-            model = Failure("It scores some stays as NaN. Look for extreme values in the inputs.")
+            model = log_odds
         self.records.add(record_of(job, model, chosen=True))
         return None
 
-    def _log_odds(self, job: Job, model: Model, rows: Rows) -> NDArray:
+    def _log_odds(self, job: Job, model: Model, rows: Rows) -> NDArray | Failure:
         compute = partial(fitting.log_odds, model, self.imputed, rows, self.trainer)
-        return self.cache.log_odds(job, self.trainer, rows, compute) if self.cache else compute()
+        if self.cache:
+            compute = partial(self.cache.log_odds, job, self.trainer, rows, compute)
+        return fitting.scores_or_failure(compute)
 
 
 def _val_score(end: Ended) -> float:

@@ -13,27 +13,26 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.baselines import baseline_log_odds, fit_baseline
+from ood_icu.training.baselines import baseline_log_odds, fit_baseline, ready_to_fit
 from ood_icu.training.calibration import calibrate
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Model
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.stack.scope import WIDEST, shares_a_stack, stack_key, why_not_stacked
+from ood_icu.training.workers import in_processes, in_threads
 
 #: With fewer steps an epoch over all jobs, starting processes costs more than it saves.
 STEPS_WORTH_PROCESSES = 600
+NOT_NUMBERS = Failure("It scores some stays as NaN. Look for extreme values in the inputs.")
 
 
 def check_inputs(model: ModelSpec, imputed: ImputedCohort) -> None:
@@ -99,7 +98,7 @@ def fit_together(
         return
     imputed = imputed.for_model(jobs[0].model.masks)
     if not jobs[0].model.is_network:
-        yield from fit_baselines(jobs, imputed, trainer)
+        yield from fit_baselines(jobs, imputed, trainer, to_store=bool(folders))
         return
     if shares_a_stack(jobs[0], trainer):
         from ood_icu.training.stack.loop import fit_stack
@@ -127,28 +126,38 @@ def log_odds(model: Model, imputed: ImputedCohort, rows: Rows, trainer: TrainerS
     return plain_log_odds(model, imputed, rows, trainer)
 
 
+def scores_or_failure(score: Callable[[], NDArray]) -> NDArray | Failure:
+    """A model that cannot score its stays has failed, which need not stop the others."""
+    try:
+        raw = score()
+    except Exception as error:
+        return Failure.from_error(error)
+    return NOT_NUMBERS if np.isnan(raw).any() else raw
+
+
 def _calibrated(
     outcome: Model | Failure, job: Job, imputed: ImputedCohort, trainer: TrainerSettings
 ) -> Model | Failure:
     if isinstance(outcome, Failure):
         return outcome
     stays, labels = job.stays, imputed.labels
-    raw = log_odds(outcome, imputed, stays.calibration, trainer)
-    if not np.isfinite(raw).all():
-        return Failure("It scores some stays as NaN. Look for extreme values in the inputs.")
+    raw = scores_or_failure(lambda: log_odds(outcome, imputed, stays.calibration, trainer))
+    if isinstance(raw, Failure):
+        return raw
+    if np.isinf(raw).any():
+        return NOT_NUMBERS
     return replace(
         outcome, calibration=calibrate(raw, labels[stays.calibration], labels[stays.train])
     )
 
 
 def fit_baselines(
-    jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings
+    jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings, to_store: bool
 ) -> Outcomes:
     workers = min(trainer.cores, len(jobs))
     threads = trainer.cores // workers
-    with threadpool_limits(threads):
-        calls = [(job, imputed, threads) for job in jobs]
-        yield from _side_by_side(fit_baseline, calls, n_jobs=workers, backend="threading")
+    calls = [(job, imputed, ready_to_fit(job.model, threads), to_store) for job in jobs]
+    return in_threads(fit_baseline, calls, workers, threads)
 
 
 def fit_networks(
@@ -174,8 +183,7 @@ def fit_networks(
     longest_first = sorted(jobs, key=lambda job: -len(job.stays.train))
     calls = [arguments(job, each) for job in longest_first]
     with contained(1):  # the caller scores each model as it ends, while every core is taken
-        # max_nbytes=None sends the stays through a pipe, where joblib would use a temporary file.
-        yield from _side_by_side(_in_worker, calls, n_jobs=workers, backend="loky", max_nbytes=None)
+        yield from in_processes(_in_worker, calls, workers)
 
 
 def _way_to_fit(job: Job, trainer: TrainerSettings) -> Callable[..., Model | Failure]:
@@ -196,14 +204,3 @@ def _in_worker(
         return _way_to_fit(job, trainer)(job, scaled, labels, trainer, folder, None)
     finally:
         gc.collect()  # a Trainer refers to itself, and holds a copy of the stays
-
-
-def _side_by_side(fit: Callable[..., Any], calls: Sequence[tuple], **how: Any) -> Outcomes:
-    """Call `fit` with each of `calls`, whose first argument is the job."""
-    pool = Parallel(return_as="generator_unordered", batch_size=1, **how)
-    for i, outcome in pool(delayed(_numbered)(i, fit, call) for i, call in enumerate(calls)):
-        yield calls[i][0], outcome
-
-
-def _numbered(number: int, fit: Callable[..., Any], call: tuple) -> tuple[int, Any]:
-    return number, fit(*call)

@@ -1,8 +1,10 @@
 """One model to fit, and the stays of each of its steps, which depend on seed and epoch alone."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from textwrap import shorten
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -92,7 +94,10 @@ class Failure(NamedTuple):
         """A fault in one model, perhaps in the user's code, which need not stop the others."""
         if isinstance(error, UserError | OSError):
             raise error  # bad settings or a full disk would fail every other job too
-        return cls(f"It raised {type(error).__name__}: {error}")
+        lines = str(error).strip().splitlines()
+        if "Traceback (most recent call last):" in lines:  # as a search quotes its failed fits
+            lines = [line for line in lines if re.match(r"\w+(Error|Exception): ", line)] or lines
+        return cls(f"It raised {type(error).__name__}: {shorten(' '.join(lines), 400)}")
 
     @classmethod
     def diverged(cls, epoch: int) -> "Failure":
@@ -116,23 +121,27 @@ class Batches:
     #: The environment of each of `rows`, numbered from 0.
     groups: NDArray | None = None
     per_step: int = 1
+    #: Whether a last batch of one stay is left out, as batch normalisation cannot train on it.
+    skips_lone_stay: bool = True
 
     @classmethod
     def of(cls, job: Job) -> Self:
         groups = job.groups
         per_step = 1 if groups is None else min(job.algorithm.environments, int(groups.max()) + 1)
-        return cls(job.stays.train, job.model.batch_size, job.seed, groups, per_step)
+        model = job.model
+        return cls(job.stays.train, model.batch_size, job.seed, groups, per_step, not model.is_gru)
 
     def __len__(self) -> int:
         """The steps of an epoch, which draws as many stays as there are to train on."""
-        return -(-len(self.rows) // (self.per_step * self.size))
+        full, left = divmod(len(self.rows), self.per_step * self.size)
+        is_skipped = self.skips_lone_stay and self.groups is None and full > 0 and left == 1
+        return full + (left > 0 and not is_skipped)
 
     def epoch(self, number: int) -> tuple[Rows, Rows]:
         """Rows, (steps, batches a step, stays) with -1 for padding, and each batch's group."""
         rng, steps = np.random.default_rng([self.seed, number]), len(self)
         if self.groups is None:
-            padding = np.full(steps * self.size - len(self.rows), -1)
-            rows = np.concatenate([rng.permutation(self.rows), padding])
+            rows = np.append(rng.permutation(self.rows), [-1] * self.size)[: steps * self.size]
             return rows.reshape(steps, 1, self.size), np.zeros((steps, 1), np.int64)
 
         count = self.groups.max() + 1

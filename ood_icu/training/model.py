@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load, save
+from safetensors.numpy import load
 
 from ood_icu.errors import UserError
 from ood_icu.models.spec import SCIKIT_LEARN, ModelSpec
@@ -21,6 +21,8 @@ from ood_icu.training.scaler import Scaler
 #: The epoch assumed to be the best until a later one is, for estimates of the time left.
 TYPICAL_BEST_EPOCH = 4
 FORMAT_VERSION = 2
+#: How many validation stays a model is scored on before and after reloading.
+RELOAD_STAYS = 64
 RESTORE = "Restore the model's folder, or delete it and train again."
 
 
@@ -28,6 +30,12 @@ def defined_auroc(scores: NDArray, labels: NDArray) -> float | None:
     """None where the stays hold one class."""
     value = Stays.of(labels, scores).auroc.item()
     return None if math.isnan(value) else value
+
+
+def check_reloaded(name: str, own: NDArray, reloaded: NDArray, cure: str) -> None:
+    """Refuse a model whose log odds change once it is built anew from its weights."""
+    if not np.allclose(own, reloaded, rtol=1e-3, atol=1e-3, equal_nan=True):
+        raise UserError(f"Model {name} gives other scores once it is saved and loaded. {cure}")
 
 
 class Epoch(NamedTuple):
@@ -100,10 +108,12 @@ class Model:
     @property
     def validation(self) -> Epoch:
         """The figures of the epoch whose weights these are."""
+        if self.best_epoch > self.epochs:  # an average of the epochs, which ends the curve
+            return self.curve[-1]
         return max(self.curve, key=lambda epoch: epoch.val_score)
 
     def save(self, folder: Path) -> None:
-        weights = save(dict(self.weights))
+        weights = files.array_bytes(self.weights)
         facts = {"format_version": FORMAT_VERSION} | vars(self)
         facts |= {"spec": vars(self.spec), "scaler": vars(self.scaler)}
         facts |= {"calibration": asdict(self.calibration), "weights": _checksum(weights)}
@@ -115,7 +125,7 @@ class Model:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Imports nothing that the folder names. See `workflows.trust` before using its `spec`."""
+        """Imports nothing that the folder names. See `check_model` before using its `spec`."""
         with files.reading(folder / "model.json", RESTORE):
             facts = files.read_json(folder / "model.json")
             if (version := facts.pop("format_version")) > FORMAT_VERSION:

@@ -19,7 +19,7 @@ from ood_icu.models.inputs import Inputs
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
-from ood_icu.training.model import RESTORE, Model
+from ood_icu.training.model import RELOAD_STAYS, RESTORE, Model, check_reloaded
 from ood_icu.training.scaler import ScaledStays, Scaler
 
 STAYS_PER_PASS = 512
@@ -42,6 +42,18 @@ def trained_network(model: Model) -> nn.Module:
     except RuntimeError:
         raise UserError(f"The weights do not fit model {model.spec.name}. {RESTORE}") from None
     return network
+
+
+def check_reloads(network: nn.Module, model: Model, scaled: ScaledStays, val: Rows) -> None:
+    """Refuse a trained network that has more to it than the weights which `model` keeps."""
+    network.load_state_dict({name: torch.tensor(w) for name, w in model.weights.items()})
+    device, scores = next(network.parameters()).device, []
+    for each in network.float(), trained_network(model).to(device, torch.float32):
+        with contained(1):
+            torch.default_generator.manual_seed(0)  # it may draw numbers even as it scores
+            scores.append(network_log_odds(each, scaled, val[:RELOAD_STAYS], device))
+    cure = "Keep each tensor that it draws or learns as an nn.Parameter, or with register_buffer."
+    check_reloaded(model.spec.name, scores[0], scores[1], cure)
 
 
 def export_weights(network: nn.Module) -> dict[str, NDArray]:

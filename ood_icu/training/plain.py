@@ -3,11 +3,9 @@
 import inspect
 import logging
 import pickle
-import signal
 import tempfile
-import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
@@ -19,20 +17,19 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from numpy.typing import NDArray
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
-from torch import Tensor, nn
+from torch import nn
 
 from ood_icu.config import TrainerSettings
 from ood_icu.errors import UserError, did_you_mean
-from ood_icu.results import files
 from ood_icu.training import networks
+from ood_icu.training.callbacks import KeepBest, KeepSigterm, ReportProgress, SeedEachEpoch
 from ood_icu.training.data_module import SplitDataModule
 from ood_icu.training.job import Batches, Failure, Job, Progress
 from ood_icu.training.model import Epoch, History, Model
 from ood_icu.training.module import ObjectiveModule, RiskModule
-from ood_icu.training.networks import seed_epoch
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.stack.scope import adam_settings
 
@@ -59,31 +56,38 @@ def fit_plain(
     networks.compile_gru_layers(network, settings)
     module = build_module(job, network, labels, settings)
     checkpoint = folder and folder / "checkpoint.ckpt"
-    history = History(settings.max_epochs, settings.patience)
+    own = [_build(f"callbacks.{k}", v) for k, v in job.optimisation.callbacks.items()]
+    # SWA averages the last epochs, and hands its average over only if training reaches its end.
+    averages = any(isinstance(callback, StochasticWeightAveraging) for callback in own)
+    history = History(settings.max_epochs, settings.max_epochs if averages else settings.patience)
     best = KeepBest(history, labels[job.stays.val], checkpoint)
     callbacks = [SeedEachEpoch(job.seed), KeepSigterm(), best]
     if progress:
         callbacks.append(ReportProgress(history, partial(progress, job)))
-    callbacks += [_build(f"callbacks.{k}", v) for k, v in job.optimisation.callbacks.items()]
 
     # An empty root, because under Slurm a Trainer resumes from any checkpoint that it finds there.
     with _quiet(), networks.contained(settings.cores), tempfile.TemporaryDirectory() as root:
-        trainer = build_trainer(settings, callbacks, folder or Path(root))
+        trainer = build_trainer(settings, callbacks + own, folder or Path(root))
         try:
             trainer.fit(module, data, ckpt_path=_if_sound(checkpoint), weights_only=True)
+            if not history:
+                return Failure("It never reached validation. Check trainer.* and the callbacks.")
+            if averages and trainer.current_epoch >= settings.max_epochs:
+                raw = networks.network_log_odds(network, scaled, job.stays.val, module.device)
+                history.epochs.append(Epoch.of(raw, labels[job.stays.val]))
+                best.weights, best.epoch = network.state_dict(), trainer.current_epoch + 1
+            if not history.epochs[-1].is_finite:
+                return Failure.diverged(trainer.current_epoch)
+            network.load_state_dict(best.weights)
+            sizes = networks.count_parameters(network), trainer.current_epoch, best.epoch
+            weights = networks.export_weights(network)
+            model = Model(job.model, scaler, weights, *sizes, history.epochs, len(job.stays.train))
+            networks.check_reloads(network, model, scaled, job.stays.val)
+            return model
         except SystemExit as stop:  # Lightning's way of passing on Ctrl-C
             raise stop.__context__ or stop from None
         except Exception as error:
             return Failure.from_error(error)
-
-    if not history:
-        return Failure("It never reached validation. Check the trainer.* keys and the callbacks.")
-    if not history.epochs[-1].is_finite:
-        return Failure.diverged(trainer.current_epoch)
-    network.load_state_dict(best.weights)
-    sizes = networks.count_parameters(network), trainer.current_epoch, best.epoch
-    weights = networks.export_weights(network)
-    return Model(job.model, scaler, weights, *sizes, history.epochs, len(job.stays.train))
 
 
 def build_module(
@@ -179,93 +183,3 @@ def _quiet() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
-
-
-class KeepBest(Checkpoint):
-    """Stops by the paper's rule, keeps the best weights, and saves each epoch to `path`.
-
-    With validation stays of one class there is no AUROC, and it goes by their loss.
-    """
-
-    def __init__(self, history: History, val_labels: NDArray, path: Path | None) -> None:
-        self.history, self.path = history, path
-        self.has_auroc = val_labels.min() < val_labels.max()
-        self.weights: dict[str, Tensor] = {}
-        self.epoch = 0
-        self._losses: list[Tensor] = []
-
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
-        self._losses.append(outputs["loss"] * trainer.accumulate_grad_batches)
-
-    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
-        if trainer.sanity_checking or not self._losses:
-            return
-        logged = trainer.callback_metrics
-        auroc = float(logged["val_auroc"]) if self.has_auroc else None
-        epoch = Epoch(float(torch.stack(self._losses).mean()), float(logged["val_loss"]), auroc)
-        self._losses.clear()
-        self.history.epochs.append(epoch)
-        if self.history.best_epoch == len(self.history):
-            self.weights = deepcopy(module.network.state_dict())
-            self.epoch = trainer.current_epoch + 1
-        if self.history.is_out_of_patience or not epoch.is_finite:
-            trainer.should_stop = True
-
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        # Lightning steps a scheduler that watches validation only after an epoch has been saved.
-        for config in trainer.lr_scheduler_configs:
-            if config.reduce_on_plateau and self.history:
-                scheduler: Any = config.scheduler
-                scheduler.step(self.history.epochs[-1].val_loss)
-
-    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        is_last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
-        if self.path and not is_last:
-            with files.atomic(self.path) as draft:
-                trainer.save_checkpoint(draft)
-
-    def state_dict(self) -> dict[str, Any]:
-        curve = [tuple(epoch) for epoch in self.history.epochs]
-        return {"curve": curve, "weights": self.weights, "epoch": self.epoch}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.history.epochs = [Epoch(*epoch) for epoch in state["curve"]]
-        self.weights, self.epoch = state["weights"], state["epoch"]
-
-
-class SeedEachEpoch(Callback):
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
-
-    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
-        seed_epoch(self.seed, trainer.current_epoch)
-
-
-class KeepSigterm(Callback):
-    """Puts back the handling of SIGTERM that the process had.
-
-    Lightning's own would exit with 0, as if the work were done, and would end a job that submitit
-    means to carry on.
-    """
-
-    def __init__(self) -> None:
-        self.handler = signal.getsignal(signal.SIGTERM)
-
-    def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        if threading.current_thread() is threading.main_thread() and self.handler is not None:
-            signal.signal(signal.SIGTERM, self.handler)
-
-
-class ReportProgress(Callback):
-    """Calls `report` after each step, with its share of an epoch and about how many are left."""
-
-    def __init__(self, history: History, report: Callable[[float, float], None]) -> None:
-        self.history, self.report = history, report
-
-    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
-        self.left: float = self.history.likely_epochs_left
-
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        share = 1 / trainer.num_training_batches
-        self.left = max(0, self.left - share)
-        self.report(share, self.left)

@@ -72,6 +72,40 @@ def test_a_models_code_includes_the_modules_that_it_imports(tmp_path, monkeypatc
     assert code(1) == code(1) != code(22)
 
 
+@pytest.mark.parametrize("folder", ["site-packages", "dist-packages"])
+def test_an_installed_library_is_not_read_as_the_users_code(tmp_path, monkeypatch, folder):
+    name = f"library_in_{folder[:4]}"
+    (library := tmp_path / folder / name).mkdir(parents=True)
+    (library / "__init__.py").write_text("def later(): from .windows import only")
+    (library / "windows.py").write_text("raise RuntimeError('not for this system')")
+    (tmp_path / f"uses_{name}.py").write_text(f"import {name}\nclass Net: pass")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.syspath_prepend(library.parent)
+    net = importlib.import_module(f"uses_{name}").Net
+    before = class_code(net)
+    (library / "__init__.py").write_text("")
+    assert class_code(net) == before
+
+
+def test_a_write_clears_the_drafts_of_dead_writers_alone(tmp_path, monkeypatch):
+    def drafts():
+        return set(tmp_path.glob(".writing-*"))
+
+    (tmp_path / ".writing-ab12cd34").mkdir()
+    with files.atomic(tmp_path / "slow") as slow:
+        slow.write_text("whole")
+        (elsewhere := tmp_path / ".writing-another-1-x").mkdir()
+        files.write_text(tmp_path / "quick", "")
+        assert drafts() == {slow.parent, elsewhere}
+    slow.parent.mkdir()
+    monkeypatch.setattr("psutil.pid_exists", lambda pid: False)
+    files.write_text(tmp_path / "quick", "")
+    assert drafts() == {elsewhere}
+    os.utime(elsewhere, (1, 1))
+    files.write_text(tmp_path / "quick", "")
+    assert not drafts()
+
+
 def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path):
     files.write_text(tmp_path / "result", "old")
     with pytest.raises(OSError, match="full"), files.atomic(tmp_path / "result") as draft:

@@ -16,7 +16,7 @@ from ood_icu.results import files
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Epoch, History, Model
-from ood_icu.training.networks import contained
+from ood_icu.training.networks import check_reloads, contained
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.stack.choice import build_stack
 from ood_icu.training.stack.single import SingleStack
@@ -52,7 +52,10 @@ def fit_single(
     folders, progress = {job: folder} if folder else {}, progress or (lambda *_: None)
     try:
         stack = SingleStack(job, scaled, labels, trainer)
-        return next(_fit(stack, labels, trainer, folders, progress))[1]
+        _, outcome = next(_fit(stack, labels, trainer, folders, progress))
+        if isinstance(outcome, Model):
+            check_reloads(stack.network, outcome, scaled, job.stays.val)
+        return outcome
     except Exception as error:
         return Failure.from_error(error)
 

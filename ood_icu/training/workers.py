@@ -1,0 +1,67 @@
+"""Fitting several models side by side, in threads or in processes."""
+
+import multiprocessing
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import psutil
+from joblib import Parallel, delayed
+from threadpoolctl import ThreadpoolController
+
+from ood_icu.errors import WORKER_DIED, UserError
+
+#: Each call's first argument and its result, as it ends.
+Ends = Iterator[tuple[Any, Any]]
+
+
+def in_threads(fit: Callable[..., Any], calls: Sequence[tuple], workers: int, threads: int) -> Ends:
+    """Each worker's libraries, which must be loaded by now, keep to `threads`."""
+    pools = ThreadpoolController()
+    openmp = pools.select(user_api="openmp")
+
+    def limited(*arguments: Any) -> Any:
+        with openmp.limit(limits=threads):  # OpenMP has a limit for each thread, and BLAS only one
+            return fit(*arguments)
+
+    with pools.limit(limits=threads):
+        yield from _side_by_side(limited, calls, n_jobs=workers, backend="threading")
+
+
+def in_processes(fit: Callable[..., Any], calls: Sequence[tuple], workers: int) -> Ends:
+    # max_nbytes=None sends the stays through a pipe, where joblib would use a temporary file.
+    how = {"backend": "loky", "max_nbytes": None, "initializer": end_with_parent}
+    try:
+        yield from _side_by_side(fit, calls, n_jobs=workers, **how)
+    except BrokenExecutor:
+        raise UserError(WORKER_DIED) from None
+
+
+@cache
+def end_with_parent() -> None:
+    """In a pool's worker, exit once the process that started it has gone, however that ended."""
+
+    def watch(pid: int) -> None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(pid)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        os._exit(1)
+
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=watch, args=(parent.pid,), daemon=True).start()
+
+
+def _side_by_side(fit: Callable[..., Any], calls: Sequence[tuple], **how: Any) -> Ends:
+    pool = Parallel(return_as="generator_unordered", batch_size=1, **how)
+    for i, outcome in pool(delayed(_numbered)(i, fit, call) for i, call in enumerate(calls)):
+        yield calls[i][0], outcome
+
+
+def _numbered(number: int, fit: Callable[..., Any], call: tuple) -> tuple[int, Any]:
+    return number, fit(*call)

@@ -1,0 +1,80 @@
+"""Threads and processes keep to their limits, and end with the run."""
+
+import io
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from sklearn.dummy import DummyClassifier
+from threadpoolctl import ThreadpoolController
+
+from ood_icu.errors import UserError
+from ood_icu.models.spec import ModelSpec
+from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.training.job import Job
+from ood_icu.training.workers import in_processes
+
+#: Two workers, of which one gives its process's id and the other would sleep for a minute.
+RUN = """
+import os, time
+from ood_icu.training.workers import in_processes
+for _, pid in in_processes(lambda seconds: time.sleep(seconds) or os.getpid(), [(60,), (0,)], 2):
+    print(pid, flush=True)
+"""
+
+
+def test_a_workers_thread_keeps_to_its_share_of_the_cores(fit):
+    openmp, limits = ThreadpoolController().select(user_api="openmp"), set()
+
+    class Counting(DummyClassifier):
+        def fit(self, inputs, labels):
+            limits.update(pool["num_threads"] for pool in openmp.info())
+            return super().fit(inputs, labels)
+
+    rows = np.arange(300)
+    jobs = [Job(ModelSpec.of(Counting()), StayRoles(rows, rows, rows, rows)) for _ in range(2)]
+    fit(jobs, threads=14)  # a share that no thread has by default
+    assert limits == {7}
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_gives_a_short_error():
+    with pytest.raises(UserError, match=r"worker process died.*trainer\.threads=1"):
+        list(in_processes(os._exit, [(1,), (1,)], 2))
+
+
+@pytest.mark.slow
+def test_workers_end_when_the_run_is_killed():
+    def is_alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    with subprocess.Popen([sys.executable, "-c", RUN], stdout=subprocess.PIPE) as run:
+        worker = int(run.stdout.readline())
+        children = psutil.Process(run.pid).children()
+        run.kill()
+        deadline = time.monotonic() + 15
+        while (left := list(filter(is_alive, children))) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        for child in left:
+            child.kill()
+    assert worker in [child.pid for child in children]
+    assert not left
+
+
+@pytest.mark.slow
+def test_a_name_that_the_terminal_cannot_show_is_escaped(command, monkeypatch):
+    rng = np.random.default_rng(0)
+    score = rng.random(400)
+    scores = {"site": ["Łódź", "Paris"] * 200, "score": score, "label": rng.random(400) < score}
+    pd.DataFrame(scores).to_csv("scores.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    command("audit", "predictions=scores.csv")
+    assert "\\u0141ód\\u017a" in terminal.buffer.getvalue().decode("cp1252")
