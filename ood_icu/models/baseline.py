@@ -1,7 +1,7 @@
 """Models that need no training loop, and the row of summaries that they read of each stay."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -28,6 +28,10 @@ class StaySummaries:
     number_names: Sequence[str]
     codes: NDArray  # (stays, categories): a place in `levels` counted from 1, or 0 for unknown
     levels: Mapping[str, Sequence[str]]
+    #: A number for each stay's patient.
+    patients: NDArray
+    #: Gives each static feature as the column that the user had, with nothing filled in.
+    static: Callable[[], Mapping[str, pd.Series]]
 
     @property
     def names(self) -> list[str]:

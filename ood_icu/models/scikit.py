@@ -1,10 +1,8 @@
-"""Any scikit-learn classifier or pipeline as a model. skops stores it, so no pickle is needed."""
+"""Any scikit-learn classifier or pipeline as a model."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping
-from functools import cached_property
-from pydoc import locate
-from typing import Any
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,18 +11,18 @@ from hydra.utils import instantiate
 from numpy.typing import NDArray
 from scipy.special import logit
 from sklearn.base import clone
-from sklearn.compose import ColumnTransformer
+from sklearn.model_selection import LeaveOneGroupOut, LeavePGroupsOut, check_cv
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
+from sklearn.preprocessing import TargetEncoder
 
 from ood_icu.errors import UserError
 from ood_icu.models.baseline import Baseline, Examples, Fit, StaySummaries
+from ood_icu.models.scikit_frame import Layout, layouts, refuse_lost_columns
+from ood_icu.models.scikit_parts import WRAPPERS, library, parts
+from ood_icu.models.scikit_storage import Fitted, load
 
-#: Classes that a model from elsewhere may hold, beyond scikit-learn's and those that skops trusts.
-TRUSTED = re.compile(
-    r"numpy\.dtype|collections\.OrderedDict"
-    r"|xgboost\.(core\.Booster|sklearn\.XGB\w+)|lightgbm\.(basic\.Booster|sklearn\.LGBM\w+)"
-)
+#: The boosters' options that stop on validation stays.
+STOPPING = ("early_stopping_rounds", "early_stopping_round", "od_wait", "use_best_model")
 
 
 class ScikitLearn(Baseline):
@@ -36,108 +34,161 @@ class ScikitLearn(Baseline):
     def __init__(self, estimator: Any, **parameters: Any) -> None:
         self.estimator, self.parameters = estimator, parameters
 
+    def prepare(self) -> None:
+        self.needs_stopping = any(map(_stops_early, parts(self.unfitted(0))))
+
     def read(self, summaries: StaySummaries) -> StaySummaries:
         return summaries
 
     def fit(self, train: Examples, val: Examples, seed: int) -> Fit:
-        estimator = self.unfitted(seed)
-        frame = _frame(estimator, train.summaries)
-        # A pipeline does its own imputing. A lone classifier that cannot gets the training means.
-        imputes = isinstance(estimator, Pipeline) or get_tags(estimator).input_tags.allow_nan
-        means = None if imputes else frame.mean().fillna(0).to_numpy()
-        estimator.fit(_filled(frame, means), train.labels)
-        return Fit(_Fitted(estimator, means), 1, None)
+        errors = []
+        for layout in layouts(self.unfitted(seed), train.summaries):
+            try:
+                return Fit(Fitted(self._fitted(layout, train, val, seed), layout), 1, None)
+            except (ValueError, TypeError) as error:  # as text gives, or NaN
+                errors.append(error)
+        raise errors[0]
 
     def refit(self, stays: Examples, first: Fit, seed: int) -> Fit:
         return self.fit(stays, stays, seed)
 
     def log_odds(self, weights: Mapping[str, NDArray], summaries: StaySummaries) -> NDArray:
-        estimator, means = weights.parts if isinstance(weights, _Fitted) else _load(weights)
-        frame = _filled(_frame(estimator, summaries), means)
+        estimator, layout = weights.parts if isinstance(weights, Fitted) else load(weights)
+        frame = layout.frame(summaries)
         if hasattr(estimator, "predict_proba"):
-            return logit(estimator.predict_proba(frame)[:, 1].astype(float))
-        return estimator.decision_function(frame).astype(float)
+            return logit(np.asarray(estimator.predict_proba(frame), float)[:, 1])
+        return np.asarray(estimator.decision_function(frame), float)
 
     def unfitted(self, seed: int) -> Any:
-        """A new estimator, with `seed` wherever the user has set no `random_state`."""
+        """A new estimator, with `seed` and the limit on threads wherever the user has set none."""
         estimator = self.estimator
         try:
             if isinstance(estimator, Mapping):
                 estimator = instantiate(estimator, _convert_="all")
-            estimator = clone(estimator).set_params(**self.parameters)
-        except (InstantiationException, TypeError, ValueError) as error:
+            # `clone` refuses CatBoost with a list among its options.
+            has_catboost = "catboost" in map(library, parts(estimator))
+            estimator = deepcopy(estimator) if has_catboost else clone(estimator)
+            estimator.set_params(**deepcopy(self.parameters))
+        except (InstantiationException, RuntimeError, TypeError, ValueError) as error:
             cause = str(error.__cause__ or error).rstrip(".")[:200]
             raise UserError(f"Cannot build the model: {cause}. Check model.* and tune.*.") from None
+        for part in parts(estimator):
+            _set_defaults(part, seed, self.threads)
+        return estimator
+
+    def _fitted(self, layout: Layout, train: Examples, val: Examples, seed: int) -> Any:
+        estimator, frame = self.unfitted(seed), layout.frame(train.summaries)
+        labels = pd.Series(train.labels, dtype=int)
+        _split_by_patient(estimator, train.summaries.patients)
+        if self.needs_stopping:
+            _fit_with_stopping(estimator, frame, labels, layout.frame(val.summaries), val.labels)
+        else:
+            estimator.fit(frame, labels)
+        for splitter in parts(estimator, ByPatient):
+            splitter.patients = np.arange(0)  # they are not to be stored
         if not (hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")):
             raise UserError(
                 f"{type(estimator).__name__} has neither predict_proba nor decision_function. "
                 "Give a classifier."
             )
-        unseeded = [
-            name
-            for name, value in estimator.get_params().items()
-            if name.rpartition("__")[2] == "random_state" and value is None
-        ]
-        return estimator.set_params(**dict.fromkeys(unseeded, seed))
+        refuse_lost_columns(estimator, frame)
+        return estimator
 
 
-def untrusted_types(weights: Mapping[str, NDArray], modules: Collection[str]) -> list[str]:
-    """What a stored estimator holds that is neither known to be safe nor from one of `modules`."""
-    from skops.io import get_untrusted_types
-
-    own = tuple(f"{module}." for module in modules)
-    found = get_untrusted_types(data=weights["skops"].tobytes())
-    return [name for name in found if not (name.startswith(own) or _is_safe(name))]
-
-
-def _is_safe(name: str) -> bool:
-    """No function is, since a pipeline would call it; nor what scikit-learn merely imports."""
-    if not re.match(r"sklearn\.(?!datasets|.*test)", name):
-        return bool(TRUSTED.fullmatch(name))
-    found = locate(name)
-    return isinstance(found, type) and found.__module__ == name.rpartition(".")[0]
-
-
-class _Fitted(Mapping[str, NDArray]):
-    """A fitted estimator as a model's weights. It is serialised only if it is to be stored."""
-
-    def __init__(self, estimator: Any, means: NDArray | None) -> None:
-        self.parts = estimator, means
-
-    @cached_property
-    def _arrays(self) -> dict[str, NDArray]:
-        from skops.io import dumps  # it takes a second to import
-
-        return {"skops": np.frombuffer(dumps(self.parts), np.uint8)}
-
-    def __getitem__(self, name: str) -> NDArray:
-        return self._arrays[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return 1
+def _set_defaults(part: Any, seed: int, threads: int) -> None:
+    if library(part) == "catboost":
+        given = part.get_params().keys()
+        for name, value, *other_names in (
+            ("random_seed", seed, "random_state"),
+            ("allow_writing_files", False, "train_dir"),
+            ("verbose", False, "silent", "logging_level"),
+            ("thread_count", threads),
+        ):
+            if given.isdisjoint([name, *other_names]):
+                part.set_params(**{name: value})
+    elif getattr(part, "random_state", 0) is None and not isinstance(part, type):
+        part.random_state = seed
+    if library(part) == "lightgbm" and part.n_jobs is None:  # it would count the machine's cores
+        part.n_jobs = threads
 
 
-def _load(weights: Mapping[str, NDArray]) -> tuple[Any, NDArray | None]:
-    """This trusts the weights. Those from elsewhere have been through `untrusted_types`."""
-    from skops.io import get_untrusted_types, loads
-
-    content = weights["skops"].tobytes()
-    return loads(content, trusted=get_untrusted_types(data=content))
-
-
-def _frame(estimator: Any, summaries: StaySummaries) -> pd.DataFrame:
-    """Categories come one-hot, unless a pipeline starts by picking its own columns."""
-    if isinstance(estimator, Pipeline) and isinstance(estimator[0], ColumnTransformer):
-        return summaries.frame()
-    # XGBoost and LightGBM refuse these signs in a name, so they are spelled as in a URL.
-    names = [re.sub(r'[][<{}":,]', lambda m: f"%{ord(m[0]):X}", name) for name in summaries.names]
-    return pd.DataFrame(summaries.dense(), columns=names)
+def _stops_early(part: Any) -> bool:
+    if library(part) not in ("xgboost", "lightgbm", "catboost"):
+        return False
+    options = part.get_params()
+    callbacks = (type(callback).__name__ for callback in options.get("callbacks") or ())
+    return any(map(options.get, STOPPING)) or "EarlyStopping" in callbacks
 
 
-def _filled(frame: pd.DataFrame, means: NDArray | None) -> pd.DataFrame:
-    if means is None:
-        return frame
-    return pd.DataFrame(np.where(frame.isna(), means, frame), columns=frame.columns)
+def _fit_with_stopping(estimator: Any, train: Any, labels: Any, val: Any, val_labels: Any) -> None:
+    """A booster stops on the validation stays, once they have passed the steps before it."""
+    if isinstance(estimator, Pipeline):
+        if len(estimator) > 1:
+            before = estimator[:-1]
+            train, val = before.fit_transform(train, labels), before.transform(val)
+            estimator.steps[:-1] = before.steps
+        return _fit_with_stopping(estimator[-1], train, labels, val, val_labels)
+    booster = estimator
+    while isinstance(booster, WRAPPERS):
+        booster = booster.estimator
+    if not _stops_early(booster):
+        raise UserError(
+            f"Early stopping cannot reach a booster that is inside {type(booster).__name__} in "
+            f"{type(estimator).__name__}. Make it the pipeline's last step, with any search round "
+            "the booster alone or in tune.*, or fix its number of trees."
+        )
+    quiet = {"verbose": False} if library(booster) == "xgboost" else {}
+    estimator.fit(train, labels, eval_set=[(val, val_labels)], **quiet)
+    return None
+
+
+class ByPatient:
+    """A splitter that keeps each patient's stays together, with no need to be passed `groups`."""
+
+    def __init__(self, splitter: Any, patients: NDArray) -> None:
+        self.splitter, self.patients = splitter, patients
+
+    def __sklearn_clone__(self) -> Self:
+        return self
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.splitter.get_n_splits() if X is None else len(list(self.split(X, y)))
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[NDArray, NDArray]]:
+        patients = self._patients_of(X, y)
+        if _needs_groups(self.splitter):
+            yield from self.splitter.split(X, y, patients)
+            return
+        codes = pd.factorize(patients)[0]
+        labels = pd.Series(np.ravel(y)).groupby(codes).max().to_numpy()
+        for train, test in self.splitter.split(labels, labels):
+            yield np.flatnonzero(np.isin(codes, train)), np.flatnonzero(np.isin(codes, test))
+
+    def _patients_of(self, X: Any, y: Any) -> NDArray:
+        """Inside another cross-validation these are some of the stays, told by their index."""
+        if len(y) == len(self.patients):
+            return self.patients
+        for table in y, X:
+            is_indexed = isinstance(table, pd.Series | pd.DataFrame)
+            if is_indexed and table.index.isin(range(len(self.patients))).all():
+                return self.patients[table.index]
+        return np.arange(len(y))
+
+
+def _split_by_patient(estimator: Any, patients: NDArray) -> None:
+    """Replace each `cv` that asks for groups, or that would divide a patient's stays."""
+    repeats = len(np.unique(patients)) < len(patients)
+    for part in [part for part in parts(estimator) if library(part) and hasattr(part, "cv")]:
+        is_count = isinstance(part.cv, int | None) and not isinstance(part, TargetEncoder)
+        if isinstance(part.cv, LeaveOneGroupOut | LeavePGroupsOut):
+            raise UserError(
+                f"The groups that {type(part).__name__} gets are the patients, so "
+                f"{type(part.cv).__name__} would fit once for each. Use GroupKFold."
+            )
+        if (is_count or hasattr(part.cv, "get_n_splits")) and (repeats or _needs_groups(part.cv)):
+            part.cv = ByPatient(check_cv(part.cv, [0, 1], classifier=True), patients)
+
+
+def _needs_groups(splitter: Any) -> bool:
+    routing = getattr(splitter, "get_metadata_routing", None)
+    return bool(routing and routing().consumes("split", ["groups"]))

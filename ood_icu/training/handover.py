@@ -33,7 +33,7 @@ def check_model(model: Model, trust: Collection[str]) -> None:
     """
     _check_class(model.spec.target, trust)
     if model.spec.target == SCIKIT_LEARN or "skops" in model.weights:
-        from ood_icu.models.scikit import untrusted_types
+        from ood_icu.models.scikit_storage import untrusted_types
 
         for name in untrusted_types(model.weights, trust):
             raise _refusal(name)

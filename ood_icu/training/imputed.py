@@ -12,6 +12,7 @@ from ood_icu.data.cohort import Cohort
 from ood_icu.data.features import Feature
 from ood_icu.errors import UserError
 from ood_icu.models.inputs import CohortArrays
+from ood_icu.training.given import GivenColumn
 
 MOST_HOURLY_LEVELS, MOST_STATIC_LEVELS = 256, 20_000
 STAYS_AT_A_TIME = 4096
@@ -81,6 +82,10 @@ class ImputedCohort:
     @cached_property
     def patients(self) -> NDArray:
         return self.cohort.stays["patient_id"].factorize()[0]
+
+    @cached_property
+    def given(self) -> dict[str, GivenColumn]:
+        return {f.name: GivenColumn(f, self.cohort.stays[f.name]) for f in self.cohort.static}
 
     @cached_property
     def extremes(self) -> dict[int, tuple[NDArray, NDArray]]:

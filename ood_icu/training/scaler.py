@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.data.features import Feature
@@ -97,7 +98,14 @@ class Scaler:
         codes = self.lookup(imputed).take(imputed.arrays.static_codes.take(rows, 0))
         names = summary_names(self.hourly, self.static, self.masks)
         levels = {f.name: self.vocabulary[f.name] for f in split_kinds(self.static)[1]}
-        return StaySummaries(imputed.summaries[rows], names, codes, levels)
+
+        def static() -> dict[str, pd.Series]:
+            return {
+                name: column.at(rows, levels.get(name)) for name, column in imputed.given.items()
+            }
+
+        patients = imputed.patients[rows]
+        return StaySummaries(imputed.summaries[rows], names, codes, levels, patients, static)
 
 
 class ScaledStays:

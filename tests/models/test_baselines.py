@@ -1,20 +1,19 @@
 import tracemalloc
-from pydoc import locate
 
+import lightgbm
 import numpy as np
 import pytest
 from scipy.special import expit
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from ood_icu.errors import UserError
 from ood_icu.models.baseline import Examples, StaySummaries
 from ood_icu.models.boosting import LightGbm
 from ood_icu.models.logistic import Logistic
-from ood_icu.models.scikit import ScikitLearn, _is_safe, untrusted_types
+from ood_icu.models.spec import LIGHTGBM, ModelSpec
+from ood_icu.training.fitter import candidates
+from ood_icu.training.job import Job
 
 
 def examples(stays, levels, seed=0):
@@ -23,7 +22,10 @@ def examples(stays, levels, seed=0):
     codes = rng.integers(0, [3, levels + 1], (stays, 2))
     labels = rng.random(stays) < expit(numbers[:, 0] + (codes[:, 0] == 1) + codes[:, 1] % 2 - 2)
     names = {"sex": ["f", "m"], "code": [str(level) for level in range(levels)]}
-    return Examples(StaySummaries(numbers, ["a", "b"], codes, names), labels.astype(np.int8))
+    return Examples(
+        StaySummaries(numbers, ["a", "b"], codes, names, np.arange(stays), dict),
+        labels.astype(np.int8),
+    )
 
 
 @pytest.mark.parametrize("levels", [5, 300], ids=["dense", "sparse"])
@@ -82,18 +84,36 @@ def test_lightgbm_keeps_to_its_threads_and_to_one_beside_torch_on_a_mac(
 
 
 @pytest.mark.parametrize(
-    "estimator",
-    [HistGradientBoostingClassifier(max_iter=2), KNeighborsClassifier(), CalibratedClassifierCV()],
+    ("alias", "name", "value"),
+    [
+        ("min_child_samples", "min_data_in_leaf", 90),
+        ("subsample", "bagging_fraction", 0.3),
+        ("colsample_bytree", "feature_fraction", 1.0),
+        ("random_state", "seed", 5),
+    ],
 )
-def test_scikit_learns_own_estimators_are_stored_without_pickle_and_trusted(estimator):
-    stays, model = examples(200, 3), ScikitLearn(estimator)
-    fitted = model.fit(stays, stays, 0).weights
-    stored = dict(fitted)
-    assert untrusted_types(stored, []) == []
-    np.testing.assert_array_equal(*(model.log_odds(w, stays.summaries) for w in (fitted, stored)))
+def test_a_lightgbm_alias_replaces_the_default_of_its_main_name(alias, name, value):
+    defaults = {"min_data_in_leaf": 20, "feature_fraction": 0.5, "bagging_fraction": 0.8}
+    defaults |= {"bagging_freq": 1, "deterministic": True, "seed": 0, "verbosity": -1}
+    stays = examples(400, 3)
+    stays = stays._replace(summaries=stays.summaries.dense())
+
+    def theirs(**changes):
+        parameters = defaults | changes | {"objective": "binary", "num_threads": 1}
+        booster = lightgbm.train(parameters, lightgbm.Dataset(*stays), 5)
+        return booster.predict(stays.summaries, raw_score=True)
+
+    model = LightGbm(5, 5, defaults | {alias: value})
+    ours = model.log_odds(model.fit(stays, stays, 0).weights, stays.summaries)
+    np.testing.assert_allclose(ours, theirs(**{name: value}))
+    assert not np.allclose(ours, theirs())
 
 
-@pytest.mark.parametrize("name", ["sklearn.base.defaultdict", "sklearn.base.clone", "numpy.save"])
-def test_no_function_is_trusted_nor_a_class_that_scikit_learn_only_imports(name):
-    assert locate(name)
-    assert not _is_safe(name)
+def test_a_tuned_lightgbm_parameter_wins_under_any_name():
+    options = {"rounds": 5, "patience": 5, "parameters": {"subsample": 0.7}}
+    for name in "bagging_fraction", "parameters.bagging_fraction", "subsample", "sub_row":
+        job = Job(ModelSpec("trees", LIGHTGBM, options), None, tune={name: [0.2, 0.9]})
+        built = [candidate.model.build() for candidate in candidates(job)]
+        assert [model.parameters["bagging_fraction"] for model in built] == [0.2, 0.9]
+    with pytest.raises(UserError, match="subsample and sub_row are one parameter"):
+        LightGbm(1, 1, {"subsample": 0.5, "sub_row": 0.6})
