@@ -1,15 +1,22 @@
 """Error rates, power and coverage where the truth is known. Exits with 1 if a target is missed.
 
-python -m benchmarks.simulation [verdicts] [claims] [coverage] [trained]
+python -m benchmarks.simulation [verdicts] [use] [claims] [coverage] [trained]
 """
 
 import sys
 
-from benchmarks import simulated_claims, simulated_coverage, simulated_training, simulated_verdicts
+from benchmarks import (
+    simulated_claims,
+    simulated_coverage,
+    simulated_training,
+    simulated_use,
+    simulated_verdicts,
+)
 from benchmarks.findings import show
 
 PARTS = {
     "verdicts": simulated_verdicts.findings,
+    "use": simulated_use.findings,
     "claims": simulated_claims.findings,
     "coverage": simulated_coverage.findings,
     "trained": simulated_training.findings,

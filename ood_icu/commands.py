@@ -30,10 +30,14 @@ class Command(NamedTuple):
     instead: Mapping[str, str] = {}
     #: Whether it also takes the keys of every question.
     asks: bool = False
+    #: The keys of those sections that it takes, if not all.
+    only: tuple[str, ...] = ()
 
     def entries(self, *more: type[Keys]) -> dict[str, Entry]:
-        sections = (*self.sections, *(QUESTIONS.values() if self.asks else ()), *more)
-        return {name: entry for section in sections for name, entry in section.entries().items()}
+        sections = (*self.sections, *(QUESTIONS.values() if self.asks else ()))
+        own = {name: entry for section in sections for name, entry in section.entries().items()}
+        own = {name: own[name] for name in self.only or own}
+        return own | {name: entry for section in more for name, entry in section.entries().items()}
 
 
 _COHORT = config.SourceOptions, config.SourceDefaults
@@ -69,6 +73,14 @@ COMMANDS = {
         "Write the summary that a hospital sends in place of its predictions",
         (config.PredictionOptions, config.SummaryOptions),
         asks=True,
+    ),
+    "correct": Command(
+        "Apply each site's correction to a table of scores",
+        (config.RunOptions, config.PredictionOptions, config.SummaryOptions),
+        only=(
+            *("run", "predictions", "columns.site", "columns.score"),
+            *("encoding", "missing", "scale", "within"),
+        ),
     ),
     "study": Command(
         "Rank the sites, test whether local data helps, and write the report",

@@ -1,13 +1,15 @@
-"""From each site's evidence to its flags, and to what it should do given how much it can show."""
+"""From each site's evidence to its flags, to whether it may use the model, and to what it does next."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from enum import StrEnum
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from ood_icu.audit.outlook import PROBABLE, Outlook, as_auroc
 from ood_icu.audit.typical import Typical
 from ood_icu.audit.verdicts import (
     DROPS,
@@ -16,9 +18,8 @@ from ood_icu.audit.verdicts import (
     Verdict,
     calibration,
     discrimination,
+    first_that_holds,
 )
-from ood_icu.config import Tolerance
-from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Z, auroc_interval, model_variance, wald
 from ood_icu.stats.stays import Array, ratio
 
@@ -28,49 +29,98 @@ _EACH_FITS = 0.9
 MOST_NEEDED = 10_000_000
 
 
+class Use(StrEnum):
+    """In the order of their rules."""
+
+    no = "no"
+    not_yet = "not_yet"
+    unknown = "unknown"
+    ranking_only = "ranking_only"
+    as_is = "as_is"
+    corrected = "corrected"
+
+
 class Advice(StrEnum):
     """In order of urgency."""
 
     retrain = "retrain"
     check_inputs = "check_inputs"
+    investigate = "investigate"
     recalibrate = "recalibrate"
     collect_more = "collect_more"
     holds = "holds"
 
 
-def advise(tests: Tests, verdict: Array, calibration: Array) -> dict[str, Array]:
-    """The columns `advice` and `stays_needed`."""
+class Circumstances(NamedTuple):
+    """What is known of each site beside its `Evidence`."""
+
+    #: Whether it lacks inputs that the model leans on.
+    lacks_inputs: Array | bool = False
+    #: Whether a question flagged it, or its scores are suspect.
+    concerned: Array | bool = False
+    #: Whether a question raised a flag over all the sites.
+    shared_flag: bool = False
+    #: The standard errors of the level and the slope of a trained model's own calibration.
+    calibration_errors: tuple[Array | float, Array | float] = (0.0, 0.0)
+
+
+def use_of(
+    chance_ranks: Array,
+    chance_calibrated: Array,
+    to_look_into: Array | bool = False,
+    flagged: Array | bool = False,
+) -> Array:
+    """`chance_calibrated` is NaN for scores that are not probabilities."""
     rules = {
-        Advice.check_inputs: np.isin(verdict, (Verdict.missing_inputs, Verdict.narrow_scores)),
-        Advice.retrain: verdict == Verdict.worse_discrimination,
-        Advice.recalibrate: np.isin(calibration, MISCALIBRATIONS),
-        Advice.holds: within_tolerances(tests),
+        Use.no: chance_ranks <= 1 - PROBABLE,
+        Use.not_yet: np.broadcast_to(to_look_into, len(chance_ranks)),
+        Use.unknown: chance_ranks < PROBABLE,
+        Use.ranking_only: np.isnan(chance_calibrated),
+        Use.as_is: (chance_calibrated >= PROBABLE) & ~np.asarray(flagged),
     }
-    advice = np.select(list(rules.values()), [a.value for a in rules], Advice.collect_more.value)
-    needed = np.where(advice == Advice.collect_more, stays_needed(tests), np.nan)
-    return {"advice": advice, "stays_needed": needed}
+    return first_that_holds(rules, Use.corrected)
+
+
+def advise(tests: Tests, found: dict[str, Array], known: Circumstances) -> dict[str, Array]:
+    """The columns `use`, `advice` and `stays_needed`, from the flags and the chances."""
+    verdict, miscalibrated = found["verdict"], np.isin(found["calibration"], MISCALIBRATIONS)
+    flagged = miscalibrated | ~np.isin(verdict, (Verdict.no_evidence, Verdict.too_few_events))
+    suspect = np.isin(verdict, (Verdict.narrow_scores, Verdict.reversed))
+    suspect |= flagged & known.lacks_inputs
+    use = use_of(
+        found["chance_ranks"], found["chance_calibrated"], suspect | known.concerned, flagged
+    )
+    settled = np.isin(use, (Use.as_is, Use.ranking_only)) & within_tolerances(tests)
+    rules = {
+        Advice.check_inputs: suspect,
+        Advice.investigate: use == Use.not_yet,
+        Advice.retrain: (use == Use.no) | (verdict == Verdict.worse_discrimination),
+        Advice.recalibrate: (use == Use.corrected) & miscalibrated,
+        Advice.holds: settled & (not known.shared_flag),
+    }
+    advice = first_that_holds(rules, Advice.collect_more)
+    needed = np.where((advice == Advice.collect_more) & ~settled, stays_needed(tests), np.nan)
+    return {"use": use, "advice": advice, "stays_needed": needed}
 
 
 def within_tolerances(tests: Tests) -> Array:
     """Whether the site's 95% intervals of AUROC, level and slope all lie within the tolerances.
 
-    Scores that are not probabilities are held to AUROC alone, and a lone site to the other two.
+    Scores that are not probabilities are held to AUROC alone, and a lone site's AUROC only to the
+    minimum.
     """
-    sites, typical, factor = tests.sites, tests.typical, tests.odds_tolerance
+    sites, typical, factor = tests.sites, tests.typical, tests.tolerance.odds
     own = auroc_interval(
         sites.auroc, sites.auroc_variance, sites.events, sites.non_events, sites.rank_effect
     )
     drop = tests.drop + typical.auroc_at_most - typical.auroc
     largest_drop = drop + np.sqrt((own.value - own.low) ** 2 + Z**2 * typical.auroc_variance)
-    ranks_well = largest_drop <= tests.auroc_tolerance
+    ranks_well = (largest_drop <= tests.tolerance.auroc) | np.isnan(typical.auroc)
     level_right = np.abs(sites.intercept) + Z * sites.intercept_error <= np.log(factor)
     margin = Z * sites.slope_error
     slope_right = (sites.slope - margin >= 1 / factor) & (sites.slope + margin <= factor)
-    calibrated = level_right & slope_right
-    lone, unscaled = np.isnan(typical.auroc), np.isnan(sites.expected_events)
-    return (own.low > 0.5) & np.select(
-        [unscaled, lone], [ranks_well, calibrated], ranks_well & calibrated
-    )
+    calibrated = (level_right & slope_right) | np.isnan(sites.expected_events)
+    return (own.low > tests.tolerance.min_auroc) & (sites.enough == 1) & ranks_well & calibrated
 
 
 def stays_needed(tests: Tests) -> Array:
@@ -78,13 +128,13 @@ def stays_needed(tests: Tests) -> Array:
 
     A site that is near that size already has an estimate close to a tolerance, and needs double.
     """
-    sites, typical, factor = tests.sites, tests.typical, tests.odds_tolerance
+    sites, typical, factor = tests.sites, tests.typical, tests.tolerance.odds
     events = np.clip(sites.events, 0.5, sites.stays - 0.5)
     counts = events / sites.rank_effect, (sites.stays - events) / sites.rank_effect
     auroc_variance = typical.auroc_noise * model_variance(typical.auroc.clip(0.01, 0.99), *counts)
     slope_error = np.where(np.isnan(sites.expected_events), np.nan, sites.slope_error)
     shortfalls = (
-        ratio(np.sqrt(auroc_variance), tests.auroc_tolerance),
+        ratio(np.sqrt(auroc_variance), tests.tolerance.auroc),
         ratio(sites.intercept_error, np.log(factor)),
         ratio(slope_error, 1 - 1 / factor),
     )
@@ -98,30 +148,33 @@ def stays_needed(tests: Tests) -> Array:
 TypicalWithout = Callable[[Array], Typical]
 
 
-def judge(
-    sites: Evidence,
-    typical_without: TypicalWithout,
-    tolerance: Tolerance,
-    lacks_inputs: Array | bool = False,
-    calibration_errors: tuple[Array | float, Array | float] = (0.0, 0.0),
-) -> pd.DataFrame:
-    """A row per site. `calibration_errors` are those of a trained model's level and slope."""
+def judge(outlook: Outlook, typical_without: TypicalWithout, known: Circumstances) -> pd.DataFrame:
+    """A row per site."""
+    sites, own = outlook.sites, slice(len(outlook.sites))
     typical = typical_without(np.zeros(len(sites), bool))
-    tests = Tests(sites, typical, tolerance.auroc, tolerance.odds, *calibration_errors)
+    tests = Tests(sites, typical, outlook.tolerance, *known.calibration_errors)
     # Sites that are clearly worse are not typical. Left in, they would hide the less clear ones.
     worse = np.isin(discrimination(tests)["verdict"], DROPS)
     if 0 < worse.sum() < np.isfinite(tests.drop).sum() / 2:
         tests = replace(tests, typical=(typical := typical_without(worse)))
-    columns = discrimination(tests, lacks_inputs) | calibration(tests)
-    columns |= advise(tests, columns["verdict"], columns["calibration"])
+    found = discrimination(tests, known.lacks_inputs) | calibration(tests)
+    unfit = outlook.unfit[own] & (found["verdict"] != Verdict.missing_inputs)
+    worst = {Verdict.reversed: outlook.reversed[own], Verdict.poor_discrimination: unfit}
     are_risks = ~np.isnan(sites.expected_events)
+    found |= {
+        "verdict": first_that_holds(worst, found["verdict"]),
+        "chance_ranks": outlook.chance_ranks[own],
+        "chance_calibrated": np.where(are_risks, outlook.chance_calibrated[own], np.nan),
+    }
     slope = np.where(are_risks, sites.slope, np.nan)
     table = pd.DataFrame(
-        columns
+        found
+        | advise(tests, found, known)
         | wald(sites.intercept, sites.intercept_error).columns("intercept")
         | wald(slope, sites.slope_error).columns("calibration_slope")
         | {
             "typical_auroc": typical.auroc,
+            "shrunken": as_auroc(outlook.angle.mean[own]),
             "expected": tests.expected,
             "expected_p": tests.separation_p,
             "detectable_drop": tests.detectable_drop,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ood_icu.audit.paper_ranking import measurable, p_rank, paper_columns
 from ood_icu.audit.privacy import Cuts, Grouping, can_join_scores
-from ood_icu.audit.ranking import Ranking, rank_sites
+from ood_icu.audit.ranking import Ranking, corrections_of, rank_sites
 from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.typical import Typical
@@ -37,7 +37,7 @@ def rank_predictions(
         raise UserError(
             "ranking.measure=brier needs probabilities, and the scores are not. Use auroc or auprc."
         )
-    summaries = summarise_sites(sites, options.intervals, questions)
+    summaries = summarise_sites(sites, options, questions)
     stays = measurable(sites.stays, measure)
     at_home = stays.where(np.append(np.isin(sites.names, reference), False)[stays.group])
     in_domain = at_home.regrouped(0 * at_home.group, 1) if reference else Remainder(stays)
@@ -71,6 +71,10 @@ def rank_summaries(
         return Typical.of(sites, sites.without(odd), same_sites=True)
 
     ranking = rank_sites(ranked, typical_without, options, questions, context)
+    if reference and ranking.corrections:  # or they would be corrected as new sites
+        own = corrections_of(summaries.of_sites(lambda name: name in reference), options.tolerance)
+        every = {**ranking.corrections.sites, **own.sites}
+        ranking = replace(ranking, corrections=replace(ranking.corrections, sites=every))
     return ranking.adding(reference=list(reference))
 
 
@@ -115,8 +119,8 @@ def rank_folds(
     fold = names.get_indexer(table["fold"].cat.categories.astype(str))[table["fold"].cat.codes]
     held_out = replace(predictions, stays=table).take(np.flatnonzero(site == fold))
     sites = Sites.of(held_out, points=False, fewest=options.privacy.min_stays)
-    sites = replace(sites, probabilities=True)
-    summaries = summarise_sites(sites, options.intervals, [_Parts(), *questions])
+    sites = replace(sites, probabilities=True, classes=False)
+    summaries = summarise_sites(sites, options, [_Parts(), *questions])
     shown = [summary.name for summary in summaries.shown]
 
     # Each fold's model on the test stays of the other sites, as far as those passed the door.

@@ -1,4 +1,4 @@
-"""What the sites say together about AUROC, level and slope, and each one's pooled correction."""
+"""What the sites say together about AUROC, level and slope."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,10 +32,6 @@ from ood_icu.stats.stays import Array
 
 _FUNNEL_POINTS = 40
 FUNNEL = ["events", "in_domain", "low", "high", "usual_low", "usual_high"]
-#: With too few sites to pool, a correction is drawn towards none, by priors this wide.
-_LEVEL_SD, _SLOPE_SD = 2.0, 0.5
-#: A correction never reverses the order of the patients.
-LEAST_SLOPE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,38 +130,10 @@ def _standing(found: Interval, right: float, least: float, most: float) -> str:
 
 def pooled_columns(sites: Evidence, measures: dict[str, PooledMeasure]) -> dict[str, object]:
     """What pooling adds to each site's row of the ranking."""
-    auroc, oe = measures["auroc"], measures.get("oe_ratio")
-    shrunken = auroc.effects.shrunken() if auroc.effects else np.nan
+    oe = measures.get("oe_ratio")
     marked = [name for name in measures if name != "intercept"]  # O/E stands for the level
     outside = np.column_stack([measures[name].unusual() for name in marked])
     return {
-        "shrunken": np.where(auroc.estimates.known, shrunken, np.nan),
         "relative_oe": sites.oe_ratio / (oe.shown(oe.typical.value) if oe else np.nan),
         "unusual": [", ".join(np.array(marked)[row]) or None for row in outside],
     }
-
-
-def corrections(sites: Evidence) -> tuple[Array, Array]:
-    """The intercepts and slopes of the new risk, expit(intercept + slope * logit(score)).
-
-    They are partially pooled: the less a site can show, the more it borrows.
-    """
-    slope = np.maximum(_shrunken(slope_estimates(sites), 1, _SLOPE_SD), LEAST_SLOPE)
-
-    # A site's stays fix one point of its line whatever the slope. Two fits have found such a
-    # point, and that of the fit whose slope is nearer to this one is the more exact.
-    own_line = np.abs(sites.slope - slope) < np.abs(1 - slope)
-    centre = np.where(own_line, sites.line_centre, sites.intercept_centre)
-    height = np.where(own_line, sites.line_height, sites.intercept_centre + sites.intercept)
-
-    # Levels are compared at one x, in the middle of all the sites' scores.
-    middle = np.median(centre)
-    level = Estimates(height + slope * (middle - centre) - middle, sites.intercept_error**2)
-    return _shrunken(level, 0, _LEVEL_SD) + (1 - slope) * middle, slope
-
-
-def _shrunken(estimates: Estimates, neutral: float, prior_sd: float) -> Array:
-    if effects := RandomEffects.of(estimates):
-        return effects.shrunken()
-    kept = prior_sd**2 / (prior_sd**2 + estimates.variance)
-    return neutral + np.nan_to_num(kept * (estimates.value - neutral))

@@ -1,21 +1,26 @@
 """From the sites' summaries to the ranking. A study, an audit and sent summaries all come here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.advice import Advice, TypicalWithout, judge
+from ood_icu.audit.advice import Advice, Circumstances, TypicalWithout, Use, judge
+from ood_icu.audit.corrections import Corrections
+from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
-from ood_icu.audit.pooling import PooledMeasure, corrections, pool, pooled_columns, typical_site
+from ood_icu.audit.pooling import PooledMeasure, pool, pooled_columns, typical_site
+from ood_icu.audit.regions import describe_regions
 from ood_icu.audit.sites import SiteSummaries
 from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
-from ood_icu.audit.verdicts import Verdict
-from ood_icu.config import AuditOptions
+from ood_icu.audit.verdicts import UNFIT, Verdict
+from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.questions.question import Question
 from ood_icu.results.files import as_json
+from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import FEWEST_EVENTS, FEWEST_FOR_SLOPE, Evidence
 from ood_icu.stats.random_effects import Pooled
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
@@ -27,9 +32,13 @@ COLUMNS = """
     auroc_high typical_auroc in_domain_auroc expected_p detectable_drop shrunken auprc brier
     expected_events oe_low oe_high relative_oe calibration_p intercept intercept_low intercept_high
     calibration_slope calibration_slope_low calibration_slope_high unusual missing_features
+    use chance_ranks chance_calibrated concerns region
 """.split()  # noqa: SIM905
 COUNTS = ("stays", "events", "ranked_stays", "ranked_events", "stays_needed")
-TEXT = ("environment", "verdict", "calibration", "advice", "reason", "unusual", "missing_features")
+TEXT = (
+    *("environment", "verdict", "calibration", "use", "advice", "reason", "unusual"),
+    *("missing_features", "concerns", "region"),
+)
 
 #: The columns of `context` that are about a site's model, and no part of its row.
 _ERRORS = ["level_error", "slope_error"]
@@ -41,6 +50,8 @@ class Ranking:
 
     summary: dict[str, Any]
     tables: dict[str, pd.DataFrame]
+    #: None unless the scores are risks.
+    corrections: Corrections | None = None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -48,10 +59,12 @@ class Ranking:
 
     @property
     def facts(self) -> dict[str, Any]:
-        return {"ranking": self.summary}
+        return {"ranking": self.summary, "corrections": self.corrections}
 
     def adding(self, tables: Mapping[str, pd.DataFrame] | None = None, **facts: Any) -> "Ranking":
-        return Ranking(self.summary | as_json(facts), self.tables | dict(tables or {}))
+        return replace(
+            self, summary=self.summary | as_json(facts), tables=self.tables | dict(tables or {})
+        )
 
 
 def rank_sites(
@@ -71,8 +84,14 @@ def rank_sites(
     context = (pd.DataFrame() if context is None else context).reindex(names).reset_index(drop=True)
     lacks_inputs = context.reindex(columns=["missing_features"]).notna().to_numpy()[:, 0]
     level_error, slope_error = context.reindex(columns=_ERRORS).fillna(0).to_numpy(float).T
-    errors = level_error, slope_error
-    judged = judge(sites, typical_without, options.tolerance, lacks_inputs, errors)
+    outlook = outlook_of(summaries, options.tolerance)
+    corrections = _corrections(outlook, summaries) if risks else None
+
+    answers = {question: question.combine(summaries, options) for question in questions}
+    concerns, shared = _concerns(answers, summaries, outlook, corrections)
+    concerned = np.array([bool(own) for own in concerns], bool)
+    known = Circumstances(lacks_inputs, concerned, bool(shared), (level_error, slope_error))
+    judged = judge(outlook, typical_without, known).assign(concerns=concerns)
     measures = pool(sites, risks)
     asked = {k: v for question in questions for k, v in question.columns(summaries).items()}
     table = _own_columns(summaries).assign(**judged, **pooled_columns(sites, measures), **asked)
@@ -82,17 +101,53 @@ def rank_sites(
 
     pooled = pd.DataFrame([measure.row() for measure in measures.values()])
     tables = {"ranking": table, "pooled": pooled, **_funnels(sites, table, measures)}
-    if risks:
+    if corrections:
         bins = [{"environment": s.name} | point for s in summaries.shown for point in s.bins]
         curves = pd.DataFrame(bins, columns=["environment", *BIN_COLUMNS])
         tables["calibration"] = curves.astype({"stays": int, "events": int})
-        tables["recalibration"] = _recalibration(names, sites, table)
+        tables["recalibration"] = table[["environment"]].merge(corrections.table())
     gist = _gist(table, pooled, summaries, options)
-    ranking = Ranking({}, tables).adding(**gist, typical=typical_site(measures, options.tolerance))
-    for question in questions:
-        facts, answers = question.combine(summaries, options)
-        ranking = ranking.adding(answers, **facts)
+    gist |= {"typical": typical_site(measures, options.tolerance), "shared_flags": shared}
+    ranking = Ranking({}, tables, corrections).adding(**gist)
+    regions = describe_regions(outlook, [site.region for site in summaries.shown], risks)
+    for facts, further in regions, *answers.values():
+        ranking = ranking.adding(further, **facts)
     return ranking
+
+
+def outlook_of(summaries: SiteSummaries, tolerance: Tolerance) -> Outlook:
+    return Outlook.of(summaries.evidence, tolerance, [site.region for site in summaries.shown])
+
+
+def corrections_of(summaries: SiteSummaries, tolerance: Tolerance) -> Corrections:
+    """The sites' corrections alone, as a ranking of them would give."""
+    return _corrections(outlook_of(summaries, tolerance), summaries)
+
+
+def _corrections(outlook: Outlook, summaries: SiteSummaries) -> Corrections:
+    small = {site.name: site.region for site in summaries.sites if not site.evidence}
+    return Corrections.of(outlook, [site.name for site in summaries.shown], small)
+
+
+def _concerns(
+    answers: Mapping[Question, Section],
+    summaries: SiteSummaries,
+    outlook: Outlook,
+    corrections: Corrections | None,
+) -> tuple[list[str | None], list[str]]:
+    """Each site's `concerns`, and the names of the questions that raised a flag over all sites."""
+    names = [site.name for site in summaries.shown]
+    flagged: dict[str, set[str | None]] = {
+        "classes": set(names if summaries.settings.get("classes") else ()),
+        "leak": set(compress(names, outlook.leaky)),
+    }
+    for question, answer in answers.items():
+        flagged[question.name] = set(question.flagged(answer, summaries, corrections))
+    shared = [concern for concern, sites in flagged.items() if None in sites]
+    if len(names) == 1:  # all the sites are this one
+        flagged, shared = flagged | {concern: {*names} for concern in shared}, []
+    concerns = ([why for why, sites in flagged.items() if name in sites] for name in names)
+    return [", ".join(own) or None for own in concerns], shared
 
 
 def _own_columns(summaries: SiteSummaries) -> pd.DataFrame:
@@ -106,6 +161,7 @@ def _own_columns(summaries: SiteSummaries) -> pd.DataFrame:
         **{f"out_of_domain{end}": table[f"auroc{end}"] for end in ("", "_low", "_high")},
         expected_events=sites.expected_events,
         withheld=False,
+        region=[site.region for site in summaries.shown],
     )
 
 
@@ -117,9 +173,10 @@ def _site_table(
         _reason(summary.evidence, typical, summaries.probabilities)
         for summary, typical in zip(summaries.shown, table["typical_auroc"], strict=True)
     ]
-    withheld = [site.name for site in summaries.sites if site.withheld]
-    hidden = pd.DataFrame({"environment": withheld}, dtype="str").assign(
+    withheld = [(site.name, site.region) for site in summaries.sites if site.withheld]
+    hidden = pd.DataFrame(withheld, columns=["environment", "region"], dtype="str").assign(
         withheld=True,
+        use=Use.unknown.value,
         verdict=Verdict.too_few_events.value,
         calibration=Verdict.too_few_events.value if summaries.probabilities else None,
         advice=Advice.collect_more.value,
@@ -129,7 +186,7 @@ def _site_table(
     table = table.reindex(columns=COLUMNS + [name for name in table if name not in COLUMNS])
     table["candidate"] = candidates(table["p_rank"], options.ranking)
     if len(table) == 1 and table["typical_auroc"].isna().all():
-        table["verdict"] = None
+        table["verdict"] = table["verdict"].where(table["verdict"].isin(UNFIT))
     order = pd.DataFrame(
         {
             "withheld": table["withheld"],
@@ -180,20 +237,22 @@ def _gist(
         "withheld": table["withheld"].sum(),
         "totals": {
             "stays": int(counted.stays.sum()),
+            "patients": int(counted.patients.sum()),
             "events": int(counted.events.sum()),
             "expected_events": counted.expected_events.sum() if summaries.probabilities else None,
             "includes_withheld": len(counted) > len(summaries.shown),
         },
-        "advice": _names_by(table, "advice"),
-        "verdicts": _names_by(table, "verdict"),
-        "calibration_verdicts": _names_by(table, "calibration"),
+        "use": names_by(table, "use"),
+        "advice": names_by(table, "advice"),
+        "verdicts": names_by(table, "verdict"),
+        "calibration_verdicts": names_by(table, "calibration"),
         "heterogeneity": None if np.isnan(p_value) else test,
         "random_effects": None if np.isnan(auroc["mean"]) else dict(auroc[list(Pooled._fields)]),
         "chance": candidates_by_chance(table, options.ranking),
     }
 
 
-def _names_by(table: pd.DataFrame, column: str) -> dict[str, list[str]]:
+def names_by(table: pd.DataFrame, column: str) -> dict[str, list[str]]:
     return {str(value): list(rows["environment"]) for value, rows in table.groupby(column)}
 
 
@@ -208,9 +267,3 @@ def _funnels(
             columns={"events": "expected_events"}
         )
     return funnels
-
-
-def _recalibration(names: list[str], sites: Evidence, table: pd.DataFrame) -> pd.DataFrame:
-    intercept, slope = corrections(sites) if names else ([], [])
-    found = pd.DataFrame({"intercept": intercept, "slope": slope}, names, dtype=float)
-    return table[["environment"]].join(found, on="environment")

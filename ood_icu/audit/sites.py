@@ -39,6 +39,8 @@ class Sites:
     fewest: int
     #: Whether other sites are summarised elsewhere, so that no choice may depend on these stays.
     apart: bool = False
+    #: Whether the scores are a model's predicted classes, 0 and 1, given in place of its risks.
+    classes: bool = False
 
     @classmethod
     def of(cls, predictions: Predictions, points: bool, fewest: int, apart: bool = False) -> Self:
@@ -56,6 +58,7 @@ class Sites:
         patient = pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None
         stays = Stays.of(table["label"], table["score"], patient, site, len(names))
         probabilities = not points and are_probabilities(stays.score)
+        classes = not (points or probabilities) and np.array_equal(np.unique(stays.score), (0, 1))
         small = stays.patients < fewest
         small[names.searchsorted(unjudged)] = dropped.reindex(unjudged).get("rows", 0) < fewest
         if are_few(stays.patient[small[stays.group]], fewest):
@@ -67,7 +70,7 @@ class Sites:
             stays.regrouped(group, groups) if moves else replace(stays, group=group, groups=groups)
         )
         shown, withheld = names[~small].tolist(), names[small].tolist()
-        return cls(shown, withheld, stays, predictions, probabilities, fewest, apart)
+        return cls(shown, withheld, stays, predictions, probabilities, fewest, apart, classes)
 
     def column(self, values: pd.Series) -> pd.Series:
         """A column of `predictions`, in the order of `stays`."""
@@ -94,7 +97,7 @@ class Sites:
 class SiteSummary:
     """All that the verdicts, the pooling and the page know about one site. It holds no stay's row.
 
-    A site of too few patients has its name and nothing else. An undefined number may be absent.
+    A site of too few patients has no more than its names. An undefined number may be absent.
     """
 
     name: str
@@ -106,6 +109,8 @@ class SiteSummary:
     bins: list[dict[str, float]] = field(default_factory=list)
     #: What the questions need, by the names in their `entries`.
     entries: dict[str, Any] = field(default_factory=dict)
+    #: What the site is nested in, by the key `within`.
+    region: str | None = None
 
     @property
     def withheld(self) -> bool:

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ood_icu.audit.privacy import Door, Grouping, Passed, can_join_scores, pool_withheld
+from ood_icu.audit.regions import region_of_sites
 from ood_icu.audit.sites import TOGETHER, Sites, SiteSummaries, SiteSummary
-from ood_icu.config import Intervals, Measure
+from ood_icu.config import Intervals, Measure, SummaryOptions
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import counted
 from ood_icu.stats.bootstrap import percentile_interval
@@ -28,9 +29,9 @@ BIN_COLUMNS = ("stays", "events", "predicted", "observed", "observed_low", "obse
 
 
 def summarise_sites(
-    sites: Sites, intervals: Intervals, questions: Sequence[Question]
+    sites: Sites, options: SummaryOptions, questions: Sequence[Question]
 ) -> SiteSummaries:
-    stays, risks = sites.stays, sites.probabilities
+    stays, risks, intervals = sites.stays, sites.probabilities, options.intervals
     joins = can_join_scores(stays)
     edges, passed = _through_the_door(sites, questions, joins)
     evidence = Evidence.of(sites.modelled, risks)
@@ -53,8 +54,13 @@ def summarise_sites(
         else:
             summaries.append(SiteSummary(name, entries=entries))
     named = [*summaries[:-1], *map(SiteSummary, sites.withheld)]
+    if options.within:
+        read = sites.predictions
+        region = region_of_sites(read.stays["site"], read.groups[options.within])
+        named = [replace(site, region=region.get(site.name)) for site in named]
     settings = {"probabilities": risks, "min_stays": sites.fewest, "intervals": asdict(intervals)}
     settings |= {key: value for each in questions for key, value in each.agreed(sites).items()}
+    settings |= {"classes": True} if sites.classes else {}
     named.sort(key=lambda site: site.name)
     return SiteSummaries(named, [s for s in summaries[-1:] if not s.withheld], settings)
 

@@ -4,13 +4,15 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import pandas as pd
 from pydantic import Field, ValidationError, create_model
 
 from ood_icu.audit.sites import SiteSummaries, SiteSummary
-from ood_icu.data.parsing.names import level_key
+from ood_icu.data.parsing.names import fold_spellings, level_key
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.question import Count, Share, Stored, ask
 from ood_icu.results import files
@@ -74,6 +76,7 @@ class _Bin(Stored):
 
 class _Site(Stored):
     name: Annotated[str, Field(pattern=r"\S")]
+    region: Annotated[str, Field(pattern=r"\S")] | None = None
     evidence: dict[str, float] = Field(default_factory=dict)
     figures: dict[str, float] = Field(default_factory=dict)
     bins: list[_Bin] = Field(default_factory=list)
@@ -113,6 +116,8 @@ def read_summaries(folder: Path) -> tuple[SiteSummaries, list[Path]]:
                 )
             origins[key] = path
     settings, sites = found[first]["settings"], sorted(sites, key=lambda site: site.name)
+    regions = fold_spellings(pd.Series([site.region for site in sites], dtype="str"))
+    sites = [replace(s, region=s.region and name) for s, name in zip(sites, regions, strict=True)]
     return SiteSummaries(sites, together, settings), list(found)
 
 
@@ -141,7 +146,7 @@ def _check_settings(path: Path, own: dict, first: Path, wanted: dict) -> None:
 def _stored(site: SiteSummary) -> dict[str, Any]:
     evidence = {name: site.evidence.get(own, math.nan) for name, own in STORED_EVIDENCE.items()}
     parts = {"evidence": evidence, "figures": site.figures, "bins": site.bins}
-    return _plain({"name": site.name} | parts | site.entries)
+    return _plain({"name": site.name, "region": site.region} | parts | site.entries)
 
 
 def _plain(value: Any) -> Any:
@@ -151,7 +156,7 @@ def _plain(value: Any) -> Any:
         return {key: each for key, each in entries.items() if each not in (None, [], {})}
     if isinstance(value, list):
         return [_plain(each) for each in value]
-    if isinstance(value, str):
+    if value is None or isinstance(value, str):
         return value
     if not math.isfinite(value):
         return None
@@ -177,12 +182,12 @@ def _sites(content: Mapping[str, Any]) -> tuple[list[SiteSummary], list[SiteSumm
 
     def summary(stored: Any) -> SiteSummary:
         parts = stored.model_dump(exclude_none=True)
-        name, evidence, figures, bins = (parts.pop(key) for key in _Site.model_fields)
+        name, region, evidence, figures, bins = (parts.pop(key, None) for key in _Site.model_fields)
         if not (evidence or figures or bins):
-            return SiteSummary(name, entries=parts)
+            return SiteSummary(name, entries=parts, region=region)
         _check_site(name, evidence, figures, bins, file.settings.probabilities)
         row = {own: evidence.get(key, math.nan) for key, own in STORED_EVIDENCE.items()}
-        found = SiteSummary(name, row, figures, bins, parts)
+        found = SiteSummary(name, row, figures, bins, parts, region)
         for question in questions:
             question.check(found)
         return found

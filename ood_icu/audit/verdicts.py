@@ -1,14 +1,16 @@
 """Four tests at every site, one error rate over them all, and the flags that follow."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import betainc, betaincinv, ndtr, ndtri
 
 from ood_icu.audit.typical import Typical, null_variance
+from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import FEWEST_EVENTS, PROFILE_ERRORS, Evidence
 from ood_icu.stats.intervals import beta_shapes
 from ood_icu.stats.stays import Array, ratio
@@ -23,6 +25,8 @@ EXPLAINED_SHARE = 0.25
 
 
 class Verdict(StrEnum):
+    reversed = "reversed"
+    poor_discrimination = "poor_discrimination"
     missing_inputs = "missing_inputs"
     worse_discrimination = "worse_discrimination"
     narrow_scores = "narrow_scores"
@@ -33,8 +37,10 @@ class Verdict(StrEnum):
     too_few_events = "too_few_events"
 
 
-#: The flags of the column `verdict`, and those of the column `calibration`.
+#: The flags of the column `verdict`: against the minimum AUROC, and against the typical site's.
+UNFIT = Verdict.reversed, Verdict.poor_discrimination
 DROPS = Verdict.missing_inputs, Verdict.worse_discrimination, Verdict.narrow_scores
+#: Those of the column `calibration`.
 MISCALIBRATIONS = Verdict.overpredicts, Verdict.underpredicts, Verdict.wrong_slope
 
 
@@ -42,15 +48,13 @@ MISCALIBRATIONS = Verdict.overpredicts, Verdict.underpredicts, Verdict.wrong_slo
 class Tests:
     """Every property has a value per site, and a p-value is NaN where the test cannot be made.
 
-    A difference counts only beyond a tolerance: `auroc_tolerance` below the typical AUROC, or a
-    factor of `odds_tolerance` on the odds or on a slope. `level_error` and `slope_error` are those
-    of a trained model's own calibration, which is no fault of the site's.
+    A difference counts only beyond the `tolerance`. `level_error` and `slope_error` are those of a
+    trained model's own calibration, which is no fault of the site's.
     """
 
     sites: Evidence
     typical: Typical
-    auroc_tolerance: float
-    odds_tolerance: float
+    tolerance: Tolerance
     level_error: Array | float = 0.0
     slope_error: Array | float = 0.0
 
@@ -104,7 +108,7 @@ class Tests:
         typical = self.typical
         level = FALSE_DISCOVERY_RATE / max(1, np.isfinite(self.drop).sum())
         limit = np.maximum(
-            typical.auroc - betaincinv(*self._null_auroc, level), self.auroc_tolerance
+            typical.auroc - betaincinv(*self._null_auroc, level), self.tolerance.auroc
         )
         drop = limit
         for _ in range(8):  # the worse a site is, the noisier its AUROC
@@ -115,8 +119,8 @@ class Tests:
     @cached_property
     def p_beyond_tolerance(self) -> dict[str, Array]:
         """Each test's p-value, or 1 where the estimate is within the tolerance."""
-        sites, factor = self.sites, self.odds_tolerance
-        lower_auroc = self.drop > self.auroc_tolerance
+        sites, factor = self.sites, self.tolerance.odds
+        lower_auroc = self.drop > self.tolerance.auroc
         flatter = sites.slope < self.typical.slope_here / factor
         beyond = {
             "level": (self.level_p, np.abs(sites.intercept) > np.log(factor)),
@@ -153,12 +157,13 @@ def discrimination(tests: Tests, lacks_inputs: Array | bool = False) -> dict[str
     flagged = q_value <= FALSE_DISCOVERY_RATE
     explained = tests.typical.auroc - tests.expected >= EXPLAINED_SHARE * tests.drop
     separates_less = q_values(tests.p_beyond_tolerance["separation"]) <= FALSE_DISCOVERY_RATE
-    verdict = _first_that_holds(
-        (Verdict.too_few_events, np.isnan(tests.drop)),
-        (Verdict.missing_inputs, flagged & lacks_inputs),
-        (Verdict.narrow_scores, flagged & explained & ~separates_less),
-        (Verdict.worse_discrimination, flagged),
-    )
+    rules = {
+        Verdict.too_few_events: np.isnan(tests.drop),
+        Verdict.missing_inputs: flagged & lacks_inputs,
+        Verdict.narrow_scores: flagged & explained & ~separates_less,
+        Verdict.worse_discrimination: flagged,
+    }
+    verdict = first_that_holds(rules, Verdict.no_evidence)
     p_value = simes([tests.separation_p, tests.auroc_p], [SHARES["separation"], SHARES["auroc"]])
     return {"verdict": verdict, "p_value": p_value, "q_value": q_value}
 
@@ -171,14 +176,14 @@ def calibration(tests: Tests) -> dict[str, Array]:
     level_q, slope_q = tests.q_value("level"), tests.q_value("slope")
     level_off = level_q <= FALSE_DISCOVERY_RATE
     slope_off = ~level_off & (slope_q <= FALSE_DISCOVERY_RATE)
-    verdict = _first_that_holds(
-        (Verdict.overpredicts, level_off & (tests.sites.intercept < 0)),
-        (Verdict.underpredicts, level_off),
-        (Verdict.wrong_slope, slope_off),
-        (Verdict.too_few_events, np.isnan(level_q)),
-    )
+    rules = {
+        Verdict.overpredicts: level_off & (tests.sites.intercept < 0),
+        Verdict.underpredicts: level_off,
+        Verdict.wrong_slope: slope_off,
+        Verdict.too_few_events: np.isnan(level_q),
+    }
     return {
-        "calibration": verdict,
+        "calibration": first_that_holds(rules, Verdict.no_evidence),
         "calibration_p": np.where(slope_off, tests.slope_p, tests.level_p),
         "calibration_q": np.where(slope_off, slope_q, level_q),
     }
@@ -188,9 +193,9 @@ def _two_sided(z: Array, error: Array, further_error: Array | float) -> Array:
     return 2 * ndtr(-np.abs(z) / np.sqrt(1 + ratio(further_error, error) ** 2))
 
 
-def _first_that_holds(*rules: tuple[Verdict, Array]) -> Array:
-    names = [verdict.value for verdict, _ in rules]
-    return np.select([holds for _, holds in rules], names, Verdict.no_evidence.value)
+def first_that_holds(rules: Mapping[Any, Array], otherwise: Array | str) -> Array:
+    """For each site, the name of the first rule whose mask holds there."""
+    return np.select([*rules.values()], [*map(str, rules)], np.asarray(otherwise, str))
 
 
 def separation(spread: Array, rate: Array) -> Array:

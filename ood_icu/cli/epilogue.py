@@ -12,18 +12,29 @@ from ood_icu.errors import listing
 from ood_icu.questions.question import ask
 from ood_icu.reporting import words
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.sentences import what_was_read
 from ood_icu.results import files
 from ood_icu.results.result import Result
 
 RANKING_ROWS = 24
+BASES = {
+    "site": "by their own site's correction",
+    "region": "by their region's, since the run has no site {}",
+    "common": "by the common correction, since the run has no site {}",
+    "none": "left blank, since the model is not fit for use at {}",
+}
 
 
 def epilogue(result: Result) -> Iterator[str | Table]:
     facts = result.facts
+    if read := what_was_read(facts):
+        yield "\n".join(read)
     if facts["command"] in ("prepare", "predict"):
         yield from _cohort(result)
     if facts["command"] == "summarise":
         yield _what_to_send(facts)
+    if "corrected" in facts:
+        yield _corrected(facts["corrected"])
     if facts.get("trained_on"):
         yield f"The model has seen the patients of {facts['trained_on']:,} stays (trained_on)."
     if facts.get("unlabelled"):
@@ -33,7 +44,7 @@ def epilogue(result: Result) -> Iterator[str | Table]:
     if result.table("ranking") is not None:
         yield _ranking(result.findings)
         yield " ".join([facts["ranking"]["sentence"], *facts["ranking"]["notes"]])
-        answers = "remedies", *(question.name for question in ask())
+        answers = "regions", "remedies", *(question.name for question in ask())
         yield from (facts[name] for name in answers if isinstance(facts.get(name), str))
         if (truth := result.table("truth")) is not None:
             yield _planted(truth)
@@ -84,6 +95,14 @@ def _what_to_send(facts: Mapping[str, Any]) -> str:
     return " ".join([*said, "Send summary.json, and no other file."])
 
 
+def _corrected(found: Mapping[str, Any]) -> str:
+    said = [
+        f"{words.counted(own['rows'], 'row')} {BASES[basis].format(listing(own['sites'], 4))}"
+        for basis, own in found.items()
+    ]
+    return f"corrected_score: {'; '.join(said)}."
+
+
 def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iterator[str | Table]:
     if not split["test"]:
         yield f"Trained on {metrics['train_stays']:,} stays. None is left to test on: see loho."
@@ -110,7 +129,7 @@ def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iter
 
 
 def _ranking(findings: Findings) -> Table:
-    sites = findings.by_advice
+    sites = findings.by_use
     shown = sites.head(RANKING_ROWS)
     flags = shown[["verdict", "calibration"]].where(lambda found: found.isin(list(words.FLAGS)))
     starred = shown["candidate"].eq(True) & (not findings.is_audit)
@@ -121,15 +140,16 @@ def _ranking(findings: Findings) -> Table:
         "AUROC": _number(shown["auroc"], ".2f"),
         "O/E": _number(shown["oe_ratio"], ".2f"),
         "Slope": _number(shown["calibration_slope"], ".2f"),
-        "Advice": shown["group"],
-        "Flags": flags.apply(lambda row: " ".join(row.dropna()), axis=1),
+        "Use": shown["group"],
+        "Advice": shown["advice"].mask(shown["withheld"]).fillna(""),
+        "Flags": flags.join(shown["concerns"]).apply(lambda row: " ".join(row.dropna()), axis=1),
     }
     remarks = [
         "* candidate for the test set" * bool(starred.any()),
         f"{len(sites) - len(shown)} more in ranking.csv" * (len(sites) > len(shown)),
     ]
     remark = "; ".join(filter(None, remarks))
-    return _table(f"Sites by advice{f' ({remark})' if remark else ''}", columns)
+    return _table(f"Sites by use{f' ({remark})' if remark else ''}", columns)
 
 
 def _planted(truth: pd.DataFrame) -> str:

@@ -149,3 +149,9 @@ def joined_q_values(p_values: list[Array], beyond: list[Array], share: float) ->
     """As for sites: a row's tests are joined, if `beyond` the tolerance, and then the rows are."""
     counted = [*map(p_beyond_tolerance, p_values, beyond)]
     return np.minimum(q_values(simes(counted, [1] * len(counted))) / share, 1)
+
+
+def flagged_rows(table: pd.DataFrame | None, flag: str) -> list[tuple[str | None, dict[Any, Any]]]:
+    """Those with a value in the column `flag`, each after its site, or None if it is `overall`."""
+    rows = [] if table is None else table.dropna(subset=flag).to_dict("records")
+    return [(None if row["overall"] else row["environment"], row) for row in rows]

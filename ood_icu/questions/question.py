@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ood_icu.audit.corrections import Corrections
 from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
@@ -29,8 +30,10 @@ class Stored(BaseModel):
 class Question:
     """It goes from one site's stays, through the door, to the page. `options` are its keys."""
 
-    #: Of its sentence in run.json.
+    #: Of its sentence in run.json, and in the column `concerns`.
     name: ClassVar[str] = ""
+    #: What a site that it flags should do, as an order without its full stop.
+    next_step: ClassVar[str] = "Look into it"
     #: The question in words, for the first screen.
     asks: ClassVar[str] = ""
     #: The anchor and the heading of its section of the page.
@@ -81,6 +84,12 @@ class Question:
         """Its tables, with any flags, and facts for the `ranking` entry of run.json."""
         return Section({}, {})
 
+    def flagged(
+        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+    ) -> Iterable[str | None]:
+        """The sites that must `investigate`, by its `answer`. None is a flag over all sites."""
+        return ()
+
     # In words and pictures
 
     def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
@@ -91,8 +100,12 @@ class Question:
         """What a reader of the ranking needs to know."""
         return ()
 
+    def concerns(self, findings: Findings) -> Iterable[tuple[str | None, str]]:
+        """What was `flagged`, in a sentence for that site's card, or with None for every card."""
+        return ()
+
     def remarks(self, findings: Findings) -> Iterable[tuple[str, str]]:
-        """Sites, each with a sentence for its card."""
+        """Sites, each with a further sentence for its card."""
         return ()
 
     def card_charts(self, findings: Findings, sites: Collection[str]) -> Mapping[str, str]:

@@ -6,24 +6,37 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ood_icu.audit.outlook import PROBABLE
 from ood_icu.errors import listing
 from ood_icu.questions.question import ask
 from ood_icu.reporting import remedy_sentences, sentences, words
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.region_exhibits import of_regions
+from ood_icu.reporting.site_sentences import WAYS, in_tiles
 from ood_icu.reporting.words import counted, number
 from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
 
-#: The first screen names the sites of these groups, and only counts the others.
-NAMED = ("retrain", "check_inputs", "recalibrate", "holds", "flagged", "failed")
+#: A wider range of O/E at a new site says only that the sites are few and unlike.
+WIDEST_RANGE = 10
+#: What "it" does at a site with each flag, the gravest first.
+_FAULTS = {
+    "reversed": "ranks patients backwards",
+    "poor_discrimination": "ranks patients poorly",
+    "missing_inputs": "lacks inputs",
+    "worse_discrimination": "ranks patients less well",
+    "narrow_scores": "gives a narrow range of scores",
+    "underpredicts": "understates the risk",
+    "overpredicts": "overstates the risk",
+    "wrong_slope": "gives too extreme or too timid risks",
+}
 
 
 class Group(NamedTuple):
-    """The sites that get one advice, as rows of `Findings.sites`."""
+    """The sites that get one use, as rows of `Findings.sites`."""
 
     name: str
     sites: list[dict[Any, Any]]
-    named: bool
 
 
 @dataclass(frozen=True)
@@ -35,16 +48,18 @@ class Answer:
 
 
 def answers(findings: Findings) -> list[Answer]:
+    """A lone site's card stands in for all but the further questions."""
     if len(findings.sites) == 1:
-        return [_one_site(findings), *_asked(findings)]
-    found = _typical(findings), _advice(findings), _how_sure(findings), _local_data(findings)
-    return [*filter(None, found), *_asked(findings)]
+        return _asked(findings)
+    parts = _use, _faults, _typical, _regions, _local_data
+    found = [*(answer(findings) for answer in parts), *_asked(findings), _how_sure(findings)]
+    return [*filter(None, found)]
 
 
-def advice_groups(findings: Findings) -> list[Group]:
+def use_groups(findings: Findings) -> list[Group]:
     return [
-        Group(str(name), rows.to_dict("records"), name in NAMED or len(findings.sites) <= 8)
-        for name, rows in findings.by_advice.groupby("group", sort=False)
+        Group(str(name), in_tiles(rows))
+        for name, rows in findings.by_use.groupby("group", sort=False)
     ]
 
 
@@ -55,7 +70,9 @@ def warnings(findings: Findings) -> list[tuple[str, str]]:
         found.append(("The data is simulated.", "Nothing here describes a real patient or site."))
     if banner := findings.wording("banner"):
         found.append(banner)
-    if 2 * (small := int((sites["verdict"] == "too_few_events").sum())) > len(sites):
+    found += sentences.suspicions(findings)
+    small = int((sites["verdict"] == "too_few_events").sum())
+    if 2 * small > len(sites) and not sites["group"].isin(words.USABLE).any():
         lack = f"AUROC cannot be judged at {small} of {counted(len(sites), 'site')}."
         found.append(("The data is too small to tell much.", lack))
     if failures := findings.facts.get("failures"):
@@ -72,24 +89,28 @@ def _typical(findings: Findings) -> Answer:
     else:
         headline = [f"Its AUROC is {typical['auroc']:.2f}"]
         said = [_auroc_meaning(typical["auroc"], findings)]
-    if (oe := typical.get("oe_ratio")) is not None:
+    least = findings.summary.get("tolerance", {}).get("min_auroc", 0)
+    is_poor = bool(said) and typical["auroc"] < least
+    if is_poor:
+        headline[0] += f", under the minimum of {least:g}"
+    elif (oe := typical.get("oe_ratio")) is not None:
         headline += _risks(findings)
-        said.append(f"For every 100 {event}s that it predicts, {_percent(oe)} occur.")
-    if (slope := typical.get("calibration_slope")) is not None:
+        said.append(f"For every 100 {event}s that it predicts, {words.per_hundred(oe)} occur.")
+    if not is_poor and (slope := typical.get("calibration_slope")) is not None:
         said.append(f"Its calibration slope is {number(slope, '.2f')}, where 1 is right.")
     ranges = []
     if pd.notna((row := pooled.get("auroc", {})).get("new_low")) and findings.summary["judged"]:
         ranges.append(f"an AUROC of {row['new_low']:.2f} to {row['new_high']:.2f}")
-    if pd.notna((row := pooled.get("oe_ratio", {})).get("new_low")):
-        low, high = (_percent(row[end]) for end in ("new_low", "new_high"))
+    if (
+        pd.notna((row := pooled.get("oe_ratio", {})).get("new_low"))
+        and row["new_high"] < WIDEST_RANGE * row["new_low"]
+        and not is_poor
+    ):
+        low, high = (words.per_hundred(row[end]) for end in ("new_low", "new_high"))
         ranges.append(f"{low} to {high} {event}s for every 100 predicted")
     if ranges:
         said.append(f"At a new site like these, expect {', and '.join(ranges)}.")
     return Answer(question, ", and ".join(headline) + ".", said)
-
-
-def _percent(ratio: float) -> str:
-    return f"{100 * ratio:,.0f}" if ratio < 100 else "over 10,000"
 
 
 def _auroc_meaning(auroc: float, findings: Findings) -> str:
@@ -111,55 +132,72 @@ def _risks(findings: Findings) -> list[str]:
     if 2 * off >= (~sites["withheld"]).sum() and off:
         return [f"its risks are off at {off} of {counted(len(sites), 'site')}"]
     if typical.get("level") == typical.get("slope") == "within":
-        return ["its risks are about right"]
+        is_uneven = off and 2 * (sites["group"] == "corrected").sum() > len(sites)
+        return ["its risks are right only on average" if is_uneven else "its risks are about right"]
     return []
 
 
-def _advice(findings: Findings) -> Answer:
-    sites, noun = findings.sites, findings.environment
-    flagged, holds = int(sites["flagged"].sum()), int((sites["group"] == "holds").sum())
-    every = counted(len(sites), noun)
-    if flagged:
-        need = findings.wording("need", "action")
-        short = f"{flagged:,} of {every} need{'s' * (flagged == 1)} {need}."
-    elif holds == len(sites):
-        short = f"The model holds at all {every}."
-    elif holds:
-        short = f"No problem was shown, and the model holds at {holds:,} of {every}."
-    else:
-        short = "No problem was shown, but none was ruled out."
-    return Answer(f"What should each {noun} do?", short, [], advice_groups(findings))
+def _use(findings: Findings) -> Answer:
+    question = f"Can each {findings.environment} use it?"
+    return Answer(question, sentences.headline(findings), [], use_groups(findings))
+
+
+def _faults(findings: Findings) -> Answer | None:
+    """The flags by kind, with the direction of each. Of an unfit model only that is said."""
+    sites, short, said = findings.by_use, [], []
+    calibration = sites["calibration"].mask(sites["group"] == "no")
+    for flag, fault in _FAULTS.items():
+        if (rows := sites[(sites["verdict"] == flag) | (calibration == flag)]).empty:
+            continue
+        short.append(f"{fault} at {len(rows):,}")
+        detail = f"It {fault} at {words.places(rows['name'], 4)}"
+        if flag in WAYS:
+            expected, events = rows["expected_events"].sum(), rows["events"].sum()
+            detail += f": there {words.predicted(expected, events, findings.outcome)}"
+        elif flag != "wrong_slope" and len(aurocs := rows["auroc"].dropna()):
+            ends = dict.fromkeys(f"{end:.2f}" for end in (aurocs.min(), aurocs.max()))
+            detail += f": there AUROC is {' to '.join(ends)}"
+        said.append(f"{detail}.")
+    if not said:
+        return None
+    short[0] += f" of {counted(len(sites), findings.environment)}"
+    return Answer("What is wrong, and where?", f"It {words.joined(short[:3])}.", said)
+
+
+def _regions(findings: Findings) -> Answer | None:
+    if not (found := of_regions(findings)):
+        return None
+    said = [f"{words.capitalised(found.detail)}."] * bool(found.detail)
+    return Answer(f"Does {findings.within} matter?", f"{found.headline}.", said)
 
 
 def _how_sure(findings: Findings) -> Answer:
     sites, summary, outcome = findings.sites, findings.summary, findings.outcome
-    said = []
-    if flags := sites["flagged"].any():
-        among = findings.wording("false_alarms_among", "the flagged sites")
+    said, has_uses = [], sites["use"].notna().any()
+    if has_uses:
         said.append(
-            "The tests allow for each site's size and for the number of sites: on average at most "
-            f"{FALSE_DISCOVERY_RATE:.0%} of {among} are false alarms."
+            f"A site's use rests on what is at least {PROBABLE:.0%} likely, going by its own stays "
+            "and, the fewer those are, by the other sites'."
         )
+    if sites["flag_q"][sites["flagged"]].notna().any():
+        among = findings.wording("false_alarms_among", "the flagged sites")
+        said.append(f"On average at most {FALSE_DISCOVERY_RATE:.0%} of {among} are false alarms.")
     if tolerance := summary.get("tolerance"):
         odds = f", or a factor of {tolerance['odds']:g} in the odds" * summary["probabilities"]
         said.append(
             f"A difference counts only beyond the tolerance: {tolerance['auroc']:g} in AUROC{odds}."
         )
-    if len(needed := sites["stays_needed"].dropna()):
-        has = sites.loc[needed.index, "stays"].median()
-        said.append(
-            f"A site told to collect more typically has {has:,.0f} stays, and needs about "
-            f"{needed.quantile(0.5, 'higher'):,.0f}."
-        )
     if small := int((sites["verdict"] == "too_few_events").sum()):
         said.append(
-            f"At {counted(small, 'site')} AUROC cannot be judged: that takes {FEWEST_EVENTS} "
-            f"{outcome.event}s and {FEWEST_EVENTS} {outcome.non_event}s."
+            f"Showing an AUROC takes {FEWEST_EVENTS} {outcome.event}s and {FEWEST_EVENTS} "
+            f"{outcome.non_event}s, which {counted(small, 'site')} lack{'s' * (small == 1)}."
         )
-    if flags:
+    if (sites["advice"] == "holds").all():
+        short = "Every site is large enough to show it alone."
+    elif unsettled := (sites["stays_needed"].notna() & sites["group"].isin(words.USABLE)).sum():
+        short = f"At {unsettled:,} of {counted(len(sites), 'site')} it is probable, not proven."
+    elif sites["flagged"].any() or sites["concerns"].notna().any():
         short = "The flags are unlikely to be luck."
-    elif (sites["group"] == "holds").all():
-        short = "Every site is large enough to show it."
     else:
         short = "Finding no problem is not an all-clear." if summary["judged"] else "Not at all."
     return Answer("How sure are we?", short, said)
@@ -167,7 +205,7 @@ def _how_sure(findings: Findings) -> Answer:
 
 def _local_data(findings: Findings) -> Answer | None:
     if found := remedy_sentences.of_remedies(findings):
-        return Answer("Does local data help?", found.headline, [found.ordering, found.level])
+        return Answer("Does local data help?", found.headline, found.details)
     # With no remedy tried site by site, there is only the paper's answer.
     split = findings.facts.get("main_split")
     if not (found := findings.facts.get("scenario_answers", {}).get(split)):
@@ -198,14 +236,3 @@ def _sentence(clause: str, findings: Findings) -> str:
     """A model's name keeps its letter case, even where it opens a sentence."""
     is_name = "model" in findings.facts and clause.startswith(findings.model)
     return f"{clause if is_name else words.capitalised(clause)}."
-
-
-def _one_site(findings: Findings) -> Answer:
-    site = findings.sites.to_dict("records")[0]
-    short = f"{words.GROUPS[site['group']].label}."
-    said = [*sentences.found_at(site, findings), sentences.action(site, findings)]
-    for name, label, ends in ("auroc", "AUROC", "auroc"), ("oe_ratio", "O/E", "oe"):
-        if pd.notna(site[name]):
-            low, high = (number(site[f"{ends}_{end}"], ".2f") for end in ("low", "high"))
-            said.append(f"The 95% interval of {label} is {low} to {high}.")
-    return Answer(f"How does the model do at {site['name']}?", short, [*filter(None, said)])

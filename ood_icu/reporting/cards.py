@@ -9,16 +9,18 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ood_icu.questions.question import ask
-from ood_icu.reporting import remedy_sentences, sentences, words
+from ood_icu.reporting import remedy_sentences, site_sentences, words
 from ood_icu.reporting.charts import calibration_curve
 from ood_icu.reporting.exhibits import Figure
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.remedy_exhibits import cause_bars
+from ood_icu.reporting.site_sentences import Site, WorkedCorrection
 from ood_icu.reporting.vega import Drawn
 
 TABLES = "calibration", "recalibration", "feature_shift", "remedies", "causes", "cause_features"
 #: Later cards have their words and figures, and no chart.
 MOST_CURVES = 500
+MOST_SHARED = 3
 FEATURES_SHOWN, COVERAGES_SHOWN = 4, 2
 #: Smaller gaps are not worth a line: in the share of stays charted, and in standard deviations.
 COVERAGE_GAP, MEAN_GAP = 0.1, 0.1
@@ -37,18 +39,40 @@ class Card:
     findings: Findings
     #: Its own rows of each of `TABLES` that has any.
     rows: Mapping[str, pd.DataFrame]
-    #: What the questions say of it, and the SVG that they draw, by its legend.
+    #: What was flagged here. Then what was flagged over all sites, and the questions' remarks.
+    concerns: list[str]
     remarks: list[str]
+    #: What to do about each kind of concern.
+    steps: Mapping[str, str]
+    #: The SVG that the questions draw, by its legend.
     charts: dict[str, str]
     has_charts: bool
 
     @property
-    def found(self) -> list[str]:
-        return sentences.found_at(self.site, self.findings)
+    def evidence(self) -> list[str]:
+        return site_sentences.evidence(self.site, self.findings)
 
     @property
-    def action(self) -> str:
-        return sentences.action(self.site, self.findings)
+    def next_step(self) -> str:
+        untried = site_sentences.next_step(self.site, self.steps, self.findings)
+        return remedy_sentences.instead(self.site, self.rows.get("remedies")) or untried
+
+    @cached_property
+    def correction(self) -> WorkedCorrection | None:
+        if (
+            self.site["group"] not in ("corrected", "recalibrate")
+            or "recalibration" not in self.rows
+        ):
+            return None
+        line = self.rows["recalibration"].iloc[0]
+        usual = self.site["expected_events"] / self.site["stays"]
+        return WorkedCorrection.of(line["intercept"], line["slope"], usual)
+
+    @property
+    def flags(self) -> list[str]:
+        """No correction mends a model that is unfit, so its calibration is beside the point."""
+        found = self.site["verdict"], self.site["group"] != "no" and self.site["calibration"]
+        return [words.FLAGS[flag].label for flag in found if flag in words.FLAGS]
 
     @property
     def why(self) -> str:
@@ -65,12 +89,14 @@ class Card:
     @property
     def tried(self) -> list[str]:
         remedies = self.rows.get("remedies")
-        return [] if remedies is None else remedy_sentences.tried_at(self.site, remedies)
+        if remedies is None:
+            return []
+        return remedy_sentences.tried_at(remedies, bool(self.correction), self.findings)
 
     @cached_property
     def figures(self) -> dict[str, str]:
         """Text by its label."""
-        return _figures(self.site, self.rows.get("recalibration"), self.findings)
+        return _figures(self.site, self.findings)
 
     @property
     def lacks(self) -> list[str]:
@@ -92,19 +118,23 @@ class Card:
 
     @property
     def _missing(self) -> list[str]:
-        missing = self.site["missing_features"]
-        return missing.split(", ") if isinstance(missing, str) else []
+        return words.listed(self.site["missing_features"])
 
 
 def site_cards(findings: Findings) -> list[Card]:
-    """In order of advice, and within each by the size of the harm."""
+    """In order of urgency."""
     rows: dict[Any, dict[str, pd.DataFrame]] = defaultdict(dict)
     for name in TABLES:
         if (table := findings.table(name)) is not None:
             for environment, part in table.groupby("environment"):
                 rows[environment][name] = part
-    sites, questions, remarks = findings.by_advice, ask(), defaultdict(list)
+    sites, questions = findings.by_use, ask()
+    steps = {name: term.label for name, term in words.SUSPICIONS.items()}
+    concerns, remarks = defaultdict(list), defaultdict(list)
     for question in questions:
+        steps[question.name] = question.next_step
+        for where, sentence in question.concerns(findings):
+            concerns[where].append(sentence)
         for name, sentence in question.remarks(findings):
             remarks[name].append(sentence)
     charted = set(sites[:MOST_CURVES].query("not withheld")["environment"])
@@ -113,7 +143,15 @@ def site_cards(findings: Findings) -> list[Card]:
     for site in sites.to_dict("records"):
         name = site["environment"]
         charts = {legend: drawn[name] for legend, drawn in drawings.items() if drawn.get(name)}
-        cards.append(Card(site, findings, rows[name], remarks[name], charts, name in charted))
+        own = [
+            words.SUSPICIONS[c].meaning
+            for c in words.listed(site["concerns"])
+            if c in words.SUSPICIONS
+        ]
+        own += concerns[name]
+        here, shared = (own + concerns[None], []) if findings.is_one_site else (own, concerns[None])
+        said = list(dict.fromkeys(here)), shared[:MOST_SHARED] + remarks[name]
+        cards.append(Card(site, findings, rows[name], *said, steps, charts, name in charted))
     return cards
 
 
@@ -124,9 +162,7 @@ def calibration_sheet(cards: list[Card]) -> Figure:
     return Figure("calibration", "Calibration by site", "", panels, 6 if len(panels) <= 48 else 10)
 
 
-def _figures(
-    site: sentences.Site, correction: pd.DataFrame | None, findings: Findings
-) -> dict[str, str]:
+def _figures(site: Site, findings: Findings) -> dict[str, str]:
     if site["group"] in ("withheld", "failed"):
         return {}
     events = words.counted(site["events"], findings.outcome.event)
@@ -139,11 +175,8 @@ def _figures(
         if pd.notna(site[name]):
             ends = site[f"{stem}_low"], site[f"{stem}_high"]
             figures[label] = words.interval(site[name], *ends, ".2f")
-    if site["flagged"]:
+    if site["flagged"] and pd.notna(site["flag_q"]):
         figures["q"] = words.number(site["flag_q"], "p")
-    if site["group"] == "recalibrate" and correction is not None:
-        intercept, slope = (words.number(v, ".2f") for v in correction.iloc[0, 1:3])
-        figures["Correction"] = f"{intercept} + {slope} \N{MULTIPLICATION SIGN} log-odds"
     return figures
 
 
@@ -157,6 +190,8 @@ def _differences(shift: pd.DataFrame, lacks: list[str]) -> list[Difference]:
     charted = sorted((row for row in rows if gap(row) >= COVERAGE_GAP), key=gap, reverse=True)
     measured = [row for row in rows if abs(row["difference"]) >= MEAN_GAP]
     measured.sort(key=lambda row: -abs(row["difference"]))
+    by_input = {row["feature"].partition("=")[0]: row for row in reversed(measured)}
+    measured = [row for row in measured if row is by_input[row["feature"].partition("=")[0]]]
     return [*map(_coverage, charted[:COVERAGES_SHOWN]), *map(_mean, measured)][:FEATURES_SHOWN]
 
 
@@ -166,7 +201,7 @@ def _coverage(row: dict[Any, Any]) -> Difference:
 
 
 def _mean(row: dict[Any, Any]) -> Difference:
-    form = ".2f" if abs(row["mean_rest"]) < 10 else ",.1f"
+    form = ".0%" if "=" in row["feature"] else ".2f" if abs(row["mean_rest"]) < 10 else ",.1f"
     means = words.number(row["mean"], form), words.number(row["mean_rest"], form)
     return Difference(
         words.feature(row["feature"]), *means, words.number(row["difference"], "+.1f")

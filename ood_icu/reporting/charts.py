@@ -108,6 +108,8 @@ def forest_panel(
     points = points.assign(
         about=[f"{r.name}: {interval(r.value, r.low, r.high, '.3f')}" for r in points.itertuples()],
         kind=points["marked"].map({False: "", True: mark}),
+        cut_low=points["low"] < x.low,
+        cut_high=points["high"] > x.high,
         **{end: points[end].clip(x.low, x.high) for end in _ENDS},
     )
     key = Key({"": (vega.BLUE, "circle"), mark: (vega.RED, "square")})("kind", ["", mark])
@@ -122,6 +124,7 @@ def forest_panel(
     layers = [
         *([] if right is None else [guide("x", x, right)]),
         marks("rule", points.dropna(subset="low"), {"opacity": 0.45}, **span, color=key["color"]),
+        *cut_ends(points, "x", x, y=y("at"), color=key["color"]),
         marks("point", points, dot, x=x("value"), y=y("at"), **key, description="about"),
         marks("rule", sums, {"color": vega.INK, "size": 3}, **span),
         marks("point", sums.dropna(), diamond, x=x("value"), y=y("at")),
@@ -130,6 +133,20 @@ def forest_panel(
         ),
     ]
     return Panel(layers, width, height, title)
+
+
+def cut_ends(rows: pd.DataFrame, channel: str, axis: Axis, **encoding: Spec) -> list[Layer]:
+    """An arrowhead at each end of an `axis` that an interval runs past: `cut_low` or `cut_high`."""
+    ways = ("left", "right") if channel == "x" else ("down", "up")
+    return [
+        marks(
+            "point",
+            rows[rows[f"cut_{end}"]].assign(end=getattr(axis, end)),
+            {"shape": f"triangle-{way}", "filled": True, "size": 30, "opacity": 0.7},
+            **{channel: axis("end")} | encoding,
+        )
+        for end, way in zip(("low", "high"), ways, strict=True)
+    ]
 
 
 def forest_rows(table: pd.DataFrame, column: str, stem: str | None = None) -> pd.DataFrame:

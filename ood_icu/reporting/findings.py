@@ -55,7 +55,7 @@ class Findings:
         anchor   of its card
         flagged  whether either column flags it
         flag_q   the q of its surest flag, or with no flag the least of its two
-        group    its advice, or why it has none: a key of `words.GROUPS`
+        group    its use, or why it has none: a key of `words.GROUPS`
         """
         sites = self.table("ranking")
         if sites is None:
@@ -64,16 +64,17 @@ class Findings:
         last = sites["environment"].where(sites["withheld"].eq(True), "")
         sites = sites.loc[last.sort_values(kind="stable").index].reset_index(drop=True)
         flags = np.column_stack(
-            [sites["verdict"].isin(words.DROPS), sites["calibration"].isin(words.MISCALIBRATIONS)]
+            [sites["verdict"].isin(words.FLAGS), sites["calibration"].isin(words.MISCALIBRATIONS)]
         )
         flagged = flags[:, 0] | flags[:, 1]
+        flags[:, 0] &= ~sites["verdict"].isin(words.UNFIT)  # those rest on a chance, and have no q
         q_values = sites[["q_value", "calibration_q"]].where(flags | ~flagged[:, None])
         withheld = sites["withheld"].eq(True)  # null where a fold failed
-        group = sites.get("group", sites["advice"]).fillna("failed")
+        group = sites.get("group", sites["use"]).fillna("failed")
         return sites.assign(
             **{count: sites.get(f"judged_{count}", sites[count]) for count in ("stays", "events")},
             name=sites["environment"].map(words.printable),
-            anchor=[f"site-{place}" for place in range(1, len(sites) + 1)],
+            anchor=[words.anchor("site", name) for name in sites["environment"]],
             withheld=withheld,
             candidate=sites["candidate"] & ~withheld,
             flagged=flagged,
@@ -82,8 +83,8 @@ class Findings:
         )
 
     @cached_property
-    def by_advice(self) -> pd.DataFrame:
-        """`sites` in order of advice, and within each by the size of the harm."""
+    def by_use(self) -> pd.DataFrame:
+        """`sites` in order of use, then of advice, and then by the size of the harm."""
         sites = self.sites
         # The least harm that the interval allows, lest the smallest sites' luck head the list.
         drop = sites["typical_auroc"] - sites["auroc_high"]
@@ -91,15 +92,17 @@ class Findings:
         low, high = (sites[f"calibration_slope_{end}"].clip(0.01) for end in ("low", "high"))
         harm = level.mask(sites["calibration"] == "wrong_slope", np.log(np.maximum(low, 1 / high)))
         harm = harm.mask(sites["verdict"].isin(words.DROPS), drop)
+        harm = harm.mask(sites["verdict"].isin(words.UNFIT), 1 - sites["auroc_high"])
         # With no flag an estimate may be all chance, so the strength of the evidence orders those.
         doubt = -sites[["p_value", "calibration_p"]].min(axis=1)
         order = pd.DataFrame(
             {
                 "group": sites["group"].map(list(words.GROUPS).index),
+                "advice": pd.Index(list(words.ADVICE)).get_indexer(sites["advice"]),
                 "harm": -harm.where(sites["flagged"], doubt),
             }
         )
-        return sites.loc[order.sort_values(["group", "harm"], kind="stable").index]
+        return sites.loc[order.sort_values(list(order), kind="stable").index]
 
     @cached_property
     def traits(self) -> pd.DataFrame | None:
@@ -112,6 +115,22 @@ class Findings:
         """The rows of pooled.csv, by measure."""
         table = self.table("pooled")
         return {} if table is None else {row["measure"]: row for row in table.to_dict("records")}
+
+    @cached_property
+    def regions(self) -> set[str]:
+        """Those that have a row and a card."""
+        return set(self.tables["regions"]["region"]) if "regions" in self.tables else set()
+
+    @property
+    def is_one_site(self) -> bool:
+        """Whether there is no other site to compare with."""
+        return len(self.sites) == 1 and not self.summary.get("reference")
+
+    @property
+    def within(self) -> str:
+        """What a region is called, such as "country"."""
+        name = self.facts["config"].get("within") or "region"
+        return words.printable(name).replace("_", " ").lower()
 
     @property
     def summary(self) -> dict[str, Any]:

@@ -14,19 +14,21 @@ from ood_icu.questions.question import ask
 from ood_icu.reporting import (
     paper_figures,
     paper_tables,
+    region_exhibits,
     remedy_exhibits,
+    remedy_sentences,
     scenario_exhibits,
     sentences,
     site_exhibits,
     words,
 )
-from ood_icu.reporting.answers import advice_groups, answers, warnings
+from ood_icu.reporting.answers import answers, use_groups, warnings
 from ood_icu.reporting.cards import Card, calibration_sheet, site_cards
 from ood_icu.reporting.exhibits import Exhibit, drawn, render
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import counted
 
-#: A new figure or table is one function, listed here. The questions' sections follow the first.
+#: A new figure or table is one function, listed here. The questions' sections follow the second.
 SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]] = {
     ("sites", "Sites compared"): (
         site_exhibits.funnel,
@@ -35,6 +37,7 @@ SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]
         site_exhibits.pooled,
         site_exhibits.sites,
     ),
+    ("regions", "Regions"): (region_exhibits.regions,),
     ("local", "Local data"): (
         remedy_exhibits.remedies,
         remedy_exhibits.remedy_table,
@@ -72,10 +75,10 @@ class Page:
 
     @classmethod
     def draw(cls, findings: Findings) -> Self:
-        questions, (first, *later) = ask(), SECTIONS
+        questions, (first, second, *later) = ask(), SECTIONS
         own = [each.section for each in questions if each.section not in SECTIONS]
         sections = {}
-        for section in (first, *own, *later):
+        for section in (first, second, *own, *later):
             found = [draw(findings) for draw in SECTIONS.get(section, ())]
             asked = (question for question in questions if question.section == section)
             found += (exhibit for question in asked for exhibit in question.exhibits(findings))
@@ -90,6 +93,7 @@ class Page:
 
     def html(self) -> str:
         findings, script = self.findings, render("report.js")
+        sections = {anchor: exhibits for (anchor, _), exhibits in self.sections.items()}
         return render(
             "report.html",
             findings=findings,
@@ -97,10 +101,12 @@ class Page:
             warnings=warnings(findings),
             answers=answers(findings),
             paper_answer=_paper_answer(findings),
+            read=sentences.what_was_read(findings.facts),
             notes=list(sentences.notes(findings)),
-            groups=advice_groups(findings),
+            groups=use_groups(findings),
             headings={"cards": "Site by site"} | dict(self.sections.keys()),
-            sections={anchor: exhibits for (anchor, _), exhibits in self.sections.items()},
+            sections=sections | ({"sites": []} if findings.is_one_site else {}),
+            regions=region_exhibits.region_cards(findings),
             legends=list(dict.fromkeys(legend for card in self.cards for legend in card.charts)),
             cards=self.cards,
             config=yaml.safe_dump(
@@ -128,7 +134,9 @@ def _pathless(config: Any) -> Any:
 
 def _paper_answer(findings: Findings) -> str:
     found = findings.facts.get("scenario_answers", {}).get(findings.facts.get("main_split"))
-    return str(sentences.of_scenarios(found)) if found else ""
+    if not found:
+        return ""
+    return f"{sentences.of_scenarios(found)} {remedy_sentences.beside_scenarios(findings)}".strip()
 
 
 def _about(findings: Findings) -> list[str]:
@@ -145,7 +153,7 @@ def _about(findings: Findings) -> list[str]:
     parts = (
         subject,
         predicting,
-        counted(len(findings.sites), findings.environment),
+        len(findings.sites) > 1 and counted(len(findings.sites), findings.environment),
         totals["stays"] and counted(totals["stays"], "stay"),
         totals["stays"] and counted(totals["events"], outcome.event),
     )

@@ -25,13 +25,16 @@ MOST_SITES, NUMBERED = 26, 8
 def remedies(findings: Findings) -> Figure | None:
     if (table := findings.table("remedies")) is None:
         return None
-    table = table.assign(name=table["environment"].map(printable), marked=table["helps"].eq(True))
+    clear = table["helps"].eq(True) | table["hurts"].eq(True)
+    table = table.assign(name=table["environment"].map(printable), marked=clear)
     panels = []
     for remedy, (column, title, ascending) in JUDGED_BY.items():
         rows = table[table["remedy"] == remedy].dropna(subset=f"{column}_low")
         if len(rows):
             rows = forest_rows(rows.sort_values(column, ascending=ascending), column)
-            panels.append(forest_panel(rows, title, 0, {}, "Shown to help", width=vega.HALF))
+            panels.append(
+                forest_panel(rows, title, 0, {}, "Shown to help or harm", width=vega.HALF)
+            )
     return Figure(
         "remedies",
         "What each site gains from its own stays",
@@ -49,8 +52,11 @@ def cause_bars(cause: Mapping[Any, Any]) -> str:
     )
     low, high = min(np.nanmin(parts), 0), max(np.nanmax(parts), 0.01)
     pixels = (np.nan_to_num(parts) - low) / (high - low) * BAR_SPAN
+    largest = {cause["largest"]}
+    if cause.get("alike") and "charting" not in largest:
+        largest = {"case_mix", "relation"}
     bars = [
-        (label, value, *ends.round(1).tolist(), name == cause["largest"])
+        (label, value, *ends.round(1).tolist(), name in largest)
         for (name, label), value, ends in zip(CAUSES.items(), parts[:, 0], pixels, strict=True)
     ]
     return render("causes.svg", bars=bars, zero=round(-low / (high - low) * BAR_SPAN, 1), vega=vega)
@@ -59,7 +65,7 @@ def cause_bars(cause: Mapping[Any, Any]) -> str:
 def remedy_table(findings: Findings) -> Table | None:
     if (rows := findings.table("remedies")) is None:
         return None
-    rows = rows.sort_values(["helps", "remedy"], ascending=False, kind="stable")
+    rows = rows.sort_values(["helps", "hurts", "remedy"], ascending=False, kind="stable")
     retrained = rows["remedy"] == "retrain"
     return Table(
         "remedies",
@@ -67,12 +73,13 @@ def remedy_table(findings: Findings) -> Table | None:
         "Changes from the model that never saw the site, with 95% intervals. Recalibration keeps "
         "the order of the patients, so it is judged by the Brier score, where lower is better.",
         rows.assign(
-            **{name: rows[name].where(retrained) for name in rows.filter(like="delta_auroc")}
+            effect=np.select([rows["helps"], rows["hurts"]], ["helps", "harms"], "not shown"),
+            **{name: rows[name].where(retrained) for name in rows.filter(like="delta_auroc")},
         ),
         [
             SITE,
             Column("remedy", "Remedy", names={"retrain": "Retrain", "recalibrate": "Recalibrate"}),
-            Column("helps", "Helps", names={True: "yes", False: "not shown"}),
+            Column("helps", "Effect", wording="effect"),
             Column("stays", "Stays", ",.0f"),
             Column("delta_auroc", "AUROC", "+.3f", ends="delta_auroc"),
             Column("delta_brier", "Brier", "+.4f", ends="delta_brier"),

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_icu.errors import listing
 from ood_icu.reporting import words
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import counted, interval, number
@@ -19,14 +18,13 @@ _BECAUSE = {
 
 
 class Remedies(NamedTuple):
-    """The answer to "does local data help?", for the ordering of patients and the level of risk."""
+    """The answer to "does local data help?"."""
 
     headline: str
-    ordering: str
-    level: str
+    details: list[str]
 
     def __str__(self) -> str:
-        return " ".join(self)
+        return " ".join([self.headline, *self.details])
 
 
 def of_remedies(findings: Findings) -> Remedies | None:
@@ -34,27 +32,67 @@ def of_remedies(findings: Findings) -> Remedies | None:
         return None
     retrained = table[table["remedy"] == "retrain"].dropna(subset="delta_auroc_low")
     recalibrated = table[table["remedy"] == "recalibrate"].dropna(subset="delta_brier_low")
-    if helped := table.loc[table["helps"].eq(True), "environment"].nunique():
-        headline = f"Local data helps at {helped} of {counted(len(findings.sites), 'site')}."
-    else:
-        headline = "Local data was not shown to help."
-    return Remedies(headline, _ordering(retrained), _level(recalibrated))
+    overall, found = findings.facts.get("correction_gain"), []
+    if overall and (overall["helps"] or overall["hurts"]):
+        effect = "improve" if overall["helps"] else "worsen"
+        found.append(f"the corrections {effect} the risks over all sites")
+    elif mended := recalibrated["helps"].sum():
+        found.append(f"a correction helps at {counted(mended, 'site')}")
+    if helps := retrained["helps"].sum():
+        found.append(f"retraining helps at {counted(helps, 'site')}")
+    headline = words.capitalised(", and ".join(found)) or "Local data was not shown to help"
+    details = _level(recalibrated, overall), _ordering(retrained), beside_scenarios(findings)
+    return Remedies(f"{headline}.", [*filter(None, details)])
 
 
-def tried_at(site: Row, remedies: pd.DataFrame) -> list[str]:
-    """For a card: each remedy's result, and whether it bears the advice out."""
-    found = {row["remedy"]: row for row in remedies.to_dict("records")}
-    retrained, recalibrated = found.get("retrain"), found.get("recalibrate")
+def beside_scenarios(findings: Findings) -> str:
+    """Why the paper's scenarios cannot tell, where a remedy was shown to help."""
+    facts, table = findings.facts, findings.table("remedies")
+    found = facts.get("scenario_answers", {}).get(facts.get("main_split"))
+    if table is None or not found or found.get("answer", "cannot_tell") != "cannot_tell":
+        return ""
+    if not (table["helps"].any() or facts.get("correction_gain", {}).get("helps")):
+        return ""
+    return (
+        "The paper's scenarios cannot tell because they test only a fifth of a few sites' stays, "
+        "so trust the remedies, which test every stay."
+    )
+
+
+def tried_at(remedies: pd.DataFrame, has_correction: bool, findings: Findings) -> list[str]:
+    """For a card: what each remedy did on the site's own stays."""
     said = []
-    if retrained and pd.notna(retrained["delta_auroc_low"]):
-        effect = _effect(retrained)
-        change = _change(retrained, "delta_auroc", "+.3f")
-        said.append(f"Retraining with its own stays {effect} the ordering: AUROC {change}.")
-    if recalibrated and pd.notna(recalibrated["delta_brier_low"]):
-        effect = _effect(recalibrated)
-        change = _change(recalibrated, "delta_brier", "+.4f")
-        said.append(f"Recalibration {effect} its risks: Brier score {change}.")
-    return [*said, *filter(None, [_against_advice(site, found)])]
+    for row in remedies.dropna(subset="delta_brier_low").to_dict("records"):
+        if row["remedy"] == "retrain" and pd.notna(row["delta_auroc_low"]):
+            effect, change = _effect(row), _change(row, "delta_auroc", "+.3f")
+            said.append(f"Retraining with its own stays {effect} the ordering: AUROC {change}.")
+        elif row["remedy"] == "recalibrate" and has_correction:
+            said.append(_correction_at(row, findings.facts.get("correction_gain")))
+    return said
+
+
+def instead(site: Row, remedies: pd.DataFrame | None) -> str:
+    """A card's next step, where retraining was tested and that changes it."""
+    tried = [] if remedies is None else remedies[remedies["remedy"] == "retrain"].to_dict("records")
+    if not tried or pd.isna((row := tried[0])["delta_auroc_low"]):
+        return ""
+    too_little = row["delta_auroc_high"] < (site["typical_auroc"] - site["auroc"]) / 2
+    if site["advice"] == "retrain" and not row["helps"] and (row["hurts"] or too_little):
+        return "Look for the cause before you retrain it, since its own stays did not mend it."
+    if site["group"] == "as_is" and row["helps"]:
+        return "It needs no correction, but retraining with local data would rank patients better."
+    return ""
+
+
+def _correction_at(row: Row, overall: Row | None) -> str:
+    change = f"Brier score {_change(row, 'delta_brier', '+.4f')}"
+    if overall is None:  # an earlier release tested a correction from the site's stays alone
+        return f"Recalibration {_effect(row)} its risks: {change}."
+    shared = " Over all sites, the corrections improve the risks." * overall["helps"]
+    if not (row["helps"] or row["hurts"]):
+        return f"Its own stays cannot show whether the correction helps: {change}.{shared}"
+    tested = f"On patients that it was not learnt from, the correction {_effect(row)} the risks"
+    return f"{tested}: {change}.{shared * row['hurts']}"
 
 
 def why(site: Row, cause: Row, features: pd.DataFrame | None) -> str:
@@ -62,12 +100,18 @@ def why(site: Row, cause: Row, features: pd.DataFrame | None) -> str:
     largest, drop = cause["largest"], number(cause["drop"], ".2f")
     sure = "is" if cause[f"{largest}_low"] > 0 else "may be"
     said = [f"The largest part of its drop of {drop} {sure} from {_BECAUSE[largest]}."]
-    if site["verdict"] == "narrow_scores" and largest == "relation":
-        said.append("But patients who are more alike can look like that too.")
+    is_unclear = cause.get("alike", site["verdict"] == "narrow_scores")
+    either = f"from {_BECAUSE['case_mix']}, or from {_BECAUSE['relation']}"
+    if is_unclear and largest == "charting":
+        said.append(f"The rest may be {either}.")
+    elif is_unclear:
+        said = [f"Its drop of {drop} may be {either}. The data cannot tell those apart."]
     rows = [] if features is None else features.to_dict("records")
     if cause["charting_low"] > 0 and (sparse := [r for r in rows if r["cause"] == "charting"]):
         names = words.joined([words.feature(row["feature"]) for row in sparse])
         said.append(f"Sparse charting costs most in {names}.")
+    if is_unclear:
+        return words.printable(" ".join(said))
     if odd := [row for row in rows if row["cause"] == "relation"]:
         ratios = [
             f"{words.feature(row['feature'])} ({row['odds_here']:.2f} here, "
@@ -86,50 +130,42 @@ def _ordering(retrained: pd.DataFrame) -> str:
     tried = f"{counted(len(retrained), 'site')} where it was tried"
     helped = retrained[retrained["helps"].eq(True)].sort_values("delta_auroc", ascending=False)
     if helped.empty:
-        said = f"Retraining did not clearly improve the ordering of patients at the {tried}"
-        return f"{said}{_harm(retrained)}."
+        said = f"Retraining brought no clear gain in AUROC at the {tried}"
+        return f"{said}{_harm(retrained, 'a loss')}."
     gains = [f"{row.environment} ({row.delta_auroc:+.2f})" for row in helped.itertuples()]
-    where = words.joined(gains) if len(gains) <= 4 else listing(gains, 4)
+    where = words.places(gains, 4)
     return (
         f"Retraining improves the ordering of patients at {len(helped)} of the {tried}, raising "
-        f"AUROC at {where}{_harm(retrained)}."
+        f"AUROC at {where}{_harm(retrained, 'lowering it')}."
     )
 
 
-def _level(recalibrated: pd.DataFrame) -> str:
+def _level(recalibrated: pd.DataFrame, overall: Row | None) -> str:
     if recalibrated.empty:
-        return "No site has events enough to test recalibration."
-    sites = counted(len(recalibrated), "site")
+        return "No site has events enough to test a correction."
     helped = recalibrated[recalibrated["helps"].eq(True)].sort_values("delta_brier")
-    if helped.empty:
-        return f"Recalibration did not clearly improve the level of risk at any of {sites}."
-    names = listing(helped["environment"], 4)
-    return f"Recalibration improves the level of risk at {len(helped)} of {sites}: {names}."
+    where = f"{len(helped) or 'none'} of {counted(len(recalibrated), 'site')}"
+    where += f" ({words.places(helped['environment'], 4)})" if len(helped) else ""
+    if not overall:
+        return f"Recalibration improves the risks at {where}{_harm(recalibrated, 'worsens them')}."
+    return (
+        "On patients that they were not learnt from, the corrections change the Brier score by "
+        f"{_change(overall, 'delta_brier', '+.4f')}, from {overall['brier']:.4f}; lower is better. "
+        f"Taken one by one, they show a gain at {where}{_harm(recalibrated, 'harm')}."
+    )
 
 
-def _harm(rows: pd.DataFrame) -> str:
+def _harm(rows: pd.DataFrame, does: str) -> str:
     harmed = rows.loc[rows["hurts"].eq(True), "environment"]
-    return f"; it lowers AUROC at {listing(harmed, 3)}" if len(harmed) else ""
+    return f", and {does} at {words.places(harmed, 3)}" if len(harmed) else ""
 
 
 def _effect(row: Row) -> str:
-    return "improves" if row["helps"] else "worsens" if row["hurts"] else "does not clearly change"
+    if row["helps"] or row["hurts"]:
+        return "improves" if row["helps"] else "worsens"
+    is_sure = row["remedy"] == "retrain" and row["delta_auroc_low"] * row["delta_auroc_high"] > 0
+    return "hardly changes" if is_sure else "does not clearly change"
 
 
 def _change(row: Row, name: str, form: str) -> str:
     return interval(row[name], row[f"{name}_low"], row[f"{name}_high"], form)
-
-
-def _against_advice(site: Row, found: Mapping[str, Row]) -> str:
-    advised = found.get(site["advice"])
-    if advised and pd.notna(advised["delta_brier_low"]) and not advised["helps"]:
-        drop = site["typical_auroc"] - site["auroc"]
-        too_little = site["advice"] == "retrain" and advised["delta_auroc_high"] < drop / 2
-        if advised["hurts"] or too_little:
-            return f"This goes against the advice to {site['advice']}, so look for the cause first."
-        return f"So the advice to {site['advice']} is not yet proven here."
-    if site["advice"] != "retrain" and found.get("retrain", {}).get("helps"):
-        return "So retraining is worth doing here, though the advice does not call for it."
-    if not site["flagged"] and found.get("recalibrate", {}).get("helps"):
-        return "So recalibration is worth doing here, though the site is not flagged."
-    return ""

@@ -1,16 +1,17 @@
-"""A result's conclusions in words, over all sites and at each: for the page, terminal and W&B."""
+"""A result's conclusions over all sites, in words: for the page, terminal and W&B."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
+from ood_icu.data.record import InputRecord
 from ood_icu.errors import listing
 from ood_icu.questions.question import ask
 from ood_icu.reporting import remedy_sentences, words
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.region_exhibits import of_regions
 from ood_icu.reporting.words import Conclusion, counted, interval, number
-from ood_icu.stats.evidence import FEWEST_EVENTS
 
 _REMEDIES = words.SCENARIO_NAMES | {"finetune": "fine-tuning", "recalibrate": "recalibration"}
 
@@ -24,7 +25,8 @@ def as_facts(findings: Findings) -> dict[str, Any]:
         found["conclusions"] = {split: str(of_scenarios(a)) for split, a in answers.items()}
     if "curve_answer" in facts:
         found["local_data"] = str(of_local_curve(facts["curve_answer"]))
-    asked = {"remedies": remedy_sentences.of_remedies(findings)} | answered(findings)
+    asked = {"regions": of_regions(findings), "remedies": remedy_sentences.of_remedies(findings)}
+    asked |= answered(findings)
     return found | {name: str(said) for name, said in asked.items() if said}
 
 
@@ -35,23 +37,79 @@ def answered(findings: Findings) -> dict[str, Any]:
 
 
 def ranking_sentence(findings: Findings) -> str:
-    """How many sites get each advice, and which of them are flagged."""
-    sites, parts = findings.by_advice, []
+    """The headline, then how many sites get each use, and which of them may not use the model."""
+    sites, parts = findings.by_use, []
     for group, rows in sites.groupby("group", sort=False):
-        names = f" ({listing(rows['environment'], 6)})" if rows["flagged"].any() else ""
+        names = f" ({listing(rows['environment'], 6)})" * (group in ("no", "not_yet"))
         parts.append(f"{words.GROUPS[str(group)].label.lower()}, {len(rows):,}{names}")
-    return f"Advice for {counted(len(sites), findings.environment)}: {'; '.join(parts)}."
+    counts = [f"{words.capitalised('; '.join(parts))}."] * (len(parts) > 1)
+    alarms = (said for said, _ in suspicions(findings))
+    return " ".join([*alarms, headline(findings), *counts])
+
+
+def headline(findings: Findings) -> str:
+    """Where the model can be used."""
+    sites, noun = findings.sites, findings.environment
+    count, every = sites["group"].value_counts(), counted(len(sites), noun)
+    if len(sites) == 1:
+        return words.GROUPS[sites["group"].item()].meaning
+    if sites["use"].isna().all():  # as an earlier release judged them
+        if flagged := sites["flagged"].sum():
+            return f"{flagged:,} of {every} need{'s' * int(flagged == 1)} a closer look."
+        if holds := count.get("holds"):
+            return f"No problem was shown, and the model holds at {holds:,} of {every}."
+        return "No problem was shown, but none was ruled out."
+    ways = {
+        "as_is": "as it is",
+        "corrected": "with a correction",
+        "ranking_only": "to rank patients",
+    }
+    usable = {ways[use]: count[use] for use in ways if use in count}
+    if total := sum(usable.values()):
+        where = f"all {every}" if total == len(sites) else f"{total:,} of {every}"
+        if len(usable) == 1:
+            return f"It can be used {next(iter(usable))} at {where}."
+        return (
+            f"It can be used at {where}: {words.joined([f'{n:,} {w}' for w, n in usable.items()])}."
+        )
+    if (unfit := count.get("no", 0)) == len(sites):
+        return f"Do not use it at any of the {every}."
+    if unfit:
+        return f"Do not use it at {unfit:,} of {every}. No other can use it yet."
+    if "not_yet" in count:
+        return f"None of the {every} can use it yet."
+    return f"There are too few patients to say at any of the {every}."
+
+
+def suspicions(findings: Findings) -> Iterator[tuple[str, str]]:
+    """What suggests that the scores are not what they were meant to be: a headline, and the rest."""
+    sites = findings.sites
+    concerns = sites["concerns"].map(words.listed)
+
+    def where(among: pd.Series) -> str:
+        is_all = among.sum() == (~sites["withheld"]).sum()
+        return "" if is_all else f" at {words.places(sites.loc[among, 'name'], 4)}"
+
+    if (leaky := concerns.map(lambda own: "leak" in own)).any():
+        yield f"A leak is likely{where(leaky)}.", words.SUSPICIONS["leak"].meaning
+    if concerns.map(lambda own: "classes" in own).any():
+        yield "The scores are predicted classes, not risks.", words.SUSPICIONS["classes"].meaning
+    if (backwards := sites["verdict"] == "reversed").any():
+        yield f"The scores are reversed{where(backwards)}.", words.UNFIT["reversed"].meaning
+
+
+def what_was_read(facts: Mapping[str, Any]) -> list[str]:
+    read = InputRecord.from_json(facts["read"]).sentences() if facts.get("read") else []
+    return [*map(words.printable, read)]
 
 
 def notes(findings: Findings) -> Iterator[str]:
     """What a reader of the ranking needs to know."""
-    summary, sites = findings.summary, findings.sites
+    summary = findings.summary
     if not summary["probabilities"]:
         yield "The scores are not probabilities, so only discrimination is assessed."
     if (constant := summary.get("constant_score")) is not None:
         yield f"Every score is {constant:g}. Check columns.score."
-    if sites["auroc_high"].dropna().median() < 0.5:
-        yield "AUROC is below 0.5 at most sites. A higher score should mean a higher risk."
     if reference := summary.get("reference"):
         yield (
             f"Each site's AUROC is compared with that of {listing(reference, 6)}. If the model was "
@@ -116,7 +174,7 @@ def of_scenarios(found: Mapping[str, Any]) -> Conclusion:
 
 
 def of_local_curve(found: Mapping[str, Any]) -> Conclusion:
-    """From the `curve_answer` of `study.remedies.local_data_curve`."""
+    """From the `curve_answer` of `study.local_curve.local_data_curve`."""
     if "headline" in found:
         return Conclusion(**found)
     unknown = "This study cannot tell how many local stays are enough"
@@ -143,94 +201,3 @@ def of_local_curve(found: Mapping[str, Any]) -> Conclusion:
         return Conclusion(f"It took all {largest:,} local stays, and more may help further", change)
     most = f"most of the largest gain seen with up to {largest:,}"
     return Conclusion(f"{stays:,} local stays were enough", f"{change}, {most}")
-
-
-#: A row of `Findings.sites`.
-Site = Mapping[Any, Any]
-
-
-def found_at(site: Site, findings: Findings) -> list[str]:
-    """The sentence behind the advice comes first."""
-    if site["withheld"]:
-        fewest = findings.summary["min_stays"]
-        return [f"It has fewer than {fewest} patients, so no figure is shown."]
-    if site["group"] == "failed":
-        return [words.capitalised(str(site["reason"]))]
-    ordering, level = _ordering(site, findings), _level(site, findings)
-    sentences = [ordering, *level] if site["verdict"] in words.DROPS else [*level, ordering]
-    return [*filter(None, sentences)]
-
-
-def action(site: Site, findings: Findings) -> str:
-    if site["group"] == "collect_more":
-        return _collect_more(site)
-    if site["group"] == "holds":
-        return _holds(site, findings)
-    also = ", and then recalibrate" if site["calibration"] in words.MISCALIBRATIONS else ""
-    return {
-        "retrain": "Retrain with local data before use.",
-        "check_inputs": f"Check how its inputs are recorded before use{also}.",
-        "recalibrate": "Recalibrate before use.",
-        "withheld": "Collect more stays.",
-    }.get(site["group"], "")
-
-
-def shortage(site: Site, outcome: words.Outcome) -> str:
-    """What the site has too few of, as in "only 3 survivors"."""
-    classes = {outcome.event: site["events"], outcome.non_event: site["stays"] - site["events"]}
-    noun = min(classes, key=classes.__getitem__)
-    if classes[noun] >= FEWEST_EVENTS:
-        return ""
-    return f"only {counted(classes[noun], noun)}" if classes[noun] else f"no {noun}s"
-
-
-def _level(site: Site, findings: Findings) -> list[str]:
-    if pd.isna(site["expected_events"]):
-        return []
-    predicted = counted(site["expected_events"], findings.outcome.event)
-    if site["expected_events"] < 0.05:
-        predicted = f"next to no {findings.outcome.event}s"
-    sentences = [f"It predicted {predicted} and {site['events']:,.0f} occurred."]
-    flag, slope = site["calibration"], site["calibration_slope"]
-    sentences += filter(None, [findings.wording(flag)])
-    if flag == "wrong_slope":
-        fault = (
-            "too extreme: the high ones are too high, and the low ones too low"
-            if slope < 1
-            else "too timid: the high ones are too low, and the low ones too high"
-        )
-        sentences.insert(0, f"Its risks are {fault} (slope {number(slope, '.2f')}).")
-    return sentences
-
-
-def _ordering(site: Site, findings: Findings) -> str:
-    if short := shortage(site, findings.outcome):
-        return f"With {short}, how well it ranks patients cannot be judged."
-    auroc = f"AUROC is {site['auroc']:.2f}"
-    if pd.isna(site["typical_auroc"]):
-        return f"{auroc}, with no other site to compare."
-    where = "where it was trained" if findings.left_each_out else "at a typical site"
-    where = findings.wording("compared_with", where)
-    compared = f"{auroc}, against {site['typical_auroc']:.2f} {where}"
-    return {
-        "worse_discrimination": f"It tells high-risk patients from low less well here: {compared}.",
-        "narrow_scores": f"{compared}. The range of its scores explains part of that: "
-        "the patients may be more alike, or an input may be stuck.",
-        "missing_inputs": f"{compared}, and inputs that the model uses are missing here.",
-        "too_few_events": f"{compared}, from too few patients to judge.",
-    }.get(site["verdict"], f"{compared}.")
-
-
-def _holds(site: Site, findings: Findings) -> str:
-    if not findings.summary["probabilities"]:
-        return "It ranks patients about as well here as at a typical site."
-    if pd.isna(site["typical_auroc"]):
-        return "Its risks are right here, within the tolerance."
-    return "The model holds here, within the tolerances."
-
-
-def _collect_more(site: Site) -> str:
-    if pd.isna(needed := site["stays_needed"]):
-        return "Add other sites, or scores that are probabilities, to judge it."
-    doubt = "Any gap could be chance, and a real one cannot be ruled out"
-    return f"{doubt}. About {needed:,.0f} stays in all would settle it."

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.reporting import sentences, vega, words
+from ood_icu.reporting import site_sentences, vega, words
 from ood_icu.reporting.charts import MOST_IN_A_FOREST, NAMED, forest_panel, forest_rows, scatter
 from ood_icu.reporting.exhibits import SITE, Column, Figure, Table
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.site_sentences import Site
 from ood_icu.reporting.vega import Axis, Key, Layer, Panel, guide, marks
 from ood_icu.reporting.words import FLAGS, VERDICTS, counted
 
@@ -18,6 +19,8 @@ HEIGHT = 320
 FEW_SITES = 12
 KEY = Key(
     {
+        VERDICTS["reversed"]: (vega.INK, "triangle-down"),
+        VERDICTS["poor_discrimination"]: (vega.RED, "square"),
         VERDICTS["worse_discrimination"]: (vega.RED, "triangle-down"),
         VERDICTS["missing_inputs"]: (vega.INK, "cross"),
         VERDICTS["narrow_scores"]: (vega.ORANGE, "diamond"),
@@ -143,7 +146,7 @@ def _points(findings: Findings, figure: str, verdict: str, size: str) -> pd.Data
 
 
 def forest(findings: Findings) -> Figure | None:
-    known = findings.by_advice.dropna(subset=list(MEASURES), how="all")
+    known = findings.by_use.dropna(subset=list(MEASURES), how="all")
     sites = known.loc[known.index.isin(known.nlargest(MOST_IN_A_FOREST, "stays").index)]
     if len(sites) < 2:
         return None
@@ -154,7 +157,8 @@ def forest(findings: Findings) -> Figure | None:
     return Figure(
         "forest",
         "How much do the sites differ?",
-        "Each site has its 95% interval. Beneath them are the mean over sites with its interval, "
+        "Each site has its 95% interval, with an arrow where it runs on. Beneath them are the mean "
+        "over sites with its interval, "
         f"and the range to expect at a new site, where there are sites enough to tell.{order}",
         [
             _forest(sites, name, findings.pooled.get(name, {}))
@@ -183,27 +187,29 @@ def _forest(sites: pd.DataFrame, name: str, pooled: Mapping[Any, Any]) -> Panel:
 
 
 def sites(findings: Findings) -> Table:
-    data, traits = findings.by_advice, findings.traits
+    data, traits = findings.by_use, findings.traits
     planted = traits is not None and "planted" in traits
     if traits is not None and planted:
         data = data.join(traits["planted"], on="environment")
-    rows = data.to_dict("records")
+    rows, labels = data.to_dict("records"), {k: term.label for k, term in words.GROUPS.items()}
     data = data.assign(
-        advice=data["group"].where(data["advice"].isna(), data["advice"]),
-        advice_text=[words.GROUPS[group].label for group in data["group"]],
+        use=data["group"].mask(data["group"].isin(words.ADVICE)),
+        advice=data["advice"].mask(data["withheld"]),
         verdict_text=[_verdict(row, "verdict", findings) for row in rows],
         calibration_text=[_verdict(row, "calibration", findings) for row in rows],
     )
     return Table(
         "sites",
         "All sites",
-        "In order of advice, with 95% intervals in brackets. O/E is observed over predicted "
+        "In order of urgency, with 95% intervals in brackets. O/E is observed over predicted "
         f"{findings.outcome.event}s. q is that of the site's surest flag, or else of its nearest "
         f"miss.{' Planted is what the simulation put there.' * planted}",
         data,
         [
             SITE,
-            Column("advice", "Advice", wording="advice_text"),
+            Column("region", words.capitalised(findings.within)),
+            Column("use", "Use", names=labels),
+            Column("advice", "Advice", names=labels),
             Column("stays", "Stays", ",.0f"),
             Column("events", f"{findings.outcome.event.capitalize()}s", ",.0f"),
             Column("auroc", "AUROC", ".2f", ends="auroc"),
@@ -242,9 +248,11 @@ def pooled(findings: Findings) -> Table | None:
     )
 
 
-def _verdict(site: sentences.Site, column: str, findings: Findings) -> str:
+def _verdict(site: Site, column: str, findings: Findings) -> str:
     if site["group"] in ("withheld", "failed"):
         return ""
-    if site[column] == "too_few_events" and (short := sentences.shortage(site, findings.outcome)):
+    if site[column] == "too_few_events" and (
+        short := site_sentences.shortage(site, findings.outcome)
+    ):
         return words.capitalised(short)
     return words.VERDICTS.get(site[column], "")

@@ -11,7 +11,7 @@ import yaml
 from ood_icu.errors import UserError, listing
 from ood_icu.results import files
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 TABLES = "tables"
 #: What commands write. Other things, such as a log or the store, may share their folder.
 RESULTS = (

@@ -28,7 +28,6 @@ WORDING = {
         "They compared each site with all other patients pooled, and calibration only with theirs. "
         "Run the command again for today's verdicts, and for advice.",
     ],
-    "need": "a closer look",
     "false_alarms_among": "the flags of each kind",
     "compared_with": "at the other sites",
     "overpredicts": "That is fewer than the same scores bring at the other sites.",

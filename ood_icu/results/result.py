@@ -66,7 +66,13 @@ class Result:
             converted = open_format_1(path, facts)
             return cls(dict(converted.facts), dict(converted.tables), path=path)
         with files.reading(path / "run.json", folder.RESTORE):
-            return cls(facts, folder.read_tables(path, facts["tables"]), path=path)
+            tables = folder.read_tables(path, facts["tables"])
+            if facts["format_version"] == 2:
+                from ood_icu.results.format_2 import from_format_2
+
+                converted = from_format_2(facts, tables)
+                facts, tables = dict(converted.facts), dict(converted.tables)
+            return cls(facts, tables, path=path)
 
     def add(self, *sections: HasResults, **facts: Any) -> Self:
         """A copy with these sections' facts and tables, and these facts, as well."""
@@ -105,6 +111,19 @@ class Result:
     def findings(self) -> Findings:
         """Its facts and tables, as a report reads them."""
         return Findings(self.facts, self.tables)
+
+    def correct(self, frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
+        """A copy of `frame` with `corrected_score`: each row's risk after its site's correction.
+
+            corrected = validate(stays).correct(new_stays)
+
+        A site that this result does not know gets its region's correction, or else the common one.
+        Where the model is not fit for use, it is NaN. The columns are those that this result read,
+        unless the keywords of `ood-icu correct` name others, as in `site="hospital"`.
+        """
+        from ood_icu.workflows.correct import correct_frame
+
+        return correct_frame(self, frame, keys)
 
     def shareable(self, small_sites: Collection[str] = ()) -> Self:
         """The last step of every workflow. It adds the conclusions in words, and withholds from

@@ -63,14 +63,6 @@ class RandomEffects:
         below = self._posterior @ ndtr(-self._means / np.sqrt(self._errors))
         return float(2 * min(below, 1 - below))
 
-    def shrunken(self) -> Array:
-        """The best guess at each site's true value. For a site with no estimate it is the mean."""
-        means, known = self._means[:, None], self.estimates.known
-        kept = self.spreads[:, None] ** 2 * self._weights
-        guess = np.full(len(known), self._posterior @ self._means)
-        guess[known] = self._posterior @ (means + kept * (self._values - means))
-        return guess
-
     def _pooled(self, distribution: Callable[[float, Array], Array]) -> Pooled:
         def middle(variance: Array) -> list[float]:
             reach = 5 * np.sqrt(variance.max())

@@ -9,8 +9,11 @@ import pandas as pd
 
 from ood_icu.audit.judging import rank_folds
 from ood_icu.config import Experiment
+from ood_icu.data.cohort import Cohort
+from ood_icu.data.parsing.names import column_key
 from ood_icu.data.predictions import Predictions
-from ood_icu.errors import UserError
+from ood_icu.errors import UserError, listing
+from ood_icu.keys import as_list
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.splits import Split, candidate_split, write_split
@@ -43,7 +46,9 @@ def rank_environments(
     by: Sequence[str] = (),
 ) -> Result:
     """Algorithm 1, for the fitter's cohort and the settings' model. `by` forms subgroups."""
-    cohort = fitter.cohort
+    cohort, within = fitter.cohort, nesting(fitter.cohort, settings)
+    # Groups of any other kind, such as age bands, lie in no one region.
+    settings = replace(settings, within=within if settings.environment.by == "site" else None)
     rival_scores = _rival_scores(rivals, fitter, environments, settings)
 
     # For each environment, train on all the others, and score stays both in and out of domain.
@@ -61,7 +66,8 @@ def rank_environments(
 
     # Rank by P_rank, the difference between the two, and take the worst share T as candidates.
     shift, rows = feature_shift(cohort, environments), np.concatenate([f.rows for f in folds])
-    further = rival_scores.iloc[rows], cohort.stays[list(by)].iloc[rows]
+    groups = cohort.stays[[*dict.fromkeys([*by, *as_list(settings.within)])]]
+    further = rival_scores.iloc[rows], groups.iloc[rows]
     scored = Predictions(stays.rename(columns={"patient_id": "patient"}), *further)
     rank = partial(rank_folds, scored, settings, ask(vars(settings) | {"by": by}))
     ranked = rank(lacking := missing_inputs(shift))
@@ -77,10 +83,25 @@ def rank_environments(
         Section({"splits": {"loho": split.as_lists()} if split else {}}, tables),
         describe_grouped(cohort, environments, settings),
         coefficient_table(folds),
-    ).with_predictions(loho_predictions=stays)
+    )
+    regions = {
+        name: groups[name].array[rows] for name in as_list(settings.within) if name not in stays
+    }
+    result = result.with_predictions(loho_predictions=stays.assign(**regions))
     return (
         result.with_attachment(partial(write_split, split, cohort.simulated)) if split else result
     )
+
+
+def nesting(cohort: Cohort, settings: Experiment) -> str | None:
+    """The site attribute that `within` names, as the cohort spells it."""
+    attributes = {column_key(name): name for name in cohort.attributes}
+    if settings.within and column_key(settings.within) not in attributes:
+        raise UserError(
+            f"within is {settings.within}, and this cohort's site attributes are: "
+            f"{listing(cohort.attributes) or 'none'}. List it in data.attributes, or set within=null."
+        )
+    return settings.within and attributes[column_key(settings.within)]
 
 
 def usual_subgroups(stays: pd.DataFrame, settings: Experiment) -> list[str]:

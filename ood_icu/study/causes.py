@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from ood_icu.audit.verdicts import DROPS, Verdict, separation
+from ood_icu.audit.advice import Advice
+from ood_icu.audit.verdicts import Verdict, separation
 from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.protocol.environments import Environments, Rows
@@ -21,6 +22,7 @@ from ood_icu.stats.paired import Estimate, SharedStays
 from ood_icu.stats.regression import Prior, fit_line
 from ood_icu.stats.stays import Array, Stays, ratio
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
+from ood_icu.study.cohort_tables import COMMON_LEVEL
 from ood_icu.study.jobs import fold_job
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.fitting import log_odds
@@ -33,6 +35,8 @@ REPEATS = 3
 BLAMED_SHARE = 1 / 3
 #: A feature is tried alone if the site has less than this share of the others' values of it.
 SPARSE = 0.8
+#: A site's patients count as more alike if their case mix clearly explains this share of the drop.
+ALIKE_SHARE = 0.1
 FEATURES_NAMED = 3
 DRAWS = 200
 FEATURE_COLUMNS = (
@@ -60,7 +64,7 @@ class ChartingTest:
         self.environments = environments
         self.site_rows = environments.rows([name])
         # As for the typical site: stays of sites that are worse themselves would have less to lose.
-        worse = ranking.loc[ranking["verdict"].isin(DROPS), "environment"]
+        worse = ranking.loc[ranking["q_value"] <= FALSE_DISCOVERY_RATE, "environment"]
         odd = list(worse) if 2 * len(worse) < ranking["p_value"].count() else [name]
         self.rows = np.setdiff1d(job.scored, environments.rows(odd))
         self.site, self.stays = (_part(fitter.cohort, r) for r in (self.site_rows, self.rows))
@@ -105,12 +109,13 @@ def costly_missing_inputs(
 ) -> dict[str, Sequence[str]]:
     """`lacking`, less the sites that the ranking blames on features whose loss costs little."""
     costly = dict(lacking)
-    for site in ranking[ranking["verdict"] == Verdict.missing_inputs].to_dict("records"):
+    blamed = (ranking["advice"] == Advice.check_inputs) & ranking["environment"].isin(lacking)
+    for site in ranking[blamed].to_dict("records"):
         name = site["environment"]
         cost = ChartingTest(fitter, environments, settings, name, ranking).cost(lacking[name])
-        if not (
-            cost.low > 0 and cost.value >= BLAMED_SHARE * (site["typical_auroc"] - site["auroc"])
-        ):
+        drop = site["typical_auroc"] - site["auroc"]
+        least = BLAMED_SHARE * drop if site["verdict"] == Verdict.missing_inputs else 0
+        if not (cost.low > 0 and cost.value >= least):
             del costly[name]
     return costly
 
@@ -118,29 +123,29 @@ def costly_missing_inputs(
 def add_causes(
     result: Result, fitter: Fitter, environments: Environments, settings: Experiment
 ) -> Result:
-    """Add `causes` and `cause_features`, for the sites that are flagged for their AUROC."""
-    flagged = result.sites[result.sites["verdict"].isin(DROPS)]
+    """Add `causes` and `cause_features`, for the sites whose AUROC is below the typical."""
+    flagged = result.sites[result.sites["q_value"] <= FALSE_DISCOVERY_RATE]
     if flagged.empty:
         return result
     inputs, labels = standardised_inputs(fitter.cohort), fitter.imputed.labels
     causes, features = [], []
-    for name, typical in zip(flagged["environment"], flagged["typical_auroc"], strict=True):
+    for name, typical, verdict in flagged[["environment", "typical_auroc", "verdict"]].to_numpy():
         test = ChartingTest(fitter, environments, settings, name, result.sites)
         parts = test.divide(typical)
         row: dict[str, Any] = {"environment": name}
         for part, interval in parts.items():
             row |= interval.columns(part)
-        causes.append(row | {"largest": max(CAUSES, key=lambda cause: parts[cause].value)})
+        narrow = parts["case_mix"]
+        alike = narrow.low > 0 and narrow.value >= ALIKE_SHARE * parts["drop"].value
+        row["largest"] = max(CAUSES, key=lambda cause: parts[cause].value)
+        causes.append(row | {"alike": (alike := bool(alike or verdict == Verdict.narrow_scores))})
 
         others = environments.rows(other for other in environments.names if other != name)
         here, elsewhere = (_one_each(rows, environments) for rows in (test.site_rows, others))
-        named = {
-            "relation": changed_relations(
-                inputs, labels, here, elsewhere, settings.privacy.min_stays
-            )
-        }
-        if parts["charting"].low > 0:
-            named = {"charting": test.costliest()} | named
+        named = {"charting": test.costliest()} if parts["charting"].low > 0 else {}
+        if not alike:  # among patients who are alike, inputs lose their effect with no change
+            fewest = settings.privacy.min_stays
+            named["relation"] = changed_relations(inputs, labels, here, elsewhere, fewest)
         for cause, table in named.items():
             features += (
                 table.head(FEATURES_NAMED).assign(environment=name, cause=cause).to_dict("records")
@@ -204,8 +209,6 @@ def _auroc_and_spread(stays: Stays) -> tuple[Array, Array]:
 
 #: An input is compared only if this many patients with the outcome, and without it, have it.
 FEWEST_EVENTS = 10
-#: A level of a category is an input if at least this share of all stays has it.
-COMMON_LEVEL = 0.05
 MOST_SDS = 4
 #: Of the normal prior on a log odds ratio.
 PRECISION = 0.25

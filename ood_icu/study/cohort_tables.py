@@ -1,5 +1,7 @@
 """What the cohort and its environments are like, counting only what has passed the door."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -14,6 +16,8 @@ from ood_icu.results.result import Result
 
 #: An environment lacks a feature that half of other stays have, if it has it a fifth as often.
 COMMON, RARE = 0.5, 0.2
+#: A level of a category is an input if at least this share of all stays has it.
+COMMON_LEVEL = 0.05
 
 
 def describe_cohort(cohort: Cohort) -> Section:
@@ -27,6 +31,7 @@ def describe_cohort(cohort: Cohort) -> Section:
         "events": int(cohort.labels.sum()) if "label" in cohort.stays else None,
         "hours": cohort.hours.shape[1],
         "attributes": cohort.attributes,
+        "read": cohort.record,
     }
     steps = sorted(cohort.attrition, key=lambda step: step.unit != "stays")
     tables = {
@@ -69,6 +74,9 @@ def describe_grouped(
         table.loc[table["unit"].isin(["rows", "values"]), ["dropped", "left"]] = pd.NA
     facts, tables = describe_cohort(cohort)
     totals = {"stays": counted.sum(), "events": cohort.labels[counted].sum(dtype=int)}
+    patients = environments.count_patients(np.flatnonzero(counted))
+    read = replace(cohort.record, stays=int(counted.sum()), patients=patients)
+    totals["read"] = replace(read, rows=None) if hidden else read
     return Section({**facts, **totals}, {**tables, "attrition": table})
 
 
@@ -101,7 +109,8 @@ def describe_environments(cohort: Cohort, groups: pd.Categorical, fewest: int) -
 def feature_shift(cohort: Cohort, environments: Environments) -> pd.DataFrame:
     """Per `environment` and `feature`: the share of stays measured here (`coverage`) and elsewhere
     (`coverage_rest`); the `mean` and `mean_rest` of the stays' own means; and their `difference`
-    in standard deviations. Static categories have coverage alone.
+    in standard deviations. A static category has coverage alone, and a row such as `gender=male`
+    for each common level, whose mean is its share.
 
     A mean needs `fewest` stays. One that is withheld is no part of the rest, from which it could
     be worked out.
@@ -114,6 +123,8 @@ def feature_shift(cohort: Cohort, environments: Environments) -> pd.DataFrame:
     values |= {f.name: cohort.stays[f.name] for f in cohort.static if not f.categorical}
     small = small_groups(cohort.stays["patient_id"], groups, fewest)
     groups = groups.remove_categories(list(small))
+    for name in (feature.name for feature in cohort.static if feature.categorical):
+        values |= _levels(cohort.stays[name], environments.patients, groups, fewest)
     per_stay = pd.DataFrame(values, dtype=float)
     coverage, coverage_rest = _here_and_elsewhere(cohort.measured().astype(float), groups, 1)
     mean, mean_rest = _here_and_elsewhere(per_stay, groups, fewest)
@@ -134,6 +145,27 @@ def missing_inputs(shift: pd.DataFrame) -> dict[str, list[str]]:
     elsewhere = shift["coverage_rest"]
     lacking = shift[(elsewhere >= COMMON) & (shift["coverage"] < RARE * elsewhere)]
     return {str(name): list(rows["feature"]) for name, rows in lacking.groupby("environment")}
+
+
+def _levels(
+    column: pd.Series, patients: NDArray, groups: pd.Categorical, fewest: int
+) -> dict[str, pd.Series]:
+    """Each common level as 0 or 1. It is NaN throughout a group whose share must be withheld.
+
+    That is so if a few patients there have it, or are left once the other shown levels are taken.
+    """
+    left, found = column.notna(), {}
+    shares = column.value_counts(normalize=True)
+    for level in sorted(shares.index[shares >= COMMON_LEVEL], key=lambda x: (-shares[x], x)):
+        has = column.eq(level)
+        counts = (
+            pd.Series(patients, column.index).where(among).groupby(groups).transform("nunique")
+            for among in (has, left & ~has)
+        )
+        shown = np.all([(count == 0) | (count >= fewest) for count in counts], axis=0)
+        found[f"{column.name}={level}"] = has.astype(float).where(column.notna() & shown)
+        left &= ~(has & shown)
+    return found
 
 
 def _here_and_elsewhere(

@@ -1,6 +1,6 @@
-"""What local stays mend at each site, and how many of them it takes."""
+"""What local stays mend at each site."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
 from typing import Any
@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import expit
 
+from ood_icu.audit.advice import Advice, Use
+from ood_icu.audit.corrections import corrected
+from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.privacy import can_join_scores
-from ood_icu.audit.summarising import shortage
-from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS
-from ood_icu.config import Experiment, Intervals
+from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
+from ood_icu.config import Experiment, Tolerance
 from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.paired import gains
-from ood_icu.stats.regression import log_odds_of, recalibration
 from ood_icu.stats.stays import Stays
-from ood_icu.study.comparison import Seeds, columns, gain, line_up, shared_level, spread
 from ood_icu.study.jobs import fold_job
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
@@ -30,6 +30,8 @@ from ood_icu.training.objectives.algorithm import ERM
 #: With no more sites than this, every one is retrained, flagged or not.
 FEW_SITES = 4
 PARTS = 5
+#: A change in AUROC of under this share of `tolerance.auroc` is not worth a retraining.
+NEGLIGIBLE = 0.2
 
 
 class Remedy(StrEnum):
@@ -44,39 +46,75 @@ def add_remedies(
     settings: Experiment,
     named: Collection[str] = (),
 ) -> Result:
-    """Recalibrate at every site, and retrain at the flagged and the `named` ones."""
+    """Test the correction of every site, and retraining at the flagged and the `named` ones."""
     ranking = result.sites.dropna(subset="expected_events")  # neither withheld nor failed
-    flagged = ranking["verdict"].isin(DROPS) | ranking["calibration"].isin(MISCALIBRATIONS)
+    flagged = ranking["verdict"].isin(UNFIT + DROPS) | ranking["calibration"].isin(MISCALIBRATIONS)
     retrain = flagged | ranking["environment"].isin(named) | (len(environments.names) <= FEW_SITES)
-    before = _held_out_scores(result.predictions["loho_predictions"])
-    rows = {name: environments.rows([name]) for name in ranking["environment"]}
-    parts = {
-        name: divide(environments.patients[own], settings.split.seed) for name, own in rows.items()
-    }
+    names, count = list(ranking["environment"]), len(fitter.cohort)
+    label, patient = fitter.imputed.labels, environments.patients
+    rows = {name: environments.rows([name]) for name in names}
+    held_out = _held_out_scores(result.predictions["loho_predictions"])
+    before, site, part = np.full(count, np.nan), np.full(count, -1), np.full(count, -1)
+    for place, (name, own) in enumerate(rows.items()):
+        before[own], site[own] = held_out[name], place
+        part[own] = divide(patient[own], settings.split.seed)
 
-    jobs: dict[str, list[Job]] = {}
+    after = {remedy: np.full(count, np.nan) for remedy in Remedy}
+    jobs: list[Job] = []
     for name in ranking.loc[retrain, "environment"]:
         fold = fold_job(settings, environments, name)
-        own = list(_retraining(fitter, fold, rows[name], parts[name], environments.patients))
-        if not any(job.obstacle(fitter.imputed.labels) for job in own):
-            jobs[name] = own
-    after = np.full(len(fitter.cohort), np.nan)
-    for scored in fitter.fit("Retraining at sites", [job for own in jobs.values() for job in own]):
-        after[scored.rows] = scored.scores
+        parts = list(_retraining(fitter, fold, rows[name], part[rows[name]], patient))
+        jobs += [] if any(job.obstacle(label) for job in parts) else parts
+    for scored in fitter.fit("Retraining at sites", jobs):
+        after[Remedy.retrain][scored.rows] = scored.scores
+    judged = np.flatnonzero(site >= 0)
+    sites = Stays.of(label[judged], before[judged], patient[judged], site[judged], len(names))
+    regions = [region if isinstance(region, str) else None for region in ranking["region"]]
+    after[Remedy.recalibrate][judged] = cross_corrected(
+        sites, part[judged], regions, settings.tolerance
+    )
+    for name in ranking.loc[ranking["use"] == Use.no, "environment"]:  # it was given no correction
+        after[Remedy.recalibrate][rows[name]] = np.nan
 
-    table = []
-    for name, own_rows in rows.items():
-        label, score, part = fitter.imputed.labels[own_rows], before[name], parts[name]
-        patient = environments.patients[own_rows]
-        stays = {"label": label, "score": score, "part": part, "patient": patient}
-        tried = {
-            Remedy.recalibrate: recalibrated(label, score, part),
-            Remedy.retrain: after[own_rows],
+    def tested(remedy: Remedy, own: Rows) -> dict[str, Any]:
+        stays = {
+            "label": label[own],
+            "score": before[own],
+            "part": part[own],
+            "patient": patient[own],
         }
-        for remedy, scores in tried.items():
-            if not np.isnan(scores).any():
-                table.append({"environment": name} | remedy_row(remedy, stays, scores))
-    return result.add(Section({}, {"remedies": pd.DataFrame(table)})) if table else result
+        return remedy_row(remedy, stays, after[remedy][own], NEGLIGIBLE * settings.tolerance.auroc)
+
+    table = pd.DataFrame(
+        {"environment": name} | tested(remedy, own)
+        for name, own in rows.items()
+        for remedy in Remedy
+        if not np.isnan(after[remedy][own]).any()
+    )
+    if table.empty:
+        return result
+    result = result.add(
+        Section({}, {"remedies": table, "ranking": _readvised(result.sites, table)})
+    )
+    # Only over the sites that show their own figures, or the rest could be had by subtraction.
+    shown = table.loc[
+        (table["remedy"] == Remedy.recalibrate) & table["brier"].notna(), "environment"
+    ]
+    if shown.empty:
+        return result
+    return result.add(correction_gain=tested(Remedy.recalibrate, environments.rows(shown)))
+
+
+def _readvised(ranking: pd.DataFrame, remedies: pd.DataFrame) -> pd.DataFrame:
+    """A site that cannot use the model as it is, and that only retraining helped, should retrain."""
+    helped = remedies[remedies["helps"]].groupby("environment")["remedy"].agg(set)
+    only = ranking["environment"].isin(helped.index[helped == {Remedy.retrain}])
+    only &= ranking["advice"].isin([Advice.recalibrate, Advice.collect_more])
+    only &= ranking["use"] != Use.as_is
+    return ranking.assign(
+        advice=ranking["advice"].mask(only, Advice.retrain.value),
+        stays_needed=ranking["stays_needed"].mask(only),
+    )
 
 
 def _held_out_scores(stays: pd.DataFrame) -> dict[str, NDArray]:
@@ -113,97 +151,38 @@ def divide(patients: NDArray, seed: int) -> NDArray:
     return np.random.default_rng(seed).permutation(len(names))[codes] % PARTS
 
 
-def recalibrated(label: NDArray, score: NDArray, part: NDArray) -> NDArray:
-    """Each part's scores, corrected by an intercept and a slope from the other parts."""
-    after = score.astype(float)
-    for tested in (part == number for number in np.unique(part)):
-        intercept, slope = recalibration(label[~tested], score[~tested])
-        after[tested] = expit(intercept + slope * log_odds_of(score[tested]))
+def cross_corrected(
+    stays: Stays, part: NDArray, regions: Sequence[str | None], tolerance: Tolerance
+) -> NDArray:
+    """Each part's scores, after the corrections that all the sites' other parts give.
+
+    `part`, and what is returned, are in the order in which the stays were given.
+    """
+    after = np.empty(len(part))
+    for tested in (part[stays.row] == number for number in np.unique(part)):
+        learnt = Evidence.of(stays.where(~tested), probabilities=True)
+        lines = Outlook.of(learnt, tolerance, regions).lines[stays.group[tested]]
+        after[stays.row[tested]] = corrected(stays.score[tested], *lines.T)
     return after
 
 
-def remedy_row(remedy: Remedy, stays: Mapping[str, NDArray], after: NDArray) -> dict[str, Any]:
+def remedy_row(
+    remedy: Remedy, stays: Mapping[str, NDArray], after: NDArray, negligible: float
+) -> dict[str, Any]:
     """A row of `remedies.csv`. `stays` has one site's `label, score, patient` and `part`.
 
     Retraining is judged by the order of the patients, and recalibration, which keeps that order,
-    by the Brier score.
+    by the Brier score. A change in AUROC of under `negligible` neither helps nor hurts.
     """
     label, before = stays["label"], stays["score"]
     auroc, brier = gains(label, stays["part"], stays["patient"], before, after)
     low, high = (auroc.low, auroc.high) if remedy is Remedy.retrain else (-brier.high, -brier.low)
+    matters = remedy is Remedy.recalibrate or abs(auroc.value) >= negligible
     own = Stays.of(label, before, stays["patient"])
     row = {"remedy": remedy.value, "stays": len(label), "events": int(label.sum())}
     figures = {"auroc": own.auroc.item(), "brier": own.brier.item()}
     figures |= auroc.columns("delta_auroc") | brier.columns("delta_brier")
     if np.isnan(brier.low) or not can_join_scores(own).item():
         figures = dict.fromkeys(figures, np.nan)
-    return row | figures | {"helps": bool(low > 0), "hurts": bool(high < 0)}
-
-
-#: A size is enough once it brings this share of the largest gain seen.
-MOST_OF_THE_GAIN = 0.8
-
-
-def local_data_curve(predictions: pd.DataFrame, intervals: Intervals) -> Section:
-    """`predictions` has `scenario, local_stays, seed, stay_id, patient_id, environment, label,
-    score`, all on one test set, with ERM as scenario `erm` at 0 local stays.
-
-    The table has a row per `scenario` and `local_stays`, for the mean over seeds. Beside
-    `comparison.columns` it has `beats_erm`: whether the Brier score, which discrimination and
-    calibration both move, is clearly lower than ERM's, here and at every larger size; and `enough`:
-    whether it is also lower, from here on, by 80% or more of the largest gain seen.
-    """
-    stays, settings = line_up(predictions, ["scenario", "local_stays"], intervals)
-    erm: Seeds = settings.get(("erm", 0), {})
-    level = shared_level(max(1, len({scenario for scenario, _ in settings} - {"erm"})))
-    rows = []
-    for scenario, size in sorted(settings, key=lambda key: (key[0] != "erm", key)):
-        runs, baseline = settings[scenario, size], {} if scenario == "erm" else erm
-        rows.append(
-            {
-                "scenario": scenario,
-                "local_stays": size,
-                "seeds": len(runs),
-                **columns(stays, runs, baseline),
-                "auroc_sd": spread([run.auroc.value for run in runs.values()]),
-                "beats_erm": gain(stays, runs, baseline, "brier", level).high < 0,
-            }
-        )
-    table = pd.DataFrame(rows).astype({"reason": "str"})
-    most = table["brier_delta"] <= MOST_OF_THE_GAIN * table["brier_delta"].min()
-    # Testing from the largest size down, until one fails, needs no allowance for their number.
-    table["beats_erm"] = _from_here_on(table["beats_erm"], table["scenario"])
-    table["enough"] = table["beats_erm"] & _from_here_on(most, table["scenario"])
-    return Section({"curve_answer": _answer(table)}, {"local_data": table})
-
-
-def _from_here_on(holds: pd.Series, scenario: pd.Series) -> pd.Series:
-    return holds[::-1].groupby(scenario).cummin()
-
-
-def _answer(table: pd.DataFrame) -> dict[str, Any]:
-    """Its keys, as far as they are known:
-
-    shortage              why the test stays can give no answer
-    largest               the most local stays that were tried
-    ceiling               the gain in the Brier score that is ruled out, if no remedy shows one
-    scenario, stays, gain the smallest size that does, and its gain as value, low, high
-    enough                whether that size brings most of the largest gain
-    """
-    local = table.dropna(subset="brier_delta")
-    if local.empty:
-        return {}
-    if short := shortage(local["test_events"].iloc[0], local["test_stays"].iloc[0]):
-        return {"shortage": short}
-    found = {"largest": local["local_stays"].max()}
-    if not local["beats_erm"].any():
-        return found | {"ceiling": -local["brier_delta_low"].min()}
-    enough = local[local["enough"]]
-    shown = enough if len(enough) else local[local["beats_erm"]]
-    first = shown.sort_values(["local_stays", "brier_delta"]).iloc[0]
-    return found | {
-        "scenario": first.scenario,
-        "stays": first.local_stays,
-        "gain": [-first.brier_delta, -first.brier_delta_high, -first.brier_delta_low],
-        "enough": len(enough) > 0,
-    }
+        matters = False
+    return row | figures | {"helps": bool(matters and low > 0), "hurts": bool(matters and high < 0)}

@@ -18,10 +18,13 @@ from ood_icu.config import (
     ReferenceOptions,
     Scale,
     Selection,
+    SummaryOptions,
 )
 from ood_icu.data.parsing.formats import parquet_files
 from ood_icu.data.predictions import Predictions
+from ood_icu.data.record import InputRecord
 from ood_icu.errors import UserError
+from ood_icu.keys import as_list
 from ood_icu.questions.question import Question, ask
 from ood_icu.results import files
 from ood_icu.results.result import Result
@@ -31,7 +34,7 @@ def validate(frame: pd.DataFrame, **keys: Any) -> Result:
     """Judge each site in a DataFrame of predictions, with a row for each stay. It writes nothing.
 
         result = validate(frame, site="hospital", label="died", score="risk", outcome="death")
-        result.sites[["environment", "advice"]]
+        result.sites[["environment", "use", "advice"]]
 
     The keywords are the keys of `ood-icu audit`. A group is a dict, as in
     `tolerance={"auroc": 0.03}`, and those under `columns` can also be given directly.
@@ -71,12 +74,12 @@ def checked_keys(command: str, keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Request:
     options, questions = PredictionOptions.among(keys), ask(keys)
-    by = [*dict.fromkeys(name for question in questions for name in question.reads)]
+    further = [name for question in questions for name in question.reads]
+    by = [*dict.fromkeys(further + as_list(SummaryOptions.among(keys).within))]
     source = Path(source).expanduser() if isinstance(source, str | Path) else source
     read = Predictions.read(source, options, by)
     if isinstance(source, Path):
-        paths = parquet_files(source) if source.is_dir() else [source]
-        inputs = {path.relative_to(source.parent).as_posix(): files.sha256(path) for path in paths}
+        inputs = hashes_of(source)
     else:
         table = pd.concat([read.stays, read.rivals, read.groups], axis=1)
         content = pd.util.hash_pandas_object(table, index=False).to_numpy()
@@ -85,6 +88,11 @@ def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> 
         inputs[f"{options.site_table.name} (site_table)"] = files.sha256(options.site_table)
     config = {"columns": options.columns, "reading": ParseOptions.among(vars(options))}
     return Request(read, questions, options.scale == Scale.points, inputs, config)
+
+
+def hashes_of(source: Path) -> dict[str, str]:
+    paths = parquet_files(source) if source.is_dir() else [source]
+    return {path.relative_to(source.parent).as_posix(): files.sha256(path) for path in paths}
 
 
 def _audited(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Result:
@@ -102,4 +110,13 @@ def _audited(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Resu
     asked = {key: value for question in questions for key, value in vars(question.options).items()}
     result = Result.of("audit", config | {"reference": reference} | vars(options) | asked, inputs)
     model = config["columns"].scores[0]
-    return result.add(ranking, outcome=options.outcome, model=model).shareable()
+    record = _through_the_door(read.record, ranking.summary)
+    return result.add(ranking, outcome=options.outcome, model=model, read=record).shareable()
+
+
+def _through_the_door(record: InputRecord, summary: Mapping[str, Any]) -> InputRecord:
+    """With the counts that the totals have, which may leave out a few patients."""
+    totals = summary["totals"]
+    rows = totals["stays"] + sum(summary.get("left_out", {}).values()) + (record.no_site or 0)
+    counts = {name: totals[name] for name in ("stays", "patients")}
+    return replace(record, rows=None if "selection" in summary else rows, **counts)

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_icu.audit.corrections import Corrections, tally
 from ood_icu.audit.privacy import small_groups
 from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, TrainerSettings
 from ood_icu.data.cohort import Source, source_config
 from ood_icu.data.input_schema import InputSchema
+from ood_icu.data.parsing.names import column_key
 from ood_icu.errors import UserError
 from ood_icu.keys import key
 from ood_icu.results import files
@@ -62,6 +64,15 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     if (seen := trained_on(run, conformed)) is not None:
         stays["trained_on"] = seen
 
+    found = None
+    if trained.get("corrections"):
+        within = column_key(trained["config"]["within"] or "")
+        region = next((cohort.stays[n] for n in cohort.attributes if column_key(n) == within), None)
+        with files.reading(run / "run.json", RESTORE):
+            corrections = Corrections(**trained["corrections"])
+            found = corrections.apply(stays["score"].to_numpy(), stays["site"], region)
+        stays["corrected_score"] = found["corrected_score"].to_numpy()
+
     identity = digest(dict(model.weights), model.scaler, model.calibration)
     config = {"data": source_config(data), "unmeasured": list(unmeasured), "model": identity}
     result = Result.of("predict", config, inputs).add(
@@ -75,7 +86,8 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     )
     small = small_groups(stays["patient_id"], stays["site"], options.privacy.min_stays)
     result = result.shareable(small)
-    return result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
+    result = result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
+    return result if found is None else result.add(corrected=tally(found))
 
 
 def _schema(model: Model, task: str) -> InputSchema:

@@ -29,7 +29,8 @@ from ood_icu.study.algorithm_1 import rank_environments, usual_subgroups
 from ood_icu.study.causes import add_causes
 from ood_icu.study.cohort_tables import shows_parts
 from ood_icu.study.comparison import compare_scenarios
-from ood_icu.study.remedies import add_remedies, local_data_curve
+from ood_icu.study.local_curve import local_data_curve
+from ood_icu.study.remedies import add_remedies
 from ood_icu.study.transfer import add_transfer, check_transfer
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.fitting import check_inputs

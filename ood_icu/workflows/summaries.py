@@ -31,11 +31,12 @@ def summarise(predictions: Path | str | pd.DataFrame, out: Path | str, **keys: A
     if "fold" in read.stays:
         raise UserError("These are the folds of loho, which hold every site. Give them to audit.")
     sites = Sites.of(read, points, options.privacy.min_stays, apart=True)
-    summaries = summarise_sites(sites, options.intervals, questions)
-    config |= {"outcome": options.outcome} | summaries.settings
+    summaries = summarise_sites(sites, options, questions)
+    config |= {"outcome": options.outcome, "within": options.within} | summaries.settings
     result = Result.of("summarise", config, inputs).add(
         summarised=[site.name for site in summaries.shown],
         withheld=sites.withheld,
+        read=read.record,
         left_out=int(read.dropped.drop(columns="rows").sum(axis=None)),
     )
     write = partial(write_summary, summaries=summaries, outcome=options.outcome)

@@ -27,7 +27,9 @@ from ood_icu.protocol.splits import (
 from ood_icu.results import files
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
+from ood_icu.study.algorithm_1 import nesting
 from ood_icu.study.cohort_tables import describe_cohort, describe_grouped
+from ood_icu.study.final_corrections import final_corrections
 from ood_icu.study.jobs import scenario_job
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.handover import write_fingerprints
@@ -64,6 +66,7 @@ def _train_one(
     result: Result, fitter: Fitter, environments: Environments, settings: Settings
 ) -> Result:
     cohort, names = fitter.cohort, environments.names
+    settings = replace(settings, within=nesting(cohort, settings))
     if settings.scenario is Scenario.final:
         split, described = Split(names, (), ()), describe_cohort(cohort)
     else:
@@ -92,7 +95,7 @@ def _train_one(
     )
     result = result.with_attachment(write_files)
     if not split.test:
-        return result
+        return result.add(final_corrections(fitter, scored.job, environments, settings))
     stays = stays.astype(dict.fromkeys(stays.select_dtypes("category"), str))
     result = result.with_attachment(partial(write_split, split, cohort.simulated))
     return result.with_predictions(predictions=stays)

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
-from scipy.special import expit, ndtri
+from scipy.special import expit, logit, ndtr, ndtri, stdtrit
 
-from ood_icu.audit.advice import judge
+from ood_icu.audit.advice import Circumstances, judge
+from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.typical import Typical
 from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import Evidence
@@ -36,7 +38,7 @@ def true_auroc(fidelity: float = 1.0) -> float:
 
 @cache
 def fidelity_for(auroc: float) -> float:
-    return float(brentq(lambda fidelity: true_auroc(fidelity) - auroc, 0, 1))
+    return float(brentq(lambda fidelity: true_auroc(fidelity) - auroc, -1, 1))
 
 
 def mixed(normal: Array, fidelity: float | Array, random: np.random.Generator) -> Array:
@@ -64,15 +66,38 @@ class Kind:
     Its patients' true log-odds are normal(`mean`, `sd`), and each site's own mean differs from
     that by `mean_sd`. The score sees them mixed with noise, if `auroc` is given, and keeps their
     spread. `distort` then turns that into the score's logit, and each site adds to it a constant
-    with standard deviation `level_sd`.
+    with standard deviation `level_sd`, or of that scale from Student's t on `level_freedom`.
     """
 
     mean: float = MEAN
     sd: float = SD
     mean_sd: float = 0.0
     level_sd: float = 0.0
+    level_freedom: float = np.inf
     auroc: float | None = None
     distort: Callable[[Array], Array] = np.asarray
+
+    @cached_property
+    def curve(self) -> tuple[Array, Array, float, float]:
+        """At evenly weighted points, the score's logit and the true risk; then AUROC and slope.
+
+        It is for a site of the usual mean and level.
+        """
+        fidelity, seen = fidelity_for(self.auroc) if self.auroc else 1, NORMAL[1::3]
+        normal = fidelity * seen[:, None] + np.sqrt(1 - fidelity**2) * seen
+        risk = expit(self.mean + self.sd * normal).mean(axis=1)
+        logits = self.distort(self.mean + self.sd * seen)
+        slope = np.polyfit(logits, logit(risk), 1, w=np.sqrt(risk * (1 - risk)))[0]
+        return logits, risk, Tally(risk, 1 - risk).auroc.item(), slope
+
+
+class Truth(NamedTuple):
+    """`Kind.curve`, with a row for each site."""
+
+    log_odds: Array
+    risk: Array
+    auroc: Array
+    slope: Array
 
 
 SOUND = Kind()
@@ -88,6 +113,7 @@ class Study:
     """`kind` is what was planted, per site. The other arrays are per stay, in order of site."""
 
     kind: Array
+    truth: Truth
     site: Array
     patient: Array
     tested: Array
@@ -102,19 +128,29 @@ class Study:
     def sites(self) -> Evidence:
         return self.evidence()
 
+    @cached_property
+    def outlook(self) -> Outlook:
+        return Outlook.of(self.sites, Tolerance())
+
     def as_audit(self) -> pd.DataFrame:
         """The verdicts, against all the other sites' stays."""
-        return self._judged(self.sites)
+        return self._judged(self.sites, self.outlook)
+
+    def as_points(self) -> pd.DataFrame:
+        """The same, for scores that only rank."""
+        stays = Stays.of(self.label, logit(self.score), self.patient, self.site, len(self.kind))
+        sites = Evidence.of(stays, probabilities=False)
+        return self._judged(sites, Outlook.of(sites, Tolerance()))
 
     def as_loho(self) -> pd.DataFrame:
         """The verdicts, against the other sites' test stays, had every fold learnt one model."""
-        return self._judged(self.evidence(self.tested))
+        return self._judged(self.evidence(self.tested), self.outlook)
 
-    def _judged(self, standard: Evidence) -> pd.DataFrame:
+    def _judged(self, standard: Evidence, outlook: Outlook) -> pd.DataFrame:
         def typical_without(odd: Array) -> Typical:
-            return Typical.of(self.sites, standard.without(odd), same_sites=True)
+            return Typical.of(outlook.sites, standard.without(odd), same_sites=True)
 
-        return judge(self.sites, typical_without, Tolerance()).assign(kind=self.kind)
+        return judge(outlook, typical_without, Circumstances()).assign(kind=self.kind)
 
     def predictions(self) -> pd.DataFrame:
         """As an audit reads them."""
@@ -155,12 +191,16 @@ def simulate(
     for place, kind in enumerate(planted):
         names[place * each : (place + 1) * each] = kind if isinstance(kind, str) else "planted"
         groups.append((KINDS[kind] if isinstance(kind, str) else kind, site // each == place))
+    curves = {}
     for kind, rows in groups:
-        own_mean, own_level = random.standard_normal((2, len(sizes)))[:, site[rows]]
+        means, levels = random.standard_normal((2, len(sizes)))
+        levels = kind.level_sd * stdtrit(kind.level_freedom, ndtr(levels))
+        curves |= {i: (kind.curve[0] + levels[i], *kind.curve[1:]) for i in np.unique(site[rows])}
+        own_mean, own_level = means[site[rows]], levels[site[rows]]
         mean, normal = kind.mean + kind.mean_sd * own_mean, random.standard_normal(rows.sum())
         label[rows] = random.random(len(normal)) < expit(mean + kind.sd * normal)
         seen = mixed(normal, fidelity_for(kind.auroc), random) if kind.auroc else normal
-        logits[rows] = kind.distort(mean + kind.sd * seen) + kind.level_sd * own_level
+        logits[rows] = kind.distort(mean + kind.sd * seen) + own_level
     tested = random.random(len(site)) < 0.2
     patient = np.arange(len(site))
     if repeats:
@@ -170,7 +210,8 @@ def simulate(
         risks = expit(MEAN + SD * NORMAL)
         bands = np.searchsorted(cuts, risks)
         score = (np.bincount(bands, risks) / np.bincount(bands))[np.searchsorted(cuts, score)]
-    return Study(names, site[patient], patient, tested[patient], label[patient], score)
+    truth = Truth(*map(np.array, zip(*(curves[i] for i in sorted(curves)), strict=True)))
+    return Study(names, truth, site[patient], patient, tested[patient], label[patient], score)
 
 
 def odds_times(factor: float) -> Kind:

@@ -11,7 +11,7 @@ from ood_icu.audit.summarising import describe
 from ood_icu.config import IntervalMethod, Intervals
 from ood_icu.reporting.sentences import of_local_curve, of_scenarios
 from ood_icu.study.comparison import compare_scenarios
-from ood_icu.study.remedies import local_data_curve
+from ood_icu.study.local_curve import local_data_curve
 from tests.simulated.sites import MEAN, SD, mixed, stays
 
 pytestmark = pytest.mark.filterwarnings("error")

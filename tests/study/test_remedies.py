@@ -13,7 +13,7 @@ from benchmarks import simulated_remedies as simulated
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.stats.stays import Stays
 from ood_icu.study.causes import changed_relations, divide_drop, shares_to_keep, thinned
-from ood_icu.study.remedies import Remedy, divide, recalibrated, remedy_row
+from ood_icu.study.remedies import Remedy, divide, remedy_row
 
 
 def site(count=2000, seed=0):

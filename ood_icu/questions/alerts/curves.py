@@ -83,7 +83,7 @@ def alert_table(findings: Findings, shares: Mapping[str, str]) -> Table | None:
         "are right, with 95% intervals. Where there is a net benefit, the model is of use at this "
         "threshold only if that is above zero and above that of alerting on everyone. A "
         "site has no figures where they would describe a few patients.",
-        findings.by_advice,
+        findings.by_use,
         [
             SITE,
             Column("alert_rate", "Alerted", ".0%"),

@@ -1,13 +1,15 @@
 """What alerts from a threshold would do at each site, and decision curves over all thresholds."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
+from ood_icu.audit.corrections import Correction, Corrections, corrected
 from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
@@ -15,13 +17,16 @@ from ood_icu.errors import UserError, listing
 from ood_icu.keys import as_list
 from ood_icu.questions.alerts import AlertOptions
 from ood_icu.questions.alerts.curves import alert_table, decision_curve, small_decision_curve
+from ood_icu.questions.alerts.worth import alerts_at_sites, of_alerts
 from ood_icu.questions.question import Count, Question, Share, Stored
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.intervals import Interval, Numbers, wald, wilson
+from ood_icu.stats.intervals import Interval, Numbers, Z, wald, wilson
 from ood_icu.stats.stays import Array, Stays
+from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 
 #: Of a decision curve, in the order in which they get their cut: the roundest first.
 THRESHOLDS = tuple(
@@ -29,11 +34,6 @@ THRESHOLDS = tuple(
 )
 SHARES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
 FIGURE_NAMES = ["alert_rate", *(name + end for name in SHARES for end in ("", "_low", "_high"))]
-WORTH = {
-    "better": "do better here than alerting for everyone or for no one",
-    "unclear": "are not shown to do better here than alerting for {other}",
-    "worse": "do worse here than alerting for {other}",
-}
 _EM_STEPS = 30
 
 
@@ -47,6 +47,8 @@ class Point(Stored):
 
 class Alerts(Question):
     name = "alerts"
+    asks = "Are its alerts worth it?"
+    next_step = "Keep the alerts off, or choose another threshold"
     section = "alerts", "Alerts"
     entries: ClassVar = {"alerts": list[Point]}
     card_legend = "Beside it is the site's decision curve, drawn as under Alerts."
@@ -117,13 +119,28 @@ class Alerts(Question):
         )
         return Section(facts, {"decision_curve": curves})
 
-    def remarks(self, findings: Findings) -> Iterator[tuple[str, str]]:
-        if "alerts" in findings.sites:
-            threshold = findings.summary["alert_threshold"]
-            for site in findings.sites.dropna(subset="alerts").to_dict("records"):
-                other = "everyone" if site["net_benefit_all"] > 0 else "no one"
-                worth = WORTH[site["alerts"]].format(other=other)
-                yield site["environment"], f"Alerts from a risk of {threshold:g} {worth}."
+    def flagged(
+        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+    ) -> Iterable[str | None]:
+        """The sites whose alerts do worse than a blanket policy, and still would once corrected."""
+        if corrections is None or (threshold := self.options.threshold) is None:
+            return ()
+        sites, are_worse = summaries.shown, self.columns(summaries)["alerts"].eq("worse")
+        p_values = [
+            _p_worse(site, corrections.sites[site.name], threshold) if is_worse else 1
+            for site, is_worse in zip(sites, are_worse, strict=True)
+        ]
+        clear = q_values(np.array(p_values, float)) <= FALSE_DISCOVERY_RATE
+        return [site.name for site in compress(sites, clear)]
+
+    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
+        return filter(None, [of_alerts(findings)])
+
+    def concerns(self, findings: Findings) -> Iterable[tuple[str | None, str]]:
+        return alerts_at_sites(findings, flagged=True)
+
+    def remarks(self, findings: Findings) -> Iterable[tuple[str, str]]:
+        return alerts_at_sites(findings, flagged=False)
 
     def card_charts(self, findings: Findings, sites: Collection[str]) -> Mapping[str, str]:
         table, threshold = findings.table("decision_curve"), findings.summary.get("alert_threshold")
@@ -183,16 +200,44 @@ def _worth(figures: pd.DataFrame, sites: Evidence, threshold: float) -> dict[str
     no one: `better` than both, `worse` than one, or `unclear`."""
     stays, events, effect = sites.stays, sites.events, figures["outcome_effect"]
     alerts, right = figures["alert_rate"] * stays, figures["sensitivity"].fillna(0) * events
-    over_none = net_benefit(stays, alerts, right, threshold, effect)
-    # Against alerting for everyone, the gain is the net benefit of the stays that are spared.
-    spared = stays - alerts
-    over_all = net_benefit(stays, spared, spared - (events - right), 1 - threshold, effect)
+    over_none, over_all = _over_blankets(stays, events, alerts, right, threshold, effect)
     clear = (over_none.low > 0) & (over_all.low > 0), (over_none.high < 0) | (over_all.high < 0)
     worth = pd.Series(np.select(clear, ["better", "worse"], "unclear"), dtype="str")
     everyone = net_benefit(stays, stays, events, threshold).value
     table = pd.DataFrame(over_none.columns("net_benefit"))
     table = table.assign(net_benefit_all=everyone, alerts=worth)
     return dict(table.where(alerts.notna(), axis=0))
+
+
+def _over_blankets(
+    stays: Numbers,
+    events: Numbers,
+    alerts: Numbers,
+    right: Numbers,
+    threshold: float,
+    effect: Numbers,
+) -> tuple[Interval, Interval]:
+    """The gain in net benefit over alerting for no one, and over alerting for everyone."""
+    spared = stays - alerts  # the second gain is the net benefit of sparing these
+    return (
+        net_benefit(stays, alerts, right, threshold, effect),
+        net_benefit(stays, spared, spared - (events - right), 1 - threshold, effect),
+    )
+
+
+def _p_worse(site: SiteSummary, line: Correction, threshold: float) -> float:
+    """The test that alerts from a corrected risk of `threshold` do worse than a blanket policy.
+
+    That is a cut of the raw scores. It must fail at the cuts that the site shows on both sides.
+    """
+    intercept, slope = line or (0, 1)
+    steps, about = _steps(site), _about(site)
+    above = int(steps[:, 0].searchsorted(corrected(threshold, -intercept / slope, 1 / slope)))
+    _, right, wrong = steps[max(above - 1, 0) : above + 1].T
+    counts = about["stays"], about["events"], right + wrong, right
+    gains = _over_blankets(*counts, threshold, about["effect"])
+    z = np.min([Z * gain.value / (gain.high - gain.value) for gain in gains], axis=0).max()
+    return float(min(1, 2 * ndtr(z)))
 
 
 def _about(site: SiteSummary) -> dict[str, Any]:

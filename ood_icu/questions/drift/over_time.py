@@ -5,10 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from ood_icu.errors import listing
 from ood_icu.questions.cells import COUNT_COLUMNS, FIGURE_COLUMNS
 from ood_icu.reporting import vega, words
-from ood_icu.reporting.charts import POINT
+from ood_icu.reporting.charts import POINT, cut_ends
 from ood_icu.reporting.exhibits import WHERE, Column, Figure, Q, Table
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.vega import Axis, Panel, guide, marks
@@ -29,17 +28,25 @@ def of_drift(findings: Findings) -> Conclusion | None:
         if findings.table("periods") is None:
             return None
         return Conclusion("Drift cannot be judged", "no site has enough events in several periods")
-    overall, local = table.iloc[0], table[1:].dropna(subset="drift")["environment"]
-    parts = [f"{'over all sites, ' * (len(table) > 1)}{_trend(overall)}"]
-    if len(local):
-        parts.append(f"it drifts at {listing(local, 4)}")
+    overall, local = table.iloc[0], table[1:].dropna(subset="drift").sort_values("q_value")
+    parts = [
+        f"at {words.places([row['environment']], 1)} it drifts {towards(row)}"
+        for row in local[:3].to_dict("records")
+    ]
+    parts += [f"it drifts at {len(local) - 3} more"] * (len(local) > 3)
+    shared = f"{'over all sites, ' * (len(table) > 1)}{_trend(overall)}"
     if pd.notna(overall["drift"]):
-        headline = f"It drifts towards {DRIFTS[overall['drift']]}"
-    else:
-        headline = (
-            f"It drifts at {counted(len(local), 'site')}" if len(local) else "No drift was shown"
+        return Conclusion(
+            f"It drifts towards {DRIFTS[overall['drift']]}", "; ".join([shared, *parts])
         )
-    return Conclusion(headline, "; ".join(parts))
+    if parts:
+        return Conclusion(f"It drifts at {words.places(local['environment'], 3)}", "; ".join(parts))
+    return Conclusion("No drift was shown", shared)
+
+
+def towards(row: Mapping[Any, Any]) -> str:
+    """Of a row that drifts."""
+    return f"towards {DRIFTS[row['drift']]}: {_trend(row)}"
 
 
 def _trend(row: Mapping[Any, Any]) -> str:
@@ -48,7 +55,7 @@ def _trend(row: Mapping[Any, Any]) -> str:
 
     odds = figure("odds_per_year", ".2f")
     said = f"a year multiplies the odds of the outcome at the same score by {odds}"
-    if pd.notna(row.get("slope_per_year")):
+    if pd.notna(row.get("slope_per_year")) and str(row["drift"]).startswith("separates"):
         said += f", and changes the calibration slope by {figure('slope_per_year', '+.2f')}"
     return said
 
@@ -82,6 +89,8 @@ def _over_time(table: pd.DataFrame, name: str, title: str) -> Panel:
             f"{period}: {interval(value, least, most, '.2f')}"
             for period, value, least, most in rows[["period", name, low, high]].to_numpy()
         ],
+        cut_low=rows[low] < y.low,
+        cut_high=rows[high] > y.high,
         **{column: rows[column].clip(y.low, y.high) for column in (name, low, high)},
     )
     labelled = rows[:: -(-len(rows) // MOST_LABELS)]
@@ -89,6 +98,7 @@ def _over_time(table: pd.DataFrame, name: str, title: str) -> Panel:
     layers = [
         *([guide("y", y, 1)] if is_ratio else []),
         marks("rule", rows, blue | {"opacity": 0.35}, x=x("at"), y=y(low), y2=high),
+        *cut_ends(rows, "y", y, x=x("at"), color={"value": vega.BLUE}),
         marks("line", rows, blue | {"strokeWidth": 1.4}, x=x("at"), y=y(name)),
         marks(
             "point", rows, POINT | blue | {"size": 40}, x=x("at"), y=y(name), description="about"

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from ood_icu.audit.corrections import Corrections
 from ood_icu.audit.privacy import Cuts, Grouping, can_regress_on
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions, Tolerance
@@ -21,13 +22,20 @@ from ood_icu.questions.cells import (
     cell_figures,
     cells_by_site,
     check_cells,
+    flagged_rows,
     joined_q_values,
     measure_cells,
     pooled_cells,
     score_of,
 )
 from ood_icu.questions.drift import DriftOptions, Period
-from ood_icu.questions.drift.over_time import DRIFTS, of_drift, period_table, timeline, trend_table
+from ood_icu.questions.drift.over_time import (
+    of_drift,
+    period_table,
+    timeline,
+    towards,
+    trend_table,
+)
 from ood_icu.questions.question import Question
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
@@ -49,6 +57,7 @@ class Trend(Contrasts):
 class Drift(Question):
     name = "drift"
     asks = "Does it change over time?"
+    next_step = "Find out what changed over time, and audit the latest months on their own"
     section = "time", "Over time"
     entries: ClassVar = {"periods": list[StoredCell], "trend": Trend}
     logged = ("periods", "drift")
@@ -102,12 +111,18 @@ class Drift(Question):
         tables = {"periods": periods, "drift": drift}
         return Section({}, {name: table for name, table in tables.items() if table is not None})
 
+    def flagged(
+        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+    ) -> Iterable[str | None]:
+        return (site for site, _ in flagged_rows(answer.tables.get("drift"), "drift"))
+
     def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
         return filter(None, [of_drift(findings)])
 
-    def remarks(self, findings: Findings) -> Iterator[tuple[str, str]]:
-        for row in findings.site_rows("drift", "drift"):
-            yield row["environment"], f"It drifts here towards {DRIFTS[row['drift']]}."
+    def concerns(self, findings: Findings) -> Iterator[tuple[str | None, str]]:
+        for site, row in flagged_rows(findings.table("drift"), "drift"):
+            where = "here" if site or len(findings.sites) == 1 else "over all sites"
+            yield site, f"It drifts {where} {towards(row)}."
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
         return timeline(findings), trend_table(findings), period_table(findings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import pandas as pd
 
 from ood_icu.errors import listing
@@ -11,6 +12,9 @@ from ood_icu.reporting.exhibits import WHERE, Column, Figure, Q, Table
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.vega import Panel
 from ood_icu.reporting.words import Conclusion, counted, number, printable, shortened
+from ood_icu.stats.intervals import Z
+
+SLIGHTLY = "slightly"
 
 
 def of_rivals(findings: Findings) -> Iterator[Conclusion]:
@@ -27,15 +31,19 @@ def of_rivals(findings: Findings) -> Iterator[Conclusion]:
             continue
         if pd.notna(better := overall["better"]):
             other = names["rival" if better == "first" else "first"]
-            headline = f"{names[better]} ranks patients better than {other}"
+            degree = how_much(overall["delta_auroc"], findings)
+            headline = f"{names[better]} ranks patients {degree} better than {other}"
         else:
             headline = f"Neither {' nor '.join(names.values())} is clearly better overall"
         ends = (overall[f"delta_auroc{end}"] for end in ("", "_low", "_high"))
         parts = [f"{findings.model}'s AUROC less {names['rival']}'s is {_signed(*ends)}"]
         if pd.isna(better) and overall["p_value"] <= 0.05:
             parts[0] += ", which could be the luck of trying several rivals"
+        if pd.notna(better) and degree == SLIGHTLY:
+            parts[0] += ", which is within the tolerance"
+        parts += _far_off(overall, names["rival"], findings)
         if len(sites) > 1:
-            parts += [*_where(sites, names), _at_worst_site(sites, names, findings)]
+            parts += [*_where(sites, names, findings), _at_worst_site(sites, names, findings)]
         yield Conclusion(headline, "; ".join(parts))
 
 
@@ -43,11 +51,28 @@ def _signed(value: float, low: float, high: float) -> str:
     return f"{number(value, '+.3f')} (95% interval {number(low, '+.3f')} to {number(high, '+.3f')})"
 
 
-def _where(sites: pd.DataFrame, names: Mapping[str, str]) -> list[str]:
+def how_much(difference: float, findings: Findings) -> str:
+    """Of a difference in AUROC that is beyond chance."""
+    return "clearly" if abs(difference) > findings.summary["tolerance"]["auroc"] else SLIGHTLY
+
+
+def _far_off(overall: pd.Series, rival: str, findings: Findings) -> list[str]:
+    """If the rival's level is beyond the tolerance by more than chance. AUROC cannot show that."""
+    oe, events = overall.get("rival_oe", np.nan), max(findings.summary["totals"]["events"], 1)
+    if not abs(np.log(oe)) > np.log(findings.summary["tolerance"]["odds"]) + Z / np.sqrt(events):
+        return []
+    occur = (
+        f"{words.per_hundred(oe)} {findings.outcome.event}s occur for every 100 that it predicts"
+    )
+    return [f"{rival}'s risks are far too {'high' if oe < 1 else 'low'}: {occur}"]
+
+
+def _where(sites: pd.DataFrame, names: Mapping[str, str], findings: Findings) -> list[str]:
+    sites = sites.assign(degree=[how_much(delta, findings) for delta in sites["delta_auroc"]])
     clear = [
-        f"{names[str(side)]} is clearly better at {len(rows)} of {counted(len(sites), 'site')} "
+        f"{names[str(side)]} is {degree} better at {len(rows)} of {counted(len(sites), 'site')} "
         f"({listing(rows.sort_values('q_value')['environment'], 3)})"
-        for side, rows in sites.groupby("better")
+        for (side, degree), rows in sites.groupby(["better", "degree"])
     ]
     return clear or ["no single site shows a clear difference"]
 
@@ -71,7 +96,7 @@ def rival_forests(findings: Findings, titles: Mapping[str, str]) -> Figure | Non
         f"{findings.model} against its rivals",
         f"Each figure of {findings.model} less the rival's, on the same patients, with 95% "
         "intervals. To the right is better for AUROC and net benefit, and to the left for the "
-        "Brier score. A site's difference in AUROC is clear only after allowing for their number.",
+        "Brier score. A site's difference in AUROC is beyond chance only after allowing for their number.",
         [
             _differences(rows, column, f"{title}, less {shortened(printable(str(rival)), 16)}'s")
             for rival, rows in table.groupby("rival", sort=False)
@@ -91,7 +116,7 @@ def _differences(rows: pd.DataFrame, column: str, title: str) -> Panel:
     sites = sites.nsmallest(MOST_IN_A_FOREST, "width").sort_values("delta_auroc")
     _, _, *pooled = forest_rows(rows[rows["overall"]], column).iloc[0]
     summary = {"All sites": (pooled[0], pooled[1], pooled[2])}
-    return forest_panel(forest_rows(sites, column), title, 0, summary, "A clear difference")
+    return forest_panel(forest_rows(sites, column), title, 0, summary, "Beyond chance")
 
 
 def rival_table(findings: Findings) -> Table | None:
@@ -109,6 +134,7 @@ def rival_table(findings: Findings) -> Table | None:
             Column("delta_auroc", "AUROC", "+.3f", ends="delta_auroc"),
             Q,
             Column("better", "Better", names={"first": findings.model, "rival": "the rival"}),
+            Column("rival_oe", "The rival's O/E", ".2f"),
             Column("delta_brier", "Brier", "+.4f", ends="delta_brier"),
             Column("delta_net_benefit", "Net benefit", "+.3f", ends="delta_net_benefit"),
         ],

@@ -14,7 +14,7 @@ from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.questions.alerts import AlertOptions
 from ood_icu.questions.question import Question, Share, Stored
-from ood_icu.questions.rivals.comparing import of_rivals, rival_forests, rival_table
+from ood_icu.questions.rivals.comparing import how_much, of_rivals, rival_forests, rival_table
 from ood_icu.reporting import words
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
@@ -43,6 +43,8 @@ class Difference(Stored):
     delta_brier_variance: _Variance | None = None
     delta_net_benefit: float | None = None
     delta_net_benefit_variance: _Variance | None = None
+    #: Observed events over those that the rival predicts.
+    rival_oe: Annotated[float, Field(gt=0)] | None = None
 
 
 class Rivals(Question):
@@ -75,7 +77,9 @@ class Rivals(Question):
                 first, Stays.of(first.label, other, None, first.group, first.groups)
             )
         }
+        table = pd.DataFrame({"auroc": first.auroc})
         if sites.probabilities and are_probabilities(other):
+            table["rival_oe"] = ratio(first.events, first.total(other))
             found["delta_brier"] = mean_difference(first, first.loss - (first.label - other) ** 2)
             if (threshold := self.options.threshold) is not None:
                 worth = np.where(first.label, 1, -threshold / (1 - threshold))
@@ -84,7 +88,6 @@ class Rivals(Question):
                 unknown = np.where(few_in_each(first, changed != 0, sites.fewest), np.nan, 0)
                 difference = np.add(mean_difference(first, worth * changed), unknown)
                 found["delta_net_benefit"] = Estimates(*difference)
-        table = pd.DataFrame({"auroc": first.auroc})
         for name, (value, variance) in found.items():
             table[name], table[f"{name}_variance"] = value, variance
         shown = (first.rarer_class >= FEWEST_EVENTS) & (first.patients >= sites.fewest)
@@ -117,10 +120,12 @@ class Rivals(Question):
         return of_rivals(findings)
 
     def remarks(self, findings: Findings) -> Iterator[tuple[str, str]]:
-        verdict = {"first": ", which is clearly worse", "rival": ", which is clearly better"}
+        sides = {"first": "worse", "rival": "better"}
         for row in findings.site_rows("rivals", "delta_auroc"):
             rival = f"{words.printable(row['rival'])} has an AUROC of {row['rival_auroc']:.2f}"
-            yield row["environment"], f"The rival {rival}{verdict.get(row['better'], '')}."
+            side = sides.get(row["better"])
+            which = f", which is {how_much(row['delta_auroc'], findings)} {side}" if side else ""
+            yield row["environment"], f"The rival {rival}{which}."
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
         return rival_forests(findings, DIFFERENCES), rival_table(findings)
@@ -130,7 +135,9 @@ def _against(rival: str, summaries: Sequence[SiteSummary]) -> tuple[dict[str, An
     found = pd.DataFrame(
         [summary.entries.get("rivals", {}).get(rival, {}) for summary in summaries], dtype=float
     )
-    found = found.reindex(columns=["auroc", *DIFFERENCES, *(f"{d}_variance" for d in DIFFERENCES)])
+    found = found.reindex(
+        columns=["auroc", "rival_oe", *DIFFERENCES, *(f"{d}_variance" for d in DIFFERENCES)]
+    )
     evidence = Evidence.from_rows(summary.evidence for summary in summaries)
     freedom = np.minimum(evidence.events, evidence.non_events) / evidence.rank_effect - 1
     sites = pd.DataFrame({"environment": [s.name for s in summaries], "rival": rival})
@@ -144,7 +151,9 @@ def _against(rival: str, summaries: Sequence[SiteSummary]) -> tuple[dict[str, An
         if name == "delta_auroc":
             sites["p_value"], overall["p_value"] = own_p, pooled_p
     sites = sites.assign(auroc=found["auroc"], rival_auroc=found["auroc"] - found["delta_auroc"])
-    return overall, sites
+    events = np.where(found["rival_oe"].notna(), evidence.events, 0)
+    overall["rival_oe"] = float(ratio(events.sum(), (events / found["rival_oe"]).sum()))
+    return overall, sites.assign(rival_oe=found["rival_oe"])
 
 
 def _student(estimates: Estimates, freedom: Array) -> tuple[Interval, Array]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from ood_icu.audit.corrections import Corrections
 from ood_icu.audit.privacy import Cuts, Grouping, Passed
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.audit.verdicts import Verdict
@@ -25,6 +26,7 @@ from ood_icu.questions.cells import (
     cell_figures,
     cells_by_site,
     check_cells,
+    flagged_rows,
     joined_q_values,
     measure_cells,
     pooled_cells,
@@ -56,6 +58,7 @@ class Group(StoredCell, Contrasts):
 class Subgroups(Question):
     name = "subgroups"
     asks = "Does it do worse for some patients?"
+    next_step = "Find out why it fails those patients, and do not rely on it for them meanwhile"
     section = "groups", "Subgroups"
     entries: ClassVar = {"groups": list[Group]}
     logged = ("subgroups",)
@@ -114,12 +117,17 @@ class Subgroups(Question):
         kinds = {"stays": "Int64", "events": "Int64", "flag": "str"}
         return Section({}, {"subgroups": table.astype(kinds)})
 
+    def flagged(
+        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+    ) -> Iterable[str | None]:
+        return (site for site, _ in flagged_rows(answer.tables.get("subgroups"), "flag"))
+
     def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
         return filter(None, [of_subgroups(findings)])
 
-    def remarks(self, findings: Findings) -> Iterator[tuple[str, str]]:
-        for row in findings.site_rows("subgroups", "flag"):
-            yield row["environment"], f"{words.capitalised(about_group(row))}."
+    def concerns(self, findings: Findings) -> Iterator[tuple[str | None, str]]:
+        for site, row in flagged_rows(findings.table("subgroups"), "flag"):
+            yield site, f"{words.capitalised(about_group(row, findings))}."
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
         return group_forests(findings), group_table(findings)

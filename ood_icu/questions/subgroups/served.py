@@ -15,25 +15,25 @@ from ood_icu.reporting.words import Conclusion, counted, printable
 
 #: Each column's title, the stem of its interval's columns, and the value that is right.
 MEASURES = {"auroc": ("AUROC", "auroc", None), "oe_ratio": ("Observed over predicted", "oe", 1)}
+MOST_SAID = 4
 
 
 def of_subgroups(findings: Findings) -> Conclusion | None:
     if (table := findings.table("subgroups")) is None:
         return None
     flagged = table.dropna(subset="flag").sort_values("q_value", kind="stable")
-    overall = flagged[flagged["overall"]].to_dict("records")
-    local = (
-        flagged.loc[~flagged["overall"], "environment"].unique() if len(findings.sites) > 1 else []
-    )
-    parts = [about_group(row) for row in overall[:3]]
-    if len(local):
-        parts.append(f"a group stands out at {counted(len(local), 'site')} ({listing(local, 4)})")
-    if overall:
-        names = [group_name(row["by"], row["group"]) for row in overall]
-        return Conclusion(f"It does worse for {listing(names, 3)}", "; ".join(parts))
-    if len(local):
-        headline = f"It does worse for some group at {counted(len(local), 'site')}"
-        return Conclusion(headline, f"that is at {listing(local, 4)}, and for none over all sites")
+    overall, local = flagged[flagged["overall"]], flagged[~flagged["overall"]]
+    if len(findings.sites) == 1:  # a group is then flagged twice, or as the one kind of row
+        overall, local = flagged.drop_duplicates(["by", "group"]), flagged[:0]
+    parts = [about_group(row, findings) for row in overall.to_dict("records")[:3]]
+    for row in local.to_dict("records")[: MOST_SAID - len(parts)]:
+        parts.append(f"at {words.places([row['environment']], 1)}, {about_group(row, findings)}")
+    if more := len(overall) + len(local) - len(parts):
+        parts.append(f"{more} more {'are' if more > 1 else 'is'} under Subgroups")
+    if len(rows := overall if len(overall) else local):
+        names = dict.fromkeys(map(group_name, rows["by"], rows["group"]))
+        where = "" if len(overall) else f" at {words.places(local['environment'].unique(), 3)}"
+        return Conclusion(f"It does worse for {listing(names, 3)}{where}", "; ".join(parts))
     by = words.joined([words.printable(name) for name in table["by"].unique()])
     lacking = _lacking(table)
     if table["q_value"].isna().all():
@@ -45,15 +45,20 @@ def of_subgroups(findings: Findings) -> Conclusion | None:
     )
 
 
-def about_group(row: Mapping[Any, Any]) -> str:
-    name = group_name(row["by"], row["group"])
+def about_group(row: Mapping[Any, Any], findings: Findings) -> str:
+    """Of a flagged row."""
+    name = f"patients with {group_name(row['by'], row['group'])}"
+    where = "over all sites, " * (row["overall"] and len(findings.sites) > 1)
     if row["flag"] == "worse_discrimination":
-        aurocs = f"AUROC {row['auroc']:.2f}, against {row['auroc_of_rest']:.2f}"
-        return f"for {name} it ranks patients worse ({aurocs})"
-    said = f"for {name}, the same score means {row['odds_ratio']:.2f} times the others' odds"
+        aurocs = f"AUROC {row['auroc']:.2f}, against {row['auroc_of_rest']:.2f} for the others"
+        return f"{where}it ranks {name} worse ({aurocs})"
+    way = "understates" if row["flag"] == "underpredicts" else "overstates"
+    said = f"{where}it {way} the risk of {name}"
     if pd.isna(row["expected_events"]):
-        return said
-    return f"{said} ({row['expected_events']:,.0f} predicted, {row['events']:,.0f} occurred)"
+        return (
+            f"{said}: at the same score, their odds are {row['odds_ratio']:.2f} times the others'"
+        )
+    return f"{said} ({words.predicted(row['expected_events'], row['events'], findings.outcome)})"
 
 
 def group_name(by: str, group: str) -> str:

@@ -5,7 +5,7 @@ const collator = new Intl.Collator("en", { numeric: true });
 function sortBy(heading) {
   const table = heading.closest("table");
   const sign = heading.ariaSort === "ascending" ? -1 : 1;
-  const numeric = heading.classList.contains("number");
+  const numeric = table.querySelector(`td:nth-child(${heading.cellIndex + 1})[data-value]`);
   const keyed = Array.from(table.tBodies[0].rows, (row) => {
     const cell = row.cells[heading.cellIndex];
     return { row, key: numeric ? cell.dataset.value : cell.textContent };
@@ -30,23 +30,34 @@ for (const point of document.querySelectorAll("svg path[aria-label]")) {
   point.append(title);
 }
 
-// The search box and the filter choose among the cards. A long list starts with its first few.
+// The search box and the filter choose among the sites' cards. A long list starts with its first few.
 const FIRST_CARDS = 10;
 const [search, filter, count, more] = ["search", "filter", "count", "more"].map((id) =>
   document.getElementById(id),
 );
-const cards = Array.from(document.querySelectorAll(".card"));
-const plain = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").trim().toLowerCase();
-const names = new Map(cards.map((card) => [card, plain(card.querySelector("span").textContent)]));
+const cards = Array.from(document.querySelectorAll("#cards .card"));
+const wordsOf = (text) =>
+  text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? [];
+const nameOf = (card, parts) =>
+  Array.from(card.querySelectorAll(parts), (part) => wordsOf(part.textContent).join(" ")).join(" ");
+const names = new Map(cards.map((card) => [card, nameOf(card, "h4 > span:first-child")]));
+const places = new Map(cards.map((card) => [card, nameOf(card, "h4 > span:first-child, h4 a")]));
+// "hospital 200" finds the site that is called 200.
+const FILLERS = ["hospital", "site", "unit", "centre", "center", "icu", "no"];
+let showsAll = false;
 
-function showCards(all) {
-  const wanted = plain(search.value);
+function showCards() {
+  const typed = wordsOf(search.value);
+  const wanted = typed.filter((word) => !FILLERS.includes(word));
   const found = cards.filter(
-    (card) => names.get(card).includes(wanted) && ["", card.dataset.group].includes(filter.value),
+    (card) =>
+      (wanted.length ? wanted : typed).every((word) => places.get(card).includes(word)) &&
+      ["", card.dataset.group].includes(filter.value),
   );
-  const isExact = (card) => names.get(card) === wanted;
+  const isExact = (card) => [typed, wanted].some((each) => names.get(card) === each.join(" "));
   found.sort((a, b) => isExact(b) - isExact(a));
-  const shown = new Set(all || found.length <= FIRST_CARDS + 2 ? found : found.slice(0, FIRST_CARDS));
+  const isShort = showsAll || found.length <= FIRST_CARDS + 2;
+  const shown = new Set(isShort ? found : found.slice(0, FIRST_CARDS));
   for (const card of cards) {
     card.hidden = !shown.has(card);
     card.style.order = isExact(card) ? -1 : "";
@@ -56,24 +67,31 @@ function showCards(all) {
   more.textContent = `Show the other ${found.length - shown.size}`;
 }
 
-function showEveryCard() {
-  search.value = filter.value = "";
-  showCards(true);
+function startAgain() {
+  showsAll = false;
+  showCards();
 }
 
-search.parentElement.hidden = cards.length < 2;
-search.addEventListener("input", () => showCards(false));
-filter.addEventListener("change", () => showCards(false));
-more.addEventListener("click", () => showCards(true));
-showCards(location.hash.startsWith("#site-"));
+if (cards.length) {
+  search.parentElement.hidden = false;
+  search.addEventListener("input", startAgain);
+  filter.addEventListener("change", startAgain);
+  more.addEventListener("click", () => ((showsAll = true), showCards()));
+  showCards();
+}
 
-// A link to a hidden card shows it, and paper gets every part.
-document.addEventListener("click", (event) => {
-  const link = event.target.closest("a[href^='#site-']");
-  if (link && document.querySelector(link.hash).hidden) showEveryCard();
-});
+for (const button of document.querySelectorAll(".print")) {
+  button.hidden = false;
+  button.addEventListener("click", () => {
+    const { classList } = button.closest(".card");
+    classList.add("printed");
+    addEventListener("afterprint", () => classList.remove("printed"), { once: true });
+    print();
+  });
+}
+
+// Paper gets every part.
 addEventListener("beforeprint", () => {
-  showEveryCard();
   const folded = document.querySelectorAll("details:not([open])");
   const set = (open) => folded.forEach((fold) => (fold.open = open));
   set(true);

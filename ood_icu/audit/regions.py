@@ -1,0 +1,77 @@
+"""Sites nested in regions, such as hospitals in countries, by the key `within`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.audit.advice import use_of
+from ood_icu.audit.outlook import PROBABLE, Outlook, as_auroc
+from ood_icu.audit.verdicts import Verdict, first_that_holds
+from ood_icu.errors import UserError, listing
+from ood_icu.results.folder import Section
+from ood_icu.stats.intervals import LEVEL
+from ood_icu.stats.stays import ratio
+
+_ENDS = {"new_low": (1 - LEVEL) / 2, "new_high": (1 + LEVEL) / 2}
+
+
+def as_names(regions: pd.Series) -> pd.Series:
+    """A column of regions as text, with whole numbers for codes."""
+    return regions.astype("str").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+
+
+def region_of_sites(site: pd.Series, region: pd.Series) -> dict[str, str]:
+    """From each stay's. A site has none if all its stays' are blank."""
+    pairs = pd.DataFrame({"site": site.array, "region": region.array}).dropna().drop_duplicates()
+    if len(torn := pairs.loc[pairs["site"].duplicated(), "site"].unique()):
+        raise UserError(
+            f"within is {region.name}, which differs between the stays of {listing(torn, 3)}. "
+            "Name a column that gives each site one region. For groups of patients, use by."
+        )
+    return dict(zip(map(str, pairs["site"]), as_names(pairs["region"]), strict=True))
+
+
+def describe_regions(outlook: Outlook, region_of: Sequence[str | None], risks: bool) -> Section:
+    """regions.csv, and how much of the sites' differences is regional.
+
+    The counts are sums over the sites that are shown. The rest is for a new site in the region.
+    """
+    if not outlook.regions:
+        return Section({}, {})
+    sites, new = outlook.sites, slice(len(outlook.sites), -1)
+    counts = {name: getattr(sites, name) for name in ("stays", "events", "expected_events")}
+    groups = pd.DataFrame({"region": region_of, "sites": 1} | counts).groupby("region")
+    table = groups.sum(min_count=1).astype({"stays": int, "events": int}).loc[outlook.regions]
+    ranks = outlook.chance_ranks[new]
+    calibrated = outlook.chance_calibrated[new] if risks else np.full(len(ranks), np.nan)
+    angle = outlook.angle[new]
+    table = table.assign(
+        use=use_of(ranks, calibrated, outlook.leaky[new]),
+        chance_ranks=ranks,
+        chance_calibrated=calibrated,
+        auroc=as_auroc(angle.mean),
+        **{f"auroc_{end}": as_auroc(angle.quantile(share)) for end, share in _ENDS.items()},
+    )
+    shares = {"auroc": angle.regional_share}
+    if risks:
+        level, most = outlook.intercept[new], np.log(outlook.tolerance.odds)
+        directions = {
+            Verdict.overpredicts: level.below(-most) >= PROBABLE,
+            Verdict.underpredicts: level.below(most) <= 1 - PROBABLE,
+        }
+        lines = np.where(outlook.unfit[new, None], np.nan, outlook.lines[new])
+        table = table.assign(
+            calibration=first_that_holds(directions, Verdict.no_evidence),
+            oe_ratio=ratio(table["events"].to_numpy(), table["expected_events"].to_numpy()),
+            **{f"oe_{end}": np.exp(outlook.log_oe[new].quantile(q)) for end, q in _ENDS.items()},
+            intercept=lines[:, 0],
+            slope=lines[:, 1],
+        )
+        shares["level"] = level.regional_share
+    # With one region, or one site in each, the two kinds of difference cannot be told apart.
+    is_told = len(table) > 1 and table["sites"].max() > 1
+    table = table.reset_index().sort_values("stays", ascending=False, kind="stable")
+    return Section(
+        {"regional_share": shares if is_told else None}, {"regions": table.reset_index(drop=True)}
+    )

@@ -1,0 +1,48 @@
+"""Each site's correction for a final model, which has trained on the stays of them all."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.audit.ranking import corrections_of
+from ood_icu.audit.sites import Sites
+from ood_icu.audit.summarising import summarise_sites
+from ood_icu.config import Experiment
+from ood_icu.data.predictions import Predictions
+from ood_icu.keys import as_list
+from ood_icu.protocol.environments import Environments
+from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.results.folder import Section
+from ood_icu.study.remedies import PARTS, divide
+from ood_icu.training.fitter import Fitter
+from ood_icu.training.job import Job
+
+
+def final_corrections(
+    fitter: Fitter, final: Job, environments: Environments, settings: Experiment
+) -> Section:
+    """From scores that are cross-validated within sites, by models trained as `final` was.
+
+    The final model has learnt part of each site's level from its inputs, and so have these. A model
+    that left the site out has not, and its correction would overshoot.
+    """
+    part, cohort = divide(environments.patients, settings.split.seed), fitter.cohort
+    jobs = []
+    for number in range(PARTS):
+        train, val = (rows[part[rows] != number] for rows in final.stays[:2])
+        stays = StayRoles(train, val, val, np.flatnonzero(part == number))
+        label = replace(final.label, stage="corrections", split=f"part {number + 1}")
+        jobs.append(replace(final, stays=stays, label=label, tune={}))
+    if any(job.obstacle(cohort.labels) for job in jobs):
+        return Section({}, {})
+    if len(folds := fitter.fit("Learning each site's correction", jobs)) < PARTS:
+        return Section({}, {})
+    score = np.empty(len(cohort))
+    for fold in folds:
+        score[fold.rows] = fold.scores
+    table = cohort.stays[["site", "label"]].assign(score=score, patient=environments.patients)
+    scored = Predictions(table, pd.DataFrame(), cohort.stays[as_list(settings.within)])
+    sites = Sites.of(scored, points=False, fewest=settings.privacy.min_stays)
+    corrections = corrections_of(summarise_sites(sites, settings, ()), settings.tolerance)
+    return Section({"corrections": corrections}, {"recalibration": corrections.table()})
