@@ -28,7 +28,7 @@ RESTORE = "Restore the model's folder, or delete it and train again."
 
 def defined_auroc(scores: NDArray, labels: NDArray) -> float | None:
     """None where the stays hold one class."""
-    value = Stays.of(labels, scores).auroc.item()
+    value = Stays.of(labels, scores.clip(-1e30, 1e30)).auroc.item()  # so that certainties tie
     return None if math.isnan(value) else value
 
 

@@ -7,8 +7,9 @@ import pytest
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import EMAWeightAveraging, StochasticWeightAveraging
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, roc_auc_score
 from torch import nn
 
 from ood_icu.config import Kernel, Optimisation, TrainerSettings
@@ -22,7 +23,7 @@ from ood_icu.training.fitter import Fitter
 from ood_icu.training.fitting import log_odds
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
-from ood_icu.training.model import Model
+from ood_icu.training.model import Model, defined_auroc
 from ood_icu.training.module import RiskModule
 from ood_icu.training.networks import initial_network
 from ood_icu.training.scaler import ScaledStays
@@ -100,7 +101,7 @@ def test_a_model_that_would_not_reload_to_its_scores_is_refused(fit, job, kernel
 
 def assert_validated_as_stored(model, cohort):
     raw = log_odds(model, ImputedCohort.of(cohort), VAL, TrainerSettings())
-    loss = log_loss(cohort.labels[VAL], 1 / (1 + np.exp(-raw)))
+    loss = log_loss(cohort.labels[VAL], expit(raw))
     assert model.validation.val_loss == pytest.approx(loss, rel=1e-4)
 
 
@@ -149,3 +150,8 @@ def test_an_error_in_scoring_fails_that_fold_alone(cohort, job, role):
     assert [record.failure for record in fitter.records.failed] == [
         "It raised ValueError: not these"
     ]
+
+
+def test_stays_that_a_forest_is_certain_of_are_tied():
+    risks, labels = np.array([0, 0, 0, 0.5, 1, 1]), np.array([0, 0, 1, 0, 0, 1])
+    assert defined_auroc(logit(risks), labels) == roc_auc_score(labels, risks)
