@@ -133,9 +133,9 @@ def _fit_with_stopping(estimator: Any, train: Any, labels: Any, val: Any, val_la
         booster = booster.estimator
     if not _stops_early(booster):
         raise UserError(
-            f"Early stopping cannot reach a booster that is inside {type(booster).__name__} in "
-            f"{type(estimator).__name__}. Make it the pipeline's last step, with any search round "
-            "the booster alone or in tune.*, or fix its number of trees."
+            f"The validation stays cannot reach the booster inside {type(estimator).__name__}, so "
+            "it cannot stop early. Make it the last step of the outermost pipeline, and search "
+            "with tune.*; or fix its number of trees."
         )
     quiet = {"verbose": False} if library(booster) == "xgboost" else {}
     estimator.fit(train, labels, eval_set=[(val, val_labels)], **quiet)

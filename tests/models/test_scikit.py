@@ -182,6 +182,12 @@ def test_xgboost_stops_on_the_validation_stays_alone_or_in_a_pipeline():
         np.testing.assert_allclose(expit(scored.log_odds), expected, rtol=1e-6)
 
 
+def test_a_booster_that_the_validation_stays_cannot_reach_is_refused():
+    search = GridSearchCV(by_columns(last=XGBClassifier(early_stopping_rounds=2)), {})
+    with pytest.raises(UserError, match="last step of the outermost pipeline"):
+        ours(search)
+
+
 @pytest.mark.slow
 def test_catboost_takes_the_seed_and_writes_nothing(tmp_path, monkeypatch, capfd):
     catboost = pytest.importorskip("catboost")
@@ -208,6 +214,14 @@ def test_a_stock_estimator_is_stored_without_pickle_and_needs_no_trust(estimator
     weights, risks = fitted(estimator, stays)
     check_model(Model(ModelSpec.of(estimator), None, dict(weights), 0, 0, 0, []), [])
     np.testing.assert_array_equal(risks(dict(weights)), risks(weights))
+
+
+def test_a_pipeline_stored_with_no_layout_gets_the_frame_that_it_was_fitted_on():
+    former = STAYS[FEATURES].fillna(81).astype({"source": "category"})  # with the normal weight
+    pipeline = clone(PIPELINE).fit(former, STAYS["label"])
+    weights = {"skops": np.frombuffer(skops.io.dumps((pipeline, None)), np.uint8)}
+    expected = pipeline.predict_proba(former.iloc[TEST])[:, 1]
+    np.testing.assert_allclose(fitted(PIPELINE)[1](weights), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["sklearn.base.defaultdict", "sklearn.base.clone", "numpy.save"])
