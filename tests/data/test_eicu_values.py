@@ -184,3 +184,9 @@ def test_real_rows_of_nurse_charting(eicu, charted, real_data):
     (eicu.root / "nurseCharting.csv").symlink_to(real_data / "nurseCharting_excerpt.csv")
     eicu.tables.append("nurseCharting")
     assert charted(eicu.read(), "respiratory_rate") == {16: 16, 18: 15}
+
+
+def test_a_base_deficit_is_a_negative_excess(eicu, charted):
+    results = ("Base Deficit", "4"), ("Base Deficit", "-3"), ("Base Excess", "2")
+    eicu.table("lab", *((1, 60 * i, 60 * i, name, x, x) for i, (name, x) in enumerate(results)))
+    assert charted(eicu.read(features=["base_excess"]), "base_excess") == {0: -4, 1: -3, 2: 2}

@@ -48,6 +48,8 @@ class EicuLayout:
     signals: dict[tuple[str, ...], str] = field(default_factory=dict)
     #: The same for features beyond the paper's.
     more_signals: dict[tuple[str, ...], str] = field(default_factory=dict)
+    #: Signals that give the size of a negative value, with or without its sign.
+    deficits: tuple[tuple[str, ...], ...] = ()
     #: The feature of each column.
     columns: dict[str, str] = field(default_factory=dict)
     #: Whether rows of one signal at one offset are revisions of a single result.
@@ -132,6 +134,7 @@ LAB = EicuLayout(
         ("anion gap",): "anion_gap",
         ("AST (SGOT)",): "ast",
         ("Base Excess",): "base_excess",
+        ("Base Deficit",): "base_excess",
         ("bicarbonate",): "bicarbonate",
         ("HCO3",): "bicarbonate",
         ("total bilirubin",): "bilirubin",
@@ -155,6 +158,7 @@ LAB = EicuLayout(
         ("troponin - I",): "troponin_i",
         ("WBC x 1000",): "wbc",
     },
+    deficits=(("Base Deficit",),),
     has_revisions=True,
 )
 

@@ -105,6 +105,8 @@ def _named_signals(
     is_fio2 = (np.array(layout.features) == "fio2")[signal]
     for text in others:
         value = np.where(np.isnan(value) | (is_fio2 & ~np.isnan(text)), text, value)
+    is_deficit = np.array([key in layout.deficits for key in layout.signals], bool)[signal]
+    value = np.where(is_deficit, 0 - np.abs(value), value)
     unread = row[np.isnan(value)]
     texts.count(*_distinct(block[layout.values[-1]].take(unread)), stay[unread])
     return row, signal, value
