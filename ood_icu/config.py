@@ -50,14 +50,28 @@ def _codec(encoding: str | None) -> str:
         ) from None
 
 
+class PatientIds(StrEnum):
+    """What the ids of patients mean."""
+
+    shared = "shared"  # one id is one patient at any site
+    per_site = "per_site"  # each site numbers its own
+    none = "none"  # there are none: every row is another patient
+
+
 class TableOptions(Keys):
     """What a table cannot say about itself."""
 
-    encoding: str = key(None, "Of text files; null is UTF-8", read=_codec)
+    encoding: str = key(None, "Of a file's text; null is UTF-8, or what the file says", read=_codec)
     missing: list[Any] = key([], 'Values that mean "not known", such as [-1]')
     event: list[Any] = key([], "The values of a label that count as 1, such as [EXPIRED]")
     non_event: list[Any] = key([], "The values of a label that count as 0")
     time_format: str | None = key(None, "Of dates that are not ISO 8601, such as '%d/%m/%Y'")
+    patient_ids: PatientIds | None = key(
+        None, "Whether ids are shared by all sites, per_site, or none; null goes by the data"
+    )
+    max_dropped: float = key(
+        0.5, "A run stops if a larger share of rows has no site, outcome or values", ge=0, le=1
+    )
 
     def check(self) -> None:
         if both := spellings(self.event) & spellings(self.non_event):

@@ -5,8 +5,6 @@ defaults:
 
 task: dead_or_dependent # at six months
 within: country
-event: [1, 2]
-non_event: [3, 4] # 0 and 9 are unknown
 
 data:
   _target_: ood_icu.data.table.source.Tables
@@ -17,9 +15,11 @@ data:
   cache: null # where downloads are kept; null is the user's cache folder
   encoding: latin-1
   tasks:
-    dead_or_dependent: OCCODE
+    dead_or_dependent: {column: OCCODE, event: [1, 2], non_event: [3, 4]} # 0 and 9 are unknown
   event: ${event}
   non_event: ${non_event}
+  missing: ${missing}
+  max_dropped: ${max_dropped}
   # Only what was known at randomisation. Most other columns come later, and would leak.
   static: [age, gender, RSBP, RDELAY, RCONSC, RSLEEP, RATRIAL, RVISINF, STYPE,
            RDEF1, RDEF2, RDEF3, RDEF4, RDEF5, RDEF6, RDEF7, RDEF8]

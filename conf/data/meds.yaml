@@ -14,5 +14,6 @@ ranges: {}
 normals: {}
 convert: null # other units, as in [[glucose,North,18]]; leave the site out for all sites
 drop: null # a site's values of a feature, as in [[glucose,North]]
+max_dropped: ${max_dropped}
 accept: ${accept}
 min_stays: ${privacy.min_stays}

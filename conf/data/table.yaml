@@ -27,18 +27,21 @@ missing: ${missing}
 event: ${event}
 non_event: ${non_event}
 time_format: ${time_format}
+patient_ids: ${patient_ids}
+max_dropped: ${max_dropped}
 accept: ${accept}
 min_stays: ${privacy.min_stays}
 
 columns: # each name as your tables spell it; an hourly feature may have a list
   stay_id: stay_id
-  patient_id: patient_id # optional; keeps a patient's stays together
+  patient_id: patient_id # or another usual name; keeps a patient's stays together
   site: site
   label: label # for task=mortality
   long_stay: long_stay # for task=long_stay
   time: hour # since admission, or a date and time if `admission` is set
   admission: null
   discharge: null # stays that end before the last hour are left out
+  date: null # of each stay; the months whose outcomes are still arriving are left out
   feature: feature # these two make a table long
   value: value
   site_table_id: stay_id

@@ -26,6 +26,8 @@ missing: ${missing}
 event: ${event}
 non_event: ${non_event}
 time_format: ${time_format}
+patient_ids: ${patient_ids}
+max_dropped: ${max_dropped}
 accept: ${accept}
 min_stays: ${privacy.min_stays}
 

@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ood_icu.data.cohort_data import Attrition, AttritionStep, CohortData, Task, outcome_in_words
+from ood_icu.data.cohort_data import (
+    MEASURED,
+    Attrition,
+    AttritionStep,
+    CohortData,
+    Task,
+    outcome_in_words,
+)
 from ood_icu.data.features import Feature
 from ood_icu.errors import UserError, listing
 
@@ -156,7 +163,7 @@ class CohortBuilder:
         for step, rule, note in self._rules:
             stays = self.attrition.keep(step, stays, rule[stays.index], note)
         if self.hourly:
-            stays = self.attrition.keep("Measured", stays, self.is_measured()[stays.index])
+            stays = self.attrition.keep(MEASURED, stays, self.is_measured()[stays.index])
         self._check_size(len(self.hourly))
         hours = np.full((len(stays), self.hours, len(self.hourly)), np.nan, np.float32)
         for i, feature in enumerate(self.hourly):

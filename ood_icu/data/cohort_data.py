@@ -9,12 +9,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from ood_icu.data.dropped import refuse_dropping_most
 from ood_icu.data.features import Feature
 from ood_icu.data.record import InputRecord
 from ood_icu.errors import UserError, listing
 
-#: Steps of attrition that drop stays unasked.
 KNOWN_SITE, KNOWN_OUTCOME, MEASURED = "Known site", "Known outcome", "Measured"
+_UNASKED = {
+    KNOWN_SITE: "have no site (check the column of sites)",
+    KNOWN_OUTCOME: "have no known outcome (check task, event and non_event)",
+    MEASURED: "have no measurement (check the stays' ids and the times)",
+}
 
 
 class Task(StrEnum):
@@ -65,6 +70,11 @@ class Attrition:
             )
         self.drop(step, len(stays) - len(kept), note)
         return kept
+
+    def refuse_dropping_most(self, origin: object, limit: float) -> None:
+        """Count the stays that went unasked, not those of a rule that the user chose."""
+        lost = {_UNASKED[step.step]: step.dropped for step in self.steps if step.step in _UNASKED}
+        refuse_dropping_most(origin, self.steps[0].left, lost, limit)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -9,32 +10,31 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ood_icu.config import Columns, ParseOptions, PredictionOptions
+from ood_icu.config import Columns, ParseOptions, PatientIds, PredictionOptions
+from ood_icu.data import patients
+from ood_icu.data.dropped import refuse_dropping_most, refuse_undated_pending, still_arriving
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import column_key, fold_spellings, other_columns
+from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.outcomes import (
+    as_decimals,
     event_values,
     read_flags,
     read_labels,
     read_scores,
     scale_read,
 )
-from ood_icu.data.parsing.scan import TableSource, read_table
-from ood_icu.data.parsing.times import read_timestamps
-from ood_icu.data.record import InputRecord
-from ood_icu.errors import UserError, listing
+from ood_icu.data.parsing.scan import TableSource, read_start, read_table
+from ood_icu.data.parsing.times import read_dates
+from ood_icu.data.record import InputRecord, months_read
+from ood_icu.data.site_column import STAY_COLUMNS, joined_sites, no_column, read_sites
+from ood_icu.errors import UserError
 from ood_icu.keys import as_list
 
-#: Ignoring repeated patients or stays would flag sites falsely, so these count without being named.
-PATIENT_COLUMNS = ("patient", "patient_id", "subject_id")
-STAY_COLUMNS = ("stay_id", "patientunitstayid", "icustay_id")
 #: What meds-evaluation calls the columns.
 MEDS_NAMES = {"label": "boolean_value", "score": "predicted_boolean_probability"}
 #: A file of `loho` holds each stay once for each fold, and the error of that fold's calibration.
 FOLD_NAMES, FOLD_NUMBERS = ("fold", "part", "environment"), ("level_error", "slope_error")
-#: A file with no `site` is one site's, unless a column with one of these words suggests otherwise.
-SITE_WORDS = ("site", "hosp", "center", "centre", "facility", "clinic", "institution", "country")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,47 +73,61 @@ class Predictions:
         _refuse_two_roles(columns)
         table = _read_columns(source, columns, options, by)
         label, *scores = (_find(table, name) for name in (columns.label, *columns.scores))
+        folds = _folds(table)
+        patient = columns.patient or patients.patient_column(table)
+        used = [label, *scores, *by, columns.site, columns.time, patient, "trained_on", *folds]
+        unread = other_columns(table.header, [*filter(None, used), *STAY_COLUMNS])
+        others = cache(partial(read_start, source, table, unread)) if unread else None
         if site_table:
-            sites = _joined_sites(table, site_table, columns)
+            sites = joined_sites(table, site_table, columns)
         else:
-            sites = _sites(table, columns, source.stem if isinstance(source, Path) else "site")
+            name = source.stem if isinstance(source, Path) else "site"
+            sites = read_sites(table, columns, others, only_site=name)
         stays = pd.DataFrame({"site": sites, "label": read_labels(table, label)})
         stays["score"] = read_scores(table, scores[0], sites)
-        rivals = {name: read_scores(table, name, sites) for name in scores[1:]}
+        rivals = {name: read_scores(table, name, sites, is_rival=True) for name in scores[1:]}
         groups = {name: _groups(table, name) for name in by}
+        site_codes = pd.factorize(sites, use_na_sentinel=False)[0]
+        blank, months = stays["label"].isna().to_numpy(), {}
         if columns.time:
-            seconds = read_timestamps(table, columns.time, need_clock=False).seconds
-            stays["time"] = pd.to_datetime(seconds, unit="s")
-        if all(name in table for name in FOLD_NAMES):
-            stays = stays.assign(**{name: table.text(name) for name in FOLD_NAMES})
-            for name in filter(table.__contains__, FOLD_NUMBERS):
-                stays[name] = table.numbers(name, allow_missing=True)
-        if (patients := _patients(table, columns)) is not None:
-            stays["patient"] = patients
+            stays["time"] = dates = read_dates(table, columns.time)
+            pending = still_arriving(blank, dates, site_codes)
+            stays.loc[pending, "label"] = np.nan
+            months = months_read(dates, pending, stays["label"].notna().to_numpy())
+        elif others and blank.any():
+            refuse_undated_pending(source, others(), table, blank, site_codes, "columns.time")
+        stays = stays.assign(**folds)
 
         keep, dropped = _usable_rows(table, stays)
-        _refuse_repeated_stays(table.take(keep), stays[keep], columns)
+        _refuse_repeated_stays(table, stays, keep, columns)
+        ids_per_site = False
+        if patient:
+            ids_per_site = _add_patients(stays, table.patients(patient), options.patient_ids)
+        elif options.patient_ids != PatientIds.none and not folds:
+            labels, key = stays["label"].where(keep).to_numpy(), "columns.patient"
+            if others:
+                patients.refuse_unnamed_ids(others(), site_codes, labels, key)
+            scored = stays.loc[keep, ["score"]]
+            patients.refuse_copied_rows(table.origin, scored, site_codes[keep], labels[keep], key)
+
+        scale = scale_read(table, scores[0], stays["score"].to_numpy())
         frames = (pd.DataFrame(part, stays.index) for part in (stays, rivals, groups))
         stays, other_scores, grouping = (frame[keep].reset_index(drop=True) for frame in frames)
-        patient = columns.patient or next(filter(table.__contains__, PATIENT_COLUMNS), None)
-        used = [label, *scores, *by, columns.site, columns.time, patient, "trained_on"]
-        used += [*STAY_COLUMNS, *stays]
-        months = [f"{t:%Y-%m}" for t in stays.get("time", pd.Series()).agg(["min", "max"]).dropna()]
-        first_month, last_month = months or (None, None)
         record = InputRecord(
             rows=len(table),
             stays=len(stays),
             patients=stays["patient"].nunique() if "patient" in stays else len(stays),
             sites=len(dropped),
-            site_column=columns.site if columns.site in table.header else None,
+            no_site=int(sites.isna().sum()),
+            site_column=columns.site if site_table or (columns.site or "") in table else None,
             patient_column=patient,
             label_column=label,
             score_column=scores[0],
+            ids_per_site=ids_per_site,
             event=event_values(table, label),
-            scale=scale_read(table.take(keep), scores[0], stays["score"].to_numpy()),
-            first_month=first_month,
-            last_month=last_month,
-            unread=other_columns(table.header, filter(None, used)),
+            scale=scale,
+            unread=unread,
+            **months,
         )
         return cls(stays.astype({"label": np.int8}), other_scores, grouping, dropped, record)
 
@@ -136,7 +150,7 @@ def _read_columns(
     required = [name for name in named if name not in MEDS_NAMES]
     required += [*filter(None, (columns.patient, columns.time)), *by]
     optional = [*named, *MEDS_NAMES.values(), *filter(None, [columns.site]), "trained_on"]
-    optional += [*PATIENT_COLUMNS, *STAY_COLUMNS, *FOLD_NAMES, *FOLD_NUMBERS, "prediction_time"]
+    optional += [*patients.ID_COLUMNS, *STAY_COLUMNS, *FOLD_NAMES, *FOLD_NUMBERS, "prediction_time"]
     return read_table(source, required, optional, reading)
 
 
@@ -145,72 +159,48 @@ def _find(table: InputTable, name: str) -> str:
     for candidate in (name, MEDS_NAMES.get(name, name)):
         if candidate in table:
             return candidate
-    raise UserError(_no_column(table, name, name))
+    raise UserError(no_column(table, name, name))
 
 
-def _no_column(table: InputTable, role: str, name: str) -> str:
-    return (
-        f"{table.origin} has no column {name!r}. Its columns are: {listing(table.header, 30)}. "
-        f"Set columns.{role} to the right one."
-    )
+def _folds(table: InputTable) -> dict[str, pd.Series | np.ndarray]:
+    """The further columns of a file of `loho`. Others may have the same names by chance."""
+    if not all(name in table for name in FOLD_NAMES):
+        return {}
+    folds, parts, environments = (set(table.distinct(name)[1]) for name in FOLD_NAMES)
+    if not (folds <= environments and "test" in parts and parts <= {"train", "val", "test"}):
+        return {}
+    numbers = filter(table.__contains__, FOLD_NUMBERS)
+    return {name: table.text(name) for name in FOLD_NAMES} | {
+        name: table.numbers(name, allow_missing=True) for name in numbers
+    }
 
 
-def _sites(table: InputTable, columns: Columns, only_site: str) -> pd.Series:
-    if columns.site and columns.site in table:
-        return fold_spellings(table.text(columns.site))
-    if columns.site:
-        read = set(table.columns)
-        unread = (name.lower() for name in table.header if column_key(name) not in read)
-        if columns.site != "site" or any(word in name for name in unread for word in SITE_WORDS):
-            cure = "If all rows are one site's, set columns.site=null."
-            raise UserError(f"{_no_column(table, 'site', columns.site)} {cure}")
-    return pd.Series(only_site, range(len(table)), dtype="str")
+def _add_patients(stays: pd.DataFrame, ids: pd.Series, said: PatientIds | None) -> bool:
+    """Give `stays` a `patient` if any has several rows, and say whether the ids are per site.
 
-
-def _joined_sites(table: InputTable, path: Path, columns: Columns) -> pd.Series:
-    """Each row's site from another table, matched on the ids that both have."""
-    site = columns.site or "site"
-    ids = [*STAY_COLUMNS, *filter(None, [columns.patient]), *PATIENT_COLUMNS]
-    sites = read_table(path, [site], [*ids, "prediction_time"], table.reading)
-    if not (key := next((name for name in ids if name in table and name in sites), None)):
-        raise UserError(
-            f"{path} and {table.origin} share no column of ids. Give both one of: {listing(ids)}."
-        )
-
-    def keys(side: InputTable) -> pd.DataFrame:
-        frame = pd.DataFrame({"id": side.text(key)})
-        if "prediction_time" in table and "prediction_time" in sites:
-            frame["time"] = read_timestamps(side, "prediction_time").seconds
-        return frame
-
-    known = keys(sites).assign(site=fold_spellings(sites.text(site))).drop_duplicates()
-    twice = known.index[known.drop(columns="site").duplicated()]
-    cure = "Give it one, or add the column prediction_time."
-    sites.refuse(key, np.isin(np.arange(len(sites)), twice), f"has two sites. {cure}")
-    found = keys(table).merge(known, how="left")["site"]
-    table.refuse(key, found.isna().to_numpy(), f"has no site in {path}. Add it there.")
-    return found
-
-
-def _patients(table: InputTable, columns: Columns) -> pd.Series | None:
-    """None if every row is another patient's. So is a row with no id."""
-    name = columns.patient or next(filter(table.__contains__, PATIENT_COLUMNS), None)
-    if name is None or not (ids := table.patients(name)).dropna().duplicated().any():
-        return None
-    # A real id is trimmed, so none can begin with a space.
-    return ids.fillna(" row " + ids.index.to_series().astype("str"))
+    In doubt they are shared, which counts fewer patients and changes no site's own figures.
+    """
+    if not ids.dropna().duplicated().any():
+        return False
+    if per_site := "fold" not in stays and bool(patients.are_per_site(ids, stays, said)):
+        ids = patients.with_sites(ids, stays["site"])
+    if not per_site or ids.dropna().duplicated().any():
+        # A row with no id is a patient of its own. A real id is trimmed, so has no first space.
+        stays["patient"] = ids.fillna(" row " + ids.index[ids.isna()].to_series().astype("str"))
+    return per_site
 
 
 def _groups(table: InputTable, name: str) -> pd.Series:
-    if pa.types.is_floating(table.column(name).type) and not table.value_labels:
-        numbers = table.readings(name)  # as text, each value would be a level
+    """Numbers if every value is one, and else the levels. A code never stands in for its label."""
+    if column_key(name) in table.value_labels:
+        return table.levels(name)
+    is_float = pa.types.is_floating(table.column(name).type)  # as text, each would be a level
+    levels = None if is_float else table.levels(name)
+    if levels is None or levels.dropna().str.fullmatch(r"[<>=\s]*[-+0-9.,eE]+%?").all():
+        numbers = table.readings(name)
         if not numbers.unreadable.any():
-            return pd.Series(numbers.values)
-    levels = table.levels(name)
-    is_number = levels.dropna().str.fullmatch(r"[<>=\s]*[-+0-9.,eE]+%?").all()
-    if is_number and not (numbers := table.readings(name)).unreadable.any():
-        return pd.Series(numbers.values)
-    return levels
+            return pd.Series(as_decimals(numbers.values))
+    return table.levels(name) if levels is None else levels
 
 
 def _usable_rows(table: InputTable, stays: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
@@ -219,23 +209,36 @@ def _usable_rows(table: InputTable, stays: pd.DataFrame) -> tuple[np.ndarray, pd
     reasons = pd.DataFrame({"rows": True, "trained_on": trained_on}, stays.index)
     reasons["no_score"] = stays["score"].isna() & ~reasons["trained_on"]
     reasons["no_label"] = stays["label"].isna() & stays["score"].notna() & ~reasons["trained_on"]
-    keep = ~reasons.drop(columns="rows").any(axis=1).to_numpy()
-    if not keep.any():
-        total = reasons.sum()
+    has_site = stays["site"].notna()
+    keep = (~reasons.drop(columns="rows").any(axis=1) & has_site).to_numpy()
+    dropped = reasons.groupby(stays["site"]).sum()
+    total = dropped.sum()
+    if has_site.any() and not keep.any():
         raise UserError(
             f"{table.origin} has no row to judge: {total['no_score']:,} have no score, "
             f"{total['no_label']:,} have no label, and {total['trained_on']:,} trained the model. "
             "Give other stays, or check columns, event and non_event."
         )
-    return keep, reasons.groupby(stays["site"]).sum()
+    lost = {
+        "have no site (check columns.site)": (~has_site).sum(),
+        "have no score (check columns.score and missing)": total["no_score"],
+        "have no known outcome (check event and non_event)": total["no_label"],
+    }
+    rows = len(stays) - total["trained_on"]
+    refuse_dropping_most(table.origin, rows, lost, table.reading.max_dropped)
+    return keep, dropped
 
 
-def _refuse_repeated_stays(table: InputTable, stays: pd.DataFrame, columns: Columns) -> None:
+def _refuse_repeated_stays(
+    table: InputTable, stays: pd.DataFrame, keep: np.ndarray, columns: Columns
+) -> None:
     """A join that doubled the rows would make every interval too narrow."""
     name = next(filter(table.__contains__, STAY_COLUMNS), None)
     if name is None or column_key(columns.patient or "") == name:
         return
-    keys = stays.filter(["site", "fold"]).reset_index(drop=True).assign(id=table.patients(name))
+    table = table.take(keep)
+    keys = stays.filter(["site", "fold"])[keep].reset_index(drop=True)
+    keys["id"] = table.patients(name)
     table.refuse(
         name,
         (keys.duplicated() & keys["id"].notna()).to_numpy(),

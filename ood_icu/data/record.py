@@ -1,8 +1,11 @@
 """What a run read, which it says in the terminal and on the page."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ood_icu.config import Scale
 from ood_icu.errors import listing
@@ -84,6 +87,17 @@ class InputRecord:
             "of them have those months left out."
         )
         return _joined([dates * bool(self.first_month), pending * bool(self.pending_from)])
+
+
+def months_read(dates: NDArray, pending: NDArray, kept: NDArray) -> dict[str, Any]:
+    """A record's three months, from the rows that are `pending` and those that are `kept`."""
+
+    def month(rows: NDArray, pick: Callable) -> str | None:
+        own = dates[rows & ~np.isnat(dates)]
+        return str(pick(own).astype("datetime64[M]")) if len(own) else None
+
+    ends = {"first_month": month(kept, np.min), "last_month": month(kept, np.max)}
+    return ends | {"pending_from": month(pending, np.min)}
 
 
 def _counted(count: int, noun: str) -> str:

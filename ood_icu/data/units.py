@@ -30,6 +30,9 @@ WEIGHT_RATIO = 1.7
 FEWEST_VALUES, FEWEST_STAYS = 10, 5
 #: A rarer placeholder is left to the scaler, which a few wild values cannot move.
 SPIKE_SHARE = 0.01
+#: At one site, a value far from the rest is a placeholder from the first share of its stays on, and
+#: any value from the second. A feature with few levels is a scale, on which 0 is one.
+SITE_SPIKE, WHOLE_SITE, MOST_LEVELS = 0.2, 0.9, 15
 MOST_MESSAGES = 4
 
 
@@ -180,7 +183,12 @@ def refuse_odd_values(
     """Name every feature that is wrong, at once. `cohort` is None if no value was valid."""
     problems = dict(_mostly_rejected(builder))
     if cohort is not None:
-        problems = dict(in_other_units(cohort)) | dict(_placeholders(cohort)) | problems
+        problems = {
+            **dict(in_other_units(cohort)),
+            **dict(_site_placeholders(cohort)),
+            **dict(_placeholders(cohort)),
+            **problems,
+        }
     accepted = set(map(column_key, accept))
     if messages := [text for name, text in problems.items() if column_key(name) not in accepted]:
         rest = len(messages) - MOST_MESSAGES
@@ -230,6 +238,36 @@ def _placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
                     f"'missing=[{placeholder}]'. If they are right, set 'accept=[{feature.name}]'."
                 )
                 yield feature.name, message
+
+
+def _site_placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
+    """One site writes 0, or the like, for a quantity that hardly has that value anywhere else."""
+    codes, sites = pd.factorize(cohort.stays["site"])
+    for name, means in cohort.stay_means().items():
+        known = means.notna().to_numpy()
+        values, site = means.to_numpy()[known], codes[known]
+        stays = np.bincount(site, minlength=len(sites))
+        for placeholder in (0, *PLACEHOLDERS):
+            counts = np.bincount(site[values == placeholder], minlength=len(sites))
+            if counts.max(initial=0) < ENOUGH_STAYS or name == "age":
+                continue
+            shares, rest = counts / stays.clip(1), values[values != placeholder]
+            worst = np.argmax(shares * (counts >= ENOUGH_STAYS))
+            elsewhere = shares[(stays >= ENOUGH_STAYS) & (shares < SITE_SPIKE)]
+            is_rare = len(elsewhere) and np.median(elsewhere) < SPIKE_SHARE
+            if not is_rare or shares[worst] < SITE_SPIKE or len(np.unique(rest)) <= MOST_LEVELS:
+                continue
+            lowest, low, high, highest = np.quantile(rest, [0.01, 0.25, 0.75, 0.99])
+            is_far = max(lowest - placeholder, placeholder - highest) > (high - low) / 2
+            if is_far or shares[worst] > WHOLE_SITE:
+                where = f"[{_quoted(name)},{_quoted(sites[worst])}]"
+                message = (
+                    f"{shares[worst]:.0%} of the stays at site {sites[worst]} have a {name} of "
+                    f"{placeholder}, which other sites hardly have. If that means not measured, "
+                    f'set "data.drop=[{where}]", or give data.ranges a range without it. If the '
+                    f'values are right, set "accept=[{_quoted(name)}]".'
+                )
+                yield name, message
 
 
 def _rejected_message(feature: Feature, counts: pd.Series, site: str | None) -> str:

@@ -71,7 +71,7 @@ def test_measurements_under_another_name_do_not_pass_for_none(tmp_path):
         (STAYS, {"site": "hospital"}, 'columns={"site"'),
         (STAYS, {"hourly": ["lactate"]}, "needs a table of measurements"),
         (STAYS, {"task": "nihss", "static": STATIC}, "reads the label"),
-        (STAYS.to_numpy(), {}, "must be a pandas DataFrame"),
+        (STAYS.to_numpy(), {}, "must be a table of pandas"),
     ],
 )
 def test_frames_are_checked_as_files_are(stays, keys, message):

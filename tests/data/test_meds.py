@@ -169,3 +169,20 @@ def test_events_meet_the_labels_that_a_plain_loop_finds(labels, events):
         for j, (whose, due) in enumerate(labels)
         if who == whose and 0 <= due - when <= 2
     ]
+
+
+def test_eicus_sources_of_admission_are_not_taken_for_hospitals(tmp_path):
+    events = [
+        {0: subject, 1: NOON, 2: code, 3: 70, "hadm_id": 72 + subject}
+        for subject in (1, 2)
+        for code in ("ICU_ADMISSION//Floor//admit", "HR")
+    ]
+    root = write(tmp_path, events, LABELS)
+    with pytest.raises(UserError, match=r"data\.site=hadm_id"):
+        read(root)
+    assert list(read(root, site="hadm_id").stays["site"]) == ["73", "74"]
+
+
+def test_gender_as_omop_spells_it(tmp_path):
+    events = [*EVENTS[1:], (1, None, "Gender/F", None), (2, None, "Gender/M", None)]
+    assert list(read(write(tmp_path, events, LABELS)).stays["gender"]) == ["female", "male"]

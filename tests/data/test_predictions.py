@@ -146,7 +146,6 @@ def test_sites_from_a_table_of_subjects(tmp_path):
         )
 
     assert list(read(sites[::-1]).stays["site"]) == list(CLEAN["site"])
-    with pytest.raises(UserError, match="'0' has no site"):
-        read(sites[1:])
+    assert (len(read(sites[1:]).stays), read(sites[1:]).record.no_site) == (58, 2)
     with pytest.raises(UserError, match="'0' has two sites"):
         read(pd.concat([sites, sites[:1].assign(site="West")]))

@@ -1,6 +1,7 @@
 """One MEDS dataset: which label each event belongs to, and what is known of each stay by then."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -188,10 +189,12 @@ def _rows_of(
         text = block.text(source, allow_missing=True)
         rows = np.flatnonzero(text.notna())
         return rows, text.iloc[rows].reset_index(drop=True)
-    prefix = f"{source.removesuffix('//')}//"
-    is_own = (distinct == source) | distinct.str.startswith(prefix)
+    # OMOP's vocabularies end in one slash, as in Gender/F. A unit may have one too, as in mg/dL.
+    source = source.rstrip("/")
+    prefix = f"(?i)^{re.escape(source)}(?:{'//' if '/' in source else '//?'}|$)"
+    is_own = distinct.str.contains(prefix)
     rows = np.flatnonzero(is_own.to_numpy()[codes])
-    text = distinct.str.slice(len(prefix)).take(codes[rows]).reset_index(drop=True)
+    text = distinct.str.replace(prefix, "", regex=True).take(codes[rows]).reset_index(drop=True)
     text = text.mask(text == "")
     if "text_value" in block and len(rows):
         text = text.fillna(block.take(rows).text("text_value", allow_missing=True))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ood_icu.config import ParseOptions
 from ood_icu.data.features import (
     HOURLY,
     STATIC,
@@ -40,6 +41,7 @@ class MedsSettings:
     normals: dict[str, float] = field(default_factory=dict)
     convert: Any = None
     drop: Any = None
+    max_dropped: float = ParseOptions().max_dropped
     accept: Any = field(default_factory=list)
     min_stays: int = MIN_PATIENTS
 

@@ -10,7 +10,14 @@ import pandas as pd
 
 from ood_icu.data.builder import CohortBuilder, Readings
 from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import Attrition, AttritionStep, Task, outcome_in_words
+from ood_icu.data.cohort_data import (
+    KNOWN_OUTCOME,
+    KNOWN_SITE,
+    Attrition,
+    AttritionStep,
+    Task,
+    outcome_in_words,
+)
 from ood_icu.data.features import GENDERS, Feature
 from ood_icu.data.meds.dataset import (
     EVENT_COLUMNS,
@@ -26,6 +33,7 @@ from ood_icu.data.meds.meds_keys import MedsSettings
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import fold_spellings
 from ood_icu.data.parsing.scan import scan
+from ood_icu.data.record import InputRecord
 from ood_icu.data.text_counts import TextCounts
 from ood_icu.data.units import Converter, parse_conversions, refuse_odd_values
 from ood_icu.errors import UserError, listing
@@ -57,9 +65,9 @@ class Meds(MedsSettings):
         stays, datasets, numeric_codes = self._survey(hours, labelled=bool(task))
         attrition = Attrition("All labels", len(stays))
         note = f"those with a value of data.site={self.site}" if self.site else ""
-        stays = attrition.keep("Known site", stays, stays["site"].notna(), note)
+        stays = attrition.keep(KNOWN_SITE, stays, stays["site"].notna(), note)
         if task:
-            stays = attrition.keep("Known outcome", stays, stays["label"].notna())
+            stays = attrition.keep(KNOWN_OUTCOME, stays, stays["label"].notna())
 
         codes = self.hourly_codes(numeric_codes)
         converter = Converter(parse_conversions(self.convert, self.drop), stays["site"])
@@ -77,10 +85,16 @@ class Meds(MedsSettings):
         # `mortality` is also the default, so it does not show that the labels are of death.
         outcome = outcome_in_words(task) if task and task != Task.mortality else None
         reading = self._reading(codes, [feature.name for feature in static])
-        cohort = Cohort.of(
-            builder.build("meds", task, steps, self.attributes, outcome=outcome, reading=reading)
+        read_as = InputRecord(
+            site_column=self.site,
+            patient_column="subject_id",
+            label_column=task and "boolean_value",
+            event=("true",) * bool(task),
         )
+        described = {"outcome": outcome, "reading": reading, "read_as": read_as}
+        cohort = Cohort.of(builder.build("meds", task, steps, self.attributes, **described))
         refuse_odd_values(builder, cohort, as_list(self.accept))
+        attrition.refuse_dropping_most(listing(self.root), self.max_dropped)
         return cohort
 
     def _survey(
@@ -169,6 +183,12 @@ def stays_of(
     stays["site"] = facts["site"]["text"].astype("str")
     if not settings.site and (is_one_of_several or stays["site"].isna().all()):
         stays["site"] = dataset.name
+    elif not (settings.site or dataset.site_column()) and stays["site"].str.contains("//").any():
+        raise UserError(
+            f"{dataset.root}: its codes ICU_ADMISSION//..//.. have several parts, so they may name "
+            "the source of an admission and not a site. Say where the site is: eICU_MEDS needs "
+            "data.site=hadm_id. If the codes do name sites, set data.site=ICU_ADMISSION."
+        )
     for name in settings.attributes:
         stays[name] = facts[name]["text"].astype("str").fillna("Missing")
     for name in settings.static_names:
@@ -202,7 +222,7 @@ def _static_values(feature: Feature, events: pd.DataFrame, label_times: pd.Serie
     if feature.name == "gender":
         return text.str.lower().map(GENDERS).astype("str")
     if feature.categorical:
-        return text.fillna(number.dropna().map("{:g}".format)).astype("str")
+        return text.fillna(number.dropna().map("{:.7g}".format)).astype("str")
     return number if number.notna().any() or text.isna().all() else text
 
 

@@ -1,10 +1,10 @@
-"""Tables whose columns have types: Parquet, DataFrames, Excel, Stata, SPSS and SAS."""
+"""Tables whose columns have types: Parquet, and the frames of pandas, polars and Arrow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -12,28 +12,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ood_icu.config import ParseOptions, spellings
-from ood_icu.data.parsing.delimited import HEADER_WITHIN_LINES, Block
+from ood_icu.config import ParseOptions
+from ood_icu.data.parsing.delimited import Block
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, find_columns
 from ood_icu.errors import UserError
 
 BLOCK_ROWS = 1 << 17
-SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-#: The function of pyreadstat that opens each.
-STATISTICAL = {
-    ".dta": "read_dta",
-    ".sav": "read_sav",
-    ".zsav": "read_sav",
-    ".sas7bdat": "read_sas7bdat",
-    ".xpt": "read_xport",
-}
 
 
 class Frame(NamedTuple):
-    """A DataFrame in place of a file, and what messages call it."""
+    """A DataFrame or an Arrow table in place of a file, and what messages call it."""
 
-    frame: pd.DataFrame
+    frame: Any
     name: str
 
     def __str__(self) -> str:
@@ -71,6 +62,9 @@ def parquet_blocks(
             header = [*stored, *(key for key in constants if key not in stored)]
             positions = find_columns(shard, header, required, optional)
             names = {key: header[i] for key, i in positions.items()}
+            # Parquet stores a pandas category of numbers as those numbers.
+            described = (file.schema_arrow.pandas_metadata or {}).get("columns", ())
+            categories = [c["field_name"] for c in described if c["pandas_type"] == "categorical"]
             start = 0
             for batch in file.iter_batches(BLOCK_ROWS, columns=set(stored) & set(names.values())):
                 columns = {
@@ -78,7 +72,8 @@ def parquet_blocks(
                     for key, name in names.items()
                 }
                 share = (done + start / file.metadata.num_rows) / len(shards)
-                yield partial(_block, str(shard), header, columns, start + 1, reading), share
+                block = str(shard), header, columns, start + 1, reading, categories
+                yield partial(_block, *block), share
                 start += len(batch)
 
 
@@ -87,82 +82,48 @@ def frame_blocks(
 ) -> Iterator[Block]:
     """Rows are numbered from 0, as `iloc` takes them. A named index counts as a column."""
     frame = source.frame
-    if not isinstance(frame, pd.DataFrame):
-        raise UserError(f"{source} must be a pandas DataFrame, not {type(frame).__name__}.")
-    if levels := [name for name in frame.index.names if name is not None and name not in frame]:
-        frame = frame.reset_index(levels)
-    table = _frame_table(frame, source.name, required, optional, reading, first_row=0)
-    for start in range(0, len(table), BLOCK_ROWS):
-        rows = np.arange(start, min(start + BLOCK_ROWS, len(table)))
-        yield partial(table.take, rows), start / len(table)
-
-
-def read_spreadsheet(
-    path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
-) -> InputTable:
-    """The sheet, and the row of it, that holds the most of the wanted names is the header."""
-    from python_calamine import CalamineError
-
-    try:
-        sheets = pd.read_excel(
-            path, None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
-    except CalamineError as error:
-        raise OSError(error) from None
-    wanted = set(map(column_key, [*required, *optional]))
-    likeness = {
-        (name, row): len(wanted.intersection(column_key(str(cell)) for cell in sheet.iloc[row]))
-        for name, sheet in sheets.items()
-        for row in range(min(len(sheet), HEADER_WITHIN_LINES))
-    }
-    if not likeness:
-        raise UserError(f"{path} has no rows.")
-    name, row = max(likeness, key=likeness.__getitem__)
-    alike = {other for (other, _), found in likeness.items() if found == likeness[name, row] > 0}
-    if len(alike) > 1:
+    if isinstance(frame, pd.DataFrame):
+        if levels := [name for name in frame.index.names if name is not None and name not in frame]:
+            frame = frame.reset_index(levels)
+    elif hasattr(frame, "__arrow_c_stream__") and not isinstance(frame, pd.Series):
+        frame = pa.table(frame)
+    else:
         raise UserError(
-            f"{path} has such a table in the sheets {' and '.join(sorted(alike))}. "
-            "Put all the rows in one sheet, and remove the others."
+            f"{source} must be a table of pandas, polars or Arrow, not {type(frame).__name__}."
         )
-    body = sheets[name].iloc[row + 1 :].set_axis(sheets[name].iloc[row], axis=1)
-    return _frame_table(body.mask(body == ""), str(path), required, optional, reading, row + 2)
+    for start in range(0, len(frame), BLOCK_ROWS):
+        is_arrow, end = isinstance(frame, pa.Table), start + BLOCK_ROWS
+        rows = frame[start:end] if is_arrow else frame.iloc[start:end]
+        block = frame_table(rows, source.name, required, optional, reading, start)
+        yield partial(replace, block), start / len(frame)
 
 
-def read_statistical(
-    path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
-) -> InputTable:
-    import pyreadstat
-
-    try:
-        frame, facts = getattr(pyreadstat, STATISTICAL[path.suffix.lower()])(str(path))
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
-        raise OSError(error) from None
-    value_labels = {
-        column_key(name): {spellings([code]).pop(): str(word) for code, word in words.items()}
-        for name, words in facts.variable_value_labels.items()
-    }
-    table = _frame_table(frame, str(path), required, optional, reading, first_row=1)
-    return replace(table, value_labels=value_labels)
-
-
-def _frame_table(
-    frame: pd.DataFrame,
+def frame_table(
+    frame: pd.DataFrame | pa.Table,
     origin: str,
     required: Sequence[str],
     optional: Sequence[str],
     reading: ParseOptions,
     first_row: int,
 ) -> InputTable:
-    header = [str(name).strip() for name in frame.columns]
+    is_arrow = isinstance(frame, pa.Table)
+    header = [str(name).strip() for name in (frame.column_names if is_arrow else frame.columns)]
     positions = find_columns(origin, header, required, optional)
-    columns = {key: _as_arrow(frame.iloc[:, i]) for key, i in positions.items()}
+    columns = {
+        key: frame.column(i).combine_chunks() if is_arrow else _as_arrow(frame.iloc[:, i])
+        for key, i in positions.items()
+    }
     return _block(origin, header, columns, first_row, reading)
 
 
 def _as_arrow(column: pd.Series) -> pa.Array:
     """With the column's own type if it has one, and else as text."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes, levels = column.cat.codes.to_numpy(), _as_arrow(column.cat.categories.to_series())
+        levels = levels.combine_chunks() if isinstance(levels, pa.ChunkedArray) else levels
+        return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
     kinds = pd.api.types.infer_dtype(column)
-    if kinds.startswith("mixed") or kinds in ("period", "interval", "categorical"):
+    if kinds.startswith("mixed") or kinds in ("period", "interval"):
         column = column.astype(object).map(str, na_action="ignore").astype("str")
     try:
         return pa.array(column, from_pandas=True)
@@ -176,13 +137,23 @@ def _block(
     columns: dict[str, pa.Array],
     first_row: int,
     reading: ParseOptions,
+    categories: Collection[str] = (),
 ) -> InputTable:
+    """`categories` names further columns that are such, though their types do not say so."""
+
     def plain(column: pa.Array) -> pa.Array:
-        if pa.types.is_dictionary(column.type):
-            return column.cast(column.type.value_type)
+        if isinstance(column, pa.DictionaryArray):
+            return plain(column.dictionary).take(column.indices)
         is_untyped = column.type in (pa.null(), pa.string_view())
         return column.cast(pa.large_string()) if is_untyped else column
 
     data = pa.table({key: plain(column) for key, column in columns.items()})
-    rows = first_row + np.arange(len(data))
-    return InputTable(origin, header, dict(zip(columns, data.columns, strict=True)), rows, reading)
+    coded = {key for key, column in columns.items() if pa.types.is_dictionary(column.type)}
+    return InputTable(
+        origin,
+        header,
+        dict(zip(columns, data.columns, strict=True)),
+        first_row + np.arange(len(data)),
+        reading,
+        categories=frozenset(coded.union(map(column_key, categories))),
+    )

@@ -29,6 +29,9 @@ _POINT = rf"{_PLAIN}|{_GROUPS.format(',' + _SPACERS)}(?:\.[0-9]+)?"
 _COMMA = rf"[+-]?[0-9]*,[0-9]+{_EXPONENT}|{_GROUPS.format('.' + _SPACERS)}(?:,[0-9]+)?"
 _LIMIT = "[<>\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}]=? *"
 _EITHER = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+#: `1.23457E+11`, or more than the 15 digits that a spreadsheet keeps.
+_ROUNDED_ID = r"[1-9](?:[.,][0-9]+)?[eE]\+[0-9]+|[0-9]{15}0+"
+ROUNDING_WITHIN_ROWS = 50_000
 NUMBER_TYPES = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
 TEXT_TYPES = (pa.binary(), pa.string(), pa.large_string())
 #: How SQL, pandas and Excel write an absent name. `NA` and `None` can be real ones.
@@ -116,6 +119,8 @@ class InputTable:
     reading: ParseOptions
     #: The words that Stata or SPSS shows for a column's codes.
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    #: The keys of the columns that the file itself calls categories, even if they hold numbers.
+    categories: frozenset[str] = frozenset()
 
     def __contains__(self, name: str) -> bool:
         return column_key(name) in self.columns
@@ -125,6 +130,10 @@ class InputTable:
 
     def column(self, name: str) -> pa.ChunkedArray:
         return self.columns[column_key(name)]
+
+    def spelled(self, name: str) -> str:
+        """A column's name as the header has it."""
+        return next(own for own in self.header if column_key(own) == column_key(name))
 
     def take(self, rows: NDArray) -> Self:
         """The rows at these positions, or where a mask is true."""
@@ -171,14 +180,17 @@ class InputTable:
 
     def unique(self, name: str) -> pd.Series:
         """The text of a column that names each row."""
+        self._refuse_rounded_ids(name)
         ids = self.text(name)
         self.refuse(name, ids.duplicated().to_numpy(), "is a duplicate. Give each id one row.")
         return ids
 
     def patients(self, name: str) -> pd.Series:
         """Patients' ids. A placeholder such as `NA` is null, or it would make many people one."""
-        ids = self.text(name, allow_missing=True)
-        return ids.mask(ids.str.lower().isin([*MISSING, *spellings(self.reading.missing)]))
+        self._refuse_rounded_ids(name)
+        codes, ids = self.distinct_names(name)
+        ids = ids.mask(ids.str.lower().isin([*MISSING, *spellings(self.reading.missing)]))
+        return ids.take(codes).reset_index(drop=True)
 
     def levels(self, name: str) -> pd.Series:
         """A category, with one spelling for each level. `None` is a level, and `NA` is null."""
@@ -222,6 +234,23 @@ class InputTable:
     ) -> None:
         if blank.any():
             self._stop(name, blank, f"the value is missing. {cure}")
+
+    def _refuse_rounded_ids(self, name: str) -> None:
+        """A long id that passed through a float has lost its last digits, and so merges people."""
+        start = self.take(np.arange(min(len(self), ROUNDING_WITHIN_ROWS)))
+        codes, text = start.distinct(name)
+        # A few real ids are round, and R writes those with a small e.
+        is_round = _matches(text, _ROUNDED_ID)
+        rounded = is_round & (text.str.contains("E").to_numpy() | (is_round.mean() > 0.5))
+        if pa.types.is_floating(self.column(name).type):
+            values = np.abs(start.column(name).to_numpy())
+            rounded[codes[values > 2 ** (np.finfo(values.dtype).nmant + 1)]] = True
+        start.refuse(
+            name,
+            (rounded & (np.bincount(codes) > 1))[codes],
+            "is an id that has lost its last digits, as in a spreadsheet, so that several people "
+            "share it. Export the ids again, as text.",
+        )
 
     def _stop(self, name: str, wrong: NDArray[np.bool_], problem: str) -> NoReturn:
         others = f" (and {wrong.sum() - 1:,} more)" if wrong.sum() > 1 else ""

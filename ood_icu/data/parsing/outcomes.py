@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from ood_icu.config import Scale, spellings
 from ood_icu.data.parsing.input_table import MISSING, InputTable, parse_numbers
-from ood_icu.data.parsing.names import as_whole_numbers
+from ood_icu.data.parsing.names import as_whole_numbers, column_key
 from ood_icu.errors import UserError, listing
 
 #: Words such as "dead" are not here: whether they are the event depends on the question.
@@ -18,13 +18,26 @@ ROUNDING = 1e-6
 PLACEHOLDERS = (-1, -9, -99, -999, -9999, 999, 9999, 99999)
 #: Fewer scores than this cannot show what scale they are on.
 ENOUGH_SCORES = 10
+#: Scores could be percentages if this share lies from 0 to 100.
+IN_RANGE = 0.99
+#: Any decimal of this many digits survives float32.
+FLOAT32_DIGITS = 6
 
 
 def read_labels(table: InputTable, name: str) -> NDArray[np.float64]:
     """1 for an event, 0 for none, and NaN where the outcome is not known."""
     if not table.reading.event and not table.reading.non_event:
         cure = "Say which values count, as in event=[EXPIRED] non_event=[ALIVE]."
-        return read_flags(table, name, cure)
+        labels = read_flags(table, name, cure)
+        if column_key(name) in table.value_labels:  # the code of "Dead" may well be 0
+            codes, shown, stored = _values(table, name)
+            is_word = ((shown != stored) & ~shown.isin(WORDS)).to_numpy()[codes]
+            if len(words := table.text(name, allow_missing=True)[is_word & ~np.isnan(labels)]):
+                raise UserError(
+                    f"{table.origin}, column {name!r} shows {listing(sorted(words.unique()))}. "
+                    "Say which is the event, with event=[..]."
+                )
+        return labels
     codes, shown, stored = _values(table, name)
 
     def among(values: set[str]) -> NDArray[np.bool_]:
@@ -44,6 +57,9 @@ def read_labels(table: InputTable, name: str) -> NDArray[np.float64]:
                 "non_event=[..]; any other value then counts as an unknown outcome.",
             )
         event, non_event = (event, others) if table.reading.event else (others, non_event)
+    elif not event.any():
+        cure = "is in neither list, and no row has a value of event. Check event and non_event."
+        table.refuse(name, others[codes], cure)
     return np.select([event, non_event], [1.0, 0.0], np.nan)[codes]
 
 
@@ -99,13 +115,18 @@ def _values(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Series, 
     return codes, shown.str.lower(), as_whole_numbers(stored).str.lower()
 
 
-def read_scores(table: InputTable, name: str, sites: pd.Series) -> NDArray[np.float64]:
-    """Probabilities where `reading.scale` allows, and NaN where there is no score."""
+def read_scores(
+    table: InputTable, name: str, sites: pd.Series, *, is_rival: bool = False
+) -> NDArray[np.float64]:
+    """Probabilities where `reading.scale` allows, and NaN where there is no score.
+
+    A rival may be points beside a model's risks, with no `scale` to say so.
+    """
     scale = table.reading.scale
     numbers = table.readings(name)
     cure = "Correct it, or list it in missing=[..] if it means that there is no score."
     table.refuse(name, numbers.unreadable, f"is not a number. {cure}")
-    scores = numbers.values
+    scores = as_decimals(numbers.values)
     if scale == Scale.points:
         return scores
     where = f"{table.origin}, column {name!r}"
@@ -116,11 +137,61 @@ def read_scores(table: InputTable, name: str, sites: pd.Series) -> NDArray[np.fl
     is_percent = numbers.percent | (scale == Scale.percent)
     written = np.where(numbers.percent, scores * (1 if scale == Scale.percent else 0.01), scores)
     _refuse_mixed_scales(where, written, sites)
-    scores = np.where(is_percent, scores / 100, scores)
+    if (
+        scale == Scale.percent
+        and _are_fractions(scores[~numbers.percent])
+        and not (scores > 1).any()
+    ):
+        raise UserError(
+            f"{where}: scale is percent, but every score is a fraction. Put all the scores on one "
+            "scale, and if that is from 0 to 1, leave scale out."
+        )
+    if is_percent.any():  # 5.7 / 100 is not quite 0.057
+        scores = np.where(is_percent, np.round(scores / 100, 15), scores)
     outside = (scores < -ROUNDING) | (scores > 1 + ROUNDING)
+    if not outside.any():
+        return scores.clip(0, 1)
     if scale:
         table.refuse(name, outside, f"is no {scale}. Check scale, or list it in missing=[..].")
-    return scores if outside.any() else scores.clip(0, 1)
+    inside, known = scores[~outside], np.count_nonzero(~np.isnan(scores))
+    if outside.sum() < known / 2 and _are_fractions(inside):
+        table.refuse(
+            name,
+            outside,
+            "is no probability, as most of the scores are. Correct it, or list it in "
+            "missing=[..]. If none is a probability, set scale to percent, logit or points.",
+        )
+    if not is_rival and np.count_nonzero((scores >= 0) & (scores <= 100)) >= IN_RANGE * known:
+        raise UserError(
+            f"{where}: the scores could be risks in percent, or points that only rank. "
+            "Say which, with scale=percent or scale=points."
+        )
+    return scores
+
+
+def as_decimals(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Numbers that passed through float32, as they were written: 0.079999998 is 0.08 again.
+
+    Otherwise one that equals a threshold would fall short of it.
+    """
+
+    def restored(values: NDArray, digits: int) -> tuple[NDArray, NDArray]:
+        with np.errstate(all="ignore"):
+            unit = 10.0 ** (digits - 1 - np.floor(np.log10(np.abs(values)))).clip(0, 22)
+            decimals = np.rint(values * unit) / unit
+            return decimals, decimals.astype(np.float32) == values.astype(np.float32)
+
+    known = values[~np.isnan(values)]
+    start = known[:: len(known) // 1000 + 1]
+    decimals, is_short = restored(start, FLOAT32_DIGITS)
+    if is_short.all() and (decimals != start).any():
+        decimals, is_short = restored(values, FLOAT32_DIGITS)
+    elif not is_short.all() and (start.clip(-1e38, 1e38).astype(np.float32) == start).all():
+        # Among unrounded scores, a few would pass for six digits by chance.
+        decimals, is_short = restored(values, 3)
+    else:
+        return values
+    return np.where(is_short, decimals, values)
 
 
 def _refuse_placeholder(where: str, scores: NDArray[np.float64]) -> None:

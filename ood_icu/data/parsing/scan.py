@@ -4,8 +4,8 @@ A gzip can only be unpacked from its start, so one thread unpacks while the othe
 """
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +25,9 @@ from ood_icu.data.parsing import formats
 from ood_icu.data.parsing.delimited import Block, csv_blocks
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import TEXT_TYPES, InputTable
+from ood_icu.data.parsing.names import column_key
+from ood_icu.data.parsing.spreadsheets import SPREADSHEETS, read_spreadsheet
+from ood_icu.data.parsing.statistical import STATISTICAL, read_statistical
 from ood_icu.errors import UserError
 
 #: One thread unpacks about as fast as three parse.
@@ -62,6 +65,17 @@ def read_header(source: TableSource, some_of: Sequence[str], reading: ParseOptio
         for parse, _ in _blocks(source, (), some_of, reading, ()):
             return parse().header
     raise UserError(f"{source} has a header and no rows.")
+
+
+def read_start(source: TableSource, table: InputTable, names: Sequence[str]) -> InputTable:
+    """Further columns of the `source` of `table`, for the rows of its first block."""
+    times_named = Counter(map(column_key, table.header))
+    names = [name for name in names if times_named[column_key(name)] == 1]
+    with naming_damage(source):
+        blocks = _blocks(source, (), [*table.columns, *names], table.reading, ())
+        block = next(blocks)[0]()
+    block = _without_empty_rows(block, table.columns)
+    return replace(block, columns={column_key(name): block.column(name) for name in names})
 
 
 def scan(
@@ -127,18 +141,18 @@ def _blocks(
         raise UserError(f"{source} is not a file. Give the path of a table.")
     elif source.is_dir() or formats.is_parquet(source):
         yield from formats.parquet_blocks(source, *wanted)
-    elif source.suffix.lower() in formats.SPREADSHEETS:
-        yield lambda: formats.read_spreadsheet(source, *wanted), 0
-    elif source.suffix.lower() in formats.STATISTICAL:
-        yield lambda: formats.read_statistical(source, *wanted), 0
+    elif source.suffix.lower() in SPREADSHEETS:
+        yield lambda: read_spreadsheet(source, *wanted), 0
+    elif source.suffix.lower() in STATISTICAL:
+        yield lambda: read_statistical(source, *wanted), 0
     else:
         yield from csv_blocks(source, *wanted, numbers)
 
 
-def _without_empty_rows(block: InputTable) -> InputTable:
+def _without_empty_rows(block: InputTable, among: Iterable[str] | None = None) -> InputTable:
     """Spreadsheets leave such rows behind. Most blocks are cleared by their first column."""
     empty = np.arange(len(block))
-    for column in block.columns.values():
+    for column in map(block.column, among or block.columns):
         column = column if len(empty) == len(block) else column.take(empty)
         blank = column.is_null()
         if column.type in TEXT_TYPES:

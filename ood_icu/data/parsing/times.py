@@ -2,12 +2,15 @@
 
 import re
 import warnings
+from contextlib import suppress
+from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
@@ -17,12 +20,29 @@ from ood_icu.data.parsing.names import as_whole_numbers
 from ood_icu.errors import UserError
 
 _CLOCK = r"[0-9]:[0-9]{2}|T[0-9]{4}"
-_ZONE = r"(?::[0-9.]+|T[0-9.]{4,}) ?(?:Z|UTC|GMT|[+-][0-9:]{2,5})$"
+_BEFORE_ZONE, _OFFSET = r":[0-9.]+|T[0-9.]{4,}", r" ?(?:Z|UTC|GMT|[+-][0-9:]{2,5})$"
+_ZONE = f"(?:{_BEFORE_ZONE}){_OFFSET}"
 #: As pandas, PostgreSQL and spreadsheets write a length of time: `1 days 02:30:00`, `26:30`.
 _DURATION = (
     r"^(?:(?P<days>-?[0-9]+) days?,? ?)?"
     r"(?:(?P<sign>[+-]?)(?P<hours>[0-9]+):(?P<minutes>[0-9]{2})(?::(?P<seconds>[0-9.]+))?)?$"
 )
+#: Spellings of SAS, Stata, Oracle and Excel that pandas does not guess. Any day takes any time.
+_DAYS = (
+    *("%d%b%Y", "%d%b%y", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%b %d %Y", "%b %d, %Y"),
+    *("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%Y-%m-%d", "%Y/%m/%d", "%b%Y", "%Ym%m"),
+)
+_TIMES = (
+    *("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", ":%H:%M", ":%H:%M:%S", ":%H:%M:%S.%f"),
+    *(" %I:%M %p", " %I:%M:%S %p", " %I:%M%p"),
+)
+#: The `time_format` of Excel's serial numbers, which count days.
+EXCEL = "excel"
+#: A date is a stray if it lies beyond the middle half by this many times its length, and this far
+#: from every date that does not.
+STRAY_REACH, STRAY_GAP = 3, np.timedelta64(3 * 365, "D")
+#: Outside these years a stray is a placeholder however common it is, and within them if it is rare.
+REAL_YEARS, RARE = (np.datetime64("1971"), np.datetime64("2099")), 0.02
 
 
 class TimeUnit(StrEnum):
@@ -84,52 +104,125 @@ def read_timestamps(table: InputTable, name: str, *, need_clock: bool = True) ->
     codes, text = _known_text(table, name)
     given = text.notna().to_numpy()
     parsed = _parse_dates(text, table.reading.time_format)
-    wrong = parsed.isna().to_numpy()
-    if need_clock and not re.search("%[HIXc]", table.reading.time_format or ""):
+    wrong = np.isnat(parsed)
+    if need_clock and not re.search(f"%[HIXc]|{EXCEL}", table.reading.time_format or ""):
         # Dates alone would let in readings from up to a day after the last hour. A few among
         # times are midnights, as R writes them.
         has_clock = text.str.contains(_CLOCK, na=False).to_numpy()
         if has_clock[codes].sum() <= given[codes].sum() / 2:
             wrong = wrong | ~has_clock
-    example = "and time such as 2024-03-01 14:30" if need_clock else "such as 2024-03-01"
-    table.refuse(
-        name,
-        (given & wrong)[codes],
-        f"is not a date {example}, or could be read in two ways. Give the order, as in "
-        f"\"time_format='%d/%m/%Y{' %H:%M' * need_clock}'\".",
-    )
+    _refuse_unread_dates(table, name, codes, text.where(wrong), need_clock)
     zoned = text.str.contains(_ZONE, na=False).to_numpy()
     if need_clock and zoned.any():
         unzoned = (given & ~zoned)[codes]
         table.refuse(name, unzoned, "has no time zone, and others do. Give all a zone.")
-    seconds = seconds_of(parsed.dt.tz_localize(None).to_numpy())
-    return Timestamps(seconds[codes], bool(zoned.any()) if given.any() else None)
+    return Timestamps(seconds_of(parsed)[codes], bool(zoned.any()) if given.any() else None)
+
+
+def read_dates(table: InputTable, name: str) -> NDArray[np.datetime64]:
+    """Dates by their own zone's calendar, so that each stays in its month. NaT where unknown."""
+    column = table.column(name)
+    if pa.types.is_timestamp(column.type):
+        dates = pc.local_timestamp(column).to_numpy().astype("datetime64[s]")
+    else:
+        codes, text = _known_text(table, name)
+        local = text.str.replace(f"({_BEFORE_ZONE}){_OFFSET}", r"\1", regex=True)
+        spelling = table.reading.time_format and re.sub(" ?%[zZ]$", "", table.reading.time_format)
+        parsed = _parse_dates(local, spelling)
+        _refuse_unread_dates(table, name, codes, text.where(np.isnat(parsed)), need_clock=False)
+        dates = parsed[codes]
+    days = dates.astype("datetime64[D]")
+    listed = pd.Series(sorted(spellings(table.reading.missing)), dtype="str")
+    listed = listed[listed.str.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}")]
+    unknown = np.isin(days, _parse_dates(listed, "%Y-%m-%d"))
+    dates[unknown] = days[unknown] = np.datetime64("NaT")
+    _refuse_stray_dates(table, name, days)
+    return dates
+
+
+def _refuse_unread_dates(
+    table: InputTable, name: str, codes: NDArray, unread: pd.Series, need_clock: bool
+) -> None:
+    """`unread` is the column's distinct texts, null for those that are in order."""
+    if not table.reading.time_format:
+        table.refuse(
+            name,
+            unread.str.fullmatch(r"[345][0-9]{4}(?:\.[0-9]+)?", na=False).to_numpy()[codes],
+            f"looks like one of Excel's serial numbers for dates. If so, set time_format={EXCEL}.",
+        )
+    example = "and time such as 2024-03-01 14:30" if need_clock else "such as 2024-03-01"
+    table.refuse(
+        name,
+        unread.notna().to_numpy()[codes],
+        f"is not a date {example}, or could be read in two ways. Give the order, as in "
+        f"\"time_format='%d/%m/%Y{' %H:%M' * need_clock}'\".",
+    )
+
+
+def _refuse_stray_dates(table: InputTable, name: str, days: NDArray[np.datetime64]) -> None:
+    """Three dates of 1900 would outweigh all the others in a trend."""
+    counts = pd.Series(days.view(np.int64)[~np.isnat(days)]).value_counts().sort_index()
+    distinct = counts.index.to_numpy().view(days.dtype)
+    if len(distinct) < 3:
+        return
+    quarter = (len(distinct) + 2) // 4
+    low, high = distinct[quarter], distinct[-1 - quarter]
+    reach = STRAY_REACH * (high - low)
+    usual = distinct[(distinct >= low - reach) & (distinct <= high + reach)]
+    is_stray = (distinct < usual[0] - STRAY_GAP) | (distinct > usual[-1] + STRAY_GAP)
+    if counts[is_stray].sum() > RARE * counts.sum():
+        is_stray &= (distinct < REAL_YEARS[0]) | (distinct >= REAL_YEARS[1])
+    if is_stray.any():
+        table.refuse(
+            name,
+            np.isin(days, distinct[is_stray]),
+            "lies far from the other dates. Correct it, or if it means that the date is not known, "
+            f"set 'missing=[{','.join(map(str, distinct[is_stray][:5]))}]'.",
+        )
 
 
 def seconds_of(times: NDArray[np.datetime64]) -> NDArray[np.float64]:
     return (times.astype("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
-def _parse_dates(text: pd.Series, time_format: str | None) -> pd.Series:
+def _parse_dates(text: pd.Series, time_format: str | None) -> NDArray[np.datetime64]:
     """In `time_format`, or ISO 8601, or any other spelling that can be read in one way only."""
 
-    def parse(text: pd.Series, spelling: str) -> pd.Series:
-        return pd.to_datetime(text, format=spelling, utc=True, errors="coerce")
+    def parse(text: pd.Series, *ways: str) -> NDArray[np.datetime64]:
+        dates = np.full(len(text), "NaT", "datetime64[s]")
+        for way in ways:
+            left = np.isnat(dates) & text.notna().to_numpy()
+            parsed = pd.to_datetime(text[left], format=way, utc=True, errors="coerce")
+            dates[left] = parsed.dt.tz_localize(None).to_numpy()
+        return dates
 
+    if time_format == EXCEL:
+        seconds = np.round(86400 * parse_numbers(text).values).clip(-1e12, 1e12)
+        return np.datetime64("1899-12-30") + seconds * np.timedelta64(1, "s")
     if time_format:
         try:
             return parse(text, time_format)
         except ValueError as error:
             raise UserError(f"time_format is {time_format!r}: {error}") from None
+    known = text.dropna()
     iso = parse(text.str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True), "ISO8601")
-    if iso.notna().any() or text.isna().all():
+    if np.count_nonzero(~np.isnat(iso)) == len(known):
         return iso
     with warnings.catch_warnings(action="ignore"):  # that a date fits only the other order
-        first = text.dropna().iloc[0]
-        guesses = {guess_datetime_format(first, dayfirst=order) for order in (True, False)}
-    readings = [parse(text, spelling) for spelling in guesses if spelling and "%Y" in spelling]
-    whole = [dates for dates in readings if dates.count() == text.count()]
-    return whole[0] if whole and whole[0].equals(whole[-1]) else iso
+        guesses = {guess_datetime_format(known.iloc[0], dayfirst=order) for order in (True, False)}
+    families = [[guess] for guess in guesses if guess and "%Y" in guess and np.isnat(iso).all()]
+    families += [ways for day in _DAYS if _fits(known.iloc[0], ways := [day + t for t in _TIMES])]
+    readings = [parse(text, *ways) for ways in families]
+    whole = [dates for dates in readings if np.count_nonzero(~np.isnat(dates)) == len(known)]
+    is_clear = whole and all(np.array_equal(whole[0], other, equal_nan=True) for other in whole)
+    return whole[0] if is_clear else iso
+
+
+def _fits(text: str, ways: list[str]) -> bool:
+    for way in ways:
+        with suppress(ValueError):
+            return bool(datetime.strptime(text, way))
+    return False
 
 
 def _known_text(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Series]:

@@ -38,7 +38,7 @@ def assemble(
 ) -> CohortData:
     """`inherited` settings come from a model, and may name sites that these tables lack."""
     columns = _column_map(tables, settings, defaults, task)
-    stay_tables = StayTables(tables, columns)
+    stay_tables = StayTables(tables, columns, inherited=inherited)
     conversions = parse_conversions(settings.convert, settings.drop)
     converter = Converter(conversions, stay_tables.stays["site"], strict=not inherited)
     builder = _builder_with_static(stay_tables, converter)
@@ -64,6 +64,12 @@ def assemble(
     description = _description(columns) | {"read_as": read_as}
     cohort = builder.build(source, task, steps, stay_tables.attributes, **description)
     refuse_odd_values(builder, cohort, settings.accept)
+    # A model reads the labels of new stays apart, and most may not be known yet.
+    if not (inherited and task):
+        builder.attrition.refuse_dropping_most(tables["stays"], settings.max_dropped)
+    if task and not inherited:
+        names = [feature.name for feature in builder.static]
+        stay_tables.refuse_repeats(None if builder.hourly else builder.stays[names])
     if task and cohort.hourly and settings.short_stays == ShortStays.refuse:
         refuse_revealing_ends(cohort)
     return cohort

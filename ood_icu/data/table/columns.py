@@ -1,6 +1,7 @@
 """Which column of the user's tables plays which part, and their times as minutes from admission."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ ROLES = {
     "time": "hour",
     "admission": "admission",
     "discharge": "discharge",
+    "date": "date",
     "feature": "feature",
     "value": "value",
     "site_table_id": "stay_id",
@@ -56,6 +58,8 @@ class ColumnMap:
     def __init__(self, settings: TableKeys, defaults: Defaults, task: str | None) -> None:
         self.settings, self.defaults, self.task = settings, defaults, task
         self.reading = ParseOptions.among(vars(settings))
+        if (own := settings.labels.get(task or "")) and not (settings.event or settings.non_event):
+            self.reading = replace(self.reading, event=own.event, non_event=own.non_event)
         self.hourly = self._wanted(settings.hourly, (f.name for f in defaults.hourly))
         self.static = self._wanted(settings.static, (f.name for f in defaults.static))
         self.attributes = self._wanted(settings.attributes, defaults.attributes)
@@ -95,7 +99,7 @@ class ColumnMap:
         """A column of deaths must never pass for another outcome."""
         role = "long_stay" if task == Task.long_stay else "label"
         if task in self.settings.tasks:
-            return self.settings.tasks[task], f"data.tasks.{task}"
+            return self.settings.labels[task].column, f"data.tasks.{task}"
         if self.is_mapped(role):
             return self.column(role), f"data.columns.{role}"
         if self.defaults.task == task:
@@ -138,7 +142,8 @@ class ColumnMap:
                     "name once in data.hourly, data.static and data.attributes."
                 )
             taken.add(column_key(name))
-        outcomes = [self.column("label"), self.column("long_stay"), *self.settings.tasks.values()]
+        outcomes = [self.column("label"), self.column("long_stay")]
+        outcomes += [label.column for label in self.settings.labels.values()]
         outcomes += filter(None, [self.task, self.settings.columns.get("discharge")])
         for name, columns, _ in inputs:
             for column in columns:

@@ -12,9 +12,11 @@ from ood_icu.config import ParseOptions
 from ood_icu.data.cohort import FACTS_KEY, Cohort, parse_description
 from ood_icu.data.features import Feature
 from ood_icu.data.open_data import cache_folder, download
-from ood_icu.data.parsing.formats import SPREADSHEETS, STATISTICAL, is_parquet, parquet_files
+from ood_icu.data.parsing.formats import is_parquet, parquet_files
 from ood_icu.data.parsing.names import column_key
 from ood_icu.data.parsing.scan import read_header, read_table
+from ood_icu.data.parsing.spreadsheets import SPREADSHEETS
+from ood_icu.data.parsing.statistical import STATISTICAL
 from ood_icu.data.table.assemble import assemble
 from ood_icu.data.table.columns import ROLES, ColumnMap
 from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys

@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.cohort_data import Attrition, AttritionStep
+from ood_icu.config import PatientIds
+from ood_icu.data import patients
+from ood_icu.data.cohort_data import KNOWN_OUTCOME, KNOWN_SITE, Attrition, AttritionStep
+from ood_icu.data.dropped import refuse_undated_pending, still_arriving
 from ood_icu.data.features import GENDERS, Feature
 from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import fold_spellings, other_columns
+from ood_icu.data.parsing.names import column_key, fold_spellings, other_columns
 from ood_icu.data.parsing.outcomes import event_values, read_known_labels
-from ood_icu.data.parsing.scan import TableSource, read_table
-from ood_icu.data.record import InputRecord
+from ood_icu.data.parsing.scan import TableSource, read_start, read_table
+from ood_icu.data.parsing.times import read_dates
+from ood_icu.data.record import InputRecord, months_read
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
 
@@ -32,34 +36,34 @@ class Joined(NamedTuple):
 class StayTables:
     """The stays with a known site and outcome, and their columns from whichever table has each."""
 
-    def __init__(self, tables: Mapping[str, TableSource], columns: ColumnMap) -> None:
-        self.columns = columns
+    def __init__(
+        self, tables: Mapping[str, TableSource], columns: ColumnMap, *, inherited: bool = False
+    ) -> None:
+        """`inherited` settings come from a model, which scores stays whatever is known of them."""
+        self.columns, self._inherited = columns, inherited
         self._used = [columns.column("stay_id")]
         self._joined: list[Joined] = []
         self._hospitals: InputTable | None = None
         ids = self._read_and_join(tables)
         stays = pd.DataFrame({"stay_id": ids, "patient_id": ids})
         self._read_as = InputRecord(site_column=columns.column("site"))
-        if columns.is_mapped("patient_id") or columns.column("patient_id") in self:
-            joined, column = self._find("patient_id")
-            stays["patient_id"] = _own_where_unknown(
-                joined.spread(joined.table.patients(column)), ids
-            )
-            self._read_as = replace(self._read_as, patient_column=column)
         stays["site"] = fold_spellings(self._text("site"))
+        self._add_patients(stays)
         if columns.label:
             joined = self._find_column(columns.label, columns.label_key)
             stays["label"] = joined.spread(read_known_labels(joined.table, columns.label))
             event = event_values(joined.table, columns.label)
             self._read_as = replace(self._read_as, label_column=columns.label, event=event)
+            self._leave_out_pending(stays, tables["stays"])
         self.attributes = [w.name for w in columns.attributes if w.asked or w.columns[0] in self]
         for name in self.attributes:
             stays[name] = fold_spellings(self._text(name)).fillna("Missing")
 
         self.attrition = Attrition("All stays", len(stays))
-        stays = self.attrition.keep("Known site", stays, stays["site"].notna())
+        self._source, self._every_stay = tables["stays"], stays
+        stays = self.attrition.keep(KNOWN_SITE, stays, stays["site"].notna())
         if columns.label:
-            stays = self.attrition.keep("Known outcome", stays, stays["label"].notna())
+            stays = self.attrition.keep(KNOWN_OUTCOME, stays, stays["label"].notna())
         self._joined = [Joined(table, rows[stays.index]) for table, rows in self._joined]
         self.stays = stays.reset_index(drop=True)
 
@@ -73,7 +77,8 @@ class StayTables:
         if not feature.categorical:
             numbers = joined.table.readings(column)
             is_text = numbers.unreadable.any() and np.isnan(numbers.values).all()
-            if self.columns.is_known(name) or not is_text:
+            is_category = is_text or column_key(column) in joined.table.categories
+            if self.columns.is_known(name) or not is_category:
                 is_over_89 = (name == "age") & numbers.censored & (numbers.values == 89)
                 unreadable = numbers.unreadable[joined.rows] & (joined.rows >= 0)
                 return feature, joined.spread(numbers.values + is_over_89), unreadable
@@ -107,11 +112,67 @@ class StayTables:
         used = [*self._used, *(keys if len(self._joined) > 1 else ())]
         return replace(self._read_as, unread=other_columns(header, used))
 
+    def refuse_repeats(self, inputs: pd.DataFrame | None) -> None:
+        """Stop if patients repeat with no id to say so. `inputs` are those of a flat table."""
+        reading, key = self.columns.reading, "data.columns.patient_id"
+        if self._read_as.patient_column or reading.patient_ids == PatientIds.none:
+            return
+        own, stays = self._joined[0].table, self._every_stay
+        sites, labels = pd.factorize(stays["site"])[0], stays["label"].to_numpy(float)
+        if unread := other_columns(own.header, self._used):
+            patients.refuse_unnamed_ids(read_start(self._source, own, unread), sites, labels, key)
+        if inputs is not None:
+            rows = self._joined[0].rows
+            patients.refuse_copied_rows(own.origin, inputs, sites[rows], labels[rows], key)
+
+    def _leave_out_pending(self, stays: pd.DataFrame, source: TableSource) -> None:
+        """Blank every label of the months whose outcomes are still arriving."""
+        blank, own = stays["label"].isna().to_numpy(), self._joined[0].table
+        sites = pd.factorize(stays["site"], use_na_sentinel=False)[0]
+        if self.columns.is_named("date"):
+            joined, column = self._find("date")
+            dates = joined.spread(read_dates(joined.table, column)).to_numpy()
+            pending = still_arriving(blank, dates, sites)
+            stays.loc[pending, "label"] = np.nan
+            self._read_as = replace(self._read_as, **months_read(dates, pending, ~blank & ~pending))
+        elif blank.any() and not self._inherited:
+            start = read_start(source, own, other_columns(own.header, self._used))
+            refuse_undated_pending(source, start, own, blank, sites, "data.columns.date")
+
+    def _add_patients(self, stays: pd.DataFrame) -> None:
+        """Replace `patient_id` from the column that is named, or that has a usual name."""
+        columns, usual = self.columns, (patients.patient_column(j.table) for j in self._joined)
+        if columns.is_mapped("patient_id"):
+            column: str | None = columns.column("patient_id")
+        else:
+            column = next(filter(None, usual), None)
+        if column is None:
+            return
+        joined = self._find_column(column, "data.columns.patient_id")
+        ids = joined.spread(joined.table.patients(column))
+        known = [
+            name for name in patients.TRAITS if not ids.is_unique and columns.column(name) in self
+        ]
+        used = list(self._used)  # to look at them is not to make them inputs
+        facts = stays[["site"]].assign(**{name: self.static(name)[1] for name in known})
+        self._used = used
+        per_site = patients.are_per_site(ids, facts, columns.reading.patient_ids)
+        if per_site is None and not self._inherited:
+            raise UserError(
+                f"{joined.table.origin}, column {column!r}: most of a site's patients have an id "
+                "that another site also has. If each site numbers its own, set "
+                "patient_ids=per_site. If they are the same people, set patient_ids=shared."
+            )
+        ids = patients.with_sites(ids, stays["site"]) if per_site else ids
+        stays["patient_id"] = _own_where_unknown(ids, stays["stay_id"])
+        self._read_as = replace(self._read_as, patient_column=column, ids_per_site=bool(per_site))
+
     def _read_and_join(self, tables: Mapping[str, TableSource]) -> pd.Series:
         columns, reading = self.columns, self.columns.reading
-        roles = ("stay_id", "site", "patient_id", "admission", "discharge", "hospital_id")
+        roles = ("stay_id", "site", "patient_id", "admission", "discharge", "date", "hospital_id")
         wanted = [columns.column(role) for role in roles] + [*filter(None, [columns.label])]
         wanted += [w.columns[0] for w in (*columns.static, *columns.attributes)]
+        wanted += [*patients.ID_COLUMNS, *map(columns.column, patients.TRAITS)]
         stay_id, hospital_id = columns.column("stay_id"), columns.column("hospital_id")
 
         # A flat table needs no ids, as nothing refers to its rows.
@@ -167,9 +228,9 @@ class StayTables:
         )
 
 
-def _own_where_unknown(patients: pd.Series, stay_ids: pd.Series) -> pd.Series:
+def _own_where_unknown(ids: pd.Series, stay_ids: pd.Series) -> pd.Series:
     """A stay with no patient's id is a patient of its own, even if someone else has its number."""
-    return patients.fillna(stay_ids.mask(stay_ids.isin(patients), "stay " + stay_ids))
+    return ids.fillna(stay_ids.mask(stay_ids.isin(ids), "stay " + stay_ids))
 
 
 def _refuse_hourly_labels(outcomes: InputTable, stay_id: str, time: str) -> None:

@@ -6,18 +6,18 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from ood_icu.config import ParseOptions
+from ood_icu.config import ParseOptions, PatientIds
 from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, check_ranges
 from ood_icu.data.parsing.times import TimeUnit
 from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError
-from ood_icu.keys import check_types
+from ood_icu.keys import check_types, fill
 
 #: The keys that say how to read tables rather than which to read. A model keeps them.
 RECIPE_KEYS = (
     *("columns", "tasks", "time_unit", "time_format", "short_stays", "convert", "drop", "accept"),
-    *("encoding", "missing", "event", "non_event"),
+    *("encoding", "missing", "event", "non_event", "patient_ids"),
 )
 
 
@@ -46,6 +46,15 @@ class Defaults:
 
 
 @dataclass(frozen=True)
+class Label:
+    """A task's column, and the values that count in it unless the user lists others."""
+
+    column: str
+    event: list[Any] = field(default_factory=list)
+    non_event: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class TableKeys:
     """The keys of `data=table` and `data=yaib`, which their YAML files explain."""
 
@@ -56,7 +65,8 @@ class TableKeys:
     hospital_table: Path | None = None
     #: Each is a name, or for an hourly feature a list of names.
     columns: dict[str, Any] = field(default_factory=dict)
-    tasks: dict[str, str] = field(default_factory=dict)
+    #: Each is a column, or a `Label`'s fields.
+    tasks: dict[str, Any] = field(default_factory=dict)
     features: str = "paper"
     hourly: list[str] | None = None
     static: list[str] | None = None
@@ -76,8 +86,17 @@ class TableKeys:
     missing: Any = field(default_factory=list)
     event: Any = field(default_factory=list)
     non_event: Any = field(default_factory=list)
+    patient_ids: PatientIds | None = None
+    max_dropped: float = ParseOptions().max_dropped
     accept: list[str] = field(default_factory=list)
     min_stays: int = MIN_PATIENTS
+
+    @property
+    def labels(self) -> dict[str, Label]:
+        return {
+            task: fill(Label, v if isinstance(v, Mapping) else {"column": v}, f"data.tasks.{task}.")
+            for task, v in self.tasks.items()
+        }
 
     def __post_init__(self) -> None:
         check_types(self)

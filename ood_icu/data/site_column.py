@@ -1,0 +1,92 @@
+"""The site of each row of predictions, from a column or from another table. Null if it has none."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ood_icu.config import Columns
+from ood_icu.data.features import GENDERS
+from ood_icu.data.parsing.input_table import MISSING, InputTable
+from ood_icu.data.parsing.names import fold_spellings
+from ood_icu.data.parsing.outcomes import WORDS
+from ood_icu.data.parsing.scan import read_table
+from ood_icu.data.parsing.times import read_timestamps
+from ood_icu.data.patients import ID_COLUMNS
+from ood_icu.errors import UserError, listing
+
+STAY_COLUMNS = ("stay_id", "patientunitstayid", "icustay_id")
+SITE_WORDS = ("site", "hosp", "center", "centre", "facility", "clinic", "institution", "country")
+#: Columns that sort rows into a few groups, and are known not to be sites.
+NOT_SITES = ("age", "sex", "gender", "race", "ethnicity", "year", "month", *ID_COLUMNS)
+#: A column could hold sites if its values have this many rows each, on average.
+ROWS_OF_A_SITE = 10
+
+
+def read_sites(
+    table: InputTable, columns: Columns, others: Callable[[], InputTable] | None, only_site: str
+) -> pd.Series:
+    """A table with no `site` is one site's, unless one of its unread `others` could hold sites."""
+    if columns.site and columns.site in table:
+        return fold_spellings(table.text(columns.site, allow_missing=True))
+    if columns.site:
+        start = others() if others else None
+        likely = (
+            [n for n in start.columns if _could_be_sites(start, n, len(table))] if start else []
+        )
+        if likely or columns.site != "site":
+            example = f"Could it be {listing(map(repr, map(table.spelled, likely)), 5)}? "
+            raise UserError(
+                f"{no_column(table, 'site', columns.site)} {example * bool(likely)}"
+                "If all rows are one site's, set columns.site=null."
+            )
+    return pd.Series(only_site, range(len(table)), dtype="str")
+
+
+def _could_be_sites(start: InputTable, name: str, rows: int) -> bool:
+    """`start` is the first of the table's `rows`, which in a sorted table are all one site's."""
+    if any(word in name for word in SITE_WORDS):
+        return True
+    kind = start.column(name).type
+    if name in NOT_SITES or pa.types.is_temporal(kind) or pa.types.is_nested(kind):
+        return False
+    text = start.distinct(name)[1].str.lower()
+    text = text[~text.isin(MISSING)]
+    is_flag = text.isin([*WORDS, *GENDERS, "0", "1"]).all() and len(start) == rows
+    is_measure = text.str.match(r"-?[0-9]*[.,][0-9]*[1-9]|[0-9]{1,4}[-/][0-9]{1,2}[-/][0-9]").any()
+    is_few = int(len(start) == rows) < len(text) <= len(start) / ROWS_OF_A_SITE
+    return is_few and not (is_flag or is_measure)
+
+
+def no_column(table: InputTable, role: str, name: str) -> str:
+    return (
+        f"{table.origin} has no column {name!r}. Its columns are: {listing(table.header, 30)}. "
+        f"Set columns.{role} to the right one."
+    )
+
+
+def joined_sites(table: InputTable, path: Path, columns: Columns) -> pd.Series:
+    """Each row's site from another table, matched on the ids that both have."""
+    site = columns.site or "site"
+    ids = [*STAY_COLUMNS, *filter(None, [columns.patient]), *ID_COLUMNS]
+    sites = read_table(path, [site], [*ids, "prediction_time"], table.reading)
+    if not (key := next((name for name in ids if name in table and name in sites), None)):
+        raise UserError(
+            f"{path} and {table.origin} share no column of ids. Give both a stay_id or a "
+            "patient_id, or name theirs with columns.patient."
+        )
+
+    def keys(side: InputTable) -> pd.DataFrame:
+        frame = pd.DataFrame({"id": side.text(key)})
+        if "prediction_time" in table and "prediction_time" in sites:
+            frame["time"] = read_timestamps(side, "prediction_time").seconds
+        return frame
+
+    names = fold_spellings(sites.text(site, allow_missing=True))
+    known = keys(sites).assign(site=names).dropna(subset="site").drop_duplicates()
+    twice = known.index[known.drop(columns="site").duplicated()]
+    cure = "Give it one, or add the column prediction_time."
+    sites.refuse(key, np.isin(np.arange(len(sites)), twice), f"has two sites. {cure}")
+    return keys(table).merge(known, how="left")["site"]
