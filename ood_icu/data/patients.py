@@ -55,10 +55,11 @@ def patient_column(table: InputTable) -> str | None:
     """The column with a usual name for patients' ids. One whose ids repeat comes first."""
     if table.reading.patient_ids == PatientIds.none:
         return None
-    ids = {n: pc.count_distinct(table.column(n)).as_py() for n in ID_COLUMNS if n in table}
+    rows, present = min(len(table), SEARCHED_ROWS), filter(table.__contains__, ID_COLUMNS)
+    ids = {name: pc.count_distinct(table.column(name)[:rows]).as_py() for name in present}
     # A `visit_id` may count each patient's visits from 1.
     names = [name for name in ids if name in PATIENT_COLUMNS or ids[name] >= FEWEST_IDS]
-    repeated = [name for name in names if FEWEST_IDS <= ids[name] < len(table)]
+    repeated = [name for name in names if FEWEST_IDS <= ids[name] < rows]
     return next(map(table.spelled, [*repeated, *names]), None)
 
 

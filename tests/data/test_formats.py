@@ -29,8 +29,9 @@ def workbook(path, **sheets):
 def test_a_sheet_for_each_site_is_read_whole(tmp_path):
     sheets = dict(iter(STAYS.groupby("site")))
     sheets["B"] = sheets["B"].assign(patient_id=range(20)).rename(columns=str.upper)
-    about = pd.DataFrame({"column": list(STAYS)})
-    pd.testing.assert_frame_equal(audit(workbook(tmp_path, about=about, **sheets)).stays, CLEAN)
+    sheets["about"] = pd.DataFrame({"column": list(STAYS)})
+    sheets["means"] = STAYS.groupby("site")["score"].mean().reset_index().assign(stays=20)
+    pd.testing.assert_frame_equal(audit(workbook(tmp_path, **sheets)).stays, CLEAN)
 
 
 def test_sheets_that_no_column_tells_apart_are_refused_until_they_are_the_sites(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from datetime import datetime, time, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -20,6 +20,11 @@ SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SHEET = "sheet"
 #: A sheet's formats are slow to read, so it must show a percentage within these rows.
 PERCENT_WITHIN_ROWS = 1000
+
+
+class _Header(NamedTuple):
+    row: int
+    keys: set[str]
 
 
 def read_spreadsheet(
@@ -38,13 +43,11 @@ def read_spreadsheet(
     headers = {name: _header(sheet, wanted) for name, sheet in sheets.items() if len(sheet)}
     if not headers:
         raise UserError(f"{path} has no rows.")
-    best = max(headers, key=lambda name: headers[name][0])
-    # A sheet that describes the columns has one of their names in a row, and no more.
-    enough = 2 if headers[best][0] > 1 else 1
-    names = [name for name, (found, _) in headers.items() if name == best or found >= enough]
+    best = max(headers, key=lambda name: len(headers[name].keys & wanted))
+    names = [n for n in headers if n == best or _are_alike(headers[n], headers[best], wanted)]
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         _show_percentages(path, {name: sheets[name] for name in names})
-    bodies = {name: _body(sheets[name], headers[name][1]) for name in names}
+    bodies = {name: _body(sheets[name], headers[name].row) for name in names}
     if len(bodies) > 1:
         bodies = {name: body for name, body in bodies.items() if len(body) or name == best}
     for name, body in bodies.items():
@@ -56,11 +59,17 @@ def read_spreadsheet(
     return table
 
 
-def _header(sheet: pd.DataFrame, wanted: set[str]) -> tuple[int, int]:
-    """The most of the wanted names that a row holds, and the first such row."""
-    rows = sheet.head(HEADER_WITHIN_LINES).to_numpy()
-    found = [len(wanted.intersection(column_key(str(cell)) for cell in row)) for row in rows]
-    return max(found), found.index(max(found))
+def _header(sheet: pd.DataFrame, wanted: set[str]) -> _Header:
+    """The first row that holds the most of the wanted names."""
+    rows = enumerate(sheet.head(HEADER_WITHIN_LINES).to_numpy())
+    headers = (_Header(i, {column_key(str(cell)) for cell in row} - {""}) for i, row in rows)
+    return max(headers, key=lambda header: len(header.keys & wanted))
+
+
+def _are_alike(other: _Header, best: _Header, wanted: set[str]) -> bool:
+    """Whether a sheet holds more rows of the best one's table, and not notes or another table."""
+    found, most = len(other.keys & wanted), len(best.keys & wanted)
+    return found >= min(3, most) > 0 or (found >= 2 and other.keys <= best.keys)
 
 
 def _body(sheet: pd.DataFrame, header: int) -> pd.DataFrame:
