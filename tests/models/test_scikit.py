@@ -51,7 +51,8 @@ def table():
     stays["weight"] = rng.normal(80, 9, 600)
     stays.loc[::5, "weight"] = np.nan
     odds = np.log(stays["lactate"]) + 2 * (stays["source"] == "theatre") + stays["weight"].isna()
-    return stays.assign(label=(rng.random(600) < expit(odds - 1.5)).astype(int))
+    stays["label"] = (rng.random(600) < expit(odds - 1.5)).astype(int)
+    return stays.astype({"source": object})
 
 
 STAYS = table()
@@ -114,8 +115,7 @@ AS_WRITTEN = {
 
 @pytest.mark.parametrize("estimator", AS_WRITTEN.values(), ids=AS_WRITTEN)
 def test_an_estimator_gives_the_scores_that_it_gives_on_its_authors_frame(estimator):
-    stays = STAYS.astype({"source": object})
-    np.testing.assert_allclose(ours(estimator, stays), theirs(estimator, stays[FEATURES]))
+    np.testing.assert_allclose(ours(estimator), theirs(estimator))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_inner_cross_validation_keeps_a_patients_stays_together(cv, is_nested):
     twins = STAYS.iloc[np.tile(np.arange(200), 3)].reset_index(names="patient_id")
     twins["lactate"] = np.random.default_rng(1).random(200)[twins["patient_id"]]
     search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1]}, cv=cv)
-    wrapped = GridSearchCV(search, {}, cv=2, scoring=lambda s, *_: s.best_score_)
+    wrapped = GridSearchCV(search, {}, cv=5, scoring=lambda s, *_: s.best_score_)
     weights, _ = fitted(wrapped if is_nested else search, twins, ["lactate"])
     assert 0.35 < weights.parts[0].best_score_ < 0.65
 
