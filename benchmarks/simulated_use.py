@@ -29,7 +29,7 @@ WORLDS: dict[str, tuple[list[str], Kind]] = {
 BORDERLINE = [Kind(auroc=auroc) for auroc in np.linspace(0.495, 0.765, 10)]
 #: A chance is held to the truth in each of these bands that has `FEWEST_IN_A_BAND` sites.
 BANDS, FEWEST_IN_A_BAND = [0, 0.2, 0.5, PROBABLE, 0.9, 1], 200
-#: How far a band's mean chance may lie above the share that is true. Sites of one study err together.
+#: How far a band's mean chance may lie above the share that is true. A study's sites err together.
 SLACK = 0.05
 
 

@@ -1,4 +1,4 @@
-"""From each site's evidence to its flags, to whether it may use the model, and to what it does next."""
+"""From each site's evidence to its flags, its use of the model, and what it should do next."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -106,7 +106,7 @@ class Outlook:
 
     @cached_property
     def lines(self) -> Array:
-        """Rows of an intercept and a slope, for the new risk expit(intercept + slope * log-odds)."""
+        """Rows of an intercept and a slope, for the risk expit(intercept + slope * log-odds)."""
         sites, slopes = self.sites, np.maximum(self.slope.mean, LEAST_SLOPE)
         slope = slopes[: len(sites)]
 

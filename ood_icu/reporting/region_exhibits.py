@@ -39,7 +39,8 @@ def _directions(findings: Findings) -> Iterator[str]:
             name, count = str(counts.index[0]), counts.iloc[0]
             if (sites["region"] == name).mean() < count / len(flagged):
                 share = "all" if count == len(flagged) else f"{count} of the"
-                yield f"{share} {len(flagged)} sites where it {way} the risk are in {printable(name)}"
+                where = f"{share} {len(flagged)} sites where it {way} the risk"
+                yield f"{where} are in {printable(name)}"
         if len(names := regions.loc[regions["calibration"] == flag, "region"]):
             yield f"at a new site in {listing(map(printable, names), 4)} it probably {way} the risk"
 
@@ -106,8 +107,9 @@ def region_cards(findings: Findings) -> list[RegionCard]:
 
 
 def _evidence(row: Mapping[Any, Any], findings: Findings) -> list[str]:
+    aurocs = f"{row['auroc_new_low']:.2f} to {row['auroc_new_high']:.2f}"
     size = f"{counted(row['sites'], 'site')}, with {counted(row['stays'], 'stay')}"
-    expect = f"At a new one, expect an AUROC of {row['auroc_new_low']:.2f} to {row['auroc_new_high']:.2f}"
+    expect = f"At a new one, expect an AUROC of {aurocs}"
     if "oe_ratio" not in row:
         return [f"It has {size}.", f"{expect}."]
     counts = words.predicted(row["expected_events"], row["events"], findings.outcome)

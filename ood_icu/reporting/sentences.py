@@ -82,7 +82,7 @@ def headline(findings: Findings) -> str:
 
 
 def suspicions(findings: Findings) -> Iterator[tuple[str, str]]:
-    """What suggests that the scores are not what they were meant to be: a headline, and the rest."""
+    """Signs that the scores are not what they were meant to be: a headline, and the rest."""
     sites = findings.sites
     concerns = sites["concerns"].map(words.listed)
 

@@ -148,7 +148,8 @@ def _chances(site: Site, findings: Findings) -> list[str]:
     if pd.isna(site["chance_ranks"]) or site["group"] == "not_yet":
         return []
     least = findings.summary["tolerance"]["min_auroc"]
-    said = f"{chance(site['chance_ranks'])} that it ranks patients well enough (AUROC {least:g} or more)"
+    said = f"{chance(site['chance_ranks'])} that it ranks patients well enough "
+    said += f"(AUROC {least:g} or more)"
     if site["group"] in ("as_is", "corrected") and not site["flagged"]:
         said += (
             f", and {chance(site['chance_calibrated'])} that its risks are about right as they are"

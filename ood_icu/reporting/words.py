@@ -89,7 +89,7 @@ SUSPICIONS = {
     ),
     "classes": Term(
         "Export the model's risks and audit those, or set scale=points if it gives none",
-        "Every score is 0 or 1, as if the model's yes or no had been exported in place of its risk.",
+        "Every score is 0 or 1, as if the model's yes or no had been exported for its risk.",
     ),
 }
 CAUSES = {"charting": "Charting", "case_mix": "Case mix", "relation": "Relation"}

@@ -180,15 +180,16 @@ def write_parquet(path: Path, table: pd.DataFrame, private: bool = False) -> Non
         table.to_parquet(draft, index=False, write_page_checksum=True)
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def write_csv(path: Path, table: pd.DataFrame, private: bool = False) -> None:
     """Write a table in which no cell can run as a spreadsheet formula."""
     inert = table.astype(object).map(_inert).rename(columns=_inert)
-    write_text(path, inert.to_csv(index=False, lineterminator="\n"))
+    with atomic(path, private) as draft:
+        draft.write_bytes(inert.to_csv(index=False, lineterminator="\n").encode())
 
 
 def _inert(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if is_formula and not re.fullmatch(r"-\d+([.,]\d+)?", cell) else cell
 
 
 def _plain(value: Any) -> Any:

@@ -99,7 +99,8 @@ def nesting(cohort: Cohort, settings: Experiment) -> str | None:
     if settings.within and column_key(settings.within) not in attributes:
         raise UserError(
             f"within is {settings.within}, and this cohort's site attributes are: "
-            f"{listing(cohort.attributes) or 'none'}. List it in data.attributes, or set within=null."
+            f"{listing(cohort.attributes) or 'none'}. "
+            "List it in data.attributes, or set within=null."
         )
     return settings.within and attributes[column_key(settings.within)]
 

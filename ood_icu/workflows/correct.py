@@ -28,7 +28,7 @@ COLUMN = "corrected_score"
 
 
 def correct(predictions: Path | str, run: Path | str, out: Path | str, **keys: Any) -> Result:
-    """Write the table `predictions` into the folder `out`, with `corrected_score` beside each score.
+    """Write the table `predictions` into the folder `out`, with the column `corrected_score`.
 
     `run` is a finished folder of `audit`, or of `train scenario=final`. The keywords are those of
     `Result.correct`. Parquet stays Parquet, and any other format becomes CSV.
@@ -69,7 +69,7 @@ def _applied(
     is_folds = "selection" in learnt.facts.get("ranking", {})
     site = "environment" if is_folds else columns.site
     needs_site = site and len(corrections.sites) > 1
-    required = [score, *[site] * bool(needs_site), *[within] * bool(keys.get("within"))]
+    required = [*filter(None, [score, site if needs_site else None, keys.get("within")])]
     others = read_header(source, [score], reading) if whole else [site, within, "fold"]
     table = read_table(source, [score], [*filter(None, [*required, *others])], reading)
     if is_folds and "fold" not in table:
@@ -117,4 +117,4 @@ def _as_written(table: InputTable, name: str) -> pd.Series:
 
 
 def _write_csv(stays: pd.DataFrame, folder: Path) -> None:
-    files.write_csv(folder / "predictions.csv", stays)
+    files.write_csv(folder / "predictions.csv", stays, private=True)

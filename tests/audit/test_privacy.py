@@ -376,3 +376,14 @@ def test_a_mean_of_a_few_patients_is_no_part_of_the_others_mean():
     x = shift[shift["feature"] == "x"].set_index("environment")
     assert np.isnan(x.loc["S2", "mean"])
     assert x.loc["S0", "mean_rest"] == pytest.approx(x.loc["S1", "mean"])
+
+
+def test_a_share_of_a_category_cannot_set_a_few_patients_apart():
+    stays = flat_stays(0, [300, 200, 150])
+    kinds = np.resize(["a", "a", "b", "c"], len(stays))
+    kinds[500:] = ["a"] * 100 + ["b"] * 47 + ["c"] * 3
+    cohort = Cohort.from_frames(stays.assign(kind=kinds), static=["age", "kind"])
+    shift = leave_one_out(cohort, "logistic").table("feature_shift")
+    shares = shift.set_index(["environment", "feature"])["mean"]
+    assert list(shares["S0"][["kind=a", "kind=b", "kind=c"]]) == [0.5, 0.25, 0.25]
+    assert list(shares["S2"][["kind=a", "kind=b", "kind=c"]].isna()) == [False, True, True]

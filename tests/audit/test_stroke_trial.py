@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
-from scipy.special import expit, logit
 from sklearn.metrics import log_loss
 
 from benchmarks.references import large_enough
@@ -21,18 +20,18 @@ def hospitals(stroke_trial, tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_corrections_learnt_on_one_half_improve_the_other(stroke_trial):
+@pytest.mark.parametrize(("within", "least"), [(None, 0.021), ("COUNTRY", 0.026)])
+def test_corrections_learnt_on_one_half_improve_the_other(stroke_trial, within, least):
     gains = []
     for seed in range(4):
         shuffled = stroke_trial.sample(frac=1, random_state=seed)
         first = shuffled.groupby("HOSPNUM").cumcount() % 2 == 0
-        learnt = by_hospital(shuffled[first]).table("recalibration").set_index("environment")
-        rest = shuffled[~first]
-        # A withheld hospital has no correction, and keeps its scores.
-        own = learnt.loc[rest["HOSPNUM"].astype(str)].fillna({"intercept": 0, "slope": 1})
-        risk = expit(own["intercept"] + own["slope"] * logit(rest["EXPDD"]).to_numpy())
-        gains.append(log_loss(rest["label"], rest["EXPDD"]) - log_loss(rest["label"], risk))
-    assert np.mean(gains) >= 0.021
+        rest = by_hospital(shuffled[first], within=within).correct(shuffled[~first])
+        before, after = (
+            log_loss(rest["label"], rest[name]) for name in ("EXPDD", "corrected_score")
+        )
+        gains.append(before - after)
+    assert np.mean(gains) >= least
 
 
 @pytest.mark.slow

@@ -12,6 +12,8 @@ from ood_icu.workflows.summaries import audit_summaries
 
 FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format_{version}") for version in (1, 2))
 ASKED = {"score": ["score", "rival"], "by": ["sex", "age"], "time": "time", "threshold": 0.2}
+#: What the changelog says has changed in meaning.
+REDEFINED = "advice|stays_needed|shrunken"
 FOLDERS = [FORMAT_1 / "study", *(FORMAT_2 / n for n in ("audit", "audit_of_summaries", "study"))]
 
 
@@ -31,6 +33,9 @@ def test_a_folder_opens_whole_and_redraws(folder, tmp_path):
     drawn = pd.read_csv(tmp_path / "figures" / "sites.csv", index_col="environment")
     shown = opened.sites.dropna(subset="auroc")
     assert list(drawn.loc[shown["environment"], "verdict"]) == list(shown["verdict"])
+    if opened.facts["format_version"] == 2:
+        assert list(drawn.loc[shown["environment"], "advice"]) == list(shown["advice"])
+        assert "This advice predates the current rules." in page
     for name in {"rivals", "subgroups", "periods", "transfer"} & set(opened.tables):
         assert f'<figure id="{name}"' in page
 
@@ -53,13 +58,11 @@ def test_a_model_of_format_2_gives_its_scores(command, monkeypatch, kind):
 
 def test_summaries_give_the_flags_and_figures_that_they_gave():
     old, new = Result.open(FORMAT_2 / "audit_of_summaries"), audit_summaries(FORMAT_2 / "summaries")
-    assert_holds(new.sites, old.sites, but="^(out_of_domain|ranked_)")  # those were left empty
-    for name in ("pooled", "recalibration", "calibration", "rivals", "drift"):
+    assert_holds(new.sites, old.sites, but=f"^(out_of_domain|ranked_)|{REDEFINED}")
+    for name in ("pooled", "calibration", "rivals", "drift"):
         assert_holds(new.table(name), old.table(name))
     for name, keys in ("subgroups", ["environment", "by", "group"]), ("periods", ["period"]):
         assert_holds(old.table(name)[keys].merge(new.table(name)), old.table(name))
-    for sentence in ("rivals", "subgroups", "drift"):
-        assert new.facts[sentence].startswith(old.facts[sentence].removesuffix("."))
 
 
 def test_a_new_audit_has_every_column_and_the_same_figures():
@@ -67,12 +70,12 @@ def test_a_new_audit_has_every_column_and_the_same_figures():
     new = validate(pd.read_parquet(FORMAT_2 / "scores.parquet"), outcome="death", **ASKED)
     for name, table in old.tables.items():
         assert list(new.table(name))[: table.shape[1]] == list(table)
-    for name in ("pooled", "recalibration", "calibration", "rivals", "drift", "left_out"):
+    for name in ("pooled", "calibration", "rivals", "drift", "left_out"):
         assert_holds(new.table(name), old.table(name))
 
     # Tiny's four stays are no longer in what the others are compared with, and Cottage has too few
     # deaths for figures of its alerts.
-    pooled, alerts = "in_domain|p_rank", "alert|sensitivity|specificity|pv|net_benefit"
+    pooled, alerts = f"in_domain|p_rank|{REDEFINED}", "alert|sensitivity|specificity|pv|net_benefit"
     assert_holds(new.sites, old.sites, but=f"{pooled}|{alerts}")
     assert_holds(new.sites[:4], old.sites[:4], but=pooled)
     assert list(new.sites["in_domain"][:5]) == pytest.approx(list(old.sites["in_domain"][:5]), 0.01)

@@ -79,36 +79,40 @@ def test_missing_values_sort_last_both_ways(opened, audited):
         assert set(column(page, "Slope")[-unjudged:]) == {"\N{EN DASH}"}
 
 
-def test_the_answers_fit_the_first_screen_and_name_the_flagged(opened, audited):
-    page, sites = opened(audited), audited.facts["ranking"]["advice"]["retrain"]
-    box = page.locator("#answers").bounding_box()
+def test_the_first_screen_has_every_site_under_its_use(opened, audited):
+    page = opened(audited)
+    box = page.locator("#answers .uses").bounding_box()
     assert box["y"] + box["height"] < 768
-    named = page.locator("#answers dd").first
-    assert named.locator("a:visible").count() == 4
-    named.get_by_text(f"{len(sites) - 4} more").click()
-    assert set(named.locator("a:visible").all_text_contents()) == set(sites)
+    for use, sites in audited.facts["ranking"]["use"].items():
+        tiles = page.locator(f"#answers .tile.{use}")
+        assert set(tiles.evaluate_all("tiles => tiles.map(tile => tile.title)")) == set(sites)
     for unsaid in ("does local data help", "simulated", "test set"):
         assert unsaid not in page.inner_text("body").lower()
 
 
 def test_the_search_box_and_the_filter_choose_the_cards(opened, audited):
-    page, advice = opened(audited), audited.facts["ranking"]["advice"]
+    page, sites = opened(audited), audited.facts["ranking"]["use"]["corrected"]
     names = page.locator(".card:visible h4 > :first-child")
-    page.get_by_label("Filter by advice").select_option("recalibrate")
-    assert set(names.all_text_contents()) <= set(advice["recalibrate"])
-    page.get_by_label("Filter by advice").select_option("collect_more")
+    page.get_by_label("Filter by use").select_option("corrected")
     page.get_by_role("button", name="Show the other").click()
-    assert set(names.all_text_contents()) == set(advice["collect_more"])
-    page.get_by_role("searchbox").fill(f" {advice['collect_more'][-1].upper()}")
-    assert names.all_text_contents() == advice["collect_more"][-1:]
-    assert "stays in all would settle it" in page.inner_text(".card:visible")
+    assert set(names.all_text_contents()) == set(sites)
+    page.get_by_role("searchbox").fill(f" hospital {sites[-1].upper()}")
+    assert names.all_text_contents() == sites[-1:]
+
+
+def test_the_uses_sort_by_urgency(opened, audited):
+    page = opened(audited)
+    urgent_first = column(page, "Use")
+    for _ in range(2):
+        page.locator("#sites-table").get_by_role("button", name="Use").click()
+    assert column(page, "Use") == urgent_first[::-1] != sorted(urgent_first, reverse=True)
 
 
 def test_a_hospital_of_the_stroke_trial_is_found_by_typing(opened, stroke_trial, tmp_path):
     page = opened(validate(stroke_trial, site="HOSPNUM", score="EXPDD").save(tmp_path))
-    page.get_by_role("searchbox").press_sequentially("200")
+    page.get_by_role("searchbox").press_sequentially("hospital 200")
     said = page.inner_text(".card:visible")
-    assert said.startswith("200\nCollect more")
+    assert said.startswith("200\nUse with correction")
     assert "It predicted 44 events and 44 occurred." in said
 
 
@@ -130,11 +134,30 @@ def test_nothing_runs_off_a_phone_or_shrinks_on_it(opened, run):
     assert min(svg.evaluate(shrinking) for svg in page.locator("svg:visible").all()) > 0.95
 
 
-def test_a_link_unfolds_the_card_that_it_names(opened, audited):
+def test_an_address_opens_its_card_and_back_returns_to_the_link(opened, audited):
     page = opened(audited)
-    assert not page.locator(".card").last.is_visible()
-    page.locator("#sites-table a").last.click()
-    assert page.locator(".card").last.is_visible()
+    link, card = page.locator("#sites-table a").last, page.locator(".card").last
+    link.scroll_into_view_if_needed()
+    assert not card.is_visible()
+    before = link.bounding_box()["y"]
+    link.click()
+    assert 0 <= card.bounding_box()["y"] < 768
+    assert page.url.endswith(f"#site-site_5f_{link.inner_text()[-4:]}")
+    page.go_back()
+    page.wait_for_function("!location.hash")
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert link.bounding_box()["y"] == pytest.approx(before, abs=5)
+
+
+def test_one_card_prints_alone(opened, audited):
+    page = opened(audited)
+    page.evaluate("() => { window.print = () => {} }")
+    page.get_by_role("button", name="Print").nth(1).click()
+    page.emulate_media(media="print")
+    assert page.locator(".card:visible").all_text_contents() == [
+        page.locator(".card").nth(1).text_content()
+    ]
+    assert page.locator("figure:visible, #answers:visible").count() == 0
 
 
 def test_print_holds_the_folded_parts_and_whole_tables(opened, run):

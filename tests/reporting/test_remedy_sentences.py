@@ -28,36 +28,43 @@ def remedy(site, name, low, high):
     }
 
 
-def findings(*remedies, **tables):
-    return AUDITED.add(Section({}, {"remedies": pd.DataFrame(remedies), **tables})).findings
+def findings(*remedies, overall=None, **tables):
+    facts = {"correction_gain": overall | {"brier": 0.09}} if overall else {}
+    return AUDITED.add(Section(facts, {"remedies": pd.DataFrame(remedies), **tables})).findings
 
 
-def test_the_first_screen_has_one_sentence_for_the_ordering_and_one_for_the_level():
+def test_the_first_screen_leads_with_all_sites_and_gives_harm_beside_help():
     found = findings(
         remedy(0, "retrain", 0.05, 0.15),
         remedy(1, "retrain", -0.03, -0.01),
-        remedy(0, "recalibrate", -0.01, 0.01),
+        remedy(0, "recalibrate", -0.02, -0.01),
         remedy(1, "recalibrate", 0.01, 0.03),
+        overall=remedy(0, "recalibrate", 0.001, 0.003),
     )
-    answer = answers(found)[-1]
-    assert answer.short == "Local data helps at 2 of 5 sites."
-    ordering, level = answer.sentences
-    assert ordering.endswith("raising AUROC at site_0000 (+0.10); it lowers AUROC at site_0001.")
-    assert level == "Recalibration improves the level of risk at 1 of 2 sites: site_0001."
+    (answer,) = (each for each in answers(found) if "local data" in each.question)
+    assert answer.short == (
+        "The corrections improve the risks over all sites, and retraining helps at 1 site."
+    )
+    level, ordering = answer.sentences
+    assert ordering.endswith("raising AUROC at site_0000 (+0.10), and lowering it at site_0001.")
+    assert level.endswith("a gain at 1 of 2 sites (site_0001), and harm at site_0000.")
 
 
 @pytest.mark.parametrize(
-    ("site", "tried", "said"),
+    ("site", "tried", "said", "step"),
     [
-        (0, ("retrain", 0.05, 0.15), "improves the ordering: AUROC +0.100 (+0.050 to +0.150)."),
-        (0, ("retrain", -0.02, 0.01), "This goes against the advice"),
-        (0, ("retrain", -0.02, 0.2), "not yet proven"),
-        (1, ("recalibrate", -0.02, -0.01), "This goes against the advice"),
-        (1, ("retrain", 0.01, 0.05), "though the advice does not call for it"),
+        (0, remedy(0, "retrain", 0.05, 0.15), "improves the ordering: AUROC +0.100", "Retrain"),
+        (0, remedy(0, "retrain", -0.02, 0.01), "does not clearly change", "Look for the cause"),
+        (0, remedy(0, "retrain", -0.02, 0.2), "does not clearly change", "Retrain"),
+        (1, remedy(1, "retrain", 0.0005, 0.0015) | {"helps": False}, "hardly changes", "Apply"),
+        (1, remedy(1, "recalibrate", -0.02, -0.01), "the correction worsens the risks", "Apply"),
+        (1, remedy(1, "recalibrate", -0.02, 0.01), "Over all sites, the corrections", "Apply"),
     ],
 )
-def test_a_card_says_when_the_evidence_contradicts_its_advice(site, tried, said):
-    assert said in site_cards(findings(remedy(site, *tried)))[site].tried[-1]
+def test_a_card_says_what_was_tested_and_has_one_next_step(site, tried, said, step):
+    card = site_cards(findings(tried, overall=remedy(0, "recalibrate", 0.001, 0.003)))[site]
+    assert said in card.tried[0]
+    assert card.next_step.startswith(step)
 
 
 def test_a_card_names_the_largest_cause_and_the_inputs_behind_it():
@@ -77,3 +84,8 @@ def test_a_card_names_the_largest_cause_and_the_inputs_behind_it():
         "Sparse charting costs most in FiO2 and pH."
     )
     assert card.causes.count("<rect") == 3
+
+    features = features.assign(cause="relation", odds_here=1.0, odds_elsewhere=2.0)
+    alike = findings(causes=causes.assign(largest="relation", alike=True), cause_features=features)
+    why = site_cards(alike)[0].why
+    assert ("more alike, or from inputs relating" in why, "FiO2" in why) == (True, False)

@@ -76,6 +76,7 @@ VALUES = {
     "threshold": "0.3",
     "time_format": "%d/%m/%Y data=table",
     "tolerance.auroc": "0.2",
+    "tolerance.min_auroc": "0.9",
     "tolerance.odds": "3",
     "trainer.accelerator": "cpu",
     "trainer.gpu": "1",
@@ -88,6 +89,7 @@ VALUES = {
     "trust": "[mine]",
     "tune": "{learning_rate:[0.1,0.2]}",
     "unmeasured": "[age]",
+    "within": "area",
 }
 #: How a table is written decides whether it can be read at all.
 FOR_A_FILE = {
@@ -139,6 +141,7 @@ def test_a_key_reaches_the_function_that_its_command_calls(command, monkeypatch,
 def test_a_key_changes_what_is_found(command, monkeypatch, name, key):
     monkeypatch.setattr("ood_icu.reporting.export.write_report", lambda *_, **__: None)
     stays = STAYS.assign(stay_id=STAYS.index, mrn=STAYS.index // 2, other=STAYS["rival"] > 0.3)
+    stays["area"] = stays["site"] % 2
     stays["state"], stays["day"] = (
         np.select([stays["label"], stays.index % 7 == 0], ["gone", "moved"], "home"),
         stays["time"].dt.strftime("%Y_%j"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import simulated_coverage, simulated_verdicts
+from benchmarks import simulated_coverage, simulated_use, simulated_verdicts
 from ood_icu.config import IntervalMethod
 from ood_icu.stats.intervals import Interval, over_seeds
 
@@ -32,6 +32,12 @@ def test_uneven_sites_that_are_sound_are_not_flagged():
     findings = list(simulated_verdicts.uneven_sites(15))
     assert np.mean([finding.value for finding in findings if finding.most == 0.02]) <= 0.02
     assert not missed(finding for finding in findings if finding.most != 0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("world", ["alike", "intercepts of sd 0.15", "a tenth inflated"])
+def test_use_can_be_believed(world):
+    assert not missed(simulated_use.trustworthy(world, 127, 20))
 
 
 @pytest.mark.slow

@@ -34,6 +34,16 @@ def test_a_site_is_blamed_on_a_missing_input_only_if_that_input_matters(result):
     assert sites.loc["other relation", "verdict"] == "worse_discrimination"
 
 
+@pytest.mark.slow
+def test_a_site_that_lacks_an_input_checks_it_though_only_its_level_is_flagged():
+    stays = frame(600).query("site.str.startswith('sound')")
+    sick = stays[stays["lab"] > 0.8].assign(site="no feed", lab=np.nan)[:90]
+    cohort = Cohort.from_frames(pd.concat([stays.drop(sick.index), sick]), static=["lab", "pulse"])
+    site = leave_one_out(cohort, "logistic").sites.set_index("environment").loc["no feed"]
+    assert tuple(site[["verdict", "calibration"]]) == ("no_evidence", "underpredicts")
+    assert tuple(site[["use", "advice"]]) == ("not_yet", "check_inputs")
+
+
 def test_causes_add_up_to_the_rankings_drop_and_name_their_inputs(result):
     causes, sites = (
         result.table("causes").set_index("environment"),
@@ -54,6 +64,8 @@ def test_each_remedy_helps_where_it_can(result):
     assert (remedies["stays"] == 1200).all()
     assert (sites["recalibrate"]["delta_auroc"] == 0).all()
     assert sites["recalibrate"].loc["low rate", "helps"]
+    assert result.facts["correction_gain"]["helps"]
+    assert result.facts["correction_gain"]["stays"] == 1200 * len(sites["recalibrate"])
     assert not remedies.loc[remedies["environment"].str.startswith("sound"), "helps"].any()
     flagged = result.sites.query("advice not in ['holds', 'collect_more']")["environment"]
     assert set(sites["retrain"].index) == set(flagged) >= {"no lab", "low rate"}

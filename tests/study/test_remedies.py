@@ -10,10 +10,11 @@ from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from benchmarks import simulated_remedies as simulated
+from ood_icu.config import Tolerance
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.stats.stays import Stays
 from ood_icu.study.causes import changed_relations, divide_drop, shares_to_keep, thinned
-from ood_icu.study.remedies import Remedy, divide, remedy_row
+from ood_icu.study.remedies import Remedy, cross_corrected, divide, remedy_row
 
 
 def site(count=2000, seed=0):
@@ -29,7 +30,8 @@ def test_a_patient_is_in_one_part_and_a_parts_labels_do_not_shape_its_scores():
     label, score, part = stays["label"], stays["score"], stays["part"]
     assert (part[::2] == part[1::2]).all()
     assert list(np.bincount(part)) == [400] * 5
-    before, after = (recalibrated(y, score, part) for y in (label, label ^ (part == 0)))
+    sites = (Stays.of(y, score, None, stays["patient"] % 4) for y in (label, label ^ (part == 0)))
+    before, after = (cross_corrected(each, part, (), Tolerance()) for each in sites)
     assert list(before == after) == list(part == 0)
 
 
@@ -37,7 +39,7 @@ def test_gains_are_scikit_learns_within_parts():
     stays, truth = site()
     label, part = stays["label"], stays["part"]
     after = truth ** (1 + part)  # each part's model has a scale of its own, which pooling would mix
-    row = remedy_row(Remedy.retrain, stays, after)
+    row = remedy_row(Remedy.retrain, stays, after, 0.01)
     own = [part == k for k in range(5)]
     within = [
         roc_auc_score(label[r], after[r]) - roc_auc_score(label[r], stays["score"][r]) for r in own
@@ -48,12 +50,13 @@ def test_gains_are_scikit_learns_within_parts():
     change = brier_score_loss(label, after) - brier_score_loss(label, stays["score"])
     assert row["delta_brier"] == pytest.approx(change)
     assert (row["helps"], row["hurts"]) == (True, False)
-    assert remedy_row(Remedy.retrain, stays | {"score": truth}, stays["score"])["hurts"]
+    assert remedy_row(Remedy.retrain, stays | {"score": truth}, stays["score"], 0.01)["hurts"]
+    assert not remedy_row(Remedy.retrain, stays, after, row["delta_auroc"] + 0.001)["helps"]
 
 
 def test_a_site_with_a_few_events_gets_no_figure():
     stays, truth = site(60)
-    row = remedy_row(Remedy.recalibrate, stays | {"label": np.arange(60) < 4}, truth)
+    row = remedy_row(Remedy.recalibrate, stays | {"label": np.arange(60) < 4}, truth, 0.01)
     assert np.isnan([row["brier"], row["delta_brier"], row["delta_auroc"]]).all()
     assert not row["helps"]
 

@@ -26,7 +26,8 @@ def of_alerts(findings: Findings) -> Conclusion | None:
         return Conclusion(f"It never alerts {cut}", "")
     said = (
         f"{cut} it alerts for {alerts / sites['stays'].sum():.0%} of stays, and catches "
-        f"{caught / max(events, 1):.0%} of {outcome}s; {caught / alerts:.0%} of its alerts are right"
+        f"{caught / max(events, 1):.0%} of {outcome}s; "
+        f"{caught / alerts:.0%} of its alerts are right"
     )
     if len(sites) < len(findings.sites):
         said = f"at the {counted(len(sites), 'site')} large enough to show them, {said}"

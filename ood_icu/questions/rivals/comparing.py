@@ -61,9 +61,7 @@ def _far_off(overall: pd.Series, rival: str, findings: Findings) -> list[str]:
     oe, events = overall.get("rival_oe", np.nan), max(findings.summary["totals"]["events"], 1)
     if not abs(np.log(oe)) > np.log(findings.summary["tolerance"]["odds"]) + Z / np.sqrt(events):
         return []
-    occur = (
-        f"{words.per_hundred(oe)} {findings.outcome.event}s occur for every 100 that it predicts"
-    )
+    occur = f"{words.per_hundred(oe)} {findings.outcome.event}s occur per 100 that it predicts"
     return [f"{rival}'s risks are far too {'high' if oe < 1 else 'low'}: {occur}"]
 
 
