@@ -26,7 +26,7 @@ from ood_icu.data.parsing.outcomes import (
 )
 from ood_icu.data.parsing.scan import TableSource, read_start, read_table
 from ood_icu.data.parsing.times import read_dates
-from ood_icu.data.record import InputRecord, months_read
+from ood_icu.data.record import InputRecord, months_of
 from ood_icu.data.site_column import STAY_COLUMNS, joined_sites, no_column, read_sites
 from ood_icu.errors import UserError
 from ood_icu.keys import as_list
@@ -93,7 +93,7 @@ class Predictions:
             stays["time"] = dates = read_dates(table, columns.time)
             pending = still_arriving(blank, dates, site_codes)
             stays.loc[pending, "label"] = np.nan
-            months = months_read(dates, pending, stays["label"].notna().to_numpy())
+            months = months_of(dates[~blank & ~pending], dates[pending])
         elif others and blank.any():
             refuse_undated_pending(source, others(), table, blank, site_codes, "columns.time")
         stays = stays.assign(**folds)

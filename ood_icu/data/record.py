@@ -89,15 +89,15 @@ class InputRecord:
         return _joined([dates * bool(self.first_month), pending * bool(self.pending_from)])
 
 
-def months_read(dates: NDArray, pending: NDArray, kept: NDArray) -> dict[str, Any]:
-    """A record's three months, from the rows that are `pending` and those that are `kept`."""
+def months_of(dates: NDArray, pending: NDArray | None = None) -> dict[str, Any]:
+    """A record's months, from the dates that are used and those whose outcomes are `pending`."""
 
-    def month(rows: NDArray, pick: Callable) -> str | None:
-        own = dates[rows & ~np.isnat(dates)]
-        return str(pick(own).astype("datetime64[M]")) if len(own) else None
+    def month(dates: NDArray, pick: Callable) -> str | None:
+        known = dates[~np.isnat(dates)]
+        return str(pick(known).astype("datetime64[M]")) if len(known) else None
 
-    ends = {"first_month": month(kept, np.min), "last_month": month(kept, np.max)}
-    return ends | {"pending_from": month(pending, np.min)}
+    ends = {"first_month": month(dates, np.min), "last_month": month(dates, np.max)}
+    return ends if pending is None else ends | {"pending_from": month(pending, np.min)}
 
 
 def _counted(count: int, noun: str) -> str:

@@ -18,7 +18,7 @@ from ood_icu.data.parsing.names import column_key, fold_spellings, other_columns
 from ood_icu.data.parsing.outcomes import event_values, read_known_labels
 from ood_icu.data.parsing.scan import TableSource, read_start, read_table
 from ood_icu.data.parsing.times import read_dates
-from ood_icu.data.record import InputRecord, months_read
+from ood_icu.data.record import InputRecord, months_of
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
 
@@ -134,7 +134,8 @@ class StayTables:
             dates = joined.spread(read_dates(joined.table, column)).to_numpy()
             pending = still_arriving(blank, dates, sites)
             stays.loc[pending, "label"] = np.nan
-            self._read_as = replace(self._read_as, **months_read(dates, pending, ~blank & ~pending))
+            months = months_of(dates[~blank & ~pending], dates[pending])
+            self._read_as = replace(self._read_as, **months)
         elif blank.any() and not self._inherited:
             start = read_start(source, own, other_columns(own.header, self._used))
             refuse_undated_pending(source, start, own, blank, sites, "data.columns.date")
