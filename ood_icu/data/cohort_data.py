@@ -134,9 +134,11 @@ class CohortData:
         """What was read."""
         rows = next((step.left for step in self.attrition if step.unit == "stays"), None)
         no_site = sum(step.dropped for step in self.attrition if step.step == KNOWN_SITE)
+        event = self.read_as.event or tuple(filter(None, [self.outcome]))
         patients, sites = (self.stays[name].nunique() for name in ("patient_id", "site"))
         return replace(
             self.read_as,
+            event=event,
             rows=rows,
             stays=len(self),
             patients=patients,

@@ -1,6 +1,6 @@
 """Any model's predictions, checked once, whether they come from files or a DataFrame."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ood_icu.config import Columns, ParseOptions, PatientIds, PredictionOptions
+from ood_icu.config import Columns, ParseOptions, PredictionOptions
 from ood_icu.data import patients
 from ood_icu.data.dropped import refuse_dropping_most, refuse_undated_pending, still_arriving
 from ood_icu.data.parsing.formats import Frame
@@ -100,15 +100,11 @@ class Predictions:
 
         keep, dropped = _usable_rows(table, stays)
         _refuse_repeated_stays(table, stays, keep, columns)
-        ids_per_site = False
-        if patient:
-            ids_per_site = _add_patients(stays, table.patients(patient), options.patient_ids)
-        elif options.patient_ids != PatientIds.none and not folds:
-            labels, key = stays["label"].where(keep).to_numpy(), "columns.patient"
-            if others:
-                patients.refuse_unnamed_ids(others(), site_codes, labels, key)
-            scored = stays.loc[keep, ["score"]]
-            patients.refuse_copied_rows(table.origin, scored, site_codes[keep], labels[keep], key)
+        ids_per_site = _add_patients(stays, table, patient) if patient else False
+        # Ids that never repeat may be row numbers, as `predict` gives a table that has none.
+        is_said = columns.patient or options.patient_ids
+        if not (is_said or folds or ids_per_site or "patient" in stays):
+            _refuse_unnamed_patients(table, others, stays, site_codes, keep)
 
         scale = scale_read(table, scores[0], stays["score"].to_numpy())
         frames = (pd.DataFrame(part, stays.index) for part in (stays, rivals, groups))
@@ -175,11 +171,12 @@ def _folds(table: InputTable) -> dict[str, pd.Series | np.ndarray]:
     }
 
 
-def _add_patients(stays: pd.DataFrame, ids: pd.Series, said: PatientIds | None) -> bool:
+def _add_patients(stays: pd.DataFrame, table: InputTable, name: str) -> bool:
     """Give `stays` a `patient` if any has several rows, and say whether the ids are per site.
 
     In doubt they are shared, which counts fewer patients and changes no site's own figures.
     """
+    ids, said = table.patients(name), table.reading.patient_ids
     if not ids.dropna().duplicated().any():
         return False
     if per_site := "fold" not in stays and bool(patients.are_per_site(ids, stays, said)):
@@ -188,6 +185,19 @@ def _add_patients(stays: pd.DataFrame, ids: pd.Series, said: PatientIds | None) 
         # A row with no id is a patient of its own. A real id is trimmed, so has no first space.
         stays["patient"] = ids.fillna(" row " + ids.index[ids.isna()].to_series().astype("str"))
     return per_site
+
+
+def _refuse_unnamed_patients(
+    table: InputTable,
+    others: Callable[[], InputTable] | None,
+    stays: pd.DataFrame,
+    sites: np.ndarray,
+    keep: np.ndarray,
+) -> None:
+    labels, scores, key = stays["label"].where(keep).to_numpy(), stays[["score"]], "columns.patient"
+    if others:
+        patients.refuse_unnamed_ids(others(), sites, labels, key)
+    patients.refuse_copied_rows(table.origin, scores[keep], sites[keep], labels[keep], key)
 
 
 def _groups(table: InputTable, name: str) -> pd.Series:

@@ -39,7 +39,7 @@ class InputRecord:
     score_column: str | None = None
     #: Whether one id at two sites is two patients.
     ids_per_site: bool = False
-    #: The values of the label that count as the event, as the user or the reader spells them.
+    #: The values of the label that count as the event, or for a built-in source, the outcome.
     event: tuple[str, ...] = ()
     scale: Scale | None = None
     #: As `2024-03`. From `pending_from` on, outcomes were still arriving.
@@ -76,7 +76,8 @@ class InputRecord:
         return _joined([sites, "Each row counts as another patient." * bool(self.label_column)])
 
     def _meanings(self) -> str:
-        event = f"The event is {' or '.join(self.event)} in {self.label_column!r}."
+        column = f" in {self.label_column!r}" if self.label_column else ""
+        event = f"The event is {' or '.join(self.event)}{column}."
         scale = self.scale and f"The scores in {self.score_column!r} are {_SCALES[self.scale]}."
         return _joined([event * bool(self.event), scale])
 

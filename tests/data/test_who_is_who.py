@@ -78,6 +78,11 @@ def test_copied_rows_are_refused(patients, frame):
     assert patients(frame, patient_ids="none") == len(frame)
 
 
+def test_row_numbers_do_not_vouch_for_copied_predictions():
+    with pytest.raises(UserError, match="copies of each other"):
+        audit(THRICE.drop(columns="who").assign(patient_id=range(3600)))
+
+
 @pytest.mark.parametrize("digits", [1, 2, 3])
 def test_values_that_repeat_for_other_reasons_pass(patients, digits):
     frame, random = draw(6000).round(digits).sort_values("label"), np.random.default_rng(1)

@@ -58,8 +58,8 @@ def read_labels(table: InputTable, name: str) -> NDArray[np.float64]:
             )
         event, non_event = (event, others) if table.reading.event else (others, non_event)
     elif not event.any():
-        cure = "is in neither list, and no row has a value of event. Check event and non_event."
-        table.refuse(name, others[codes], cure)
+        cure = "Check event and non_event, or if it is an unknown outcome, list it in missing=[..]."
+        table.refuse(name, others[codes], f"is in neither list, and no row is an event. {cure}")
     return np.select([event, non_event], [1.0, 0.0], np.nan)[codes]
 
 

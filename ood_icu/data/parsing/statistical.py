@@ -30,13 +30,16 @@ _SPSS: Clocks = {
     "[AEJS]?DATE|YMDHMS|MOYR|QYR|WKYR": ("1582-10-14", _SECOND),
     "[DM]?TIME": (None, _SECOND),
 }
+#: These must end with their width, since users name formats of their own, such as TIMEGRP.
+_WIDTH = "[0-9.]*$"
 _SAS: Clocks = {
-    "DATETIME|DATEAMPM|MDYAMPM|NLDATM|DT[A-Z]|(?:[BE]|IS)8601D[NTXZ]": ("1960", _SECOND),
-    "TIME|HHMM|HOUR|MMSS|TOD|(?:[BE]|IS)8601T": (None, _SECOND),
-    "DATE|DDMMYY|MMDDYY|MMYY|MONYY|YY[MQ]|NLDATE|WEEKDAT|WORDDAT|JULIAN|(?:[BE]|IS)8601DA": (
+    f"(?:DATETIME|DATEAMPM|MDYAMPM|NLDATM|DTDATE|(?:[BE]|IS)8601D[NTXZ]){_WIDTH}": (
         "1960",
-        _DAY,
+        _SECOND,
     ),
+    f"(?:TIME|TIMEAMPM|HHMM|HOUR|MMSS|TOD|(?:[BE]|IS)8601TM){_WIDTH}": (None, _SECOND),
+    f"(?:DATE|MONYY|YYMON|NLDATE|(?:WEEK|WORD)DAT[EX]|(?:[BE]|IS)8601DA){_WIDTH}": ("1960", _DAY),
+    f"(?:DDMMYY|MMDDYY|YYMMDD|MMYY|YYMM|YYQ)[BCDNPS]?{_WIDTH}": ("1960", _DAY),
 }
 #: The function of pyreadstat that opens each, and its formats of dates and times.
 STATISTICAL = {
