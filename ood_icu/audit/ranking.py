@@ -32,8 +32,9 @@ COLUMNS = """
     auroc_high typical_auroc in_domain_auroc expected_p detectable_drop shrunken auprc brier
     expected_events oe_low oe_high relative_oe calibration_p intercept intercept_low intercept_high
     calibration_slope calibration_slope_low calibration_slope_high unusual missing_features
-    use chance_ranks chance_calibrated concerns region
 """.split()  # noqa: SIM905
+#: These follow the questions' columns, which keep the places that earlier releases gave them.
+LAST_COLUMNS = ["use", "chance_ranks", "chance_calibrated", "concerns", "region"]
 COUNTS = ("stays", "events", "ranked_stays", "ranked_events", "stays_needed")
 TEXT = (
     *("environment", "verdict", "calibration", "use", "advice", "reason", "unusual"),
@@ -183,7 +184,13 @@ def _site_table(
         reason=withheld_reason(options.privacy.min_stays),
     )
     table = pd.concat([table, hidden], ignore_index=True)
-    table = table.reindex(columns=COLUMNS + [name for name in table if name not in COLUMNS])
+    table = table.reindex(
+        columns=[
+            *COLUMNS,
+            *table.columns.difference(COLUMNS + LAST_COLUMNS, sort=False),
+            *LAST_COLUMNS,
+        ]
+    )
     table["candidate"] = candidates(table["p_rank"], options.ranking)
     if len(table) == 1 and table["typical_auroc"].isna().all():
         table["verdict"] = table["verdict"].where(table["verdict"].isin(UNFIT))

@@ -54,7 +54,8 @@ def correlations(findings: Findings) -> Figure | None:
     if (traits := findings.traits) is None:
         return None
     known = traits.filter(["male_share", "age", "region"])
-    sites = findings.sites.dropna(subset="out_of_domain").join(known, on="environment")
+    sites = findings.sites.dropna(subset="out_of_domain").drop(columns="region")
+    sites = sites.join(known, on="environment")
     by_region = "region" in sites and sites["region"].nunique(dropna=False) <= len(STYLES)
     sites["kind"] = "Site"
     if by_region:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.ranking import COLUMNS
+from ood_icu.audit.ranking import COLUMNS, LAST_COLUMNS
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS
 from ood_icu.results import files, folder
 from ood_icu.results.folder import Section
@@ -55,7 +55,9 @@ def _converted(facts: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Sectio
     stays, events = (old[f"ranked_{count}"].fillna(old[count]) for count in ("stays", "events"))
     withheld = stays < MIN_STAYS
     flagged = old["verdict"].isin(DROPS) | old["calibration"].isin(MISCALIBRATIONS)
-    tables["ranking"] = old.reindex(columns=[*dict.fromkeys([*old, *COLUMNS])]).assign(
+    tables["ranking"] = old.reindex(
+        columns=[*dict.fromkeys([*old, *COLUMNS, *LAST_COLUMNS])]
+    ).assign(
         withheld=withheld,
         group=np.where(flagged, "flagged", "not_flagged"),
         judged_stays=stays,

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from ood_icu.audit.ranking import COLUMNS
+from ood_icu.audit.ranking import COLUMNS, LAST_COLUMNS
 from ood_icu.results.folder import Section
 
 BANNER = [
@@ -22,6 +22,8 @@ def from_format_2(facts: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) 
     if "ranking" not in facts or "wording" in facts["ranking"]:  # it may have been saved again
         return Section(facts, tables)
     old = tables["ranking"]
-    ranking = old.reindex(columns=[*dict.fromkeys([*old, *COLUMNS])]).assign(group=old["advice"])
+    ranking = old.reindex(columns=[*dict.fromkeys([*old, *COLUMNS, *LAST_COLUMNS])]).assign(
+        group=old["advice"]
+    )
     summary = facts["ranking"] | {"wording": {"banner": BANNER}}
     return Section({**facts, "ranking": summary}, {**tables, "ranking": ranking})

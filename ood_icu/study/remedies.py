@@ -107,8 +107,8 @@ def add_remedies(
 
 def _readvised(ranking: pd.DataFrame, remedies: pd.DataFrame) -> pd.DataFrame:
     """A site that cannot use the model as it is, and that only retraining helped, retrains."""
-    helped = remedies[remedies["helps"]].groupby("environment")["remedy"].agg(set)
-    only = ranking["environment"].isin(helped.index[helped == {Remedy.retrain}])
+    helped = remedies[remedies["helps"]].drop_duplicates("environment", keep=False)
+    only = ranking["environment"].isin(helped["environment"][helped["remedy"] == Remedy.retrain])
     only &= ranking["advice"].isin([Advice.recalibrate, Advice.collect_more])
     only &= ranking["use"] != Use.as_is
     return ranking.assign(

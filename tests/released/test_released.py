@@ -12,8 +12,8 @@ from ood_icu.workflows.summaries import audit_summaries
 
 FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format_{version}") for version in (1, 2))
 ASKED = {"score": ["score", "rival"], "by": ["sex", "age"], "time": "time", "threshold": 0.2}
-#: What the changelog says has changed in meaning.
-REDEFINED = "advice|stays_needed|shrunken"
+#: What the changelog says has changed in meaning, and what opening adds.
+REDEFINED = "advice|stays_needed|shrunken|^(use|group|chance_.*|concerns|region)$"
 FOLDERS = [FORMAT_1 / "study", *(FORMAT_2 / n for n in ("audit", "audit_of_summaries", "study"))]
 
 
@@ -68,8 +68,9 @@ def test_summaries_give_the_flags_and_figures_that_they_gave():
 def test_a_new_audit_has_every_column_and_the_same_figures():
     old = Result.open(FORMAT_2 / "audit")
     new = validate(pd.read_parquet(FORMAT_2 / "scores.parquet"), outcome="death", **ASKED)
-    for name, table in old.tables.items():
-        assert list(new.table(name))[: table.shape[1]] == list(table)
+    for name in old.tables:
+        stored = list(pd.read_parquet(FORMAT_2 / "audit" / "tables" / f"{name}.parquet"))
+        assert list(new.table(name))[: len(stored)] == stored
     for name in ("pooled", "calibration", "rivals", "drift", "left_out"):
         assert_holds(new.table(name), old.table(name))
 

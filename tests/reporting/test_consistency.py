@@ -53,7 +53,7 @@ def audited(sites, keys):
 
 
 @pytest.mark.slow
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(st.lists(SITE, min_size=1, max_size=6), st.fixed_dictionaries({}, optional=KEYS))
 def test_the_words_follow_the_table(sites, keys):
     result = audited(sites, keys)

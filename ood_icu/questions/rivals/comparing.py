@@ -94,7 +94,7 @@ def rival_forests(findings: Findings, titles: Mapping[str, str]) -> Figure | Non
         f"{findings.model} against its rivals",
         f"Each figure of {findings.model} less the rival's, on the same patients, with 95% "
         "intervals. To the right is better for AUROC and net benefit, and to the left for the "
-        "Brier score. A site's difference in AUROC is beyond chance only after allowing for their number.",
+        "Brier score. A site's difference in AUROC is marked only after allowing for their number.",
         [
             _differences(rows, column, f"{title}, less {shortened(printable(str(rival)), 16)}'s")
             for rival, rows in table.groupby("rival", sort=False)
