@@ -71,6 +71,7 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
         with files.reading(run / "run.json", RESTORE):
             corrections = Corrections(**trained["corrections"])
             found = corrections.apply(stays["score"].to_numpy(), stays["site"], region)
+        stays = stays.assign(**{} if region is None else {str(region.name): region})
         stays["corrected_score"] = found["corrected_score"].to_numpy()
 
     identity = digest(dict(model.weights), model.scaler, model.calibration)
