@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Protocol, Self, cast
 
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from ood_icu.data.cohort_data import AttritionStep, CohortData, Task, outcome_in_words
 from ood_icu.data.features import MOST_HOURS, Feature
+from ood_icu.data.parsing.names import column_key
 from ood_icu.data.record import InputRecord
 from ood_icu.data.table.assemble import read_frames
 from ood_icu.errors import UserError
@@ -42,7 +43,11 @@ class Cohort(CohortData):
         `outcome` and the keys of `data=table`, such as `static=[..]`, `hourly=[..]`, `hours=24`
         and `columns={"site": "hospital"}`.
         """
-        return cls.of(read_frames(stays, measurements, **keys))
+        data = read_frames(stays, measurements, **keys)
+        columns = stays.items() if isinstance(stays, pd.DataFrame) else ()
+        own, renamed = {column_key(str(k)): v for k, v in columns}, keys.get("columns", {})
+        wanted = {f.name: column_key(renamed.get(f.name, f.name)) for f in data.static}
+        return cls.of(replace(data, given={f: own[k] for f, k in wanted.items() if k in own}))
 
 
 class Source(Protocol):
@@ -57,7 +62,8 @@ class Source(Protocol):
 
 def save_cohort(cohort: Cohort, folder: Path) -> None:
     cohort.stays.to_parquet(folder / "stays.parquet", index=False, write_page_checksum=True)
-    facts = {f.name: getattr(cohort, f.name) for f in fields(cohort) if f.name != "stays"}
+    saved = (f.name for f in fields(cohort) if f.name not in ("stays", "given"))
+    facts = {name: getattr(cohort, name) for name in saved}
     facts |= {"format_version": FORMAT_VERSION, "hours": cohort.hours.shape[1]}
     brief = {key: facts[key] for key in facts if key not in ("attrition", "rejected", "read_as")}
     metadata = {FACTS_KEY: json.dumps({"ood_icu": brief}, default=asdict)}

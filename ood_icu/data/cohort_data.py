@@ -107,6 +107,9 @@ class CohortData:
     truth: Mapping[str, str] = field(default_factory=dict)
     #: What a label of 1 means, such as "death". None if the source does not say.
     outcome: str | None = None
+    #: Static features' columns in the user's DataFrame, for their names, dtypes and spellings.
+    #: Their rows are not the cohort's, and they are never saved.
+    given: Mapping[str, pd.Series] = field(default_factory=dict, kw_only=True)
     #: The keys by which the source was read, less its paths, so that new data can be read alike.
     reading: Mapping[str, Any] = field(default_factory=dict)
     #: The part of `record` that only the reader knows.

@@ -85,7 +85,8 @@ class ImputedCohort:
 
     @cached_property
     def given(self) -> dict[str, GivenColumn]:
-        return {f.name: GivenColumn(f, self.cohort.stays[f.name]) for f in self.cohort.static}
+        stays, own = self.cohort.stays, self.cohort.given
+        return {f.name: GivenColumn(f, stays[f.name], own.get(f.name)) for f in self.cohort.static}
 
     @cached_property
     def extremes(self) -> dict[int, tuple[NDArray, NDArray]]:

@@ -138,6 +138,46 @@ def test_a_wrapped_classifier_gets_codes_one_hot_and_means_only_if_it_cannot_tak
     np.testing.assert_allclose(ours(line, coded, categorical=["source"]), theirs(line, filled))
 
 
+def test_a_step_sees_the_authors_own_names_dtypes_and_spellings():
+    rng, seen = np.random.default_rng(0), []
+    columns = {
+        "Age": rng.integers(20, 90, 600),
+        "Gender": rng.choice(["M", "F"], 600),
+        "ventilated": rng.random(600) < 0.3,
+        "stage": pd.Categorical(rng.choice(["low", "high"], 600), ["low", "high"], ordered=True),
+        "ward": pd.Categorical(rng.choice([10, 9, 2], 600)),
+        "unit": rng.choice([1, 2, 3], 600),
+        "count": pd.array(rng.choice([1, 2, None], 600), "Int64"),
+        "lactate": STAYS["lactate"].astype("float32"),
+    }
+    stays, features = STAYS.assign(**columns), [*columns, "weight"]
+    step = FunctionTransformer(lambda frame: seen.append(frame) or frame[["Age"]])
+    fitted(make_pipeline(step, LogisticRegression()), stays, features, categorical=["ward", "unit"])
+    for name in "stage", "ward":
+        seen[0][name] = seen[0][name].cat.remove_unused_categories()
+    pd.testing.assert_frame_equal(seen[0], stays[features].iloc[TRAIN])
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [by_dtypes("int64", "category"), HistGradientBoostingClassifier(max_iter=5)],
+    ids=["selector", "trees"],
+)
+def test_a_model_that_goes_by_dtype_gets_whole_numbers_and_a_category_of_codes(estimator):
+    codes = pd.Categorical(pd.factorize(STAYS["source"])[0] + 9)
+    stays = STAYS.assign(source=codes, lactate=STAYS["lactate"].round().astype(int))
+    expected = theirs(estimator, stays[FEATURES])
+    np.testing.assert_allclose(ours(estimator, stays, categorical=["source"]), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "category"])
+def test_a_rare_code_becomes_minus_one(dtype):
+    codes = pd.Series(np.where(STAYS.index == 0, 77, STAYS.index % 2)).astype(dtype)
+    weights, _ = fitted(PIPELINE, STAYS.assign(source=codes), categorical=["source"])
+    (levels,) = weights.parts[0][0].named_transformers_["onehotencoder"].categories_
+    assert list(levels) == [-1, 0, 1]
+
+
 def test_a_selector_that_finds_nothing_and_loses_columns_is_refused():
     with pytest.raises(UserError, match=r"no step reads lactate \(float64\), weight"):
         ours(by_dtypes("float32", object))
