@@ -22,10 +22,8 @@ def refuse_dropping_most(origin: object, rows: int, lost: Mapping[str, int], lim
     """`lost` counts rows by their reason, in words that name what to check."""
     if (total := sum(lost.values())) == rows or total > max(limit * rows, HANDFUL):
         reasons = listing(f"{count:,} {reason}" for reason, count in lost.items() if count)
-        raise UserError(
-            f"{origin}: {total:,} of {rows:,} rows would be left out: {reasons}. "
-            "If the rest are the ones that you mean, set max_dropped=1."
-        )
+        cure = " If the rest are the ones that you mean, set max_dropped=1." * int(total < rows)
+        raise UserError(f"{origin}: {total:,} of {rows:,} rows would be left out: {reasons}.{cure}")
 
 
 def still_arriving(blank: NDArray, dates: NDArray, sites: NDArray) -> NDArray[np.bool_]:
