@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from ood_icu.data.cohort import Cohort
+from ood_icu.data.patients import as_given
 from ood_icu.errors import UserError
 from ood_icu.models.spec import SCIKIT_LEARN
 from ood_icu.protocol.environments import Rows
@@ -105,6 +107,10 @@ def trained_on(folder: Path, cohort: Cohort) -> pd.Series | None:
             is_known = (old["site"] == site).any()
             candidates = lost[lost["site"] == site] if is_known else renamed
             seen[stays.index] = _same_inputs(stays["inputs"], candidates["inputs"], is_known)
+    else:  # it also read ids under no other name, and never as one site's own
+        for ids in as_given(cohort.stays["patient_id"]), cohort.stays["stay_id"]:
+            as_then = replace(cohort, stays=cohort.stays.assign(patient_id=ids))
+            seen |= np.isin(_fingerprints(as_then)[BY_ID], stored["seen"]).any(1)
     patients = cohort.stays["patient_id"]
     return patients.isin(patients[seen])
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ood_icu.audit.judging import rank_folds, rank_predictions
+from ood_icu.audit.privacy import small_groups
 from ood_icu.commands import check_keys
 from ood_icu.config import (
     AuditOptions,
@@ -22,7 +23,7 @@ from ood_icu.config import (
 )
 from ood_icu.data.parsing.formats import parquet_files
 from ood_icu.data.predictions import Predictions
-from ood_icu.data.record import InputRecord
+from ood_icu.data.record import InputRecord, months_of
 from ood_icu.errors import UserError
 from ood_icu.keys import as_list
 from ood_icu.questions.question import Question, ask
@@ -110,12 +111,17 @@ def _audited(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Resu
     asked = {key: value for question in questions for key, value in vars(question.options).items()}
     result = Result.of("audit", config | {"reference": reference} | vars(options) | asked, inputs)
     model = config["columns"].scores[0]
-    record = _through_the_door(read.record, ranking.summary)
+    record = _through_the_door(read, ranking.summary, options.privacy.min_stays)
     return result.add(ranking, outcome=options.outcome, model=model, read=record).shareable()
 
 
-def _through_the_door(record: InputRecord, summary: Mapping[str, Any]) -> InputRecord:
-    """With the counts that the totals have, which may leave out a few patients."""
+def _through_the_door(read: Predictions, summary: Mapping[str, Any], fewest: int) -> InputRecord:
+    """With the counts that the totals have, and the months of the sites that are shown."""
+    record, stays = read.record, read.stays
+    if "time" in stays:
+        patients = stays.get("patient", stays.index.to_series())
+        shown = ~stays["site"].isin(small_groups(patients, stays["site"], fewest))
+        record = replace(record, **months_of(stays["time"].to_numpy()[shown]))
     totals = summary["totals"]
     rows = totals["stays"] + sum(summary.get("left_out", {}).values()) + (record.no_site or 0)
     counts = {name: totals[name] for name in ("stays", "patients")}

@@ -94,7 +94,7 @@ def test_a_patients_repeated_stays_add_no_evidence(run, name, columns):
 
 
 def test_scores_that_are_not_probabilities_get_discrimination_only(run):
-    table, summary = run(STAYS.assign(score=100 * STAYS["score"]), threshold=20)
+    table, summary = run(STAYS.assign(score=100 * STAYS["score"]), threshold=20, scale="points")
     tested = ["p_value", "expected", "verdict"]
     assert table[tested].equals(run(STAYS.assign(score=np.exp(9 * STAYS["score"])))[0][tested])
     assert list(table["verdict"]) == list(run(STAYS)[0]["verdict"])
@@ -138,7 +138,7 @@ def test_a_fault_of_the_whole_model_is_noted_once(run, score, note):
         (STAYS.assign(label=0), {"reference": ["007"]}, "reference sites have fewer than 5"),
         (STAYS, {"threshold": 20}, "between 0 and 1"),
         (STAYS.assign(score=STAYS.index), {"threshold": -1}, "scale of the scores"),
-        (STAYS.assign(score=2), {"ranking": RankingRule(Measure.brier)}, "needs probabilities"),
+        (STAYS.assign(score=200), {"ranking": RankingRule(Measure.brier)}, "needs probabilities"),
         (pd.DataFrame({"site": range(10_001), "label": 0, "score": 0.1}), {}, "limit is 10,000"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",

@@ -297,7 +297,7 @@ def test_nothing_in_an_audits_folder_depends_on_a_lone_small_site(tmp_path, meas
     keys = {"score": ["score", "rival"], "by": ["sex", "age"], "time": "time", "threshold": 0.2}
     other = frame[:-4].copy()
     other.loc[12_000:, ["label", "score", "sex"]] = [[True, 0.97, "X"]] * 3
-    other.loc[12_000, ["score", "time"]] = np.nan, pd.Timestamp("2001-01-01")
+    other.loc[12_000, ["score", "time"]] = np.nan, pd.Timestamp("2018-06-01")
     for name, rows in {"one": frame, "other": other}.items():
         (tmp_path / name).mkdir()
         rows.to_parquet(path := tmp_path / name / "scores.parquet")

@@ -159,7 +159,7 @@ def test_a_sites_unscored_rows_and_its_own_spelling_reach_the_coordinator(tmp_pa
     frame = draw(np.random.default_rng(0), np.array([400, 600]), uneven=False, planted=False)
     frame.loc[:233, "score"] = np.nan
     frame.loc[:399, "sex"] = frame["sex"].str.lower()
-    found = audit_summaries(send(frame, tmp_path, by="sex"))
+    found = audit_summaries(send(frame, tmp_path, by="sex", max_dropped=1))
     assert "Left out: 234 rows with no score." in found.facts["ranking"]["notes"]
     assert list(found.table("left_out")["share"]) == [234 / 400, 0]
     assert set(found.table("subgroups")["group"]) == {"F", "M"}

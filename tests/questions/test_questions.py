@@ -184,8 +184,15 @@ def test_nothing_unasked_takes_room_on_the_page(planted):
 @pytest.mark.parametrize("scale", [1, 50])
 def test_little_data_gives_a_page_and_no_claim(sizes, scale, tmp_path):
     frame = stays(*sizes).eval("score = score * @scale")
-    found = validate(frame, **EVERYTHING | {"threshold": scale / 20})
+    keys = {"threshold": scale / 20, "scale": "points" if scale > 1 else None}
+    found = validate(frame, **EVERYTHING | keys)
     assert "nan" not in found.save(tmp_path).path.joinpath("report.html").read_text().split()
+
+
+def test_codes_of_seven_digits_are_groups_of_their_own():
+    frame = draw(np.random.default_rng(0), np.array([900]), uneven=False, planted=False)
+    found = validate(frame.assign(code=38003563 + frame.index % 2), by=["code"])
+    assert set(found.table("subgroups")["group"]) == {"38003563", "38003564"}
 
 
 def test_a_column_of_floats_with_an_infinite_one_is_not_cut_into_groups():

@@ -24,7 +24,7 @@ VALUES = {
     "by": "[sex]",
     "callbacks": "time_limit",
     "columns.label": "other",
-    "columns.patient": "mrn",
+    "columns.patient": "pair",
     "columns.score": "rival",
     "columns.site": "sex",
     "columns.time": "time",
@@ -38,12 +38,14 @@ VALUES = {
     "intervals.draws": "60 intervals.method=percentile",
     "intervals.method": "percentile",
     "loss": "weighted",
+    "max_dropped": "0.9 data=table",
     "missing": "[-1] data=table",
     "model": "large",
     "non_event": "[alive] data=table",
     "optimizer": "adamw",
     "outcome": "sepsis",
     "paper": "true data=eicu",
+    "patient_ids": "none data=table",
     "period": "year columns.time=time",
     "predictions": "other.csv",
     "privacy.min_stays": "20",
@@ -95,6 +97,8 @@ VALUES = {
 FOR_A_FILE = {
     "encoding": "cp1252 predictions=latin.csv",
     "event": "[gone] non_event=[home] columns.label=state",
+    "max_dropped": "0.9 columns.score=sparse",
+    "patient_ids": "none",
     "missing": "[-999] columns.score=patchy",
     "non_event": "[home] event=[gone] columns.label=state",
     "time_format": "%Y_%j columns.time=day",
@@ -146,7 +150,9 @@ def test_a_key_changes_what_is_found(command, monkeypatch, name, key):
         np.select([stays["label"], stays.index % 7 == 0], ["gone", "moved"], "home"),
         stays["time"].dt.strftime("%Y_%j"),
     )
+    stays["pair"] = stays.index // 3
     stays["patchy"] = stays["score"].mask(stays.index % 9 == 0, -999)
+    stays["sparse"] = stays["score"].where(stays.index % 3 == 0)
     stays.to_csv("scores.csv", index=False)
     stays[:1000].to_csv("other.csv", index=False)
     stays.assign(site="Hôpital " + stays["sex"]).to_csv("latin.csv", encoding="cp1252")

@@ -142,9 +142,9 @@ def _grouped(values: pd.Series, cuts: Sequence[float] | None, fixed_cuts: bool) 
             )
         return pd.Categorical(values.astype("str"))
     if not (cuts := cuts or _default_cuts(values, fixed_cuts)):
-        return pd.Categorical(values).rename_categories(lambda code: f"{code:g}")
-    inner = [f"{low:g} to under {high:g}" for low, high in pairwise(cuts)]
-    names = [f"under {cuts[0]:g}", *inner, f"{cuts[-1]:g} and over"]
+        return pd.Categorical(values).rename_categories(lambda code: f"{code:.15g}")
+    inner = [f"{low:.15g} to under {high:.15g}" for low, high in pairwise(cuts)]
+    names = [f"under {cuts[0]:.15g}", *inner, f"{cuts[-1]:.15g} and over"]
     return pd.cut(values.to_numpy(float), [-np.inf, *cuts, np.inf], right=False, labels=names)
 
 
