@@ -25,8 +25,6 @@ from ood_icu.stats.stays import Array
 PROBABLE = 0.8
 #: Scores run the wrong way if AUROC is probably under this. Noise lies on either side of 0.5.
 REVERSED = 0.45
-#: Outcomes are seldom this predictable, unless an input gives them away.
-LEAKY = 0.98
 #: A correction never reverses the order of the patients.
 LEAST_SLOPE = 0.05
 _LEVEL, _SLOPE, _AUROC_SCALE = Hyperprior(0, 0.3), Hyperprior(1, 0.15), 0.07
@@ -102,7 +100,9 @@ class Outlook:
 
     @property
     def leaky(self) -> Array:
-        return self.angle.below(as_angle(LEAKY)) <= 1 - PROBABLE
+        """Outcomes are seldom so predictable, unless an input gives them away."""
+        most = self.tolerance.max_auroc
+        return (self.angle.below(as_angle(most)) <= 1 - PROBABLE) & (most < 1)
 
     @cached_property
     def lines(self) -> Array:

@@ -78,6 +78,7 @@ VALUES = {
     "threshold": "0.3",
     "time_format": "%d/%m/%Y data=table",
     "tolerance.auroc": "0.2",
+    "tolerance.max_auroc": "0.7",
     "tolerance.min_auroc": "0.9",
     "tolerance.odds": "3",
     "trainer.accelerator": "cpu",

@@ -1,0 +1,88 @@
+"""How tables are read."""
+
+import codecs
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from ood_icu.errors import UserError, listing
+from ood_icu.keys import Keys, as_list, key
+
+
+class Scale(StrEnum):
+    """What a score is. Points are any numbers that only rank."""
+
+    probability = "probability"
+    percent = "percent"
+    logit = "logit"
+    points = "points"
+
+
+def spellings(values: list[Any]) -> set[str]:
+    """Values from the config, in the form in which they are compared with a table's text."""
+    whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in values)
+    return {str(value).strip().lower() for value in whole}
+
+
+def _codec(encoding: str | None) -> str:
+    try:
+        "".encode(encoding or "utf-8")
+        return codecs.lookup(encoding or "utf-8").name
+    except (LookupError, TypeError):
+        raise UserError(
+            f"encoding is {encoding!r}. Name one such as utf-8, cp1252 or utf-16."
+        ) from None
+
+
+class PatientIds(StrEnum):
+    """What the ids of patients mean."""
+
+    shared = "shared"  # one id is one patient at any site
+    per_site = "per_site"  # each site numbers its own
+    none = "none"  # there are none: every row is another patient
+
+
+class TableOptions(Keys):
+    """What a table cannot say about itself."""
+
+    encoding: str = key(None, "Of a file's text; null is UTF-8, or what the file says", read=_codec)
+    missing: list[Any] = key([], 'Values that mean "not known", such as [-1]')
+    event: list[Any] = key([], "The values of a label that count as 1, such as [EXPIRED]")
+    non_event: list[Any] = key([], "The values of a label that count as 0")
+    time_format: str | None = key(None, "Of dates that are not ISO 8601, such as '%d/%m/%Y'")
+    patient_ids: PatientIds | None = key(
+        None, "Whether ids are shared by all sites, per_site, or none; null goes by the data"
+    )
+    max_dropped: float = key(
+        0.5, "A run stops if a larger share of rows has no site, outcome or values", ge=0, le=1
+    )
+
+    def check(self) -> None:
+        if both := spellings(self.event) & spellings(self.non_event):
+            raise UserError(f"event and non_event both list {listing(both)}. Keep it in one.")
+
+
+class ParseOptions(TableOptions):
+    scale: Scale | None = key(None, "Of the scores: probability, percent, logit or points")
+
+
+class Columns(Keys, group="columns"):
+    site: str | None = key("site", "The column of sites; null takes all rows for one site's")
+    label: str = key("label", "The column of outcomes")
+    score: Any = key("score", "The column of scores, or a list: the one judged, then its rivals")
+    patient: str | None = key(None, "The column of ids, if a patient can have several rows")
+    time: str | None = key(None, "A column of dates, to look for drift")
+
+    def check(self) -> None:
+        if not self.scores:
+            raise UserError("columns.score is empty. Name the column of scores.")
+
+    @property
+    def scores(self) -> list[str]:
+        return [str(name) for name in as_list(self.score)]
+
+
+class PredictionOptions(ParseOptions):
+    predictions: Path | None = key(None, "A table with a row for each stay")
+    columns: Columns = key()
+    site_table: Path | None = key(None, "A table of ids and sites, for predictions with no site")
