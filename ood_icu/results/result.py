@@ -121,9 +121,9 @@ class Result:
         Where the model is not fit for use, it is NaN. The columns are those that this result read,
         unless the keywords of `ood-icu correct` name others, as in `site="hospital"`.
         """
-        from ood_icu.workflows.correct import correct_frame
+        from ood_icu.results.correcting import correct_frame
 
-        return correct_frame(self, frame, keys)
+        return correct_frame(self.findings, frame, keys)
 
     def shareable(self, small_sites: Collection[str] = ()) -> Self:
         """The last step of every workflow. It adds the conclusions in words, and withholds from

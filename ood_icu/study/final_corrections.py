@@ -8,7 +8,7 @@ import pandas as pd
 from ood_icu.audit.ranking import corrections_of
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
-from ood_icu.config import Experiment
+from ood_icu.config.training import Experiment
 from ood_icu.data.predictions import Predictions
 from ood_icu.keys import as_list
 from ood_icu.protocol.environments import Environments

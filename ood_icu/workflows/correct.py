@@ -1,30 +1,20 @@
 """Apply a run's corrections to a table of scores."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ood_icu.audit.corrections import Corrections, tally
-from ood_icu.commands import check_keys
-from ood_icu.config import Columns, ParseOptions
-from ood_icu.data.parsing.formats import Frame, is_parquet
+from ood_icu.audit.corrections import tally
+from ood_icu.data.parsing.formats import is_parquet
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key
-from ood_icu.data.parsing.outcomes import read_scores
-from ood_icu.data.parsing.scan import TableSource, read_header, read_table
-from ood_icu.errors import UserError
 from ood_icu.results import files
-from ood_icu.results.folder import RESTORE
+from ood_icu.results.correcting import COLUMN, applied
 from ood_icu.results.result import Result
 from ood_icu.workflows.audit import hashes_of
-
-COLUMN = "corrected_score"
 
 
 def correct(predictions: Path | str, run: Path | str, out: Path | str, **keys: Any) -> Result:
@@ -34,7 +24,7 @@ def correct(predictions: Path | str, run: Path | str, out: Path | str, **keys: A
     `Result.correct`. Parquet stays Parquet, and any other format becomes CSV.
     """
     source, learnt = Path(predictions).expanduser(), Result.open(run)
-    table, found = _applied(learnt, source, keys, whole=True)
+    table, found = applied(learnt.findings, source, keys, whole=True)
     config = {"corrections_of": learnt.findings.identity} | dict(keys)
     result = Result.of("correct", config, hashes_of(source))
     if source.is_dir() or is_parquet(source):
@@ -45,68 +35,6 @@ def correct(predictions: Path | str, run: Path | str, out: Path | str, **keys: A
         stays = pd.DataFrame(cells).assign(**{COLUMN: found[COLUMN]})
         result = result.with_attachment(partial(_write_csv, stays))
     return result.save(out).add(corrected=tally(found))
-
-
-def correct_frame(learnt: Result, frame: pd.DataFrame, keys: Mapping[str, Any]) -> pd.DataFrame:
-    table, found = _applied(learnt, Frame(frame, "The DataFrame"), keys, whole=False)
-    scores = np.full(len(frame), np.nan)
-    scores[table.rows] = found[COLUMN]
-    return frame.assign(**{COLUMN: scores})
-
-
-def _applied(
-    learnt: Result, source: TableSource, keys: Mapping[str, Any], whole: bool
-) -> tuple[InputTable, pd.DataFrame]:
-    """What was read of the table, which may be the `whole`, and what `Corrections.apply` gives."""
-    corrections, config = _corrections_of(learnt), learnt.facts["config"]
-    keys = dict(keys)
-    named = dict(keys.pop("columns", {})) | {k: keys.pop(k) for k in ("site", "score") if k in keys}
-    check_keys("correct", [*keys.items(), ("columns", named)])
-    columns = replace(Columns.of(config.get("columns")), **named)
-    reading = ParseOptions.among(config.get("reading", {}) | keys)
-    within, score = keys.get("within", config.get("within")), columns.scores[0]
-
-    is_folds = "selection" in learnt.facts.get("ranking", {})
-    site = "environment" if is_folds else columns.site
-    needs_site = site and len(corrections.sites) > 1
-    required = [*filter(None, [score, site if needs_site else None, keys.get("within")])]
-    others = read_header(source, [score], reading) if whole else [site, within, "fold"]
-    table = read_table(source, [score], [*filter(None, [*required, *others])], reading)
-    if is_folds and "fold" not in table:
-        raise UserError(
-            "That run's corrections are each for the model that left one site out, and would "
-            "overshoot on any other. Train scenario=final, whose predict applies its own."
-        )
-    for name in required:
-        if name not in table:
-            raise UserError(
-                f"{table.origin} has no column {name!r}. Name its own with columns.site or within. "
-                "If all its rows are from a site that the run never saw, set columns.site=null."
-            )
-    if site and site in table:
-        sites = table.text(site, allow_missing=True)
-    else:  # the rows are the run's one site's, or a new one's
-        only = next(iter(corrections.sites)) if len(corrections.sites) == 1 else None
-        sites = pd.Series(only, range(len(table)), dtype="str")
-    risks = read_scores(table, score, sites)
-    table.refuse(score, (risks < 0) | (risks > 1), "is no risk. Say what it is with scale.")
-    if is_folds:  # a fold's correction is for the site that it left out
-        risks = np.where(table.text("fold") == sites, risks, np.nan)
-    regions = table.text(within, allow_missing=True) if within and within in table else None
-    return table, corrections.apply(risks, sites, regions)
-
-
-def _corrections_of(learnt: Result) -> Corrections:
-    facts, where = learnt.facts, learnt.path or "This result"
-    if facts.get("corrections"):
-        with files.reading(Path(learnt.path or ".") / "run.json", RESTORE):
-            return Corrections(**facts["corrections"])
-    if not facts.get("ranking", {}).get("probabilities", True):
-        raise UserError(f"{where} judged scores that are not risks, which have no correction.")
-    raise UserError(
-        f"{where} holds no corrections. Give a folder of audit or of train scenario=final. If an "
-        "earlier release wrote it, run its command again."
-    )
 
 
 def _as_written(table: InputTable, name: str) -> pd.Series:

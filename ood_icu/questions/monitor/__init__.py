@@ -1,0 +1,9 @@
+"""Has the level of risk changed since the model went into use? The dates are in `columns.time`."""
+
+from ood_icu.keys import Keys, key
+
+
+class MonitorOptions(Keys):
+    monitor: int | None = key(
+        None, "The months to watch each site for, from its first", ge=1, le=240
+    )
