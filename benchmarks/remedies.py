@@ -11,8 +11,7 @@ import pandas as pd
 
 from benchmarks.commands import run
 from ood_icu.audit.summarising import describe
-from ood_icu.config.cohorts import Sampling, Scenario, SplitChoice
-from ood_icu.config.judging import Intervals
+from ood_icu.config import Intervals, Sampling, Scenario, SplitChoice
 from ood_icu.data.physionet2012 import UNITS, PhysioNet2012
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.protocol.environments import assign_environments

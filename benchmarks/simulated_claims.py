@@ -8,7 +8,7 @@ import pandas as pd
 from benchmarks.findings import Finding
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
-from ood_icu.config.judging import AuditOptions
+from ood_icu.config import AuditOptions
 from ood_icu.data.predictions import Predictions
 from ood_icu.questions.question import ask
 from tests.simulated.questions import draw

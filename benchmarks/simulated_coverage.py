@@ -11,7 +11,7 @@ from benchmarks.findings import Finding
 from ood_icu.audit.pooling import pool
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import interval_of, summarise_sites
-from ood_icu.config.judging import IntervalMethod, Intervals, Measure
+from ood_icu.config import IntervalMethod, Intervals, Measure
 from ood_icu.data.predictions import Predictions
 from ood_icu.questions.alerts.decisions import alert_figures
 from ood_icu.stats.bootstrap import percentile_interval

@@ -10,7 +10,7 @@ from scipy.special import expit
 from benchmarks.findings import Finding
 from ood_icu.audit.outlook import PROBABLE
 from ood_icu.audit.verdicts import MISCALIBRATIONS
-from ood_icu.config.judging import Tolerance
+from ood_icu.config import Tolerance
 from ood_icu.stats.regression import softplus
 from tests.simulated.sites import Kind, Study, narrower, simulate, site_sizes, true_auroc
 

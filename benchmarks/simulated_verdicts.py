@@ -10,7 +10,7 @@ import pandas as pd
 from benchmarks.findings import Finding
 from ood_icu.audit.paper_ranking import candidates
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS
-from ood_icu.config.judging import RankingRule, Selection
+from ood_icu.config import RankingRule, Selection
 from ood_icu.protocol.splits import candidate_split
 from ood_icu.stats.remainder import Remainder
 from ood_icu.stats.stays import Stays

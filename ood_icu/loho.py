@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 
 from ood_icu.cli import app
 from ood_icu.cli.app import keywords
-from ood_icu.config.cohorts import Shard
+from ood_icu.config import Shard
 
 
 def run(config: DictConfig, out: Path) -> None:

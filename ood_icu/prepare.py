@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
 from ood_icu.cli.app import keywords
-from ood_icu.config.cohorts import source
+from ood_icu.config import source
 
 
 def run(config: DictConfig, out: Path) -> None:

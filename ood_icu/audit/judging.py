@@ -13,7 +13,7 @@ from ood_icu.audit.ranking import Ranking, corrections_of, rank_sites
 from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.typical import Typical
-from ood_icu.config.judging import AuditOptions, Measure, Selection
+from ood_icu.config import AuditOptions, Measure, Selection
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.question import Question

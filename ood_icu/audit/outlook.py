@@ -15,7 +15,7 @@ from ood_icu.audit.typical import (
     null_variance,
     slope_estimates,
 )
-from ood_icu.config.judging import Tolerance
+from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
 from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.shrinkage import Hyperprior, Posterior, shrink

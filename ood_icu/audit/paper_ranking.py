@@ -5,7 +5,7 @@ import pandas as pd
 
 from ood_icu.audit.privacy import can_join_scores
 from ood_icu.audit.summarising import interval_of
-from ood_icu.config.judging import AuditOptions, Measure, RankingRule
+from ood_icu.config import AuditOptions, Measure, RankingRule
 from ood_icu.stats.bootstrap import SEED
 from ood_icu.stats.intervals import beta_shapes, measure_interval, model_variance
 from ood_icu.stats.remainder import Remainder

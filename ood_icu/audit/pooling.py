@@ -16,7 +16,7 @@ from ood_icu.audit.typical import (
     robust_mean,
     slope_estimates,
 )
-from ood_icu.config.judging import Tolerance
+from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
 from ood_icu.stats.intervals import LEVEL, Estimates, Interval, wald
 from ood_icu.stats.random_effects import (

@@ -17,7 +17,7 @@ from ood_icu.audit.regions import describe_regions
 from ood_icu.audit.sites import SiteSummaries
 from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
 from ood_icu.audit.verdicts import UNFIT, Verdict
-from ood_icu.config.judging import AuditOptions, Tolerance
+from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.questions.question import Question
 from ood_icu.results.files import as_json
 from ood_icu.results.folder import Section

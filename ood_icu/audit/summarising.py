@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ood_icu.audit.privacy import Door, Grouping, Passed, can_join_scores, pool_withheld
 from ood_icu.audit.regions import region_of_sites
 from ood_icu.audit.sites import TOGETHER, Sites, SiteSummaries, SiteSummary
-from ood_icu.config.judging import Intervals, Measure, SummaryOptions
+from ood_icu.config import Intervals, Measure, SummaryOptions
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import counted
 from ood_icu.stats.bootstrap import percentile_interval

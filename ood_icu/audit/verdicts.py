@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import betainc, betaincinv, ndtr, ndtri
 
 from ood_icu.audit.typical import Typical, null_variance
-from ood_icu.config.judging import Tolerance
+from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import FEWEST_EVENTS, PROFILE_ERRORS, Evidence
 from ood_icu.stats.intervals import beta_shapes
 from ood_icu.stats.stays import Array, ratio

@@ -23,9 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ood_icu.cli import sweeps, terminal
 from ood_icu.commands import COMMANDS, VARIANTS, Everywhere, check_keys, tree
-from ood_icu.config.cohorts import EnvironmentRule, SourceDefaults, source
-from ood_icu.config.reading import TableOptions
-from ood_icu.config.training import TrainerSettings
+from ood_icu.config import EnvironmentRule, SourceDefaults, TableOptions, TrainerSettings, source
 from ood_icu.console import escape_unprintable
 from ood_icu.errors import WORKER_DIED, Incomplete, UserError
 from ood_icu.keys import as_list, unknown_key

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ood_icu.config.reading import PatientIds
+from ood_icu.config import PatientIds
 from ood_icu.data.parsing.input_table import TEXT_TYPES, InputTable
 from ood_icu.errors import UserError
 

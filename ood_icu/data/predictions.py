@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ood_icu.config.reading import Columns, ParseOptions, PredictionOptions
+from ood_icu.config import Columns, ParseOptions, PredictionOptions
 from ood_icu.data import patients
 from ood_icu.data.dropped import refuse_dropping_most, refuse_undated_pending, still_arriving
 from ood_icu.data.parsing.formats import Frame

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ood_icu.config.reading import Scale
+from ood_icu.config import Scale
 from ood_icu.errors import listing
 
 _SCALES = {

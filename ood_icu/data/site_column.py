@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ood_icu.config.reading import Columns
+from ood_icu.config import Columns
 from ood_icu.data.features import GENDERS
 from ood_icu.data.parsing.input_table import MISSING, InputTable
 from ood_icu.data.parsing.names import fold_spellings

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.audit.privacy import are_few, small_groups
-from ood_icu.config.cohorts import EnvironmentRule
+from ood_icu.config import EnvironmentRule
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError, listing
 

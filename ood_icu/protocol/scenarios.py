@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ood_icu.config.cohorts import Sampling, Scenario
+from ood_icu.config import Sampling, Scenario
 from ood_icu.protocol.environments import Environments, Part, Rows
 from ood_icu.protocol.splits import Split
 

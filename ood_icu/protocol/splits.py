@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from ood_icu.config.cohorts import EnvironmentRule, SplitOptions
+from ood_icu.config import EnvironmentRule, SplitOptions
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError, listing
 from ood_icu.protocol.environments import Environments, assign_environments

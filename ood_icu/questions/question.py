@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ood_icu.audit.corrections import Corrections
 from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
-from ood_icu.config.judging import AuditOptions
+from ood_icu.config import AuditOptions
 from ood_icu.keys import Keys
 from ood_icu.questions import QUESTIONS
 from ood_icu.reporting.exhibits import Exhibit

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ood_icu.audit.corrections import Corrections
 from ood_icu.commands import check_keys
-from ood_icu.config.reading import Columns, ParseOptions
+from ood_icu.config import Columns, ParseOptions
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.outcomes import read_scores
@@ -18,6 +18,7 @@ from ood_icu.data.parsing.scan import TableSource, read_header, read_table
 from ood_icu.errors import UserError
 from ood_icu.reporting.findings import Findings
 from ood_icu.results import files
+from ood_icu.results.folder import RESTORE
 
 COLUMN = "corrected_score"
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.judging import rank_folds
-from ood_icu.config.training import Experiment
+from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.parsing.names import column_key
 from ood_icu.data.predictions import Predictions

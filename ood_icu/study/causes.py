@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from ood_icu.audit.advice import Advice
 from ood_icu.audit.verdicts import Verdict, separation
-from ood_icu.config.training import Experiment
+from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.results.folder import Section

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.audit.privacy import small_groups
-from ood_icu.config.training import Experiment
+from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import AttritionStep
 from ood_icu.protocol.environments import Environments

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.summarising import shortage
-from ood_icu.config.judging import Intervals
+from ood_icu.config import Intervals
 from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import FEWEST_EVENTS, fitted_line
 from ood_icu.stats.intervals import LEVEL, Interval

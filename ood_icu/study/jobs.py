@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ood_icu.config.cohorts import Scenario
-from ood_icu.config.training import Experiment
+from ood_icu.config import Experiment, Scenario
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments, Part

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ood_icu.audit.summarising import shortage
-from ood_icu.config.judging import Intervals
+from ood_icu.config import Intervals
 from ood_icu.results.folder import Section
 from ood_icu.study.comparison import Seeds, columns, gain, line_up, shared_level, spread
 

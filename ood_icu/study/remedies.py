@@ -14,8 +14,7 @@ from ood_icu.audit.corrections import corrected
 from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.privacy import can_join_scores
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
-from ood_icu.config.judging import Tolerance
-from ood_icu.config.training import Experiment
+from ood_icu.config import Experiment, Tolerance
 from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results.folder import Section

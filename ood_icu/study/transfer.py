@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.config.cohorts import Sampling, Scenario
-from ood_icu.config.training import Experiment
+from ood_icu.config import Experiment, Sampling, Scenario
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments, Part
 from ood_icu.protocol.scenarios import StayRoles

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from ood_icu.config.training import Kernel, TrainerSettings
+from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.results import files

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Sampler
 
-from ood_icu.config.cohorts import EnvironmentRule, Sampling, Scenario
+from ood_icu.config import EnvironmentRule, Sampling, Scenario
 from ood_icu.data.cohort import Cohort
 from ood_icu.models.inputs import Shape
 from ood_icu.protocol.environments import Rows, assign_environments

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ood_icu.config.training import TrainerSettings
+from ood_icu.config import TrainerSettings
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError
 from ood_icu.models.spec import LIGHTGBM

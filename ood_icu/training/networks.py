@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from ood_icu.config.training import Accelerator, Kernel, TrainerSettings
+from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import trainable
 from ood_icu.models.inputs import Inputs

@@ -22,7 +22,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
-from ood_icu.config.training import TrainerSettings
+from ood_icu.config import TrainerSettings
 from ood_icu.errors import UserError, did_you_mean
 from ood_icu.training import networks
 from ood_icu.training.callbacks import KeepBest, KeepSigterm, ReportProgress, SeedEachEpoch

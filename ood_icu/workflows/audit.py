@@ -11,8 +11,16 @@ import pandas as pd
 from ood_icu.audit.judging import rank_folds, rank_predictions
 from ood_icu.audit.privacy import small_groups
 from ood_icu.commands import check_keys
-from ood_icu.config.judging import AuditOptions, ReferenceOptions, Selection, SummaryOptions
-from ood_icu.config.reading import Columns, ParseOptions, PredictionOptions, Scale
+from ood_icu.config import (
+    AuditOptions,
+    Columns,
+    ParseOptions,
+    PredictionOptions,
+    ReferenceOptions,
+    Scale,
+    Selection,
+    SummaryOptions,
+)
 from ood_icu.data.parsing.formats import parquet_files
 from ood_icu.data.predictions import Predictions
 from ood_icu.data.record import InputRecord, months_of

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ood_icu.audit.privacy import small_groups
-from ood_icu.config.training import Experiment
+from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import Incomplete
 from ood_icu.protocol.environments import Environments, assign_environments

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 
-from ood_icu.config.cohorts import Sampling, Scenario
-from ood_icu.config.training import Comparisons, Experiment
+from ood_icu.config import Comparisons, Experiment, Sampling, Scenario
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments, Part

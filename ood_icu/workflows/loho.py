@@ -11,8 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ood_icu.commands import check_keys
-from ood_icu.config.cohorts import Shard
-from ood_icu.config.training import Experiment
+from ood_icu.config import Experiment, Shard
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments

@@ -9,8 +9,7 @@ import pandas as pd
 
 from ood_icu.audit.corrections import Corrections, tally
 from ood_icu.audit.privacy import small_groups
-from ood_icu.config.cohorts import SourceDefaults, StoreOptions
-from ood_icu.config.training import PredictOptions, TrainerSettings
+from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, TrainerSettings
 from ood_icu.data.cohort import Source, source_config
 from ood_icu.data.input_schema import InputSchema
 from ood_icu.data.parsing.names import column_key

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ood_icu.audit.privacy import small_groups
-from ood_icu.config.cohorts import StoreOptions, TaskOptions
-from ood_icu.config.judging import OutcomeOptions, PrivacyOptions
+from ood_icu.config import OutcomeOptions, PrivacyOptions, StoreOptions, TaskOptions
 from ood_icu.data.cohort import Source, save_cohort, source_config
 from ood_icu.results import files
 from ood_icu.results.result import Result

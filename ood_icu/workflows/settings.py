@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ood_icu.config.cohorts import SourceOptions, StoreOptions, TaskOptions, source
-from ood_icu.config.training import Experiment
+from ood_icu.config import Experiment, SourceOptions, StoreOptions, TaskOptions, source
 from ood_icu.data.cohort import Source, source_config
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.keys import key

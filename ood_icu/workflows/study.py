@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.audit.privacy import are_few
-from ood_icu.config.cohorts import Sampling
+from ood_icu.config import Sampling
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments, Part

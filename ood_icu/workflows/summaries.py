@@ -11,7 +11,7 @@ from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.summary_file import read_summaries, write_summary
 from ood_icu.commands import check_keys
-from ood_icu.config.judging import AuditOptions, ReferenceOptions, SummaryOptions
+from ood_icu.config import AuditOptions, ReferenceOptions, SummaryOptions
 from ood_icu.errors import UserError
 from ood_icu.questions.question import ask
 from ood_icu.results import files

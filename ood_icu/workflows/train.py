@@ -11,7 +11,7 @@ import pandas as pd
 
 from ood_icu.audit.privacy import are_few
 from ood_icu.audit.summarising import describe
-from ood_icu.config.cohorts import Sampling, Scenario
+from ood_icu.config import Sampling, Scenario
 from ood_icu.data.cohort_data import AttritionStep
 from ood_icu.data.input_schema import InputSchema
 from ood_icu.errors import UserError

@@ -10,7 +10,7 @@ from statsmodels.stats.meta_analysis import combine_effects
 
 from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.pooling import pool
-from ood_icu.config.judging import Tolerance
+from ood_icu.config import Tolerance
 from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.random_effects import AurocEffects, RandomEffects, homogeneity_p
 from tests.simulated.sites import Kind, simulate, slope_of

@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 from sklearn import metrics
 
 from ood_icu.audit.judging import rank_folds
-from ood_icu.config.judging import (
+from ood_icu.config import (
     AuditOptions,
     IntervalMethod,
     Intervals,

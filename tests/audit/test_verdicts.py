@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import multipletests
 from ood_icu.audit.advice import judge
 from ood_icu.audit.typical import Typical
 from ood_icu.audit.verdicts import Tests
-from ood_icu.config.judging import Tolerance
+from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.stays import Stays
 from ood_icu.stats.testing import q_values, simes

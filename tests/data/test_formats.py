@@ -8,7 +8,7 @@ import pyreadstat
 import pytest
 
 from ood_icu import Cohort, UserError
-from ood_icu.config.reading import ParseOptions, PredictionOptions
+from ood_icu.config import ParseOptions, PredictionOptions
 from ood_icu.data.parsing.scan import read_table
 from ood_icu.data.parsing.times import read_seconds
 from ood_icu.data.predictions import Predictions

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions
 from ood_icu.data.parsing import delimited
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import parse_numbers

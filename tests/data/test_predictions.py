@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from ood_icu.config.reading import Columns, PredictionOptions
+from ood_icu.config import Columns, PredictionOptions
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
 

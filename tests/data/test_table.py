@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 from omegaconf import OmegaConf
 
-from ood_icu.config.cohorts import source
+from ood_icu.config import source
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.features import Feature
 from ood_icu.data.parsing import delimited

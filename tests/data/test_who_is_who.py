@@ -6,8 +6,7 @@ import pytest
 from scipy.special import expit
 
 from ood_icu import Cohort, UserError
-from ood_icu.config.cohorts import EnvironmentRule, Sampling, Scenario
-from ood_icu.config.reading import PredictionOptions
+from ood_icu.config import EnvironmentRule, PredictionOptions, Sampling, Scenario
 from ood_icu.data.predictions import Predictions
 from ood_icu.protocol.environments import assign_environments
 from ood_icu.protocol.scenarios import scenario_stays

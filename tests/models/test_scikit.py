@@ -29,7 +29,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, SplineTran
 from xgboost import XGBClassifier
 
 from ood_icu import Cohort, UserError
-from ood_icu.config.training import TrainerSettings
+from ood_icu.config import TrainerSettings
 from ood_icu.models.baseline import Examples
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.scenarios import StayRoles

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ood_icu.config.cohorts import EnvironmentRule, Sampling, Scenario, SplitOptions
-from ood_icu.config.training import Experiment
+from ood_icu.config import EnvironmentRule, Experiment, Sampling, Scenario, SplitOptions
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.errors import UserError

@@ -13,7 +13,7 @@ from scipy.special import expit, logit, ndtr, ndtri, stdtrit
 from ood_icu.audit.advice import Circumstances, judge
 from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.typical import Typical
-from ood_icu.config.judging import Tolerance
+from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.stays import Array, Stays, Tally
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import simulated_coverage, simulated_use, simulated_verdicts
-from ood_icu.config.judging import IntervalMethod
+from ood_icu.config import IntervalMethod
 from ood_icu.stats.intervals import Interval, over_seeds
 
 SMALL = IntervalMethod.small_sample

@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from ood_icu.audit.summarising import describe
-from ood_icu.config.judging import IntervalMethod, Intervals
+from ood_icu.config import IntervalMethod, Intervals
 from ood_icu.reporting.sentences import of_local_curve, of_scenarios
 from ood_icu.study.comparison import compare_scenarios
 from ood_icu.study.local_curve import local_data_curve

@@ -10,7 +10,7 @@ from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from benchmarks import simulated_remedies as simulated
-from ood_icu.config.judging import Tolerance
+from ood_icu.config import Tolerance
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.stats.stays import Stays
 from ood_icu.study.causes import changed_relations, divide_drop, shares_to_keep, thinned

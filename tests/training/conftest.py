@@ -1,6 +1,6 @@
 import pytest
 
-from ood_icu.config.training import TrainerSettings
+from ood_icu.config import TrainerSettings
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.training import fitting

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ood_icu.config.training import Accelerator, Kernel, TrainerSettings
+from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru
 from ood_icu.models.spec import SMALL

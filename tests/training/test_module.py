@@ -11,7 +11,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from sklearn.metrics import roc_auc_score
 
-from ood_icu.config.training import Kernel, Optimisation
+from ood_icu.config import Kernel, Optimisation
 from ood_icu.models.gru import Gru
 from ood_icu.models.spec import SMALL
 from ood_icu.protocol.scenarios import StayRoles

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from torch import nn
 
-from ood_icu.config.training import Kernel, Optimisation, TrainerSettings
+from ood_icu.config import Kernel, Optimisation, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.baseline import Baseline, Fit
 from ood_icu.models.spec import ModelSpec

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ood_icu.config.training import Kernel, TrainerSettings
+from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.data.features import Feature
 from ood_icu.models.spec import SMALL, ModelSpec
 from ood_icu.protocol.scenarios import StayRoles

@@ -7,14 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from ood_icu.config.training import (
-    ADAM,
-    ADAMW,
-    CROSS_ENTROPY,
-    Kernel,
-    Optimisation,
-    TrainerSettings,
-)
+from ood_icu.config import ADAM, ADAMW, CROSS_ENTROPY, Kernel, Optimisation, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.spec import SMALL, ModelSpec
 from ood_icu.protocol.scenarios import StayRoles

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions
 from ood_icu.data.features import (
     HOURLY,
     STATIC,

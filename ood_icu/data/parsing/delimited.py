@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from isal import igzip
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions
 from ood_icu.data.parsing.input_table import InputTable, wrong_encoding
 from ood_icu.data.parsing.names import column_key, find_columns
 from ood_icu.errors import UserError

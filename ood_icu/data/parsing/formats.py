@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions
 from ood_icu.data.parsing.delimited import Block
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, find_columns

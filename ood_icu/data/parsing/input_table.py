@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions, spellings
 from ood_icu.data.parsing.names import as_whole_numbers, column_key, fold_spellings
 from ood_icu.errors import UserError
 

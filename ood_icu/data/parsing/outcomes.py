@@ -5,7 +5,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from ood_icu.config.reading import Scale
+from ood_icu.config import Scale, spellings
 from ood_icu.data.parsing.input_table import MISSING, InputTable, parse_numbers
 from ood_icu.data.parsing.names import as_whole_numbers, column_key
 from ood_icu.errors import UserError, listing

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from isal import igzip
 from isal.igzip_lib import IsalError
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions
 from ood_icu.console import progress_bars
 from ood_icu.data.parsing import formats
 from ood_icu.data.parsing.delimited import Block, csv_blocks

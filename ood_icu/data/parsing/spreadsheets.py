@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions
 from ood_icu.data.parsing.delimited import HEADER_WITHIN_LINES
 from ood_icu.data.parsing.formats import frame_table
 from ood_icu.data.parsing.input_table import InputTable

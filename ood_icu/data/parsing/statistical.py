@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions, spellings
 from ood_icu.data.parsing.formats import frame_table
 from ood_icu.data.parsing.input_table import InputTable, wrong_encoding
 from ood_icu.data.parsing.names import column_key

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
+from ood_icu.config import spellings
 from ood_icu.data.parsing.input_table import MISSING, TEXT_TYPES, InputTable, parse_numbers
 from ood_icu.data.parsing.names import as_whole_numbers
 from ood_icu.errors import UserError

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions
 from ood_icu.data.cohort_data import AttritionStep, Task
 from ood_icu.data.features import HOURLY, STATIC, Feature, customised
 from ood_icu.data.parsing.input_table import InputTable

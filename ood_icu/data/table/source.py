@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import pyarrow.parquet as pq
 
-from ood_icu.config.reading import ParseOptions
+from ood_icu.config import ParseOptions
 from ood_icu.data.cohort import FACTS_KEY, Cohort, parse_description
 from ood_icu.data.features import Feature
 from ood_icu.data.open_data import cache_folder, download

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.config.reading import PatientIds
+from ood_icu.config import PatientIds
 from ood_icu.data import patients
 from ood_icu.data.cohort_data import KNOWN_OUTCOME, KNOWN_SITE, Attrition, AttritionStep
 from ood_icu.data.dropped import refuse_undated_pending, still_arriving

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from ood_icu.config.reading import ParseOptions, PatientIds
+from ood_icu.config import ParseOptions, PatientIds
 from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, check_ranges
 from ood_icu.data.parsing.times import TimeUnit
 from ood_icu.data.text_counts import MIN_PATIENTS

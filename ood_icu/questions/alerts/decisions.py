@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from ood_icu.audit.corrections import Correction, Corrections, corrected
 from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
-from ood_icu.config.judging import AuditOptions
+from ood_icu.config import AuditOptions
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import as_list
 from ood_icu.questions.alerts import AlertOptions

@@ -10,7 +10,7 @@ from pydantic import Field
 from ood_icu.audit.corrections import Corrections
 from ood_icu.audit.privacy import Cuts, Grouping, can_regress_on
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
-from ood_icu.config.judging import AuditOptions, Tolerance
+from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.errors import UserError
 from ood_icu.questions.cells import (
     OVERALL_SHARE,

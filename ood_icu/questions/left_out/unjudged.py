@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
-from ood_icu.config.judging import AuditOptions
+from ood_icu.config import AuditOptions
 from ood_icu.questions.question import Count, Question, Stored
 from ood_icu.reporting import words
 from ood_icu.reporting.exhibits import Column, Exhibit, Table

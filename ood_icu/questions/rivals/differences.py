@@ -11,7 +11,7 @@ from scipy.special import stdtr, stdtrit
 
 from ood_icu.audit.privacy import few_in_each
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
-from ood_icu.config.judging import AuditOptions
+from ood_icu.config import AuditOptions
 from ood_icu.questions.alerts import AlertOptions
 from ood_icu.questions.question import Question, Share, Stored
 from ood_icu.questions.rivals.comparing import how_much, of_rivals, rival_forests, rival_table

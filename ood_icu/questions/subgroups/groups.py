@@ -13,7 +13,7 @@ from ood_icu.audit.corrections import Corrections
 from ood_icu.audit.privacy import Cuts, Grouping, Passed
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.audit.verdicts import Verdict
-from ood_icu.config.judging import AuditOptions, Tolerance
+from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.data.parsing.names import level_key
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.cells import (

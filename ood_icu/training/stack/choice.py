@@ -8,7 +8,7 @@ from typing import cast
 import psutil
 import torch
 
-from ood_icu.config.training import Kernel, TrainerSettings
+from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru, Recurrence, torch_recurrence
 from ood_icu.models.gru import Gru

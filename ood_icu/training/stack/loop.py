@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ood_icu.config.training import Accelerator, Kernel, TrainerSettings
+from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.protocol.scenarios import StayRoles

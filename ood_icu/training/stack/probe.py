@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from platformdirs import user_cache_path
 
-from ood_icu.config.training import Accelerator, Kernel, TrainerSettings
+from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.results import files
 from ood_icu.results.identity import digest, package_code, releases
 from ood_icu.training.imputed import ImputedCohort

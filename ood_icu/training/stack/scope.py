@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ood_icu.config.training import ADAM, ADAMW, Kernel, TrainerSettings
+from ood_icu.config import ADAM, ADAMW, Kernel, TrainerSettings
 from ood_icu.training.job import Batches, Job
 
 #: Each model holds a lock file open, and some systems allow a process only 256 files.
