@@ -1,6 +1,6 @@
 """Error rates, power and coverage where the truth is known. Exits with 1 if a target is missed.
 
-python -m benchmarks.simulation [verdicts] [use] [claims] [coverage] [trained]
+python -m benchmarks.simulation [verdicts] [use] [claims] [hourly] [coverage] [trained]
 """
 
 import sys
@@ -8,6 +8,7 @@ import sys
 from benchmarks import (
     simulated_claims,
     simulated_coverage,
+    simulated_hourly,
     simulated_training,
     simulated_use,
     simulated_verdicts,
@@ -18,6 +19,7 @@ PARTS = {
     "verdicts": simulated_verdicts.findings,
     "use": simulated_use.findings,
     "claims": simulated_claims.findings,
+    "hourly": simulated_hourly.findings,
     "coverage": simulated_coverage.findings,
     "trained": simulated_training.findings,
 }

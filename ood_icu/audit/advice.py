@@ -62,6 +62,8 @@ class Circumstances(NamedTuple):
     shared_flag: bool = False
     #: The standard errors of the level and the slope of a trained model's own calibration.
     calibration_errors: tuple[Array | float, Array | float] = (0.0, 0.0)
+    #: Its stays, where the evidence counts something else.
+    stays: Array | None = None
 
 
 def use_of(
@@ -99,7 +101,9 @@ def advise(tests: Tests, found: dict[str, Array], known: Circumstances) -> dict[
         Advice.holds: settled & (not known.shared_flag),
     }
     advice = first_that_holds(rules, Advice.collect_more)
-    needed = np.where((advice == Advice.collect_more) & ~settled, stays_needed(tests), np.nan)
+    needed = np.where(
+        (advice == Advice.collect_more) & ~settled, stays_needed(tests, known.stays), np.nan
+    )
     return {"use": use, "advice": advice, "stays_needed": needed}
 
 
@@ -123,7 +127,7 @@ def within_tolerances(tests: Tests) -> Array:
     return (own.low > tests.tolerance.min_auroc) & (sites.enough == 1) & ranks_well & calibrated
 
 
-def stays_needed(tests: Tests) -> Array:
+def stays_needed(tests: Tests, stays: Array | None = None) -> Array:
     """The size in all at which a sound site like this one would get `holds` four times in five.
 
     A site that is near that size already has an estimate close to a tolerance, and needs double.
@@ -139,7 +143,9 @@ def stays_needed(tests: Tests) -> Array:
         ratio(slope_error, 1 - 1 / factor),
     )
     growth = ((Z + ndtri(_EACH_FITS)) * np.fmax.reduce(shortfalls)) ** 2
-    needed = np.minimum(sites.stays * np.maximum(growth, 2), MOST_NEEDED)
+    needed = np.minimum(
+        (sites.stays if stays is None else stays) * np.maximum(growth, 2), MOST_NEEDED
+    )
     step = 10 ** (np.floor(np.log10(needed)) - 1)  # two digits are all that it can claim
     return np.ceil(needed / step) * step
 

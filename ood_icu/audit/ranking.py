@@ -14,11 +14,12 @@ from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
 from ood_icu.audit.pooling import PooledMeasure, pool, pooled_columns, typical_site
 from ood_icu.audit.regions import describe_regions
-from ood_icu.audit.sites import SiteSummaries
+from ood_icu.audit.sites import SITE_COUNTS, SiteSummaries, SiteSummary
 from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
 from ood_icu.audit.verdicts import UNFIT, Verdict
 from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.questions.question import Question
+from ood_icu.reporting.words import NO_OUTCOMES
 from ood_icu.results.files import as_json
 from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import FEWEST_EVENTS, FEWEST_FOR_SLOPE, Evidence
@@ -43,6 +44,11 @@ TEXT = (
 
 #: The columns of `context` that are about a site's model, and no part of its row.
 _ERRORS = ["level_error", "slope_error"]
+#: Scores alone cannot show that a model holds. They can only be a concern, or not.
+_UNLABELLED = {
+    False: {"use": Use.unknown.value, "advice": Advice.collect_more.value},
+    True: {"use": Use.not_yet.value, "advice": Advice.investigate.value},
+}
 
 
 @dataclass(frozen=True)
@@ -90,18 +96,17 @@ def rank_sites(
 
     answers = {question: question.combine(summaries, options) for question in questions}
     concerns, shared = _concerns(answers, summaries, outlook, corrections)
-    concerned = np.array([bool(own) for own in concerns], bool)
-    known = Circumstances(lacks_inputs, concerned, bool(shared), (level_error, slope_error))
-    judged = judge(outlook, typical_without, known).assign(concerns=concerns)
+    concerned, stays = np.isin(names, list(concerns)), summaries.counts["stays"].to_numpy()
+    known = Circumstances(lacks_inputs, concerned, bool(shared), (level_error, slope_error), stays)
+    judged = judge(outlook, typical_without, known)
     measures = pool(sites, risks)
     asked = {k: v for question in questions for k, v in question.columns(summaries).items()}
     table = _own_columns(summaries).assign(**judged, **pooled_columns(sites, measures), **asked)
-    table = _site_table(
-        table.assign(**context.drop(columns=_ERRORS, errors="ignore")), summaries, options
-    )
+    table = table.assign(**context.drop(columns=_ERRORS, errors="ignore"))
+    table = _site_table(table, summaries, concerns, options)
 
     pooled = pd.DataFrame([measure.row() for measure in measures.values()])
-    tables = {"ranking": table, "pooled": pooled, **_funnels(sites, table, measures)}
+    tables = {"ranking": table, "pooled": pooled, **_funnels(summaries.counts, table, measures)}
     if corrections:
         bins = [{"environment": s.name} | point for s in summaries.shown for point in s.bins]
         curves = pd.DataFrame(bins, columns=["environment", *BIN_COLUMNS])
@@ -110,7 +115,7 @@ def rank_sites(
     gist = _gist(table, pooled, summaries, options)
     gist |= {"typical": typical_site(measures, options.tolerance), "shared_flags": shared}
     ranking = Ranking({}, tables, corrections).adding(**gist)
-    regions = describe_regions(outlook, [site.region for site in summaries.shown], risks)
+    regions = describe_regions(outlook, summaries)
     for facts, further in regions, *answers.values():
         ranking = ranking.adding(further, **facts)
     return ranking
@@ -135,8 +140,8 @@ def _concerns(
     summaries: SiteSummaries,
     outlook: Outlook,
     corrections: Corrections | None,
-) -> tuple[list[str | None], list[str]]:
-    """Each site's `concerns`, and the names of the questions that raised a flag over all sites."""
+) -> tuple[dict[str, str], list[str]]:
+    """The `concerns` of the sites that have any, and the questions with a flag over all sites."""
     names = [site.name for site in summaries.shown]
     flagged: dict[str, set[str | None]] = {
         "classes": set(names if summaries.settings.get("classes") else ()),
@@ -147,31 +152,34 @@ def _concerns(
     shared = [concern for concern, sites in flagged.items() if None in sites]
     if len(names) == 1:  # all the sites are this one
         flagged, shared = flagged | {concern: {*names} for concern in shared}, []
-    concerns = ([why for why, sites in flagged.items() if name in sites] for name in names)
-    return [", ".join(own) or None for own in concerns], shared
+    own = {s.name: [why for why in flagged if s.name in flagged[why]] for s in summaries.sites}
+    return {name: ", ".join(concerns) for name, concerns in own.items() if concerns}, shared
 
 
 def _own_columns(summaries: SiteSummaries) -> pd.DataFrame:
     """Unless the context says otherwise, a site is ranked by the AUROC of all its stays."""
-    sites = summaries.evidence
+    counts = summaries.counts
     table = pd.DataFrame([s.figures for s in summaries.shown], columns=FIGURES, dtype=float)
     return table.assign(
         environment=[site.name for site in summaries.shown],
-        **dict.fromkeys(("stays", "ranked_stays"), sites.stays),
-        **dict.fromkeys(("events", "ranked_events"), sites.events),
+        **dict.fromkeys(("stays", "ranked_stays"), counts["stays"]),
+        **dict.fromkeys(("events", "ranked_events"), counts["events"]),
         **{f"out_of_domain{end}": table[f"auroc{end}"] for end in ("", "_low", "_high")},
-        expected_events=sites.expected_events,
+        expected_events=counts["expected_events"],
         withheld=False,
         region=[site.region for site in summaries.shown],
     )
 
 
 def _site_table(
-    table: pd.DataFrame, summaries: SiteSummaries, options: AuditOptions
+    table: pd.DataFrame,
+    summaries: SiteSummaries,
+    concerns: Mapping[str, str],
+    options: AuditOptions,
 ) -> pd.DataFrame:
     """ranking.csv: worst first, then the sites that cannot be judged, and withheld ones last."""
     table["reason"] = [
-        _reason(summary.evidence, typical, summaries.probabilities)
+        _reason(summary, typical, summaries.probabilities)
         for summary, typical in zip(summaries.shown, table["typical_auroc"], strict=True)
     ]
     withheld = [(site.name, site.region) for site in summaries.sites if site.withheld]
@@ -183,7 +191,15 @@ def _site_table(
         advice=Advice.collect_more.value,
         reason=withheld_reason(options.privacy.min_stays),
     )
-    table = pd.concat([table, hidden], ignore_index=True)
+    waiting = [
+        {"environment": site.name, "region": site.region, "stays": site.entries["scores"]["stays"]}
+        | {"withheld": False, "reason": NO_OUTCOMES}
+        | _UNLABELLED[site.name in concerns]
+        for site in summaries.sites
+        if site.is_unlabelled
+    ]
+    table = pd.concat([table, pd.DataFrame(waiting), hidden], ignore_index=True)
+    table["concerns"] = table["environment"].map(concerns)
     table = table.reindex(
         columns=[
             *COLUMNS,
@@ -211,9 +227,10 @@ def withheld_reason(min_stays: int) -> str:
     return f"withheld: fewer than {min_stays} patients"
 
 
-def _reason(evidence: Mapping[str, float], typical_auroc: float, probabilities: bool) -> str | None:
+def _reason(site: SiteSummary, typical_auroc: float, probabilities: bool) -> str | None:
     """Why a figure or a verdict is missing."""
-    if short := shortage(int(evidence["events"]), int(evidence["stays"])):
+    evidence = site.evidence
+    if short := shortage(round(site.count("events")), round(site.count("stays"))):
         return short
     if not evidence["enough"]:
         return f"its events, or its non-events, are of fewer than {FEWEST_EVENTS} patients"
@@ -234,6 +251,7 @@ def _gist(
     p_value = auroc["homogeneity_p"]
     test = {"p_value": p_value, "differ": p_value <= FALSE_DISCOVERY_RATE}
     counted = Evidence.from_rows(site.evidence for site in summaries.counted)
+    stays, events, due = (sum(s.count(name) for s in summaries.counted) for name in SITE_COUNTS)
     return {
         **asdict(options.ranking),
         "tolerance": asdict(options.tolerance),
@@ -243,10 +261,11 @@ def _gist(
         "judged": table["p_value"].count(),
         "withheld": table["withheld"].sum(),
         "totals": {
-            "stays": int(counted.stays.sum()),
+            "rows": int(counted.stays.sum()),
+            "stays": int(stays),
             "patients": int(counted.patients.sum()),
-            "events": int(counted.events.sum()),
-            "expected_events": counted.expected_events.sum() if summaries.probabilities else None,
+            "events": int(events),
+            "expected_events": due if summaries.probabilities else None,
             "includes_withheld": len(counted) > len(summaries.shown),
         },
         "use": names_by(table, "use"),
@@ -264,12 +283,12 @@ def names_by(table: pd.DataFrame, column: str) -> dict[str, list[str]]:
 
 
 def _funnels(
-    sites: Evidence, table: pd.DataFrame, measures: Mapping[str, PooledMeasure]
+    counts: pd.DataFrame, table: pd.DataFrame, measures: Mapping[str, PooledMeasure]
 ) -> dict[str, pd.DataFrame]:
     typical = table["typical_auroc"].dropna().median()
-    funnels = {"funnel": measures["auroc"].funnel(sites.events, typical)}
+    funnels = {"funnel": measures["auroc"].funnel(counts["events"].to_numpy(), typical)}
     if "oe_ratio" in measures:
-        band = measures["oe_ratio"].funnel(sites.expected_events, right=0.0)
+        band = measures["oe_ratio"].funnel(counts["expected_events"].to_numpy(), right=0.0)
         funnels["oe_funnel"] = band.drop(columns="in_domain").rename(
             columns={"events": "expected_events"}
         )

@@ -1,12 +1,11 @@
 """Sites nested in regions, such as hospitals in countries, by the key `within`."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
 from ood_icu.audit.advice import use_of
 from ood_icu.audit.outlook import PROBABLE, Outlook, as_auroc
+from ood_icu.audit.sites import SiteSummaries
 from ood_icu.audit.verdicts import Verdict, first_that_holds
 from ood_icu.errors import UserError, listing
 from ood_icu.results.folder import Section
@@ -32,16 +31,16 @@ def region_of_sites(site: pd.Series, region: pd.Series) -> dict[str, str]:
     return dict(zip(map(str, pairs["site"]), as_names(pairs["region"]), strict=True))
 
 
-def describe_regions(outlook: Outlook, region_of: Sequence[str | None], risks: bool) -> Section:
+def describe_regions(outlook: Outlook, summaries: SiteSummaries) -> Section:
     """regions.csv, and how much of the sites' differences is regional.
 
     The counts are sums over the sites that are shown. The rest is for a new site in the region.
     """
     if not outlook.regions:
         return Section({}, {})
-    sites, new = outlook.sites, slice(len(outlook.sites), -1)
-    counts = {name: getattr(sites, name) for name in ("stays", "events", "expected_events")}
-    groups = pd.DataFrame({"region": region_of, "sites": 1} | counts).groupby("region")
+    risks, new = summaries.probabilities, slice(len(outlook.sites), -1)
+    own = pd.DataFrame({"region": [site.region for site in summaries.shown], "sites": 1})
+    groups = own.join(summaries.counts).groupby("region")
     table = groups.sum(min_count=1).astype({"stays": int, "events": int}).loc[outlook.regions]
     ranks = outlook.chance_ranks[new]
     calibrated = outlook.chance_calibrated[new] if risks else np.full(len(ranks), np.nan)

@@ -13,12 +13,13 @@ from ood_icu.audit.privacy import are_few
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.stays import Stays, are_probabilities
+from ood_icu.stats.stays import Array, Stays, are_probabilities
 
 #: What a table calls all the sites together. Its column `overall` marks those rows too.
 ALL = "all"
 TOGETHER = "the small sites together"
 MOST_SITES = 10_000
+SITE_COUNTS = ["stays", "events", "expected_events"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,8 @@ class Sites:
     apart: bool = False
     #: Whether the scores are a model's predicted classes, 0 and 1, given in place of its risks.
     classes: bool = False
+    #: Those that have scores and no outcomes. They are among `names` too, with no stay.
+    unlabelled: "Sites | None" = None
 
     @classmethod
     def of(cls, predictions: Predictions, points: bool, fewest: int, apart: bool = False) -> Self:
@@ -57,10 +60,17 @@ class Sites:
         site = names.searchsorted([str(name) for name in found])[codes]
         patient = pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None
         stays = Stays.of(table["label"], table["score"], patient, site, len(names))
-        probabilities = not points and are_probabilities(stays.score)
-        classes = not (points or probabilities) and np.array_equal(np.unique(stays.score), (0, 1))
+        waiting = predictions.unlabelled and cls.of(predictions.unlabelled, points, fewest, apart)
+        score = (
+            np.append(stays.score, waiting.predictions.stays["score"]) if waiting else stays.score
+        )
+        probabilities = not points and are_probabilities(score)
+        classes = not (points or probabilities) and _are_classes(score)
         small = stays.patients < fewest
         small[names.searchsorted(unjudged)] = dropped.reindex(unjudged).get("rows", 0) < fewest
+        if waiting:
+            small[names.searchsorted(waiting.withheld)] = True
+            waiting = replace(waiting, probabilities=probabilities)
         if are_few(stays.patient[small[stays.group]], fewest):
             stays = stays.where(~small[stays.group])
         place = np.where(small, (~small).sum(), (~small).cumsum() - 1)
@@ -70,7 +80,9 @@ class Sites:
             stays.regrouped(group, groups) if moves else replace(stays, group=group, groups=groups)
         )
         shown, withheld = names[~small].tolist(), names[small].tolist()
-        return cls(shown, withheld, stays, predictions, probabilities, fewest, apart, classes)
+        return cls(
+            shown, withheld, stays, predictions, probabilities, fewest, apart, classes, waiting
+        )
 
     def column(self, values: pd.Series) -> pd.Series:
         """A column of `predictions`, in the order of `stays`."""
@@ -91,6 +103,11 @@ class Sites:
     def modelled_where(self, kept: np.ndarray) -> Stays:
         """Those of `modelled` that a mask keeps. Their `row` is their place in `stays`."""
         return replace(self.modelled, row=np.arange(len(kept))).where(kept)
+
+
+def _are_classes(score: Array) -> bool:
+    ones, zeros = (np.count_nonzero(score == value) for value in (1, 0))
+    return ones > 0 and zeros > 0 and ones + zeros == len(score)
 
 
 @dataclass(frozen=True)
@@ -115,6 +132,14 @@ class SiteSummary:
     @property
     def withheld(self) -> bool:
         return not (self.evidence or self.entries)
+
+    @property
+    def is_unlabelled(self) -> bool:
+        return not self.evidence and "scores" in self.entries
+
+    def count(self, name: str) -> float:
+        """One of `SITE_COUNTS`. Of repeated scores the `evidence` counts rows, so `figures` has these."""
+        return self.figures.get(name, self.evidence[name])
 
 
 @dataclass(frozen=True)
@@ -148,6 +173,12 @@ class SiteSummaries:
     @cached_property
     def evidence(self) -> Evidence:
         return Evidence.from_rows(site.evidence for site in self.shown)
+
+    @cached_property
+    def counts(self) -> pd.DataFrame:
+        """The `SITE_COUNTS` of those that are `shown`."""
+        rows = [[site.count(name) for name in SITE_COUNTS] for site in self.shown]
+        return pd.DataFrame(rows, columns=SITE_COUNTS, dtype=float)
 
     def of_sites(self, keep: Callable[[str], bool]) -> Self:
         return replace(self, sites=[site for site in self.sites if keep(site.name)])

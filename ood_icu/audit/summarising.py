@@ -57,6 +57,8 @@ def summarise_sites(
     if options.within:
         read = sites.predictions
         region = region_of_sites(read.stays["site"], read.groups[options.within])
+        if waiting := read.unlabelled:
+            region |= region_of_sites(waiting.stays["site"], waiting.groups[options.within])
         named = [replace(site, region=region.get(site.name)) for site in named]
     settings = {"probabilities": risks, "min_stays": sites.fewest, "intervals": asdict(intervals)}
     settings |= {key: value for each in questions for key, value in each.agreed(sites).items()}

@@ -7,6 +7,7 @@ from typing import Any
 
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import Keys, as_list, key
+from ood_icu.questions.alarms import AlarmRules
 
 
 class Scale(StrEnum):
@@ -68,12 +69,22 @@ class ParseOptions(TableOptions):
 
 class Columns(Keys, group="columns"):
     site: str | None = key("site", "The column of sites; null takes all rows for one site's")
-    label: str = key("label", "The column of outcomes")
+    label: str | None = key("label", "The column of outcomes; null if there are none yet")
     score: Any = key("score", "The column of scores, or a list: the one judged, then its rivals")
     patient: str | None = key(None, "The column of ids, if a patient can have several rows")
     time: str | None = key(None, "A column of dates, to look for drift")
+    stay: str | None = key(None, "The column of stays' ids, if a stay is scored again and again")
+    scored_at: str | None = key(None, "Then the time of each score, in hours or as a date")
+    event_at: str | None = key(None, "And the time of the stay's event, blank if it had none")
 
     def check(self) -> None:
+        if bool(self.stay) != bool(self.scored_at) or (self.event_at and not self.stay):
+            raise UserError("Repeated scores need both columns.stay and columns.scored_at.")
+        if self.stay and self.label not in ("label", None):
+            raise UserError(
+                "Repeated scores take their label from the event's time. Name that with "
+                "columns.event_at, and leave out columns.label."
+            )
         if not self.scores:
             raise UserError("columns.score is empty. Name the column of scores.")
 
@@ -86,3 +97,12 @@ class PredictionOptions(ParseOptions):
     predictions: Path | None = key(None, "A table with a row for each stay")
     columns: Columns = key()
     site_table: Path | None = key(None, "A table of ids and sites, for predictions with no site")
+    events: Path | None = key(None, "For repeated scores, a table of stays and their events' times")
+    alarms: AlarmRules = key()
+
+    def check(self) -> None:
+        if not self.columns.stay and (self.events or self.alarms != AlarmRules()):
+            raise UserError(
+                f"{'events' if self.events else 'alarms'} is for repeated scores. Name their "
+                "columns with columns.stay and columns.scored_at."
+            )

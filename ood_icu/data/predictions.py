@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ood_icu.config import Columns, ParseOptions, PredictionOptions
+from ood_icu.config import Columns, PredictionOptions
 from ood_icu.data import patients
 from ood_icu.data.dropped import refuse_dropping_most, refuse_undated_pending, still_arriving
 from ood_icu.data.parsing.formats import Frame
@@ -27,7 +27,8 @@ from ood_icu.data.parsing.outcomes import (
 from ood_icu.data.parsing.scan import TableSource, read_start, read_table
 from ood_icu.data.parsing.times import read_dates
 from ood_icu.data.record import InputRecord, months_of
-from ood_icu.data.site_column import STAY_COLUMNS, joined_sites, no_column, read_sites
+from ood_icu.data.repeated import EVENT_AT, read_repeated
+from ood_icu.data.site_column import NOT_SITES, STAY_COLUMNS, joined_sites, no_column, read_sites
 from ood_icu.errors import UserError
 from ood_icu.keys import as_list
 
@@ -35,6 +36,8 @@ from ood_icu.keys import as_list
 MEDS_NAMES = {"label": "boolean_value", "score": "predicted_boolean_probability"}
 #: A file of `loho` holds each stay once for each fold, and the error of that fold's calibration.
 FOLD_NAMES, FOLD_NUMBERS = ("fold", "part", "environment"), ("level_error", "slope_error")
+#: A column with more values than this is not taken for an outcome under another name.
+MOST_OUTCOMES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,16 +46,25 @@ class Predictions:
 
     #: `site`, `label` (0 or 1) and `score`; `patient` if any has several rows; `time` if it was
     #: named; and from a file of `loho`, its `fold`, `part`, `environment` and calibration errors.
+    #: Repeated scores have a row for each score, with the columns of `Repeated.rows`.
     stays: pd.DataFrame
     #: The other scores, by their columns' names, and NaN where one of them is missing.
     rivals: pd.DataFrame
     #: The columns named in `by`, as floats or text, and null where missing.
     groups: pd.DataFrame
     #: Indexed by site: its `rows`, and how many were left out as `trained_on`, else for
-    #: `no_score`, else for `no_label`.
+    #: `no_score`, else for `no_label`, else as `too_late`.
     dropped: pd.DataFrame = field(default_factory=pd.DataFrame)
     #: What was read, if they came from a table.
     record: InputRecord = field(default_factory=InputRecord)
+    #: The scored rows of the sites that have no outcome at all, with a label of 0.
+    unlabelled: "Predictions | None" = None
+    #: For repeated scores, `Repeated.events`.
+    events: pd.Series | None = None
+
+    @property
+    def is_repeated(self) -> bool:
+        return "stay" in self.stays
 
     @classmethod
     def of(cls, stays: pd.DataFrame) -> Self:
@@ -72,10 +84,12 @@ class Predictions:
         columns, site_table = options.columns, options.site_table
         _refuse_two_roles(columns)
         table = _read_columns(source, columns, options, by)
-        label, *scores = (_find(table, name) for name in (columns.label, *columns.scores))
-        folds = _folds(table)
+        scores, folds = [_find(table, "score", name) for name in columns.scores], _folds(table)
+        label = None if columns.stay else _label_column(table, columns.label)
         patient = columns.patient or patients.patient_column(table)
+        event_at = columns.stay and not options.events and (columns.event_at or EVENT_AT)
         used = [label, *scores, *by, columns.site, columns.time, patient, "trained_on", *folds]
+        used += [columns.stay, columns.scored_at, event_at]
         unread = other_columns(table.header, [*filter(None, used), *STAY_COLUMNS])
         others = cache(partial(read_start, source, table, unread)) if unread else None
         if site_table:
@@ -83,54 +97,73 @@ class Predictions:
         else:
             name = source.stem if isinstance(source, Path) else "site"
             sites = read_sites(table, columns, others, only_site=name)
-        stays = pd.DataFrame({"site": sites, "label": read_labels(table, label)})
-        stays["score"] = read_scores(table, scores[0], sites)
+        site_codes, site_names = pd.factorize(sites)
+        stays = pd.DataFrame({"site": sites, "score": read_scores(table, scores[0], sites)})
+        repeated = read_repeated(table, sites, patient, options) if columns.stay else None
+        if repeated:
+            stays = stays.assign(**repeated.rows)
+        elif label:
+            stays["label"] = read_labels(table, label)
+        else:
+            _refuse_unnamed_label(table, columns, others)
+            stays["label"] = np.nan
         rivals = {name: read_scores(table, name, sites, is_rival=True) for name in scores[1:]}
         groups = {name: _groups(table, name) for name in by}
-        site_codes = pd.factorize(sites, use_na_sentinel=False)[0]
+
+        # A site with no outcome at all is described by its scores, and its rows are not lost.
         blank, months = stays["label"].isna().to_numpy(), {}
+        waits = np.bincount(site_codes + 1, ~blank, len(site_names) + 1)[site_codes + 1] == 0
+        if label and waits.all():
+            _refuse_unread_labels(table, label)
         if columns.time:
             stays["time"] = dates = read_dates(table, columns.time)
-            pending = still_arriving(blank, dates, site_codes)
+            pending = still_arriving(blank & ~waits, dates, site_codes + 1)
             stays.loc[pending, "label"] = np.nan
             months = months_of(dates[~blank & ~pending], dates[pending])
-        elif others and blank.any():
-            refuse_undated_pending(source, others(), table, blank, site_codes, "columns.time")
+        elif others and (late := blank & ~waits).any():
+            refuse_undated_pending(source, others(), table, late, site_codes + 1, "columns.time")
         stays = stays.assign(**folds)
 
-        keep, dropped = _usable_rows(table, stays)
-        _refuse_repeated_stays(table, stays, keep, columns)
-        ids_per_site = _add_patients(stays, table, patient) if patient else False
-        # Ids that never repeat may be row numbers, as `predict` gives a table that has none.
-        is_said = columns.patient or options.patient_ids
-        if not (is_said or folds or ids_per_site or "patient" in stays):
-            _refuse_unnamed_patients(table, others, stays, site_codes, keep)
+        keep, waits, dropped = _usable_rows(table, stays, waits, repeated and repeated.too_late)
+        ids_per_site = False
+        if not repeated:
+            _refuse_repeated_stays(table, stays, keep | waits, columns)
+            ids_per_site = _add_patients(stays, table, patient) if patient else False
+            # Ids that never repeat may be row numbers, as `predict` gives a table that has none.
+            is_said = columns.patient or options.patient_ids
+            if keep.any() and not (is_said or folds or ids_per_site or "patient" in stays):
+                _refuse_unnamed_patients(table, others, stays, site_codes + 1, keep)
 
         scale = scale_read(table, scores[0], stays["score"].to_numpy())
-        frames = (pd.DataFrame(part, stays.index) for part in (stays, rivals, groups))
+        frames = [pd.DataFrame(part, stays.index) for part in (stays, rivals, groups)]
+        waiting = stays[waits].assign(label=0), frames[1][waits], frames[2][waits]
+        unlabelled = cls(*waiting) if waits.any() else None
         stays, other_scores, grouping = (frame[keep].reset_index(drop=True) for frame in frames)
         record = InputRecord(
             rows=len(table),
-            stays=len(stays),
+            stays=stays["stay"].nunique() if repeated else len(stays),
             patients=stays["patient"].nunique() if "patient" in stays else len(stays),
             sites=len(dropped),
             no_site=int(sites.isna().sum()),
             site_column=columns.site if site_table or (columns.site or "") in table else None,
-            patient_column=patient,
+            patient_column=patient or columns.stay,
             label_column=label,
             score_column=scores[0],
             ids_per_site=ids_per_site,
-            event=event_values(table, label),
+            event=event_values(table, label) if label and keep.any() else (),
             scale=scale,
             unread=unread,
             **months,
         )
-        return cls(stays.astype({"label": np.int8}), other_scores, grouping, dropped, record)
+        stays, events = stays.astype({"label": np.int8}), repeated and repeated.events
+        return cls(stays, other_scores, grouping, dropped, record, unlabelled, events)
 
 
 def _refuse_two_roles(columns: Columns) -> None:
     roles: dict[str, str] = {}
     for role, names in vars(columns).items():
+        if (role, names) in (("stay", columns.patient), ("scored_at", columns.time)):
+            continue
         for name in as_list(names):
             if other := roles.get(column_key(str(name))):
                 raise UserError(
@@ -140,22 +173,50 @@ def _refuse_two_roles(columns: Columns) -> None:
 
 
 def _read_columns(
-    source: TableSource, columns: Columns, reading: ParseOptions, by: Sequence[str]
+    source: TableSource, columns: Columns, reading: PredictionOptions, by: Sequence[str]
 ) -> InputTable:
-    named = [*columns.scores, columns.label]
+    named = [*columns.scores, *as_list(columns.label)]
     required = [name for name in named if name not in MEDS_NAMES]
-    required += [*filter(None, (columns.patient, columns.time)), *by]
+    required += [
+        *filter(None, (columns.patient, columns.time, columns.stay, columns.scored_at)),
+        *by,
+    ]
+    required += as_list(None if reading.events else columns.event_at)
     optional = [*named, *MEDS_NAMES.values(), *filter(None, [columns.site]), "trained_on"]
     optional += [*patients.ID_COLUMNS, *STAY_COLUMNS, *FOLD_NAMES, *FOLD_NUMBERS, "prediction_time"]
+    optional += [EVENT_AT] * bool(columns.stay)
     return read_table(source, required, optional, reading)
 
 
-def _find(table: InputTable, name: str) -> str:
+def _find(table: InputTable, role: str, name: str) -> str:
     """The column `name`, or its name in MEDS."""
     for candidate in (name, MEDS_NAMES.get(name, name)):
         if candidate in table:
             return candidate
-    raise UserError(no_column(table, name, name))
+    raise UserError(no_column(table, role, name))
+
+
+def _label_column(table: InputTable, name: str | None) -> str | None:
+    found = (each for each in (name, MEDS_NAMES.get(name or "")) if each and each in table)
+    return next(found, None)
+
+
+def _refuse_unnamed_label(
+    table: InputTable, columns: Columns, others: Callable[[], InputTable] | None
+) -> None:
+    """A table with no `label` has no outcomes yet, unless one of its unread columns may hold them."""
+    if columns.label and others:
+        start = others()
+        names = (name for name in start.columns if name not in NOT_SITES)
+        if any(len(set(start.distinct(name)[1]) - {""}) <= MOST_OUTCOMES for name in names):
+            cure = "If there are no outcomes yet, set columns.label=null."
+            raise UserError(f"{no_column(table, 'label', columns.label)} {cure}")
+
+
+def _refuse_unread_labels(table: InputTable, name: str) -> None:
+    """For a column in which no outcome was found. That is in order only if it is blank."""
+    if (table.reading.event or table.reading.non_event) and any(table.distinct(name)[1]):
+        raise UserError(f"{table.origin} has no row to judge. Check event and non_event.")
 
 
 def _folds(table: InputTable) -> dict[str, pd.Series | np.ndarray]:
@@ -213,30 +274,37 @@ def _groups(table: InputTable, name: str) -> pd.Series:
     return table.levels(name) if levels is None else levels
 
 
-def _usable_rows(table: InputTable, stays: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
-    """Which rows can be judged, and each site's count of the others by their first reason."""
-    trained_on = read_flags(table, "trained_on") == 1 if "trained_on" in table else False
-    reasons = pd.DataFrame({"rows": True, "trained_on": trained_on}, stays.index)
-    reasons["no_score"] = stays["score"].isna() & ~reasons["trained_on"]
-    reasons["no_label"] = stays["label"].isna() & stays["score"].notna() & ~reasons["trained_on"]
-    has_site = stays["site"].notna()
-    keep = (~reasons.drop(columns="rows").any(axis=1) & has_site).to_numpy()
-    dropped = reasons.groupby(stays["site"]).sum()
+def _usable_rows(
+    table: InputTable, stays: pd.DataFrame, waits: np.ndarray, too_late: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, pd.DataFrame]:
+    """Which rows can be judged, which of those that `waits` marks lack only their outcome, and each
+    site's count of the rows that cannot be judged, by their first reason."""
+    faults = {
+        "trained_on": read_flags(table, "trained_on") == 1 if "trained_on" in table else False,
+        "no_score": stays["score"].isna().to_numpy(),
+        "no_label": stays["label"].isna().to_numpy(),
+    } | ({} if too_late is None else {"too_late": too_late})
+    site, names = pd.factorize(stays["site"], sort=True)
+    keep, reasons = site >= 0, {"rows": site >= 0}
+    for reason, rows in faults.items():
+        reasons[reason], keep = keep & rows, keep & ~np.asarray(rows)
+    counts = {name: np.bincount(site[rows], minlength=len(names)) for name, rows in reasons.items()}
+    dropped, waits = pd.DataFrame(counts, names), waits & reasons["no_label"]
     total = dropped.sum()
-    if has_site.any() and not keep.any():
+    if len(names) and not (keep | waits).any():
         raise UserError(
             f"{table.origin} has no row to judge: {total['no_score']:,} have no score, "
             f"{total['no_label']:,} have no label, and {total['trained_on']:,} trained the model. "
             "Give other stays, or check columns, event and non_event."
         )
     lost = {
-        "have no site (check columns.site)": (~has_site).sum(),
+        "have no site (check columns.site)": (site < 0).sum(),
         "have no score (check columns.score and missing)": total["no_score"],
-        "have no known outcome (check event and non_event)": total["no_label"],
+        "have no known outcome (check event and non_event)": total["no_label"] - waits.sum(),
     }
     rows = len(stays) - total["trained_on"]
     refuse_dropping_most(table.origin, rows, lost, table.reading.max_dropped)
-    return keep, dropped
+    return keep, waits, dropped
 
 
 def _refuse_repeated_stays(
@@ -252,6 +320,6 @@ def _refuse_repeated_stays(
     table.refuse(
         name,
         (keys.duplicated() & keys["id"].notna()).to_numpy(),
-        "is a repeated stay, as a join can leave. Keep one row for each stay, or if a stay really "
-        f"has several predictions, set columns.patient={name}.",
+        "is a repeated stay, as a join can leave. Keep one row for each stay. For hourly scores, "
+        f"set columns.stay={name}; for several with one label, columns.patient={name}.",
     )

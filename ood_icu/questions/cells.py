@@ -12,6 +12,7 @@ from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.errors import listing
 from ood_icu.questions.question import Count, Share, Stored
 from ood_icu.reporting.exhibits import Column
+from ood_icu.reporting.findings import Findings
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, auroc_interval, oe_interval
 from ood_icu.stats.stays import Array, ratio
@@ -59,11 +60,17 @@ class StoredCell(Stored):
 
 
 SCORES = tuple(Contrasts.model_fields)
-COUNT_COLUMNS = Column("stays", "Stays", ",.0f"), Column("events", "Events", ",.0f")
 FIGURE_COLUMNS = (
     Column("auroc", "AUROC", ".2f", ends="auroc"),
     Column("oe_ratio", "O/E", ".2f", ends="oe"),
 )
+
+
+def count_columns(findings: Findings) -> tuple[Column, Column]:
+    events = "Events" if findings.row == "stay" else "Rows before an event"
+    return Column("stays", f"{findings.row.capitalize()}s", ",.0f"), Column(
+        "events", events, ",.0f"
+    )
 
 
 def measure_cells(sites: Sites, passed: Passed) -> pd.DataFrame:

@@ -81,7 +81,9 @@ def warnings(findings: Findings) -> list[tuple[str, str]]:
     return found
 
 
-def _typical(findings: Findings) -> Answer:
+def _typical(findings: Findings) -> Answer | None:
+    if not findings.summary["totals"]["stays"]:
+        return None
     question = f"How does the model do at a typical {findings.environment}?"
     typical, pooled, event = findings.summary["typical"], findings.pooled, findings.outcome.event
     if not findings.summary["judged"] or typical["auroc"] is None:

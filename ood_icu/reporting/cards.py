@@ -49,6 +49,10 @@ class Card:
     has_charts: bool
 
     @property
+    def opening(self) -> str:
+        return site_sentences.opening(self.site)
+
+    @property
     def evidence(self) -> list[str]:
         return site_sentences.evidence(self.site, self.findings)
 
@@ -163,16 +167,17 @@ def calibration_sheet(cards: list[Card]) -> Figure:
 
 
 def _figures(site: Site, findings: Findings) -> dict[str, str]:
-    if site["group"] in ("withheld", "failed"):
+    if site["group"] in ("withheld", "failed") or site["unlabelled"]:
         return {}
     events = words.counted(site["events"], findings.outcome.event)
     figures = {"Stays": f"{site['stays']:,.0f}, with {events}"}
     for label, name, stem in (
         ("AUROC", "auroc", "auroc"),
+        ("By stay", "auroc_by_stay", "auroc_by_stay"),
         ("O/E", "oe_ratio", "oe"),
         ("Slope", "calibration_slope", "calibration_slope"),
     ):
-        if pd.notna(site[name]):
+        if pd.notna(site.get(name)):
             ends = site[f"{stem}_low"], site[f"{stem}_high"]
             figures[label] = words.interval(site[name], *ends, ".2f")
     if site["flagged"] and pd.notna(site["flag_q"]):

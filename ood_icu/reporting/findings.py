@@ -54,6 +54,7 @@ class Findings:
         name     fit to print
         anchor   of its card
         flagged  whether either column flags it
+        unlabelled  whether it has scores and no outcomes
         flag_q   the q of its surest flag, or with no flag the least of its two
         group    its use, or why it has none: a key of `words.GROUPS`
         """
@@ -78,6 +79,7 @@ class Findings:
             withheld=withheld,
             candidate=sites["candidate"] & ~withheld,
             flagged=flagged,
+            unlabelled=sites["reason"].eq(words.NO_OUTCOMES),
             flag_q=q_values.min(axis=1),
             group=group.mask(withheld, "withheld"),
         )
@@ -120,6 +122,11 @@ class Findings:
     def regions(self) -> set[str]:
         """Those that have a row and a card."""
         return set(self.tables["regions"]["region"]) if "regions" in self.tables else set()
+
+    @property
+    def row(self) -> str:
+        """What a group's, a period's or a curve's counts are of."""
+        return "row" if "alarms" in self.summary else "stay"
 
     @property
     def is_one_site(self) -> bool:

@@ -11,6 +11,7 @@ from ood_icu.questions.question import ask
 from ood_icu.reporting import remedy_sentences, words
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.region_exhibits import of_regions
+from ood_icu.reporting.site_sentences import opening
 from ood_icu.reporting.words import Conclusion, counted, interval, number
 
 _REMEDIES = words.SCENARIO_NAMES | {"finetune": "fine-tuning", "recalibrate": "recalibration"}
@@ -52,7 +53,7 @@ def headline(findings: Findings) -> str:
     sites, noun = findings.sites, findings.environment
     count, every = sites["group"].value_counts(), counted(len(sites), noun)
     if len(sites) == 1:
-        return words.GROUPS[sites["group"].item()].meaning
+        return opening(sites.iloc[0].to_dict())
     if sites["use"].isna().all():  # as an earlier release judged them
         if flagged := sites["flagged"].sum():
             return f"{flagged:,} of {every} need{'s' * int(flagged == 1)} a closer look."
@@ -78,6 +79,8 @@ def headline(findings: Findings) -> str:
         return f"Do not use it at {unfit:,} of {every}. No other can use it yet."
     if "not_yet" in count:
         return f"None of the {every} can use it yet."
+    if sites["unlabelled"].any():
+        return f"Without outcomes, it cannot be said at any of the {every}."
     return f"There are too few patients to say at any of the {every}."
 
 

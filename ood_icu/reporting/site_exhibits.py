@@ -213,6 +213,7 @@ def sites(findings: Findings) -> Table:
             Column("stays", "Stays", ",.0f"),
             Column("events", f"{findings.outcome.event.capitalize()}s", ",.0f"),
             Column("auroc", "AUROC", ".2f", ends="auroc"),
+            Column("auroc_by_stay", "AUROC by stay", ".2f", ends="auroc_by_stay"),
             Column("verdict", "Discrimination", wording="verdict_text"),
             Column("oe_ratio", "O/E", ".2f", ends="oe"),
             Column("calibration_slope", "Slope", ".2f", ends="calibration_slope"),
@@ -251,6 +252,8 @@ def pooled(findings: Findings) -> Table | None:
 def _verdict(site: Site, column: str, findings: Findings) -> str:
     if site["group"] in ("withheld", "failed"):
         return ""
+    if site["unlabelled"]:
+        return words.capitalised(site["reason"])
     if site[column] == "too_few_events" and (
         short := site_sentences.shortage(site, findings.outcome)
     ):

@@ -20,6 +20,13 @@ _ARROWS = {"underpredicts": "\N{UPWARDS ARROW}", "overpredicts": "\N{DOWNWARDS A
 WAYS = {"overpredicts": "overstates", "underpredicts": "understates"}
 
 
+def opening(site: Site) -> str:
+    """A card's first line."""
+    if site["unlabelled"] and site["group"] == "unknown":
+        return "Without outcomes, it cannot be said."
+    return words.GROUPS[site["group"]].meaning
+
+
 def evidence(site: Site, findings: Findings) -> list[str]:
     """The sentence behind the site's use comes first."""
     if site["withheld"]:
@@ -27,6 +34,8 @@ def evidence(site: Site, findings: Findings) -> list[str]:
         return [f"It has fewer than {fewest} patients, so no figure is shown."]
     if site["group"] == "failed":
         return [words.capitalised(str(site["reason"]))]
+    if site["unlabelled"]:
+        return [f"Its {counted(site['stays'], 'stay')} have scores, and no outcomes yet."]
     ordering, level = _ordering(site, findings), _level(site, findings)
     is_about_order = site["verdict"] in words.FLAGS or site["group"] == "unknown"
     said = [ordering, *level] if is_about_order else [*level, ordering]
@@ -41,6 +50,8 @@ def next_step(site: Site, steps: Mapping[str, str], findings: Findings) -> str:
         return _what_to_check(site)
     if advice == "investigate":
         return f"{steps[words.listed(site['concerns'])[0]]}."
+    if site["unlabelled"]:
+        return "Collect outcomes, with the model's alerts off, and audit it again."
     if advice == "retrain":
         return {
             "no": "Retrain it with local data, or choose another model.",

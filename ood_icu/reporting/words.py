@@ -10,6 +10,8 @@ import pandas as pd
 from ood_icu.errors import listing
 
 MISSING = "\N{EN DASH}"
+#: The `reason` of a site that has only scores.
+NO_OUTCOMES = "no outcomes yet"
 
 
 class Term(NamedTuple):

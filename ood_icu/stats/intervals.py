@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
 
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.remainder import Remainder
@@ -97,6 +97,14 @@ def oe_interval(sites: Evidence) -> Interval:
     return Interval(
         sites.oe_ratio, *ratio(sites.stays * np.array([low, high]), sites.expected_events)
     )
+
+
+def count_interval(count: Array, variance: Array) -> Interval:
+    """Jeffreys' interval for a Poisson count, widened to its real variance."""
+    dispersion = np.fmax(ratio(variance, count), 1)
+    tails = np.array([[1 - LEVEL], [1 + LEVEL]]) / 2
+    low, high = dispersion * gammaincinv(count / dispersion + 0.5, tails)
+    return Interval(count, np.where(count > 0, low, 0), high)
 
 
 def measure_interval(stays: Stays | Remainder, measure: str) -> Interval:

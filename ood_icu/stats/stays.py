@@ -272,7 +272,9 @@ class Stays:
     def design_effect(self, errors: Array) -> Array:
         """By how much patients' repeated stays multiply the variance of a sum of `errors`.
 
-        A few events say little about this, so it is drawn towards its worst case.
+        A few events say little about this, so it is drawn towards its worst case, in which a
+        patient's stays are copies. Hourly scores are far from that, so it never passes what the
+        patients show by more than their number leaves in doubt.
         """
         if not self.repeats:
             return np.ones(self.groups)
@@ -280,7 +282,8 @@ class Stays:
         seen = ratio(self.variance(errors), self.total(errors**2))
         evidence = np.minimum(self.events, self.stays - self.events) / worst
         blended = (evidence * seen + _PRIOR_EVENTS * worst) / (evidence + _PRIOR_EVENTS)
-        return np.fmax(1, np.where(np.isnan(seen), worst, blended))
+        doubt = ratio(self.rarer_class + 2, np.maximum(self.rarer_class - 3, 0))
+        return np.fmax(1, np.where(np.isnan(seen), worst, np.fmin(blended, doubt * seen)))
 
     def _weighed(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight

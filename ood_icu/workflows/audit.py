@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ood_icu.audit.judging import rank_folds, rank_predictions
@@ -82,11 +83,13 @@ def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> 
     if isinstance(source, Path):
         inputs = hashes_of(source)
     else:
-        table = pd.concat([read.stays, read.rivals, read.groups], axis=1)
-        content = pd.util.hash_pandas_object(table, index=False).to_numpy()
+        tables = [pd.concat([read.stays, read.rivals, read.groups], axis=1)]
+        tables += [read.unlabelled.stays] if read.unlabelled else []
+        content = np.concatenate([pd.util.hash_pandas_object(t, index=False) for t in tables])
         inputs = {"a DataFrame": hashlib.sha256(content.tobytes()).hexdigest()}
-    if options.site_table:
-        inputs[f"{options.site_table.name} (site_table)"] = files.sha256(options.site_table)
+    for name in "site_table", "events":
+        if path := getattr(options, name):
+            inputs[f"{path.name} ({name})"] = files.sha256(path)
     config = {"columns": options.columns, "reading": ParseOptions.among(vars(options))}
     return Request(read, questions, options.scale == Scale.points, inputs, config)
 
@@ -123,6 +126,6 @@ def _through_the_door(read: Predictions, summary: Mapping[str, Any], fewest: int
         shown = ~stays["site"].isin(small_groups(patients, stays["site"], fewest))
         record = replace(record, **months_of(stays["time"].to_numpy()[shown]))
     totals = summary["totals"]
-    rows = totals["stays"] + sum(summary.get("left_out", {}).values()) + (record.no_site or 0)
+    rows = totals["rows"] + sum(summary.get("left_out", {}).values()) + (record.no_site or 0)
     counts = {name: totals[name] for name in ("stays", "patients")}
     return replace(record, rows=None if "selection" in summary else rows, **counts)

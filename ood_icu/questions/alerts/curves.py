@@ -94,3 +94,21 @@ def alert_table(findings: Findings, shares: Mapping[str, str]) -> Table | None:
         ],
         sortable=True,
     )
+
+
+def threshold_table(findings: Findings, shares: Mapping[str, str]) -> Table | None:
+    if (rows := findings.table("thresholds")) is None:
+        return None
+    return Table(
+        "thresholds",
+        "At each threshold",
+        "The same figures for every threshold that was listed.",
+        rows,
+        [
+            SITE,
+            Column("threshold", "Threshold", "g"),
+            Column("alert_rate", "Alerted", ".0%"),
+            *(Column(key, label, ".0%", ends=key) for key, label in shares.items()),
+        ],
+        sortable=True,
+    )

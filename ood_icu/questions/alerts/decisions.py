@@ -14,9 +14,13 @@ from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import as_list
 from ood_icu.questions.alerts import AlertOptions
-from ood_icu.questions.alerts.curves import alert_table, decision_curve, small_decision_curve
+from ood_icu.questions.alerts.curves import (
+    alert_table,
+    decision_curve,
+    small_decision_curve,
+    threshold_table,
+)
 from ood_icu.questions.alerts.worth import alerts_at_sites, of_alerts
 from ood_icu.questions.question import Count, Question, Share, Stored
 from ood_icu.reporting.exhibits import Exhibit
@@ -50,19 +54,25 @@ class Alerts(Question):
     asks = "Are its alerts worth it?"
     next_step = "Keep the alerts off, or choose another threshold"
     section = "alerts", "Alerts"
-    entries: ClassVar = {"alerts": list[Point]}
+    entries: ClassVar = {"alerts": list[Point], "thresholds": list[dict[str, float]]}
     card_legend = "Beside it is the site's decision curve, drawn as under Alerts."
     options: AlertOptions
 
     def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
-        for threshold in (chosen := as_list(self.options.threshold)):
+        for threshold in (chosen := self.options.thresholds):
             _check_threshold(threshold, sites)
+        if sites.predictions.is_repeated:  # their alarms are another question
+            return {}
         curve = THRESHOLDS if sites.probabilities else ()
         return {"chosen": Cuts(chosen, first=True), "curve": Cuts(curve)}
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        stays, threshold = sites.stays, self.options.threshold
-        figures = {} if threshold is None else alert_figures(stays, threshold)
+        if not passed:
+            return []
+        stays, main = sites.stays, self.options.main_threshold
+        figures = {
+            threshold: alert_figures(stays, threshold) for threshold in self.options.thresholds
+        }
         found = []
         for site, rows in enumerate(stays.slices):
             chosen = passed["chosen"][site]
@@ -72,8 +82,9 @@ class Alerts(Question):
             alerts = rows.stop - rows.start - places
             counts = zip(at, alerts.tolist(), true_alerts.tolist(), strict=True)
             points = [{"threshold": t, "alerts": n, "true_alerts": k} for t, n, k in counts]
-            own = {name: values[site] for name, values in figures.items() if chosen}
-            found.append({"alerts": points, "figures": own})
+            own = {t: {name: values[site] for name, values in figures[t].items()} for t in chosen}
+            listed = [{"threshold": t} | own[t] for t in own] if len(figures) > 1 else []
+            found.append({"alerts": points, "figures": own.get(main, {}), "thresholds": listed})
         return found
 
     def check(self, site: SiteSummary) -> None:
@@ -91,7 +102,7 @@ class Alerts(Question):
             raise ValueError(f"the figures of {site.name} are impossible")
 
     def columns(self, summaries: SiteSummaries) -> Mapping[str, Any]:
-        if (threshold := self.options.threshold) is None:
+        if (threshold := self._threshold(summaries)) is None:
             return {}
         names = [*FIGURE_NAMES, "outcome_effect"]
         table = pd.DataFrame([s.figures for s in summaries.shown], columns=names, dtype=float)
@@ -100,11 +111,16 @@ class Alerts(Question):
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
         """decision_curve.csv: the curve over all sites, and then each site's."""
-        facts, sites = {"alert_threshold": self.options.threshold}, summaries.shown
+        facts, sites = {"alert_threshold": self._threshold(summaries)}, summaries.shown
+        listed = [
+            {"environment": s.name} | t for s in sites for t in s.entries.get("thresholds", ())
+        ]
+        columns = ["environment", "threshold", *FIGURE_NAMES]
+        tables = {"thresholds": pd.DataFrame(listed, columns=columns)} if listed else {}
         points = [site.entries.get("alerts", []) for site in sites]
         if not any(points):
-            return Section(facts, {})
-        thresholds = np.array(sorted({*THRESHOLDS, *as_list(self.options.threshold)}))
+            return Section(facts, tables)
+        thresholds = np.array(sorted({*THRESHOLDS, *self.options.thresholds}))
         whole = _added_up(summaries.counted, thresholds)
         own = pd.DataFrame(map(_about, sites)).assign(interpolated=False)
         own = own.loc[own.index.repeat([*map(len, points)])].reset_index(drop=True)
@@ -117,13 +133,16 @@ class Alerts(Question):
             interpolated=table["interpolated"],
             overall=table.index < len(whole),
         )
-        return Section(facts, {"decision_curve": curves})
+        return Section(facts, tables | {"decision_curve": curves})
+
+    def _threshold(self, summaries: SiteSummaries) -> float | None:
+        return None if "alarms" in summaries.settings else self.options.main_threshold
 
     def flagged(
         self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
     ) -> Iterable[str | None]:
         """The sites whose alerts do worse than a blanket policy, and still would once corrected."""
-        if corrections is None or (threshold := self.options.threshold) is None:
+        if corrections is None or (threshold := self._threshold(summaries)) is None:
             return ()
         sites, are_worse = summaries.shown, self.columns(summaries)["alerts"].eq("worse")
         p_values = [
@@ -150,7 +169,11 @@ class Alerts(Question):
         return {str(name): small_decision_curve(rows, threshold) for name, rows in own}
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
-        return decision_curve(findings), alert_table(findings, SHARES)
+        return (
+            decision_curve(findings),
+            alert_table(findings, SHARES),
+            threshold_table(findings, SHARES),
+        )
 
 
 def alert_figures(stays: Stays, threshold: float) -> dict[str, Array]:
@@ -182,7 +205,8 @@ def net_benefit(
 
 
 def _check_threshold(threshold: float, sites: Sites) -> None:
-    low, high = sites.predictions.stays["score"].agg(["min", "max"])
+    scores = [each.predictions.stays["score"] for each in (sites, sites.unlabelled) if each]
+    low, high = pd.concat(scores).agg(["min", "max"])
     if sites.probabilities and not 0 < threshold < 1:
         raise UserError(
             f"threshold is {threshold:g}, but the scores are probabilities. "

@@ -18,6 +18,8 @@ def of_alerts(findings: Findings) -> Conclusion | None:
     if (threshold := findings.summary.get("alert_threshold")) is None:
         return None
     if (sites := findings.sites.dropna(subset="alert_rate")).empty:
+        if not findings.summary["totals"]["stays"]:
+            return None
         return Conclusion("No site has the patients to show its alerts", "")
     alerts, events = sites["alert_rate"] @ sites["stays"], sites["events"].sum()
     caught, outcome = sites["sensitivity"].fillna(0) @ sites["events"], findings.outcome.event

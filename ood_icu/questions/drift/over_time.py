@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ood_icu.questions.cells import COUNT_COLUMNS, FIGURE_COLUMNS
+from ood_icu.questions.cells import FIGURE_COLUMNS, count_columns
 from ood_icu.reporting import vega, words
 from ood_icu.reporting.charts import POINT, cut_ends
 from ood_icu.reporting.exhibits import WHERE, Column, Figure, Q, Table
@@ -69,7 +69,7 @@ def timeline(findings: Findings) -> Figure | None:
         "periods",
         "The model over time",
         "With 95% intervals. Sites join and leave, so each period's figures are adjusted to the "
-        f"mix of sites over the whole time. The table has them as they were seen.{_lacking(table)}",
+        f"mix of sites over the whole time. The table has them as they were seen.{_lacking(table, findings)}",
         [
             _over_time(table, name, title)
             for name, title in TITLES.items()
@@ -136,16 +136,16 @@ def period_table(findings: Findings) -> Table | None:
         "periods",
         "The periods",
         "As they were seen, with 95% intervals. AUROC compares patients of the same site."
-        + _lacking(rows),
+        + _lacking(rows, findings),
         rows,
-        [Column("period", "Period"), *COUNT_COLUMNS, *FIGURE_COLUMNS],
+        [Column("period", "Period"), *count_columns(findings), *FIGURE_COLUMNS],
     )
 
 
-def _lacking(periods: pd.DataFrame) -> str:
+def _lacking(periods: pd.DataFrame, findings: Findings) -> str:
     if not (count := periods.get("unlisted_stays", [0])[0]):
         return ""
     return (
-        f" They lack {counted(count, 'stay')} with no date, or in a period that is too small to "
+        f" They lack {counted(count, findings.row)} with no date, or in a period that is too small to "
         "show. A longer period keeps more. The test for drift uses small periods too."
     )

@@ -19,6 +19,7 @@ CAUSES = {
     "trained_on": "that the model was trained on",
     "no_score": "with no score",
     "no_label": "with no label",
+    "too_late": "too late to warn of the event",
 }
 
 
@@ -27,6 +28,7 @@ class Rows(Stored):
     trained_on: Count
     no_score: Count
     no_label: Count
+    too_late: Count | None = None
 
 
 class LeftOut(Question):
@@ -39,11 +41,13 @@ class LeftOut(Question):
             return []
         own = dropped.reindex(sites.names).to_dict("records")
         together = dropped.reindex(sites.withheld if sites.stays.stays[-1] else []).sum().to_dict()
-        return [{"left_out": any(row[c] > 0 for c in CAUSES) and row} for row in (*own, together)]
+        return [
+            {"left_out": any(row.get(c, 0) > 0 for c in CAUSES) and row} for row in (*own, together)
+        ]
 
     def check(self, site: SiteSummary) -> None:
         rows = _rows(site)
-        if rows["rows"] - sum(rows[cause] for cause in CAUSES) != site.evidence["stays"]:
+        if rows["rows"] - sum(rows.get(cause, 0) for cause in CAUSES) != site.evidence["stays"]:
             raise ValueError(f"the rows left out at {site.name} are impossible")
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
@@ -56,13 +60,17 @@ class LeftOut(Question):
         table = pd.DataFrame(rows, columns=[*Rows.model_fields]).astype("Int64")
         table.insert(0, "environment", [site.name for site in summaries.sites])
         share = (table[[*CAUSES]].sum(axis=1) / table["rows"]).astype(float)
+        if not totals["too_late"]:  # only repeated scores can be
+            table, totals = table.drop(columns="too_late"), totals.drop("too_late")
         facts = {"left_out": totals.astype(int).to_dict()}
         return Section(facts, {"left_out": table.assign(share=share)})
 
     def notes(self, findings: Findings) -> Iterator[str]:
         if left_out := findings.summary.get("left_out"):
             parts = [
-                f"{counted(left_out[c], 'row')} {why}" for c, why in CAUSES.items() if left_out[c]
+                f"{counted(left_out[c], 'row')} {why}"
+                for c, why in CAUSES.items()
+                if left_out.get(c)
             ]
             yield f"Left out: {words.joined(parts)}."
 
@@ -91,6 +99,7 @@ def _table(findings: Findings) -> Table | None:
             Column("trained_on", "Trained the model", ",.0f"),
             Column("no_score", "No score", ",.0f"),
             Column("no_label", "No label", ",.0f"),
+            Column("too_late", "Too late", ",.0f"),
             Column("share", "Share left out", ".1%"),
         ],
         sortable=True,

@@ -81,7 +81,8 @@ class Rivals(Question):
         if sites.probabilities and are_probabilities(other):
             table["rival_oe"] = ratio(first.events, first.total(other))
             found["delta_brier"] = mean_difference(first, first.loss - (first.label - other) ** 2)
-            if (threshold := self.options.threshold) is not None:
+            threshold = self.options.main_threshold
+            if threshold is not None and not sites.predictions.is_repeated:
                 worth = np.where(first.label, 1, -threshold / (1 - threshold))
                 changed = (first.score >= threshold).astype(float) - (other >= threshold)
                 # The difference is a sum over the stays on which the models disagree.

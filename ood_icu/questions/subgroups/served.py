@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ood_icu.errors import listing
-from ood_icu.questions.cells import COUNT_COLUMNS, FIGURE_COLUMNS
+from ood_icu.questions.cells import FIGURE_COLUMNS, count_columns
 from ood_icu.reporting import vega, words
 from ood_icu.reporting.charts import NAMED, forest_panel, forest_rows
 from ood_icu.reporting.exhibits import WHERE, Column, Figure, Q, Table
@@ -35,7 +35,7 @@ def of_subgroups(findings: Findings) -> Conclusion | None:
         where = "" if len(overall) else f" at {words.places(local['environment'].unique(), 3)}"
         return Conclusion(f"It does worse for {listing(names, 3)}{where}", "; ".join(parts))
     by = words.joined([words.printable(name) for name in table["by"].unique()])
-    lacking = _lacking(table)
+    lacking = _lacking(table, findings)
     if table["q_value"].isna().all():
         return Conclusion("There are too few events to tell", f"no group by {by} could be tested")
     return Conclusion(
@@ -54,7 +54,7 @@ def about_group(row: Mapping[Any, Any], findings: Findings) -> str:
         return f"{where}it ranks {name} worse ({aurocs})"
     way = "understates" if row["flag"] == "underpredicts" else "overstates"
     said = f"{where}it {way} the risk of {name}"
-    if pd.isna(row["expected_events"]):
+    if pd.isna(row["expected_events"]) or findings.row != "stay":
         return (
             f"{said}: at the same score, their odds are {row['odds_ratio']:.2f} times the others'"
         )
@@ -78,7 +78,7 @@ def group_forests(findings: Findings) -> Figure | None:
         "Over all sites, with 95% intervals. AUROC compares patients of the same group and site. "
         "It is lower in a group whose patients are alike, which is no fault of the model's. So a "
         "group is flagged only if the same score means something else for it than for the other "
-        f"patients of the same site.{_caveat(table)}",
+        f"patients of the same site.{_caveat(table, findings)}",
         [
             forest_panel(
                 forest_rows(rows, name, stem), title, right, {}, "Flagged", right == 1, vega.HALF
@@ -98,13 +98,13 @@ def group_table(findings: Findings) -> Table | None:
         "The groups",
         "Over all sites, and wherever a group is flagged at one; subgroups.csv has every site's. "
         "The odds ratio is that of the outcome against other patients with the same score at the "
-        f"same site, and 1 is right.{_caveat(rows)}",
+        f"same site, and 1 is right.{_caveat(rows, findings)}",
         rows.assign(label=[*map(group_name, rows["by"], rows["group"])]),
         [
             WHERE,
             Column("label", "Group"),
             Column("flag", "Flag", names=words.VERDICTS),
-            *COUNT_COLUMNS,
+            *count_columns(findings),
             *FIGURE_COLUMNS,
             Column("odds_ratio", "Odds ratio", ".2f", ends="odds_ratio"),
             Q,
@@ -112,15 +112,19 @@ def group_table(findings: Findings) -> Table | None:
     )
 
 
-def _lacking(table: pd.DataFrame) -> str:
+def _lacking(table: pd.DataFrame, findings: Findings) -> str:
     """The stays that the rows over all sites lack, as in "40 stays by age"."""
     counts = table[table["overall"]].groupby("by", sort=False).first().get("unlisted_stays", {})
     return words.joined(
-        [f"{counted(n, 'stay')} by {words.printable(str(by))}" for by, n in counts.items() if n]
+        [
+            f"{counted(n, findings.row)} by {words.printable(str(by))}"
+            for by, n in counts.items()
+            if n
+        ]
     )
 
 
-def _caveat(table: pd.DataFrame) -> str:
+def _caveat(table: pd.DataFrame, findings: Findings) -> str:
     why = "whose group is not known, or is too small to show"
-    lacking = _lacking(table)
+    lacking = _lacking(table, findings)
     return f" The figures over all sites lack {lacking}, {why}." if lacking else ""

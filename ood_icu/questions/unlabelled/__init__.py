@@ -1,0 +1,1 @@
+"""What can be said of a site that has scores, and no outcomes yet?"""

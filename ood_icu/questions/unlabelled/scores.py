@@ -1,0 +1,193 @@
+"""A site's scores and alerts beside the other sites', which is all that can be had with no outcome."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from ood_icu.audit.corrections import Corrections
+from ood_icu.audit.privacy import few_in_each
+from ood_icu.audit.sites import Sites, SiteSummaries
+from ood_icu.config import AuditOptions
+from ood_icu.questions.alarms import AlarmOptions
+from ood_icu.questions.alarms.ward import Ward
+from ood_icu.questions.question import Count, Question, Share, Stored
+from ood_icu.reporting import words
+from ood_icu.reporting.exhibits import SITE, Column, Exhibit, Table
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.words import Conclusion, counted
+from ood_icu.results.folder import Section
+from ood_icu.stats.intervals import Z
+from ood_icu.stats.regression import log_odds_of
+from ood_icu.stats.stays import ratio
+
+#: A site's scores are unlike the others' if their mean lies beyond all of theirs and this many
+#: standard deviations from their mean, or if their spread is this many times narrower.
+FAR, NARROW = 1.0, 3.0
+_MONTH = 365.25 / 12
+_Amount = Annotated[float, Field(ge=0)]
+
+
+class Scores(Stored):
+    stays: Count
+    patients: Count
+    mean_score: float
+    #: The mean and the standard deviation of the scores, or of the log-odds of risks.
+    centre: float
+    spread: _Amount
+    #: At the threshold. Repeated scores have only the second, and the third needs dates.
+    alert_rate: Share | None = None
+    alarms_per_100_days: _Amount | None = None
+    alerts_a_day: _Amount | None = None
+
+
+class Unlabelled(Question):
+    name = "scores"
+    asks = "What of the sites with no outcomes?"
+    next_step = "Find out why its scores are unlike the other sites', such as by an input's units"
+    section = "unlabelled", "Before outcomes"
+    entries: ClassVar = {"scores": Scores}
+    options: AlarmOptions
+
+    def agreed(self, sites: Sites) -> dict[str, Any]:
+        return {}
+
+    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+        if not (sites.unlabelled or sites.apart):  # apart, another file may hold such a site
+            return []
+        found = {k: v for each in (sites, sites.unlabelled) if each for k, v in self._of(each)}
+        return [{"scores": found.get(name)} for name in sites.names]
+
+    def _of(self, sites: Sites) -> Iterator[tuple[str, dict[Any, Any]]]:
+        stays, threshold = sites.stays, self.options.main_threshold
+        x = log_odds_of(stays.score) if sites.probabilities else stays.score
+        table = pd.DataFrame({"stays": stays.stays, "patients": stays.patients})
+        table = table.assign(mean_score=stays.mean(stays.score), centre=stays.mean(x))
+        table["spread"] = np.sqrt(stays.mean((x - stays.mean(x)[stays.group]) ** 2))
+        ward = Ward(sites, self.options.alarms) if sites.predictions.is_repeated else None
+        table["stays"] = ward.stays.stays if ward else stays.stays
+        if threshold is not None:
+            alert = stays.score >= threshold
+            alerts = (
+                ward.total(next(ward.raised([threshold])).alarms) if ward else stays.total(alert)
+            )
+            is_few = few_in_each(stays, alert, sites.fewest) | few_in_each(
+                stays, ~alert, sites.fewest
+            )
+            alerts = np.where(is_few, np.nan, alerts)
+            if ward:
+                table["alarms_per_100_days"] = 100 * ratio(alerts, ward.total(ward.days))
+            else:
+                table["alert_rate"] = ratio(alerts, stays.stays)
+            if "time" in sites.predictions.stays:  # whole months, lest a patient's date be known
+                months = sites.column(sites.predictions.stays["time"]).dt.to_period("M")
+                days = _MONTH * months.groupby(stays.group).nunique().reindex(table.index)
+                table["alerts_a_day"] = ratio(alerts, days.to_numpy())
+        for name, row in zip(sites.names, table.to_dict("records"), strict=False):
+            if row["stays"]:
+                yield name, row
+
+    def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
+        """scores.csv, where some site has no outcomes."""
+        if not any(site.is_unlabelled for site in summaries.sites):
+            return Section({}, {})
+        sites = [site for site in summaries.sites if "scores" in site.entries]
+        table = pd.DataFrame([s.entries["scores"] for s in sites]).dropna(axis=1, how="all")
+        table = table.astype({"stays": int, "patients": int})
+        table.insert(0, "environment", [site.name for site in sites])
+        table["has_outcomes"] = [bool(site.evidence) for site in sites]
+        known, unlike = table[table["has_outcomes"]], pd.Series(index=table.index, dtype="str")
+        if len(known):
+            centre, spread = (
+                np.average(known[n], weights=known["stays"]) for n in ("centre", "spread")
+            )
+            gap = FAR * spread + Z * table["spread"] / np.sqrt(table["patients"])
+            unlike[table["spread"] * NARROW < min(spread, NARROW * known["spread"].min())] = (
+                "narrower"
+            )
+            unlike[table["centre"] > np.maximum(centre + gap, known["centre"].max())] = "higher"
+            unlike[table["centre"] < np.minimum(centre - gap, known["centre"].min())] = "lower"
+        table["unlike"] = unlike.mask(table["has_outcomes"])
+        return Section({}, {"scores": table})
+
+    def flagged(
+        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+    ) -> Iterable[str | None]:
+        table = answer.tables.get("scores")
+        return () if table is None else table.dropna(subset="unlike")["environment"]
+
+    def conclusions(self, findings: Findings) -> Iterator[Conclusion]:
+        if len(findings.sites) > 1 and len(rows := _waiting(findings)):
+            odd = [row["environment"] for row in rows if pd.notna(row["unlike"])]
+            headline = f"{counted(len(rows), 'site')} cannot be judged until outcomes arrive"
+            where = f"that is {words.places([row['environment'] for row in rows], 4)}"
+            unlike = f"; the scores of {words.places(odd, 4)} are unlike the others'" if odd else ""
+            yield Conclusion(headline, where + unlike)
+
+    def concerns(self, findings: Findings) -> Iterator[tuple[str | None, str]]:
+        for row in _waiting(findings):
+            if pd.notna(row["unlike"]):
+                said = f"Its scores are much {row['unlike']} than at the sites with outcomes."
+                yield row["environment"], said
+
+    def remarks(self, findings: Findings) -> Iterator[tuple[str, str]]:
+        risks = findings.summary["probabilities"]
+        forms = {
+            "mean_score": ("Its mean risk is {}", words.percent)
+            if risks
+            else ("Its mean score is {}", "{:.3g}".format),
+            "alert_rate": ("It would alert for {} of stays", words.percent),
+            "alarms_per_100_days": (
+                "It would raise {} alarms in 100 patient-days",
+                "{:,.0f}".format,
+            ),
+        }
+        for row in _waiting(findings):
+            known, said = findings.tables["scores"].query("has_outcomes"), []
+            for name, (text, form) in forms.items():
+                if pd.notna(row.get(name)):
+                    others = known.dropna(subset=name)
+                    usual = (
+                        np.average(others[name], weights=others["stays"]) if len(others) else None
+                    )
+                    beside = (
+                        ""
+                        if usual is None
+                        else f", against {form(usual)} at the sites with outcomes"
+                    )
+                    said.append(f"{text.format(form(row[name]))}{beside}.")
+            if pd.notna(daily := row.get("alerts_a_day")):
+                pace = (
+                    f"{counted(daily, 'alarm')} a day"
+                    if daily >= 1
+                    else f"{counted(daily * _MONTH, 'alarm')} a month"
+                )
+                said.append(f"That is about {pace}.")
+            yield row["environment"], " ".join(said)
+
+    def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
+        if (table := findings.table("scores")) is None:
+            return ()
+        caption = (
+            "Scores that look like the other sites' cannot show that they mean the same there. "
+            "Scores that do not are a reason to look at the inputs."
+        )
+        columns = [
+            SITE,
+            Column("has_outcomes", "Outcomes", names={True: "yes", False: "not yet"}),
+            Column("stays", "Stays", ",.0f"),
+            Column("mean_score", "Mean score", ".3g"),
+            Column("alert_rate", "Alerted", ".1%"),
+            Column("alarms_per_100_days", "Alarms in 100 patient-days", ".1f"),
+            Column("alerts_a_day", "Alarms a day", ".1f"),
+            Column("unlike", "Unlike the others"),
+        ]
+        rows = table.sort_values("has_outcomes", kind="stable")
+        return [Table("scores", "Each site's scores", caption, rows, columns, sortable=True)]
+
+
+def _waiting(findings: Findings) -> list[dict[Any, Any]]:
+    table = findings.table("scores")
+    return [] if table is None else table[~table["has_outcomes"]].to_dict("records")
