@@ -10,7 +10,7 @@ class OwnGru(Gru):
 
 
 class OwnLstm(Gru):
-    def __init__(self, shape, layers, hidden, embedding):
-        super().__init__(shape, layers, hidden, embedding)
+    def __init__(self, shape, layers, hidden, embedding, dropout):
+        super().__init__(shape, layers, hidden, embedding, dropout)
         width = self.gru.input_size
         self.gru = nn.LSTM(width, hidden, layers, batch_first=True, bidirectional=True)

@@ -20,21 +20,27 @@ def trainable(network: nn.Module) -> dict[str, nn.Parameter]:
 
 
 class WeightLayout:
-    """One flat layout for networks that differ only in size, such as that of their vocabularies.
+    """One flat layout for GRUs that differ only in the sizes of their vocabularies.
 
-    Each parameter is padded to the largest model's. Those named in `transposed` lie as
+    Each parameter is padded to the largest model's, and each gate to a `multiple` of units. Units
+    with no weights stay at zero, and get no gradient. The matrices of the GRU and the head lie as
     (inputs, outputs), the way that products read them.
     """
 
-    def __init__(self, networks: Sequence[nn.Module], transposed: Sequence[str] = ()) -> None:
-        self.transposed = transposed
+    def __init__(self, networks: Sequence[Gru], multiple: int = 1) -> None:
+        self.hidden = networks[0].hidden
+        self.units = -(-self.hidden // multiple) * multiple
         models = [trainable(network) for network in networks]
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.offsets: dict[str, int] = {}
         self.size = 0
         for name in models[0]:
-            shape = tuple(map(max, zip(*(model[name].shape for model in models), strict=True)))
-            self.shapes[name] = shape[::-1] if name in transposed else shape
+            largest = map(max, zip(*(model[name].shape for model in models), strict=True))
+            shape = tuple(
+                length // self.hidden * self.units if _counts_units(name, axis) else length
+                for axis, length in enumerate(largest)
+            )
+            self.shapes[name] = shape[::-1] if _is_transposed(name) else shape
             self.offsets[name] = self.size
             self.size += -(-prod(shape) // ALIGNMENT) * ALIGNMENT
 
@@ -47,23 +53,34 @@ class WeightLayout:
             for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
         }
 
-    def positions(self, network: nn.Module) -> Tensor:
+    def positions(self, network: Gru) -> Tensor:
         """The place in a row of each of this network's weights, in the network's own order."""
         places = self.views(torch.arange(self.size, dtype=torch.int32)[None])
         parts = []
         for name, parameter in trainable(network).items():
-            place = places[name][0].T if name in self.transposed else places[name][0]
-            parts.append(place[tuple(map(slice, parameter.shape))].flatten())
+            place = places[name][0].T if _is_transposed(name) else places[name][0]
+            for axis, length in enumerate(parameter.shape):
+                if _counts_units(name, axis):
+                    gates = place.unflatten(axis, (-1, self.units))
+                    place = gates.narrow(axis + 1, 0, self.hidden).flatten(axis, axis + 1)
+                place = place.narrow(axis, 0, length)
+            parts.append(place.flatten())
         return torch.cat(parts)
+
+
+def _is_transposed(name: str) -> bool:
+    return name.startswith(("gru.weight", "head.weight"))
+
+
+def _counts_units(name: str, axis: int) -> bool:
+    """Whether this axis of a parameter runs over the hidden units of each gate or direction."""
+    if axis == 0:
+        return name.startswith("gru.")
+    return _is_transposed(name) and not name.startswith("gru.weight_ih_l0")
 
 
 #: (K, hours, stays, 3H) input gates, (K, H, 3H) weights, (K, 3H) biases -> (K, hours, stays, H)
 Recurrence = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-def gru_layout(networks: Sequence[Gru]) -> WeightLayout:
-    names = [name for name, _ in networks[0].named_parameters()]
-    return WeightLayout(networks, [name for name in names if name.startswith(("gru.w", "head.w"))])
 
 
 def torch_recurrence(gates: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -92,7 +109,7 @@ def _rows_of(tables: Tensor, codes: Tensor) -> Tensor:
 
 class BatchedGru:
     def __init__(self, networks: Sequence[Gru], recurrence: Recurrence = torch_recurrence) -> None:
-        self.layout = gru_layout(networks)
+        self.layout = WeightLayout(networks)
         self.network = networks[0]
         self.recurrence = recurrence
 

@@ -101,5 +101,5 @@ def _derives(kind: Any, base: str) -> bool:
     return any(f"{b.__module__}.{b.__name__}" == base for b in getattr(kind, "__mro__", ()))
 
 
-SMALL = ModelSpec("small", GRU, {"layers": 1, "hidden": 32, "embedding": 16})
-LARGE = ModelSpec("large", GRU, {"layers": 3, "hidden": 128, "embedding": 16}, 16)
+SMALL = ModelSpec("small", GRU, {"layers": 1, "hidden": 32, "embedding": 16, "dropout": 0.0})
+LARGE = ModelSpec("large", GRU, {"layers": 3, "hidden": 128, "embedding": 16, "dropout": 0.0}, 16)

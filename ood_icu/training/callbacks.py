@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ood_icu.results import files
 from ood_icu.training.model import Epoch, History
-from ood_icu.training.networks import seed_epoch
+from ood_icu.training.networks import epoch_seed
 
 
 class KeepBest(Checkpoint):
@@ -82,7 +82,7 @@ class SeedEachEpoch(Callback):
         self.seed = seed
 
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
-        seed_epoch(self.seed, trainer.current_epoch)
+        torch.manual_seed(epoch_seed(self.seed, trainer.current_epoch))
 
 
 class KeepSigterm(Callback):

@@ -83,10 +83,10 @@ def is_fusable(network: nn.Module) -> bool:
     )
 
 
-def seed_epoch(seed: int, epoch: int) -> None:
-    """Make dropout depend on the seed and the epoch, and not on what ran before or on a resume."""
+def epoch_seed(seed: int, epoch: int) -> int:
+    """The seed of an epoch's dropout, so that it depends on nothing that ran before."""
     # A CPU's generator reads only 32 bits of its seed, so the two are mixed into that many.
-    torch.manual_seed(int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0]))
+    return int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
 
 
 def passes(rows: Rows) -> list[Rows]:

@@ -5,16 +5,13 @@ import logging
 import pickle
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
 from numpy.typing import NDArray
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging
@@ -30,6 +27,7 @@ from ood_icu.training.data_module import SplitDataModule
 from ood_icu.training.job import Batches, Failure, Job, Progress
 from ood_icu.training.model import Epoch, History, Model
 from ood_icu.training.module import ObjectiveModule, RiskModule
+from ood_icu.training.parts import blaming, build
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.stack.scope import adam_settings
 
@@ -56,7 +54,7 @@ def fit_plain(
     networks.compile_gru_layers(network, settings)
     module = build_module(job, network, labels, settings)
     checkpoint = folder and folder / "checkpoint.ckpt"
-    own = [_build(f"callbacks.{k}", v) for k, v in job.optimisation.callbacks.items()]
+    own = [build(f"callbacks.{k}", v) for k, v in job.optimisation.callbacks.items()]
     # SWA averages the last epochs, and hands its average over only if training reaches its end.
     averages = any(isinstance(callback, StochasticWeightAveraging) for callback in own)
     history = History(settings.max_epochs, settings.max_epochs if averages else settings.patience)
@@ -95,14 +93,14 @@ def build_module(
 ) -> RiskModule:
     parts = job.optimisation
     weights = parts.class_weights(labels[job.stays.train].mean())
-    loss = _build("loss", parts.loss, **{"weight": torch.tensor(weights)} if weights else {})
-    optimizer = _build("optimizer", parts.optimizer, _partial_=True)
+    loss = build("loss", parts.loss, **{"weight": torch.tensor(weights)} if weights else {})
+    optimizer = build("optimizer", parts.optimizer, _partial_=True)
     optimizer = partial(optimizer, lr=job.model.learning_rate)
     # Under mixed precision, Lightning will not clip the gradients of a fused optimiser.
     if adam_settings(job) and "precision" not in settings.options:
         optimizer = partial(optimizer, fused=networks.is_fusable(network))
-    scheduler = _build("scheduler", parts.scheduler, _partial_=True) if parts.scheduler else None
-    with _blaming("the optimizer or scheduler"):  # now, so that it is not taken for a model's fault
+    scheduler = build("scheduler", parts.scheduler, _partial_=True) if parts.scheduler else None
+    with blaming("the optimizer or scheduler"):  # now, so that it is not taken for a model's fault
         trial = optimizer(network.parameters())
         if scheduler:
             scheduler(trial)
@@ -128,9 +126,9 @@ def build_trainer(settings: TrainerSettings, callbacks: list[Callback], root: Pa
         if key in RESERVED:
             raise UserError(f"trainer.{key} cannot be set. {RESERVED[key]}")
     defaults: dict[str, Any] = QUIET | {"num_sanity_val_steps": 0, "default_root_dir": root}
-    options = {key: _build(f"trainer.{key}", value) for key, value in settings.options.items()}
+    options = {key: build(f"trainer.{key}", value) for key, value in settings.options.items()}
     device = networks.choose_device(settings)
-    with _blaming("the Trainer"):
+    with blaming("the Trainer", MisconfigurationException):
         return Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
@@ -139,23 +137,6 @@ def build_trainer(settings: TrainerSettings, callbacks: list[Callback], root: Pa
             plugins=[LightningEnvironment()],  # a Slurm job is one process here, not one rank
             **defaults | options,
         )
-
-
-def _build(key: str, part: Any, **arguments: Any) -> Any:
-    """What a config names, or a copy of an object, so that no state passes from fold to fold."""
-    if not (isinstance(part, Mapping) and "_target_" in part):
-        return deepcopy(part)
-    with _blaming(key):
-        return instantiate(part, _convert_="all", **arguments)
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (InstantiationException, MisconfigurationException, TypeError, ValueError) as error:
-        cause = str(error.__cause__ or error).splitlines()[0].rstrip(".:")
-        raise UserError(f"Cannot build {name}: {cause}. Check its keys.") from None
 
 
 def _if_sound(checkpoint: Path | None) -> Path | None:

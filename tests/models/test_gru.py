@@ -6,15 +6,18 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
 
-from ood_icu.models.batched_gru import BatchedGru, gru_layout, torch_recurrence
+from ood_icu.models.batched_gru import BatchedGru, WeightLayout, torch_recurrence
 from ood_icu.models.cpu import memory, network, steps
 from ood_icu.models.cpu.gru_layer import compiled_recurrence
+from ood_icu.models.cpu.vector import WIDTH
 from ood_icu.models.gru import Gru
 from ood_icu.models.inputs import CohortArrays, Inputs, Shape
-from ood_icu.models.spec import LARGE, SMALL
+from ood_icu.models.spec import GRU, LARGE, SMALL, ModelSpec
 
 PAPER = Shape(48, 10, (14, 5, 7, 6), 3, (376, 3))
 SHAPES = [PAPER, Shape(25, 7, (), 0, (4,)), Shape(1, 0, (3,), 2, ())]
+ODD = ModelSpec("odd", GRU, {"layers": 2, "hidden": 37, "embedding": 3})
+NO_DROPOUT = np.empty((0, 0), "f4")
 
 
 def batch(shape, stays):
@@ -96,11 +99,11 @@ def test_triton_kernels(layers, hidden, hours, stays):
     )
 
 
-@pytest.mark.parametrize("spec", [SMALL, LARGE], ids=lambda spec: spec.name)
+@pytest.mark.parametrize("spec", [SMALL, LARGE, ODD], ids=lambda spec: spec.name)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_compiled_kernel_on_full_and_short_batches(shape, spec):
     gru = spec.build(shape)
-    layout = gru_layout([gru])
+    layout = WeightLayout([gru], WIDTH)
     plan, work = memory.make_plan(gru, layout), memory.make_workspace(gru, layout, spec.batch_size)
     numbers = shape.hourly_numbers + shape.static_numbers
     scaler = np.zeros(numbers, "f4"), *np.full((3, numbers), [[1], [-99], [99]], "f4")
@@ -117,9 +120,11 @@ def test_compiled_kernel_on_full_and_short_batches(shape, spec):
 
         work.gradient[:] = 0
         network.gather(plan, model, arrays, rows, work)
-        network.forward(plan, model.weights, work, stays)
+        network.forward(plan, model.weights, work, stays, NO_DROPOUT)
         close(work.logits[:stays], expected_logits)
         loss = steps.cross_entropy(work.logits, labels.numpy().astype("i1"), rows, np.ones(2, "f4"))
-        network.backward(plan, model.weights, work, stays)
+        network.backward(plan, model.weights, work, stays, NO_DROPOUT)
         assert loss == pytest.approx(cross_entropy(expected_logits, labels).item(), rel=1e-5)
         close(work.gradient[layout.positions(gru)], expected_gradient)
+        # Adam would turn the faintest gradient of a padded unit into a full step.
+        assert not np.delete(work.gradient, layout.positions(gru)).any()

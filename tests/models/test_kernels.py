@@ -44,12 +44,13 @@ def test_sigmoid_is_accurate_and_lets_nan_through():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(WIDTH == 16, reason="this CPU's are narrow, so every other test has them")
 def test_kernel_on_a_cpu_with_narrow_vectors():
     generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "-avx512f"}
     test = Path(__file__).with_name("test_gru.py")
     command = [sys.executable, "-m", "pytest", "-q", test, "-k", "full_and_short"]
     result = subprocess.run(command, env=generic, capture_output=True, text=True)
-    assert "6 passed" in result.stdout, result.stdout
+    assert "9 passed" in result.stdout, result.stdout
 
 
 COMPILE = """

@@ -125,14 +125,17 @@ def test_warming_up_and_capturing_take_no_step(cohort, monkeypatch):
 
     for name in "Stream", "current_stream":
         monkeypatch.setattr(torch.cuda, name, Mock())
-    for name in "stream", "graph":
-        monkeypatch.setattr(torch.cuda, name, nullcontext)
+    monkeypatch.setattr(torch.cuda, "stream", nullcontext)
+    monkeypatch.setattr(torch.cuda, "graph", Mock(return_value=nullcontext()))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: Mock(replay=replay))
     for running in (0, 1), (1,):
         (block,) = epoch_blocks(JOBS, dict.fromkeys(running, 0))
         assert graphed.train_on(block) == plain.train_on(block)
     assert torch.equal(graphed.weights, plain.weights)
     assert graphed.steps.tolist() == [3, 10]
+    # Left to choose, PyTorch would capture on the GPU of the process's first job.
+    torch.cuda.Stream.assert_called_with(graphed.device)
+    torch.cuda.graph.assert_called_with(graphed.graph, stream=torch.cuda.Stream.return_value)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -16,11 +16,18 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job
 from ood_icu.training.model import Epoch, History
 from ood_icu.training.objectives.algorithm import Algorithm
-from ood_icu.training.stack.scope import why_not_stacked
+from ood_icu.training.stack import compiled
+from ood_icu.training.stack.choice import build_stack
+from ood_icu.training.stack.scope import shares_a_stack, why_not_stacked
 
-STACKS = pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.torch])
 KERNELS = pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.torch, Kernel.stock])
 VAL = np.arange(500, 600)
+
+
+@pytest.fixture(scope="module")
+def cohort(cohort):
+    """Stock layers take their time by the hour. `test_module.py` compares over all 48."""
+    return replace(cohort, hours=cohort.hours[:, :8].copy())
 
 
 def trained_on(rows, val=VAL):
@@ -75,8 +82,14 @@ class Faulty(nn.Module):
         return self.gru(self.table(inputs.hourly_codes[..., 0]))[0][:, -1]
 
 
+def sized(job, **options):
+    return replace(job, model=replace(job.model, options={**job.model.options, **options}))
+
+
 JOB = Job(SMALL, trained_on(np.arange(10, 85)))
 DRO_JOB = drawn("GroupDRO", 0.5)
+VREX_JOB = drawn("VREx", 30, warm_up=2, smoothing=0.5)
+DROPOUT_JOB = sized(JOB, layers=2, hidden=20, dropout=0.3)
 NOISY_JOB = replace(JOB, model=ModelSpec("noisy", f"{__name__}:Noisy"))
 AWKWARD_JOB = replace(JOB, model=ModelSpec("awkward", f"{__name__}:Awkward"))
 ADAMW_CONFIG = {"_target_": ADAMW, "weight_decay": 0.5, "betas": [0.8, 0.9]}
@@ -84,6 +97,8 @@ L2 = {"_target_": ADAM, "weight_decay": 0.1}
 BALANCED = {"_target_": CROSS_ENTROPY, "weight": "balanced"}
 PLATEAU = {"_target_": "torch.optim.lr_scheduler.ReduceLROnPlateau", "patience": 0, "mode": "max"}
 STEP = {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 1, "gamma": 0.5}
+COSINE = {"_target_": "torch.optim.lr_scheduler.CosineAnnealingLR", "T_max": 3}
+CYCLE = {"_target_": "torch.optim.lr_scheduler.OneCycleLR", "max_lr": 0.01, "total_steps": 5}
 RECIPES = {
     "paper": JOB,
     "adamw": optimised(optimizer=ADAMW_CONFIG),
@@ -121,13 +136,62 @@ def test_the_stack_trains_the_plain_modules_weights(fit, job):
         assert plain.curve[-1].val_loss != pytest.approx(fit([JOB])[0].curve[-1].val_loss, 1e-4)
 
 
+CHANGES = {
+    "cosine": (optimised(scheduler=COSINE, optimizer=ADAMW_CONFIG), {}),
+    "plateau": (optimised(scheduler=PLATEAU), {}),
+    "clipping": (optimised(optimizer=L2), {"gradient_clip_val": 1}),
+    "any size": (sized(JOB, hidden=48), {}),
+    "dropout": (DROPOUT_JOB, {}),
+    "vrex": (optimised(VREX_JOB, loss=BALANCED), {}),
+    "vrex, dropout": (sized(VREX_JOB, dropout=0.3), {}),
+    "matched erm": (replace(VREX_JOB, algorithm=VREX_JOB.algorithm.matched_erm()), {}),
+    "own": (optimised(NOISY_JOB, scheduler=COSINE), {"gradient_clip_val": 0.5}),
+}
+
+
+@pytest.mark.parametrize(("job", "options"), CHANGES.values(), ids=CHANGES)
+def test_a_usual_change_stays_compiled_and_trains_the_plain_modules_weights(
+    fit, cohort, monkeypatch, job, options
+):
+    job = replace(job, stays=trained_on(np.arange(10, 47), VAL[:40]))
+    monkeypatch.setattr(History, "best_epoch", property(len))  # so every epoch shows in the weights
+    monkeypatch.setattr(compiled, "TURNS", 2)
+    monkeypatch.setattr(compiled, "MOST_NOISE", 6000)  # two of a turn's three steps
+    settings = {"max_epochs": 3, "options": options}
+    trainer = TrainerSettings(accelerator="cpu", **settings)
+    assert why_not_stacked(job, trainer) is None
+    if job.model.is_gru:
+        assert shares_a_stack(job, trainer)
+        assert type(build_stack([job], ImputedCohort.of(cohort), trainer)) is compiled.CompiledStack
+
+    (plain,) = fit([job], kernel=Kernel.stock, **settings)
+    assert plain.best_epoch == 3
+    for kernel in (
+        [Kernel.auto] if job.model.options.get("dropout") else [Kernel.auto, Kernel.torch]
+    ):
+        (stacked,) = fit([job], kernel=kernel, **settings)
+        assert_same_weights(stacked.weights, plain.weights, 2e-5)
+        np.testing.assert_allclose(
+            np.array(stacked.curve)[:, :2], np.array(plain.curve)[:, :2], 1e-3
+        )
+
+
+def test_dropout_leaves_the_stack_where_the_kernel_is_not_used():
+    assert not shares_a_stack(DROPOUT_JOB, TrainerSettings(accelerator="gpu"))
+    assert not shares_a_stack(DROPOUT_JOB, TrainerSettings(kernel="torch"))
+    assert (
+        why_not_stacked(sized(DRO_JOB, dropout=0.1), TrainerSettings()) == "GroupDRO with dropout"
+    )
+
+
 @pytest.mark.parametrize(
     ("job", "options"),
     [
         (optimised(optimizer={"_target_": ADAM, "amsgrad": True}), {}),
         (optimised(optimizer={"_target_": "torch.optim.SGD"}), {}),
         (optimised(loss={"_target_": CROSS_ENTROPY, "label_smoothing": 0.2}), {}),
-        (optimised(scheduler=STEP), {}),
+        (optimised(scheduler=CYCLE), {}),
+        (JOB, {"gradient_clip_val": 0.01, "gradient_clip_algorithm": "value"}),
         (JOB, {"accumulate_grad_batches": 2}),
         (JOB, {"precision": "bf16-mixed", "gradient_clip_val": 1}),
     ],
@@ -141,7 +205,7 @@ def test_what_the_stack_does_not_compute_is_not_ignored(fit, job, options):
 def test_your_own_network_under_an_algorithm_trains_on_the_plain_module(fit):
     """MLDG takes second derivatives, here through the compiled recurrence."""
     job = replace(RECIPES["mldg"], model=replace(SMALL, target="benchmarks.networks.OwnGru"))
-    assert why_not_stacked(job, TrainerSettings()) == "MLDG with your own network"
+    assert why_not_stacked(job, TrainerSettings()) == "MLDG with this network"
     assert_same_weights(fit([job])[0].weights, fit([RECIPES["mldg"]])[0].weights, 5e-5)
 
 
@@ -153,22 +217,34 @@ def test_only_batched_pytorch_keeps_far_shorter_epochs_apart(cohort, kernel, siz
     assert [len(group) for group, *_ in groups] == sizes
 
 
-@STACKS
-@pytest.mark.parametrize("job", [JOB, DRO_JOB], ids=["erm", "groupdro"])
-def test_a_model_alone_equals_itself_in_a_stack(fit, job, kernel):
+@pytest.mark.parametrize(
+    ("job", "kernel", "tolerance"),
+    [
+        (JOB, Kernel.auto, 0),
+        (optimised(sized(VREX_JOB, dropout=0.3), scheduler=PLATEAU), Kernel.auto, 0),
+        (optimised(scheduler=PLATEAU), Kernel.torch, 5e-5),
+        (DRO_JOB, Kernel.auto, 5e-5),
+        (DRO_JOB, Kernel.torch, 5e-5),
+    ],
+)
+def test_a_model_alone_equals_itself_in_a_stack(fit, job, kernel, tolerance):
     """Its neighbours have longer and shorter epochs, other vocabularies, and other stops."""
 
     def neighbour(rows, seed):
         return replace(job, stays=trained_on(rows), seed=seed, environments=np.arange(600) % 7)
 
-    settings = {"kernel": kernel, "max_epochs": 4, "patience": 1}
+    settings = {
+        "kernel": kernel,
+        "max_epochs": 4,
+        "patience": 1,
+        "options": {"gradient_clip_val": 1},
+    }
     others = neighbour(np.arange(100, 230), 1), neighbour(np.arange(300, 335), 2)
     (alone,) = fit([job], **settings)
     together = fit([others[0], job, others[1]], **settings)
     assert len({model.scaler.shape for model in together}) > 1
     assert (together[1].epochs, together[1].best_epoch) == (alone.epochs, alone.best_epoch)
-    exact = kernel is Kernel.auto and job is JOB
-    assert_same_weights(together[1].weights, alone.weights, 0 if exact else 5e-5)
+    assert_same_weights(together[1].weights, alone.weights, tolerance)
 
 
 @pytest.mark.parametrize(
@@ -181,8 +257,9 @@ def test_a_model_alone_equals_itself_in_a_stack(fit, job, kernel):
         (NOISY_JOB, Kernel.auto),
         (NOISY_JOB, Kernel.stock),
         (AWKWARD_JOB, Kernel.auto),
-        (optimised(NOISY_JOB, scheduler=STEP), Kernel.auto),
-        (optimised(NOISY_JOB, scheduler=PLATEAU), Kernel.auto),
+        (optimised(NOISY_JOB, scheduler=STEP), Kernel.stock),
+        (optimised(NOISY_JOB, scheduler=PLATEAU), Kernel.stock),
+        (optimised(sized(VREX_JOB, dropout=0.3), scheduler=PLATEAU), Kernel.auto),
     ],
 )
 def test_resuming_after_ctrl_c_changes_nothing(fit, tmp_path, job, kernel):

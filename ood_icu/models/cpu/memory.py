@@ -20,7 +20,7 @@ class GruPlan(NamedTuple):
     """A GRU's sizes, and each parameter's place in a row of weights as (offset, rows, columns)."""
 
     hours: int
-    hidden: int
+    hidden: int  # padded to whole vectors
     embedding: int
     gru: NDArray  # (layers, directions, 4 kinds, 3)
     hourly: NDArray  # (categories, 3)
@@ -40,7 +40,7 @@ class ModelArrays(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """One thread's arrays for a batch. Hourly ones have a row per hour and stay, hour by hour."""
+    """One thread's arrays for a step. Hourly ones have a row per hour and stay, hour by hour."""
 
     values: NDArray
     levels: NDArray  # each hourly code, as a row of `folded`
@@ -52,8 +52,10 @@ class Workspace(NamedTuple):
     past: NDArray
     states: NDArray  # both directions side by side, with an hour of zeros at either end
     d_states: NDArray
+    dropped: NDArray  # the states after dropout
     transposed: NDArray
     logits: NDArray
+    risks: NDArray  # the loss of each of a step's batches
     gradient: NDArray
 
 
@@ -91,7 +93,7 @@ def make_plan(network: Gru, layout: WeightLayout) -> GruPlan:
     ]
     return GruPlan(
         network.shape.hours,
-        network.hidden,
+        layout.units,
         network.embedding,
         places(recurrent).reshape(network.layers, 2, 4, 3),
         places([f"hourly.{i}.weight" for i in range(len(network.hourly))]),
@@ -100,7 +102,9 @@ def make_plan(network: Gru, layout: WeightLayout) -> GruPlan:
     )
 
 
-def make_workspace(network: Gru, layout: WeightLayout, stays: int) -> Workspace:
+def make_workspace(network: Gru, layout: WeightLayout, size: int, batches: int = 1) -> Workspace:
+    """For steps that each take this many batches of `size` stays."""
+
     def zeros(*shape: int) -> NDArray:
         return torch.zeros(shape).numpy()  # torch aligns to cache lines, and NumPy does not
 
@@ -108,7 +112,7 @@ def make_workspace(network: Gru, layout: WeightLayout, stays: int) -> Workspace:
         """Rows a power of two apart would all compete for the same few places in the cache."""
         return zeros(*shape[:-1], shape[-1] + CACHE_LINE)[..., : shape[-1]]
 
-    shape, hidden, layers = network.shape, network.hidden, network.layers
+    shape, hidden, layers, stays = network.shape, layout.units, network.layers, size * batches
     rows, hourly, static = shape.hours * stays, len(network.hourly), len(network.static)
     return Workspace(
         values=zeros(rows, shape.hourly_numbers),
@@ -123,7 +127,9 @@ def make_workspace(network: Gru, layout: WeightLayout, stays: int) -> Workspace:
         past=staggered(layers, 2, rows, 3 * hidden),
         states=staggered(layers, rows + 2 * stays, 2 * hidden),
         d_states=staggered(layers, rows + 2 * stays, 2 * hidden),
+        dropped=staggered(layers, rows + 2 * stays, 2 * hidden),
         transposed=staggered(3 * hidden, 2 * hidden),
         logits=zeros(stays, 2),
+        risks=np.zeros(batches),
         gradient=zeros(layout.size),
     )

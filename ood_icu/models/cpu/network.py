@@ -2,13 +2,17 @@
 
 In the first layer, static inputs are projected once a stay, and each level of an hourly category
 once a batch. An hour then costs a product over its numbers alone, and one added row a category.
+
+Dropout is given as `noise`, the factor on each output that is read: a row for each hour and stay of
+the lower layers, and for each stay of the top one. With no rows, nothing is dropped.
 """
 
 from typing import Any
 
+from numba import int64
 from numpy.typing import NDArray
 
-from ood_icu.models.cpu.compiler import helper, kernel
+from ood_icu.models.cpu.compiler import MATRIX, helper, kernel
 from ood_icu.models.cpu.matrices import (
     add,
     add_column_sums,
@@ -158,10 +162,29 @@ def _spans(plan: GruPlan, layer: int, direction: int, stays: int) -> Any:
     )
 
 
+@kernel(MATRIX, MATRIX, MATRIX, int64, int64)
+def drop(out: NDArray, states: NDArray, noise: NDArray, first_hour: int, stays: int) -> None:
+    """`out = states * noise`, from this hour on. `noise` has no padding, so this has no vectors."""
+    hidden, units, first = noise.shape[1] // 2, states.shape[1] // 2, (1 + first_hour) * stays
+    for i in range(len(noise)):
+        for direction in range(2):
+            for j in range(hidden):
+                unit = direction * units + j
+                out[first + i, unit] = states[first + i, unit] * noise[i, direction * hidden + j]
+
+
+@helper
+def _drop_layer(
+    plan: GruPlan, out: NDArray, states: NDArray, noise: NDArray, layer: int, stays: int
+) -> None:
+    rows, first_hour = plan.hours * stays, plan.hours - 1 if layer == len(plan.gru) - 1 else 0
+    drop(out[layer], states[layer], noise[layer * rows : (layer + 1) * rows], first_hour, stays)
+
+
 @kernel()
-def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int) -> None:
+def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise: NDArray) -> None:
     """Fill `work.logits`."""
-    last_hour = plan.hours * stays
+    last_hour, outputs = plan.hours * stays, work.dropped if len(noise) else work.states
     for layer in range(len(plan.gru)):
         states = work.states[layer]
         clear(states[:stays])
@@ -173,7 +196,7 @@ def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int) -> Non
                 project(plan, weights, work, direction, stays, hours)
             else:
                 repeat_row(gates, matrix(weights, places[INPUT_BIAS]))
-                below = work.states[layer - 1, after]
+                below = outputs[layer - 1, after]
                 matmul(gates, below, matrix(weights, places[INPUT_WEIGHT]), True)
             forward_in_time(
                 gates,
@@ -185,8 +208,10 @@ def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int) -> Non
                 stays,
                 direction == 1,
             )
+        if len(noise):
+            _drop_layer(plan, outputs, work.states, noise, layer, stays)
 
-    features = work.states[len(plan.gru) - 1, last_hour:]
+    features = outputs[len(plan.gru) - 1, last_hour:]
     head, bias = matrix(weights, plan.head[0]), matrix(weights, plan.head[1])
     for stay in range(stays):
         negative, positive = bias[0, 0], bias[0, 1]
@@ -197,12 +222,13 @@ def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int) -> Non
 
 
 @kernel()
-def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int) -> None:
+def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise: NDArray) -> None:
     """Add to `work.gradient`, given the logits' gradient in `work.logits`."""
     gradient, top, last_hour = work.gradient, len(plan.gru) - 1, plan.hours * stays
+    outputs = work.dropped if len(noise) else work.states
     for layer in range(top + 1):
         clear(work.d_states[layer])
-    features, d_features = work.states[top, last_hour:], work.d_states[top, last_hour:]
+    features, d_features = outputs[top, last_hour:], work.d_states[top, last_hour:]
     head, d_head = matrix(weights, plan.head[0]), matrix(gradient, plan.head[0])
     for stay in range(stays):
         for i in range(2):
@@ -214,6 +240,8 @@ def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int) -> No
 
     for layer in range(top, -1, -1):
         states, d_states = work.states[layer], work.d_states[layer]
+        if len(noise):
+            _drop_layer(plan, work.d_states, work.d_states, noise, layer, stays)
         for direction in range(2):
             hours, before, after, own = _spans(plan, layer, direction, stays)
             places = plan.gru[layer, direction]
@@ -236,7 +264,7 @@ def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int) -> No
             if layer == 0:
                 project_back(plan, weights, work, direction, stays, hours)
             else:
-                below = work.states[layer - 1, after]
+                below = outputs[layer - 1, after]
                 matmul(matrix(gradient, places[INPUT_WEIGHT]), below.T, gates, True)
                 add_column_sums(matrix(gradient, places[INPUT_BIAS]), gates)
                 transpose(work.transposed, matrix(weights, places[INPUT_WEIGHT]))

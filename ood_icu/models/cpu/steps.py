@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ood_icu.models.cpu.compiler import kernel
 from ood_icu.models.cpu.memory import GruPlan, ModelArrays, Workspace
 from ood_icu.models.cpu.network import backward, forward, gather
-from ood_icu.models.cpu.vector import WIDTH, filled, fma, load, sqrt, store
+from ood_icu.models.cpu.vector import WIDTH, filled, fma, load, sqrt, store, total
 from ood_icu.models.inputs import CohortArrays
 
 
@@ -23,17 +23,36 @@ class Adam(NamedTuple):
     beta2: float
     epsilon: float
     l2: float  # Adam's weight decay, which joins the gradient
-    shrink: float  # AdamW's, as the factor that each step leaves of a weight
+    decay: float  # AdamW's, which shrinks the weights
+    clip: float  # the largest norm of a gradient, or 0 for any
+
+
+class Loss(NamedTuple):
+    """V-REx on weighted cross-entropy, as `objectives.vrex` defines it. At strength 0 it is ERM."""
+
+    class_weights: NDArray
+    memory: NDArray  # each environment's running excess of risk
+    strength: float
+    warm_up: float
+    smoothing: float
+
+
+class Steps(NamedTuple):
+    """What a run of steps draws. Only the last may have fewer stays."""
+
+    rows: NDArray  # their stays, one after another
+    environments: NDArray  # (steps, batches a step)
+    noise: NDArray  # their dropout, one after another
 
 
 @kernel()
 def cross_entropy(logits: NDArray, labels: NDArray, rows: NDArray, class_weights: NDArray) -> float:
     """The batch's weighted mean loss. Leaves its gradient in `logits`."""
-    loss = total = 0.0
+    loss = weight = 0.0
     for stay in range(len(rows)):
-        total += class_weights[labels[rows[stay]]]
+        weight += class_weights[labels[rows[stay]]]
     for stay in range(len(rows)):
-        share = class_weights[labels[rows[stay]]] / total
+        share = class_weights[labels[rows[stay]]] / weight
         sign = 1.0 - 2.0 * labels[rows[stay]]
         error = sign * (logits[stay, 1] - logits[stay, 0])
         loss += share * ((error + abs(error)) / 2 + math.log1p(math.exp(-abs(error))))
@@ -43,12 +62,50 @@ def cross_entropy(logits: NDArray, labels: NDArray, rows: NDArray, class_weights
 
 
 @kernel()
+def objective(
+    loss: Loss, number: int, labels: NDArray, rows: NDArray, environments: NDArray, work: Workspace
+) -> float:
+    """The loss of a model's step, after `number` others. Leaves its gradient in `work.logits`."""
+    count, risks, memory = len(environments), work.risks, loss.memory
+    size, mean, centre, variance = len(rows) // count, 0.0, 0.0, 0.0
+    for i in range(count):
+        batch = slice(i * size, (i + 1) * size)
+        risks[i] = cross_entropy(work.logits[batch], labels, rows[batch], loss.class_weights)
+        mean += risks[i] / count
+    for i in range(count):
+        gap = risks[i] - mean
+        memory[environments[i]] = running = gap + loss.smoothing * (memory[environments[i]] - gap)
+        centre += running / count
+        variance += running * (2 * gap - running) / count
+    strength = loss.strength if number >= loss.warm_up else 0.0
+    for i in range(count):
+        share = (1 + 2 * strength * (memory[environments[i]] - centre)) / count
+        for stay in range(i * size, (i + 1) * size):
+            work.logits[stay, 0] *= share
+            work.logits[stay, 1] *= share
+    return mean + strength * variance
+
+
+@kernel()
+def clip_norm(gradient: NDArray, most: float) -> None:
+    """`torch.nn.utils.clip_grad_norm_`"""
+    g = gradient.reshape((1, len(gradient)))
+    squares = filled(0.0)
+    for j in range(0, len(gradient), WIDTH):
+        squares = fma(load(g, 0, j), load(g, 0, j), squares)
+    factor = most / (math.sqrt(total(squares)) + 1e-6)
+    if factor < 1:
+        for j in range(0, len(gradient), WIDTH):
+            store(g, 0, j, load(g, 0, j) * factor)
+
+
+@kernel()
 def update(weights: NDArray, gradient: NDArray, adam: Adam) -> None:
     """One step of `torch.optim.Adam` or `AdamW`. Leaves the gradient at zero."""
     adam.steps[0] += 1
     step_size = adam.rate / (1 - adam.beta1 ** float(adam.steps[0]))
     unbias = 1 / math.sqrt(1 - adam.beta2 ** float(adam.steps[0]))
-    row = (1, len(weights))
+    row, shrink = (1, len(weights)), 1 - adam.rate * adam.decay
     w, g = weights.reshape(row), gradient.reshape(row)
     m, v = adam.exp_avg.reshape(row), adam.exp_avg_sq.reshape(row)
     for j in range(0, len(weights), WIDTH):
@@ -57,7 +114,7 @@ def update(weights: NDArray, gradient: NDArray, adam: Adam) -> None:
         exp_avg = fma(slope - load(m, 0, j), 1 - adam.beta1, load(m, 0, j))
         exp_avg_sq = fma(slope * slope, 1 - adam.beta2, load(v, 0, j) * adam.beta2)
         direction = exp_avg / fma(sqrt(exp_avg_sq), unbias, adam.epsilon)
-        store(w, 0, j, fma(direction, -step_size, weight * adam.shrink))
+        store(w, 0, j, fma(direction, -step_size, weight * shrink))
         store(m, 0, j, exp_avg)
         store(v, 0, j, exp_avg_sq)
         store(g, 0, j, filled(0.0))
@@ -70,20 +127,23 @@ def train(
     adam: Adam,
     cohort: CohortArrays,
     labels: NDArray,
-    class_weights: NDArray,
-    rows: NDArray,
+    loss: Loss,
+    steps: Steps,
     work: Workspace,
 ) -> float:
-    """Take a step on each batch of `rows`, and return the sum of their losses."""
-    loss, size = 0.0, len(work.logits)
-    for first in range(0, len(rows), size):
-        batch = rows[first : first + size]
-        gather(plan, model, cohort, batch, work)
-        forward(plan, model.weights, work, len(batch))
-        loss += cross_entropy(work.logits, labels, batch, class_weights)
-        backward(plan, model.weights, work, len(batch))
+    """Take each of the steps, and return the sum of their losses."""
+    losses, size, per_stay = 0.0, len(work.logits), len(steps.noise) // max(1, len(steps.rows))
+    for i in range(len(steps.environments)):
+        rows = steps.rows[i * size : (i + 1) * size]
+        noise = steps.noise[i * size * per_stay : (i + 1) * size * per_stay]
+        gather(plan, model, cohort, rows, work)
+        forward(plan, model.weights, work, len(rows), noise)
+        losses += objective(loss, adam.steps[0], labels, rows, steps.environments[i], work)
+        backward(plan, model.weights, work, len(rows), noise)
+        if adam.clip:
+            clip_norm(work.gradient, adam.clip)
         update(model.weights, work.gradient, adam)
-    return loss
+    return losses
 
 
 @kernel()
@@ -100,6 +160,6 @@ def score(
     for first in range(0, len(rows), size):
         batch = rows[first : first + size]
         gather(plan, model, cohort, batch, work)
-        forward(plan, model.weights, work, len(batch))
+        forward(plan, model.weights, work, len(batch), work.logits[:0])  # with no dropout
         for stay in range(len(batch)):
             out[first + stay] = work.logits[stay, 1] - work.logits[stay, 0]

@@ -1,4 +1,4 @@
-"""A stack on autograd: any size of GRU, any objective, any device."""
+"""A stack on autograd: any objective on any device."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -8,12 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ood_icu.models.batched_gru import BatchedGru
 from ood_icu.models.gru import Gru
 from ood_icu.models.inputs import CohortArrays, Inputs
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
-from ood_icu.training.objectives.step import Forward, Step
+from ood_icu.training.objectives.step import Step
 from ood_icu.training.scaler import Scaler
 from ood_icu.training.stack.state import Block, GruStack
 
@@ -36,14 +37,12 @@ class AutogradStack(GruStack):
         scalers: Sequence[Scaler],
         imputed: ImputedCohort,
         device: torch.device,
-        forward: Forward,
+        forward: BatchedGru,
+        clip: float = 0.0,
     ) -> None:
-        super().__init__(jobs, networks, scalers, imputed, device)
+        super().__init__(jobs, networks, scalers, imputed, device, forward.layout, clip)
         self.forward, self.arrays = forward, _resident(imputed, device)
-        self.objective = jobs[0].algorithm.build()
         self.strength = torch.tensor([float(job.strength) for job in jobs], device=device)
-        self.counts = [1 if job.groups is None else job.groups.max() + 1 for job in jobs]
-        self.memory = torch.zeros(len(jobs), max(self.counts), device=device)
 
     def train_on(self, block: Block) -> list[float]:
         labels = self.imputed.labels[block.rows].astype(np.int64)
@@ -72,6 +71,8 @@ class AutogradStack(GruStack):
         (gradient,) = torch.autograd.grad(losses.sum(), weights)
         with torch.no_grad():
             moves = (rows >= 0).flatten(1).any(1)
+            if self.clip:  # as torch.nn.utils.clip_grad_norm_
+                gradient *= (self.clip / (gradient.norm(dim=1, keepdim=True) + 1e-6)).clamp(max=1)
             self._adam(models, gradient, moves)
             self.memory[models] = torch.where(moves[:, None], step.memory, self.memory[models])
             return torch.where(moves, losses, 0)
@@ -86,9 +87,6 @@ class AutogradStack(GruStack):
             parts.append(logits[..., 1] - logits[..., 0])
         scores = torch.cat(parts, 1).cpu().numpy()
         return {k: row[: len(rows[k])] for k, row in zip(rows, scores, strict=True)}
-
-    def other_state(self, k: int) -> dict[str, Tensor]:
-        return super().other_state(k) | {"memory": self.memory[k, : self.counts[k]]}
 
     def _inputs(self, models: Tensor, rows: Tensor) -> Inputs:
         # Padding repeats the model's first stay: no other stay's values may reach its weights.
@@ -115,16 +113,16 @@ class AutogradStack(GruStack):
 
     def _adam(self, models: Tensor, gradient: Tensor, moves: Tensor) -> None:
         """`torch.optim.Adam`, except that each model counts its own steps and may sit one out."""
-        adam, weights = self.adam, self.weights[models]
+        adam, weights, rates = self.adam, self.weights[models], self.rates[models, None]
         self.steps[models] += moves
         steps, share = self.steps[models, None].clamp(min=1).double(), moves[:, None].float()
         gradient = torch.where(moves[:, None], gradient.add(weights, alpha=adam.l2), 0)
         exp_avg = self.exp_avg[models].lerp_(gradient, share * (1 - adam.beta1))
         exp_avg_sq = self.exp_avg_sq[models].lerp_(gradient.square_(), share * (1 - adam.beta2))
         self.exp_avg[models], self.exp_avg_sq[models] = exp_avg, exp_avg_sq
-        size = share * (adam.rate / (1 - adam.beta1**steps)).float()
+        size = share * (rates / (1 - adam.beta1**steps)).float()
         spread = exp_avg_sq.sqrt_().div_((1 - adam.beta2**steps).sqrt().float()).add_(adam.epsilon)
-        weights.mul_(torch.where(moves[:, None], adam.shrink, 1))
+        weights.mul_(torch.where(moves[:, None], 1 - rates * adam.decay, 1).float())
         self.weights[models] = weights.addcdiv_(exp_avg.mul_(size), spread, value=-1)
 
 
@@ -145,12 +143,13 @@ class GraphedStack(AutogradStack):
     def _capture(self, given: tuple[Tensor, ...]) -> None:
         self.arguments = tuple(tensor.clone() for tensor in given)
         self.arguments[1].fill_(-1)  # with no stays, every model sits the warm-up out
-        side = torch.cuda.Stream()
+        side = torch.cuda.Stream(self.device)
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(WARM_UP_STEPS):
                 super().step(*self.arguments)
         torch.cuda.current_stream().wait_stream(side)
         self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph):
+        # PyTorch's own stream for captures stays on whichever GPU the process first captured on.
+        with torch.cuda.graph(self.graph, stream=side):
             self.losses = super().step(*self.arguments)

@@ -16,13 +16,11 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.networks import choose_device, initial_network
 from ood_icu.training.stack.autograd import STAYS_PER_PASS, AutogradStack, GraphedStack
-from ood_icu.training.stack.scope import WIDEST
+from ood_icu.training.stack.scope import COMPILED_OBJECTIVES, WIDEST, largest_norm
 from ood_icu.training.stack.state import Stack
 
 #: Batched products on a CPU slow down once a step's activations outgrow the last-level cache.
 CACHE_BYTES = 32 * 2**20
-#: The CPU kernel works on whole vectors, of up to this many floats.
-HIDDEN_MULTIPLE = 32
 #: The Triton kernel keeps a square of weights in shared memory, and no GPU has room for more.
 MOST_TRITON_HIDDEN = 128
 #: The most times its own length that an epoch is padded to.
@@ -32,16 +30,16 @@ MOST_PADDING = 4
 def build_stack(jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings) -> Stack:
     scalers = [job.scaler(imputed) for job in jobs]
     networks = [cast(Gru, network) for network in map(initial_network, jobs, scalers)]
-    algorithm = jobs[0].algorithm
+    algorithm, clip = jobs[0].algorithm, largest_norm(trainer)
     # The kernels are imported late: one takes a moment to load, and the other may be absent.
     if _has_compiled_step(jobs[0], trainer):
         from ood_icu.training.stack.compiled import CompiledStack
 
-        return CompiledStack(jobs, networks, scalers, imputed, trainer.cores)
+        return CompiledStack(jobs, networks, scalers, imputed, trainer.cores, clip)
     kind: type[AutogradStack] = AutogradStack
     recurrence: Recurrence = torch_recurrence
     if not algorithm.build().needs_second_derivatives:
-        if _has_compiled_recurrence(jobs[0], trainer):
+        if _compiles(trainer):
             from ood_icu.models.cpu.gru_layer import compiled_recurrence
 
             recurrence = compiled_recurrence
@@ -55,7 +53,7 @@ def build_stack(jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSet
 
             kind, recurrence = GraphedStack, triton_recurrence
     forward = BatchedGru(networks, recurrence)
-    return kind(jobs, networks, scalers, imputed, choose_device(trainer), forward)
+    return kind(jobs, networks, scalers, imputed, choose_device(trainer), forward, clip)
 
 
 def stack_width(job: Job, imputed: ImputedCohort, trainer: TrainerSettings) -> int:
@@ -89,10 +87,9 @@ def like_lengths(jobs: Sequence[Job], trainer: TrainerSettings) -> list[list[Job
     return list(groups.values())
 
 
-def _has_compiled_recurrence(job: Job, trainer: TrainerSettings) -> bool:
-    on_cpu = choose_device(trainer).type == "cpu" and trainer.kernel is Kernel.auto
-    return on_cpu and job.model.options["hidden"] % HIDDEN_MULTIPLE == 0
+def _compiles(trainer: TrainerSettings) -> bool:
+    return choose_device(trainer).type == "cpu" and trainer.kernel is Kernel.auto
 
 
 def _has_compiled_step(job: Job, trainer: TrainerSettings) -> bool:
-    return _has_compiled_recurrence(job, trainer) and not job.algorithm.environments
+    return _compiles(trainer) and job.algorithm.target in COMPILED_OBJECTIVES

@@ -12,30 +12,45 @@ from functools import cache
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
+from ood_icu.models.batched_gru import WeightLayout
 from ood_icu.models.cpu import memory, steps
+from ood_icu.models.cpu.vector import WIDTH
 from ood_icu.models.gru import Gru
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
-from ood_icu.training.job import Job
+from ood_icu.training.job import Batches, Job
+from ood_icu.training.networks import epoch_seed
+from ood_icu.training.objectives.vrex import VREx
 from ood_icu.training.scaler import Scaler
 from ood_icu.training.stack.state import Block, GruStack
 
 #: A model takes a block of steps in this many turns, so that three models keep two cores busy.
 TURNS = 4
 STAYS_PER_SCORING_TASK = 128
+#: Dropout is drawn ahead for as many steps as fit this many floats, and at least for one.
+MOST_NOISE = 2**18
 
 
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, initializer=_prepare_thread)
+
+
+def _prepare_thread() -> None:
     # Gradients fade over 48 hours into denormal floats, which some CPUs handle 100 times slower.
-    return ThreadPoolExecutor(threads, initializer=torch.set_flush_denormal, initargs=(True,))
+    torch.set_flush_denormal(True)
+    # Every core has a model, so this thread draws its dropout alone. PyTorch sets a thread's
+    # limit when it is first asked for it, which must not come later.
+    torch.get_num_threads()
+    ThreadpoolController().select(user_api="openmp").limit(limits=1)
 
 
-def _turns(batches: Rows) -> list[Rows]:
-    """One model's stays of a block, without its padding, cut between steps."""
-    own = batches[batches[:, 0, 0] >= 0]
-    return [part[part >= 0] for part in np.array_split(own, TURNS)]
+def _turns(rows: Rows, environments: Rows) -> list[tuple[Rows, Rows]]:
+    """One model's steps of a block, without those that pad it."""
+    own = rows[:, 0, 0] >= 0
+    return list(zip(*(np.array_split(a[own], TURNS) for a in (rows, environments)), strict=True))
 
 
 class CompiledStack(GruStack):
@@ -46,21 +61,31 @@ class CompiledStack(GruStack):
         scalers: Sequence[Scaler],
         imputed: ImputedCohort,
         threads: int,
+        clip: float = 0.0,
     ) -> None:
-        super().__init__(jobs, networks, scalers, imputed, torch.device("cpu"))
-        self.plan = memory.make_plan(networks[0], self.layout)
+        layout = WeightLayout(networks, WIDTH)
+        super().__init__(jobs, networks, scalers, imputed, torch.device("cpu"), layout, clip)
+        self.plan = memory.make_plan(networks[0], layout)
         self.pool, self.local = _pool(threads), threading.local()
+        self.generators = [torch.Generator() for _ in jobs]
+        gru = networks[0]
+        #: For each layer, how many hours of its output dropout applies to.
+        self.dropped = [gru.shape.hours] * (gru.layers - 1) + [1] if gru.dropout.p else []
+
+    def start_epoch(self, k: int, number: int, rate: float) -> None:
+        super().start_epoch(k, number, rate)
+        self.generators[k].manual_seed(epoch_seed(self.jobs[k].seed, number))
 
     def train_on(self, block: Block) -> list[float]:
-        turns = {k: _turns(rows) for k, rows in zip(block.models, block.rows, strict=True)}
+        turns = {k: _turns(*drawn) for k, *drawn in zip(*block, strict=True)}
         busy, losses = {k: threading.Lock() for k in turns}, dict.fromkeys(turns, 0.0)
 
         def take_turn(k: int) -> None:
             with busy[k]:
-                losses[k] += self._train(k, turns[k].pop(0))
+                losses[k] += self._train(k, *turns[k].pop(0))
 
         # Longest first, so that no core is left alone with a long task at the end.
-        order = sorted(turns, key=lambda k: -len(turns[k][0]))
+        order = sorted(turns, key=lambda k: -len(turns[k][0][0]))
         list(self.pool.map(take_turn, order * TURNS))
         return list(losses.values())
 
@@ -79,11 +104,37 @@ class CompiledStack(GruStack):
             task.result()
         return out
 
-    def _train(self, k: int, rows: Rows) -> float:
-        moments = self.exp_avg[k].numpy(), self.exp_avg_sq[k].numpy()
-        adam = steps.Adam(*moments, self.steps[k, None].numpy(), *self.adam)
-        stays = self.imputed.arrays, self.imputed.labels, self.class_weights[k].numpy(), rows
-        return steps.train(self.plan, self._model(k), adam, *stays, self._workspace())
+    def _train(self, k: int, rows: Rows, environments: Rows) -> float:
+        moments = self.exp_avg[k].numpy(), self.exp_avg_sq[k].numpy(), self.steps[k, None].numpy()
+        adam = steps.Adam(*moments, self.rates[k].item(), *self.adam, self.clip)
+        fixed = self.plan, self._model(k), adam, self.imputed.arrays, self.imputed.labels
+        loss, work, total = self._loss(k), self._workspace(), 0.0
+        noise = len(work.logits) * sum(self.dropped) * 2 * self.layout.hidden
+        at_once = max(1, MOST_NOISE // max(1, noise))
+        for first in range(0, len(rows), at_once):
+            own, groups = rows[first : first + at_once], environments[first : first + at_once]
+            drawn = steps.Steps(own[own >= 0], groups, self._noise(k, own))
+            total += steps.train(*fixed, loss, drawn, work)
+        return total
+
+    def _noise(self, k: int, rows: Rows) -> NDArray:
+        """The dropout of these steps: PyTorch's own draws, in the plain module's order."""
+        width, kept = 2 * self.layout.hidden, 1 - self.networks[k].dropout.p
+        if not self.dropped:
+            return np.empty((0, width), np.float32)
+        sizes = np.outer((rows >= 0).sum((1, 2)), self.dropped).ravel().tolist()
+        noise = torch.empty(sum(sizes), width)
+        for part in noise.split(sizes):
+            part.bernoulli_(kept, generator=self.generators[k])
+        return noise.div_(kept).numpy()
+
+    def _loss(self, k: int) -> steps.Loss:
+        arrays, vrex = (self.class_weights[k].numpy(), self.memory[k].numpy()), self.objective
+        if not isinstance(vrex, VREx):
+            return steps.Loss(*arrays, 0.0, 0.0, 0.0)
+        return steps.Loss(
+            *arrays, *map(float, (self.jobs[k].strength, vrex.warm_up, vrex.smoothing))
+        )
 
     def _model(self, k: int) -> memory.ModelArrays:
         tensors = self.weights, self.mean, self.scale, self.low, self.high, self.lookup
@@ -91,6 +142,7 @@ class CompiledStack(GruStack):
 
     def _workspace(self) -> memory.Workspace:
         if not hasattr(self.local, "work"):
-            size = self.jobs[0].model.batch_size
-            self.local.work = memory.make_workspace(self.networks[0], self.layout, size)
+            batches = Batches.of(self.jobs[0])
+            sizes = batches.size, batches.per_step
+            self.local.work = memory.make_workspace(self.networks[0], self.layout, *sizes)
         return self.local.work

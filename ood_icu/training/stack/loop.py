@@ -19,6 +19,7 @@ from ood_icu.training.model import Epoch, History, Model
 from ood_icu.training.networks import check_reloads, contained
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.stack.choice import build_stack
+from ood_icu.training.stack.schedule import Schedule
 from ood_icu.training.stack.single import SingleStack
 from ood_icu.training.stack.state import Block, Stack
 
@@ -68,7 +69,7 @@ def _fit(
     progress: Progress,
 ) -> Outcomes:
     """Each job's model as it ends. One with a folder saves each epoch there, to resume from."""
-    jobs = stack.jobs
+    jobs, schedules = stack.jobs, [Schedule(job) for job in stack.jobs]
     running = {k: History(trainer.max_epochs, trainer.patience) for k in range(len(jobs))}
     best: dict[int, Weights] = {}
     for k, job in enumerate(jobs):
@@ -78,6 +79,8 @@ def _fit(
 
     while running:
         with contained(trainer.cores):
+            for k, history in running.items():
+                stack.start_epoch(k, len(history), schedules[k].rate_after(history.epochs))
             losses = _train_epoch(stack, running, progress)
             validated = stack.log_odds({k: jobs[k].stays.val for k in running})
         for k, log_odds in validated.items():

@@ -35,9 +35,9 @@ def settle_device(
     if trainer.kernel is not Kernel.auto or trainer.accelerator is not Accelerator.auto:
         return trainer
     cpu = replace(trainer, accelerator=Accelerator.cpu)
-    if (device := choose_device(trainer)).type == "cpu":
+    job, device = jobs[0], choose_device(trainer)
+    if device.type == "cpu" or job.model.options.get("dropout"):  # only the CPU's stack has it
         return cpu
-    job = jobs[0]
     has_triton = find_spec("triton") and job.model.options["hidden"] <= MOST_TRITON_HIDDEN
     gpu = replace(
         trainer, accelerator=Accelerator.gpu, kernel=Kernel.triton if has_triton else Kernel.torch

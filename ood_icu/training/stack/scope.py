@@ -4,42 +4,66 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ood_icu.config import ADAM, ADAMW, Kernel, TrainerSettings
+from ood_icu.config import ADAM, ADAMW, Accelerator, Kernel, TrainerSettings
 from ood_icu.training.job import Batches, Job
+from ood_icu.training.objectives.algorithm import ERM_TARGET
 
 #: Each model holds a lock file open, and some systems allow a process only 256 files.
 WIDEST = 128
+#: The objectives that the CPU kernel has.
+COMPILED_OBJECTIVES = ERM_TARGET, "ood_icu.training.objectives.vrex.VREx"
+#: PyTorch's schedulers that change nothing but the learning rate.
+SCHEDULERS = [
+    f"torch.optim.lr_scheduler.{name}"
+    for name in (
+        *("CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ReduceLROnPlateau", "StepLR"),
+        *("MultiStepLR", "ExponentialLR", "PolynomialLR", "LinearLR", "ConstantLR"),
+    )
+]
 
 
 class AdamSettings(NamedTuple):
-    rate: float
     beta1: float
     beta2: float
     epsilon: float
     l2: float  # Adam's weight decay, which joins the gradient
-    shrink: float  # AdamW's, as the factor that each step leaves of a weight
+    decay: float  # AdamW's, which shrinks the weights
 
 
 def why_not_stacked(job: Job, trainer: TrainerSettings) -> str | None:
     """The first thing that a network's job asks for and the stack does not compute."""
-    parts = job.optimisation
+    parts, options = job.optimisation, dict(trainer.options)
+    scheduler = isinstance(parts.scheduler, Mapping) and parts.scheduler.get("_target_")
+    if isinstance(options.get("gradient_clip_val"), int | float):
+        del options["gradient_clip_val"]
     beyond = {
         "trainer.kernel=stock": trainer.kernel is Kernel.stock,
-        f"{job.algorithm.name} with your own network": (
-            job.algorithm.environments and not job.model.is_gru
+        f"{job.algorithm.name} with {'dropout' if job.model.is_gru else 'this network'}": (
+            job.algorithm.environments and not _has_batched_form(job, trainer)
         ),
         "this optimizer": adam_settings(job) is None,
-        "a scheduler": parts.scheduler,
+        "this scheduler": parts.scheduler and scheduler not in SCHEDULERS,
         "this loss": not parts.is_cross_entropy,
         "a callback": parts.callbacks,
-        **{f"trainer.{key}": True for key in trainer.options},
+        **{f"trainer.{key}": True for key in options},
     }
     return next((reason for reason, asked in beyond.items() if asked), None)
 
 
 def shares_a_stack(job: Job, trainer: TrainerSettings) -> bool:
-    """Only the paper's GRU has a form that trains many models at once."""
-    return job.model.is_gru and not why_not_stacked(job, trainer)
+    return _has_batched_form(job, trainer) and not why_not_stacked(job, trainer)
+
+
+def _has_batched_form(job: Job, trainer: TrainerSettings) -> bool:
+    """Only the paper's GRU can train many models at once, and with dropout only when compiled."""
+    may_compile = trainer.kernel is Kernel.auto and trainer.accelerator is not Accelerator.gpu
+    is_compiled = may_compile and job.algorithm.target in COMPILED_OBJECTIVES
+    return job.model.is_gru and (is_compiled or not job.model.options.get("dropout"))
+
+
+def largest_norm(trainer: TrainerSettings) -> float:
+    """What gradients are clipped to. As in Lightning, 0 leaves them alone."""
+    return max(0.0, float(trainer.options.get("gradient_clip_val", 0)))
 
 
 def adam_settings(job: Job) -> AdamSettings | None:
@@ -47,7 +71,7 @@ def adam_settings(job: Job) -> AdamSettings | None:
 
     Settings that torch would refuse also give None, so that torch gets to refuse them.
     """
-    config, rate = job.optimisation.optimizer, float(job.model.learning_rate)
+    config = job.optimisation.optimizer
     if not isinstance(config, Mapping) or config["_target_"] not in (ADAM, ADAMW):
         return None
     decoupled = config["_target_"] == ADAMW
@@ -60,8 +84,8 @@ def adam_settings(job: Job) -> AdamSettings | None:
             "weight_decay": int(decay) | float(decay),
             **others,
         } if not others and 0 <= beta1 < 1 and 0 <= beta2 < 1 and epsilon > 0 and decay >= 0:
-            l2, shrink = (0.0, 1 - rate * decay) if decoupled else (float(decay), 1.0)
-            return AdamSettings(rate, beta1, beta2, epsilon, l2, shrink)
+            decays = (0.0, float(decay)) if decoupled else (float(decay), 0.0)
+            return AdamSettings(beta1, beta2, epsilon, *decays)
     return None
 
 

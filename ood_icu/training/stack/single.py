@@ -14,9 +14,9 @@ from ood_icu.config import TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.training import networks
-from ood_icu.training.job import Batches, Job
+from ood_icu.training.job import Job
 from ood_icu.training.scaler import ScaledStays
-from ood_icu.training.stack.scope import AdamSettings, adam_settings
+from ood_icu.training.stack.scope import AdamSettings, adam_settings, largest_norm
 from ood_icu.training.stack.state import Block, Stack
 
 NETWORK = "network"
@@ -30,17 +30,18 @@ class SingleStack(Stack):
         self.device, self.labels = networks.choose_device(trainer), labels.astype(np.int64)
         self.network = networks.initial_network(job, scaled.scaler).to(self.device)
         networks.compile_gru_layers(self.network, trainer)
-        self.adam, self.steps = _Adam(self.network, cast(AdamSettings, adam_settings(job))), 0
+        self.adam = _Adam(self.network, cast(AdamSettings, adam_settings(job)))
+        self.rate, self.clip = job.model.learning_rate, largest_norm(trainer)
         weights = job.optimisation.class_weights(labels[job.stays.train].mean())
         self.class_weights = torch.tensor(weights, device=self.device) if weights else None
 
+    def start_epoch(self, k: int, number: int, rate: float) -> None:
+        self.rate = rate
+        torch.manual_seed(networks.epoch_seed(self.jobs[0].seed, number))
+
     @torch.enable_grad()
     def train_on(self, block: Block) -> list[float]:
-        epoch, step = divmod(self.steps, len(Batches.of(self.jobs[0])))
-        if step == 0:
-            networks.seed_epoch(self.jobs[0].seed, epoch)
         losses = [self._step(rows[rows >= 0]) for rows in block.rows[0]]
-        self.steps += len(losses)
         return [float(torch.stack(losses).sum())]
 
     def log_odds(self, rows: Mapping[int, Rows]) -> dict[int, NDArray[np.float32]]:
@@ -56,7 +57,7 @@ class SingleStack(Stack):
         state = {f"{NETWORK}/{name}": weights for name, weights in self.export(k).items()}
         for kind, tensors in self.adam.state.items():
             state |= {f"{kind}/{name}": x.cpu().numpy().copy() for name, x in tensors.items()}
-        return state | {"steps": np.array(self.steps)}
+        return state
 
     def restore(self, k: int, snapshot: Mapping[str, NDArray]) -> None:
         def saved(kind: str) -> dict[str, Tensor]:
@@ -68,14 +69,13 @@ class SingleStack(Stack):
 
         self.network.load_state_dict(saved(NETWORK))
         self.adam.state = {kind: saved(kind) for kind in self.adam.state}
-        self.steps = snapshot["steps"].item()
 
     def _step(self, rows: Rows) -> Tensor:
         logits = networks.logits(self.network, networks.batch(self.scaled, rows, self.device))
         labels = torch.from_numpy(self.labels[rows]).to(self.device)
         loss = cross_entropy(logits, labels, self.class_weights)
         loss.backward()
-        self.adam.step()
+        self.adam.step(self.rate, self.clip)
         return loss.detach()
 
 
@@ -88,7 +88,7 @@ class _Adam:
         self.state: dict[str, dict[str, Tensor]] = {"exp_avg": {}, "exp_avg_sq": {}, "step": {}}
 
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self, rate: float, clip: float) -> None:
         """Move each weight that has a gradient, and clear that."""
         gradients = {name: w.grad for name, w in self.weights.items() if w.grad is not None}
         exp_avg, exp_avg_sq, steps = self.state.values()
@@ -98,7 +98,9 @@ class _Adam:
             exp_avg[name] = torch.zeros_like(self.weights[name])
             exp_avg_sq[name] = torch.zeros_like(self.weights[name])
             steps[name] = torch.zeros((), device=self.weights[name].device)
-        rate, beta1, beta2, epsilon, l2, shrink = self.settings
+        if clip:
+            nn.utils.clip_grad_norm_(self.weights.values(), clip)
+        beta1, beta2, epsilon, l2, decay = self.settings
         adam(
             [self.weights[name] for name in gradients],
             list(gradients.values()),
@@ -112,7 +114,7 @@ class _Adam:
             beta1=beta1,
             beta2=beta2,
             eps=epsilon,
-            weight_decay=l2 or (1 - shrink) / rate,
+            weight_decay=l2 or decay,
             decoupled_weight_decay=not l2,
             amsgrad=False,
             maximize=False,

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ood_icu.models.batched_gru import gru_layout
+from ood_icu.models.batched_gru import WeightLayout
 from ood_icu.models.gru import Gru
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
@@ -32,6 +32,10 @@ class Block(NamedTuple):
 class Stack(ABC):
     jobs: Sequence[Job]
     scalers: Sequence[Scaler]
+
+    @abstractmethod
+    def start_epoch(self, k: int, number: int, rate: float) -> None:
+        """Set the model's learning rate, and seed its dropout."""
 
     @abstractmethod
     def train_on(self, block: Block) -> list[float]:
@@ -67,10 +71,12 @@ class GruStack(Stack):
         scalers: Sequence[Scaler],
         imputed: ImputedCohort,
         device: torch.device,
+        layout: WeightLayout,
+        clip: float,
     ) -> None:
         self.jobs, self.networks, self.scalers = jobs, networks, scalers
-        self.imputed, self.device = imputed, device
-        self.layout, self.adam = gru_layout(networks), cast(AdamSettings, adam_settings(jobs[0]))
+        self.imputed, self.device, self.clip = imputed, device, clip
+        self.layout, self.adam = layout, cast(AdamSettings, adam_settings(jobs[0]))
         self.positions = [self.layout.positions(network).to(device) for network in networks]
         state = torch.zeros(3, len(jobs), self.layout.size, device=device)
         self.weights, self.exp_avg, self.exp_avg_sq = state
@@ -87,6 +93,13 @@ class GruStack(Stack):
         )
         self.lookup = stacked([scaler.lookup(imputed) for scaler in scalers], np.int32)
         self.class_weights = stacked([_class_weights(job, imputed) for job in jobs])
+        self.rates = stacked([job.model.learning_rate for job in jobs], np.float64)
+        self.objective = jobs[0].algorithm.build()
+        self.counts = [1 if job.groups is None else job.groups.max() + 1 for job in jobs]
+        self.memory = torch.zeros(len(jobs), max(self.counts), device=device)
+
+    def start_epoch(self, k: int, number: int, rate: float) -> None:
+        self.rates[k] = rate
 
     def parameters(self, k: int) -> int:
         return len(self.positions[k])
@@ -112,7 +125,7 @@ class GruStack(Stack):
 
     def other_state(self, k: int) -> dict[str, Tensor]:
         """Views of what else training changes."""
-        return {"steps": self.steps[k]}
+        return {"steps": self.steps[k], "memory": self.memory[k, : self.counts[k]]}
 
 
 def _class_weights(job: Job, imputed: ImputedCohort) -> tuple[float, float]:
