@@ -1,6 +1,6 @@
 """The real commands beside a stock Lightning loop. Exits with 1 if a target is missed.
 
-    python -m benchmarks.training [speed] [own] [start] [plain] [paper] [scale] [gpu]
+    python -m benchmarks.training [speed] [changes] [own] [start] [plain] [paper] [scale] [gpu]
 
 A command's time is all of it, from starting Python to the last file, with an empty store.
 """
@@ -13,9 +13,10 @@ from pathlib import Path
 
 from omegaconf import OmegaConf
 
+from benchmarks.changes import steady, whole
 from benchmarks.commands import measure, run
 from benchmarks.findings import Finding, show
-from benchmarks.turns import Yardstick
+from benchmarks.turns import Yardstick, stock_loop
 from ood_icu.models.spec import LARGE, SMALL, ModelSpec
 
 PAPER_SIZE = "data.sites=127", "data.stays=29082"
@@ -26,13 +27,6 @@ EXAMPLE = Path(__file__).parent.parent / "examples" / "own_network"
 POOLED = "examples.own_network.pooled.Pooled"
 OWN_GRU = replace(SMALL, target="benchmarks.networks.OwnGru")
 OWN_LSTM = replace(SMALL, target="benchmarks.networks.OwnLstm")
-
-
-def stock_loop(*arguments):
-    """Imported late, since a command's peak memory counts from that of the process starting it."""
-    from benchmarks.stock import train_for_ever
-
-    train_for_ever(*arguments)
 
 
 def one_a_core(spec):
@@ -62,6 +56,11 @@ def speed():
         yield Finding(f"against {per_core.rate:,.0f} from one a core", rate / per_core.rate)
 
 
+def changes():
+    yield from whole()
+    yield from steady()
+
+
 def own():
     """A user's networks, as they train by default."""
     config = OmegaConf.to_container(OmegaConf.load(EXAMPLE / "conf/model/pooled.yaml"))
@@ -74,8 +73,8 @@ def own():
 
 def plain():
     """The same, with settings that need a Lightning Trainer."""
-    yield against_one_a_core("A GRU, with a scheduler", OWN_GRU, *SHORT, "scheduler=cosine")
-    yield against_one_a_core("An LSTM, with a scheduler", OWN_LSTM, *SHORT, "scheduler=cosine")
+    yield against_one_a_core("A GRU, with a callback", OWN_GRU, *SHORT, "callbacks=time_limit")
+    yield against_one_a_core("An LSTM, with a callback", OWN_LSTM, *SHORT, "callbacks=time_limit")
     yield against_one_a_core("A GRU, with stock layers", OWN_GRU, *SHORT, "trainer.kernel=stock")
 
 
@@ -119,5 +118,5 @@ def gpu():
 
 if __name__ == "__main__":
     ours("Building the kernel", "train", "data.stays=1200", "trainer.max_epochs=1")
-    parts = {part.__name__: part for part in (speed, own, start, plain, paper, scale, gpu)}
-    sys.exit(show(parts, sys.argv[1:] or ["speed", "own", "start"]))
+    parts = {part.__name__: part for part in (speed, changes, own, start, plain, paper, scale, gpu)}
+    sys.exit(show(parts, sys.argv[1:] or ["speed", "changes", "own", "start"]))

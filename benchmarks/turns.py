@@ -54,6 +54,13 @@ class Yardstick:
         self._done += sum(count.value for count in self._counts) - before
 
 
+def stock_loop(*arguments):
+    """Imported late, since a command's peak memory counts from that of the process starting it."""
+    from benchmarks.stock import train_for_ever
+
+    train_for_ever(*arguments)
+
+
 def wait_in_turns(pid, yardsticks):
     """As `os.wait4`, but with the seconds for which the process was paused in place of its id."""
     paused, resumed = 0.0, time.perf_counter()
