@@ -115,7 +115,7 @@ def test_tuning_a_network_and_the_table_that_ends_a_multirun(command):
 @pytest.mark.slow
 def test_the_final_model_learns_from_every_stay_and_claims_no_test_figure(command):
     done = command("train", *TINY, "scenario=final", "environment.min_stays=70")
-    models, metrics = done.csv("models"), done.json("metrics")
+    models, metrics = done.csv("models").query("stage == 'train'"), done.json("metrics")
     assert models["train_stays"].item() + models["val_stays"].item() == 400
     assert (metrics["auroc"], metrics["oe_ratio"], models["auroc"].count()) == (None, None, 0)
     assert not (done.out / "predictions.parquet").exists()
