@@ -1,0 +1,183 @@
+"""Each site's looks, month by month, and which of them signal."""
+
+from collections.abc import Collection, Iterable, Mapping
+from itertools import compress
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from ood_icu.audit.corrections import Corrections
+from ood_icu.audit.privacy import Cuts, Grouping
+from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
+from ood_icu.config import AuditOptions
+from ood_icu.errors import UserError
+from ood_icu.questions.monitor import MonitorOptions, signals
+from ood_icu.questions.monitor.cusum import Watch
+from ood_icu.questions.question import Count, Question, Stored
+from ood_icu.reporting.exhibits import Exhibit
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.words import Conclusion
+from ood_icu.results.folder import Section
+
+Month = Annotated[str, Field(pattern=r"^\d{4}-(0[1-9]|1[0-2])$")]
+COUNTS = ("stays", "events", "expected_events")
+STATES = ("steady", "overrun")
+COLUMNS = {
+    **dict.fromkeys(("environment", "period", "signal", "since"), "str"),
+    **{"stays": "Int64", "events": "Int64", "expected_events": "float"},
+    **dict.fromkeys(STATES, "bool"),
+}
+
+
+class Look(Stored):
+    """It has its counts only if they passed the door. The CUSUM's height would give the others."""
+
+    period: Month
+    signal: Literal["more_events", "fewer_events"] | None = None
+    since: Month | None = None
+    stays: Count | None = None
+    events: Count | None = None
+    expected_events: Annotated[float, Field(ge=0)] | None = None
+
+    def model_post_init(self, _: Any) -> None:
+        counts = [count for name in COUNTS if (count := getattr(self, name)) is not None]
+        if counts and (len(counts) < len(COUNTS) or max(counts) > counts[0]):
+            raise ValueError(f"the counts of {self.period} are impossible")
+        if bool(self.signal) != bool(self.since) or (self.since or "") > self.period:
+            raise ValueError(f"the signal of {self.period} is impossible")
+
+
+class Watched(Stored):
+    looks: Annotated[list[Look], Field(min_length=1)]
+    #: `steady` if it signals for being steadily off, and `overrun` if it has stays past its watch.
+    states: list[Literal["steady", "overrun"]] = Field(default_factory=list)
+
+
+class Monitor(Question):
+    name = "monitor"
+    asks = "Does a monthly check raise a signal?"
+    next_step = "Find out what changed then, and once that is settled watch the later months anew"
+    section = "time", "Over time"
+    entries: ClassVar = {"monitor": Watched}
+    logged = ("monitor",)
+    card_legend = (
+        "The chart by month adds up the events beyond those predicted: it is level while the risks "
+        "are right. A dot is a signal, and the shading starts where the change probably did."
+    )
+    options: MonitorOptions
+
+    def agreed(self, sites: Sites) -> dict[str, Any]:
+        return vars(self.options) if self.options.monitor else {}
+
+    def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
+        if not (months := self.options.monitor):
+            if self.options != MonitorOptions():
+                raise UserError("monitor_sites needs the months to watch for, as in monitor=36.")
+            return {}
+        _refuse_unfit(sites)
+        watch, look = _watch(sites, months), np.full(len(sites.stays.row), -1)
+        self._refuse_more_sites(watch.is_look[:-1].any(axis=1).sum())
+        look[watch.stays.row] = watch.look
+        return {"looks": Grouping(pd.Categorical.from_codes(look, pd.RangeIndex(months)))}
+
+    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+        if not (months := self.options.monitor):
+            return []
+        watch = _watch(sites, months)
+        shown = watch.total(passed["looks"].groups.codes[watch.stays.row] >= 0) > 0
+        sums = (watch.total(values) for values in (None, watch.stays.label, watch.stays.score))
+        counts = np.dstack([*sums]).tolist()
+        names = (watch.start[:, None] + range(watch.months)).astype("M8[M]").astype(str).tolist()
+        looks: list[dict[int, dict[str, Any]]] = [{} for _ in names]
+        for site, month in np.argwhere(watch.is_look).tolist():
+            numbers = zip(COUNTS, counts[site][month], strict=True) if shown[site, month] else ()
+            looks[site][month] = {"period": names[site][month], **dict(numbers)}
+        signalled = np.zeros(len(names), bool)
+        for site, month, since, kind in watch.signals(self.options.monitor_sites):
+            looks[site][month] |= {"signal": kind, "since": names[site][since]}
+            signalled[site] = True
+        states = np.column_stack([signalled & watch.is_steadily_off(), watch.overrun])
+        return [
+            {"monitor": {"looks": [*own.values()], "states": [*compress(STATES, has)]}}
+            if own
+            else {}
+            for own, has in zip(looks[:-1], states, strict=False)
+        ]
+
+    def _refuse_more_sites(self, count: int) -> None:
+        if count > (planned := self.options.monitor_sites):
+            raise UserError(
+                f"monitor has {count:,} sites to watch, and its false alarms are shared among "
+                f"{planned:,}. Set monitor_sites to the most that will ever join, {count:,} or "
+                "more, and keep it the same in every run and every summary."
+            )
+
+    def check(self, site: SiteSummary) -> None:
+        looks = site.entries.get("monitor", {}).get("looks", ())
+        periods = [look["period"] for look in looks]
+        stays, events = (
+            site.evidence[key] - sum(look.get(key, 0) for look in looks) for key in COUNTS[:2]
+        )
+        in_order = periods == sorted(set(periods)) and len(periods) <= (self.options.monitor or 0)
+        if not (in_order and 0 <= events <= stays):
+            raise ValueError(f"the monitored months of {site.name} are impossible")
+
+    def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
+        if not self.options.monitor:
+            return Section({}, {})
+        watched = {s.name: s.entries["monitor"] for s in summaries.shown if "monitor" in s.entries}
+        self._refuse_more_sites(len(watched))
+        rows = [
+            {"environment": name, **look} | {state: state in own["states"] for state in STATES}
+            for name, own in watched.items()
+            for look in own["looks"]
+        ]
+        table = pd.DataFrame(rows, columns=[*COLUMNS]).astype(COLUMNS)
+        return Section({"monitored_months": self.options.monitor}, {"monitor": table})
+
+    def flagged(
+        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+    ) -> Iterable[str | None]:
+        """A site that is steadily off needs its correction, which the verdicts see to."""
+        if (table := answer.tables.get("monitor")) is None:
+            return ()
+        return table["environment"][table["signal"].notna() & ~table["steady"]]
+
+    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
+        return filter(None, [signals.of_monitoring(findings)])
+
+    def concerns(self, findings: Findings) -> Iterable[tuple[str | None, str]]:
+        return signals.changes(findings)
+
+    def remarks(self, findings: Findings) -> Iterable[tuple[str, str]]:
+        return signals.other_sites(findings)
+
+    def card_charts(self, findings: Findings, sites: Collection[str]) -> Mapping[str, str]:
+        return signals.charts(findings, sites)
+
+    def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
+        return [signals.signal_table(findings)]
+
+
+def _refuse_unfit(sites: Sites) -> None:
+    if "stay" in sites.predictions.stays:
+        raise UserError(
+            "monitor needs one score for each stay, and columns.stay says that they are repeated. "
+            "Leave monitor out, or give each stay's first score alone."
+        )
+    if "time" not in sites.predictions.stays:
+        raise UserError("monitor needs dates. Name their column with columns.time.")
+    if not sites.probabilities:
+        raise UserError(
+            "monitor compares events with predicted risks, and these scores are not risks. "
+            "Give probabilities from 0 to 1, or leave monitor out."
+        )
+    if sites.stays.weight is not None:
+        raise UserError("monitor cannot allow for weighted or censored stays. Leave it out.")
+
+
+def _watch(sites: Sites, months: int) -> Watch:
+    time = sites.column(sites.predictions.stays["time"]).to_numpy()
+    return Watch.of(sites.stays, time, months, sites.fewest)
