@@ -14,6 +14,7 @@ from ood_icu.data.builder import in_range
 from ood_icu.data.cohort import Cohort, Source
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.features import HOURLY, Feature
+from ood_icu.data.input_shift import Profile, profile_of, profile_of_quartiles
 from ood_icu.data.parsing.names import column_key, level_key
 from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
@@ -45,6 +46,8 @@ class InputSchema:
     level_shares: Mapping[str, float] = field(default_factory=dict)
     #: Features that no training stay had a value of.
     unmeasured: Sequence[str] = ()
+    #: What the training stays were like. Earlier releases kept only the `quartiles`.
+    profile: Profile = field(default_factory=dict)
 
     @classmethod
     def of(cls, cohort: Cohort, rows: NDArray, min_stays: int = MIN_PATIENTS) -> Self:
@@ -73,6 +76,7 @@ class InputSchema:
             levels,
             shares,
             measured.index[~measured].tolist(),
+            profile_of(cohort, rows, max(min_stays, 1)),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -81,7 +85,8 @@ class InputSchema:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
         kinds = {key: tuple(map(Feature.from_json, saved[key])) for key in ("hourly", "static")}
-        return cls(**{**saved, **kinds})
+        earlier = {"profile": profile_of_quartiles(saved.get("quartiles", {}))}
+        return cls(**{**earlier, **saved, **kinds})
 
     def reading(self, source: Source) -> Source:
         """`source`, set to read as the model's did in all that the user left at its default."""

@@ -10,13 +10,15 @@ import pandas as pd
 from ood_icu.audit.corrections import Corrections, tally
 from ood_icu.audit.privacy import small_groups
 from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, TrainerSettings
-from ood_icu.data.cohort import Source, source_config
+from ood_icu.data.cohort import Cohort, Source, source_config
 from ood_icu.data.input_schema import InputSchema
+from ood_icu.data.input_shift import shifted_inputs
 from ood_icu.data.parsing.names import column_key
 from ood_icu.errors import UserError
 from ood_icu.keys import key
+from ood_icu.reporting.shift_sentences import of_input_shift
 from ood_icu.results import files
-from ood_icu.results.folder import read_facts
+from ood_icu.results.folder import Section, read_facts
 from ood_icu.results.identity import digest
 from ood_icu.results.result import Result
 from ood_icu.results.store import Store
@@ -34,6 +36,7 @@ class _Options(PredictOptions, StoreOptions, SourceDefaults):
 def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     """Write `predictions.parquet` for every stay of `data`, with a null label where it has none.
 
+    `input_shift.csv` lists the inputs that lie far from the training stays'.
     The keywords are the command's keys: unmeasured, accept, trust, privacy, trainer and store.
     """
     options = _Options.of(keys)
@@ -49,6 +52,7 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     imputed, rows = ImputedCohort.of(conformed), np.arange(len(cohort))
     with files.reading(run / "model", RESTORE):
         raw = log_odds(model, imputed, rows, options.trainer)
+        shift = _input_shift(schema, conformed, options.privacy.min_stays)
 
     # Labels are read apart, so that a stay whose outcome is unknown is scored all the same.
     labels, why_unlabelled = pd.Series([], dtype="Int8"), None
@@ -78,6 +82,7 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     config = {"data": source_config(data), "unmeasured": list(unmeasured), "model": identity}
     result = Result.of("predict", config, inputs).add(
         describe_cohort(cohort),
+        shift,
         task=task,
         outcome=trained.get("outcome"),
         # The reader's own message may quote a cell, so it is shown and not saved.
@@ -89,6 +94,14 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     result = result.shareable(small)
     result = result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
     return result if found is None else result.add(corrected=tally(found))
+
+
+def _input_shift(schema: InputSchema, cohort: Cohort, fewest: int) -> Section:
+    table = shifted_inputs(schema.profile, cohort, fewest)
+    names = [f.name for f in schema.hourly + schema.static if f.name not in schema.unmeasured]
+    unchecked = [name for name in names if name not in schema.profile]
+    said = of_input_shift(table, unchecked, len(names))
+    return Section({"input_shift": said}, {"input_shift": table})
 
 
 def _schema(model: Model, task: str) -> InputSchema:

@@ -1,0 +1,168 @@
+"""Which of a new cohort's inputs lie far from the training stays', site by site.
+
+A model keeps the shares of its training stays in a few bands of each input. An input has shifted
+where some band is much fuller than that. Shares need no distribution, and no wild value moves them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ood_icu.audit.privacy import are_few, small_groups
+from ood_icu.audit.sites import TOGETHER
+from ood_icu.data.cohort import Cohort
+
+#: A share has shifted if Cohen's h is this large, as from 25% to 50%, or from 1% to 12%.
+FAR = 0.5
+#: The most chance that anything is said of a fresh sample of the training population.
+FALSE_ALARMS = 0.01
+#: Rarer levels share one band.
+COMMON_LEVEL = 0.005
+#: A model that kept only quartiles did not say how many patients they are of.
+ASSUMED_PATIENTS = 30
+MISSING = "missing"
+COLUMNS = ["site", "feature", "band", "training_share", "share", "training_mean", "mean"]
+
+#: By input: its `patients`, the share `missing`, and any `mean`, `cuts` or `levels`.
+Profile = Mapping[str, Mapping[str, Any]]
+
+
+class Band(NamedTuple):
+    name: str
+    training_share: float
+    #: 1 for a stay that is in it, 0 for one that is not, and NaN for one that cannot be placed.
+    holds: pd.Series
+
+
+def input_values(cohort: Cohort) -> pd.DataFrame:
+    """A row for each stay: its mean of each hourly feature, and its static features."""
+    means = {
+        feature.name: pd.DataFrame(cohort.hours[:, :, i]).mean(axis=1).astype(float)
+        for i, feature in enumerate(cohort.hourly)
+    }
+    static = {
+        f.name: cohort.stays[f.name].astype("str" if f.categorical else float)
+        for f in cohort.static
+    }
+    return pd.DataFrame(means | static, cohort.stays.index)
+
+
+def profile_of(cohort: Cohort, rows: NDArray, fewest: int) -> Profile:
+    """Of the training `rows`. No band, and no difference of bands, has under `fewest` patients."""
+    patients, found = pd.factorize(cohort.stays["patient_id"])[0][rows], {}
+    for name, values in input_values(cohort).iloc[rows].items():
+        known = values.notna().to_numpy()
+        if (count := len(np.unique(patients[known]))) < fewest:
+            continue
+        describe = _of_number if values.dtype == float else _of_category
+        found[str(name)] = describe(values[known], patients[known], fewest) | {
+            "patients": int(str(count)[0].ljust(len(str(count)), "0")),
+            MISSING: 0.0 if are_few(patients[~known], fewest) else _rounded(1 - known.mean()),
+        }
+    return found
+
+
+def _of_number(values: pd.Series, patients: NDArray, fewest: int) -> dict[str, Any]:
+    """`cuts` lie near the quartiles, each with the share of values up to it."""
+    deciles = np.unique([_rounded(value) for value in values.quantile(np.arange(10) / 10)])
+    shares = np.sort(values).searchsorted(deciles, "right") / len(values)
+    nearest = abs(np.where(shares < 1, shares, np.inf) - np.c_[[0.25, 0.5, 0.75]]).argmin(axis=1)
+    cuts, left = [], np.ones(len(values), bool)
+    for i in np.unique(nearest):
+        above = (values > deciles[i]).to_numpy()
+        if min(len(np.unique(patients[part])) for part in (left & ~above, above)) >= fewest:
+            cuts.append([float(deciles[i]), _rounded(shares[i])])
+            left = above
+    # With no cut, all but a few values may be alike, and the mean would tell of those few.
+    return {"cuts": cuts, "mean": _rounded(values.mean()) if cuts else None}
+
+
+def _of_category(values: pd.Series, patients: NDArray, fewest: int) -> dict[str, Any]:
+    shares, rare = values.value_counts(normalize=True), small_groups(patients, values, fewest)
+    common = [level for level in shares.index[shares >= COMMON_LEVEL] if level not in rare]
+    if are_few(patients[~values.isin(common)], fewest):  # subtraction would count them
+        shares = shares / shares[common].sum()
+    return {"levels": {level: _rounded(shares[level]) for level in common}}
+
+
+def profile_of_quartiles(quartiles: Mapping[str, Sequence[float]]) -> Profile:
+    """For a model that kept no more: at most a quarter lay beyond each, allowing for rounding."""
+    return {
+        name: {
+            "patients": ASSUMED_PATIENTS,
+            "tails": [_rounded(low - 0.011 * abs(low)), _rounded(high + 0.011 * abs(high))],
+        }
+        for name, (low, _, high) in quartiles.items()
+    }
+
+
+def _rounded(value: Any) -> float:
+    return float(f"{value:.3g}")
+
+
+def shifted_inputs(profile: Profile, cohort: Cohort, fewest: int) -> pd.DataFrame:
+    """For each site and input that has shifted, the band that has grown most. The furthest first.
+
+    A `share` that would count a few patients is left out, and the `mean` with it.
+    """
+    from scipy.stats import hypergeom  # it takes half a second to load
+
+    patients, sites = cohort.stays["patient_id"], cohort.stays["site"]
+    sites = sites.mask(sites.isin(small_groups(patients, sites, fewest)), TOGETHER)
+    site, names = pd.factorize(sites, sort=True)
+    patient, pairs = pd.factorize(pd.factorize(patients)[0] * len(names) + site)
+
+    def count_patients(among: pd.Series) -> NDArray:
+        present = np.bincount(patient, among, len(pairs)) > 0
+        return np.bincount(pairs[present] % len(names), minlength=len(names))
+
+    tests = []
+    for name, values in input_values(cohort).filter(list(profile)).items():
+        usual = profile[str(name)]
+        mean = values.groupby(site).mean() if values.dtype == float else np.nan
+        for band, training_share, holds in _bands(values, usual):
+            here, inside, outside = map(count_patients, (holds.notna(), holds == 1, holds == 0))
+            share, there = holds.groupby(site).mean().where(here >= fewest), usual["patients"]
+            # Fisher's exact test, with each patient counted once.
+            events = np.floor(share.fillna(0) * here + 1e-9)
+            everyone = events + np.ceil(training_share * there)
+            is_safe = np.all([(n == 0) | (n >= fewest) for n in (inside, outside)], axis=0)
+            columns = {
+                "site": names,
+                "feature": name,
+                "band": band,
+                "training_share": training_share,
+                "share": share.where(is_safe),
+                "training_mean": np.nan if usual.get("mean") is None else usual["mean"],
+                "mean": pd.Series(mean, share.index).where(is_safe & (band != MISSING)),
+                "size": 2 * (np.arcsin(share**0.5) - np.arcsin(training_share**0.5)),
+                "test": [*zip(events - 1, here + there, everyone, here, strict=True)],
+            }
+            tests.append(pd.DataFrame(columns).dropna(subset="size"))
+    if not tests or (far := pd.concat(tests).query("size >= @FAR")).empty:
+        return pd.DataFrame(columns=COLUMNS)
+    p_value = hypergeom.sf(*np.array(far["test"].tolist()).T)
+    far = far[p_value * sum(map(len, tests)) <= FALSE_ALARMS]
+    far = far.sort_values("size", ascending=False, kind="stable")
+    return far.drop_duplicates(["site", "feature"], ignore_index=True)[COLUMNS]
+
+
+def _bands(values: pd.Series, usual: Mapping[str, Any]) -> Iterator[Band]:
+    def band(name: str, share: float, holds: pd.Series) -> Band:
+        return Band(name, max(_rounded(share), 0), holds.astype(float).where(values.notna()))
+
+    for cut, share in usual.get("cuts", ()):
+        yield band(f"{cut:g} or under", share, values <= cut)
+        yield band(f"over {cut:g}", 1 - share, values > cut)
+    if "tails" in usual:
+        low, high = usual["tails"]
+        yield band(f"under {low:g}", 0.25, values < low)
+        yield band(f"over {high:g}", 0.25, values > high)
+    if levels := usual.get("levels"):
+        yield from (band(level, share, values == level) for level, share in levels.items())
+        yield band("a rare or new level", 1 - sum(levels.values()), ~values.isin(levels))
+    if MISSING in usual:
+        yield Band(MISSING, usual[MISSING], values.isna().astype(float))
