@@ -10,9 +10,11 @@ from ood_icu.audit.privacy import small_groups
 from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import AttritionStep
+from ood_icu.data.input_shift import input_values
 from ood_icu.protocol.environments import Environments
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
+from ood_icu.study.characteristics import OTHER, counted_groups, traits
 
 #: An environment lacks a feature that half of other stays have, if it has it a fifth as often.
 COMMON, RARE = 0.5, 0.2
@@ -97,7 +99,8 @@ def describe_environments(cohort: Cohort, groups: pd.Categorical, fewest: int) -
     if "gender" in stays:
         means["male_share"] = stays["gender"].map({"male": 1.0, "female": 0.0})
     table = stays.groupby(groups)["label"].agg(stays="size", events="sum")
-    table = table.join(_here_and_elsewhere(means, groups, fewest)[0])
+    for each in traits(means.astype(float), groups, stays["patient_id"].factorize()[0], fewest):
+        table[each.feature] = each.own.groupby(groups).mean()
     for name in cohort.attributes:
         table[name] = stays.groupby(groups)[name].agg(lambda values: values.mode().min())
     table.index = table.index.astype(str)
@@ -112,29 +115,26 @@ def feature_shift(cohort: Cohort, environments: Environments) -> pd.DataFrame:
     in standard deviations. A static category has coverage alone, and a row such as `gender=male`
     for each common level, whose mean is its share.
 
-    A mean needs `fewest` stays. One that is withheld is no part of the rest, from which it could
-    be worked out.
+    A mean that is withheld is no part of the rest, from which it could be worked out.
     """
-    groups, fewest = environments.of(), environments.fewest
-    values = {
-        feature.name: pd.DataFrame(cohort.hours[:, :, i]).mean(axis=1)
-        for i, feature in enumerate(cohort.hourly)
+    patients, fewest = environments.patients, environments.fewest
+    found = {
+        "=".join(filter(None, [each.feature, each.level])): each
+        for each in traits(input_values(cohort), counted_groups(environments), patients, fewest)
+        if not each.level or (each.level != OTHER and each.overall.mean() >= COMMON_LEVEL)
     }
-    values |= {f.name: cohort.stays[f.name] for f in cohort.static if not f.categorical}
-    small = small_groups(cohort.stays["patient_id"], groups, fewest)
-    groups = groups.remove_categories(list(small))
-    for name in (feature.name for feature in cohort.static if feature.categorical):
-        values |= _levels(cohort.stays[name], environments.patients, groups, fewest)
-    per_stay = pd.DataFrame(values, dtype=float)
-    coverage, coverage_rest = _here_and_elsewhere(cohort.measured().astype(float), groups, 1)
-    mean, mean_rest = _here_and_elsewhere(per_stay, groups, fewest)
+    groups = environments.of()
+    groups = groups.remove_categories(list(small_groups(patients, groups, fewest)))
+    per_stay = pd.DataFrame({name: each.own for name, each in found.items()}, cohort.stays.index)
+    spread = pd.Series({name: each.overall.std() for name, each in found.items()}, dtype=float)
+    coverage, coverage_rest = _here_and_elsewhere(cohort.measured().astype(float), groups)
+    mean, mean_rest = _here_and_elsewhere(per_stay, groups)
     columns = {
         "coverage": coverage,
         "coverage_rest": coverage_rest,
         "mean": mean,
         "mean_rest": mean_rest,
-        "difference": (mean - mean_rest)
-        / per_stay[environments.countable].std().replace(0, np.nan),
+        "difference": (mean - mean_rest) / spread.replace(0, np.nan),
     }
     table = pd.concat({name: frame.stack() for name, frame in columns.items()}, axis=1)
     return table.rename_axis(["environment", "feature"]).reset_index().astype({"environment": str})
@@ -147,31 +147,9 @@ def missing_inputs(shift: pd.DataFrame) -> dict[str, list[str]]:
     return {str(name): list(rows["feature"]) for name, rows in lacking.groupby("environment")}
 
 
-def _levels(
-    column: pd.Series, patients: NDArray, groups: pd.Categorical, fewest: int
-) -> dict[str, pd.Series]:
-    """Each common level as 0 or 1. It is NaN throughout a group whose share must be withheld.
-
-    That is so if a few patients there have it, or are left once the other shown levels are taken.
-    """
-    left, found = column.notna(), {}
-    shares = column.value_counts(normalize=True)
-    for level in sorted(shares.index[shares >= COMMON_LEVEL], key=lambda x: (-shares[x], x)):
-        has = column.eq(level)
-        counts = (
-            pd.Series(patients, column.index).where(among).groupby(groups).transform("nunique")
-            for among in (has, left & ~has)
-        )
-        shown = np.all([(count == 0) | (count >= fewest) for count in counts], axis=0)
-        found[f"{column.name}={level}"] = has.astype(float).where(column.notna() & shown)
-        left &= ~(has & shown)
-    return found
-
-
 def _here_and_elsewhere(
-    values: pd.DataFrame, groups: pd.Categorical, fewest: int
+    values: pd.DataFrame, groups: pd.Categorical
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     sums, counts = values.groupby(groups).sum(), values.groupby(groups).count()
-    sums, counts = (each.where(counts >= fewest, 0) for each in (sums, counts))
     other_sums, other_counts = sums.sum() - sums, counts.sum() - counts
-    return sums / counts[counts >= fewest], other_sums / other_counts[other_counts >= fewest]
+    return sums / counts[counts > 0], other_sums / other_counts[other_counts > 0]
