@@ -9,8 +9,11 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
+from ood_icu.audit.privacy import are_few
+from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.models.baseline import (
     MOST_DENSE_LEVELS,
+    NO_FENCE,
     Baseline,
     Examples,
     Fit,
@@ -144,11 +147,19 @@ class Logistic(Baseline):
     def coefficients(self, weights: Mapping[str, NDArray]) -> tuple[NDArray, NDArray]:
         return weights["coefficients"] / weights["scale"], weights["coefficients"]
 
+    def intercept(self, weights: Mapping[str, NDArray]) -> float:
+        """The log odds where every column is 0, to go with the coefficients per unit."""
+        return float(weights["intercept"][0] - self.coefficients(weights)[0] @ weights["mean"])
+
 
 def _scaler(summaries: StaySummaries) -> dict[str, NDArray]:
     limits, moments = [], []
     for column in summaries.numbers.T.astype(float):
-        low, high = fences(column, column)
+        known = ~np.isnan(column)
+        if not known.all() and are_few(summaries.patients[known], MIN_PATIENTS):
+            low = high = 0.0  # it is not used, or the equation would show a few patients' mean
+        else:
+            low, high = _rounded_outwards(*fences(column, column))
         tame = column[(low <= column) & (column <= high)]
         limits.append((low, high))
         moments.append((tame.mean(), tame.std()) if len(tame) else (0, 0))
@@ -160,6 +171,14 @@ def _scaler(summaries: StaySummaries) -> dict[str, NDArray]:
     lows, highs = np.reshape(limits, (-1, 2)).T.copy()
     scale = np.where(spreads > 1e-6, spreads, 1)
     return {"mean": np.concatenate([means, shares]), "scale": scale, "low": lows, "high": highs}
+
+
+def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
+    """The equation shows the fences, and exact ones would give two patients' values back."""
+    if high == NO_FENCE:
+        return low, high
+    step = 10 ** np.floor(np.log10((high - low) / 3))
+    return np.floor(low / step) * step, np.ceil(high / step) * step
 
 
 def _standardised(scaler: Mapping[str, NDArray], summaries: StaySummaries) -> NDArray:

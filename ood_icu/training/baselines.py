@@ -8,12 +8,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from safetensors.numpy import load
 
-from ood_icu.models.baseline import Baseline, Examples, Fit
+from ood_icu.data.features import Feature
+from ood_icu.models.baseline import NO_FENCE, Baseline, Examples, Fit
+from ood_icu.models.logistic import Logistic
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
 from ood_icu.results import files
 from ood_icu.training.calibration import Calibration, already_calibrated, calibrate
-from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.imputed import SUMMARIES, ImputedCohort, split_kinds
 from ood_icu.training.job import Failure, Job
 from ood_icu.training.model import RELOAD_STAYS, Epoch, Model, check_reloaded
 from ood_icu.training.scaler import Scaler
@@ -21,6 +23,7 @@ from ood_icu.training.scaler import Scaler
 #: With fewer validation stays than this, a model that needs no stopping is cross-validated in up to
 #: `PARTS` parts, so that its calibration does not add more error than it removes.
 ENOUGH_TO_CALIBRATE, PARTS = 1000, 5
+INTERCEPT = "intercept"
 
 
 def ready_to_fit(spec: ModelSpec, threads: int) -> Baseline:
@@ -99,10 +102,33 @@ def baseline_log_odds(model: Model, imputed: ImputedCohort, rows: Rows, threads:
 
 def coefficients(model: Model, imputed: ImputedCohort) -> pd.DataFrame | None:
     """A linear model's `coefficient` and `per_sd` for each `feature`. None for any other model."""
-    if model.spec.is_network or not (found := model.spec.build().coefficients(model.weights)):
+    if model.spec.is_network:
+        return None
+    if not (found := (baseline := model.spec.build()).coefficients(model.weights)):
         return None
     names = model.scaler.summaries(imputed.for_model(model.spec.masks), np.arange(0)).names
-    return pd.DataFrame({"feature": names, "coefficient": found[0], "per_sd": found[1]})
+    table = pd.DataFrame({"feature": names, "coefficient": found[0], "per_sd": found[1]})
+    return _equation(table, baseline, model) if isinstance(baseline, Logistic) else table
+
+
+def _equation(table: pd.DataFrame, logistic: Logistic, model: Model) -> pd.DataFrame:
+    """With all else that a risk needs: the calibration, the intercept, and how numbers are read."""
+    scaler, weights, calibration = model.scaler, model.weights, model.calibration
+    masks = [Feature("mask")] * (2 * len(scaler.hourly) * scaler.masks)
+    features = [f for f in scaler.hourly for _ in SUMMARIES] + masks + split_kinds(scaler.static)[0]
+    known = pd.DataFrame(map(vars, features), columns=["low", "high", "normal"], dtype=float)
+    limits = pd.DataFrame({f"clip_{end}": weights[end] for end in ("low", "high")})
+    means = [float(f"{mean:.7g}") for mean in weights["mean"]]  # the digits that inputs have
+    table = table.assign(
+        feature=table["feature"].replace(INTERCEPT, f"{INTERCEPT} (an input)"),
+        **table[["coefficient", "per_sd"]] * calibration.slope,
+        imputed=known["normal"].fillna(pd.Series(means)),
+        valid_low=known["low"],
+        valid_high=known["high"],
+        **limits.where(limits.abs() < NO_FENCE),
+    )
+    intercept = calibration.intercept + calibration.slope * logistic.intercept(weights)
+    return pd.concat([table, pd.DataFrame({"feature": [INTERCEPT], "coefficient": intercept})])
 
 
 def _build(spec: ModelSpec, threads: int) -> Baseline:

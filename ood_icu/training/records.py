@@ -59,13 +59,19 @@ def predictions(
 
 
 def coefficient_table(scored: Sequence[Scored]) -> Section:
-    """A linear model's log odds ratios: their mean and spread over the models that have each."""
+    """A linear model's log odds ratios: their mean and spread over the models that have each.
+
+    Any further columns, which complete its equation, are means too.
+    """
     tables = [each.coefficients for each in scored if each.coefficients is not None]
     if not tables:
         return Section({}, {})
-    features = pd.concat(tables).groupby("feature", sort=False)
+    features = (every := pd.concat(tables)).groupby("feature", sort=False)
     table = features["coefficient"].agg(coefficient="mean", sd="std", lowest="min", highest="max")
     table = table.assign(per_sd=features["per_sd"].mean(), models=features.size())
+    table = table.join(
+        features[list(every.columns.drop(["feature", *table], errors="ignore"))].mean()
+    )
     return Section({}, {"coefficients": table.reset_index()})
 
 

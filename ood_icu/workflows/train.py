@@ -24,6 +24,7 @@ from ood_icu.protocol.splits import (
     split_facts,
     write_split,
 )
+from ood_icu.reporting.findings import Findings
 from ood_icu.results import files
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
@@ -94,11 +95,21 @@ def _train_one(
         described, coefficient_table(fitted), split=split_facts(environments, split)
     )
     result = result.with_attachment(write_files)
+    if "coefficients" in result.tables:
+        result = result.with_attachment(partial(_write_equation, result.findings))
     if not split.test:
         return result.add(final_corrections(fitter, scored.job, environments, settings))
     stays = stays.astype(dict.fromkeys(stays.select_dtypes("category"), str))
     result = result.with_attachment(partial(write_split, split, cohort.simulated))
     return result.with_predictions(predictions=stays)
+
+
+def _write_equation(findings: Findings, folder: Path) -> None:
+    """`train` has no report, and its model is the one whose equation a paper prints."""
+    from ood_icu.reporting.export import FIGURES, export  # it takes a moment to load
+    from ood_icu.reporting.reviewer_tables import coefficients
+
+    export(filter(None, [coefficients(findings)]), folder / FIGURES, findings.simulated)
 
 
 def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[str, Any]:

@@ -1,0 +1,79 @@
+"""What a reviewer asks for: who the patients were, and the model's equation."""
+
+from typing import Any
+
+import pandas as pd
+
+from ood_icu.reporting import words
+from ood_icu.reporting.exhibits import Column, Table
+from ood_icu.reporting.findings import Findings
+
+#: With more sites, the table has only the column over all of them.
+MOST_SITES = 6
+
+
+def characteristics(findings: Findings) -> Table | None:
+    if (table := findings.table("characteristics")) is None:
+        return None
+    places = [rows for _, rows in table.groupby(["overall", "environment"], sort=False)]
+    has_sites = len(places) <= 1 + MOST_SITES
+    overall = places[0].reset_index(drop=True)
+    names = overall["feature"] + ("=" + overall["level"]).fillna("")
+    data = pd.DataFrame({"characteristic": ["Stays", *map(_label, names)]})
+    columns = [Column("characteristic", "Characteristic")]
+    for rows in places if has_sites else places[:1]:
+        is_all, site = rows[["overall", "environment"]].iloc[0]
+        key = "all" if is_all else f"site {site}"
+        data[key] = [f"{rows['stays'].iloc[0]:,.0f}", *map(_cell, rows.itertuples())]
+        columns.append(Column(key, "All" if is_all else words.printable(site)))
+    data["missing"] = [None, *overall["missing"].mask(overall["feature"].duplicated())]
+    data["missing"] = data["missing"].map(words.percent, na_action="ignore")
+    columns.insert(2, Column("missing", "Missing"))
+    said = [
+        "Mean ± standard deviation, or the share of the stays that have a value.",
+        "An hourly input is each stay's own mean." * bool(findings.facts.get("hours")),
+        "A figure that would describe a few patients is left out.",
+        "* Without the few sites that withhold it." * data["all"].str.endswith("*").any().item(),
+        f"characteristics.csv in the run's folder has each {findings.environment}.",
+    ]
+    return Table("characteristics", "The patients", " ".join(filter(None, said)), data, columns)
+
+
+def _label(name: str) -> str:
+    return words.capitalised(words.feature(name))
+
+
+def _cell(row: Any) -> str:
+    if pd.notna(row.share):
+        return words.percent(row.share) + "*" * row.partial
+    if pd.isna(row.mean):
+        return words.MISSING
+    form = ",.1f" if row.sd >= 1 else ".2f" if row.sd >= 0.1 or not row.sd else ".3g"
+    return f"{words.number(row.mean, form)} ± {words.number(row.sd, form)}{'*' * row.partial}"
+
+
+def coefficients(findings: Findings) -> Table | None:
+    table = findings.table("coefficients")
+    if table is None or "imputed" not in table:  # an earlier release's has no equation
+        return None
+    folds = table["models"].max()
+    mean = f" These are means over {folds} folds. train scenario=final gives one model's own."
+    return Table(
+        "coefficients",
+        "The model's equation",
+        "The risk is 1 / (1 + exp(-x)), where x is the intercept plus each input times its "
+        "coefficient. A number that is missing or not valid takes the imputed value, and is then "
+        "clipped. A level counts 1 if the stay has it, so a missing or unlisted one adds nothing."
+        + mean
+        * bool(folds > 1),
+        table,
+        [
+            Column("feature", "Input"),
+            Column("coefficient", "Coefficient", ".5g"),
+            Column("imputed", "Imputed", ".5g"),
+            Column("valid_low", "Valid from", "g"),
+            Column("valid_high", "Valid to", "g"),
+            Column("clip_low", "Clipped from", "g"),
+            Column("clip_high", "Clipped to", "g"),
+        ],
+    )
