@@ -36,11 +36,10 @@ SLACK = 0.05
 def findings(studies: int = STUDIES) -> Iterator[Finding]:
     yield from useless(studies // 2)
     for count in COUNTS:
+        runs = studies * (5 if count == 12 else 1)
         for world in WORLDS:
-            yield from trustworthy(world, count, studies * (5 if count == 12 else 1))
-        sites = pd.concat(
-            map(_with_truth, drawn(studies, count, *BORDERLINE[1:], rest=BORDERLINE[0]))
-        )
+            yield from trustworthy(world, count, runs)
+        sites = pd.concat(_with_truth(borderline(seed, count)) for seed in range(runs))
         yield _overconfidence(sites, "ranks", f"{count} sites, AUROCs from 0.5 to 0.77")
 
 
@@ -48,6 +47,12 @@ def drawn(studies: int, count: int, *planted: str | Kind, **world: Any) -> Itera
     for seed in range(studies):
         sizes = site_sizes(np.random.default_rng([seed, count]), count)
         yield simulate(seed, *planted, each=round(count / 10), **({"sizes": sizes} | world))
+
+
+def borderline(seed: int, count: int) -> Study:
+    random = np.random.default_rng([seed, count])
+    kinds = [BORDERLINE[place] for place in random.integers(len(BORDERLINE), size=count)]
+    return simulate(seed, *kinds, each=1, sizes=site_sizes(random, count))
 
 
 def useless(studies: int) -> Iterator[Finding]:
@@ -112,7 +117,8 @@ def _with_truth(study: Study) -> pd.DataFrame:
         ranks=truth.auroc >= tolerance.min_auroc,
         calibrated=(surplus(-most) <= 0)
         & (surplus(most) >= 0)
-        & (abs(np.log(truth.slope)) <= most),
+        & (1 / tolerance.odds <= truth.slope)
+        & (truth.slope <= tolerance.odds),
         before=log_loss(truth.log_odds),
         after=log_loss(intercept + slope * truth.log_odds),
     )

@@ -1,6 +1,6 @@
 """Error rates, power and coverage where the truth is known. Exits with 1 if a target is missed.
 
-python -m benchmarks.simulation [verdicts] [use] [claims] [hourly] [coverage] [trained]
+python -m benchmarks.simulation [verdicts] [use] [claims] [hourly] [monitoring] [coverage] [trained]
 """
 
 import sys
@@ -9,6 +9,7 @@ from benchmarks import (
     simulated_claims,
     simulated_coverage,
     simulated_hourly,
+    simulated_monitoring,
     simulated_training,
     simulated_use,
     simulated_verdicts,
@@ -20,6 +21,7 @@ PARTS = {
     "use": simulated_use.findings,
     "claims": simulated_claims.findings,
     "hourly": simulated_hourly.findings,
+    "monitoring": simulated_monitoring.findings,
     "coverage": simulated_coverage.findings,
     "trained": simulated_training.findings,
 }

@@ -38,10 +38,12 @@ def rank_predictions(
             "ranking.measure=brier needs probabilities, and the scores are not. Use auroc or auprc."
         )
     summaries = summarise_sites(sites, options, questions)
-    stays = measurable(sites.stays, measure)
-    at_home = stays.where(np.append(np.isin(sites.names, reference), False)[stays.group])
-    in_domain = at_home.regrouped(0 * at_home.group, 1) if reference else Remainder(stays)
-    context = paper_columns(in_domain, stays, options)[: len(sites.names)].set_axis(sites.names)
+    context = None
+    if not predictions.is_repeated:  # the paper ranks by stay
+        stays = measurable(sites.stays, measure)
+        at_home = stays.where(np.append(np.isin(sites.names, reference), False)[stays.group])
+        in_domain = at_home.regrouped(0 * at_home.group, 1) if reference else Remainder(stays)
+        context = paper_columns(in_domain, stays, options)[: len(sites.names)].set_axis(sites.names)
     ranking = rank_summaries(summaries, reference, options, questions, context)
     if len(score := sites.stays.score) and score.min() == score.max():
         return ranking.adding(constant_score=score[0])
@@ -130,10 +132,11 @@ def rank_folds(
     patient = pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None
     columns = table["label"].to_numpy()[rows], table["score"].to_numpy()[rows]
     patient = None if patient is None else patient[rows] * len(names) + site[rows]
-    in_domain = Stays.of(*columns, patient, place[rows], len(shown))
+    weight = table["weight"].to_numpy()[rows] if "weight" in table else None
+    in_domain = Stays.of(*columns, patient, place[rows], len(shown), weight).rescaled()
     in_domain = in_domain.where(in_domain.patients[in_domain.group] >= sites.fewest)
     others = [
-        Evidence.of(own.regrouped(site[rows[own.row]], len(names)), probabilities=True)
+        Evidence.of(own.regrouped(site[rows[own.row]], len(names)).rescaled(), probabilities=True)
         for own in map(in_domain.alone, range(len(shown)))
     ]
 
@@ -162,8 +165,8 @@ def _paper_columns(
     ranked = parts[options.selection]
     shows_parts = np.array(["shows_parts" in site.entries for site in summaries.shown], bool)
     counts = {
-        "ranked_stays": ranked.stays,
-        "ranked_events": np.where(shows_parts, ranked.events, np.nan),
+        "ranked_stays": ranked.stays.round(),
+        "ranked_events": np.where(shows_parts, ranked.events.round(), np.nan),
     }
     if measure == Measure.brier:  # one part's Brier score and the site's give the other part's
         safe = shows_parts & np.all([can_join_scores(part) for part in parts.values()], axis=0)

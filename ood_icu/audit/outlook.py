@@ -64,7 +64,10 @@ class Outlook:
         prior = Hyperprior(float(as_angle(least)), _AUROC_SCALE)
         if min(sites.events.sum(), sites.non_events.sum()) < FEWEST_EVENTS:  # too few to go by
             variance = variance * np.nan
-        return self._shrink(Estimates(as_angle(sites.auroc), variance), prior)
+        # Anscombe's shift takes out the transform's bias. A perfect order is left as it is.
+        pull = 1.5 * variance * (sites.auroc < 1)
+        angle = as_angle((sites.auroc + pull) / (1 + 2 * pull))
+        return self._shrink(Estimates(angle, variance), prior)
 
     @cached_property
     def intercept(self) -> Posterior:

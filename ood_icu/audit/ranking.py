@@ -14,12 +14,12 @@ from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
 from ood_icu.audit.pooling import PooledMeasure, pool, pooled_columns, typical_site
 from ood_icu.audit.regions import describe_regions
-from ood_icu.audit.sites import SITE_COUNTS, SiteSummaries, SiteSummary
+from ood_icu.audit.sites import SITE_COUNTS, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
 from ood_icu.audit.verdicts import UNFIT, Verdict
 from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.questions.question import Question
-from ood_icu.reporting.words import NO_OUTCOMES
+from ood_icu.reporting.words import NO_OUTCOMES, NOT_FOLLOWED
 from ood_icu.results.files import as_json
 from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import FEWEST_EVENTS, FEWEST_FOR_SLOPE, Evidence
@@ -110,7 +110,7 @@ def rank_sites(
     if corrections:
         bins = [{"environment": s.name} | point for s in summaries.shown for point in s.bins]
         curves = pd.DataFrame(bins, columns=["environment", *BIN_COLUMNS])
-        tables["calibration"] = curves.astype({"stays": int, "events": int})
+        tables["calibration"] = whole_numbers(curves, int)
         tables["recalibration"] = table[["environment"]].merge(corrections.table())
     gist = _gist(table, pooled, summaries, options)
     gist |= {"typical": typical_site(measures, options.tolerance), "shared_flags": shared}
@@ -193,7 +193,10 @@ def _site_table(
     )
     waiting = [
         {"environment": site.name, "region": site.region, "stays": site.entries["scores"]["stays"]}
-        | {"withheld": False, "reason": NO_OUTCOMES}
+        | {
+            "withheld": False,
+            "reason": NOT_FOLLOWED if "horizon" in summaries.settings else NO_OUTCOMES,
+        }
         | _UNLABELLED[site.name in concerns]
         for site in summaries.sites
         if site.is_unlabelled
@@ -220,6 +223,7 @@ def _site_table(
     )
     table = table.loc[order.sort_values(list(order)).index].reset_index(drop=True)
     whole = {name: "Int64" if table[name].isna().any() else int for name in COUNTS}
+    table[list(COUNTS)] = table[list(COUNTS)].astype(float).round()
     return table.astype(dict.fromkeys(TEXT, "str") | whole | {"withheld": bool})
 
 
@@ -257,14 +261,16 @@ def _gist(
         "tolerance": asdict(options.tolerance),
         "min_stays": options.privacy.min_stays,
         "probabilities": summaries.probabilities,
+        "horizon": summaries.settings.get("horizon"),
+        "weighted": any(site.is_weighted for site in summaries.counted),
         "sites": len(table),
         "judged": table["p_value"].count(),
         "withheld": table["withheld"].sum(),
         "totals": {
-            "rows": int(counted.stays.sum()),
-            "stays": int(stays),
+            "rows": round(sum(site.count("rows") for site in summaries.counted)),
+            "stays": round(stays),
             "patients": int(counted.patients.sum()),
-            "events": int(events),
+            "events": round(events),
             "expected_events": due if summaries.probabilities else None,
             "includes_withheld": len(counted) > len(summaries.shown),
         },

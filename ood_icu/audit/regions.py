@@ -5,7 +5,7 @@ import pandas as pd
 
 from ood_icu.audit.advice import use_of
 from ood_icu.audit.outlook import PROBABLE, Outlook, as_auroc
-from ood_icu.audit.sites import SiteSummaries
+from ood_icu.audit.sites import SiteSummaries, whole_numbers
 from ood_icu.audit.verdicts import Verdict, first_that_holds
 from ood_icu.errors import UserError, listing
 from ood_icu.results.folder import Section
@@ -41,7 +41,7 @@ def describe_regions(outlook: Outlook, summaries: SiteSummaries) -> Section:
     risks, new = summaries.probabilities, slice(len(outlook.sites), -1)
     own = pd.DataFrame({"region": [site.region for site in summaries.shown], "sites": 1})
     groups = own.join(summaries.counts).groupby("region")
-    table = groups.sum(min_count=1).astype({"stays": int, "events": int}).loc[outlook.regions]
+    table = whole_numbers(groups.sum(min_count=1), int).loc[outlook.regions]
     ranks = outlook.chance_ranks[new]
     calibrated = outlook.chance_calibrated[new] if risks else np.full(len(ranks), np.nan)
     angle = outlook.angle[new]

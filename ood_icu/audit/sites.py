@@ -13,7 +13,7 @@ from ood_icu.audit.privacy import are_few
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.stays import Array, Stays, are_probabilities
+from ood_icu.stats.stays import Array, Stays, are_probabilities, ratio
 
 #: What a table calls all the sites together. Its column `overall` marks those rows too.
 ALL = "all"
@@ -44,6 +44,9 @@ class Sites:
     classes: bool = False
     #: Those that have scores and no outcomes. They are among `names` too, with no stay.
     unlabelled: "Sites | None" = None
+    #: Where stays are weighted: each group's number of `rows`, the censored included, and the
+    #: factor by which those change the `mean_score`.
+    whole: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, predictions: Predictions, points: bool, fewest: int, apart: bool = False) -> Self:
@@ -59,8 +62,16 @@ class Sites:
             )
         site = names.searchsorted([str(name) for name in found])[codes]
         patient = pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None
-        stays = Stays.of(table["label"], table["score"], patient, site, len(names))
-        waiting = predictions.unlabelled and cls.of(predictions.unlabelled, points, fewest, apart)
+        stays = Stays.of(
+            table["label"], table["score"], patient, site, len(names), table.get("weight")
+        )
+        if stays.weight is not None:  # a cell must have patients enough among those who count
+            stays = stays.where(stays.weight > 0)
+        waiting = (
+            cls.of(predictions.unlabelled, points, fewest, apart)
+            if predictions.unlabelled
+            else None
+        )
         score = (
             np.append(stays.score, waiting.predictions.stays["score"]) if waiting else stays.score
         )
@@ -79,9 +90,20 @@ class Sites:
         stays = (
             stays.regrouped(group, groups) if moves else replace(stays, group=group, groups=groups)
         )
+        whole = _with_censored(table, place[site], stays, fewest) if "weight" in table else None
+        stays = stays.rescaled()
         shown, withheld = names[~small].tolist(), names[small].tolist()
         return cls(
-            shown, withheld, stays, predictions, probabilities, fewest, apart, classes, waiting
+            shown,
+            withheld,
+            stays,
+            predictions,
+            probabilities,
+            fewest,
+            apart,
+            classes,
+            waiting,
+            whole,
         )
 
     def column(self, values: pd.Series) -> pd.Series:
@@ -105,9 +127,22 @@ class Sites:
         return replace(self.modelled, row=np.arange(len(kept))).where(kept)
 
 
+def _with_censored(table: pd.DataFrame, group: Array, stays: Stays, fewest: int) -> pd.DataFrame:
+    """A censored patient's score is known, and O/E is the surer for it. A few would be given away."""
+    sampling = table.get("sampling", table["weight"]).to_numpy()
+    lost = table.get("patient", table.index.to_series())[(table["weight"] == 0) & (sampling > 0)]
+    is_safe = lost.groupby(group[lost.index]).nunique().reindex(range(stays.groups)) >= fewest
+    total, weight = (
+        np.bincount(group, each, stays.groups) for each in (sampling * table["score"], sampling)
+    )
+    factor = ratio(ratio(total, weight), stays.mean(stays.score))
+    rows = np.bincount(group, minlength=stays.groups)
+    return pd.DataFrame({"rows": rows, "mean_score": np.where(is_safe, factor, 1)})
+
+
 def _are_classes(score: Array) -> bool:
     ones, zeros = (np.count_nonzero(score == value) for value in (1, 0))
-    return ones > 0 and zeros > 0 and ones + zeros == len(score)
+    return bool(ones and zeros and ones + zeros == len(score))
 
 
 @dataclass(frozen=True)
@@ -138,8 +173,13 @@ class SiteSummary:
         return not self.evidence and "scores" in self.entries
 
     def count(self, name: str) -> float:
-        """One of `SITE_COUNTS`. Of repeated scores the `evidence` counts rows, so `figures` has these."""
-        return self.figures.get(name, self.evidence[name])
+        """Its `rows`, or one of `SITE_COUNTS`. The `evidence` counts repeated scores by row, and
+        weighted stays by weight, so then `figures` has what a reader means."""
+        return self.figures.get(name, self.evidence["stays" if name == "rows" else name])
+
+    @property
+    def is_weighted(self) -> bool:
+        return "rows" in self.figures
 
 
 @dataclass(frozen=True)
@@ -168,7 +208,7 @@ class SiteSummaries:
 
     @property
     def stays(self) -> int:
-        return int(sum(site.evidence["stays"] for site in self.counted))
+        return round(sum(site.evidence["stays"] for site in self.counted))
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -182,3 +222,8 @@ class SiteSummaries:
 
     def of_sites(self, keep: Callable[[str], bool]) -> Self:
         return replace(self, sites=[site for site in self.sites if keep(site.name)])
+
+
+def whole_numbers(table: pd.DataFrame, kind: Any = "Int64") -> pd.DataFrame:
+    """Its `stays` and `events` as counts, to which weighted ones are rounded."""
+    return table.assign(**table[["stays", "events"]].astype(float).round().astype(kind))

@@ -25,6 +25,7 @@ MOST_BINS = 10
 STAYS_PER_BIN = 30
 #: The `figures` of every site.
 FIGURES = ("auroc", "auroc_low", "auroc_high", "auprc", "brier", "oe_ratio", "oe_low", "oe_high")
+OE = FIGURES[-3:]
 BIN_COLUMNS = ("stays", "events", "predicted", "observed", "observed_low", "observed_high")
 
 
@@ -32,13 +33,16 @@ def summarise_sites(
     sites: Sites, options: SummaryOptions, questions: Sequence[Question]
 ) -> SiteSummaries:
     stays, risks, intervals = sites.stays, sites.probabilities, options.intervals
-    joins = can_join_scores(stays)
-    edges, passed = _through_the_door(sites, questions, joins)
-    evidence = Evidence.of(sites.modelled, risks)
-    found = figures(stays, evidence, intervals)
-    found["brier"] = np.where(joins, found["brier"], np.nan)
-    found["outcome_effect"] = stays.outcome_effect if risks else np.nan
-    own_figures, bins = pd.DataFrame(found).to_dict("records"), _bins(stays, edges)
+    measured = [_measured(block, risks, intervals) for block in sites.modelled.blocks()]
+    evidence, found = (pd.concat(parts, ignore_index=True) for parts in zip(*measured, strict=True))
+    if (whole := sites.whole) is not None:
+        evidence["expected_events"] *= whole["mean_score"]
+        found[[*OE]] = found[[*OE]].div(whole["mean_score"], axis=0)
+        if stays.weight is not None or (whole["rows"] != stays.stays).any():
+            found["rows"] = found["stays"] = whole["rows"]
+    edges, passed = _through_the_door(sites, questions, found.pop("joins").to_numpy())
+    bins = _bins(stays, edges, found["outcome_effect"].to_numpy())
+    own_evidence, own_figures = evidence.to_dict("records"), found.to_dict("records")
     answers = [question.measure(sites, passed[question]) for question in questions]
 
     summaries = []
@@ -50,7 +54,7 @@ def summarise_sites(
                 numbers |= answer[site].pop("figures", {})
                 entries |= {key: value for key, value in answer[site].items() if value}
         if stays.stays[site]:
-            summaries.append(SiteSummary(name, evidence.row(site), numbers, bins[site], entries))
+            summaries.append(SiteSummary(name, own_evidence[site], numbers, bins[site], entries))
         else:
             summaries.append(SiteSummary(name, entries=entries))
     named = [*summaries[:-1], *map(SiteSummary, sites.withheld)]
@@ -62,9 +66,19 @@ def summarise_sites(
         named = [replace(site, region=region.get(site.name)) for site in named]
     settings = {"probabilities": risks, "min_stays": sites.fewest, "intervals": asdict(intervals)}
     settings |= {key: value for each in questions for key, value in each.agreed(sites).items()}
+    settings |= {"horizon": horizon} if (horizon := sites.predictions.horizon) else {}
     settings |= {"classes": True} if sites.classes else {}
     named.sort(key=lambda site: site.name)
     return SiteSummaries(named, [s for s in summaries[-1:] if not s.withheld], settings)
+
+
+def _measured(stays: Stays, risks: bool, intervals: Intervals) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each group's `Evidence`; and its figures, with whether it `joins` scores with outcomes."""
+    evidence, joins = Evidence.of(stays, risks), can_join_scores(stays)
+    found = figures(stays, evidence, intervals) | {"joins": joins}
+    found["brier"] = np.where(joins, found["brier"], np.nan)
+    found["outcome_effect"] = stays.outcome_effect if risks else np.nan
+    return pd.DataFrame(vars(evidence)), pd.DataFrame(found)
 
 
 def _through_the_door(
@@ -98,12 +112,14 @@ def _through_the_door(
     return edges, passed
 
 
-def _bins(stays: Stays, edges: Sequence[Sequence[int]]) -> list[list[dict[str, float]]]:
-    """Each site's calibration curve, from the lowest scores up."""
+def _bins(
+    stays: Stays, edges: Sequence[Sequence[int]], effect: Array
+) -> list[list[dict[str, float]]]:
+    """Each site's calibration curve, from the lowest scores up. `effect` is its design effect."""
     curves = stays.where(np.array([bool(own) for own in edges], bool)[stays.group])
     sizes = np.array([end - start for own in edges for start, end in pairwise(own)], int)
     bins = replace(curves, group=np.arange(len(sizes)).repeat(sizes), groups=len(sizes))
-    effect = stays.outcome_effect[curves.group[sizes.cumsum() - 1]]
+    effect = effect[curves.group[sizes.cumsum() - 1]]
     observed = wilson(bins.mean(bins.label), bins.stays / effect)
     columns = bins.stays, bins.events, bins.mean(bins.score), *observed
     points = iter(pd.DataFrame(dict(zip(BIN_COLUMNS, columns, strict=True))).to_dict("records"))

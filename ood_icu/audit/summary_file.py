@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import pandas as pd
 from pydantic import Field, ValidationError, create_model
 
 from ood_icu.audit.sites import SiteSummaries, SiteSummary
 from ood_icu.data.parsing.names import fold_spellings, level_key
 from ood_icu.errors import UserError, listing
-from ood_icu.questions.question import Count, Share, Stored, ask
+from ood_icu.questions.question import Amount, Share, Stored, ask
 from ood_icu.results import files
 from ood_icu.stats.evidence import FEWEST_EVENTS
 
@@ -66,8 +67,8 @@ class _Settings(Stored):
 
 
 class _Bin(Stored):
-    stays: Count
-    events: Count
+    stays: Amount
+    events: Amount
     predicted: Share
     observed: Share
     observed_low: Share
@@ -211,8 +212,10 @@ def _check_site(
 
     need(evidence, *_ALWAYS, *(_OF_RISKS if risks else ["spread"]))
     stays, patients, events, enough, effect = (evidence[key] for key in _ALWAYS)
-    hold("the counts", 0 <= events <= stays < 1e12, 0 < patients <= stays, effect >= 1)
-    hold("the counts", enough in (0, min(events, stays - events) >= FEWEST_EVENTS))
+    weighted = "rows" in figures  # its stays are then a sum of weights, and its events a count
+    rows = figures.get("rows", stays)
+    hold("the counts", 0 <= events <= stays < 1e12, 0 < patients <= rows, effect >= 1)
+    hold("the counts", enough in (0, min(events, rows - events) >= FEWEST_EVENTS))
     positive = (v for key, v in evidence.items() if key.endswith(("_error", "_variance", "spread")))
     hold("the errors", min(positive, default=0) >= 0)
     if evidence.keys() & {*_OF_A_LINE, *_OF_A_BEND, "slope_z"}:
@@ -227,9 +230,9 @@ def _check_site(
     if risks and (expected := evidence["expected_events"]):
         need(figures, "oe_ratio", "oe_low", "oe_high", "outcome_effect", *["brier"] * int(enough))
         agree = math.isclose(events / expected, figures["oe_ratio"], rel_tol=1e-6)
-        hold("the counts and O/E", agree, 0 < expected <= stays)
+        hold("the counts and O/E", agree, 0 < expected <= stays or weighted)
     if bins or (risks and enough):
         sums = [sum(point[key] for point in bins) for key in ("stays", "events")]
         predicted = sum(point["stays"] * point["predicted"] for point in bins)
-        agree = math.isclose(predicted, evidence["expected_events"], rel_tol=1e-6)
-        hold("the counts and bins", sums == [stays, events], agree)
+        agree = weighted or math.isclose(predicted, evidence["expected_events"], rel_tol=1e-6)
+        hold("the counts and bins", np.allclose(sums, [stays, events], 1e-8, 0), agree)

@@ -1,6 +1,7 @@
 """How tables are read."""
 
 import codecs
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,8 @@ class Columns(Keys, group="columns"):
     score: Any = key("score", "The column of scores, or a list: the one judged, then its rivals")
     patient: str | None = key(None, "The column of ids, if a patient can have several rows")
     time: str | None = key(None, "A column of dates, to look for drift")
+    weight: str | None = key(None, "A column of case weights, if the stays are a weighted sample")
+    follow_up: str | None = key(None, "A column of the time to the event or to the last contact")
     stay: str | None = key(None, "The column of stays' ids, if a stay is scored again and again")
     scored_at: str | None = key(None, "Then the time of each score, in hours or as a date")
     event_at: str | None = key(None, "And the time of the stay's event, blank if it had none")
@@ -93,14 +96,46 @@ class Columns(Keys, group="columns"):
         return [str(name) for name in as_list(self.score)]
 
 
-class PredictionOptions(ParseOptions):
+class HorizonOptions(Keys):
+    horizon: float | None = key(
+        None, "The score is the risk by then, in the follow-up's unit", gt=0
+    )
+    competing: list[Any] = key([], "The values of a label that are other events, which rule it out")
+
+
+def _prevalence(given: Any) -> float | dict[str, float] | None:
+    shares = given.values() if isinstance(given, Mapping) else as_list(given)
+    if isinstance(given, list) or not all(isinstance(s, int | float) and 0 < s < 1 for s in shares):
+        raise UserError(
+            f"prevalence is {given!r}. Give a share between 0 and 1, or one for each site, as in "
+            "'prevalence={North:0.1,South:0.15}'."
+        )
+    return {str(site): s for site, s in given.items()} if isinstance(given, Mapping) else given
+
+
+class PredictionOptions(HorizonOptions, ParseOptions):
     predictions: Path | None = key(None, "A table with a row for each stay")
     columns: Columns = key()
     site_table: Path | None = key(None, "A table of ids and sites, for predictions with no site")
     events: Path | None = key(None, "For repeated scores, a table of stays and their events' times")
     alarms: AlarmRules = key()
+    prevalence: Any = key(
+        None, "If controls were sampled, the true share of events: one, or each site's", _prevalence
+    )
 
     def check(self) -> None:
+        columns = self.columns
+        if bool(self.horizon) != bool(columns.follow_up) or (self.competing and not self.horizon):
+            raise UserError("A time to the event needs both horizon and columns.follow_up.")
+        if self.prevalence and (columns.weight or self.horizon):
+            other = "columns.weight" if columns.weight else "horizon"
+            raise UserError(
+                f"prevalence cannot go with {other}. Put the weights in columns.weight."
+            )
+        if columns.stay and (columns.weight or self.horizon or self.prevalence):
+            raise UserError(
+                "Repeated scores take no weights, prevalence or horizon. Leave that out."
+            )
         if not self.columns.stay and (self.events or self.alarms != AlarmRules()):
             raise UserError(
                 f"{'events' if self.events else 'alarms'} is for repeated scores. Name their "

@@ -19,8 +19,8 @@ from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.outcomes import (
     as_decimals,
     event_values,
+    read_endings,
     read_flags,
-    read_labels,
     read_scores,
     scale_read,
 )
@@ -29,6 +29,7 @@ from ood_icu.data.parsing.times import read_dates
 from ood_icu.data.record import InputRecord, months_of
 from ood_icu.data.repeated import EVENT_AT, read_repeated
 from ood_icu.data.site_column import NOT_SITES, STAY_COLUMNS, joined_sites, no_column, read_sites
+from ood_icu.data.weights import weighed
 from ood_icu.errors import UserError
 from ood_icu.keys import as_list
 
@@ -46,6 +47,7 @@ class Predictions:
 
     #: `site`, `label` (0 or 1) and `score`; `patient` if any has several rows; `time` if it was
     #: named; and from a file of `loho`, its `fold`, `part`, `environment` and calibration errors.
+    #: Weighted stays have a `weight`, which is 0 if censored, and then their `sampling` weight too.
     #: Repeated scores have a row for each score, with the columns of `Repeated.rows`.
     stays: pd.DataFrame
     #: The other scores, by their columns' names, and NaN where one of them is missing.
@@ -57,8 +59,10 @@ class Predictions:
     dropped: pd.DataFrame = field(default_factory=pd.DataFrame)
     #: What was read, if they came from a table.
     record: InputRecord = field(default_factory=InputRecord)
-    #: The scored rows of the sites that have no outcome at all, with a label of 0.
+    #: The scored rows of the sites that have no outcome at all, or too few at the horizon.
     unlabelled: "Predictions | None" = None
+    #: By which time the label is, if it comes from follow-up.
+    horizon: float | None = None
     #: For repeated scores, `Repeated.events`.
     events: pd.Series | None = None
 
@@ -71,15 +75,30 @@ class Predictions:
         """With no rival and no further column."""
         return cls(stays, stays[[]], stays[[]])
 
+    def unweighted(self) -> Self:
+        return replace(self, stays=self.stays.drop(columns=["weight", "sampling"], errors="ignore"))
+
     def take(self, rows: np.ndarray) -> Self:
-        parts = {name: getattr(self, name).iloc[rows] for name in ("stays", "rivals", "groups")}
-        return replace(self, **parts)
+        """By their places or a mask."""
+        names = "stays", "rivals", "groups"
+        return replace(
+            self, **{n: getattr(self, n).iloc[rows].reset_index(drop=True) for n in names}
+        )
 
     @classmethod
     def read(
         cls, given: Path | pd.DataFrame, options: PredictionOptions, by: Sequence[str] = ()
     ) -> Self:
         """From a DataFrame, a file, or a folder of Parquet files. `by` names further columns."""
+        every, keep = cls._every_row(given, options, by)
+        pa.default_memory_pool().release_unused()  # the table's, which is as large again
+        return every if keep.all() else every.take(keep)
+
+    @classmethod
+    def _every_row(
+        cls, given: Path | pd.DataFrame, options: PredictionOptions, by: Sequence[str]
+    ) -> tuple[Self, np.ndarray]:
+        """With the rows that cannot be judged still in it, and a mask of those that can."""
         source: TableSource = given if isinstance(given, Path) else Frame(given, "The DataFrame")
         columns, site_table = options.columns, options.site_table
         _refuse_two_roles(columns)
@@ -87,9 +106,9 @@ class Predictions:
         scores, folds = [_find(table, "score", name) for name in columns.scores], _folds(table)
         label = None if columns.stay else _label_column(table, columns.label)
         patient = columns.patient or patients.patient_column(table)
-        event_at = columns.stay and not options.events and (columns.event_at or EVENT_AT)
+        event_at = (columns.event_at or EVENT_AT) if columns.stay and not options.events else None
         used = [label, *scores, *by, columns.site, columns.time, patient, "trained_on", *folds]
-        used += [columns.stay, columns.scored_at, event_at]
+        used += [columns.stay, columns.scored_at, event_at, columns.weight, columns.follow_up]
         unread = other_columns(table.header, [*filter(None, used), *STAY_COLUMNS])
         others = cache(partial(read_start, source, table, unread)) if unread else None
         if site_table:
@@ -98,15 +117,19 @@ class Predictions:
             name = source.stem if isinstance(source, Path) else "site"
             sites = read_sites(table, columns, others, only_site=name)
         site_codes, site_names = pd.factorize(sites)
-        stays = pd.DataFrame({"site": sites, "score": read_scores(table, scores[0], sites)})
+        stays = pd.DataFrame({"site": sites, "label": np.nan})
+        stays["score"] = read_scores(table, scores[0], sites)
         repeated = read_repeated(table, sites, patient, options) if columns.stay else None
+        competing = np.zeros(len(stays), bool)
         if repeated:
             stays = stays.assign(**repeated.rows)
         elif label:
-            stays["label"] = read_labels(table, label)
+            stays["label"], competing = read_endings(table, label, options.competing)
+            if columns.follow_up:  # with no time, its outcome by the horizon is not known
+                unknown = np.isnan(table.numbers(columns.follow_up, allow_missing=True))
+                stays.loc[unknown, "label"] = np.nan
         else:
             _refuse_unnamed_label(table, columns, others)
-            stays["label"] = np.nan
         rivals = {name: read_scores(table, name, sites, is_rival=True) for name in scores[1:]}
         groups = {name: _groups(table, name) for name in by}
 
@@ -125,6 +148,12 @@ class Predictions:
         stays = stays.assign(**folds)
 
         keep, waits, dropped = _usable_rows(table, stays, waits, repeated and repeated.too_late)
+        stays, is_short = weighed(table, stays, competing, keep, options)
+        if is_short.any():  # their scores are all that can be described
+            keep, waits = keep & ~is_short, waits | is_short
+            dropped["no_label"] += (
+                sites[is_short].value_counts().reindex(dropped.index, fill_value=0)
+            )
         ids_per_site = False
         if not repeated:
             _refuse_repeated_stays(table, stays, keep | waits, columns)
@@ -135,14 +164,13 @@ class Predictions:
                 _refuse_unnamed_patients(table, others, stays, site_codes + 1, keep)
 
         scale = scale_read(table, scores[0], stays["score"].to_numpy())
-        frames = [pd.DataFrame(part, stays.index) for part in (stays, rivals, groups)]
-        waiting = stays[waits].assign(label=0), frames[1][waits], frames[2][waits]
-        unlabelled = cls(*waiting) if waits.any() else None
-        stays, other_scores, grouping = (frame[keep].reset_index(drop=True) for frame in frames)
+        stays["site"] = pd.Categorical.from_codes(site_codes, site_names)
+        stays["label"] = stays["label"].where(keep, 0).astype(np.int8)
+        every = cls(stays, *(pd.DataFrame(part, stays.index) for part in (rivals, groups)))
         record = InputRecord(
             rows=len(table),
-            stays=stays["stay"].nunique() if repeated else len(stays),
-            patients=stays["patient"].nunique() if "patient" in stays else len(stays),
+            stays=stays["stay"][keep].nunique() if repeated else int(keep.sum()),
+            patients=stays["patient"][keep].nunique() if "patient" in stays else int(keep.sum()),
             sites=len(dropped),
             no_site=int(sites.isna().sum()),
             site_column=columns.site if site_table or (columns.site or "") in table else None,
@@ -155,8 +183,18 @@ class Predictions:
             unread=unread,
             **months,
         )
-        stays, events = stays.astype({"label": np.int8}), repeated and repeated.events
-        return cls(stays, other_scores, grouping, dropped, record, unlabelled, events)
+        unlabelled, events = (
+            every.unweighted().take(waits) if waits.any() else None,
+            repeated and repeated.events,
+        )
+        return replace(
+            every,
+            dropped=dropped,
+            record=record,
+            horizon=options.horizon,
+            unlabelled=unlabelled,
+            events=events,
+        ), keep
 
 
 def _refuse_two_roles(columns: Columns) -> None:
@@ -181,6 +219,7 @@ def _read_columns(
         *filter(None, (columns.patient, columns.time, columns.stay, columns.scored_at)),
         *by,
     ]
+    required += filter(None, (columns.weight, columns.follow_up))
     required += as_list(None if reading.events else columns.event_at)
     optional = [*named, *MEDS_NAMES.values(), *filter(None, [columns.site]), "trained_on"]
     optional += [*patients.ID_COLUMNS, *STAY_COLUMNS, *FOLD_NAMES, *FOLD_NUMBERS, "prediction_time"]

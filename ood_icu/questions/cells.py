@@ -10,7 +10,7 @@ from pydantic import Field
 from ood_icu.audit.privacy import Passed
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.errors import listing
-from ood_icu.questions.question import Count, Share, Stored
+from ood_icu.questions.question import Amount, Count, Share, Stored, rounding
 from ood_icu.reporting.exhibits import Column
 from ood_icu.reporting.findings import Findings
 from ood_icu.stats.evidence import Evidence
@@ -31,31 +31,31 @@ class Contrasts(Stored):
     """A `ScoreTest` of the level and one of the slope. They add over sites."""
 
     level_score: float
-    level_variance: Annotated[float, Field(ge=0)]
+    level_variance: Amount
     level_third: float
     slope_score: float
-    slope_variance: Annotated[float, Field(ge=0)]
+    slope_variance: Amount
     slope_third: float
 
 
 class StoredCell(Stored):
     name: str
-    stays: Count
+    stays: Amount
     patients: Count
-    events: Count
+    events: Amount
     enough: Share
     rank_effect: Annotated[float, Field(ge=1)]
-    expected_events: Annotated[float, Field(ge=0)] | None = None
-    events_variance: Annotated[float, Field(ge=0)] | None = None
+    expected_events: Amount | None = None
+    events_variance: Amount | None = None
     auroc: Share | None = None
-    auroc_variance: Annotated[float, Field(ge=0)] | None = None
+    auroc_variance: Amount | None = None
     #: What the AUROC rests on, in a cell that was added up over sites.
     weight: float | None = None
     paired_events: float | None = None
     paired_non_events: float | None = None
 
     def model_post_init(self, _: Any) -> None:
-        if max(self.events, self.patients) > self.stays:
+        if self.events > self.stays:
             raise ValueError(f"the counts of {self.name} are impossible")
 
 
@@ -67,7 +67,7 @@ FIGURE_COLUMNS = (
 
 
 def count_columns(findings: Findings) -> tuple[Column, Column]:
-    events = "Events" if findings.row == "stay" else "Rows before an event"
+    events = "Rows before an event" if findings.row == "row" else "Events"
     return Column("stays", f"{findings.row.capitalize()}s", ",.0f"), Column(
         "events", events, ",.0f"
     )
@@ -106,7 +106,8 @@ def check_cells(site: SiteSummary, cells: Sequence[Mapping[str, Any]]) -> None:
             raise ValueError(f"{cell['name']} at {site.name} lacks {listing(absent)}")
     own = [cell for cell in cells if "weight" not in cell]  # a pooled cell is of other sites
     stays, events = (site.evidence[key] - sum(c[key] for c in own) for key in ("stays", "events"))
-    if not 0 <= events <= stays:
+    slack, crowded = rounding(site), any(c["patients"] > c["stays"] for c in own)
+    if not -slack <= events <= stays + slack or (crowded and not site.is_weighted):
         raise ValueError(f"the counts of the cells of {site.name} are impossible")
 
 

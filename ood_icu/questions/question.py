@@ -18,6 +18,8 @@ from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
 
 Count = Annotated[int, Field(ge=0)]
+#: Such as a count of stays that may be weighted.
+Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -25,6 +27,11 @@ class Stored(BaseModel):
     """A part of summary.json. Its fields' names are the file's format, so they never change."""
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+def rounding(site: SiteSummary) -> float:
+    """How far a sum of its counts may be off in a file, which keeps ten digits of weighted ones."""
+    return 1e-8 * site.evidence["stays"] * site.is_weighted
 
 
 class Question:

@@ -10,14 +10,14 @@ import pandas as pd
 
 from ood_icu.questions.question import ask
 from ood_icu.reporting import remedy_sentences, site_sentences, words
-from ood_icu.reporting.charts import calibration_curve
+from ood_icu.reporting.calibration import SiteCurve, site_curves
 from ood_icu.reporting.exhibits import Figure
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.remedy_exhibits import cause_bars
 from ood_icu.reporting.site_sentences import Site, WorkedCorrection
 from ood_icu.reporting.vega import Drawn
 
-TABLES = "calibration", "recalibration", "feature_shift", "remedies", "causes", "cause_features"
+TABLES = "recalibration", "feature_shift", "remedies", "causes", "cause_features"
 #: Later cards have their words and figures, and no chart.
 MOST_CURVES = 500
 MOST_SHARED = 3
@@ -47,6 +47,7 @@ class Card:
     #: The SVG that the questions draw, by its legend.
     charts: dict[str, str]
     has_charts: bool
+    calibration: SiteCurve | None
 
     @property
     def opening(self) -> str:
@@ -112,9 +113,7 @@ class Card:
         return [] if shift is None else _differences(shift, self._missing)
 
     def curve(self, title: str = "") -> str:
-        """A single bin would be no curve."""
-        bins = self.rows.get("calibration") if self.has_charts else None
-        return "" if bins is None or len(bins) < 2 else calibration_curve(bins, title)
+        return self.calibration.svg(title) if self.calibration and self.has_charts else ""
 
     @cached_property
     def _cause(self) -> dict[Any, Any]:
@@ -143,7 +142,7 @@ def site_cards(findings: Findings) -> list[Card]:
             remarks[name].append(sentence)
     charted = set(sites[:MOST_CURVES].query("not withheld")["environment"])
     drawings = {each.card_legend: each.card_charts(findings, charted) for each in questions}
-    cards = []
+    cards, curves = [], site_curves(findings)
     for site in sites.to_dict("records"):
         name = site["environment"]
         charts = {legend: drawn[name] for legend, drawn in drawings.items() if drawn.get(name)}
@@ -155,7 +154,11 @@ def site_cards(findings: Findings) -> list[Card]:
         own += concerns[name]
         here, shared = (own + concerns[None], []) if findings.is_one_site else (own, concerns[None])
         said = list(dict.fromkeys(here)), shared[:MOST_SHARED] + remarks[name]
-        cards.append(Card(site, findings, rows[name], *said, steps, charts, name in charted))
+        cards.append(
+            Card(
+                site, findings, rows[name], *said, steps, charts, name in charted, curves.get(name)
+            )
+        )
     return cards
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.reporting import vega
-from ood_icu.reporting.exhibits import render
 from ood_icu.reporting.vega import Axis, Key, Layer, Panel, Spec, guide, marks
 from ood_icu.reporting.words import interval, shortened
 
@@ -21,8 +20,6 @@ SPOTS = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (1, 1), (-1, -1), (-1, 1))
 NAMED, ROW, HEIGHT = 40, 17, 400
 MOST_IN_A_FOREST = 120
 _ENDS = ["value", "low", "high"]
-SIDE = 120
-TOPS = (0.04, 0.08, 0.2, 0.4, 0.6, 0.8)
 
 
 def labelled_rows(labels: Sequence[str], rows: int | None = None) -> tuple[Axis, Spec]:
@@ -153,18 +150,3 @@ def forest_rows(table: pd.DataFrame, column: str, stem: str | None = None) -> pd
     """From a table that has `name` and `marked`. `stem` is that of the interval's columns."""
     ends = [column, f"{stem or column}_low", f"{stem or column}_high"]
     return table[["name", "marked", *ends]].set_axis(["name", "marked", *_ENDS], axis=1)
-
-
-def calibration_curve(bins: pd.DataFrame, title: str = "") -> str:
-    """`bins` are one site's rows of the calibration table.
-
-    It comes from a template: Vega takes some 50 ms a chart, too long for hundreds of sites.
-    """
-    largest = max(bins["predicted"].max(), bins["observed"].max())
-    top = next((top for top in TOPS if top >= largest), 1.0)
-    columns = bins[["predicted", "observed", "observed_low", "observed_high"]].to_numpy(float)
-    # On a linear scale most bins, which are of low risk, would crowd into the corner.
-    pixels = (SIDE * np.sqrt(columns / top).clip(0, 1)).round(1)
-    return render(
-        "calibration.svg", bins=pixels.tolist(), top=top, side=SIDE, title=title, vega=vega
-    )

@@ -79,7 +79,7 @@ class Findings:
             withheld=withheld,
             candidate=sites["candidate"] & ~withheld,
             flagged=flagged,
-            unlabelled=sites["reason"].eq(words.NO_OUTCOMES),
+            unlabelled=sites["reason"].isin([words.NO_OUTCOMES, words.NOT_FOLLOWED]),
             flag_q=q_values.min(axis=1),
             group=group.mask(withheld, "withheld"),
         )
@@ -126,6 +126,8 @@ class Findings:
     @property
     def row(self) -> str:
         """What a group's, a period's or a curve's counts are of."""
+        if self.summary.get("weighted"):
+            return "weighted stay"
         return "row" if "alarms" in self.summary else "stay"
 
     @property

@@ -12,6 +12,7 @@ import yaml
 from ood_icu.errors import listing
 from ood_icu.questions.question import ask
 from ood_icu.reporting import (
+    calibration,
     paper_figures,
     paper_tables,
     region_exhibits,
@@ -28,8 +29,9 @@ from ood_icu.reporting.exhibits import Exhibit, drawn, render
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import counted
 
-#: A new figure or table is one function, listed here. The questions' sections follow the second.
+#: A new figure or table is one function, listed here. The questions' sections follow the third.
 SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]] = {
+    ("calibration", "Calibration"): (calibration.curve_figure, calibration.curve_table),
     ("sites", "Sites compared"): (
         site_exhibits.funnel,
         site_exhibits.observed_and_expected,
@@ -75,10 +77,10 @@ class Page:
 
     @classmethod
     def draw(cls, findings: Findings) -> Self:
-        questions, (first, second, *later) = ask(), SECTIONS
+        questions, fixed = ask(), list(SECTIONS)
         own = [each.section for each in questions if each.section not in SECTIONS]
         sections = {}
-        for section in (first, second, *own, *later):
+        for section in (*fixed[:3], *own, *fixed[3:]):
             found = [draw(findings) for draw in SECTIONS.get(section, ())]
             asked = (question for question in questions if question.section == section)
             found += (exhibit for question in asked for exhibit in question.exhibits(findings))

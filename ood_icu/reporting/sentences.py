@@ -113,6 +113,13 @@ def notes(findings: Findings) -> Iterator[str]:
         yield "The scores are not probabilities, so only discrimination is assessed."
     if (constant := summary.get("constant_score")) is not None:
         yield f"Every score is {constant:g}. Check columns.score."
+    if horizon := summary.get("horizon"):
+        yield (
+            f"The score is judged as the risk by a follow-up of {horizon:g}. Patients who were lost "
+            "before then are stood for by those of their site who were not."
+        )
+    if summary.get("weighted"):
+        yield "Stays are weighted. Predicted events are on the footing of those that were seen."
     if reference := summary.get("reference"):
         yield (
             f"Each site's AUROC is compared with that of {listing(reference, 6)}. If the model was "

@@ -35,7 +35,9 @@ def evidence(site: Site, findings: Findings) -> list[str]:
     if site["group"] == "failed":
         return [words.capitalised(str(site["reason"]))]
     if site["unlabelled"]:
-        return [f"Its {counted(site['stays'], 'stay')} have scores, and no outcomes yet."]
+        return [
+            f"Its {counted(site['stays'], 'stay')} have scores, but there are {site['reason']}."
+        ]
     ordering, level = _ordering(site, findings), _level(site, findings)
     is_about_order = site["verdict"] in words.FLAGS or site["group"] == "unknown"
     said = [ordering, *level] if is_about_order else [*level, ordering]
@@ -51,6 +53,8 @@ def next_step(site: Site, steps: Mapping[str, str], findings: Findings) -> str:
     if advice == "investigate":
         return f"{steps[words.listed(site['concerns'])[0]]}."
     if site["unlabelled"]:
+        if site["reason"] == words.NOT_FOLLOWED:
+            return "Follow its patients for longer, or audit a score for a nearer horizon."
         return "Collect outcomes, with the model's alerts off, and audit it again."
     if advice == "retrain":
         return {

@@ -10,8 +10,8 @@ import pandas as pd
 from ood_icu.errors import listing
 
 MISSING = "\N{EN DASH}"
-#: The `reason` of a site that has only scores.
-NO_OUTCOMES = "no outcomes yet"
+#: The `reason`s of a site that has only scores.
+NO_OUTCOMES, NOT_FOLLOWED = "no outcomes yet", "too few patients followed to the horizon"
 
 
 class Term(NamedTuple):

@@ -56,8 +56,8 @@ def resampled_tally(stays: Stays, patients: int) -> Callable[[Array], Tally]:
     run = opens.cumsum() - 1
     levels = run[-1] + 1
     cell = run[stays.level] + levels * stays.label
-    ones = np.ones(len(cell), np.float32)
-    members = csc_array((ones, (cell, stays.patient)), (2 * levels, patients))
+    weight = np.ones(len(cell), np.float32) if stays.weight is None else stays.weight
+    members = csc_array((weight, (cell, stays.patient)), (2 * levels, patients))
 
     def tally(counts: Array) -> Tally:
         cells = np.ascontiguousarray((members @ counts).T, dtype=float)
@@ -71,8 +71,9 @@ def resampled(stays: Stays, name: str, patients: int) -> Statistic:
     if name in ("within_auroc", "auroc", "auprc"):
         tally = resampled_tally(stays, patients)
         return lambda counts: getattr(tally(counts), name).ravel()
-    terms = (stays.loss, None) if name == "brier" else (stays.label, stays.score)
-    top, bottom = (np.bincount(stays.patient, term, patients) for term in terms)
+    weight = np.ones(len(stays.row)) if stays.weight is None else stays.weight
+    terms = (stays.loss, 1) if name == "brier" else (stays.label, stays.score)
+    top, bottom = (np.bincount(stays.patient, weight * term, patients) for term in terms)
     return lambda counts: ratio(top @ counts, bottom @ counts)
 
 

@@ -3,6 +3,7 @@
 They are found by subtraction, so that a thousand sites cost about as much as two.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,7 @@ class Remainder:
 
     def __init__(self, sites: Stays) -> None:
         self._sites = sites
-        self._pool = Stays.of(sites.label, sites.score, sites.patient if sites.repeats else None)
+        self._pool = replace(sites, row=np.arange(len(sites.row))).regrouped(0 * sites.group, 1)
         self.stays, self.events = self._pool.stays - sites.stays, self._pool.events - sites.events
         self.rank_effect, self.outcome_effect = self._pool.rank_effect, self._pool.outcome_effect
 
@@ -38,8 +39,11 @@ class Remainder:
         # Precision is read only at events, so other levels join the next event's below them.
         steps = np.cumsum(self._pool.tally.events > 0)
         cell = 2 * self._by_site(steps[self._pool.level]) + self._sites.label
-        whole = np.bincount(cell, minlength=2 * steps[-1] + 2)
-        left = (whole - np.bincount(cell[own], minlength=len(whole)) for own in self._sites.slices)
+        weight = np.ones(len(cell)) if self._sites.weight is None else self._sites.weight
+        whole = np.bincount(cell, weight, 2 * steps[-1] + 2)
+        left = (
+            whole - np.bincount(cell[own], weight[own], len(whole)) for own in self._sites.slices
+        )
         return np.concatenate([Tally(n[1::2], n[::2]).auprc for n in left])
 
     @property

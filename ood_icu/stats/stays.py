@@ -1,16 +1,19 @@
 """Scored stays in numbered groups, so that one pass of NumPy serves every site at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 #: The weight, in events, of assuming that a patient's stays are copies of each other.
 _PRIOR_EVENTS = 30
+_BLOCK = 1 << 15
 
 
 def ratio(top: ArrayLike, bottom: ArrayLike) -> Array:
@@ -85,6 +88,11 @@ class Tally:
         return to_end - counts.cumsum(axis=-1) + counts
 
 
+def _places(values: ArrayLike) -> Array:
+    """Each value's place among the distinct ones, in their order."""
+    return pd.factorize(np.asarray(values), sort=True)[0]
+
+
 def _below(counts: Array) -> Array:
     return counts.cumsum(axis=-1) - counts / 2
 
@@ -104,7 +112,7 @@ class Stays:
     patient: Array
     #: Where the stay stood in the arrays that were given.
     row: Array
-    #: Case weights, which every sum and every rank statistic follows. Counts of patients do not.
+    #: Case weights, which every sum, rank statistic and variance follows. Counts of patients do not.
     weight: Array | None = None
 
     @classmethod
@@ -115,19 +123,25 @@ class Stays:
         patient: ArrayLike | None = None,
         group: ArrayLike | None = None,
         groups: int | None = None,
+        weight: ArrayLike | None = None,
     ) -> Self:
         """`group` holds codes counted from 0. The order of the rows makes no difference."""
         label, score = np.asarray(label, bool), np.asarray(score, float)
         group = np.zeros(len(label), int) if group is None else np.asarray(group, int)
         groups = int(group.max(initial=0)) + 1 if groups is None else groups
-        if patient is None:
-            order, codes = np.lexsort((label, score, group)), np.arange(len(label))
-        else:
-            pairs = np.unique(patient, return_inverse=True)[1] * groups + group
-            distinct, codes = np.unique(pairs, return_inverse=True)
-            ties = [codes] if len(distinct) < len(codes) else []
-            codes = codes[order := np.lexsort((*ties, label, score, group))]
-        return cls(groups, group[order], label[order], score[order], codes, order)
+        codes, ties = None, 1 * label
+        if patient is not None and len(label):
+            codes = _places(patient)
+            codes = _places(group * (codes.max() + 1) + codes)
+            ties = ties * (codes.max() + 1) + codes
+        order = score.argsort()
+        if not (rises := np.diff(score[order], prepend=-np.inf) != 0).all():
+            order = order[(rises.cumsum() * (ties.max() + 1) + ties[order]).argsort()]
+        if groups > 1:  # small integers are sorted by radix
+            order = order[group[order].astype(np.min_scalar_type(groups)).argsort(kind="stable")]
+        codes = np.arange(len(label)) if codes is None else codes[order]
+        weight = None if weight is None else np.asarray(weight, float)[order]
+        return cls(groups, group[order], label[order], score[order], codes, order, weight)
 
     def where(self, kept: Array | slice) -> Self:
         """The stays that a mask or a slice keeps, in the same groups."""
@@ -138,15 +152,39 @@ class Stays:
 
     def regrouped(self, group: Array, groups: int) -> Self:
         """The same stays in other groups. `group` is in their present order."""
-        new = self.of(self.label, self.score, self.patient if self.repeats else None, group, groups)
-        weight = None if self.weight is None else self.weight[new.row]
-        return replace(new, row=self.row[new.row], weight=weight)
+        patient = self.patient if self.repeats else None
+        new = self.of(self.label, self.score, patient, group, groups, self.weight)
+        return replace(new, row=self.row[new.row])
+
+    def rescaled(self) -> Self:
+        """Without the stays that weigh nothing, and with each group's events weighing 1 on average.
+
+        So `events` stays a count of them, whatever the unit of the weights.
+        """
+        if self.weight is None:
+            return self
+        own = self.where(self.weight > 0)
+        plain = replace(own, weight=None)
+        scale = np.where(
+            own.events > 0, ratio(plain.events, own.events), ratio(plain.stays, own.stays)
+        )
+        weight = own._weighed(scale[own.group])
+        return plain if np.allclose(weight, 1, rtol=1e-12, atol=0) else replace(own, weight=weight)
 
     def alone(self, group: int) -> Self:
         """One group's stays, as the only group."""
         own = self.where(self.slices[group])
         patient = np.unique(own.patient, return_inverse=True)[1]
         return replace(own, groups=1, group=np.zeros_like(own.group), patient=patient)
+
+    def blocks(self) -> Iterator[Self]:
+        """Runs of whole groups, each numbered from 0, and small enough for the processor's cache."""
+        edges = self.group.searchsorted(range(self.groups + 1))
+        firsts = np.unique(edges[:-1] // _BLOCK, return_index=True)[1].tolist()
+        for first, end in pairwise([*firsts, self.groups]):
+            own = self.where(slice(edges[first], edges[end]))
+            patient = own.patient - (own.patient.min() if len(own.patient) else 0)
+            yield replace(own, groups=end - first, group=own.group - first, patient=patient)
 
     @cached_property
     def slices(self) -> list[slice]:
@@ -184,7 +222,12 @@ class Stays:
     @cached_property
     def rarer_class(self) -> Array:
         """How many patients had the event, or how many did not: whichever is fewer."""
-        return np.minimum(self.where(self.label).patients, self.where(~self.label).patients)
+        group = np.zeros(self.patient.max(initial=0) + 1, int)
+        group[self.patient] = self.group
+        classes = (
+            np.bincount(self.patient, own, len(group)) > 0 for own in (self.label, ~self.label)
+        )
+        return np.minimum(*(np.bincount(group, own, self.groups) for own in classes))[: self.groups]
 
     @cached_property
     def stays_of_patient(self) -> Array:
@@ -270,16 +313,21 @@ class Stays:
         return self.total(errors * np.bincount(self.patient, self._weighed(errors))[self.patient])
 
     def design_effect(self, errors: Array) -> Array:
-        """By how much patients' repeated stays multiply the variance of a sum of `errors`.
+        """By how much weights and repeated stays multiply the variance of a sum of `errors`."""
+        if self.weight is None:
+            return self._effect_of_repeats(errors)
+        of_weights = ratio(self.total(self.weight * errors**2), self.total(errors**2))
+        of_weights = np.where(np.isnan(of_weights), self.mean(self.weight), of_weights)
+        return np.fmax(1, of_weights * self._effect_of_repeats(errors))
 
-        A few events say little about this, so it is drawn towards its worst case, in which a
+    def _effect_of_repeats(self, errors: Array) -> Array:
+        """A few events say little about this, so it is drawn towards its worst case, in which a
         patient's stays are copies. Hourly scores are far from that, so it never passes what the
-        patients show by more than their number leaves in doubt.
-        """
+        patients show by more than their number leaves in doubt."""
         if not self.repeats:
             return np.ones(self.groups)
         worst = self.mean(self.stays_of_patient)
-        seen = ratio(self.variance(errors), self.total(errors**2))
+        seen = ratio(self.variance(errors), self.total(self._weighed(errors**2)))
         evidence = np.minimum(self.events, self.stays - self.events) / worst
         blended = (evidence * seen + _PRIOR_EVENTS * worst) / (evidence + _PRIOR_EVENTS)
         doubt = ratio(self.rarer_class + 2, np.maximum(self.rarer_class - 3, 0))

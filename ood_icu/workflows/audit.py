@@ -91,6 +91,7 @@ def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> 
         if path := getattr(options, name):
             inputs[f"{path.name} ({name})"] = files.sha256(path)
     config = {"columns": options.columns, "reading": ParseOptions.among(vars(options))}
+    config |= {name: getattr(options, name) for name in ("horizon", "competing", "prevalence")}
     return Request(read, questions, options.scale == Scale.points, inputs, config)
 
 

@@ -118,12 +118,8 @@ def test_one_site_gets_its_figures_and_only_its_calibration_is_judged(run):
     assert run(site.assign(score=site["score"] / 3))[0]["advice"].item() == "recalibrate"
 
 
-@pytest.mark.parametrize(
-    ("score", "note"),
-    [(1 - STAYS["score"], "below 0.5"), (0.1, "Every score is")],
-)
-def test_a_fault_of_the_whole_model_is_noted_once(run, score, note):
-    assert sum(note in text for text in run(STAYS.assign(score=score))[1]["notes"]) == 1
+def test_a_constant_score_is_noted_once(run):
+    assert sum("Every score is" in text for text in run(STAYS.assign(score=0.1))[1]["notes"]) == 1
 
 
 @pytest.mark.parametrize(

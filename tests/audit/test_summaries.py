@@ -106,7 +106,7 @@ def test_a_summary_that_lacks_any_one_number_is_refused(sent, tmp_path):
     (site,) = content["sites"]
     parts = site["evidence"], site["figures"], site["rivals"]["rival"], site["groups"][0]
     for part in (*parts, site["periods"][5], site["bins"][0], site["alerts"][0], site["trend"]):
-        for name in list(part):
+        for name in [name for name in part if name != "rival_oe"]:  # format 1 has none
             value = part.pop(name)
             (tmp_path / "summary.json").write_text(json.dumps(content))
             with pytest.raises(UserError, match=name):

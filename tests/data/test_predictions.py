@@ -42,7 +42,7 @@ def test_rows_without_a_score_or_label_or_that_trained_the_model_are_counted(rea
     frame.loc[[1, 2, 59], "score"] = np.nan
     got = read(frame)
     left = CLEAN.drop([0, 1, 2, 40, *range(55, 60)]).reset_index(drop=True)
-    pd.testing.assert_frame_equal(got.stays, left)
+    pd.testing.assert_frame_equal(got.stays.astype({"site": "str"}), left)
     assert got.dropped.to_dict("index") == {
         "North": {"rows": 30, "trained_on": 0, "no_score": 2, "no_label": 1},
         "South": {"rows": 30, "trained_on": 5, "no_score": 0, "no_label": 1},
@@ -67,7 +67,7 @@ def test_rows_without_a_score_or_label_or_that_trained_the_model_are_counted(rea
     ],
 )
 def test_other_spellings_give_the_clean_table(read, frame, keys):
-    pd.testing.assert_frame_equal(read(frame, **keys).stays, CLEAN)
+    pd.testing.assert_frame_equal(read(frame, **keys).stays.astype({"site": "str"}), CLEAN)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def planted():
 
 def test_what_is_planted_is_found_and_said(planted):
     facts = planted[1].facts
-    assert facts["rivals"].startswith("score ranks patients better than rival: ")
+    assert facts["rivals"].startswith("score ranks patients slightly better than rival: ")
     assert "at score's worst site" in facts["rivals"]
     assert facts["subgroups"].startswith("It does worse for sex ")
     assert facts["drift"].startswith("It drifts towards more events at the same score")

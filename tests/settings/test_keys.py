@@ -41,6 +41,8 @@ VALUES = {
     "max_dropped": "0.9 data=table",
     "missing": "[-1] data=table",
     "model": "large",
+    "monitor": "48 columns.time=time",
+    "monitor_sites": "10000 monitor=48 columns.time=time",
     "non_event": "[alive] data=table",
     "optimizer": "adamw",
     "outcome": "sepsis",

@@ -1,5 +1,8 @@
 """Columns of outcomes and of scores into numbers, refusing what would pass for a model's faults."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -61,6 +64,22 @@ def read_labels(table: InputTable, name: str) -> NDArray[np.float64]:
         cure = "Check event and non_event, or if it is an unknown outcome, list it in missing=[..]."
         table.refuse(name, others[codes], f"is in neither list, and no row is an event. {cure}")
     return np.select([event, non_event], [1.0, 0.0], np.nan)[codes]
+
+
+def read_endings(
+    table: InputTable, name: str, competing: Sequence[Any]
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """As `read_labels`, with 0 for the values of `competing` events, and a mask of those."""
+    if not competing:
+        return read_labels(table, name), np.zeros(len(table), bool)
+    codes, shown, stored = _values(table, name)
+    listed = spellings(list(competing))
+    is_other = (shown.isin(listed) | stored.isin(listed)).to_numpy()[codes]
+    if listed & spellings(table.reading.event) or is_other.all():
+        raise UserError("competing lists the event itself. List only the other kinds of event.")
+    labels = np.zeros(len(table))
+    labels[~is_other] = read_labels(table.take(~is_other), name)
+    return labels, is_other
 
 
 def event_values(table: InputTable, name: str) -> tuple[str, ...]:
@@ -196,6 +215,8 @@ def as_decimals(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _refuse_placeholder(where: str, scores: NDArray[np.float64]) -> None:
     """A round number that lies far from every other score would be ranked as an extreme risk."""
+    if not ((scores < 0) | (scores > 1)).any():
+        return
     distinct = np.unique(scores[~np.isnan(scores)])
     rest = distinct[~np.isin(distinct, PLACEHOLDERS)]
     if len(rest) < 3:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from ood_icu.questions.alarms.on_the_ward import (
     trade_off,
 )
 from ood_icu.questions.alarms.ward import PARTS, Raised, Ward, lead_steps, median_ranks
-from ood_icu.questions.question import Count, Question, Stored
+from ood_icu.questions.question import Amount, Count, Question, Stored
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion
@@ -38,15 +38,14 @@ RISKS = (
 STEPS = 30
 SUMS = ["events", "days", "caught", "alarms", "true_alarms", "false_variance", "true_variance"]
 BY_STAY = [f"auroc_by_stay{end}" for end in ("", "_low", "_high")]
-_Amount = Annotated[float, Field(ge=0)]
 
 
 class Lead(Stored):
     """In hours, from a caught event's first true alarm."""
 
-    hours: _Amount
-    low: _Amount
-    high: _Amount
+    hours: Amount
+    low: Amount
+    high: Amount
     #: The events that were caught by each of the `lead_steps`.
     caught: list[Count]
 
@@ -55,8 +54,8 @@ class Counts(Stored):
     caught: Count
     alarms: Count
     true_alarms: Count
-    false_variance: _Amount
-    true_variance: _Amount
+    false_variance: Amount
+    true_variance: Amount
     lead: Lead | None = None
 
 
@@ -65,7 +64,7 @@ class AtThreshold(Counts):
 
 
 class Watched(Stored):
-    days: _Amount
+    days: Amount
     #: Events with no row in their window.
     unscored: Count
     thresholds: list[AtThreshold] = Field(default_factory=list)

@@ -87,7 +87,8 @@ class Ward:
             true, lead = rows[self._in_window[rows]], np.full(count, np.nan)
             first = true[np.diff(line.stay[true], prepend=-1) > 0]
             lead[line.stay[first]] = ahead[self.sites.stays.row[line.row[first]]] / HOUR
-            yield Raised(*(np.bincount(line.stay[r], minlength=count) for r in (rows, true)), lead)
+            alarms, true_alarms = (np.bincount(line.stay[own], None, count) for own in (rows, true))
+            yield Raised(alarms, true_alarms, lead)
 
     def total(self, values: Array) -> Array:
         """For each site."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.reporting import vega
-from ood_icu.reporting.charts import SIDE
+from ood_icu.reporting.calibration import SIDE
 from ood_icu.reporting.exhibits import SITE, Column, Figure, Table, render
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.vega import Axis, Panel, guide, marks

@@ -22,7 +22,7 @@ from ood_icu.questions.alerts.curves import (
     threshold_table,
 )
 from ood_icu.questions.alerts.worth import alerts_at_sites, of_alerts
-from ood_icu.questions.question import Count, Question, Share, Stored
+from ood_icu.questions.question import Amount, Question, Share, Stored, rounding
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion
@@ -45,8 +45,8 @@ class Point(Stored):
     """How many stays score `threshold` or more, and how many of those had the event."""
 
     threshold: Share
-    alerts: Count
-    true_alerts: Count
+    alerts: Amount
+    true_alerts: Amount
 
 
 class Alerts(Question):
@@ -78,8 +78,11 @@ class Alerts(Question):
             chosen = passed["chosen"][site]
             at = sorted({*chosen, *passed["curve"][site]}) if sites.probabilities else []
             places = stays.score[rows].searchsorted(at)
-            true_alerts = np.append(stays.label[rows][::-1].cumsum()[::-1], 0)[places]
-            alerts = rows.stop - rows.start - places
+            weight = np.ones(rows.stop - rows.start) if stays.weight is None else stays.weight[rows]
+            alerts, true_alerts = (
+                np.append(own[::-1].cumsum()[::-1], 0)[places]
+                for own in (weight, weight * stays.label[rows])
+            )
             counts = zip(at, alerts.tolist(), true_alerts.tolist(), strict=True)
             points = [{"threshold": t, "alerts": n, "true_alerts": k} for t, n, k in counts]
             own = {t: {name: values[site] for name, values in figures[t].items()} for t in chosen}
@@ -89,7 +92,9 @@ class Alerts(Question):
 
     def check(self, site: SiteSummary) -> None:
         steps = _steps(site)
-        if (np.diff(steps[:, 0]) < 0).any() or (np.diff(steps[:, 1:], axis=0) > 0).any():
+        if (np.diff(steps[:, 0]) < 0).any() or (
+            np.diff(steps[:, 1:], axis=0) > rounding(site)
+        ).any():
             raise ValueError(f"the alerts of {site.name} are impossible")
         if site.figures.keys() & FIGURE_NAMES:
             rate = site.figures.get("alert_rate", 0.5)

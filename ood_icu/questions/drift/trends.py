@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ood_icu.audit.corrections import Corrections
 from ood_icu.audit.privacy import Cuts, Grouping, can_regress_on
-from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
+from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.errors import UserError
 from ood_icu.questions.cells import (
@@ -88,13 +88,13 @@ class Drift(Question):
 
     def _period(self, sites: Sites) -> Period:
         time = sites.predictions.stays["time"]
-        if time.isna().all():
+        if len(time) and time.isna().all():
             raise UserError(
                 "columns.time names a column with no date in it. Check it, or leave it out."
             )
         if self.options.period or sites.apart:
             return self.options.period or Period.quarter
-        span = (time.max() - time.min()).days / 365.25
+        span = (time.max() - time.min()).days / 365.25 if len(time) else 0
         return Period.month if span <= 2 else Period.quarter if span <= 6 else Period.year
 
     def _periods(self, sites: Sites) -> pd.Series:
@@ -169,9 +169,9 @@ def _period_table(summaries: SiteSummaries) -> pd.DataFrame | None:
         table[f"adjusted_oe{end}"] = table[name] * scale
 
     table = table.set_index("name")
-    if unlisted := summaries.stays - int(periods["stays"].sum()):
+    if unlisted := summaries.stays - round(periods["stays"].sum()):
         table = table.reindex(pd.period_range(*map(pd.Period, table.index[[0, -1]])).astype(str))
-    table = table.astype({"stays": "Int64", "events": "Int64"}).rename_axis("period").reset_index()
+    table = whole_numbers(table).rename_axis("period").reset_index()
     return table.assign(withheld=table["stays"].isna(), unlisted_stays=unlisted)
 
 

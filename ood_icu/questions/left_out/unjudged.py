@@ -47,7 +47,7 @@ class LeftOut(Question):
 
     def check(self, site: SiteSummary) -> None:
         rows = _rows(site)
-        if rows["rows"] - sum(rows.get(cause, 0) for cause in CAUSES) != site.evidence["stays"]:
+        if rows["rows"] - sum(rows.get(cause, 0) for cause in CAUSES) != site.count("rows"):
             raise ValueError(f"the rows left out at {site.name} are impossible")
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
@@ -80,7 +80,7 @@ class LeftOut(Question):
 
 def _rows(site: SiteSummary) -> dict[str, float]:
     """A summary has the entry only if a row was left out."""
-    none_left_out = dict.fromkeys(CAUSES, 0) | {"rows": site.evidence.get("stays", 0)}
+    none_left_out = dict.fromkeys(CAUSES, 0) | {"rows": site.count("rows") if site.evidence else 0}
     return site.entries.get("left_out") or none_left_out
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ood_icu.questions.monitor.cusum import FALSE_ALARMS
 from ood_icu.reporting import vega, words
-from ood_icu.reporting.charts import SIDE
+from ood_icu.reporting.calibration import SIDE
 from ood_icu.reporting.exhibits import SITE, Column, Table, render
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion, counted

@@ -13,7 +13,7 @@ from ood_icu.audit.privacy import few_in_each
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.questions.alerts import AlertOptions
-from ood_icu.questions.question import Question, Share, Stored
+from ood_icu.questions.question import Amount, Question, Share, Stored
 from ood_icu.questions.rivals.comparing import how_much, of_rivals, rival_forests, rival_table
 from ood_icu.reporting import words
 from ood_icu.reporting.exhibits import Exhibit
@@ -31,18 +31,17 @@ from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 DIFFERENCES = {"delta_auroc": "AUROC", "delta_brier": "Brier", "delta_net_benefit": "Net benefit"}
 #: Claims at single sites get this share of the usual error rate, beside the one claim over all.
 SITES_SHARE = 0.3
-_Variance = Annotated[float, Field(ge=0)]
 
 
 class Difference(Stored):
     #: The judged model's, on the stays that both scored.
     auroc: Share
     delta_auroc: Annotated[float, Field(ge=-1, le=1)]
-    delta_auroc_variance: _Variance
+    delta_auroc_variance: Amount
     delta_brier: Annotated[float, Field(ge=-1, le=1)] | None = None
-    delta_brier_variance: _Variance | None = None
+    delta_brier_variance: Amount | None = None
     delta_net_benefit: float | None = None
-    delta_net_benefit_variance: _Variance | None = None
+    delta_net_benefit_variance: Amount | None = None
     #: Observed events over those that the rival predicts.
     rival_oe: Annotated[float, Field(gt=0)] | None = None
 
@@ -74,7 +73,7 @@ class Rivals(Question):
         first = replace(first, row=np.arange(len(other)))
         found = {
             "delta_auroc": auroc_difference(
-                first, Stays.of(first.label, other, None, first.group, first.groups)
+                first, Stays.of(first.label, other, None, first.group, first.groups, first.weight)
             )
         }
         table = pd.DataFrame({"auroc": first.auroc})
@@ -114,6 +113,7 @@ class Rivals(Question):
         )
         better = pd.Series(np.where(table["delta_auroc"] > 0, "first", "rival"), dtype="str")
         table["better"] = better.where(table["q_value"] <= FALSE_DISCOVERY_RATE)
+        table["rival_oe"] = table.pop("rival_oe")  # last, as earlier releases lack it
         unknown = [name for name in table if "net_benefit" in name and table[name].isna().all()]
         return Section({}, {"rivals": table.drop(columns=unknown)})
 

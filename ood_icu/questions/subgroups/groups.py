@@ -11,7 +11,7 @@ import pandas as pd
 
 from ood_icu.audit.corrections import Corrections
 from ood_icu.audit.privacy import Cuts, Grouping, Passed
-from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
+from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.audit.verdicts import Verdict
 from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.data.parsing.names import level_key
@@ -111,11 +111,10 @@ class Subgroups(Question):
             _judged(every, options.tolerance, 1 - OVERALL_SHARE).assign(overall=False),
         ]
         table = pd.concat(parts, ignore_index=True)
-        table["unlisted_stays"] = table.pop("unlisted_stays").astype(int)
+        table["unlisted_stays"] = table.pop("unlisted_stays").round().astype(int)
         # A site whose stays are all in other groups has none of this one to withhold.
         table = table[~table["withheld"] | (table["unlisted_stays"] > 0)].reset_index(drop=True)
-        kinds = {"stays": "Int64", "events": "Int64", "flag": "str"}
-        return Section({}, {"subgroups": table.astype(kinds)})
+        return Section({}, {"subgroups": whole_numbers(table).astype({"flag": "str"})})
 
     def flagged(
         self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None

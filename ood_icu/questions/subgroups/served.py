@@ -54,7 +54,7 @@ def about_group(row: Mapping[Any, Any], findings: Findings) -> str:
         return f"{where}it ranks {name} worse ({aurocs})"
     way = "understates" if row["flag"] == "underpredicts" else "overstates"
     said = f"{where}it {way} the risk of {name}"
-    if pd.isna(row["expected_events"]) or findings.row != "stay":
+    if pd.isna(row["expected_events"]) or findings.row == "row":
         return (
             f"{said}: at the same score, their odds are {row['odds_ratio']:.2f} times the others'"
         )

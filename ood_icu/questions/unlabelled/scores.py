@@ -1,11 +1,10 @@
 """A site's scores and alerts beside the other sites', which is all that can be had with no outcome."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
 from ood_icu.audit.corrections import Corrections
 from ood_icu.audit.privacy import few_in_each
@@ -13,7 +12,7 @@ from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.config import AuditOptions
 from ood_icu.questions.alarms import AlarmOptions
 from ood_icu.questions.alarms.ward import Ward
-from ood_icu.questions.question import Count, Question, Share, Stored
+from ood_icu.questions.question import Amount, Count, Question, Share, Stored
 from ood_icu.reporting import words
 from ood_icu.reporting.exhibits import SITE, Column, Exhibit, Table
 from ood_icu.reporting.findings import Findings
@@ -27,7 +26,6 @@ from ood_icu.stats.stays import ratio
 #: standard deviations from their mean, or if their spread is this many times narrower.
 FAR, NARROW = 1.0, 3.0
 _MONTH = 365.25 / 12
-_Amount = Annotated[float, Field(ge=0)]
 
 
 class Scores(Stored):
@@ -36,11 +34,11 @@ class Scores(Stored):
     mean_score: float
     #: The mean and the standard deviation of the scores, or of the log-odds of risks.
     centre: float
-    spread: _Amount
+    spread: Amount
     #: At the threshold. Repeated scores have only the second, and the third needs dates.
     alert_rate: Share | None = None
-    alarms_per_100_days: _Amount | None = None
-    alerts_a_day: _Amount | None = None
+    alarms_per_100_days: Amount | None = None
+    alerts_a_day: Amount | None = None
 
 
 class Unlabelled(Question):
@@ -67,7 +65,7 @@ class Unlabelled(Question):
         table = table.assign(mean_score=stays.mean(stays.score), centre=stays.mean(x))
         table["spread"] = np.sqrt(stays.mean((x - stays.mean(x)[stays.group]) ** 2))
         ward = Ward(sites, self.options.alarms) if sites.predictions.is_repeated else None
-        table["stays"] = ward.stays.stays if ward else stays.stays
+        table["stays"] = ward.stays.stays if ward else np.bincount(stays.group, None, stays.groups)
         if threshold is not None:
             alert = stays.score >= threshold
             alerts = (
@@ -158,7 +156,7 @@ class Unlabelled(Question):
                         else f", against {form(usual)} at the sites with outcomes"
                     )
                     said.append(f"{text.format(form(row[name]))}{beside}.")
-            if pd.notna(daily := row.get("alerts_a_day")):
+            if pd.notna(daily := row.get("alerts_a_day", np.nan)):
                 pace = (
                     f"{counted(daily, 'alarm')} a day"
                     if daily >= 1

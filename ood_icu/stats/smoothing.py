@@ -1,0 +1,67 @@
+"""Smooth calibration curves from bins of scores, which are all that passes the door."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from ood_icu.stats.intervals import Estimates
+from ood_icu.stats.stays import Array
+
+#: Of the normal priors on a curve's height and slope, and on each of its bends, around the diagonal.
+#: They matter only where bins are few or hold no event.
+_PRIOR_SD = 3.0, 1.5, 1.0
+_STEPS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """For each group, the outcome's log-odds as a restricted cubic spline of the predicted ones."""
+
+    #: Groups by knots, on the scale of log-odds.
+    knots: Array
+    coefficients: Array
+    covariance: Array
+
+    @classmethod
+    def of(cls, group: Array, predicted: Array, observed: Array, trials: Array, knots: int) -> Self:
+        """From bins that are sorted by `group`, a code. `trials` are their effective sizes.
+
+        The knots are spaced evenly over the bins, less their outer tenths.
+        """
+        x, starts = logit(predicted), np.flatnonzero(np.diff(group, prepend=-1))
+        low, high = np.minimum.reduceat(x, starts), np.maximum.reduceat(x, starts)
+        places = low[:, None] + np.maximum(high - low, 1)[:, None] * np.linspace(0.1, 0.9, knots)
+        terms = _basis(x, places[group])
+        precision = np.diag(np.array([*_PRIOR_SD[:2], *[_PRIOR_SD[2]] * (knots - 2)]) ** -2.0)
+        coefficients = np.zeros((len(starts), knots))
+        for _ in range(_STEPS):
+            risk = expit(x + np.vecdot(terms, coefficients[group]))
+            score = np.add.reduceat(terms * (trials * (observed - risk))[:, None], starts)
+            squares = (
+                terms[:, :, None] * terms[:, None] * (trials * risk * (1 - risk))[:, None, None]
+            )
+            covariance = np.linalg.inv(np.add.reduceat(squares, starts) + precision)
+            step = np.vecdot(covariance, (score - coefficients @ precision)[:, None])
+            coefficients += step / np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
+        return cls(places, coefficients, covariance)
+
+    def at(self, x: Array) -> Estimates:
+        """The log-odds of the outcome at the predicted log-odds `x`, which is groups by points."""
+        terms = _basis(x, self.knots[:, None])
+        variance = np.einsum("gpi,gij,gpj->gp", terms, self.covariance, terms)
+        return Estimates(x + np.vecdot(terms, self.coefficients[:, None]), variance)
+
+
+def _basis(x: Array, knots: Array) -> Array:
+    """Harrell's: 1, x, and a term for each knot but two. It is linear beyond the outer knots."""
+    x, first, last, before = x[..., None], knots[..., :1], knots[..., -1:], knots[..., -2:-1]
+
+    def cube(knot: Array) -> Array:
+        return np.maximum(x - knot, 0) ** 3
+
+    inner = knots[..., :-2]
+    tails = (cube(last) * (before - inner) - cube(before) * (last - inner)) / (last - before)
+    bends = (cube(inner) + tails) / (last - first) ** 2
+    return np.concatenate([np.ones_like(x), x - (first + last) / 2, bends], axis=-1)

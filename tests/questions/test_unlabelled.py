@@ -1,0 +1,68 @@
+"""Sites that have scores, and no outcomes yet."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+from ood_icu import UserError, validate
+from ood_icu.reporting.cards import site_cards
+from ood_icu.reporting.page import Page
+from ood_icu.workflows.summaries import audit_summaries, summarise
+from tests.simulated.questions import draw
+
+pytestmark = pytest.mark.filterwarnings("error")
+STAYS = draw(np.random.default_rng(0), np.array([900, 900, 2000, 900, 900, 6]), False, False)
+STAYS = STAYS[["site", "label", "score", "time"]].assign(
+    label=STAYS["label"].astype(float).where(STAYS["site"] < 2),
+    score=np.select(
+        [STAYS["site"] == 3, STAYS["site"] == 4], [STAYS["score"] / 30, 0.06], STAYS["score"]
+    ),
+)
+KEYS = {"threshold": 0.2, "time": "time"}
+
+
+def test_such_a_site_is_never_more_than_unknown_and_odd_scores_are_a_concern():
+    found = validate(STAYS, **KEYS)
+    sites, scores = (found.table(name).set_index("environment") for name in ("ranking", "scores"))
+    assert list(sites.loc[list("2345"), "use"]) == ["unknown", "not_yet", "not_yet", "unknown"]
+    assert scores["unlike"].dropna().to_dict() == {"3": "lower", "4": "narrower"}
+    assert (sites.loc["5", "withheld"], "5" in scores.index) == (True, False)
+    own = STAYS.loc[STAYS["site"] == 2, "score"]
+    assert tuple(scores.loc["2", ["stays", "mean_score", "alert_rate", "alerts_a_day"]]) == approx(
+        (2000, own.mean(), (own >= 0.2).mean(), (own >= 0.2).sum() / (4 * 365.25))
+    )
+    card = next(card for card in site_cards(found.findings) if card.site["name"] == "2")
+    assert card.opening == "Without outcomes, it cannot be said."
+    assert f"That is about {(own >= 0.2).sum() / 48:.1f} alarms a month." in card.remarks[0]
+    labelled = validate(STAYS.dropna(), **KEYS).sites
+    pd.testing.assert_frame_equal(found.sites[:2], labelled, check_dtype=False)
+
+
+def test_summaries_give_the_same(tmp_path):
+    for site, rows in STAYS.groupby("site"):
+        summarise(rows.dropna(axis=1), tmp_path / str(site), **KEYS)
+    ours, theirs = audit_summaries(tmp_path), validate(STAYS, **KEYS)
+    pd.testing.assert_frame_equal(ours.table("scores"), theirs.table("scores"))
+    assert list(ours.sites["use"]) == list(theirs.sites["use"])
+
+
+@pytest.mark.parametrize("stays", [STAYS.drop(columns="label"), STAYS.query("site == 2")])
+def test_a_table_with_no_labels_at_all_gets_a_page(stays):
+    found = validate(stays, **KEYS)
+    assert set(found.sites["use"]) == {"unknown"}
+    assert "Without outcomes, it cannot be said" in Page.draw(found.findings).html()
+
+
+def test_an_outcome_under_another_name_is_not_taken_for_none():
+    with pytest.raises(UserError, match=r"columns\.label=null"):
+        validate(STAYS.dropna().rename(columns={"label": "died"}))
+
+
+def test_a_list_of_thresholds_gives_the_figures_of_each():
+    stays = STAYS.dropna()
+    listed = validate(stays, threshold=[0.2, 0.05]).table("thresholds")
+    for threshold, rows in listed.groupby("threshold"):
+        alone = validate(stays, threshold=threshold).sites.set_index("environment")
+        assert list(rows["ppv"]) == list(alone.loc[rows["environment"], "ppv"])
+    assert len(listed) == 4
