@@ -7,7 +7,7 @@ run: setup  ## the whole study on the simulated cohort; ARGS="data=physionet2012
 	@$(BIN)/python -m ood_icu.study $(ARGS)
 
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not simulation" $(ARGS)
 
 quick: setup  ## all but the slow tests
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
@@ -34,3 +34,4 @@ bench: setup  ## training speed beside a stock loop; ARGS="plain paper scale gpu
 
 simulate: setup  ## the simulations behind docs/methods.md
 	$(BIN)/python -m benchmarks.simulation $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m pytest -n 2 -m simulation)

@@ -1,6 +1,7 @@
-"""The stroke trial's figures beside those of R's metafor and pROC, and of Python's dcurves.
+"""The stroke trial's figures beside those of R's metafor and pROC, and of Python's dcurves; and a
+simulated competing event's beside those of R's riskRegression.
 
-It needs `Rscript` and those three packages.
+It needs `Rscript` and those four packages.
 
 python -m benchmarks.references IST_corrected.csv
 """
@@ -20,6 +21,7 @@ from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.random_effects import RandomEffects
 from ood_icu.stats.stays import Stays
 from ood_icu.workflows.audit import validate
+from tests.simulated.follow_up import KEYS, followed, population
 
 #: Each site's figures are R's own, and are pooled by REML in the usual way.
 METAFOR = """
@@ -52,7 +54,30 @@ curves <- lapply(c("EXPDD", "EXPD6"), function(name) {
 test <- pROC::roc.test(curves[[1]], curves[[2]], method = "delong", paired = TRUE)
 cat("pROC, EXPDD less EXPD6:", sprintf("%.6f", c(-diff(test$estimate), test$conf.int)), "\\n")
 """
+RISK_REGRESSION = """
+suppressMessages({library(riskRegression); library(prodlim); library(survival)})
+stays <- read.csv(commandArgs(TRUE)[1])
+found <- Score(list(stays$score), Hist(days, label) ~ 1, stays, times = 28, cause = 1,
+               cens.model = "km", null.model = FALSE)
+risk <- unlist(predict(prodlim(Hist(days, label) ~ 1, stays), times = 28, cause = 1))
+cat("riskRegression: O/E, AUC, Brier, AUC's error", sprintf("%.7f", c(
+  risk / mean(stays$score), found$AUC$score$AUC, found$Brier$score$Brier, found$AUC$score$se
+)), "\\n")
+"""
 THRESHOLDS = [0.2, 0.5, 0.8]
+
+
+def competing_case() -> pd.DataFrame:
+    """Half are lost by day 28, and a tenth have another event first."""
+    random = np.random.default_rng(0)
+    return followed(random, population(random, np.array([3000]), odds=1.3), np.array([0.5]))
+
+
+def run_in_r(script: str, stays: pd.DataFrame) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        stays.to_csv(stays_file := Path(scratch, "stays.csv"), index=False)
+        (script_file := Path(scratch, "script.R")).write_text(script)
+        subprocess.run(["Rscript", script_file, stays_file], check=True)
 
 
 def large_enough(trial: pd.DataFrame) -> pd.DataFrame:
@@ -104,15 +129,17 @@ def main(file: str) -> None:
     pooled = validate(fitted, site="HOSPNUM", score="EXPDD").tables["pooled"]
     print(pooled.drop(columns=["typical", "homogeneity_p"]).round(3).to_string(index=False))
     print("metafor", flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        trial.to_csv(stays_file := Path(scratch, "stays.csv"), index=False)
-        (script := Path(scratch, "pool.R")).write_text(METAFOR)
-        subprocess.run(["Rscript", script, stays_file], check=True)
+    run_in_r(METAFOR, trial)
     whole = validate(trial, site=None, score=["EXPDD", "EXPD6"])
     ends = whole.tables["rivals"].filter(like="delta_auroc").iloc[0]
     print("ood_icu:", *(f"{end:.6f}" for end in ends))
     print_net_benefits(trial, whole.tables["decision_curve"].query("overall"))
     print("Bias of the mean, on simulated outcomes", biases(fitted).round(3).to_string(), sep="\n")
+    ours = validate(competing_case(), site=None, **KEYS).sites.filter(
+        regex="^(oe_ratio|auroc|brier)"
+    )
+    print("ood_icu", ours.round(7).to_string(index=False), sep="\n", flush=True)
+    run_in_r(RISK_REGRESSION, competing_case())
 
 
 if __name__ == "__main__":

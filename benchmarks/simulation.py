@@ -1,6 +1,6 @@
 """Error rates, power and coverage where the truth is known. Exits with 1 if a target is missed.
 
-python -m benchmarks.simulation [verdicts] [use] [claims] [hourly] [monitoring] [coverage] [trained]
+python -m benchmarks.simulation [PART ...]
 """
 
 import sys
@@ -13,6 +13,7 @@ from benchmarks import (
     simulated_training,
     simulated_use,
     simulated_verdicts,
+    simulated_weights,
 )
 from benchmarks.findings import show
 
@@ -22,6 +23,7 @@ PARTS = {
     "claims": simulated_claims.findings,
     "hourly": simulated_hourly.findings,
     "monitoring": simulated_monitoring.findings,
+    "weights": simulated_weights.findings,
     "coverage": simulated_coverage.findings,
     "trained": simulated_training.findings,
 }

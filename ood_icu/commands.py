@@ -17,7 +17,7 @@ class Everywhere(config.StoreOptions):
     """So that one script can pass these to every command."""
 
     out: Path | None = key(None, "The output folder; null is a dated one under outputs/")
-    logger: Any = key("wandb", "Weights & Biases, which is offline unless asked", choice=True)
+    logger: Any = key("wandb", "Where runs are logged; W&B is offline unless asked", choice=True)
     launcher: Any = key(None, "What runs a sweep's jobs", choice=True)
     sweep: Any = key(None, "With -m, a ready sweep, as in +sweep=loho", choice=True)
     trainer: config.Threads = key()

@@ -22,6 +22,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "simulation: takes minutes, so `make simulate` runs it")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of open ICU data, which the repository does not hold."""
@@ -31,9 +35,14 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def stroke_trial(real_data):
+def whole_stroke_trial(real_data):
+    return pd.read_csv(real_data / "ist" / "IST_corrected.csv.gz", low_memory=False)
+
+
+@pytest.fixture(scope="session")
+def stroke_trial(whole_stroke_trial):
     """The patients whose state at six months is known. `label` is dead or dependent."""
-    trial = pd.read_csv(real_data / "ist" / "IST_corrected.csv.gz", low_memory=False)
+    trial = whole_stroke_trial
     trial = trial[trial["OCCODE"].between(1, 4)].reset_index(drop=True)
     known = trial[["HOSPNUM", "COUNTRY", "AGE", "SEX", "EXPDD", "EXPD6"]]
     return known.assign(label=trial["OCCODE"] <= 2)

@@ -11,11 +11,14 @@ from hydra import compose, initialize_config_module
 
 from ood_icu.cli.app import given
 from ood_icu.commands import Everywhere, check_keys
+from tests.simulated.follow_up import followed
+from tests.simulated.hourly import hourly
 from tests.simulated.questions import draw
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TASK_PAGES = "README.md", "docs/audit.md", "docs/summaries.md", "docs/own-data.md"
+TASK_PAGES += "docs/verdicts.md", "docs/hourly.md", "docs/horizon.md"
 #: So that a study takes seconds.
 QUICK = "trainer.max_epochs=1", "study.seeds=[0]", "study.scenarios=[erm]"
 
@@ -39,6 +42,10 @@ def write_inputs():
     scores.to_csv("scores.csv", index=False)
     for name in ("North", "South"):
         scores[site == name].to_csv(f"{name.lower()}.csv", index=False)
+
+    followed(random, drawn, np.full(3, 0.3)).to_csv("followed.csv", index=False)
+    rows = hourly(random, np.full(2, 150)).rename(columns={"stay": "visit", "hour": "scored"})
+    rows.to_csv("hourly.csv", index=False)
 
     stays = drawn[["site", "label", "age"]].assign(stay_id=drawn.index, gender=drawn["sex"])
     nihss, smoker = random.integers(0, 30, len(stays)), random.choice(["yes", "no"], len(stays))

@@ -33,6 +33,8 @@ def epilogue(result: Result) -> Iterator[str | Table]:
         yield from _cohort(result)
     if facts["command"] == "summarise":
         yield _what_to_send(facts)
+    if "input_shift" in facts:
+        yield facts["input_shift"]
     if "corrected" in facts:
         yield _corrected(facts["corrected"])
     if facts.get("trained_on"):

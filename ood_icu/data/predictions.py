@@ -163,6 +163,7 @@ class Predictions:
             if keep.any() and not (is_said or folds or ids_per_site or "patient" in stays):
                 _refuse_unnamed_patients(table, others, stays, site_codes + 1, keep)
 
+        event = event_values(table, label) if label and keep.any() else ("at the time",)
         scale = scale_read(table, scores[0], stays["score"].to_numpy())
         stays["site"] = pd.Categorical.from_codes(site_codes, site_names)
         stays["label"] = stays["label"].where(keep, 0).astype(np.int8)
@@ -175,10 +176,10 @@ class Predictions:
             no_site=int(sites.isna().sum()),
             site_column=columns.site if site_table or (columns.site or "") in table else None,
             patient_column=patient or columns.stay,
-            label_column=label,
+            label_column=label or event_at or (options.events and options.events.name),
             score_column=scores[0],
             ids_per_site=ids_per_site,
-            event=event_values(table, label) if label and keep.any() else (),
+            event=event if keep.any() else (),
             scale=scale,
             unread=unread,
             **months,

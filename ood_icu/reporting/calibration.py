@@ -132,8 +132,8 @@ def curve_table(findings: Findings) -> Table | None:
         return None
     return Table(
         "calibration_curve",
-        "The calibration curve",
-        "Its points, with 95% intervals, and the range at a new site.",
+        "The points of the calibration curve",
+        "With 95% intervals, and the range at a new site.",
         table,
         [
             Column("predicted", "Predicted", ".1%"),
@@ -141,6 +141,7 @@ def curve_table(findings: Findings) -> Table | None:
             Column("new_low", "New site, from", ".1%"),
             Column("new_high", "to", ".1%"),
         ],
+        folded=True,
     )
 
 

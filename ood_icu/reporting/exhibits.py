@@ -112,6 +112,8 @@ class Table:
     data: pd.DataFrame
     columns: Sequence[Column]
     sortable: bool = False
+    #: Whether the page shows only its title until that is selected.
+    folded: bool = False
 
     @cached_property
     def shown(self) -> list[Column]:

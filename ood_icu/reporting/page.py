@@ -18,6 +18,7 @@ from ood_icu.reporting import (
     region_exhibits,
     remedy_exhibits,
     remedy_sentences,
+    reviewer_tables,
     scenario_exhibits,
     sentences,
     site_exhibits,
@@ -31,7 +32,6 @@ from ood_icu.reporting.words import counted
 
 #: A new figure or table is one function, listed here. The questions' sections follow the third.
 SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]] = {
-    ("calibration", "Calibration"): (calibration.curve_figure, calibration.curve_table),
     ("sites", "Sites compared"): (
         site_exhibits.funnel,
         site_exhibits.observed_and_expected,
@@ -39,6 +39,7 @@ SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]
         site_exhibits.pooled,
         site_exhibits.sites,
     ),
+    ("calibration", "Calibration"): (calibration.curve_figure, calibration.curve_table),
     ("regions", "Regions"): (region_exhibits.regions,),
     ("local", "Local data"): (
         remedy_exhibits.remedies,
@@ -62,7 +63,8 @@ SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]
         paper_figures.split_design,
         paper_tables.split_characteristics,
     ),
-    ("cohort", "Cohort"): (paper_tables.attrition,),
+    ("cohort", "Cohort"): (paper_tables.attrition, reviewer_tables.characteristics),
+    ("model", "Model"): (reviewer_tables.coefficients,),
 }
 #: A path from the root, a drive or the home folder, alone or as quoted in an object's description.
 _LOCAL_PATH = re.compile(r"""(?:^|(?<=['"]))(?:~|[A-Za-z]:)?[/\\][^'"]+""")

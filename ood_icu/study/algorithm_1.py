@@ -21,6 +21,7 @@ from ood_icu.questions.question import ask
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
 from ood_icu.study.causes import costly_missing_inputs
+from ood_icu.study.characteristics import characteristics
 from ood_icu.study.cohort_tables import (
     describe_environments,
     describe_grouped,
@@ -79,6 +80,7 @@ def rank_environments(
     traits = describe_environments(cohort, environments.of(), environments.fewest)
     ranking = _with_failed_folds(result.sites, fitter, traits)
     tables = {"ranking": ranking, "environments": traits, "feature_shift": shift}
+    tables["characteristics"] = characteristics(cohort, environments)
     result = result.add(
         Section({"splits": {"loho": split.as_lists()} if split else {}}, tables),
         describe_grouped(cohort, environments, settings),

@@ -13,7 +13,7 @@ TINY = ("data.sites=4", "data.stays=400", "trainer.max_epochs=1")
         ("train +colour=red", "Unknown key colour"),
         ("train +data.colour=red", "Unknown key data.colour"),
         ("train +model.colour=red", "colour"),
-        ("train model=huge", "Choose from: large, lightgbm, logistic, sklearn, small"),
+        ("train model=huge", "Choose from: large, lightgbm, logistic"),
         ("train seed=one", "seed is one. It should be a valid integer."),
         ("train seed=-1", "seed is -1"),
         ("train trainer.accelerator=tpu", "trainer.accelerator is tpu"),

@@ -199,3 +199,25 @@ def test_a_calibration_that_no_fit_gives_is_refused(tmp_path, slope):
     path.write_text(json.dumps(content))
     with pytest.raises(UserError, match=r"model\.json is damaged"):
         Model.load(path.parent)
+
+
+@pytest.mark.slow
+def test_patients_unlike_the_training_stays_are_pointed_out(command, tables):
+    trained = command("train", *tables, "model=logistic", "holdout=H1")
+    path = Path(tables[1].partition("=")[2]) / "stays.csv"
+    stays = pd.read_csv(path, dtype={"stay_id": str, "patient_id": str})
+    stays.loc[stays["site"] == "H2", "age"] = stays["age"] / 4 + 25
+    stays.to_csv(path, index=False)
+    scored = command("predict", f"run={trained.out}", *tables)
+    assert list(scored.csv("input_shift").query("feature == 'age'")["site"]) == ["H2"]
+    assert "At H2:\n    age is" in scored.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("folder", "unchecked"), [("format_1/train", "any input"), ("format_2/models/logistic", "gcs")]
+)
+def test_a_released_model_says_which_inputs_it_cannot_check(command, folder, unchecked):
+    scored = command("predict", f"run={Path(__file__).parents[1] / 'released' / folder}")
+    assert f"training stays to check {unchecked}" in scored.json("run")["input_shift"]
+    assert scored.csv("input_shift").empty

@@ -29,6 +29,7 @@ def test_baselines_on_physionet_2012(command, real_data, model):
     assert np.mean([run.json("metrics")["auroc"] for run in runs]) >= 0.81
 
 
+@pytest.mark.simulation
 def test_irm_and_vrex_resist_a_shortcut(tmp_path):
     auroc = remedies.shortcut(None, tmp_path).set_index("algorithm")["auroc"]
     assert auroc[["irm", "vrex"]].min() > auroc[["erm", "erm_matched"]].max()

@@ -91,7 +91,9 @@ def test_the_papers_experiment(command):
         assert len(done.csv(f"figures/{table}")) >= 3
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(s, marks=pytest.mark.simulation) for s in (1, 2))]
+)
 def test_planted_sites_are_found_in_the_default_cohort(command, seed):
     done = command("loho", f"data.seed={seed}")
     planted = done.csv("truth").set_index("site")["planted"]

@@ -55,6 +55,7 @@ def test_case_mix_and_the_mix_of_sites_are_not_taken_for_faults():
 
 
 @pytest.mark.slow
+@pytest.mark.simulation
 def test_false_claims_are_rare():
     assert all(finding.met for finding in rates("one site of 3,000", True, False, studies=100))
 

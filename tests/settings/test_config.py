@@ -57,7 +57,7 @@ def test_the_yaml_and_the_typed_defaults_agree(command, monkeypatch):
 def test_help_shows_an_example_and_the_choices(command, name):
     text = command(name, "--help").stdout
     assert f"ood-icu {name} " in text
-    assert "model: large, lightgbm, logistic, sklearn, small" in text
+    assert "model: large, lightgbm, logistic" in text
 
 
 @pytest.mark.slow

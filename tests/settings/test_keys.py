@@ -12,6 +12,7 @@ from ood_icu import Cohort, UserError, leave_one_out, validate
 from ood_icu.commands import COMMANDS, reference
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.summaries import summarise
+from tests.simulated.hourly import hourly
 from tests.simulated.questions import draw
 from tests.simulated.sites import simulate
 
@@ -96,8 +97,23 @@ VALUES = {
     "unmeasured": "[age]",
     "within": "area",
 }
+HOURLY = "predictions=hourly.csv columns.stay=stay columns.scored_at=hour threshold=0.15"
+FOLLOWED = "columns.follow_up=age horizon=60"
 #: How a table is written decides whether it can be read at all.
 FOR_A_FILE = {
+    "alarms.budget": f"20 {HOURLY}",
+    "alarms.lead": f"3 {HOURLY}",
+    "alarms.silence": f"2 {HOURLY}",
+    "alarms.window": f"12 {HOURLY}",
+    "columns.event_at": f"sooner {HOURLY}",
+    "columns.scored_at": f"late {HOURLY}",
+    "columns.stay": f"half {HOURLY}",
+    "events": f"events.csv {HOURLY}",
+    "columns.follow_up": f"pair {FOLLOWED}",
+    "competing": f"[moved] {FOLLOWED} columns.label=state event=[gone] non_event=[home]",
+    "horizon": f"70 {FOLLOWED}",
+    "columns.weight": "age",
+    "prevalence": "0.05",
     "encoding": "cp1252 predictions=latin.csv",
     "event": "[gone] non_event=[home] columns.label=state",
     "max_dropped": "0.9 columns.score=sparse",
@@ -124,6 +140,10 @@ def overrides(key, values):
     return f"{'+' * value.startswith('{')}{key}={value}", needed
 
 
+#: What each run gave. Many keys share the run that they are compared with.
+GIVEN = {}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "key"), pairs("train", "loho", "study", "prepare", "predict"))
 def test_a_key_reaches_the_function_that_its_command_calls(command, monkeypatch, name, key):
@@ -133,46 +153,67 @@ def test_a_key_reaches_the_function_that_its_command_calls(command, monkeypatch,
         settings = [each for each in arguments if is_dataclass(each)]
         calls.append((settings, keywords))
 
+    def called(*arguments):
+        if (line := (name, *last_of_each(*base, *needed, *arguments))) not in GIVEN:
+            command(*line)
+            GIVEN[line] = calls.pop()
+        return GIVEN[line]
+
     monkeypatch.setattr(f"ood_icu.workflows.{name}.{name}", record)
     monkeypatch.setattr("ood_icu.cli.terminal.finish", lambda result: None)
     changed, needed = overrides(key, VALUES)
     base = ["run=.", "data=synthetic"] * (name == "predict")
-    usual = {"shard.count": "shard.count=1", "shard.index": "shard.index=0"}.get(key, "out=null")
-    for last in changed, usual:
-        command(name, *last_of_each(*base, *needed, last))
-    assert calls[0] != calls[1]
+    usual = {"shard.count": ["shard.count=1"], "shard.index": ["shard.index=0"]}.get(key, [])
+    assert called(changed) != called(*usual)
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+    stays = STAYS.assign(stay_id=STAYS.index, mrn=STAYS.index // 2, other=STAYS["rival"] > 0.3)
+    stays = stays.assign(
+        area=stays["site"] % 2,
+        state=np.select([stays["label"], stays.index % 7 == 0], ["gone", "moved"], "home"),
+        day=stays["time"].dt.strftime("%Y_%j"),
+        pair=stays.index // 3,
+        patchy=stays["score"].mask(stays.index % 9 == 0, -999),
+        sparse=stays["score"].where(stays.index % 3 == 0),
+    )
+    stays.to_csv(folder / "scores.csv", index=False)
+    stays[:1000].to_csv(folder / "other.csv", index=False)
+    stays.assign(site="Hôpital " + stays["sex"]).to_csv(folder / "latin.csv", encoding="cp1252")
+    stays[["stay_id"]].assign(site=stays["sex"]).to_csv(folder / "sites.csv", index=False)
+    folds = simulate(0, sizes=np.full(3, 300)).folds().eval("site = environment")
+    folds.to_csv(folder / "folds.csv")
+    summarise(stays[:1000], folder / "sent")
+    rows = hourly(np.random.default_rng(0), np.array([120])).rename(columns={"onset": "event_at"})
+    rows = rows.assign(half=rows["stay"] * 2 + rows["hour"] % 2, late=rows["hour"] + 2)
+    rows.assign(sooner=rows["event_at"] - 2).to_csv(folder / "hourly.csv", index=False)
+    rows[["stay", "event_at"]].dropna().drop_duplicates()[1:].to_csv(folder / "events.csv")
+    return folder
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "key"), pairs("audit", "summarise"))
-def test_a_key_changes_what_is_found(command, monkeypatch, name, key):
+def test_a_key_changes_what_is_found(command, monkeypatch, tables, name, key):
     monkeypatch.setattr("ood_icu.reporting.export.write_report", lambda *_, **__: None)
-    stays = STAYS.assign(stay_id=STAYS.index, mrn=STAYS.index // 2, other=STAYS["rival"] > 0.3)
-    stays["area"] = stays["site"] % 2
-    stays["state"], stays["day"] = (
-        np.select([stays["label"], stays.index % 7 == 0], ["gone", "moved"], "home"),
-        stays["time"].dt.strftime("%Y_%j"),
-    )
-    stays["pair"] = stays.index // 3
-    stays["patchy"] = stays["score"].mask(stays.index % 9 == 0, -999)
-    stays["sparse"] = stays["score"].where(stays.index % 3 == 0)
-    stays.to_csv("scores.csv", index=False)
-    stays[:1000].to_csv("other.csv", index=False)
-    stays.assign(site="Hôpital " + stays["sex"]).to_csv("latin.csv", encoding="cp1252")
-    stays[["stay_id"]].assign(site=stays["sex"]).to_csv("sites.csv", index=False)
-    simulate(0, sizes=np.full(3, 300)).folds().eval("site = environment").to_csv("folds.csv")
-    summarise(stays[:1000], "sent")
+    monkeypatch.setattr("ood_icu.cli.terminal.finish", lambda result: None)
+    monkeypatch.chdir(tables)
 
-    def found(*arguments):
+    def run(*line):
         try:
-            done = command(name, *last_of_each("predictions=scores.csv", *arguments))
+            done = command(*line)
         except AssertionError:  # it was refused
             return None
         if name == "summarise":
             return done.json("summary")["sites"], done.json("summary")["settings"]["outcome"]
-        return done.json("run")["outcome"], [
-            path.read_text() for path in sorted(done.out.glob("*.csv"))
-        ]
+        files = sorted(done.out.glob("*.csv"))
+        return done.json("run")["outcome"], [path.read_text() for path in files]
+
+    def found(*arguments):
+        if (line := (name, *last_of_each("predictions=scores.csv", *arguments))) not in GIVEN:
+            GIVEN[line] = run(*line)
+        return GIVEN[line]
 
     changed, needed = overrides(key, VALUES | FOR_A_FILE)
     if key == "summaries":

@@ -126,9 +126,9 @@ def test_a_network_class_with_lightnings_own_objects(capsys):
 
 def test_logistic_gives_its_coefficients_and_their_spread():
     table = leave_one_out(COHORT, "logistic").table("coefficients").set_index("feature")
-    assert list(table.index) == ["severity", "score_a", "ward=east", "ward=west [<65]"]
+    assert list(table.index) == ["severity", "score_a", "ward=east", "ward=west [<65]", "intercept"]
     assert table.loc["severity", "coefficient"] == pytest.approx(1.5, abs=0.3)
-    east, west = table["coefficient"].iloc[2:]
+    east, west = table["coefficient"].iloc[2:4]
     assert east - west == pytest.approx(1, abs=0.35)
     assert (table["lowest"] < table["highest"]).all()
     assert set(table["models"]) == {3}
