@@ -316,8 +316,8 @@ class Stays:
         """By how much weights and repeated stays multiply the variance of a sum of `errors`."""
         if self.weight is None:
             return self._effect_of_repeats(errors)
-        of_weights = ratio(self.total(self.weight * errors**2), self.total(errors**2))
-        of_weights = np.where(np.isnan(of_weights), self.mean(self.weight), of_weights)
+        squares = errors**2 + 1e-24  # where there is no error but rounding's, weights alone count
+        of_weights = ratio(self.total(self.weight * squares), self.total(squares))
         return np.fmax(1, of_weights * self._effect_of_repeats(errors))
 
     def _effect_of_repeats(self, errors: Array) -> Array:

@@ -130,7 +130,8 @@ def test_a_stay_repeats_once_in_each_fold(read):
 def test_a_folder_of_shards_with_the_site_in_its_names(tmp_path):
     CLEAN.to_parquet(tmp_path / "shards", partition_cols=["site"])
     pd.testing.assert_frame_equal(
-        Predictions.read(tmp_path / "shards", PredictionOptions()).stays, CLEAN
+        Predictions.read(tmp_path / "shards", PredictionOptions()).stays.astype({"site": "str"}),
+        CLEAN,
     )
 
 

@@ -194,7 +194,7 @@ def test_heart_rate_alarms_in_physionet_2019(real_data):
         whole = texts[0] + b"".join(text.partition(b"\n")[2] for text in texts[1:])
         wanted = pa.csv.ConvertOptions(include_columns=["HR", "ICULOS", "SepsisLabel"])
         rows = pa.csv.read_csv(
-            io.BytesIO(whole), None, pa.csv.ParseOptions("|"), wanted
+            io.BytesIO(whole), None, pa.csv.ParseOptions(delimiter="|"), wanted
         ).to_pandas()
         rows["stay"] = np.arange(len(texts)).repeat([text.count(b"\n") - 1 for text in texts])
         onset = rows.query("SepsisLabel == 1").groupby("stay")["ICULOS"].min() + 6
