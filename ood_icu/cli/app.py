@@ -24,6 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ood_icu.cli import sweeps, terminal
 from ood_icu.commands import COMMANDS, VARIANTS, Everywhere, check_keys, tree
 from ood_icu.config import EnvironmentRule, SourceDefaults, TableOptions, TrainerSettings, source
+from ood_icu.config.reading import HorizonOptions
 from ood_icu.console import escape_unprintable
 from ood_icu.errors import WORKER_DIED, Incomplete, UserError
 from ood_icu.keys import as_list, unknown_key
@@ -174,7 +175,11 @@ def check_overrides(command: str, config: DictConfig, overrides: Sequence[str]) 
     if command == "audit" and config.summaries:
         check_keys("audit summaries=DIR", pairs, Everywhere)
     for name, value in pairs:
-        is_reading = "data" in entries and name in (*TableOptions.entries(), "accept")
+        is_reading = "data" in entries and name in (
+            *TableOptions.entries(),
+            *HorizonOptions.entries(),
+            "accept",
+        )
         if is_reading and name not in config.data and (command, name) != ("predict", "accept"):
             raise UserError(
                 f"{name} is about your own tables, which this data is not. Use data=table."

@@ -161,13 +161,15 @@ def log_odds_of(score: ArrayLike) -> Array:
     return logit(np.clip(np.asarray(score, dtype=float), _EDGE, 1 - _EDGE))
 
 
-def recalibration(label: ArrayLike, score: ArrayLike) -> tuple[float, float]:
+def recalibration(
+    label: ArrayLike, score: ArrayLike, weight: ArrayLike | None = None
+) -> tuple[float, float]:
     """The intercept and slope that turn the log-odds of `score` into those of `label`.
 
     A weak prior around (0, 1) keeps both finite, and the slope above zero, however few the events.
     On the slope it is a gamma distribution, with a spread of about 0.5.
     """
-    stays = Stays.of(label, score)
+    stays = Stays.of(label, score, weight=weight).rescaled()
     prior = Prior(0.0, 2.0, lambda slope: (4 / slope - 4, 4 / slope**2), positive=True)
     line = fit_line(stays, log_odds_of(stays.score), prior)
     return line.intercept.item(), line.slope.item()

@@ -47,6 +47,8 @@ class Job:
     also_score: Rows | None = None
     #: Whether a count that is shown may include each stay of the cohort. None lets it.
     countable: NDArray | None = None
+    #: What each stay of the cohort weighs when it is tested, if any is censored.
+    test_weights: NDArray | None = None
     #: What tells it from the other models of its run.
     label: ModelLabel = field(default_factory=ModelLabel)
 

@@ -26,9 +26,10 @@ RELOAD_STAYS = 64
 RESTORE = "Restore the model's folder, or delete it and train again."
 
 
-def defined_auroc(scores: NDArray, labels: NDArray) -> float | None:
+def defined_auroc(scores: NDArray, labels: NDArray, weight: NDArray | None = None) -> float | None:
     """None where the stays hold one class."""
-    value = Stays.of(labels, scores.clip(-1e30, 1e30)).auroc.item()  # so that certainties tie
+    scores = scores.clip(-1e30, 1e30)  # so that certainties tie
+    value = Stays.of(labels, scores, weight=weight).auroc.item()
     return None if math.isnan(value) else value
 
 
@@ -44,11 +45,18 @@ class Epoch(NamedTuple):
     val_auroc: float | None  # None where the validation stays hold one class
 
     @classmethod
-    def of(cls, log_odds: NDArray, labels: NDArray, train_loss: float | None = None) -> Self:
+    def of(
+        cls,
+        log_odds: NDArray,
+        labels: NDArray,
+        train_loss: float | None = None,
+        weight: NDArray | None = None,
+    ) -> Self:
         """The figures of these validation stays."""
         with np.errstate(invalid="ignore"):
             losses = np.logaddexp(0, np.where(labels, -log_odds, log_odds), dtype=float)
-        return cls(train_loss, float(losses.mean()), defined_auroc(log_odds, labels))
+        loss = float(np.average(losses, weights=weight))
+        return cls(train_loss, loss, defined_auroc(log_odds, labels, weight))
 
     @property
     def val_score(self) -> float:

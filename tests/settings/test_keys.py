@@ -43,7 +43,7 @@ VALUES = {
     "missing": "[-1] data=table",
     "model": "large",
     "monitor": "48 columns.time=time",
-    "monitor_sites": "10000 monitor=48 columns.time=time",
+    "monitor_sites": "10000 monitor=48 columns.time=time columns.score=low",
     "non_event": "[alive] data=table",
     "optimizer": "adamw",
     "outcome": "sepsis",
@@ -176,6 +176,7 @@ def tables(tmp_path_factory):
         state=np.select([stays["label"], stays.index % 7 == 0], ["gone", "moved"], "home"),
         day=stays["time"].dt.strftime("%Y_%j"),
         pair=stays.index // 3,
+        low=stays["score"] / 4,
         patchy=stays["score"].mask(stays.index % 9 == 0, -999),
         sparse=stays["score"].where(stays.index % 3 == 0),
     )
