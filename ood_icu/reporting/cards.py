@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -20,6 +21,7 @@ from ood_icu.reporting.vega import Drawn
 TABLES = "recalibration", "feature_shift", "remedies", "causes", "cause_features"
 #: Later cards have their words and figures, and no chart.
 MOST_CURVES = 500
+MOST_ON_A_SHEET = 120
 MOST_SHARED = 3
 FEATURES_SHOWN, COVERAGES_SHOWN = 4, 2
 #: Smaller gaps are not worth a line: in the share of stays charted, and in standard deviations.
@@ -163,9 +165,9 @@ def site_cards(findings: Findings) -> list[Card]:
 
 
 def calibration_sheet(cards: list[Card]) -> Figure:
-    """The cards' curves, as one figure to export."""
+    """The first cards' curves, as one figure to export."""
     curves = (card.curve(words.shortened(card.site["name"], 22)) for card in cards)
-    panels = [Drawn(svg) for svg in curves if svg]
+    panels = [*map(Drawn, islice(filter(None, curves), MOST_ON_A_SHEET))]
     return Figure("calibration", "Calibration by site", "", panels, 6 if len(panels) <= 48 else 10)
 
 

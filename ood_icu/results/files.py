@@ -182,7 +182,9 @@ def write_parquet(path: Path, table: pd.DataFrame, private: bool = False) -> Non
 
 def write_csv(path: Path, table: pd.DataFrame, private: bool = False) -> None:
     """Write a table in which no cell can run as a spreadsheet formula."""
-    inert = table.astype(object).map(_inert).rename(columns=_inert)
+    inert = table.rename(columns=_inert)
+    for place in np.flatnonzero([kind.kind not in "biuf" for kind in table.dtypes]).tolist():
+        inert.isetitem(place, table.iloc[:, place].astype(object).map(_inert).array)
     with atomic(path, private) as draft:
         draft.write_bytes(inert.to_csv(index=False, lineterminator="\n").encode())
 

@@ -12,7 +12,7 @@ from ood_icu.stats.stays import Array
 #: Of the normal priors on a curve's height and slope, and on each of its bends, around the diagonal.
 #: They matter only where bins are few or hold no event.
 _PRIOR_SD = 3.0, 1.5, 1.0
-_STEPS = 30
+_MOST_STEPS, _TOLERANCE = 50, 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Curves:
         terms = _basis(x, places[group])
         precision = np.diag(np.array([*_PRIOR_SD[:2], *[_PRIOR_SD[2]] * (knots - 2)]) ** -2.0)
         coefficients = np.zeros((len(starts), knots))
-        for _ in range(_STEPS):
+        for _ in range(_MOST_STEPS):
             risk = expit(x + np.vecdot(terms, coefficients[group]))
             score = np.add.reduceat(terms * (trials * (observed - risk))[:, None], starts)
             squares = (
@@ -45,6 +45,8 @@ class Curves:
             covariance = np.linalg.inv(np.add.reduceat(squares, starts) + precision)
             step = np.vecdot(covariance, (score - coefficients @ precision)[:, None])
             coefficients += step / np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
+            if np.abs(step).max() < _TOLERANCE:
+                break
         return cls(places, coefficients, covariance)
 
     def at(self, x: Array) -> Estimates:

@@ -13,11 +13,11 @@ FALSE_DISCOVERY_RATE = 0.05
 
 
 def q_values(p_value: Array) -> Array:
-    """Benjamini and Hochberg's, over the tests that have a p-value."""
-    from scipy.stats import false_discovery_control  # half a second, which `train` need not wait
-
-    q_value, tested = np.full(len(p_value), np.nan), ~np.isnan(p_value)
-    q_value[tested] = false_discovery_control(p_value[tested].clip(0, 1))
+    """Benjamini and Hochberg's, over the tests that have a p-value. SciPy's is slow to import."""
+    tested = np.count_nonzero(~np.isnan(p_value))
+    falling, q_value = p_value.argsort()[:tested][::-1], np.full(len(p_value), np.nan)
+    scaled = p_value[falling].clip(0, 1) * tested / np.arange(tested, 0, -1)
+    q_value[falling] = np.minimum.accumulate(scaled)
     return q_value
 
 
