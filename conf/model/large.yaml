@@ -6,3 +6,4 @@ embedding: 16
 dropout: 0.0 # of each layer's output
 batch_size: 16
 learning_rate: 0.001
+ensemble: 1 # how many seeds to average

@@ -3,12 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from inspect import signature
 from typing import Any, Self
 
 from ood_icu.errors import UserError, import_target
 from ood_icu.keys import named
 
 GRU = "ood_icu.models.gru.Gru"
+#: The networks that come with ood_icu. They all read hourly measurements.
+NETWORKS = (
+    GRU,
+    *(f"ood_icu.models.{name}" for name in ("lstm.Lstm", "tcn.Tcn", "transformer.Transformer")),
+)
+MOST_MEMBERS = 100
 LIGHTGBM = "ood_icu.models.boosting.LightGbm"
 SCIKIT_LEARN = "ood_icu.models.scikit.ScikitLearn"
 NETWORK, BASELINE = "torch.nn.modules.module.Module", "ood_icu.models.baseline.Baseline"
@@ -19,8 +26,8 @@ class ModelSpec:
     """`target` is a class, or its dotted path. It is built with `options`.
 
     A network is also given the `Shape` of its inputs, and trains with `batch_size` and
-    `learning_rate`. `masks` adds, for each hourly feature, whether it was measured in each hour and
-    the time since it last was.
+    `learning_rate`; `ensemble` of them are averaged. `masks` adds, for each hourly feature, whether
+    it was measured in each hour and the time since it last was.
     """
 
     name: str
@@ -29,6 +36,7 @@ class ModelSpec:
     batch_size: int = 8
     learning_rate: float = 0.001
     masks: bool = False
+    ensemble: int = 1
 
     def __post_init__(self) -> None:
         if not (isinstance(self.batch_size, int) and 1 <= self.batch_size <= 4096):
@@ -37,6 +45,11 @@ class ModelSpec:
             raise UserError(f"model.learning_rate is {self.learning_rate}. It must be above 0.")
         if not isinstance(self.masks, bool):
             raise UserError(f"model.masks is {self.masks}. Give true or false.")
+        if not (type(self.ensemble) is int and 1 <= self.ensemble <= MOST_MEMBERS):
+            raise UserError(f"model.ensemble is {self.ensemble}. Choose from 1 to {MOST_MEMBERS}.")
+        dropout = self.options.get("dropout", 0) if self.target in NETWORKS else 0
+        if not (isinstance(dropout, int | float) and 0 <= dropout < 1):
+            raise UserError(f"model.dropout is {dropout}. Choose from 0 to below 1.")
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -62,8 +75,11 @@ class ModelSpec:
         if "_target_" not in options:
             raise UserError(f"model/{name}.yaml must name its class with _target_.")
         target, masks = options.pop("_target_"), options.pop("masks", False)
-        if target == GRU or _derives(kind := _resolve(target), NETWORK):
-            own = {k: options.pop(k) for k in ("batch_size", "learning_rate") if k in options}
+        if target in NETWORKS or _derives(kind := _resolve(target), NETWORK):
+            keys = ["batch_size", "learning_rate"]
+            if target in NETWORKS or "ensemble" not in signature(kind).parameters:
+                keys.append("ensemble")
+            own = {key: options.pop(key) for key in keys if key in options}
             return cls(name, target, options, masks=masks, **own)
         if _derives(kind, BASELINE):
             return cls(name, target, options, masks=masks)
@@ -78,7 +94,7 @@ class ModelSpec:
 
     @property
     def is_network(self) -> bool:
-        return self.is_gru or _derives(self.kind, NETWORK)
+        return self.target in NETWORKS or _derives(self.kind, NETWORK)
 
     @property
     def is_gru(self) -> bool:
@@ -88,7 +104,7 @@ class ModelSpec:
     def build(self, *arguments: Any) -> Any:
         try:
             return self.kind(*arguments, **self.options)
-        except (TypeError, ValueError, RuntimeError, MemoryError) as error:
+        except (TypeError, ValueError, ArithmeticError, RuntimeError, MemoryError) as error:
             raise UserError(f"Cannot build model {self.name}: {error}. Check model.*.") from None
 
 

@@ -97,7 +97,12 @@ class ModelCache:
         model, algorithm, start = job.model, job.algorithm, job.start
         recipe: list[Any] = [{"_target_": model.target}, model.options, model.masks]
         if model.is_network:
-            recipe += [model.batch_size, model.learning_rate, vars(job.optimisation)]
+            recipe += [
+                model.batch_size,
+                model.learning_rate,
+                model.ensemble,
+                vars(job.optimisation),
+            ]
             recipe += [{"_target_": algorithm.target}, algorithm.options, algorithm.environments]
             recipe += [trainer.max_epochs, trainer.patience, trainer.options]
             recipe += [trainer.kernel is Kernel.stock]

@@ -1,12 +1,12 @@
 """From jobs to scores: tuning, adapting other jobs' models, and recording each model."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from ood_icu.stats.regression import recalibration
 from ood_icu.training import fitting
 from ood_icu.training.baselines import coefficients
 from ood_icu.training.cache import Ended, ModelCache
+from ood_icu.training.ensemble import combine, member_jobs
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job
 from ood_icu.training.model import History, Model, defined_auroc
@@ -28,6 +29,7 @@ from ood_icu.training.objectives.algorithm import ERM_TARGET
 from ood_icu.training.records import Records, Scored, record_of
 from ood_icu.training.stack.scope import why_not_stacked
 
+Key = TypeVar("Key")
 MOST_CANDIDATES = 1000
 OPTIMISATION = ("optimizer", "scheduler", "loss")
 
@@ -90,20 +92,22 @@ class Fitter:
     def _tuned(self, title: str, jobs: Sequence[Job]) -> Iterator[tuple[ModelLabel, Ended]]:
         """Each job's label and its best candidate on validation, once all have ended."""
         tried = {job.label: candidates(job) for job in jobs}
-        owner = {candidate: label for label, own in tried.items() for candidate in own}
-        ended: dict[ModelLabel, dict[Job, Ended]] = defaultdict(dict)
-        for end in self._fit_all(title, list(owner)):
-            label = owner[end.job]
-            ended[label][end.job] = end
-            if len(ended[label]) == len(tried[label]):
-                own = ended.pop(label)
-                best = max((own[candidate] for candidate in tried[label]), key=_val_score)
-                for other in own.values():
-                    if other is not best:
-                        self.records.add(record_of(*other))
-                yield label, best
+        ends = self._fit_all(title, [candidate for own in tried.values() for candidate in own])
+        for label, own in _gathered(ends, tried):
+            best = max(own, key=_val_score)
+            for other in own:
+                if other is not best:
+                    self.records.add(record_of(*other))
+            yield label, best
 
     def _fit_all(self, title: str, jobs: Sequence[Job]) -> Iterator[Ended]:
+        """Each job as it ends, which an ensemble does with its last member."""
+        members = {job: member_jobs(job) for job in jobs}
+        ends = self._fit_each(title, [member for own in members.values() for member in own])
+        for job, own in _gathered(ends, members):
+            yield own[0] if job.model.ensemble == 1 else self._combined(job, own)
+
+    def _fit_each(self, title: str, jobs: Sequence[Job]) -> Iterator[Ended]:
         typical = History(self.trainer.max_epochs, self.trainer.patience).likely_epochs_left
         progress, possible = StageProgress(title, jobs, typical, self.observer), []
         for job in jobs:
@@ -118,6 +122,18 @@ class Fitter:
         for end in ends:
             progress.end(end[0])
             yield Ended(*end)
+
+    def _combined(self, job: Job, ends: Sequence[Ended]) -> Ended:
+        """An ensemble fails if any of its members does."""
+        models = {end.job: end.outcome for end in ends if isinstance(end.outcome, Model)}
+        if failed := [end for end in ends if end.job not in models]:
+            return Ended(job, failed[0].outcome)
+
+        def log_odds(rows: Rows) -> NDArray:
+            return np.mean([self._scorer(*each, rows)() for each in models.items()], axis=0)
+
+        ensemble = combine(job, list(models.values()), log_odds, self.imputed.labels)
+        return Ended(job, ensemble, all(end.reused for end in ends))
 
     def _explain(self, job: Job) -> None:
         reason = job.model.is_network and why_not_stacked(job, self.trainer)
@@ -158,10 +174,27 @@ class Fitter:
         return None
 
     def _log_odds(self, job: Job, model: Model, rows: Rows) -> NDArray | Failure:
+        return fitting.scores_or_failure(self._scorer(job, model, rows))
+
+    def _scorer(self, job: Job, model: Model, rows: Rows) -> Callable[[], NDArray]:
         compute = partial(fitting.log_odds, model, self.imputed, rows, self.trainer)
         if self.cache:
-            compute = partial(self.cache.log_odds, job, self.trainer, rows, compute)
-        return fitting.scores_or_failure(compute)
+            return partial(self.cache.log_odds, job, self.trainer, rows, compute)
+        return compute
+
+
+def _gathered(
+    ends: Iterable[Ended], groups: Mapping[Key, Sequence[Job]]
+) -> Iterator[tuple[Key, list[Ended]]]:
+    """Each group's ends, in its own order, as soon as its last job has ended."""
+    owner = {job: key for key, jobs in groups.items() for job in jobs}
+    ended: dict[Key, dict[Job, Ended]] = defaultdict(dict)
+    for end in ends:
+        key = owner[end.job]
+        ended[key][end.job] = end
+        if len(ended[key]) == len(groups[key]):
+            own = ended.pop(key)
+            yield key, [own[job] for job in groups[key]]
 
 
 def _val_score(end: Ended) -> float:
@@ -233,7 +266,7 @@ def _flattened(tune: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 def _with_setting(job: Job, key: str, value: Any) -> Job:
     """A key is one of `model.*`, or of `optimizer.*`, `scheduler.*` or `loss.*` spelled in full."""
     model, (group, _, rest) = job.model, key.partition(".")
-    if key == "masks" or (model.is_network and key in ("learning_rate", "batch_size")):
+    if key == "masks" or (model.is_network and key in ("learning_rate", "batch_size", "ensemble")):
         return replace(job, model=replace(model, **{key: value}))
     if model.is_network and group in OPTIMISATION and rest:
         if not isinstance(config := getattr(job.optimisation, group), Mapping):

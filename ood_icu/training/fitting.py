@@ -19,10 +19,11 @@ from numpy.typing import NDArray
 
 from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.errors import UserError
-from ood_icu.models.spec import ModelSpec
+from ood_icu.models.spec import NETWORKS, ModelSpec
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.baselines import baseline_log_odds, fit_baseline, ready_to_fit
 from ood_icu.training.calibration import calibrate
+from ood_icu.training.ensemble import members
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Model
@@ -39,10 +40,10 @@ def check_inputs(model: ModelSpec, imputed: ImputedCohort) -> None:
     """Refuse a model that cannot read this cohort."""
     if imputed.cohort.hourly:
         return
-    if model.is_gru:
+    if model.target in NETWORKS:
         raise UserError(
-            f"Model {model.name} is a GRU, which reads hourly measurements, and this cohort has "
-            "none. Use model=logistic, model=lightgbm or model=sklearn."
+            f"Model {model.name} reads hourly measurements, and this cohort has none. Use "
+            "model=logistic, model=lightgbm or model=sklearn."
         )
     if model.masks:
         raise UserError("model.masks describes hourly measurements, and this cohort has none.")
@@ -112,6 +113,8 @@ def fit_together(
 
 def log_odds(model: Model, imputed: ImputedCohort, rows: Rows, trainer: TrainerSettings) -> NDArray:
     """The model's output for each of these stays, before its calibration."""
+    if model.spec.ensemble > 1:
+        return np.mean([log_odds(each, imputed, rows, trainer) for each in members(model)], axis=0)
     imputed = imputed.for_model(model.spec.masks)
     if len(rows) == 0:
         return np.empty(0)

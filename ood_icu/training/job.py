@@ -49,6 +49,8 @@ class Job:
     countable: NDArray | None = None
     #: What each stay of the cohort weighs when it is tested, if any is censored.
     test_weights: NDArray | None = None
+    #: Its number, from 1, if it is one of an ensemble's networks.
+    member: int | None = None
     #: What tells it from the other models of its run.
     label: ModelLabel = field(default_factory=ModelLabel)
 
