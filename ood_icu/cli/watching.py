@@ -77,6 +77,10 @@ class ProgressBars(Observer):
 def loggers(config: DictConfig) -> list[Observer]:
     if not config.logger:
         return []
+    if "_target_" in config.logger:
+        from ood_icu.reporting.tracking.lightning import LightningTracker
+
+        return [LightningTracker(cast(dict, OmegaConf.to_container(config.logger, resolve=True)))]
     from ood_icu.reporting.tracking.tracker import WandbTracker
 
     settings = WandbSettings.of(dict(config.logger))

@@ -28,7 +28,7 @@ class KeepBest(Checkpoint):
         self.history, self.path = history, path
         self.has_auroc = val_labels.min() < val_labels.max()
         self.weights: dict[str, Tensor] = {}
-        self.epoch = 0
+        self.epoch = self._validated_in = 0
         self._losses: list[Tensor] = []
         self._validated: dict[str, Tensor] = {}
 
@@ -52,17 +52,22 @@ class KeepBest(Checkpoint):
         if self.history.best_epoch == len(self.history):
             self.weights = self._validated
             self.epoch = trainer.current_epoch + 1
-        if self.history.is_out_of_patience or not epoch.is_finite:
+        self._validated_in = trainer.current_epoch + 1
+        if not epoch.is_finite:
             trainer.should_stop = True
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         # Lightning steps a scheduler that watches validation only after an epoch has been saved.
         for config in trainer.lr_scheduler_configs:
-            if config.reduce_on_plateau and self.history:
+            is_due = self.history and trainer.current_epoch % config.frequency == 0
+            if config.reduce_on_plateau and is_due:
                 scheduler: Any = config.scheduler
                 scheduler.step(self.history.epochs[-1].val_loss)
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        # Patience counts epochs, however often the Trainer validates.
+        if self._validated_in >= self.epoch + self.history.patience:
+            trainer.should_stop = True
         is_last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
         if self.path and not is_last:
             with files.atomic(self.path) as draft:

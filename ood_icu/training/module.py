@@ -64,7 +64,10 @@ class RiskModule(LightningModule):
             return optimizer
         schedule = {"scheduler": self.make_scheduler(optimizer), "interval": "epoch"}
         if isinstance(schedule["scheduler"], ReduceLROnPlateau):
-            schedule["monitor"] = "val_loss"
+            schedule |= {
+                "monitor": "val_loss",
+                "frequency": self.trainer.check_val_every_n_epoch or 1,
+            }
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 
     def _evaluate(self, batch: Batch, stage: str, auroc: BinaryAUROC) -> None:

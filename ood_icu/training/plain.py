@@ -3,7 +3,6 @@
 import inspect
 import logging
 import pickle
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import StochasticWeightAveraging
+from pytorch_lightning.callbacks import ModelCheckpoint, StochasticWeightAveraging
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
@@ -28,6 +27,7 @@ from ood_icu.training.job import Batches, Failure, Job, Progress
 from ood_icu.training.model import Epoch, History, Model
 from ood_icu.training.module import ObjectiveModule, RiskModule
 from ood_icu.training.parts import blaming, build
+from ood_icu.training.runs import own_runs, run_name
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.stack.scope import adam_settings
 
@@ -36,7 +36,12 @@ QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": 
 RESERVED = dict.fromkeys(
     ("devices", "num_nodes", "strategy", "plugins"),
     "Each model trains on one device. Spread the folds with +sweep=shards.",
-) | {"callbacks": "Use +callbacks.NAME._target_=MODULE.CLASS."}
+) | {
+    "callbacks": "Use +callbacks.NAME._target_=MODULE.CLASS.",
+    "overfit_batches": "To train on only a few batches, use +trainer.limit_train_batches.",
+}
+#: Where each model's folder is, for the Trainer's files, unless `default_root_dir` says.
+ROOT = "lightning_logs"
 
 
 def fit_plain(
@@ -63,11 +68,13 @@ def fit_plain(
     if progress:
         callbacks.append(ReportProgress(history, partial(progress, job)))
 
-    # An empty root, because under Slurm a Trainer resumes from any checkpoint that it finds there.
-    with _quiet(), networks.contained(settings.cores), tempfile.TemporaryDirectory() as root:
-        trainer = build_trainer(settings, callbacks + own, folder or Path(root))
+    with _quiet(), networks.contained(settings.cores):
+        name = run_name(job.label, job.member)
+        trainer = build_trainer(settings, callbacks + own, name)
         try:
-            trainer.fit(module, data, ckpt_path=_if_sound(checkpoint), weights_only=True)
+            with own_runs(trainer.loggers, job.label, name):
+                trainer.fit(module, data, ckpt_path=_if_sound(checkpoint), weights_only=True)
+            network.float()  # whatever the precision was, as it is stored and scored
             if not history:
                 return Failure("It never reached validation. Check trainer.* and the callbacks.")
             if averages and trainer.current_epoch >= settings.max_epochs:
@@ -117,7 +124,8 @@ def build_module(
     )
 
 
-def build_trainer(settings: TrainerSettings, callbacks: list[Callback], root: Path) -> Trainer:
+def build_trainer(settings: TrainerSettings, callbacks: list[Callback], name: str) -> Trainer:
+    """All that it writes goes into folders called `name`."""
     known = inspect.signature(Trainer).parameters
     for key in settings.options:
         if key not in known:
@@ -125,8 +133,18 @@ def build_trainer(settings: TrainerSettings, callbacks: list[Callback], root: Pa
             raise UserError(f"Unknown key trainer.{key}.{hint}")
         if key in RESERVED:
             raise UserError(f"trainer.{key} cannot be set. {RESERVED[key]}")
-    defaults: dict[str, Any] = QUIET | {"num_sanity_val_steps": 0, "default_root_dir": root}
     options = {key: build(f"trainer.{key}", value) for key, value in settings.options.items()}
+    if options.get("precision") == "16-true":
+        raise UserError("Adam's epsilon is 0 in trainer.precision=16-true. Use bf16-true.")
+    # Never the working folder: under Slurm, a Trainer resumes from any checkpoint in its root.
+    root = Path(options.pop("default_root_dir", ROOT))
+    savers = [callback for callback in callbacks if isinstance(callback, ModelCheckpoint)]
+    for saver in savers:
+        saver.dirpath = Path(saver.dirpath or root, name).absolute().as_posix()
+    # Lightning would take `KeepBest` for a ModelCheckpoint, and refuse it.
+    if not options.pop("enable_checkpointing", True) and savers:
+        raise UserError("trainer.enable_checkpointing is false. Leave out the ModelCheckpoint.")
+    defaults: dict[str, Any] = QUIET | {"num_sanity_val_steps": 0, "default_root_dir": root / name}
     device = networks.choose_device(settings)
     with blaming("the Trainer", MisconfigurationException):
         return Trainer(

@@ -34,6 +34,8 @@ def why_not_stacked(job: Job, trainer: TrainerSettings) -> str | None:
     """The first thing that a network's job asks for and the stack does not compute."""
     parts, options = job.optimisation, dict(trainer.options)
     scheduler = isinstance(parts.scheduler, Mapping) and parts.scheduler.get("_target_")
+    if options.get("enable_checkpointing") is False:  # the stack writes none of Lightning's
+        del options["enable_checkpointing"]
     if isinstance(options.get("gradient_clip_val"), int | float):
         del options["gradient_clip_val"]
     beyond = {
