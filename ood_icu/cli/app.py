@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -45,22 +46,29 @@ class JobFailed(Exception):
     """One job of a sweep has failed, and has shown its error wherever it ran."""
 
 
-def check_and_run(name: str, command: Run, config: DictConfig) -> None:
-    """Shows each job's own error: Hydra's launchers would show only a sweep's first."""
+def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
+    """Shows each job's own error: Hydra's launchers would show only a sweep's first.
+
+    A job of a sweep returns its AUROC on validation stays, for a sweeper to maximise.
+    """
     out = Path(HydraConfig.get().runtime.output_dir)
-    if HydraConfig.get().mode is RunMode.MULTIRUN:  # a launcher may have started this process
+    if (
+        is_sweep := HydraConfig.get().mode is RunMode.MULTIRUN
+    ):  # a launcher may have started this process
         from ood_icu.training.workers import end_with_parent
 
         escape_unprintable()
         end_with_parent()
     try:
         check_overrides(name, config, HydraConfig.get().overrides.task)
+        sweeps.check_direction(HydraConfig.get().sweeper)
         command(config, out)
+        return sweeps.validation_auroc(out) if is_sweep else None
     except EXPECTED as error:
         terminal.error(explain(error))
         if isinstance(error, Incomplete):
             terminal.say(f"The other results are in {out}")
-        if HydraConfig.get().mode is not RunMode.MULTIRUN:
+        if not is_sweep:
             sys.exit(1)
         raise JobFailed(explain(error)) from None  # exiting would end the whole sweep
     finally:
@@ -77,8 +85,10 @@ def main(name: str, command: Run, description: str | None) -> None:
     escape_unprintable()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
 
-    def run(config: DictConfig) -> None:
-        check_and_run(name, command, config)
+    sys.argv[1:] = overrides_first(sys.argv[1:])
+
+    def run(config: DictConfig) -> float | None:
+        return check_and_run(name, command, config)
 
     try:
         hydra.main("pkg://ood_icu.conf", "config", version_base="1.3")(run)()
@@ -97,6 +107,12 @@ def main(name: str, command: Run, description: str | None) -> None:
         sys.exit(130)
 
 
+def overrides_first(arguments: list[str]) -> list[str]:
+    """Hydra takes overrides only in one run, with no option such as --config-dir among them."""
+    overrides = get_args_parser().parse_intermixed_args(arguments).overrides
+    return [*overrides, *(word for word in arguments if word not in overrides)]
+
+
 def explain(error: BaseException) -> str:
     """The cause and the cure, without the library's own advice."""
     cause: BaseException | None = error
@@ -111,6 +127,8 @@ def explain(error: BaseException) -> str:
         return f"Cannot read {error.override}. Write it as key=value. {QUOTING}"
     if isinstance(error, MissingConfigException):
         group, _, name = str(error.missing_cfg_file).rpartition("/")
+        if (group, name) == ("hydra/sweeper", "optuna"):
+            return "Optuna's sweeper is not installed. Install ood_icu's optuna extra."
         cure = f"Choose from: {', '.join(error.options)}." if error.options else "See --help."
         return f"There is no {group or 'config'} named {name}. {cure}"
     if first.startswith("Ambiguous value for argument"):
