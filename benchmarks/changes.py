@@ -8,6 +8,7 @@ its validation and checkpoints: the default, each change and a stock loop take t
 
 import sys
 import tempfile
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -34,7 +35,7 @@ ENDLESS = (
     *("data.sites=12", "data.stays=9000", "trainer.max_epochs=10000", "trainer.patience=10000"),
     "trainer.accelerator=cpu",
 )
-REPEATS, TURNS = 2, 25
+REPEATS, TURNS = 2, 20
 #: How many times a stock loop's rate the small model must reach.
 LEAST_SPEED = 200
 
@@ -66,16 +67,19 @@ def steady():
 
 
 def loho_for_ever(done, case, folder):
-    """The command itself, made to count its training stays in `done`."""
+    """The command itself, made to count in `done` the stays that its compiled stack trains on."""
     import runpy
 
-    from ood_icu.training.fitter import StageProgress
+    from ood_icu.training.stack.compiled import CompiledStack
 
-    def count(self, job, epochs_done, epochs_left):
-        done.value += epochs_done * len(job.stays.train)
-        advance(self, job, epochs_done, epochs_left)
+    def counting(stack, k, rows, environments):
+        loss = train(stack, k, rows, environments)
+        with lock:
+            done.value += int((rows >= 0).sum())
+        return loss
 
-    advance, StageProgress.advance = StageProgress.advance, count
+    # Its own reports of progress are too far apart for turns this short.
+    lock, train, CompiledStack._train = threading.Lock(), CompiledStack._train, counting
     places = f"out='{folder / 'out'}'", f"store='{folder / 'store'}'"
     sys.argv[1:] = [*ENDLESS, *places, "logger=none", *case.split()]
     folder.mkdir()

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import psutil
 
-COMMANDS_TURN, YARDSTICKS_TURN, WARM_UP = 2.0, 0.4, 1.0  # seconds
+COMMANDS_TURN, YARDSTICKS_TURN, WARM_UP, LONGEST_START = 2.0, 0.4, 1.0, 300  # seconds
 
 
 class Yardstick:
@@ -26,8 +26,11 @@ class Yardstick:
     def __enter__(self):
         for worker in self._workers:
             worker.start()
+        deadline = time.monotonic() + LONGEST_START
         while not all(count.value for count in self._counts):
-            if not all(worker.is_alive() for worker in self._workers):
+            if time.monotonic() > deadline or not all(
+                worker.is_alive() for worker in self._workers
+            ):
                 self.__exit__()
                 raise SystemExit("A yardstick failed to start.")
             time.sleep(0.1)

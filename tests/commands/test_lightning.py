@@ -8,7 +8,13 @@ import pandas as pd
 import pytest
 from joblib.externals.loky import get_reusable_executor
 
-TINY = ("data.sites=4", "data.stays=400", "trainer.max_epochs=1", "model.batch_size=32")
+TINY = (
+    "data.sites=4",
+    "data.stays=400",
+    "data.hours=6",
+    "trainer.max_epochs=1",
+    "model.batch_size=32",
+)
 SPY = """
 import json, os, torch
 from pytorch_lightning import Callback
