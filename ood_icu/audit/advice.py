@@ -180,7 +180,7 @@ def judge(outlook: Outlook, typical_without: TypicalWithout, known: Circumstance
         | wald(slope, sites.slope_error).columns("calibration_slope")
         | {
             "typical_auroc": typical.auroc,
-            "shrunken": as_auroc(outlook.angle.mean[own]),
+            "shrunken": np.where(np.isnan(sites.auroc), np.nan, as_auroc(outlook.angle.mean[own])),
             "expected": tests.expected,
             "expected_p": tests.separation_p,
             "detectable_drop": tests.detectable_drop,

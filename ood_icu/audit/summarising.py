@@ -146,16 +146,20 @@ def interval_of(stays: Stays, measure: Measure, intervals: Intervals) -> Interva
 
 
 def describe(
-    label: ArrayLike, score: ArrayLike, patient: ArrayLike | None, intervals: Intervals
+    label: ArrayLike,
+    score: ArrayLike,
+    patient: ArrayLike | None,
+    intervals: Intervals,
+    weight: ArrayLike | None = None,
 ) -> dict[str, Any]:
     """The `FIGURES` of one set of risks, with `calibration_slope, stays, events, reason`.
 
     What is undefined is None, and `reason` says why. `patient` keeps repeated stays together.
     """
-    stays = Stays.of(label, score, patient)
+    stays = Stays.of(label, score, patient, weight=weight).rescaled()
     evidence = Evidence.of(stays, probabilities=True)
     found = figures(stays, evidence, intervals) | {"calibration_slope": evidence.slope}
-    count, events = len(stays.label), int(stays.label.sum())
+    count, events = np.size(label), int(stays.label.sum())
     numbers = {name: None if np.isnan(value[0]) else value.item() for name, value in found.items()}
     return numbers | {"stays": count, "events": events, "reason": shortage(events, count)}
 

@@ -162,8 +162,9 @@ class Experiment(
     split: SplitChoice = key()
 
     def check(self) -> None:
-        if self.threshold is not None and not 0 < self.threshold < 1:
-            raise UserError(f"threshold is {self.threshold:g}. Give a risk between 0 and 1.")
+        for threshold in self.thresholds:
+            if not 0 < threshold < 1:
+                raise UserError(f"threshold is {threshold:g}. Give a risk between 0 and 1.")
 
     def recorded(self, *unused: str) -> dict[str, Any]:
         """The settings that shape a command's results: not where, or how fast, they are made."""

@@ -176,7 +176,7 @@ class Predictions:
             no_site=int(sites.isna().sum()),
             site_column=columns.site if site_table or (columns.site or "") in table else None,
             patient_column=patient or columns.stay,
-            label_column=label or event_at or (options.events and options.events.name),
+            label_column=options.events.name if options.events else label or event_at,
             score_column=scores[0],
             ids_per_site=ids_per_site,
             event=event if keep.any() else (),

@@ -77,8 +77,11 @@ class ModelSpec:
         target, masks = options.pop("_target_"), options.pop("masks", False)
         if target in NETWORKS or _derives(kind := _resolve(target), NETWORK):
             keys = ["batch_size", "learning_rate"]
-            if target in NETWORKS or "ensemble" not in signature(kind).parameters:
+            if target in NETWORKS or not _takes(kind, "ensemble"):
                 keys.append("ensemble")
+            # A class that only replaces the `_target_` of `small` need not know of dropout.
+            if options.get("dropout") == 0 and not (target in NETWORKS or _takes(kind, "dropout")):
+                del options["dropout"]
             own = {key: options.pop(key) for key in keys if key in options}
             return cls(name, target, options, masks=masks, **own)
         if _derives(kind, BASELINE):
@@ -110,6 +113,10 @@ class ModelSpec:
 
 def _resolve(target: str | type) -> Any:
     return import_target(target, f"model {target}") if isinstance(target, str) else target
+
+
+def _takes(kind: type, name: str) -> bool:
+    return name in signature(kind).parameters
 
 
 def _derives(kind: Any, base: str) -> bool:

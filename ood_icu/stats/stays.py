@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 #: The weight, in events, of assuming that a patient's stays are copies of each other.
 _PRIOR_EVENTS = 30
+#: Weighted counts are rounded, so that five events are not 4.999.
+_DIGITS = 9
 _BLOCK = 1 << 15
 
 
@@ -48,7 +50,7 @@ class Tally:
         events, others = self.sizes
         in_earlier_groups = others.cumsum(axis=-1) - others
         concordant = self._total(self.events * _below(self.others)) - events * in_earlier_groups
-        return ratio(concordant, events * others)
+        return ratio(concordant, events * others).clip(0, 1)  # weights can round it past the ends
 
     @property
     def shares(self) -> Array:
@@ -209,11 +211,11 @@ class Stays:
 
     @cached_property
     def stays(self) -> Array:
-        return np.bincount(self.group, self.weight, self.groups).astype(float)
+        return np.bincount(self.group, self.weight, self.groups).astype(float).round(_DIGITS)
 
     @cached_property
     def events(self) -> Array:
-        return self.total(self.label)
+        return self.total(self.label).round(_DIGITS)
 
     @cached_property
     def patients(self) -> Array:

@@ -9,7 +9,8 @@ from pytest import approx
 from scipy.special import expit, logit
 from statsmodels.stats.multitest import multipletests
 
-from ood_icu.audit.advice import judge
+from ood_icu.audit.advice import Circumstances, judge
+from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.typical import Typical
 from ood_icu.audit.verdicts import Tests
 from ood_icu.config import Tolerance
@@ -39,7 +40,7 @@ def evidence(*sites):
 def judged(*sites, reference=(), **options):
     found = evidence(*sites)
     typical = Typical.of(found, evidence(*reference) if reference else None)
-    return judge(found, lambda _: typical, Tolerance(), **options)
+    return judge(Outlook.of(found, Tolerance()), lambda _: typical, Circumstances(**options))
 
 
 def test_each_kind_of_site_gets_its_verdicts_and_advice():
@@ -55,7 +56,7 @@ def test_each_kind_of_site_gets_its_verdicts_and_advice():
         *[["no_evidence", "no_evidence", "holds"]] * 5,
         ["no_evidence", "no_evidence", "collect_more"],
     ]
-    lacking = judge(study.sites, lambda _: Typical.of(study.sites), Tolerance(), lacks_inputs=True)
+    lacking = judge(study.outlook, lambda _: Typical.of(study.sites), Circumstances(True))
     assert list(np.flatnonzero(lacking["verdict"] == "missing_inputs")) == [0, 1]
 
 
@@ -102,11 +103,14 @@ def test_a_sure_difference_within_the_tolerance_is_no_flag_and_helps_no_other():
     trifle = Kind(distort=lambda logits: logits + 0.15)
     sites = simulate(0, trifle, each=6, sizes=np.array([40_000] * 6 + [100] * 6)).sites
     typical = Typical.of(sites)
-    assert (Tests(sites, typical, 0.05, 1.25).level_p[:6] < 1e-6).all()
-    assert set(judge(sites, lambda _: typical, Tolerance())["calibration_q"][:6]) == {1}
-    assert set(judge(sites, lambda _: typical, Tolerance(odds=1.05))["calibration"][:6]) == {
-        "overpredicts"
-    }
+    assert (Tests(sites, typical, Tolerance()).level_p[:6] < 1e-6).all()
+    assert set(
+        judge(Outlook.of(sites, Tolerance()), lambda _: typical, Circumstances())["calibration_q"][
+            :6
+        ]
+    ) == {1}
+    strict = judge(Outlook.of(sites, Tolerance(odds=1.05)), lambda _: typical, Circumstances())
+    assert set(strict["calibration"][:6]) == {"overpredicts"}
 
 
 def test_a_models_own_calibration_error_weakens_the_evidence():

@@ -175,6 +175,7 @@ def test_nothing_unasked_takes_room_on_the_page(planted):
     assert set(validate(planted[0]).figures) == {
         "funnel",
         "observed_expected",
+        "calibration_curve",
         "forest",
         "calibration",
     }

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 FIGURES = """
     funnel observed_expected forest paired_differences local_curve calibration suppl1_correlations
     suppl2_test_set suppl3_groups suppl4_ranking suppl5_splits rivals subgroups remedies transfer
+    calibration_curve
 """
 TABLES = """
     pooled sites scenarios local_data table1 table2 seed_runs appendix_d3 table_suppl4 attrition

@@ -6,9 +6,10 @@ from ood_icu.workflows.audit import validate
 
 pytestmark = pytest.mark.slow
 FIGURES = {
-    "audited": "funnel observed_expected forest decision_curve",
+    "audited": "funnel observed_expected forest calibration_curve decision_curve",
     "studied": """
-        funnel observed_expected forest rivals subgroups remedies transfer local_curve
+        funnel observed_expected forest calibration_curve rivals subgroups remedies transfer
+        local_curve
         paired_differences suppl1_correlations suppl2_test_set suppl3_groups suppl4_ranking
         suppl5_splits
     """,
