@@ -6,3 +6,4 @@ paper_cohort: ${paper} # the paper's own cohort rules
 hours: null # null is 48; a stay must last this long
 features: paper # or all, or a list (docs/data.md)
 min_stays: ${privacy.min_stays}
+horizon: ${horizon} # for task=long_stay, in days; null is 7

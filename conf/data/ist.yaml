@@ -16,6 +16,8 @@ data:
   encoding: latin-1
   tasks:
     dead_or_dependent: {column: OCCODE, event: [1, 2], non_event: [3, 4]} # 0 and 9 are unknown
+    death: {column: DIED, follow_up: TD} # by `horizon`, in days
+  horizon: ${horizon}
   event: ${event}
   non_event: ${non_event}
   missing: ${missing}

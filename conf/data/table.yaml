@@ -31,6 +31,8 @@ patient_ids: ${patient_ids}
 max_dropped: ${max_dropped}
 accept: ${accept}
 min_stays: ${privacy.min_stays}
+horizon: ${horizon}
+competing: ${competing}
 
 columns: # each name as your tables spell it; an hourly feature may have a list
   stay_id: stay_id
@@ -38,6 +40,7 @@ columns: # each name as your tables spell it; an hourly feature may have a list
   site: site
   label: label # for task=mortality
   long_stay: long_stay # for task=long_stay
+  follow_up: null # with `horizon`: the time to the event, or to the last contact
   time: hour # since admission, or a date and time if `admission` is set
   admission: null
   discharge: null # stays that end before the last hour are left out

@@ -30,6 +30,8 @@ patient_ids: ${patient_ids}
 max_dropped: ${max_dropped}
 accept: ${accept}
 min_stays: ${privacy.min_stays}
+horizon: ${horizon}
+competing: ${competing}
 
 columns: # each name as the tables spell it
   site: site
@@ -41,6 +43,7 @@ columns: # each name as the tables spell it
   discharge: null # stays that end before the last hour are left out
   label: label # for task=mortality
   long_stay: long_stay # for task=long_stay
+  follow_up: null # with `horizon`: the time to the event, or to the last contact
   gender: sex
   region: region
   beds: beds

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from ood_icu.config.reading import TableOptions
+from ood_icu.config.reading import HorizonOptions, TableOptions
 from ood_icu.errors import UserError, import_target
 from ood_icu.keys import Keys, fill, key
 
@@ -30,7 +30,7 @@ class SourceOptions(Keys):
     data: Any = key("synthetic", "The source of the cohort", source, choice=True)
 
 
-class SourceDefaults(TableOptions):
+class SourceDefaults(HorizonOptions, TableOptions):
     """Keys that the files of `conf/data` pass on to their sources."""
 
     accept: list[str] = key([], "Features whose odd-looking values are right")

@@ -17,6 +17,7 @@ from ood_icu.data.cohort_data import (
     outcome_in_words,
 )
 from ood_icu.data.features import Feature
+from ood_icu.data.follow_up import ENDING, FOLLOW_UP
 from ood_icu.errors import UserError, listing
 
 #: Stays x hours x features: 8 GB as float32.
@@ -170,6 +171,7 @@ class CohortBuilder:
             if chart := self._charts.pop(feature.name, None):
                 hours[:, :, i] = chart.values()[stays.index, : self.hours]
         names = ["stay_id", "patient_id", "site", *["label"] * bool(task)]
+        names += [FOLLOW_UP, ENDING] * bool(description.get("horizon"))
         stays = stays[[*names, *(feature.name for feature in self.static), *attributes]]
         description.setdefault("outcome", task and outcome_in_words(task))
         return CohortData(

@@ -13,13 +13,14 @@ import pyarrow.parquet as pq
 
 from ood_icu.data.cohort_data import AttritionStep, CohortData, Task, outcome_in_words
 from ood_icu.data.features import MOST_HOURS, Feature
+from ood_icu.data.follow_up import labels_by
 from ood_icu.data.parsing.names import column_key
 from ood_icu.data.record import InputRecord
 from ood_icu.data.table.assemble import read_frames
 from ood_icu.errors import UserError
 
-#: Version 1 had no `outcome` and no `reading`.
-FORMAT_VERSION = 2
+#: Version 1 had no `outcome` and no `reading`. Only a cohort with a `horizon` needs version 3.
+FORMAT_VERSION, WITHOUT_HORIZON = 3, 2
 STAYS_PER_ROW_GROUP = 10_000
 #: Where `hours.parquet` repeats most of `cohort.json`. pandas carries this key through an edit.
 FACTS_KEY = b"PANDAS_ATTRS"
@@ -41,7 +42,8 @@ class Cohort(CohortData):
         `stays` has a row for each stay, with `site` and `label`. `measurements` is wide or long,
         with `stay_id` and `hour`; without it the cohort is a flat table. The keywords are `task`,
         `outcome` and the keys of `data=table`, such as `static=[..]`, `hourly=[..]`, `hours=24`
-        and `columns={"site": "hospital"}`.
+        and `columns={"site": "hospital"}`. A time to the event takes `horizon`, any `competing`
+        and `columns={"follow_up": "days"}`.
         """
         data = read_frames(stays, measurements, **keys)
         columns = stays.items() if isinstance(stays, pd.DataFrame) else ()
@@ -61,10 +63,13 @@ class Source(Protocol):
 
 
 def save_cohort(cohort: Cohort, folder: Path) -> None:
-    cohort.stays.to_parquet(folder / "stays.parquet", index=False, write_page_checksum=True)
+    # Whoever read the table alone would take the label of a censored stay for a non-event.
+    stays = cohort.stays.drop(columns="label") if cohort.horizon else cohort.stays
+    stays.to_parquet(folder / "stays.parquet", index=False, write_page_checksum=True)
     saved = (f.name for f in fields(cohort) if f.name not in ("stays", "given"))
     facts = {name: getattr(cohort, name) for name in saved}
-    facts |= {"format_version": FORMAT_VERSION, "hours": cohort.hours.shape[1]}
+    version = FORMAT_VERSION if cohort.horizon else WITHOUT_HORIZON
+    facts |= {"format_version": version, "hours": cohort.hours.shape[1]}
     brief = {key: facts[key] for key in facts if key not in ("attrition", "rejected", "read_as")}
     metadata = {FACTS_KEY: json.dumps({"ood_icu": brief}, default=asdict)}
     schema = _hour_rows(cohort, slice(0)).schema.with_metadata(metadata)
@@ -80,6 +85,8 @@ def load_cohort(folder: Path) -> Cohort:
         saved = json.loads((folder / "cohort.json").read_text("utf-8"))
         facts = parse_description(saved)
         stays = pq.read_table(folder / "stays.parquet", page_checksum_verification=True).to_pandas()
+        if facts["horizon"]:
+            stays.insert(3, "label", labels_by(stays, facts["horizon"]))
         hours = np.empty((len(stays), facts.pop("hours"), len(facts["hourly"])), np.float32)
         with pq.ParquetFile(folder / "hours.parquet", page_checksum_verification=True) as file:
             for i, feature in enumerate(facts["hourly"]):
@@ -113,6 +120,7 @@ def parse_description(saved: Mapping[str, Any]) -> dict[str, Any]:
         "attributes": tuple(map(str, saved["attributes"])),
         "outcome": saved.get("outcome", None if is_unnamed else outcome_in_words(saved["task"])),
         "reading": dict(saved.get("reading", {})),
+        "horizon": float(saved["horizon"]) if saved.get("horizon") else None,
     }
 
 

@@ -34,6 +34,25 @@ def outcome_in_words(task: str) -> str:
     return "death" if task == Task.mortality else task.replace("_", " ")
 
 
+def long_stay_cut(task: str | None, horizon: float | None, days: float, hours: int) -> float:
+    """The days beyond which a stay is long, for a source whose usual cut is `days`."""
+    if horizon is not None and task not in (None, Task.long_stay):
+        raise UserError(
+            f"This source has no follow-up, so task={task} takes no horizon. Leave it out, or "
+            "set task=long_stay, whose cut in days it is."
+        )
+    days = days if horizon is None else horizon
+    if task == Task.long_stay and hours >= 24 * days:
+        raise UserError(
+            f"After {hours} hours every stay is long. Choose fewer data.hours, or a later horizon."
+        )
+    return days
+
+
+def long_stay_facts(task: str | None, days: float) -> dict[str, str]:
+    return {"outcome": f"long stay (over {days:g} days)"} if task == Task.long_stay else {}
+
+
 def check_task(task: str | None, source: str, *offered: str) -> None:
     if task not in (None, *offered):
         raise UserError(f"data={source} has no task {task}. Choose from: {listing(offered)}.")
@@ -84,7 +103,8 @@ class CohortData:
     `stays` has one row per stay, sorted by `stay_id` so that nothing depends on the order of the
     input. Its columns are `stay_id`, `patient_id` and `site` (text), `label` (0 or 1; absent in a
     cohort read without labels), the static features (floats, or text for categories; null where
-    unknown; gender is `female` or `male`), and the site attributes (text).
+    unknown; gender is `female` or `male`), and the site attributes (text). With a `horizon` it also
+    has `follow_up` and `ending`, from which `data/follow_up.py` weighs the stays.
 
     `hours` is float32 of shape (stays, hours, hourly features), NaN where nothing was measured.
     A flat table has no hours and no hourly features.
@@ -114,6 +134,8 @@ class CohortData:
     reading: Mapping[str, Any] = field(default_factory=dict)
     #: The part of `record` that only the reader knows.
     read_as: InputRecord = field(default_factory=InputRecord)
+    #: By which time the label is, if it comes from follow-up.
+    horizon: float | None = None
 
     def __post_init__(self) -> None:
         if self.hours.shape[::2] != (len(self.stays), len(self.hourly)):

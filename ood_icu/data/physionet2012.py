@@ -15,7 +15,14 @@ import pyarrow.csv
 
 from ood_icu.data.builder import CohortBuilder, Readings, in_range
 from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import Attrition, AttritionStep, Task, check_task
+from ood_icu.data.cohort_data import (
+    Attrition,
+    AttritionStep,
+    Task,
+    check_task,
+    long_stay_cut,
+    long_stay_facts,
+)
 from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.open_data import cache_folder, download, read_small_files
 from ood_icu.data.parsing.outcomes import read_known_labels
@@ -77,6 +84,7 @@ class PhysioNet2012:
     cache: Path | None = None
     hours: int | None = None
     features: Any = "paper"
+    horizon: float | None = None
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -90,6 +98,7 @@ class PhysioNet2012:
 
     def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         check_task(task, "physionet2012", Task.mortality, Task.long_stay)
+        days = long_stay_cut(task, self.horizon, LONG_STAY_DAYS, self.hours or HOURS)
         hourly = choose_hourly(self.features, list(PARAMETERS))
         records, outcomes = self._locate()
         ids, rows = read_records(records)
@@ -98,14 +107,18 @@ class PhysioNet2012:
         stays = attrition.keep("Age 18-89", stays, stays["age"].between(18, 89))
         stays = attrition.keep("Known unit", stays, stays["site"].notna())
         if task:
-            stays = stays.assign(label=stays["stay_id"].map(_labels(outcomes, task)))
+            stays = stays.assign(label=stays["stay_id"].map(_labels(outcomes, task, days)))
             stays = attrition.keep("Known outcome", stays, stays["label"].notna())
 
         static = [feature for feature in STATIC if feature.name in DESCRIPTORS]
         builder = CohortBuilder(stays, attrition, hourly, static, self.hours or HOURS)
         steps = _add_rows(builder, rows.assign(stay=stays.index.get_indexer(rows["record"])))
-        split = {"test": ["medical"]}
-        return Cohort.of(builder.build("physionet2012", task, steps, default_split=split))
+        facts: dict[str, Any] = {
+            "default_split": {"test": ["medical"]},
+            **long_stay_facts(task, days),
+        }
+        facts["reading"] = {"horizon": days} if self.horizon else {}
+        return Cohort.of(builder.build("physionet2012", task, steps, **facts))
 
     def _locate(self) -> tuple[list[Path], list[Path]]:
         """The archives or loose records, and where each set's outcomes belong."""
@@ -170,7 +183,7 @@ def _add_rows(builder: CohortBuilder, rows: pd.DataFrame) -> list[AttritionStep]
     return attrition.steps
 
 
-def _labels(files: list[Path], task: str) -> dict[str, int]:
+def _labels(files: list[Path], task: str, cut: float) -> dict[str, int]:
     labels: dict[str, int] = {}
     for path in files:
         if not path.is_file():
@@ -181,7 +194,7 @@ def _labels(files: list[Path], task: str) -> dict[str, int]:
             labels.update(zip(ids, read_known_labels(table, "In-hospital_death"), strict=True))
         else:
             days = table.numbers("Length_of_stay")
-            labels.update(zip(ids[days >= 0], 1 * (days[days >= 0] > LONG_STAY_DAYS), strict=True))
+            labels.update(zip(ids[days >= 0], 1 * (days[days >= 0] > cut), strict=True))
     return labels
 
 

@@ -81,6 +81,7 @@ def test_a_long_stay_is_over_seven_days_however_it_ends(eicu):
         for minutes in (10080, 10081)
     ]
     assert list(kept(eicu, *stays, task=Task.long_stay).labels) == [0, 1, 0, 1]
+    assert list(eicu.read(Task.long_stay, horizon=6).labels) == [1, 1, 1, 1]
 
 
 def test_a_stay_needs_one_valid_value(eicu, dropped):

@@ -65,6 +65,14 @@ def test_a_long_stay_is_over_14_days_and_an_unknown_one_is_dropped(tmp_path, dro
     assert (list(cohort.labels), dropped(cohort)["Known outcome"]) == ([0, 1], 1)
 
 
+def test_the_horizon_is_the_cut_of_a_long_stay_and_of_no_other_task(tmp_path):
+    source = PhysioNet2012(write_set(tmp_path), horizon=13)
+    cohort = source.read(Task.long_stay, {})
+    assert (list(cohort.labels), cohort.outcome) == ([1, 1], "long stay (over 13 days)")
+    with pytest.raises(UserError, match="task=mortality takes no horizon"):
+        source.read(Task.mortality, {})
+
+
 def test_outcomes_are_needed_only_for_labels(tmp_path):
     (write_set(tmp_path) / "Outcomes-a.txt").unlink()
     assert all(path.exists() for path in PhysioNet2012(tmp_path).files())

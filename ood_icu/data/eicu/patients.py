@@ -23,7 +23,8 @@ VAL = "387 390 397 417 452 459 71 92"
 TEST = "108 154 184 195 196 198 256 275 283 345 384 386"
 
 APPENDIX_A1 = {"train": TRAIN.split(), "val": VAL.split(), "test": TEST.split()}
-LONG_STAY_MINUTES = 7 * 24 * 60
+LONG_STAY_DAYS = 7
+LONG_STAY_MINUTES = LONG_STAY_DAYS * 24 * 60
 #: A stay in another ICU that starts within this of the last one's end continues it.
 TRANSFER_MINUTES = 15
 STEP_DOWN = "stepdown/other"
@@ -84,9 +85,14 @@ def read_stays(patient: Path, hospital: Path) -> pd.DataFrame:
 
 
 def select_stays(
-    stays: pd.DataFrame, task: str | None, hours: int, paper_rules: bool, attrition: Attrition
+    stays: pd.DataFrame,
+    task: str | None,
+    hours: int,
+    paper_rules: bool,
+    attrition: Attrition,
+    days: float,
 ) -> pd.DataFrame:
-    """Apply every rule that needs no measurement, and add the label."""
+    """Apply every rule that needs no measurement, and add the label. A long stay is over `days`."""
     if paper_rules:
         stays = stays.assign(icu_minutes=stays["minutes"])
         stays = attrition.keep("Age 18-89", stays, stays["age"].between(18, 89))
@@ -103,7 +109,7 @@ def select_stays(
         return stays
     died = stays["hospital_status"] == "Expired"
     lived = (stays["hospital_status"] == "Alive") & (stays["unit_status"] != "Expired")
-    label = died if task == Task.mortality else stays["icu_minutes"] > LONG_STAY_MINUTES
+    label = died if task == Task.mortality else stays["icu_minutes"] > days * 24 * 60
     return attrition.keep("Known outcome", stays.assign(label=label.astype(np.int8)), died | lived)
 
 

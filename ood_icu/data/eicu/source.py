@@ -9,13 +9,13 @@ from typing import Any
 
 from ood_icu.data.builder import CohortBuilder
 from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import Attrition, Task, check_task
+from ood_icu.data.cohort_data import Attrition, Task, check_task, long_stay_cut, long_stay_facts
 from ood_icu.data.eicu.layouts import LAYOUTS, EicuLayout
 from ood_icu.data.eicu.measurements import EicuMeasurements
 from ood_icu.data.eicu.patients import (
     APPENDIX_A1,
     ATTRIBUTES,
-    LONG_STAY_MINUTES,
+    LONG_STAY_DAYS,
     read_stays,
     select_stays,
 )
@@ -41,6 +41,7 @@ class Eicu:
     hours: int | None = None
     features: Any = "paper"
     min_stays: int = MIN_PATIENTS
+    horizon: float | None = None
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -58,8 +59,7 @@ class Eicu:
     def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         check_task(task, "eicu", Task.mortality, Task.long_stay)
         hours = self.hours or HOURS
-        if task == Task.long_stay and 60 * hours >= LONG_STAY_MINUTES:
-            raise UserError(f"After {hours} hours every stay is long. Choose fewer data.hours.")
+        days = long_stay_cut(task, self.horizon, LONG_STAY_DAYS, hours)
         offered = [n for t in self._layouts() for n in (*t.features, *t.more_signals.values())]
         hourly = choose_hourly(self.features, offered)
         root = self.folder()
@@ -67,7 +67,7 @@ class Eicu:
         check_hashes(root, list(paths.values()), hashes)
         stays = read_stays(paths["patient"], paths["hospital"])
         attrition = Attrition("All stays", len(stays))
-        stays = select_stays(stays, task, hours, self.paper_cohort, attrition)
+        stays = select_stays(stays, task, hours, self.paper_cohort, attrition, days)
 
         builder = CohortBuilder(stays, attrition, hourly, STATIC, hours)
         measurements = EicuMeasurements(builder, self.paper_cohort, self.min_stays)
@@ -87,7 +87,8 @@ class Eicu:
                 simulated=simulated,
                 default_split=APPENDIX_A1,
                 truth=json.loads((root / SIMULATED).read_bytes())["truth"] if simulated else {},
-                reading={"tables": list(self.tables)},
+                reading={"tables": list(self.tables)} | ({"horizon": days} if self.horizon else {}),
+                **long_stay_facts(task, days),
             )
         )
 

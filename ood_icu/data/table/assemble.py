@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ood_icu.data.builder import CohortBuilder
 from ood_icu.data.cohort_data import AttritionStep, CohortData, Task, outcome_in_words
 from ood_icu.data.features import HOURS, check_feature_names
+from ood_icu.data.follow_up import ENDING
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.scan import TableSource
 from ood_icu.data.table.columns import USUAL_NAMES, ColumnMap
@@ -158,16 +159,18 @@ def _description(columns: ColumnMap) -> dict[str, Any]:
     task = columns.task or defaults.task or Task.mortality
     # `mortality` is also the default, so it does not show that a user's label is one of death.
     outcome = None if task == Task.mortality else outcome_in_words(task)
-    is_own_label = task == defaults.task and columns.label in ("", "label")
+    is_own_label = task == defaults.task and columns.label in ("", "label", ENDING)
     reading = {key: getattr(columns.settings, key) for key in RECIPE_KEYS}
     mapped = columns.settings.columns.items()
     reading["columns"] = {
         name: column
         for name, column in mapped
-        if columns.is_mapped(name) or (name in ("admission", "discharge") and column)
+        if columns.is_mapped(name) or (name in ("admission", "discharge", "follow_up") and column)
     }
+    reading["horizon"] = columns.horizon
     return {
         "outcome": defaults.outcome if is_own_label else outcome,
+        "horizon": columns.horizon,
         "simulated": defaults.simulated,
         "default_split": defaults.default_split if same_sites else {},
         "truth": defaults.truth if same_sites else {},

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ood_icu.config import ParseOptions
 from ood_icu.data.cohort_data import AttritionStep, Task
 from ood_icu.data.features import HOURLY, STATIC, Feature, customised
+from ood_icu.data.follow_up import ENDING, FOLLOW_UP, Ending
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.times import (
@@ -20,7 +21,7 @@ from ood_icu.data.parsing.times import (
     read_seconds,
     read_timestamps,
 )
-from ood_icu.data.table.table_keys import Defaults, TableKeys
+from ood_icu.data.table.table_keys import Defaults, Label, TableKeys
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import as_list
 
@@ -31,6 +32,7 @@ ROLES = {
     "site": "site",
     "label": "label",
     "long_stay": "long_stay",
+    "follow_up": FOLLOW_UP,
     "time": "hour",
     "admission": "admission",
     "discharge": "discharge",
@@ -64,9 +66,15 @@ class ColumnMap:
         self.static = self._wanted(settings.static, (f.name for f in defaults.static))
         self.attributes = self._wanted(settings.attributes, defaults.attributes)
         self._check_column_keys()
+        #: The label is the event by then, or else these are None and empty.
+        self.horizon = (settings.horizon or defaults.horizon) if task else None
+        self.competing = (
+            [Ending.competing.value] if defaults.horizon else as_list(settings.competing)
+        )
         self._check_names()
         #: The label's column, and the key that names it. Both are blank without a task.
         self.label, self.label_key = self._label(task) if task else ("", "")
+        self.follow_up = self._follow_up(task) if task else ""
 
     def columns(self, name: str) -> list[str]:
         given = as_list(self.settings.columns.get(name))
@@ -81,6 +89,12 @@ class ColumnMap:
     def is_named(self, role: str) -> bool:
         """For the roles that no column plays unasked."""
         return self.settings.columns.get(role) is not None
+
+    @property
+    def times_of_outcomes(self) -> list[str]:
+        named = [label.follow_up for label in self.settings.labels.values()]
+        named += [FOLLOW_UP, ENDING] if self.defaults.horizon else []
+        return [str(name) for name in (*named, self.settings.columns.get("follow_up")) if name]
 
     def is_known(self, name: str) -> bool:
         """Whether anything but its values says what kind of feature this is."""
@@ -103,7 +117,7 @@ class ColumnMap:
         if self.is_mapped(role):
             return self.column(role), f"data.columns.{role}"
         if self.defaults.task == task:
-            return "label", f"data.columns.{role}"
+            return ENDING if self.defaults.horizon else "label", f"data.columns.{role}"
         if self.defaults.task:
             raise UserError(
                 f"These tables were prepared for task={self.defaults.task}, not task={task}. "
@@ -112,6 +126,24 @@ class ColumnMap:
         if task in (Task.mortality, Task.long_stay):
             return self.column(role), f"data.columns.{role}"
         return task, f"+data.tasks.{task}"
+
+    def _follow_up(self, task: str) -> str:
+        """The column of times to the event or the last contact. Blank for a plain label."""
+        own = self.settings.labels.get(task, Label("")).follow_up
+        is_named = self.is_named("follow_up") or self.defaults.horizon
+        column = self.column("follow_up") if is_named else own or ""
+        if column and not self.horizon:
+            raise UserError(
+                f"task={task} is an event over the follow-up in {column!r}, so it needs a horizon. "
+                "Give one in that column's unit, as in horizon=180."
+            )
+        if not column and (self.horizon or self.competing):
+            timed = listing(name for name, each in self.settings.labels.items() if each.follow_up)
+            raise UserError(
+                f"{'horizon' if self.horizon else 'competing'} needs the times of task={task}. "
+                f"Name them with data.columns.follow_up{f', or set task to {timed}' * bool(timed)}."
+            )
+        return column
 
     def _wanted(self, listed: list[str] | None, usual: Iterable[str]) -> list[Wanted]:
         known = {column_key(name): name for name in usual}
@@ -135,6 +167,7 @@ class ColumnMap:
     def _check_names(self) -> None:
         inputs = [*self.hourly, *self.static]
         taken = {"stay_id", "patient_id", "site", "label", "hour"}
+        taken |= {FOLLOW_UP, ENDING} if self.horizon else set()
         for name, _, _ in [*inputs, *self.attributes]:
             if column_key(name) in taken:
                 raise UserError(
@@ -147,6 +180,11 @@ class ColumnMap:
         outcomes += filter(None, [self.task, self.settings.columns.get("discharge")])
         for name, columns, _ in inputs:
             for column in columns:
+                if column_key(column) in map(column_key, self.times_of_outcomes):
+                    raise UserError(
+                        f"Feature {name!r} reads the follow-up, {column!r}, which gives the "
+                        "outcome away. Leave it out."
+                    )
                 if column_key(column) in map(column_key, outcomes):
                     raise UserError(
                         f"Feature {name!r} reads the label or the discharge, {column!r}. "

@@ -225,7 +225,7 @@ def all_feature_names(source: TableSource, columns: ColumnMap, stays: pd.DataFra
     if is_long(names, columns):
         names = sorted(_numeric_features(source, columns, stays).shared())
     roles = ("stay_id", "patient_id", "site", "time", "label", "long_stay", "discharge")
-    taken = [*map(columns.column, roles), columns.label, *ROW_NUMBERS]
+    taken = [*map(columns.column, roles), columns.label, *columns.times_of_outcomes, *ROW_NUMBERS]
     taken += [name for wanted in (*columns.static, *columns.attributes) for name in wanted.columns]
     skipped = set(map(column_key, taken))
     feature_of = {column_key(name): w.name for w in columns.hourly for name in w.columns}

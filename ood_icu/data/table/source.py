@@ -56,6 +56,8 @@ class Tables(TableKeys):
             elif "measurements" not in paths and self.hourly != []:
                 raise UserError(f"{self.root} lacks its hours.parquet. Copy or prepare it again.")
             settings = replace(settings, accept=[*self.accept, *overrides["accept"]])
+            if not defaults.horizon and self.horizon == overrides["horizon"]:
+                settings = replace(settings, horizon=None)  # the cut of its long stays
             if self.short_stays == ShortStays.refuse and "short_stays" in overrides:
                 settings = replace(settings, short_stays=overrides["short_stays"])
         elif self.recipe:
@@ -157,6 +159,7 @@ def describe_prepared(paths: Mapping[str, Path]) -> PreparedFolder | None:
         facts = parse_description(saved)
         reading = facts.pop("reading")
         overrides: dict[str, Any] = {"accept": list(reading.get("accept", []))}
+        overrides["horizon"] = reading.get("horizon")
         if reading.get("short_stays", ShortStays.refuse) != ShortStays.refuse:
             overrides["short_stays"] = ShortStays.keep
         del facts["source"]

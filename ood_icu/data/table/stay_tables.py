@@ -13,9 +13,10 @@ from ood_icu.data import patients
 from ood_icu.data.cohort_data import KNOWN_OUTCOME, KNOWN_SITE, Attrition, AttritionStep
 from ood_icu.data.dropped import refuse_undated_pending, still_arriving
 from ood_icu.data.features import GENDERS, Feature
+from ood_icu.data.follow_up import ENDING, FOLLOW_UP, Ending, check_horizon, labels_by
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, fold_spellings, other_columns
-from ood_icu.data.parsing.outcomes import event_values, read_known_labels
+from ood_icu.data.parsing.outcomes import event_values, read_endings, read_known_labels
 from ood_icu.data.parsing.scan import TableSource, read_start, read_table
 from ood_icu.data.parsing.times import read_dates
 from ood_icu.data.record import InputRecord, months_of
@@ -51,7 +52,10 @@ class StayTables:
         self._add_patients(stays)
         if columns.label:
             joined = self._find_column(columns.label, columns.label_key)
-            stays["label"] = joined.spread(read_known_labels(joined.table, columns.label))
+            if columns.horizon:
+                self._add_follow_up(stays, joined, columns.horizon)
+            else:
+                stays["label"] = joined.spread(read_known_labels(joined.table, columns.label))
             event = event_values(joined.table, columns.label)
             self._read_as = replace(self._read_as, label_column=columns.label, event=event)
             self._leave_out_pending(stays, tables["stays"])
@@ -65,7 +69,9 @@ class StayTables:
         if columns.label:
             stays = self.attrition.keep(KNOWN_OUTCOME, stays, stays["label"].notna())
         self._joined = [Joined(table, rows[stays.index]) for table, rows in self._joined]
-        self.stays = stays.reset_index(drop=True)
+        self.stays = stays.reset_index(drop=True).astype(
+            {ENDING: np.int8} if columns.horizon else {}
+        )
 
     def __contains__(self, column: str) -> bool:
         return any(column in joined.table for joined in self._joined)
@@ -125,6 +131,20 @@ class StayTables:
             rows = self._joined[0].rows
             patients.refuse_copied_rows(own.origin, inputs, sites[rows], labels[rows], key)
 
+    def _add_follow_up(self, stays: pd.DataFrame, outcomes: Joined, horizon: float) -> None:
+        """With no time, a stay's outcome by the horizon is not known."""
+        columns = self.columns
+        competes = read_endings(outcomes.table, columns.label, columns.competing)[1]
+        ending = np.full(len(competes), float(Ending.competing))
+        ending[~competes] = read_known_labels(outcomes.table.take(~competes), columns.label)
+        joined = self._find_column(columns.follow_up, "data.columns.follow_up")
+        time = joined.table.numbers(columns.follow_up, allow_missing=True)
+        joined.table.refuse(columns.follow_up, time < 0, "is negative. Correct it.")
+        check_horizon(time, horizon, columns.follow_up)
+        stays[FOLLOW_UP], stays[ENDING] = joined.spread(time), outcomes.spread(ending)
+        is_known = stays[FOLLOW_UP].notna() & stays[ENDING].notna()
+        stays["label"] = labels_by(stays, horizon).where(is_known)
+
     def _leave_out_pending(self, stays: pd.DataFrame, source: TableSource) -> None:
         """Blank every label of the months whose outcomes are still arriving."""
         blank, own = stays["label"].isna().to_numpy(), self._joined[0].table
@@ -171,7 +191,9 @@ class StayTables:
     def _read_and_join(self, tables: Mapping[str, TableSource]) -> pd.Series:
         columns, reading = self.columns, self.columns.reading
         roles = ("stay_id", "site", "patient_id", "admission", "discharge", "date", "hospital_id")
-        wanted = [columns.column(role) for role in roles] + [*filter(None, [columns.label])]
+        wanted = [columns.column(role) for role in roles] + [
+            *filter(None, [columns.label, columns.follow_up])
+        ]
         wanted += [w.columns[0] for w in (*columns.static, *columns.attributes)]
         wanted += [*patients.ID_COLUMNS, *map(columns.column, patients.TRAITS)]
         stay_id, hospital_id = columns.column("stay_id"), columns.column("hospital_id")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ood_icu.config import ParseOptions, PatientIds
+from ood_icu.config.reading import HorizonOptions
 from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, check_ranges
 from ood_icu.data.parsing.times import TimeUnit
 from ood_icu.data.text_counts import MIN_PATIENTS
@@ -17,7 +18,7 @@ from ood_icu.keys import check_types, fill
 #: The keys that say how to read tables rather than which to read. A model keeps them.
 RECIPE_KEYS = (
     *("columns", "tasks", "time_unit", "time_format", "short_stays", "convert", "drop", "accept"),
-    *("encoding", "missing", "event", "non_event", "patient_ids"),
+    *("encoding", "missing", "event", "non_event", "patient_ids", "horizon", "competing"),
 )
 
 
@@ -40,6 +41,8 @@ class Defaults:
     #: What `label` means, if the tables say so, as a name and in words.
     task: str | None = None
     outcome: str | None = None
+    #: Of a cohort that was prepared with follow-up.
+    horizon: float | None = None
     simulated: bool = False
     default_split: Mapping[str, list[str]] = field(default_factory=dict)
     truth: Mapping[str, str] = field(default_factory=dict)
@@ -52,6 +55,8 @@ class Label:
     column: str
     event: list[Any] = field(default_factory=list)
     non_event: list[Any] = field(default_factory=list)
+    #: The column of its times, if it is an event by a horizon.
+    follow_up: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,8 @@ class TableKeys:
     max_dropped: float = ParseOptions().max_dropped
     accept: list[str] = field(default_factory=list)
     min_stays: int = MIN_PATIENTS
+    horizon: float | None = None
+    competing: Any = field(default_factory=list)
 
     @property
     def labels(self) -> dict[str, Label]:
@@ -102,6 +109,7 @@ class TableKeys:
         check_types(self)
         check_hours(self.hours)
         ParseOptions.among(vars(self))
+        HorizonOptions.among(vars(self))
         parse_conversions(self.convert, self.drop)
         check_ranges(self.ranges)
         if self.features not in ("paper", "all"):
