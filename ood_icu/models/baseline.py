@@ -93,6 +93,23 @@ class Examples(NamedTuple):
     summaries: Any
     labels: NDArray
 
+    @property
+    def case_weights(self) -> NDArray | None:
+        """None unless some stays were censored, and the model is able to weigh the rest."""
+        return None
+
+
+class WeightedExamples(Examples):
+    """They still unpack as a pair."""
+
+    case_weights: NDArray | None = None
+
+    @classmethod
+    def of(cls, summaries: Any, labels: NDArray, case_weights: NDArray | None) -> Examples:
+        examples = cls(summaries, labels)
+        examples.case_weights = case_weights
+        return examples
+
 
 class Fit(NamedTuple):
     weights: Mapping[str, NDArray]
@@ -109,11 +126,17 @@ class Baseline(ABC):
     is_calibrated: ClassVar[bool] = False
     #: True for a model that may give a probability of exactly 0 or 1, as a forest does.
     may_be_certain: ClassVar[bool] = False
+    #: True for a model whose `fit` and `refit` follow the `case_weights` of their `Examples`.
+    takes_weights: ClassVar[bool] = False
     #: How many cores one fit may use. It is set after the model is built.
     threads: int = 1
 
     def prepare(self) -> None:  # noqa: B027
         """Import what `fit` needs, so that the limit on threads reaches it. Scoring skips this."""
+
+    def cannot_weigh(self) -> str | None:
+        """The name of what keeps it from following case weights, if anything does."""
+        return None if self.takes_weights else type(self).__name__
 
     def read(self, summaries: StaySummaries) -> Any:
         """What `fit` and `log_odds` are given. By default an array, with categories one-hot."""

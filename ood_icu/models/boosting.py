@@ -20,6 +20,8 @@ except ModuleNotFoundError:
 class LightGbm(Baseline):
     """A parameter may have any of its names. One in `overrides` replaces one in `parameters`."""
 
+    takes_weights = True
+
     def __init__(
         self, rounds: int, patience: int, parameters: Mapping[str, Any], **overrides: Any
     ) -> None:
@@ -37,9 +39,9 @@ class LightGbm(Baseline):
         defaults["force_col_wise"] = not self.parameters.get("force_row_wise")
         booster = lightgbm.train(
             defaults | self._threading() | self.parameters,
-            lightgbm.Dataset(*train),
+            lightgbm.Dataset(*train, weight=train.case_weights),
             self.rounds,
-            valid_sets=[lightgbm.Dataset(*val)],
+            valid_sets=[lightgbm.Dataset(*val, weight=val.case_weights)],
             callbacks=[lightgbm.early_stopping(self.patience, verbose=False)],
         )
         leaves = sum(tree["num_leaves"] for tree in booster.dump_model()["tree_info"])

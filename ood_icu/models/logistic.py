@@ -28,10 +28,11 @@ TOLERANCE = 1e-5
 LARGE_GAIN = 100.0
 
 
-def log_loss(log_odds: NDArray, labels: NDArray) -> float:
+def log_loss(log_odds: NDArray, labels: NDArray, case_weights: NDArray | None = None) -> float:
     """The sum over stays."""
     softplus = np.maximum(log_odds, 0) + np.log1p(np.exp(-np.abs(log_odds)))
-    return float(softplus.sum() - log_odds @ labels)
+    losses = softplus - log_odds * labels
+    return float(losses.sum() if case_weights is None else losses @ case_weights)
 
 
 class Ridge:
@@ -43,32 +44,39 @@ class Ridge:
     """
 
     def __init__(
-        self, numbers: NDArray, one_hot_columns: NDArray, labels: NDArray, penalties: NDArray
+        self,
+        numbers: NDArray,
+        one_hot_columns: NDArray,
+        labels: NDArray,
+        penalties: NDArray,
+        case_weights: NDArray | None = None,
     ) -> None:
         self.design = _design(numbers, one_hot_columns, len(penalties) + 1)
         self.labels, self.penalties = labels.astype(float), np.append(penalties, 0)
+        self.case_weights = np.ones(len(labels)) if case_weights is None else case_weights
         self.steps = 0
         self._curvature: NDArray | None = None
 
     def solve(self, penalty: float, start: NDArray | None = None) -> NDArray:
-        ridge, solution = penalty * self.penalties, start
+        ridge, solution, weight = penalty * self.penalties, start, self.case_weights
         if solution is None:
             solution = np.zeros(len(ridge))
-            solution[-1] = np.log(self.labels.sum() / (1 - self.labels).sum())
+            solution[-1] = np.log(weight @ self.labels / (weight @ (1 - self.labels)))
         log_odds = self.design @ solution
         for taken in range(MOST_STEPS):
             self.steps += 1
             risk = expit(log_odds)
-            gradient = (self.labels - risk) @ self.design - ridge * solution
-            step = self._step(risk * (1 - risk), ridge, gradient)
+            gradient = (weight * (self.labels - risk)) @ self.design - ridge * solution
+            step = self._step(weight * risk * (1 - risk), ridge, gradient)
             if (gain := gradient @ step / 2) < TOLERANCE:
                 return solution + step
             change = self.design @ step
             if gain > LARGE_GAIN or taken > 4:
                 self._curvature = None
-                cost = log_loss(log_odds, self.labels) + ridge @ solution**2 / 2
+                cost = log_loss(log_odds, self.labels, weight) + ridge @ solution**2 / 2
                 while (
-                    log_loss(log_odds + change, self.labels) + ridge @ (solution + step) ** 2 / 2
+                    log_loss(log_odds + change, self.labels, weight)
+                    + ridge @ (solution + step) ** 2 / 2
                     > cost
                 ):
                     step, change = step / 2, change / 2
@@ -112,6 +120,7 @@ class Logistic(Baseline):
 
     needs_stopping = False
     is_calibrated = True
+    takes_weights = True
 
     def __init__(self, penalties: Sequence[float]) -> None:
         if not penalties or min(penalties) <= 0:
@@ -127,7 +136,8 @@ class Logistic(Baseline):
         for penalty in self.penalties:  # each solution is a good start for the next
             solution = ridge.solve(penalty, solution)
             fits.append(_weights(scaler, solution, penalty))
-        best = min(fits, key=lambda fit: log_loss(self.log_odds(fit, val.summaries), val.labels))
+        scores = (self.log_odds(fit, val.summaries) for fit in fits)
+        best = fits[np.argmin([log_loss(each, val.labels, val.case_weights) for each in scores])]
         return Fit(best, ridge.steps, len(best["coefficients"]) + 1)
 
     def refit(self, stays: Examples, first: Fit, seed: int) -> Fit:
@@ -197,7 +207,9 @@ def _ridge(scaler: Mapping[str, NDArray], stays: Examples) -> Ridge:
     numbers = _standardised(scaler, stays.summaries)
     penalties = np.square(scaler["scale"])
     penalties[: numbers.shape[1]] = 1
-    return Ridge(numbers, stays.summaries.one_hot_columns(), stays.labels, penalties)
+    return Ridge(
+        numbers, stays.summaries.one_hot_columns(), stays.labels, penalties, stays.case_weights
+    )
 
 
 def _weights(scaler: Mapping[str, NDArray], solution: NDArray, penalty: float) -> dict[str, Any]:

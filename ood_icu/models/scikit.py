@@ -20,6 +20,7 @@ from ood_icu.models.baseline import Baseline, Examples, Fit, StaySummaries
 from ood_icu.models.scikit_frame import Layout, layouts, refuse_lost_columns
 from ood_icu.models.scikit_parts import WRAPPERS, library, parts
 from ood_icu.models.scikit_storage import Fitted, load
+from ood_icu.models.scikit_weights import OF_VALIDATION, fit_weighted, without_weights
 
 #: The boosters' options that stop on validation stays.
 STOPPING = ("early_stopping_rounds", "early_stopping_round", "od_wait", "use_best_model")
@@ -36,6 +37,12 @@ class ScikitLearn(Baseline):
 
     def prepare(self) -> None:
         self.needs_stopping = any(map(_stops_early, parts(self.unfitted(0))))
+
+    def cannot_weigh(self) -> str | None:
+        estimator = self.unfitted(0)
+        if any(_stops_early(p) and library(p) not in OF_VALIDATION for p in parts(estimator)):
+            return "CatBoost's early stopping"
+        return None if (part := without_weights(estimator)) is None else type(part).__name__
 
     def read(self, summaries: StaySummaries) -> StaySummaries:
         return summaries
@@ -80,8 +87,12 @@ class ScikitLearn(Baseline):
         estimator, frame = self.unfitted(seed), layout.frame(train.summaries)
         labels = pd.Series(train.labels, dtype=int)
         _split_by_patient(estimator, train.summaries.patients)
-        if self.needs_stopping:
-            _fit_with_stopping(estimator, frame, labels, layout.frame(val.summaries), val.labels)
+        if self.needs_stopping or train.case_weights is not None:
+            stop_on = val._replace(summaries=layout.frame(val.summaries))
+            weights = train.case_weights, val.case_weights
+            _fit_last_step(
+                estimator, frame, labels, stop_on if self.needs_stopping else None, weights
+            )
         else:
             estimator.fit(frame, labels)
         for splitter in parts(estimator, ByPatient):
@@ -120,14 +131,27 @@ def _stops_early(part: Any) -> bool:
     return any(map(options.get, STOPPING)) or "EarlyStopping" in callbacks
 
 
-def _fit_with_stopping(estimator: Any, train: Any, labels: Any, val: Any, val_labels: Any) -> None:
-    """A booster stops on the validation stays, once they have passed the steps before it."""
+def _fit_last_step(
+    estimator: Any, train: Any, labels: Any, val: Examples | None, weights: tuple[Any, Any]
+) -> None:
+    """A pipeline's last step gets the `weights` of both sets, and a booster there stops on `val`,
+    once that has passed the steps before it."""
     if isinstance(estimator, Pipeline):
         if len(estimator) > 1:
             before = estimator[:-1]
-            train, val = before.fit_transform(train, labels), before.transform(val)
+            train = before.fit_transform(train, labels)
+            val = val and val._replace(summaries=before.transform(val.summaries))
             estimator.steps[:-1] = before.steps
-        return _fit_with_stopping(estimator[-1], train, labels, val, val_labels)
+        return _fit_last_step(estimator[-1], train, labels, val, weights)
+    stopping = _stopping(estimator, val, weights[1]) if val else {}
+    if weights[0] is not None:
+        return fit_weighted(estimator, train, labels, weights[0], **stopping)
+    estimator.fit(train, labels, **stopping)
+    return None
+
+
+def _stopping(estimator: Any, val: Examples, weights: NDArray | None) -> dict[str, Any]:
+    """The arguments of `fit` that stop its booster."""
     booster = estimator
     while isinstance(booster, WRAPPERS):
         booster = booster.estimator
@@ -138,8 +162,8 @@ def _fit_with_stopping(estimator: Any, train: Any, labels: Any, val: Any, val_la
             "with tune.*; or fix its number of trees."
         )
     quiet = {"verbose": False} if library(booster) == "xgboost" else {}
-    estimator.fit(train, labels, eval_set=[(val, val_labels)], **quiet)
-    return None
+    weighted = {} if weights is None else {OF_VALIDATION[str(library(booster))]: [weights]}
+    return {"eval_set": [tuple(val)], **quiet, **weighted}
 
 
 class ByPatient:

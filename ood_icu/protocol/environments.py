@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ood_icu.audit.privacy import are_few, small_groups
 from ood_icu.config import EnvironmentRule
 from ood_icu.data.cohort import Cohort
+from ood_icu.data.follow_up import judging_weights
 from ood_icu.errors import UserError, listing
 
 Rows = NDArray[np.int64]
@@ -37,6 +38,9 @@ class Environments:
     known: NDArray[np.bool_]
     #: `privacy.min_stays`.
     fewest: int = 1
+    #: What it weighs when it is tested, if any stay is censored. NaN throughout an environment that
+    #: follows too few patients to the horizon.
+    censoring: NDArray[np.float64] | None = None
 
     def rows(self, names: Iterable[str], *parts: Part) -> Rows:
         """The stays of these environments, in the given parts or in all."""
@@ -57,9 +61,33 @@ class Environments:
         Three kinds have no figures of their own: those of no known group, of environments that are
         left out, and of environments too small to show. Each passes the door only as a whole.
         """
-        small = self.of().isin(small_groups(self.patients, self.of(), self.fewest))
+        counts = self._counts
+        small = self.of().isin(small_groups(self.patients[counts], self.of()[counts], self.fewest))
         kinds = ~self.known, self.known & (self.codes < 0), small
-        return ~np.any([kind & are_few(self.patients[kind], self.fewest) for kind in kinds], axis=0)
+        hidden = [kind & are_few(self.patients[kind & counts], self.fewest) for kind in kinds]
+        return ~np.any(hidden, axis=0)
+
+    @cached_property
+    def _counts(self) -> NDArray[np.bool_]:
+        return np.ones(len(self.codes), bool) if self.censoring is None else self.censoring != 0
+
+    def counted_patients(self, rows: Rows) -> NDArray[np.int64]:
+        """The patient of each of these stays that privacy counts: not of one that is censored."""
+        return self.patients[rows[self._counts[rows]]]
+
+    def weights(self, rows: Rows | slice = slice(None)) -> NDArray[np.float64] | None:
+        """Of these stays in any figure. None stands for all 1."""
+        return None if self.censoring is None else self._weights[rows]
+
+    @cached_property
+    def _weights(self) -> NDArray[np.float64]:
+        return np.nan_to_num(np.asarray(self.censoring, float))
+
+    @property
+    def short(self) -> list[str]:
+        """Those that follow too few patients to the horizon for any figure."""
+        codes = self.codes[:0] if self.censoring is None else self.codes[np.isnan(self.censoring)]
+        return [self.names[code] for code in np.unique(codes) if code >= 0]
 
     def count_patients(self, rows: Rows) -> int:
         return len(np.unique(self.patients[rows]))
@@ -94,7 +122,11 @@ def assign_environments(
     patients = cohort.stays["patient_id"]
     parts = assign_parts(patients, split_seed)
     is_grouped = group.notna().to_numpy()
-    return Environments(names, codes, parts, patients.factorize()[0], is_grouped, fewest)
+    censoring = None
+    if cohort.horizon:
+        weights = judging_weights(cohort.stays, cohort.horizon, group.cat.codes.to_numpy())
+        censoring = None if (weights == 1).all() else weights
+    return Environments(names, codes, parts, patients.factorize()[0], is_grouped, fewest, censoring)
 
 
 def assign_parts(patient_ids: Iterable[str], seed: int) -> NDArray[np.int8]:

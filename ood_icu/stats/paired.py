@@ -19,7 +19,7 @@ from ood_icu.stats.intervals import (
     oe_interval,
     over_seeds,
 )
-from ood_icu.stats.stays import Array, Stays
+from ood_icu.stats.stays import Array, Stays, ratio
 
 #: A stay that tests one part's model has trained the other four, so the parts' errors agree more
 #: than the usual variance allows for. At worst, where the adapting is all noise, that doubles it.
@@ -53,18 +53,35 @@ class Estimate:
 class SharedStays:
     """The stays that every model is tested on. `draws` asks for the percentile bootstrap.
 
-    Each interval takes one estimate per training seed, and is for their mean.
+    Each interval takes one estimate per training seed, and is for their mean. A stay whose
+    `weight` is 0 has no part in any figure but `count`.
     """
 
-    def __init__(self, label: Array, site: Array, patient: Array, draws: int | None) -> None:
-        self.label, self.draws = label.astype(bool), draws
-        self.site, self.patient = (np.unique(c, return_inverse=True)[1] for c in (site, patient))
-        self.patients = int(self.patient.max()) + 1
-        self.effect = float((np.bincount(self.patient) ** 2).sum() / len(label))  # at its worst
+    def __init__(
+        self,
+        label: Array,
+        site: Array,
+        patient: Array,
+        draws: int | None,
+        weight: Array | None = None,
+    ) -> None:
+        self.count, self._kept = len(label), slice(None) if weight is None else weight > 0
+        self.label, self.draws = label[self._kept].astype(bool), draws
+        self.site, self.patient = (
+            np.unique(c[self._kept], return_inverse=True)[1] for c in (site, patient)
+        )
+        self.patients, self.weight = int(self.patient.max(initial=0)) + 1, None
+        if weight is not None:  # as in an audit, events weigh 1 on average
+            own = weight[self._kept]
+            self.weight = own / (own[self.label].mean() if self.label.any() else 1)
+        totals = np.bincount(self.patient, self.weight)
+        #: The design effect at its worst.
+        self.effect = float(ratio(len(self.label) * (totals @ totals), totals.sum() ** 2))
 
     def scored(self, score: Array, by_site: bool = False) -> Stays:
         """Here a patient keeps one code, whatever sites they stayed at."""
-        stays = Stays.of(self.label, score, group=self.site if by_site else None)
+        group = self.site if by_site else None
+        stays = Stays.of(self.label, score[self._kept], group=group, weight=self.weight)
         return replace(stays, patient=self.patient[stays.row])
 
     def auroc(self, score: Array) -> Estimate:
@@ -79,8 +96,8 @@ class SharedStays:
         if self.draws:
             errors = self._drawn(stays, "brier", self.draws) - value
         else:
-            errors = np.bincount(stays.patient, stays.loss - value) / len(score)
-        return Estimate(value, errors, events, len(score) - events)
+            errors = self._by_patient(stays, stays.loss - value) / stays.stays
+        return Estimate(value, errors, events, len(self.label) - events)
 
     def auroc_interval(self, seeds: Sequence[Estimate]) -> Interval:
         mean = Estimate.mean(seeds)
@@ -103,7 +120,7 @@ class SharedStays:
             interval = oe_interval(Evidence.of(mean, probabilities=True)).at(0)
         if not interval.low > 0:
             return interval
-        logs = [np.log(self.label.sum() / score.sum()) for score in scores]
+        logs = [np.log(self.scored(score).oe_ratio.item()) for score in scores]
         widened = over_seeds(Interval(*np.log(interval)), logs)
         return Interval(interval.value, float(np.exp(widened.low)), float(np.exp(widened.high)))
 
@@ -129,6 +146,10 @@ class SharedStays:
         value, low, high = over_seeds(interval, [seed.value for seed in seeds])
         return Interval(value, float(np.maximum(low, 0)), float(np.minimum(high, 1)))
 
+    def _by_patient(self, stays: Stays, errors: Array) -> Array:
+        weighted = errors if stays.weight is None else errors * stays.weight
+        return np.bincount(stays.patient, weighted, self.patients)
+
     def _drawn(self, stays: Stays, name: str, draws: int) -> Array:
         return bootstrap(resampled(stays, name, self.patients), self.patients, draws)
 
@@ -141,9 +162,9 @@ class SharedStays:
             errors = self._drawn(stays, "within_auroc", self.draws) - value
         else:
             influence = shares[stays.group] * stays.auroc_influence
-            errors = np.bincount(stays.patient, influence, self.patients)
-        events, others = (int(counts[shares > 0].sum()) for counts in stays.tally.sizes)
-        return Estimate(value, errors, events, others)
+            errors = self._by_patient(stays, influence)
+        ranked = stays.label[shares[stays.group] > 0]
+        return Estimate(value, errors, int(ranked.sum()), int((~ranked).sum()))
 
 
 class Gains(NamedTuple):
@@ -153,12 +174,19 @@ class Gains(NamedTuple):
     brier: Interval
 
 
-def gains(label: Array, part: Array, patient: Array, before: Array, after: Array) -> Gains:
+def gains(
+    label: Array,
+    part: Array,
+    patient: Array,
+    before: Array,
+    after: Array,
+    weight: Array | None = None,
+) -> Gains:
     """What adapting a model gained, where each part tested a model that was adapted on the others.
 
     AUROC is taken within each part: pooled, the parts' different models would lower it.
     """
-    stays = SharedStays(label, part, patient, draws=None)
+    stays = SharedStays(label, part, patient, draws=None, weight=weight)
 
     def interval(change: Estimate) -> Interval:
         return stays.difference([replace(change, errors=SHARED_TRAINING * change.errors)])

@@ -11,7 +11,6 @@ from ood_icu.audit.judging import rank_folds
 from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.parsing.names import column_key
-from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import as_list
 from ood_icu.models.spec import ModelSpec
@@ -29,6 +28,7 @@ from ood_icu.study.cohort_tables import (
     missing_inputs,
 )
 from ood_icu.study.jobs import fold_job
+from ood_icu.study.scored_stays import as_predictions
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.records import coefficient_table, predictions
 
@@ -48,6 +48,10 @@ def rank_environments(
 ) -> Result:
     """Algorithm 1, for the fitter's cohort and the settings' model. `by` forms subgroups."""
     cohort, within = fitter.cohort, nesting(fitter.cohort, settings)
+    if len(environments.short) == len(environments.names):
+        raise UserError(
+            "Every environment follows too few patients that far. Choose a nearer horizon."
+        )
     # Groups of any other kind, such as age bands, lie in no one region.
     settings = replace(settings, within=within if settings.environment.by == "site" else None)
     rival_scores = _rival_scores(rivals, fitter, environments, settings)
@@ -65,11 +69,18 @@ def rank_environments(
         slope_error=[fold.calibration.slope_error for fold in folds],
     )
 
+    # One that follows too few patients to the horizon is only described, by its own scores.
+    rows = np.concatenate([fold.rows for fold in folds])
+    if short := environments.short:
+        is_own = stays["fold"].astype(str) == stays["environment"].astype(str)
+        kept = is_own | ~(stays["fold"].isin(short) | stays["environment"].isin(short))
+        stays, rows = stays[kept].reset_index(drop=True), rows[kept]
+
     # Rank by P_rank, the difference between the two, and take the worst share T as candidates.
-    shift, rows = feature_shift(cohort, environments), np.concatenate([f.rows for f in folds])
+    shift = feature_shift(cohort, environments)
     groups = cohort.stays[[*dict.fromkeys([*by, *as_list(settings.within)])]]
     further = rival_scores.iloc[rows], groups.iloc[rows]
-    scored = Predictions(stays.rename(columns={"patient_id": "patient"}), *further)
+    scored = as_predictions(stays.assign(site=stays["environment"]), *further)
     rank = partial(rank_folds, scored, settings, ask(vars(settings) | {"by": by}))
     ranked = rank(lacking := missing_inputs(shift))
     costly = costly_missing_inputs(ranked.table, lacking, fitter, environments, settings)

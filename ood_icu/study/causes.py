@@ -73,7 +73,8 @@ class ChartingTest:
     def cost(self, features: Collection[str]) -> Interval:
         """The AUROC that in-domain stays lose if these features are charted as at the site."""
         codes, patients = self.environments.codes[self.rows], self.environments.patients[self.rows]
-        stays = SharedStays(self.stays.labels, codes, patients, draws=None)
+        weights = self.environments.weights(self.rows)
+        stays = SharedStays(self.stays.labels, codes, patients, None, weights)
         sparse = [stays.within_site_auroc(scores) for scores in self._thinned(features)]
         return stays.difference([stays.within_site_auroc(self.unthinned) - Estimate.mean(sparse)])
 
@@ -86,10 +87,15 @@ class ChartingTest:
         return table.sort_values("cost", ascending=False)
 
     def divide(self, typical_auroc: float) -> dict[str, Interval]:
-        patients, codes = self.environments.patients, self.environments.codes[self.rows]
-        site = Stays.of(self.site.labels, self._score(self.site), patients[self.site_rows])
+        def scored(cohort: Cohort, score: NDArray, rows: Rows, group: NDArray | None) -> Stays:
+            patients, weight = self.environments.patients[rows], self.environments.weights(rows)
+            return Stays.of(cohort.labels, score, patients, group, weight=weight).rescaled()
+
+        site = scored(self.site, self._score(self.site), self.site_rows, None)
         scorings = self.unthinned, *self._thinned(self.keep.index)
-        others = [Stays.of(self.stays.labels, s, patients[self.rows], codes) for s in scorings]
+        others = [
+            scored(self.stays, s, self.rows, self.environments.codes[self.rows]) for s in scorings
+        ]
         return divide_drop(site, others, typical_auroc)
 
     def _thinned(self, features: Collection[str]) -> list[NDArray]:
@@ -144,8 +150,8 @@ def add_causes(
         here, elsewhere = (_one_each(rows, environments) for rows in (test.site_rows, others))
         named = {"charting": test.costliest()} if parts["charting"].low > 0 else {}
         if not alike:  # among patients who are alike, inputs lose their effect with no change
-            fewest = settings.privacy.min_stays
-            named["relation"] = changed_relations(inputs, labels, here, elsewhere, fewest)
+            fewest, weight = settings.privacy.min_stays, environments.weights()
+            named["relation"] = changed_relations(inputs, labels, here, elsewhere, fewest, weight)
         for cause, table in named.items():
             features += (
                 table.head(FEATURES_NAMED).assign(environment=name, cause=cause).to_dict("records")
@@ -196,7 +202,10 @@ def divide_drop(site: Stays, others: Sequence[Stays], typical_auroc: float) -> d
 def _redrawn(scorings: Sequence[Stays], seed: int) -> Iterator[list[Stays]]:
     for block in resamples(int(scorings[0].patient.max()) + 1, DRAWS, seed):
         for counts in block.T:
-            yield [replace(stays, weight=counts[stays.patient]) for stays in scorings]
+            yield [
+                replace(s, weight=counts[s.patient] * (1 if s.weight is None else s.weight))
+                for s in scorings
+            ]
 
 
 def _auroc_and_spread(stays: Stays) -> tuple[Array, Array]:
@@ -262,16 +271,23 @@ def standardised_inputs(cohort: Cohort) -> pd.DataFrame:
 
 
 def changed_relations(
-    inputs: pd.DataFrame, label: NDArray, here: NDArray, elsewhere: NDArray, min_patients: int
+    inputs: pd.DataFrame,
+    label: NDArray,
+    here: NDArray,
+    elsewhere: NDArray,
+    min_patients: int,
+    weight: NDArray | None = None,
 ) -> pd.DataFrame:
     """The inputs whose odds ratio differs between two sets of rows beyond chance, clearest first.
 
     Each row must be of a different patient. The columns are `feature`, `odds_here` and
     `odds_elsewhere`, for one standard deviation, and `q_value`.
     """
+    weight = np.ones(len(label)) if weight is None else weight
     (own, own_variance), (other, other_variance) = (
         np.reshape(
-            [_slope(x[rows], label[rows], min_patients) for x in inputs.to_numpy().T], (-1, 2)
+            [_slope(x[rows], label[rows], weight[rows], min_patients) for x in inputs.to_numpy().T],
+            (-1, 2),
         ).T
         for rows in (here, elsewhere)
     )
@@ -282,13 +298,15 @@ def changed_relations(
     return table[table["q_value"] <= FALSE_DISCOVERY_RATE]
 
 
-def _slope(x: NDArray, label: NDArray, min_patients: int) -> tuple[float, float]:
+def _slope(x: NDArray, label: NDArray, weight: NDArray, min_patients: int) -> tuple[float, float]:
     """A logistic regression's slope and its variance. A weak prior keeps both finite."""
-    x, label = x[~np.isnan(x)], label[~np.isnan(x)]
+    known = ~np.isnan(x) & (weight > 0)
+    x, label = x[known], label[known]
     events = int(label.sum())
     varied = (x != np.median(x)).sum() if len(x) else 0
     if min(events, len(x) - events) < FEWEST_EVENTS or varied < min_patients:
         return np.nan, np.nan
-    stays = Stays.of(label, x)
+    stays = Stays.of(label, x, weight=weight[known]).rescaled()
     line = fit_line(stays, stays.score, Prior(slope=lambda slope: (-PRECISION * slope, PRECISION)))
-    return line.slope.item(), 1 / (line.slope_information.item() + PRECISION)
+    effect = stays.design_effect(line.residual * line.centred).item()
+    return line.slope.item(), effect / (line.slope_information.item() + PRECISION)

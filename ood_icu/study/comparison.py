@@ -9,6 +9,7 @@ import pandas as pd
 
 from ood_icu.audit.summarising import shortage
 from ood_icu.config import Intervals
+from ood_icu.data.follow_up import WEIGHT
 from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import FEWEST_EVENTS, fitted_line
 from ood_icu.stats.intervals import LEVEL, Interval
@@ -53,7 +54,8 @@ def line_up(
         pd.factorize(first[name].astype(str), sort=True)[0]
         for name in ("environment", "patient_id")
     )
-    stays = SharedStays(first["label"].to_numpy(), site, patient, intervals.bootstrap_draws)
+    label, weight = first["label"].fillna(0), first[WEIGHT].to_numpy() if WEIGHT in first else None
+    stays = SharedStays(label.to_numpy(bool), site, patient, intervals.bootstrap_draws, weight)
     settings: dict[Any, dict[Hashable, Run]] = {}
     for (*setting, seed), rows in predictions.groupby([*keys, "seed"], sort=False):
         score = rows.set_index("stay_id")["score"].reindex(first["stay_id"]).to_numpy(float)
@@ -96,7 +98,7 @@ def columns(stays: SharedStays, runs: Seeds, baseline: Seeds) -> dict[str, Any]:
         **stays.oe_interval([run.score for run in each]).columns("oe_ratio", "oe"),
         "auprc": np.mean([run.auprc for run in each]),
         "calibration_slope": np.mean([run.slope for run in each]),
-        "test_stays": len(stays.label),
+        "test_stays": stays.count,
         "test_events": int(stays.label.sum()),
         "reason": reason(stays),
     }
@@ -106,8 +108,11 @@ def reason(stays: SharedStays) -> str | None:
     """Why the test stays cannot give every figure, or None if they can."""
     if short := shortage(int(stays.label.sum()), len(stays.label)):
         return short
-    mixed = stays.scored(stays.label, by_site=True).tally
-    if min(counts[mixed.shares > 0].sum() for counts in mixed.sizes) < FEWEST_EVENTS:
+    mixed = stays.scored(np.zeros(stays.count), by_site=True)
+    if (
+        np.bincount(mixed.label[mixed.tally.shares[mixed.group] > 0], minlength=2).min()
+        < FEWEST_EVENTS
+    ):
         return "too few events and non-events in the same environment"
     return None
 
@@ -127,6 +132,7 @@ class Setting(NamedTuple):
 def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Section:
     """`predictions` has `split, scenario, sampling, model, algorithm, seed, train_stays, stay_id,
     patient_id, environment, label, score`. Within a split every model scores the same stays.
+    With a horizon it has their `censoring_weight` too.
 
     docs/commands.md explains the tables. `scenario_answers` has a `scenario_answer` for each split,
     with the `model` and `sampling` that it rests on.

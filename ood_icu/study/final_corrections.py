@@ -3,20 +3,21 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from ood_icu.audit.ranking import corrections_of
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.config.training import Experiment
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.follow_up import judging_weights, with_weights
 from ood_icu.keys import as_list
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results.folder import Section
 from ood_icu.study.remedies import PARTS, divide
+from ood_icu.study.scored_stays import as_predictions
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
+from ood_icu.training.weighting import obstacle
 
 
 def final_corrections(
@@ -34,7 +35,7 @@ def final_corrections(
         stays = StayRoles(train, val, val, np.flatnonzero(part == number))
         label = replace(final.label, stage="corrections", split=f"part {number + 1}")
         jobs.append(replace(final, stays=stays, label=label, tune={}))
-    if any(job.obstacle(cohort.labels) for job in jobs):
+    if any(obstacle(job, cohort) for job in jobs):
         return Section({}, {})
     if len(folds := fitter.fit("Learning each site's correction", jobs)) < PARTS:
         return Section({}, {})
@@ -42,7 +43,10 @@ def final_corrections(
     for fold in folds:
         score[fold.rows] = fold.scores
     table = cohort.stays[["site", "label"]].assign(score=score, patient=environments.patients)
-    scored = Predictions(table, pd.DataFrame(), cohort.stays[as_list(settings.within)])
+    if cohort.horizon:
+        weight = judging_weights(cohort.stays, cohort.horizon, table["site"].to_numpy())
+        table = with_weights(table, weight, cohort.horizon)
+    scored = as_predictions(table, groups=cohort.stays[as_list(settings.within)])
     sites = Sites.of(scored, points=False, fewest=settings.privacy.min_stays)
     corrections = corrections_of(summarise_sites(sites, settings, ()), settings.tolerance)
     return Section({"corrections": corrections}, {"recalibration": corrections.table()})

@@ -13,6 +13,7 @@ from ood_icu.protocol.splits import Split, fold_split
 from ood_icu.results.observer import ModelLabel
 from ood_icu.training.job import Job
 from ood_icu.training.objectives.algorithm import ERM, Algorithm
+from ood_icu.training.weighting import check_takes_weights
 
 
 def scenario_job(
@@ -31,8 +32,10 @@ def scenario_job(
             f"Algorithm {s.algorithm.name} draws batches by environment, and is defined on "
             "cross-entropy. Use loss=cross_entropy or loss=weighted."
         )
+    if environments.censoring is not None:
+        check_takes_weights(s.model)
     stays = scenario_stays(environments, split, s.scenario, s.sampling, s.seed)
-    patients = environments.count_patients(environments.rows(split.test))
+    patients = len(np.unique(environments.counted_patients(environments.rows(split.test))))
     label = ModelLabel(
         stage=stage,
         split=split_name,
@@ -55,6 +58,7 @@ def scenario_job(
         min_patients=s.privacy.min_stays,
         tune=s.tune,
         countable=environments.countable,
+        test_weights=environments.weights(),
         label=label,
     )
     if not s.scenario.adapts_erm:

@@ -26,6 +26,7 @@ from ood_icu.study.jobs import fold_job
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
 from ood_icu.training.objectives.algorithm import ERM
+from ood_icu.training.weighting import obstacle
 
 #: With no more sites than this, every one is retrained, flagged or not.
 FEW_SITES = 4
@@ -64,11 +65,12 @@ def add_remedies(
     for name in ranking.loc[retrain, "environment"]:
         fold = fold_job(settings, environments, name)
         parts = list(_retraining(fitter, fold, rows[name], part[rows[name]], patient))
-        jobs += [] if any(job.obstacle(label) for job in parts) else parts
+        jobs += [] if any(obstacle(job, fitter.cohort) for job in parts) else parts
     for scored in fitter.fit("Retraining at sites", jobs):
         after[Remedy.retrain][scored.rows] = scored.scores
     judged = np.flatnonzero(site >= 0)
-    sites = Stays.of(label[judged], before[judged], patient[judged], site[judged], len(names))
+    columns = label[judged], before[judged], patient[judged], site[judged]
+    sites = Stays.of(*columns, len(names), environments.weights(judged))
     regions = [region if isinstance(region, str) else None for region in ranking["region"]]
     after[Remedy.recalibrate][judged] = cross_corrected(
         sites, part[judged], regions, settings.tolerance
@@ -82,7 +84,7 @@ def add_remedies(
             "score": before[own],
             "part": part[own],
             "patient": patient[own],
-        }
+        } | ({} if (weight := environments.weights(own)) is None else {"weight": weight})
         return remedy_row(remedy, stays, after[remedy][own], NEGLIGIBLE * settings.tolerance.auroc)
 
     table = pd.DataFrame(
@@ -160,7 +162,7 @@ def cross_corrected(
     """
     after = np.empty(len(part))
     for tested in (part[stays.row] == number for number in np.unique(part)):
-        learnt = Evidence.of(stays.where(~tested), probabilities=True)
+        learnt = Evidence.of(stays.where(~tested).rescaled(), probabilities=True)
         lines = Outlook.of(learnt, tolerance, regions).lines[stays.group[tested]]
         after[stays.row[tested]] = corrected(stays.score[tested], *lines.T)
     return after
@@ -169,16 +171,16 @@ def cross_corrected(
 def remedy_row(
     remedy: Remedy, stays: Mapping[str, NDArray], after: NDArray, negligible: float
 ) -> dict[str, Any]:
-    """A row of `remedies.csv`. `stays` has one site's `label, score, patient` and `part`.
+    """A row of `remedies.csv`, from one site's `label, score, patient, part` and any `weight`.
 
     Retraining is judged by the order of the patients, and recalibration, which keeps that order,
     by the Brier score. A change in AUROC of under `negligible` neither helps nor hurts.
     """
-    label, before = stays["label"], stays["score"]
-    auroc, brier = gains(label, stays["part"], stays["patient"], before, after)
+    label, before, weight = stays["label"], stays["score"], stays.get("weight")
+    auroc, brier = gains(label, stays["part"], stays["patient"], before, after, weight)
     low, high = (auroc.low, auroc.high) if remedy is Remedy.retrain else (-brier.high, -brier.low)
     matters = remedy is Remedy.recalibrate or abs(auroc.value) >= negligible
-    own = Stays.of(label, before, stays["patient"])
+    own = Stays.of(label, before, stays["patient"], weight=weight).rescaled()
     row = {"remedy": remedy.value, "stays": len(label), "events": int(label.sum())}
     figures = {"auroc": own.auroc.item(), "brier": own.brier.item()}
     figures |= auroc.columns("delta_auroc") | brier.columns("delta_brier")

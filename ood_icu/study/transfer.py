@@ -22,6 +22,7 @@ from ood_icu.study.jobs import scenario_job
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
 from ood_icu.training.records import Scored
+from ood_icu.training.weighting import obstacle
 
 #: Every model scores every stay, so the work grows as the square of the environments.
 MOST_ENVIRONMENTS = 250
@@ -43,10 +44,11 @@ def add_transfer(
 ) -> Result:
     """Add `transfer` and `transfer_curve`. Environments too small to learn from leave gaps."""
     settings = replace(settings, scenario=Scenario.erm, sampling=Sampling.imbalanced)
-    shown = sorted(result.sites.loc[result.sites["withheld"].ne(True), "environment"])
+    passed = result.sites.loc[result.sites["withheld"].ne(True), "environment"]
+    shown = sorted(set(passed) - set(environments.short))
     alone = {name: _alone(settings, environments, name) for name in shown}
     drawn = dict(_curve_jobs(settings, environments, shown))
-    jobs = [job for job in [*alone.values(), *drawn] if not job.obstacle(fitter.imputed.labels)]
+    jobs = [job for job in [*alone.values(), *drawn] if not obstacle(job, fitter.cohort)]
     scored = {_untuned(each): each for each in fitter.fit("Training on each environment", jobs)}
 
     fewest, divisible = settings.privacy.min_stays, shows_parts(result, environments)
@@ -117,10 +119,11 @@ def _by_environment(
     is_whole = stays.stays == [*environments.sizes().values()]
     is_test_part = stays.total(environments.parts[rows][stays.row] != Part.test) == 0
     counts = is_whole | (is_test_part & divisible)
+    weighed = replace(stays, weight=environments.weights(rows[stays.row])).rescaled()
     for i, name in enumerate(names):
-        auroc = stays.auroc[i] if stays.patients[i] >= fewest else np.nan
-        if stays.patients[i] >= fewest and counts[i]:
-            yield name, int(stays.stays[i]), int(stays.events[i]), auroc, stays.oe_ratio[i]
+        auroc = weighed.auroc[i] if weighed.patients[i] >= fewest else np.nan
+        if weighed.patients[i] >= fewest and counts[i]:
+            yield name, int(stays.stays[i]), int(stays.events[i]), auroc, weighed.oe_ratio[i]
         else:
             yield name, np.nan, np.nan, auroc, np.nan
 
@@ -128,5 +131,7 @@ def _by_environment(
 def _within_auroc(scored: Scored, fitter: Fitter, environments: Environments) -> float:
     rows = scored.rows
     codes, patients = environments.codes[rows], environments.patients[rows]
-    stays = SharedStays(fitter.imputed.labels[rows], codes, patients, draws=None)
+    stays = SharedStays(
+        fitter.imputed.labels[rows], codes, patients, None, environments.weights(rows)
+    )
     return stays.within_site_auroc(scored.scores).value

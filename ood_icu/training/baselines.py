@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load
 
 from ood_icu.data.features import Feature
-from ood_icu.models.baseline import NO_FENCE, Baseline, Examples, Fit
+from ood_icu.models.baseline import NO_FENCE, Baseline, Examples, Fit, WeightedExamples
 from ood_icu.models.logistic import Logistic
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
@@ -19,6 +19,7 @@ from ood_icu.training.imputed import SUMMARIES, ImputedCohort, split_kinds
 from ood_icu.training.job import Failure, Job
 from ood_icu.training.model import RELOAD_STAYS, Epoch, Model, check_reloaded
 from ood_icu.training.scaler import Scaler
+from ood_icu.training.weighting import obstacle, weighed, weights_at
 
 #: With fewer validation stays than this, a model that needs no stopping is cross-validated in up to
 #: `PARTS` parts, so that its calibration does not add more error than it removes.
@@ -35,6 +36,8 @@ def ready_to_fit(spec: ModelSpec, threads: int) -> Baseline:
 def fit_baseline(
     job: Job, imputed: ImputedCohort, baseline: Baseline, to_store: bool
 ) -> Model | Failure:
+    if imputed.cohort.horizon and (reason := obstacle(job, imputed.cohort)):
+        return Failure(reason)
     try:
         model = _fit(job, imputed, baseline)
         rows = job.stays.val[:RELOAD_STAYS]
@@ -53,13 +56,16 @@ def fit_baseline(
 
 def _fit(job: Job, imputed: ImputedCohort, baseline: Baseline) -> Model:
     """Fit, validate and calibrate. If it needs no stopping, fit again on all that it may use."""
+    given = len(job.stays.train) + len(job.stays.calibration) * (not baseline.needs_stopping)
+    job, weight = weighed(job, imputed.cohort)
     stays, labels = job.stays, imputed.labels
     in_domain = np.sort(np.concatenate([stays.train, stays.calibration]))
     used = stays.train if baseline.needs_stopping else in_domain
     scaler = Scaler.fit(imputed, used, job.min_patients)
 
     def examples(rows: Rows) -> Examples:
-        return Examples(baseline.read(scaler.summaries(imputed, rows)), labels[rows])
+        summaries = baseline.read(scaler.summaries(imputed, rows))
+        return WeightedExamples.of(summaries, labels[rows], weights_at(weight, rows))
 
     def log_odds(fit: Fit, rows: Rows) -> NDArray:
         return baseline.log_odds(fit.weights, examples(rows).summaries) if len(rows) else rows
@@ -70,20 +76,23 @@ def _fit(job: Job, imputed: ImputedCohort, baseline: Baseline) -> Model:
     first = baseline.fit(examples(stays.train), examples(stays.val), job.seed)
     final = first if baseline.needs_stopping else refit(used)
     if baseline.is_calibrated:
-        calibration = already_calibrated(log_odds(final, used))
+        calibration = already_calibrated(log_odds(final, used), weights_at(weight, used))
     else:
         unseen = [(stays.calibration, log_odds(first, stays.calibration))]
         if not baseline.needs_stopping and len(stays.calibration) < ENOUGH_TO_CALIBRATE:
             parts = _cross_validation(used, imputed)
             unseen = [(part, log_odds(refit(rest), part)) for rest, part in parts] or unseen
         rows, raw = (np.concatenate(column) for column in zip(*unseen, strict=True))
-        others = labels[np.setdiff1d(in_domain, rows)]
-        calibration = calibrate(raw, labels[rows], others, baseline.may_be_certain)
+        others = np.setdiff1d(in_domain, rows)
+        weights = weights_at(weight, rows), weights_at(weight, others)
+        calibration = calibrate(
+            raw, labels[rows], labels[others], baseline.may_be_certain, *weights
+        )
 
     val_odds = Calibration(floor=calibration.floor).log_odds(log_odds(first, stays.val))
-    curve = [Epoch.of(val_odds, labels[stays.val])]
+    curve = [Epoch.of(val_odds, labels[stays.val], weight=weights_at(weight, stays.val))]
     sizes = final.parameters, final.rounds, final.rounds
-    return Model(job.model, scaler, final.weights, *sizes, curve, len(used), calibration)
+    return Model(job.model, scaler, final.weights, *sizes, curve, given, calibration)
 
 
 def _cross_validation(rows: Rows, imputed: ImputedCohort) -> Iterator[tuple[Rows, Rows]]:

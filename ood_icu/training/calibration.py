@@ -59,39 +59,58 @@ class Calibration:
 
 
 def calibrate(
-    raw: NDArray, labels: NDArray, training_labels: NDArray, may_be_certain: bool = False
+    raw: NDArray,
+    labels: NDArray,
+    training_labels: NDArray,
+    may_be_certain: bool = False,
+    weights: NDArray | None = None,
+    training_weights: NDArray | None = None,
 ) -> Calibration:
     """From a model's log odds on stays that it did not train on, and their labels.
 
     The slope is Platt's. The level makes those stays' mean risk match the outcome's rate, which the
     training stays' labels tell far more exactly. Their scores are not used, as they are overfitted.
     """
-    stays, everyone = len(labels), len(labels) + len(training_labels)
-    rate = (labels.sum() + training_labels.sum()) / everyone
+    own = np.ones(len(labels)) if weights is None else weights
+    every = np.append(
+        own, np.ones(len(training_labels)) if training_weights is None else training_weights
+    )
+    rate = np.average(np.append(labels, training_labels), weights=every)
     squeeze = Calibration(floor=float(DOUBT * min(rate, 1 - rate)) if may_be_certain else 0.0)
-    if stays == 0:
+    if len(labels) == 0:
         return replace(squeeze, level_error=LEVEL_SD, slope_error=LOG_SLOPE_SD)
-    unseen = Stays.of(labels, squeeze.log_odds(raw))
+    unseen = Stays.of(labels, squeeze.log_odds(raw), weight=weights)
     prior = Prior(logit(rate), LEVEL_SD, _slope_prior, positive=True)
-    platt = fit_line(unseen, unseen.score - unseen.score.mean(), prior)
+    platt = fit_line(unseen, unseen.score - unseen.mean(unseen.score), prior)
     risk = platt.risk
 
     # If these stays have more than their share of events, they are also sicker than their share,
     # as far as the model explains the outcome.
-    noise = np.mean(risk * (1 - risk))
-    explained = risk.var() / (risk.var() + noise)
-    target = rate + explained * (labels.mean() - rate)
+    noise, spread = unseen.mean(platt.weight), unseen.mean((risk - unseen.mean(risk)) ** 2)
+    explained = spread / (spread + noise)
+    target = rate + explained * (unseen.mean(unseen.label) - rate)
     line = fit_intercept(unseen, unseen.score, platt.slope, target * unseen.stays)
-    variance = ((1 - explained) / everyone + explained / stays) / noise
-    errors = float(np.sqrt(variance)), _slope_error(risk)
+    variance = ((1 - explained) / _effective_size(every) + explained / _effective_size(own)) / noise
+    errors = np.sqrt(variance).item(), _slope_error(risk, unseen.weight)
     return Calibration(line.intercept.item(), line.slope.item(), squeeze.floor, *errors)
 
 
-def already_calibrated(log_odds: NDArray) -> Calibration:
+def already_calibrated(log_odds: NDArray, weights: NDArray | None = None) -> Calibration:
     """No correction, with the errors of a level and slope that were fitted on these stays."""
     risk = expit(log_odds)
-    level_error = float(np.sum(risk * (1 - risk)) ** -0.5)
-    return Calibration(level_error=level_error, slope_error=_slope_error(risk))
+    level_error = _information(risk * (1 - risk), weights) ** -0.5
+    return Calibration(level_error=level_error, slope_error=_slope_error(risk, weights))
+
+
+def _effective_size(weights: NDArray) -> float:
+    return _information(np.ones(len(weights)), weights)
+
+
+def _information(each: NDArray, weights: NDArray | None) -> float:
+    """The sum of `each` stay's. With weights, the inverse of the sandwich variance."""
+    if weights is None or not each.any():
+        return float(each.sum())
+    return float((weights @ each) ** 2 / (weights**2 @ each))
 
 
 def _slope_prior(slope: NDArray) -> tuple[NDArray, NDArray]:
@@ -100,8 +119,9 @@ def _slope_prior(slope: NDArray) -> tuple[NDArray, NDArray]:
     return -log / scale, np.maximum(1 - log, 0.5) / (scale * slope)
 
 
-def _slope_error(risk: NDArray) -> float:
+def _slope_error(risk: NDArray, weights: NDArray | None) -> float:
     risk = risk.clip(1e-12, 1 - 1e-12)
     variance, odds = risk * (1 - risk), logit(risk)
-    information = variance @ (odds - np.average(odds, weights=variance)) ** 2
+    centre = np.average(odds, weights=variance if weights is None else variance * weights)
+    information = _information(variance * (odds - centre) ** 2, weights)
     return float((information + LOG_SLOPE_SD**-2) ** -0.5)

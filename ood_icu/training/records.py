@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from ood_icu.data.cohort import Cohort
+from ood_icu.data.follow_up import with_weights
 from ood_icu.protocol.environments import Environments, Part, Rows
 from ood_icu.results.folder import Section
 from ood_icu.results.observer import ModelLabel, ModelRecord, Observer
@@ -55,7 +56,10 @@ def predictions(
         column = pd.Series(values)
         table[name] = (column.astype("category") if column.dtype == str else column).array[which]
     table["raw_score"] = expit(np.concatenate([each.log_odds for each in scored], dtype=float))
-    return table
+    if not cohort.horizon:
+        return table
+    weight = np.ones(len(rows)) if environments.censoring is None else environments.censoring[rows]
+    return with_weights(table, weight, cohort.horizon)
 
 
 def coefficient_table(scored: Sequence[Scored]) -> Section:

@@ -1,6 +1,7 @@
 """Score a cohort with a model from `train`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ood_icu.audit.corrections import Corrections, tally
 from ood_icu.audit.privacy import small_groups
 from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, TrainerSettings
 from ood_icu.data.cohort import Cohort, Source, source_config
+from ood_icu.data.follow_up import judging_weights, with_weights
 from ood_icu.data.input_schema import InputSchema
 from ood_icu.data.input_shift import shifted_inputs
 from ood_icu.data.parsing.names import column_key
@@ -46,7 +48,7 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     with files.reading(run / "model", RESTORE):
         check_model(model, options.trust)
         schema = _schema(model, task)
-    data = schema.reading(data)
+    data = schema.reading(_at_the_models_horizon(data, schema))
     cohort, _, inputs = cohorts.cohort(data, None)
     conformed = schema.conform(cohort, unmeasured, options.accept)
     imputed, rows = ImputedCohort.of(conformed), np.arange(len(cohort))
@@ -55,9 +57,10 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
         shift = _input_shift(schema, conformed, options.privacy.min_stays)
 
     # Labels are read apart, so that a stay whose outcome is unknown is scored all the same.
-    labels, why_unlabelled = pd.Series([], dtype="Int8"), None
+    labels, labelled, why_unlabelled = pd.Series([], dtype="Int8"), None, None
     try:
-        labels = cohorts.cohort(data, task).cohort.stays.set_index("stay_id")["label"]
+        labelled = cohorts.cohort(data, task).cohort
+        labels = labelled.stays.set_index("stay_id")["label"]
     except UserError as error:
         why_unlabelled = str(error)
     stays = cohort.stays[["stay_id", "site"]].assign(
@@ -67,6 +70,8 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     )
     if (seen := trained_on(run, conformed)) is not None:
         stays["trained_on"] = seen
+    if labelled and labelled.horizon:
+        stays = _with_censoring(stays, labelled.stays, labelled.horizon)
 
     found = None
     if trained.get("corrections"):
@@ -94,6 +99,24 @@ def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
     result = result.shareable(small)
     result = result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
     return result if found is None else result.add(corrected=tally(found))
+
+
+def _at_the_models_horizon(data: Any, schema: InputSchema) -> Source:
+    """Its scores are the risk by then, and so must the labels be."""
+    own, given = schema.keys.get("horizon"), getattr(data, "horizon", None)
+    if given not in (None, own):
+        raise UserError(f"horizon is {given:g}, and the model brings its own. Leave it out.")
+    return replace(data, horizon=own) if hasattr(data, "horizon") else data
+
+
+def _with_censoring(stays: pd.DataFrame, followed: pd.DataFrame, horizon: float) -> pd.DataFrame:
+    """An audit leaves out the stays that trained the model, so those are weighed apart."""
+    stays = stays.set_index("stay_id")
+    known = followed.set_index("stay_id")
+    known = known[known.index.isin(stays.index)]
+    groups = stays.loc[known.index].groupby(list(stays.filter(["site", "trained_on"]))).ngroup()
+    weight = pd.Series(judging_weights(known, horizon, groups.to_numpy()), known.index)
+    return with_weights(stays, weight.reindex(stays.index).to_numpy(), horizon).reset_index()
 
 
 def _input_shift(schema: InputSchema, cohort: Cohort, fewest: int) -> Section:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ood_icu.audit.privacy import are_few
 from ood_icu.config import Sampling
 from ood_icu.data.cohort import Cohort
-from ood_icu.errors import UserError
+from ood_icu.errors import UserError, listing
 from ood_icu.protocol.environments import Environments, Part
 from ood_icu.protocol.splits import (
     Split,
@@ -36,6 +36,7 @@ from ood_icu.training.fitter import Fitter
 from ood_icu.training.fitting import check_inputs
 from ood_icu.training.job import Job
 from ood_icu.training.records import Scored, predictions
+from ood_icu.training.weighting import check_takes_weights, obstacle
 from ood_icu.workflows.command import run_command
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.settings import Settings
@@ -75,6 +76,13 @@ def _study(
     splits = list(_paper_splits(fitter.cohort, environments, settings, grid))
     for model in (*grid.models, *grid.rivals):
         check_inputs(model, fitter.imputed)
+        if environments.censoring is not None:
+            check_takes_weights(model)
+    if split and set(split.test) <= set(environments.short):
+        raise UserError(
+            f"{listing(split.test)}: too few patients are followed to the horizon to test on. "
+            "Name other environments, or a nearer horizon."
+        )
     if grid.transfer:
         check_transfer(environments)
 
@@ -125,14 +133,16 @@ def _may_show(result: Result, compared: ComparedSplit, scored: Sequence[Scored])
     The ranking gives some sites' test stays' counts. The rest pass only together, and only if they
     and their sites' other stays are patients enough.
     """
-    environments, test = compared.environments, compared.split.test
+    environments = compared.environments
+    test = set(compared.split.test) - set(environments.short)
     tested = environments.rows(test, Part.test)
     known = np.array(environments.names)[shows_parts(result, environments)]
-    rest = set(test) - set(known)
+    rest = test - set(known)
     parts = environments.rows(rest, Part.test), environments.rows(rest, Part.train, Part.val)
-    if any(are_few(environments.patients[rows], environments.fewest) for rows in parts):
+    if any(are_few(environments.counted_patients(rows), environments.fewest) for rows in parts):
         tested = np.setdiff1d(tested, parts[0])
-    return np.isin(np.concatenate([each.rows for each in scored]), tested)
+    has_outcomes = len(environments.counted_patients(tested)) > 0
+    return np.isin(np.concatenate([each.rows for each in scored]), tested) & has_outcomes
 
 
 def _paper_splits(
@@ -156,7 +166,7 @@ def _add_local_curve(
 ) -> Result:
     # A few local stays may hold no death to learn from. That is a gap in the curve, not a failure.
     def is_gap(job: Job) -> bool:
-        unlearnable = job.label.local_stays and job.obstacle(fitter.imputed.labels)
+        unlearnable = job.label.local_stays and obstacle(job, fitter.cohort)
         return bool(unlearnable or job.label.withheld)
 
     name, environments, split, grid = compared

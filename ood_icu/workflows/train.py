@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.privacy import are_few
-from ood_icu.audit.summarising import describe
+from ood_icu.audit.sites import ALL, Sites
+from ood_icu.audit.summarising import OE, describe
 from ood_icu.config import Sampling, Scenario
 from ood_icu.data.cohort_data import AttritionStep
 from ood_icu.data.input_schema import InputSchema
+from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.splits import (
@@ -25,6 +27,7 @@ from ood_icu.protocol.splits import (
     write_split,
 )
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.words import NOT_FOLLOWED
 from ood_icu.results import files
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
@@ -32,6 +35,7 @@ from ood_icu.study.algorithm_1 import nesting
 from ood_icu.study.cohort_tables import describe_cohort, describe_grouped
 from ood_icu.study.final_corrections import final_corrections
 from ood_icu.study.jobs import scenario_job
+from ood_icu.study.scored_stays import as_predictions
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.handover import write_fingerprints
 from ood_icu.training.records import Scored, coefficient_table, predictions
@@ -113,12 +117,21 @@ def _write_equation(findings: Findings, folder: Path) -> None:
 
 
 def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[str, Any]:
-    metrics = describe(stays["label"], stays["score"], stays["patient_id"], settings.intervals)
-    if scored.record.withheld or are_few(stays["patient_id"], settings.privacy.min_stays):
-        reason = f"fewer than {settings.privacy.min_stays} patients, so its figures are withheld"
+    fewest, tested = settings.privacy.min_stays, as_predictions(stays.assign(site=ALL))
+    own, weight = tested.stays, tested.stays.get("weight")
+    metrics = describe(own["label"], own["score"], own["patient"], settings.intervals, weight)
+    counted = own["patient"] if weight is None else own["patient"][weight > 0]
+    if scored.record.withheld or are_few(counted, fewest):
+        reason = f"fewer than {fewest} patients, so its figures are withheld"
         metrics = dict.fromkeys(metrics) | {"reason": reason}
     elif settings.scenario is Scenario.final:
         metrics["reason"] = NO_TEST
+    elif len(stays) and counted.empty:
+        metrics = dict.fromkeys(metrics) | {"reason": NOT_FOLLOWED}
+    elif weight is not None:  # as in an audit, the scores of the censored count too
+        whole = Sites.of(Predictions.of(own), points=False, fewest=fewest).whole
+        assert whole is not None
+        metrics |= {k: metrics[k] and metrics[k] / whole["mean_score"][0] for k in OE}
     return metrics | {name: getattr(scored.record, name) for name in FROM_RECORD}
 
 
