@@ -42,7 +42,7 @@ class ScikitLearn(Baseline):
         estimator = self.unfitted(0)
         if any(_stops_early(p) and library(p) not in OF_VALIDATION for p in parts(estimator)):
             return "CatBoost's early stopping"
-        return None if (part := without_weights(estimator)) is None else type(part).__name__
+        return without_weights(estimator)
 
     def read(self, summaries: StaySummaries) -> StaySummaries:
         return summaries

@@ -12,48 +12,70 @@ from sklearn.utils.validation import has_fit_parameter
 from ood_icu.errors import UserError
 from ood_icu.models.scikit_parts import library, parts
 
-WEIGHT = "sample_weight"
+WEIGHT, REQUESTS = "sample_weight", "_metadata_request"
 #: What each booster calls the weights of the stays that it stops on. CatBoost has no such argument.
 OF_VALIDATION = {"xgboost": "sample_weight_eval_set", "lightgbm": "eval_sample_weight"}
 
 
-def without_weights(estimator: Any) -> Any | None:
-    """The first part that would learn its risks unweighted. Transformers may."""
+def without_weights(estimator: Any) -> str | None:
+    """The name of the first part that would learn its risks unweighted. Transformers may."""
     if isinstance(estimator, Pipeline):
-        samplers = (step for _, step in estimator.steps if hasattr(step, "fit_resample"))
+        samplers = (type(s).__name__ for _, s in estimator.steps if hasattr(s, "fit_resample"))
         return next(samplers, None) or without_weights(estimator[-1])
-    for part in _estimators(estimator):
+    is_routed = _needs_routing(estimator)
+    for part in reversed(_estimators(estimator)):  # the innermost first
         is_last = all(inner is part for inner in _estimators(part))
-        predicts = hasattr(part, "predict") and not hasattr(part, "transform")
         # The library's own wrappers hand the weights on.
-        needs = (predicts or part is estimator) and (is_last or library(part) is None)
+        needs = (_predicts(part) or part is estimator) and (is_last or library(part) is None)
         if hasattr(part, "fit_resample") or (needs and not has_fit_parameter(part, WEIGHT)):
-            return part
+            return type(part).__name__
+        if is_routed and _predicts(part) and not _can_route(part):
+            return f"{type(part).__name__} inside {type(estimator).__name__}"
     return None
 
 
 def fit_weighted(estimator: Any, frame: Any, labels: Any, weights: NDArray, **more: Any) -> None:
-    """Only metadata routing reaches a search's scorer, or a pipeline inside another estimator."""
-    inside = _estimators(estimator)
-    choosers = [part for part in inside if hasattr(part, "scoring") and hasattr(part, "cv")]
-    if not (choosers or any(isinstance(part, Pipeline) for part in inside)):
+    if not _needs_routing(estimator):
         estimator.fit(frame, labels, sample_weight=weights, **more)
         return
     with config_context(enable_metadata_routing=True):
-        for part in inside:
+        for part in _estimators(estimator):
             for method in "fit", "score":
                 if request := getattr(part, f"set_{method}_request", None):
                     taken = signature(request).parameters.keys() & {WEIGHT, *more}
-                    request(**dict.fromkeys(taken, hasattr(part, "predict")))
-        for part in choosers:
-            part.scoring = _weighted(part.scoring)
+                    request(**dict.fromkeys(taken, _predicts(part)))
+            if _chooses(part):
+                part.scoring = _weighted(part.scoring)
         estimator.fit(frame, labels, sample_weight=weights, **more)
-    for part in list(parts(estimator)):
-        getattr(part, "__dict__", {}).pop("_metadata_request", None)  # they are not to be stored
+    for part in [part for part in parts(estimator) if REQUESTS in getattr(part, "__dict__", ())]:
+        delattr(part, REQUESTS)  # they are not to be stored
 
 
 def _estimators(whole: Any) -> list[Any]:
     return [part for part in parts(whole) if hasattr(part, "fit") and not isinstance(part, type)]
+
+
+def _predicts(part: Any) -> bool:
+    is_transformer = hasattr(part, "transform") and not hasattr(part, "predict_proba")
+    return hasattr(part, "predict") and not is_transformer
+
+
+def _chooses(part: Any) -> bool:
+    return hasattr(part, "scoring") and hasattr(part, "cv")
+
+
+def _needs_routing(estimator: Any) -> bool:
+    """Only metadata routing reaches a search's scorer, or a pipeline inside another estimator."""
+    searches = (_chooses(part) and hasattr(part, "estimator") for part in _estimators(estimator))
+    return any(searches) or any(True for _ in parts(estimator, Pipeline))
+
+
+def _can_route(part: Any) -> bool:
+    try:
+        part.get_metadata_routing()
+    except (AttributeError, NotImplementedError):
+        return False
+    return True
 
 
 def _weighted(scoring: Any) -> Any:

@@ -89,6 +89,8 @@ def rank_environments(
     # The candidates test and validate, and the rest train.
     split = _ranked_split(result.sites, environments)
     traits = describe_environments(cohort, environments.of(), environments.fewest)
+    if short:
+        traits["events"] = traits["events"].astype("Int64").mask(traits["environment"].isin(short))
     ranking = _with_failed_folds(result.sites, fitter, traits)
     tables = {"ranking": ranking, "environments": traits, "feature_shift": shift}
     tables["characteristics"] = characteristics(cohort, environments)

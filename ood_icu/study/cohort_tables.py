@@ -75,7 +75,8 @@ def describe_grouped(
         table = table.astype({"dropped": "Int64", "left": "Int64"})
         table.loc[table["unit"].isin(["rows", "values"]), ["dropped", "left"]] = pd.NA
     facts, tables = describe_cohort(cohort)
-    totals = {"stays": counted.sum(), "events": cohort.labels[counted].sum(dtype=int)}
+    has_outcomes = counted & ~environments.of().isin(environments.short)
+    totals = {"stays": counted.sum(), "events": cohort.labels[has_outcomes].sum(dtype=int)}
     patients = environments.count_patients(np.flatnonzero(counted))
     read = replace(cohort.record, stays=int(counted.sum()), patients=patients)
     totals["read"] = replace(read, rows=None) if hidden else read
