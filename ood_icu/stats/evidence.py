@@ -150,14 +150,14 @@ def fitted_line(stays: Stays, probabilities: bool) -> Line:
 
 
 def _slope(line: Line, probabilities: bool) -> dict[str, Array]:
-    stays = line.stays
-    effect = stays.design_effect(line.residual * line.centred)
+    stays, effect = line.stays, line.slope_effect
     error = np.sqrt(ratio(effect, line.slope_information))
 
     def test(slope: Array) -> Array:
         null = fit_intercept(stays, line.x, slope, stays.events)
         nuisance = np.sqrt(ratio(line.level_information, null.level_information))
-        gain = (line.log_likelihood - null.log_likelihood) / effect
+        larger = effect if stays.weight is None else np.fmax(effect, null.slope_effect)
+        gain = (line.log_likelihood - null.log_likelihood) / larger
         return normal_score(gain, (line.slope - slope) / error * nuisance)
 
     lean = stays.total(line.weight * (line.risk - 0.5) * line.centred)

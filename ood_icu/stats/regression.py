@@ -76,6 +76,21 @@ class Line:
         return left * (after > 1e-9 * before)[self.stays.group]
 
     @cached_property
+    def slope_effect(self) -> Array:
+        """The design effect on the slope. A small sample may by luck lack the heavy stays that
+        would contradict the line, so weights count at least as much as its risks expect."""
+        stays = self.stays
+        seen = stays.design_effect(self.residual * self.centred)
+        if stays.weight is None:
+            return seen
+        event, other = (
+            ratio(stays.total(own * stays.weight), stays.total(own))[stays.group]
+            for own in (stays.label, ~stays.label)
+        )
+        due = self.weight * self.centred**2 * ((1 - self.risk) * event + self.risk * other)
+        return np.fmax(seen, ratio(stays.total(due), self.slope_information))
+
+    @cached_property
     def curve(self) -> Array:
         """The part of x squared that is orthogonal to the line."""
         return self.residualise(self.centred**2, np.ones_like(self.x), self.centred)
