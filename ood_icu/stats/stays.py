@@ -318,7 +318,7 @@ class Stays:
         """By how much weights and repeated stays multiply the variance of a sum of `errors`."""
         if self.weight is None:
             return self._effect_of_repeats(errors)
-        squares = errors**2 + 1e-24  # where there is no error but rounding's, weights alone count
+        squares = errors**2 + 1e-18  # where there is no error but rounding's, weights alone count
         of_weights = ratio(self.total(self.weight * squares), self.total(squares))
         return np.fmax(1, of_weights * self._effect_of_repeats(errors))
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from pytest import approx
-from scipy.special import logit
+from scipy.special import expit, logit
 from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
 
 from benchmarks import simulated_weights
@@ -150,6 +150,17 @@ def test_a_group_is_shown_only_with_patients_enough_who_weigh_something():
 def test_what_cannot_be_meant_is_refused(stays, keys, message):
     with pytest.raises(UserError, match=message):
         validate(stays, **keys)
+
+
+def test_a_small_sample_that_lacks_high_risk_controls_has_no_wrong_slope():
+    """Its few controls happen to be of low risk, but for one, and each stands for five."""
+    events, controls = np.linspace(-2, 2, 22), np.append(np.linspace(-6, -2.2, 40), -1.9)
+    label = np.repeat([1, 0], [len(events), len(controls)])
+    stays = pd.DataFrame({"label": label, "score": expit(np.append(events, controls))})
+    site = validate(stays.assign(w=5 - 4 * label), weight="w").sites.iloc[0]
+    copied = validate(stays.loc[stays.index.repeat(5 - 4 * label)], patient_ids="none")
+    assert site["calibration_slope"] == approx(copied.sites["calibration_slope"].iloc[0])
+    assert site["calibration_p"] > 0.001
 
 
 @pytest.mark.slow
