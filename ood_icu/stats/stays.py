@@ -277,6 +277,7 @@ class Stays:
         events, others = self.events[self.group], (self.stays - self.events)[self.group]
         alike, unlike = np.where(self.label, [events, others], [others, events])
         error = ratio(self.beaten, unlike) - self.auroc[self.group]
+        error[np.abs(error) < 10.0 ** (1 - _DIGITS)] = 0  # it is the weighted counts' rounding
         return np.nan_to_num(ratio(error, np.sqrt(alike * np.maximum(alike - 1, 1))))
 
     @cached_property
@@ -318,7 +319,7 @@ class Stays:
         """By how much weights and repeated stays multiply the variance of a sum of `errors`."""
         if self.weight is None:
             return self._effect_of_repeats(errors)
-        squares = errors**2 + 1e-18  # where there is no error but rounding's, weights alone count
+        squares = errors**2 + 1e-24  # where there is no error, weights alone count
         of_weights = ratio(self.total(self.weight * squares), self.total(squares))
         return np.fmax(1, of_weights * self._effect_of_repeats(errors))
 
