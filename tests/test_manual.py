@@ -43,7 +43,9 @@ def write_inputs():
     for name in ("North", "South"):
         scores[site == name].to_csv(f"{name.lower()}.csv", index=False)
 
-    followed(random, drawn, np.full(3, 0.3)).to_csv("followed.csv", index=False)
+    followed(random, drawn.assign(site=0), np.full(1, 0.3)).assign(site=site).to_csv(
+        "followed.csv", index=False
+    )
     rows = hourly(random, np.full(2, 150)).rename(columns={"stay": "visit", "hour": "scored"})
     rows.to_csv("hourly.csv", index=False)
 

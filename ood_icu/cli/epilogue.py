@@ -109,7 +109,7 @@ def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iter
     if not split["test"]:
         yield f"Trained on {metrics['train_stays']:,} stays. None is left to test on: see loho."
         return
-    row = pd.DataFrame([metrics]).fillna(float("nan"))
+    row = pd.DataFrame([metrics]).fillna(float("nan")).infer_objects()
     yield _table(
         f"Tested on {_names(split['test'])}",
         {

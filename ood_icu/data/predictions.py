@@ -13,6 +13,7 @@ import pyarrow as pa
 from ood_icu.config import Columns, PredictionOptions
 from ood_icu.data import patients
 from ood_icu.data.dropped import refuse_dropping_most, refuse_undated_pending, still_arriving
+from ood_icu.data.follow_up import HORIZON, WEIGHT, saved_weights
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, other_columns
@@ -109,6 +110,9 @@ class Predictions:
         event_at = (columns.event_at or EVENT_AT) if columns.stay and not options.events else None
         used = [label, *scores, *by, columns.site, columns.time, patient, "trained_on", *folds]
         used += [columns.stay, columns.scored_at, event_at, columns.weight, columns.follow_up]
+        is_weighed = columns.weight or columns.follow_up or options.prevalence or columns.stay
+        saved = None if is_weighed else saved_weights(table)
+        used += [WEIGHT, HORIZON] if saved else []
         unread = other_columns(table.header, [*filter(None, used), *STAY_COLUMNS])
         others = cache(partial(read_start, source, table, unread)) if unread else None
         if site_table:
@@ -128,6 +132,9 @@ class Predictions:
             if columns.follow_up:  # with no time, its outcome by the horizon is not known
                 unknown = np.isnan(table.numbers(columns.follow_up, allow_missing=True))
                 stays.loc[unknown, "label"] = np.nan
+            elif saved:  # as `loho`, `train` and `predict` write them, with no label if censored
+                label_or_0 = stays["label"].mask(saved.weight == 0, 0).mask(np.isnan(saved.weight))
+                stays = stays.assign(label=label_or_0, weight=saved.weight, sampling=1.0)
         else:
             _refuse_unnamed_label(table, columns, others)
         rivals = {name: read_scores(table, name, sites, is_rival=True) for name in scores[1:]}
@@ -192,7 +199,7 @@ class Predictions:
             every,
             dropped=dropped,
             record=record,
-            horizon=options.horizon,
+            horizon=saved.horizon if saved else options.horizon,
             unlabelled=unlabelled,
             events=events,
         ), keep
@@ -224,7 +231,7 @@ def _read_columns(
     required += as_list(None if reading.events else columns.event_at)
     optional = [*named, *MEDS_NAMES.values(), *filter(None, [columns.site]), "trained_on"]
     optional += [*patients.ID_COLUMNS, *STAY_COLUMNS, *FOLD_NAMES, *FOLD_NUMBERS, "prediction_time"]
-    optional += [EVENT_AT] * bool(columns.stay)
+    optional += [WEIGHT, HORIZON] + [EVENT_AT] * bool(columns.stay)
     return read_table(source, required, optional, reading)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.config import PredictionOptions
+from ood_icu.data.follow_up import check_horizon
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import level_key
 from ood_icu.errors import UserError, listing
@@ -41,11 +42,7 @@ def weighed(
         stays = stays.assign(weight=_of_sampled_controls(stays[keep], options.prevalence))
     if columns.follow_up and options.horizon and keep.any():
         time, own = _amounts(table, columns.follow_up, keep), stays[keep]
-        if not (time[keep] >= options.horizon).any():
-            raise UserError(
-                f"horizon is {options.horizon:g}, and no stay is followed that long. Give it in the "
-                f"unit of {columns.follow_up!r}."
-            )
+        check_horizon(time[keep], options.horizon, columns.follow_up)
         sampling = own["weight"].to_numpy() if "weight" in own else np.ones(len(own))
         known = (
             time[keep],

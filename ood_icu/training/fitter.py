@@ -28,6 +28,7 @@ from ood_icu.training.model import History, Model, defined_auroc
 from ood_icu.training.objectives.algorithm import ERM_TARGET
 from ood_icu.training.records import Records, Scored, record_of
 from ood_icu.training.stack.scope import why_not_stacked
+from ood_icu.training.weighting import obstacle, weighed, weights_at
 
 Key = TypeVar("Key")
 MOST_CANDIDATES = 1000
@@ -142,12 +143,15 @@ class Fitter:
             self.observer.note(f"Training on the plain Lightning module, because of {reason}.")
 
     def _recalibrated(self, job: Job, parent: Job, model: Model) -> Scored | None:
-        if reason := job.obstacle(self.imputed.labels):
+        if reason := obstacle(job, self.cohort):
             return self._scored(Ended(job, Failure(reason)))
         local = job.stays.train
         if isinstance(raw := self._log_odds(parent, model, local), Failure):
             return self._scored(Ended(job, raw))
-        correction = recalibration(self.imputed.labels[local], model.calibration.probability(raw))
+        weight = weights_at(weighed(job, self.cohort)[1], local)
+        correction = recalibration(
+            self.imputed.labels[local], model.calibration.probability(raw), weight
+        )
         calibration = model.calibration.followed_by(*correction)
         model = replace(model, calibration=calibration, train_stays=len(local))
         return self._scored(Ended(job, model), keep_model=True, weights_of=parent)
@@ -162,7 +166,9 @@ class Fitter:
             log_odds = self._log_odds(weights_of or job, model, rows)
             if not isinstance(log_odds, Failure):
                 test = job.stays.test
-                figure = defined_auroc(log_odds[rows.searchsorted(test)], self.imputed.labels[test])
+                test = test if job.test_weights is None else test[job.test_weights[test] > 0]
+                outcomes = self.imputed.labels[test], weights_at(job.test_weights, test)
+                figure = defined_auroc(log_odds[rows.searchsorted(test)], *outcomes)
                 if len(np.unique(self.imputed.patients[test])) < job.min_patients:
                     figure = None
                 record = record_of(job, model, reused, chosen=True, auroc=figure)
