@@ -11,6 +11,7 @@ from ood_icu.errors import UserError, listing
 from ood_icu.keys import Entry, Keys, choices_of, key, unknown_key
 from ood_icu.questions import QUESTIONS
 from ood_icu.questions.alerts import AlertOptions
+from ood_icu.questions.subgroups import SubgroupOptions
 
 
 class Everywhere(config.StoreOptions):
@@ -42,12 +43,12 @@ class Command(NamedTuple):
 
 _COHORT = config.SourceOptions, config.SourceDefaults
 _TRAINING = *_COHORT, config.TaskOptions, config.TrainingOptions
-_FOLDS = config.AuditOptions, AlertOptions
+_FOLDS = config.AuditOptions, AlertOptions, SubgroupOptions
 _OWN_TABLES = {
     "columns": "For your own tables, use data=table and data.{key}.",
     "predictions": "Use audit for a file of predictions.",
     "site_table": "Use data.site_table.",
-    "by": "Use environment.by, or audit for subgroups.",
+    "by": "Use environment.by, or loho for subgroups.",
 }
 _NO_SPLIT = dict.fromkeys(
     ("holdout", "split"), "It holds out every site in turn. Use train for one."
@@ -90,13 +91,16 @@ COMMANDS = {
             "scenario": "A study compares several: list them, as in study.scenarios=[erm,ermid].",
             "sampling": "A study compares several: list them, as in study.samplings=[resampled].",
             "algorithm": "A study compares several: list them, as in study.algorithms=[erm,irm].",
+            "rivals": "Use study.rivals.",
             "shard": "Run the shards with loho; study then finds their models in the store.",
         },
     ),
     "loho": Command(
-        "Rank the sites by leaving each one out",
-        (*_TRAINING, *_FOLDS, config.MethodOptions, config.ShardOptions),
-        _OWN_TABLES | _NO_SPLIT | {"scenario": "Its folds are all ERM. Use train or study."},
+        "Rank the sites by leaving each one out, and write the report",
+        (*_TRAINING, *_FOLDS, config.MethodOptions, config.RivalOptions, config.ShardOptions),
+        _OWN_TABLES
+        | _NO_SPLIT
+        | {"scenario": "Its folds are all ERM. Use train or study.", "study.rivals": "Use rivals."},
     ),
     "train": Command(
         "Train and test one model",
@@ -132,7 +136,7 @@ VARIANTS = {
     ),
     "leave_one_out": Command(
         "loho on a cohort in memory",
-        (config.TrainingOptions, *_FOLDS, config.MethodOptions),
+        (config.TrainingOptions, *_FOLDS, config.MethodOptions, config.RivalOptions),
         _NO_SPLIT,
     ),
 }

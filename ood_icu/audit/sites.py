@@ -128,7 +128,7 @@ class Sites:
 
 
 def _with_censored(table: pd.DataFrame, group: Array, stays: Stays, fewest: int) -> pd.DataFrame:
-    """A censored patient's score is known, and O/E is the surer for it. A few would be given away."""
+    """A censored patient's score is known, which makes O/E surer. A few would be given away."""
     sampling = table.get("sampling", table["weight"]).to_numpy()
     lost = table.get("patient", table.index.to_series())[(table["weight"] == 0) & (sampling > 0)]
     is_safe = lost.groupby(group[lost.index]).nunique().reindex(range(stays.groups)) >= fewest

@@ -20,6 +20,7 @@ from ood_icu.errors import UserError
 from ood_icu.keys import Keys, as_list, chosen, key
 from ood_icu.models.spec import ModelSpec
 from ood_icu.questions.alerts import AlertOptions
+from ood_icu.questions.subgroups import SubgroupOptions
 from ood_icu.training.objectives.algorithm import Algorithm
 
 MOST_SEED = 2**31 - 1
@@ -155,7 +156,13 @@ class MethodOptions(Keys):
 
 
 class Experiment(
-    SplitOptions, ScenarioOptions, MethodOptions, TrainingOptions, AuditOptions, AlertOptions
+    SplitOptions,
+    ScenarioOptions,
+    MethodOptions,
+    TrainingOptions,
+    AuditOptions,
+    AlertOptions,
+    SubgroupOptions,
 ):
     """All that shapes the models of a run on some cohort, and how they are judged."""
 
@@ -175,6 +182,12 @@ class Experiment(
 
 def _each(group: str, read: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     return lambda values: [read(chosen(group, value)) for value in as_list(values)]
+
+
+class RivalOptions(Keys):
+    rivals: list[Any] = key(
+        [], "Other models to leave each site out for, and compare", _each("model", ModelSpec.of)
+    )
 
 
 class Comparisons(Keys, group="study"):

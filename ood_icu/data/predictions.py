@@ -251,7 +251,7 @@ def _label_column(table: InputTable, name: str | None) -> str | None:
 def _refuse_unnamed_label(
     table: InputTable, columns: Columns, others: Callable[[], InputTable] | None
 ) -> None:
-    """A table with no `label` has no outcomes yet, unless one of its unread columns may hold them."""
+    """A table with no `label` has no outcomes yet, unless an unread column may hold them."""
     if columns.label and others:
         start = others()
         names = (name for name in start.columns if name not in NOT_SITES)

@@ -1,4 +1,4 @@
-"""Scores that are issued again and again: each row's stay, its time, and how soon the event came."""
+"""Scores that are issued again and again: each row's stay and time, and how soon the event came."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -55,8 +55,8 @@ def read_repeated(
         event_at = _event_of_each(table, name, stay, len(stays), kind)
     elif columns.label and columns.label in table:
         raise UserError(
-            f"{table.origin} has a {columns.label!r}, but repeated scores take their label from the "
-            "event's time. Name that with columns.event_at, or give events=FILE."
+            f"{table.origin} has a {columns.label!r}, but repeated scores take their label from "
+            "the event's time. Name that with columns.event_at, or give events=FILE."
         )
     ahead = np.nan_to_num(event_at, nan=np.inf)[stay] - at
     counts = pd.Series(~np.isnan(event_at)).groupby(stays["site"]).agg(["sum", "size"])

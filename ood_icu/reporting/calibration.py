@@ -120,9 +120,10 @@ def curve_figure(findings: Findings) -> Figure | None:
     return Figure(
         "calibration_curve",
         "Do the risks come true?",
-        f"The blue line is the share of {findings.outcome.event}s at each predicted risk, over all the "
-        f"stays, with its 95% band. On the grey line the risks are right.{new * bool(len(ranged))} The "
-        "curves are splines through bins of the scores, and rest on no single patient.",
+        f"The blue line is the share of {findings.outcome.event}s at each predicted risk, over all "
+        "the stays, with its 95% band. On the grey line the risks are "
+        f"right.{new * bool(len(ranged))} The curves are splines through bins of the scores, and "
+        "rest on no single patient.",
         [Panel(layers, vega.WIDE, 320)],
     )
 

@@ -52,6 +52,7 @@ SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]
     ("paper", "The paper\N{RIGHT SINGLE QUOTATION MARK}s analyses"): (
         scenario_exhibits.paired_differences,
         scenario_exhibits.scenarios,
+        scenario_exhibits.model_differences,
         paper_tables.table1,
         paper_tables.table2,
         paper_tables.seed_runs,

@@ -145,6 +145,26 @@ def scenarios(findings: Findings) -> Table | None:
     )
 
 
+def model_differences(findings: Findings) -> Table | None:
+    if (rows := findings.scenarios(findings.site_splits[:1], "model_differences")) is None:
+        return None
+    return Table(
+        "model_differences",
+        f"Each model against {rows['against'].iloc[0]}",
+        "Paired differences on the same test stays, as means over seeds, with 95% intervals. They "
+        "make no allowance for comparing several. Higher AUROCs and lower Brier scores are better.",
+        rows,
+        [
+            Column("model", "Model"),
+            Column("method", "Scenario"),
+            Column("sampling", "Sampling"),
+            Column("within_delta", "Within-site AUROC", "+.3f", ends="within_delta"),
+            Column("delta", "Pooled AUROC", "+.3f", ends="delta"),
+            Column("brier_delta", "Brier", "+.4f", ends="brier_delta"),
+        ],
+    )
+
+
 def local_data(findings: Findings) -> Table | None:
     if (rows := findings.table("local_data")) is None:
         return None

@@ -115,8 +115,8 @@ def notes(findings: Findings) -> Iterator[str]:
         yield f"Every score is {constant:g}. Check columns.score."
     if horizon := summary.get("horizon"):
         yield (
-            f"The score is judged as the risk by a follow-up of {horizon:g}. Patients who were lost "
-            "before then are stood for by those of their site who were not."
+            f"The score is judged as the risk by a follow-up of {horizon:g}. Patients who were "
+            "lost before then are stood for by those of their site who were not."
         )
     if summary.get("weighted"):
         yield "Stays are weighted. Predicted events are on the footing of those that were seen."

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.stays import Array
 
-#: Of the normal priors on a curve's height and slope, and on each of its bends, around the diagonal.
+#: Of the normal priors on a curve's height and slope, and on each bend, around the diagonal.
 #: They matter only where bins are few or hold no event.
 _PRIOR_SD = 3.0, 1.5, 1.0
 _MOST_STEPS, _TOLERANCE = 50, 1e-5

@@ -114,7 +114,7 @@ class Stays:
     patient: Array
     #: Where the stay stood in the arrays that were given.
     row: Array
-    #: Case weights, which every sum, rank statistic and variance follows. Counts of patients do not.
+    #: Case weights, which every sum, rank and variance follows. Counts of patients do not.
     weight: Array | None = None
 
     @classmethod
@@ -180,7 +180,7 @@ class Stays:
         return replace(own, groups=1, group=np.zeros_like(own.group), patient=patient)
 
     def blocks(self) -> Iterator[Self]:
-        """Runs of whole groups, each numbered from 0, and small enough for the processor's cache."""
+        """Runs of whole groups, each numbered from 0, that fit the processor's cache."""
         edges = self.group.searchsorted(range(self.groups + 1))
         firsts = np.unique(edges[:-1] // _BLOCK, return_index=True)[1].tolist()
         for first, end in pairwise([*firsts, self.groups]):
@@ -333,8 +333,12 @@ class Stays:
         seen = ratio(self.variance(errors), self.total(self._weighed(errors**2)))
         evidence = np.minimum(self.events, self.stays - self.events) / worst
         blended = (evidence * seen + _PRIOR_EVENTS * worst) / (evidence + _PRIOR_EVENTS)
-        doubt = ratio(self.rarer_class + 2, np.maximum(self.rarer_class - 3, 0))
-        return np.fmax(1, np.where(np.isnan(seen), worst, np.fmin(blended, doubt * seen)))
+        return np.fmax(1, np.where(np.isnan(seen), worst, np.fmin(blended, self._doubt * seen)))
+
+    @property
+    def _doubt(self) -> Array:
+        """By what factor a variance that is taken from this many patients may fall short."""
+        return ratio(self.rarer_class + 2, np.maximum(self.rarer_class - 3, 0))
 
     def _weighed(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight

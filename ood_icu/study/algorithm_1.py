@@ -1,8 +1,9 @@
 """Leave one hospital out: the paper's Algorithm 1."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,8 @@ from ood_icu.study.cohort_tables import (
 from ood_icu.study.jobs import fold_job
 from ood_icu.study.scored_stays import as_predictions
 from ood_icu.training.fitter import Fitter
-from ood_icu.training.records import coefficient_table, predictions
+from ood_icu.training.objectives.algorithm import ERM
+from ood_icu.training.records import Scored, coefficient_table, predictions
 
 TITLE = "Leaving each environment out"
 
@@ -54,6 +56,8 @@ def rank_environments(
         )
     # Groups of any other kind, such as age bands, lie in no one region.
     settings = replace(settings, within=within if settings.environment.by == "site" else None)
+    by = _subgroup_columns(cohort, by)
+    asked = vars(settings) | {"by": by, "bands": _by_column(cohort, settings.bands)}
     rival_scores = _rival_scores(rivals, fitter, environments, settings)
 
     # For each environment, train on all the others, and score stays both in and out of domain.
@@ -81,7 +85,7 @@ def rank_environments(
     groups = cohort.stays[[*dict.fromkeys([*by, *as_list(settings.within)])]]
     further = rival_scores.iloc[rows], groups.iloc[rows]
     scored = as_predictions(stays.assign(site=stays["environment"]), *further)
-    rank = partial(rank_folds, scored, settings, ask(vars(settings) | {"by": by}))
+    rank = partial(rank_folds, scored, settings, ask(asked))
     ranked = rank(lacking := missing_inputs(shift))
     costly = costly_missing_inputs(ranked.table, lacking, fitter, environments, settings)
     result = result.add(ranked if costly == lacking else rank(costly))
@@ -120,10 +124,53 @@ def nesting(cohort: Cohort, settings: Experiment) -> str | None:
     return settings.within and attributes[column_key(settings.within)]
 
 
+def _subgroup_columns(cohort: Cohort, names: Iterable[str]) -> list[str]:
+    """The static features or site attributes of these names, as the cohort spells them."""
+    known = [*(feature.name for feature in cohort.static), *cohort.attributes]
+    spelled = {column_key(name): name for name in known}
+    if unknown := [name for name in names if column_key(name) not in spelled]:
+        raise UserError(
+            f"{listing(unknown)} cannot form subgroups. Choose from the cohort's static features "
+            f"and site attributes: {listing(known, 20) or 'it has none'}."
+        )
+    return [*dict.fromkeys(spelled[column_key(name)] for name in names)]
+
+
+def _by_column(cohort: Cohort, bands: Mapping[str, Any]) -> dict[str, Any]:
+    return {_subgroup_columns(cohort, [name])[0]: cuts for name, cuts in bands.items()}
+
+
 def usual_subgroups(stays: pd.DataFrame, settings: Experiment) -> list[str]:
     """Not those that the environments are cut by, within which they would not vary."""
     known = stays.filter(SUBGROUPS).dropna(axis=1, how="all")
     return [name for name in known if name not in settings.environment.by.split("_")]
+
+
+def named_apart(model: ModelSpec, rivals: Sequence[ModelSpec]) -> list[ModelSpec]:
+    """The rivals. One that shares an earlier model's name, as two pipelines do, gets a number."""
+    models, renamed = [model, *rivals], []
+    for place, rival in enumerate(rivals, 1):
+        if rival in models[:place]:
+            what = "the model itself" if rival == model else "twice"
+            raise UserError(f"The rivals list {rival.name}, {what}. List each other model once.")
+        namesakes = sum(each.name == rival.name for each in models[:place])
+        renamed.append(replace(rival, name=f"{rival.name} {namesakes + 1}") if namesakes else rival)
+    return renamed
+
+
+def rival_folds(
+    rival: ModelSpec,
+    names: Sequence[str],
+    fitter: Fitter,
+    environments: Environments,
+    settings: Experiment,
+) -> list[Scored]:
+    """`tune.*` is about the model alone, and so is an `algorithm` that the rival cannot take."""
+    algorithm = settings.algorithm if rival.is_network else ERM
+    own = replace(settings, model=rival, tune={}, algorithm=algorithm)
+    jobs = [fold_job(own, environments, name) for name in names]
+    jobs = [replace(job, label=replace(job.label, stage="rivals")) for job in jobs]
+    return fitter.fit(f"Leaving each environment out of {rival.name}", jobs)
 
 
 def _rival_scores(
@@ -132,10 +179,7 @@ def _rival_scores(
     """For each stay of the cohort, each rival's score when that stay's environment was left out."""
     scores = pd.DataFrame(np.nan, range(len(fitter.cohort)), [rival.name for rival in rivals])
     for rival in rivals:
-        own = replace(settings, model=rival, tune={})
-        jobs = [fold_job(own, environments, name) for name in environments.names]
-        jobs = [replace(job, label=replace(job.label, stage="rivals")) for job in jobs]
-        for fold in fitter.fit(f"Leaving each environment out of {rival.name}", jobs):
+        for fold in rival_folds(rival, environments.names, fitter, environments, settings):
             held_out = np.asarray(environments.of(fold.rows) == fold.record.holdout)
             scores.loc[fold.rows[held_out], rival.name] = fold.scores[held_out]
     return scores

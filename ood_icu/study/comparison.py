@@ -1,6 +1,6 @@
 """Does local data help? Trained models' scores on one test set, compared in pairs."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -137,7 +137,7 @@ def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Sectio
     docs/commands.md explains the tables. `scenario_answers` has a `scenario_answer` for each split,
     with the `model` and `sampling` that it rests on.
     """
-    runs, summary, answers = [], [], {}
+    runs, summary, differences, answers = [], [], [], {}
     for split, rows in predictions.groupby("split", sort=False):
         stays, found = line_up(rows, Setting._fields, intervals)
         settings = {Setting(*key): found[key] for key in sorted(found, key=_place)}
@@ -156,14 +156,35 @@ def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Sectio
                 "conclusion": algorithm and conclusion(gain(stays, seeds, baseline, "within")),
             }
             summary.append(names | over_seeds | columns(stays, seeds, baseline))
+        first = rows["model"].iloc[0]
+        differences += [{"split": split} | row for row in _between_models(stays, settings, first)]
         family, basis = _headline(settings)
         answers[str(split)] = scenario_answer(stays, family) | basis
     table = pd.DataFrame(runs).astype({"baseline": "str", "reason": "str"})
-    first = _FIRST.split()
+    leading = _FIRST.split()
     text = dict.fromkeys(("baseline", "reason", "conclusion"), "str")
-    table = table[first + [name for name in table if name not in first]]
+    table = table[leading + [name for name in table if name not in leading]]
     tables = {"scenarios": table, "comparisons": pd.DataFrame(summary).astype(text)}
+    if differences:
+        tables["model_differences"] = pd.DataFrame(differences)
     return Section({"scenario_answers": answers}, tables)
+
+
+def _between_models(
+    stays: SharedStays, settings: Mapping[Setting, Seeds], first: str
+) -> Iterator[dict[str, Any]]:
+    """Each other model less the `first`, where both were trained in the same way."""
+    for setting, runs in settings.items():
+        baseline = settings.get(setting._replace(model=first), {})
+        if setting.model != first and runs.keys() & baseline.keys():
+            row: dict[str, Any] = {**setting._asdict(), "against": first}
+            for figure, name in (
+                ("auroc", "delta"),
+                ("within", "within_delta"),
+                ("brier", "brier_delta"),
+            ):
+                row |= gain(stays, runs, baseline, figure).columns(name)
+            yield row
 
 
 def _baseline(setting: Setting, settings: dict[Setting, Any]) -> tuple[str | None, Seeds]:

@@ -11,14 +11,15 @@ from typing import Any
 import pandas as pd
 
 from ood_icu.commands import check_keys
-from ood_icu.config import Experiment, Shard
+from ood_icu.config import Experiment, RivalOptions, Shard
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError
+from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.splits import named_lists
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
-from ood_icu.study.algorithm_1 import TITLE, rank_environments
+from ood_icu.study.algorithm_1 import TITLE, named_apart, rank_environments, rival_folds
 from ood_icu.study.causes import add_causes
 from ood_icu.study.jobs import fold_job
 from ood_icu.study.remedies import add_remedies
@@ -31,6 +32,7 @@ def leave_one_out(
     cohort: Cohort,
     model: Any = "small",
     *,
+    rivals: Sequence[Any] = (),
     remedies: bool = False,
     observer: Observer | None = None,
     **keys: Any,
@@ -41,6 +43,7 @@ def leave_one_out(
     with changes, as in `{"name": "small", "masks": True}`; or a network's class, perhaps in a
     `functools.partial` with its options. The other keywords are the keys of `ood-icu loho`, with a
     dict for each group of keys: `trainer={"max_epochs": 20}`, `tolerance={"auroc": 0.03}`.
+    `rivals` lists other models, given as `model` is, to compare it with on the same stays.
     With `remedies` it also looks for causes and tests remedies, as `ood-icu study` does.
     """
     if not isinstance(cohort, Cohort):
@@ -51,13 +54,14 @@ def leave_one_out(
     settings = Experiment(model=model, **keys)
     if named_lists(settings):
         raise UserError("leave_one_out holds out every site in turn, so split takes only a seed.")
-    settings.refuse_unused([settings.model])
+    rivals = _checked_rivals(settings, rivals)
 
     environments = environments_of(cohort, settings)
     fitter = Fitter(cohort, settings.trainer, observer=observer or _Notes())
-    config = {"task": cohort.task, **settings.recorded("scenario", "holdout"), "remedies": remedies}
+    config = {"task": cohort.task, **settings.recorded("scenario", "holdout")}
+    config |= {"rivals": rivals, "remedies": remedies}
     result = Result.of("loho", config, {"cohort": _content_hash(cohort)})
-    result = rank_environments(result, fitter, environments, settings)
+    result = rank_environments(result, fitter, environments, settings, rivals, settings.by)
     if remedies:
         result = add_causes(result, fitter, environments, settings)
         result = add_remedies(result, fitter, environments, settings)
@@ -79,19 +83,38 @@ def _content_hash(cohort: Cohort) -> str:
 
 
 def loho(
-    settings: Settings, out: Path, observers: Sequence[Observer] = (), shard: Shard | None = None
+    settings: Settings,
+    out: Path,
+    observers: Sequence[Observer] = (),
+    shard: Shard | None = None,
+    rivals: Sequence[Any] = (),
 ) -> Result:
-    """Write `ranking.csv` and `split.yaml`. A `shard` only trains its folds into the store."""
+    """Write the ranking and its report. A `shard` only trains its folds into the store."""
     shard = shard if shard and shard.index is not None else None
-    settings.refuse_unused([settings.model])
-    config = settings.recorded("scenario", "holdout") | {"shard": shard}
-    workflow = partial(_train_shard, shard) if shard else rank_environments
-    return run_command("loho", workflow, settings, config, out, observers)
+    rivals = _checked_rivals(settings, rivals)
+    config = settings.recorded("scenario", "holdout") | {"rivals": rivals, "shard": shard}
+    rank = partial(rank_environments, rivals=rivals, by=settings.by)
+    workflow = partial(_train_shard, shard, rivals) if shard else rank
+    return run_command("loho", workflow, settings, config, out, observers, report=True)
+
+
+def _checked_rivals(settings: Experiment, rivals: Any) -> list[ModelSpec]:
+    is_one = hasattr(rivals, "get_params")  # a pipeline would pass for a list of its steps
+    models = RivalOptions(rivals=[rivals] if is_one else rivals).rivals
+    settings.refuse_unused([settings.model, *models])
+    return named_apart(settings.model, models)
 
 
 def _train_shard(
-    shard: Shard, result: Result, fitter: Fitter, environments: Environments, settings: Settings
+    shard: Shard,
+    rivals: Sequence[ModelSpec],
+    result: Result,
+    fitter: Fitter,
+    environments: Environments,
+    settings: Settings,
 ) -> Result:
     names = environments.names[shard.index :: shard.count]
     fitter.fit(TITLE, [fold_job(settings, environments, name) for name in names])
+    for rival in rivals:
+        rival_folds(rival, names, fitter, environments, settings)
     return result

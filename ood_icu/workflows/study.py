@@ -25,7 +25,7 @@ from ood_icu.protocol.splits import (
 )
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
-from ood_icu.study.algorithm_1 import rank_environments, usual_subgroups
+from ood_icu.study.algorithm_1 import named_apart, rank_environments, usual_subgroups
 from ood_icu.study.causes import add_causes
 from ood_icu.study.cohort_tables import shows_parts
 from ood_icu.study.comparison import compare_scenarios
@@ -60,8 +60,7 @@ def study(
     grid = grid or Grid()
     grid = replace(grid, models=grid.models or [settings.model])
     settings.refuse_unused([settings.model, *grid.models, *grid.rivals])
-    if settings.model.name in [rival.name for rival in grid.rivals]:
-        raise UserError(f"study.rivals lists {settings.model.name}, the model itself. List others.")
+    grid = replace(grid, rivals=named_apart(settings.model, grid.rivals))
     config = settings.recorded("scenario") | {"study": grid}
     workflow = partial(_study, grid)
     return run_command("study", workflow, settings, config, out, observers, report=True)
@@ -86,7 +85,7 @@ def _study(
     if grid.transfer:
         check_transfer(environments)
 
-    by = usual_subgroups(fitter.cohort.stays, settings)
+    by = settings.by or usual_subgroups(fitter.cohort.stays, settings)
     result = rank_environments(result, fitter, environments, settings, grid.rivals, by)
     result = result.add(model=settings.model.name)
     result = add_causes(result, fitter, environments, settings)

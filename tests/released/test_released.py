@@ -65,7 +65,9 @@ def test_summaries_give_the_flags_and_figures_that_they_gave():
         assert_holds(old.table(name)[keys].merge(new.table(name)), old.table(name))
 
 
-def test_a_new_audit_has_every_column_and_the_same_figures():
+def test_a_new_audit_has_every_column_and_the_same_figures(monkeypatch):
+    # Format 2 did not cap the effect of repeated stays at what the patients show.
+    monkeypatch.setattr("ood_icu.stats.stays.Stays._doubt", float("nan"))
     old = Result.open(FORMAT_2 / "audit")
     new = validate(pd.read_parquet(FORMAT_2 / "scores.parquet"), outcome="death", **ASKED)
     for name in old.tables:

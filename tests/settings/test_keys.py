@@ -57,6 +57,7 @@ VALUES = {
     "ranking.measure": "auprc",
     "ranking.threshold": "0.7",
     "reference": "[0]",
+    "rivals": "[logistic]",
     "sampling": "resampled",
     "scale": "points",
     "scenario": "merged",
@@ -152,7 +153,7 @@ def test_a_key_reaches_the_function_that_its_command_calls(command, monkeypatch,
     calls = []
 
     def record(*arguments, **keywords):
-        settings = [each for each in arguments if is_dataclass(each)]
+        settings = [each for each in arguments if is_dataclass(each)] + [*arguments[4:]]
         calls.append((settings, keywords))
 
     def called(*arguments):

@@ -28,7 +28,7 @@ def test_the_notebook_finds_the_planted_hospital(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 @pytest.mark.parametrize(
-    ("page", "shown"), [("python", "recalibrate|collect_more"), ("training", "test_auroc")]
+    ("page", "shown"), [("python", "as_is|corrected|unknown"), ("training", "test_auroc")]
 )
 def test_a_pages_python(tmp_path, monkeypatch, capsys, page, shown):
     monkeypatch.chdir(tmp_path)

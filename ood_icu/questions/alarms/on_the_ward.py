@@ -34,7 +34,8 @@ def of_alarms(findings: Findings) -> Conclusion | None:
             "That cannot be said", why + ", or keeps to the budget" * bool(rules["budget"])
         )
     if row["chosen"]:
-        how = f"{_budget(rules)}, each site has its own threshold, tried on patients who did not choose it"
+        how = f"{_budget(rules)}, each site has its own threshold, "
+        how += "tried on patients who did not choose it"
     else:
         how = f"that is from a score of {row['threshold']:g}"
         how += (
@@ -69,9 +70,10 @@ def at_sites(findings: Findings) -> Iterator[tuple[str, str]]:
 def how_scored(findings: Findings) -> Iterator[str]:
     if rules := findings.summary.get("alarms"):
         yield (
-            f"Stays are scored again and again. A score should be high in the {rules['window']:g} hours "
-            f"before the event, and an alarm silences its stay for {rules['silence']:g}. AUROC, the "
-            "curves, groups and periods are by row; their intervals come from the patients."
+            f"Stays are scored again and again. A score should be high in the {rules['window']:g} "
+            f"hours before the event, and an alarm silences its stay for {rules['silence']:g}. "
+            "AUROC, the curves, groups and periods are by row; their intervals come from the "
+            "patients."
         )
         if unscored := findings.sites["unscored_events"].sum():
             yield f"Not counted, for having no score in that window: {counted(unscored, 'event')}."
@@ -134,8 +136,8 @@ def trade_off(findings: Findings) -> Figure | None:
     return Figure(
         "alarm_curve",
         "What is caught, for how many false alarms?",
-        "A lower threshold catches more events and raises more false alarms. The blue line, with its "
-        f"95% band, is over all sites, and its numbers are thresholds.{_grey(findings)}"
+        "A lower threshold catches more events and raises more false alarms. The blue line, with "
+        f"its 95% band, is over all sites, and its numbers are thresholds.{_grey(findings)}"
         + " The dashed line is the budget."
         * bool(rules["budget"]),
         [Panel(layers, vega.WIDE, HEIGHT)],
@@ -187,8 +189,8 @@ def alarm_table(findings: Findings) -> Table | None:
     return Table(
         "alarms",
         "The alarms",
-        "An alarm is true if the event follows within the window, and the event is then caught. Lead "
-        "is the median time from its first true alarm. False alarms are per 100 patient-days. "
+        "An alarm is true if the event follows within the window, and the event is then caught. "
+        "Lead is the median time from its first true alarm. False alarms are per 100 patient-days. "
         f"Brackets hold 95% intervals.{chosen * bool(rows['chosen'].any())}",
         rows.assign(chosen=rows["chosen"].where(rows["chosen"])),
         [

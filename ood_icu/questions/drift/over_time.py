@@ -69,7 +69,8 @@ def timeline(findings: Findings) -> Figure | None:
         "periods",
         "The model over time",
         "With 95% intervals. Sites join and leave, so each period's figures are adjusted to the "
-        f"mix of sites over the whole time. The table has them as they were seen.{_lacking(table, findings)}",
+        "mix of sites over the whole time. The table has them as they were "
+        f"seen.{_lacking(table, findings)}",
         [
             _over_time(table, name, title)
             for name, title in TITLES.items()
@@ -146,6 +147,6 @@ def _lacking(periods: pd.DataFrame, findings: Findings) -> str:
     if not (count := periods.get("unlisted_stays", [0])[0]):
         return ""
     return (
-        f" They lack {counted(count, findings.row)} with no date, or in a period that is too small to "
-        "show. A longer period keeps more. The test for drift uses small periods too."
+        f" They lack {counted(count, findings.row)} with no date, or in a period that is too small "
+        "to show. A longer period keeps more. The test for drift uses small periods too."
     )

@@ -67,9 +67,12 @@ class LeftOut(Question):
 
     def notes(self, findings: Findings) -> Iterator[str]:
         if left_out := findings.summary.get("left_out"):
+            causes = CAUSES.copy()
+            if findings.summary.get("horizon"):
+                causes["no_label"] = "with no outcome, or at a site that follows too few that far"
             parts = [
                 f"{counted(left_out[c], 'row')} {why}"
-                for c, why in CAUSES.items()
+                for c, why in causes.items()
                 if left_out.get(c)
             ]
             yield f"Left out: {words.joined(parts)}."

@@ -1,4 +1,4 @@
-"""A site's scores and alerts beside the other sites', which is all that can be had with no outcome."""
+"""A site's scores and alerts beside the other sites': all that can be had with no outcome."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
@@ -119,7 +119,9 @@ class Unlabelled(Question):
     def conclusions(self, findings: Findings) -> Iterator[Conclusion]:
         if len(findings.sites) > 1 and len(rows := _waiting(findings)):
             odd = [row["environment"] for row in rows if pd.notna(row["unlike"])]
-            headline = f"{counted(len(rows), 'site')} cannot be judged until outcomes arrive"
+            until = "more patients reach the horizon" if findings.summary.get("horizon") else ""
+            headline = f"{counted(len(rows), 'site')} cannot be judged until "
+            headline += until or "outcomes arrive"
             where = f"that is {words.places([row['environment'] for row in rows], 4)}"
             unlike = f"; the scores of {words.places(odd, 4)} are unlike the others'" if odd else ""
             yield Conclusion(headline, where + unlike)
