@@ -48,13 +48,17 @@ def seconds(work: Callable[..., object], *arguments: object, repeats: int = 1) -
     return min(times)
 
 
-def whole_audit() -> Iterator[Finding]:
-    """A million rows in 1,000 sites, from a CSV file to the report, in a new process."""
+def million_rows() -> pd.DataFrame:
     sizes = site_sizes(np.random.default_rng(0), 1000)
     sizes = np.ceil(sizes * 1e6 / sizes.sum()).astype(int)
+    return simulate(0, "degraded", sizes=sizes).predictions()
+
+
+def whole_audit() -> Iterator[Finding]:
+    """A million rows in 1,000 sites, from a CSV file to the report, in a new process."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "predictions.csv"
-        simulate(0, "degraded", sizes=sizes).predictions().to_csv(file, index=False)
+        million_rows().to_csv(file, index=False)
         elapsed, _, gigabytes = run(
             "audit", file.with_name("out"), folder, f"predictions={file}"
         ).cost

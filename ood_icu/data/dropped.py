@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.input_table import TEXT_TYPES, InputTable
 from ood_icu.data.parsing.scan import TableSource, read_table
 from ood_icu.data.parsing.times import holds_dates, read_dates
 from ood_icu.errors import UserError, listing
@@ -65,7 +67,7 @@ def refuse_undated_pending(
         return
     for name in map(table.spelled, start.columns):
         try:
-            if not holds_dates(start, name):
+            if _is_short_text(start.column(name)) or not holds_dates(start, name):
                 continue
             read_dates(start.take(np.arange(min(len(start), 100))), name)  # most text fails here
             dated = read_table(source, [name], list(table.columns), table.reading)
@@ -78,6 +80,13 @@ def refuse_undated_pending(
                 "they were still arriving, so the known ones of those months would mislead. Name "
                 f"the stays' dates, as in {key}={name}, and those months are left out."
             )
+
+
+def _is_short_text(column: pa.ChunkedArray) -> bool:
+    """Too short for a date, as most codes are. This is much sooner told than what it does hold."""
+    return column.type in TEXT_TYPES and (pc.max(pc.utf8_length(column)).as_py() or 0) < len(
+        "1/1/24"
+    )
 
 
 def _rise_in_blanks(rows: NDArray, blanks: NDArray) -> tuple[NDArray[np.bool_], int] | None:

@@ -1,6 +1,6 @@
 """Fitting and scoring a baseline, which needs neither torch nor Lightning."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -109,15 +109,20 @@ def baseline_log_odds(model: Model, imputed: ImputedCohort, rows: Rows, threads:
     return baseline.log_odds(model.weights, baseline.read(model.scaler.summaries(imputed, rows)))
 
 
-def coefficients(model: Model, imputed: ImputedCohort) -> pd.DataFrame | None:
-    """A linear model's `coefficient` and `per_sd` for each `feature`. None for any other model."""
+def coefficients(model: Model, imputed: ImputedCohort) -> Callable[[], pd.DataFrame] | None:
+    """What makes a linear model's table of `coefficient` and `per_sd` for each `feature`, which
+    most of a study's models are never asked for. None for any other model."""
     if model.spec.is_network:
         return None
     if not (found := (baseline := model.spec.build()).coefficients(model.weights)):
         return None
-    names = model.scaler.summaries(imputed.for_model(model.spec.masks), np.arange(0)).names
-    table = pd.DataFrame({"feature": names, "coefficient": found[0], "per_sd": found[1]})
-    return _equation(table, baseline, model) if isinstance(baseline, Logistic) else table
+
+    def tabulate() -> pd.DataFrame:
+        names = model.scaler.summaries(imputed.for_model(model.spec.masks), np.arange(0)).names
+        table = pd.DataFrame({"feature": names, "coefficient": found[0], "per_sd": found[1]})
+        return _equation(table, baseline, model) if isinstance(baseline, Logistic) else table
+
+    return tabulate
 
 
 def _equation(table: pd.DataFrame, logistic: Logistic, model: Model) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """What a run keeps of each model: its scores, and its rows of `models.csv` and the other tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -31,7 +31,7 @@ class Scored:
     rows: Rows
     log_odds: NDArray  # before calibration
     calibration: Calibration
-    coefficients: pd.DataFrame | None  # of a linear model
+    coefficients: Callable[[], pd.DataFrame] | None  # of a linear model
     model: Model | None  # if the fitter was asked to keep it
 
     @property
@@ -67,7 +67,7 @@ def coefficient_table(scored: Sequence[Scored]) -> Section:
 
     Any further columns, which complete its equation, are means too.
     """
-    tables = [each.coefficients for each in scored if each.coefficients is not None]
+    tables = [each.coefficients() for each in scored if each.coefficients]
     if not tables:
         return Section({}, {})
     features = (every := pd.concat(tables)).groupby("feature", sort=False)

@@ -115,7 +115,7 @@ def test_a_weighted_logistic_fit_is_scikit_learns():
         known[["x"]], known["label"], weight[weight > 0]
     )
     expected = [theirs.coef_.item(), theirs.intercept_.item()]
-    assert list(scored.coefficients["coefficient"]) == pytest.approx(expected, abs=1e-4)
+    assert list(scored.coefficients()["coefficient"]) == pytest.approx(expected, abs=1e-4)
 
 
 def test_the_censoring_of_stays_that_test_a_model_does_not_shape_it():
