@@ -42,10 +42,10 @@ def paired_differences(findings: Findings) -> Figure | None:
         for column, title, axis in (
             (
                 "within_delta",
-                "Ordering of patients",
-                "Change in within-site AUROC (right is better)",
+                "Ordering of patients (right is better)",
+                "Change in within-site AUROC",
             ),
-            ("brier_delta", "Accuracy of the risks", "Change in Brier score (left is better)"),
+            ("brier_delta", "Accuracy of the risks (left is better)", "Change in Brier score"),
         )
         if rows[column].notna().any()
     ]
