@@ -119,6 +119,7 @@ COMMANDS = {
         (*_COHORT, config.TaskOptions, config.OutcomeOptions, config.PrivacyOptions),
         _OWN_TABLES,
     ),
+    "sample": Command("Write simulated tables to try the other commands on", ()),
     "report": Command("Redraw the report of a finished folder", (config.RunOptions,)),
     "dashboard": Command("Create a dashboard in your W&B project", ()),
 }

@@ -68,6 +68,7 @@ def summarise_sites(
     settings |= {key: value for each in questions for key, value in each.agreed(sites).items()}
     settings |= {"horizon": horizon} if (horizon := sites.predictions.horizon) else {}
     settings |= {"classes": True} if sites.classes else {}
+    settings |= {"simulated": True} if sites.predictions.simulated else {}
     named.sort(key=lambda site: site.name)
     return SiteSummaries(named, [s for s in summaries[-1:] if not s.withheld], settings)
 

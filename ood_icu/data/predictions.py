@@ -13,13 +13,14 @@ import pyarrow as pa
 from ood_icu.config import Columns, PredictionOptions
 from ood_icu.data import patients
 from ood_icu.data.dropped import refuse_dropping_most, refuse_undated_pending, still_arriving
-from ood_icu.data.follow_up import HORIZON, WEIGHT, saved_weights
+from ood_icu.data.follow_up import HORIZON, WEIGHT, SavedWeights, saved_weights
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.outcomes import (
     as_decimals,
     event_values,
+    is_simulated,
     read_endings,
     read_flags,
     read_scores,
@@ -27,7 +28,7 @@ from ood_icu.data.parsing.outcomes import (
 )
 from ood_icu.data.parsing.scan import TableSource, read_start, read_table
 from ood_icu.data.parsing.times import read_dates
-from ood_icu.data.record import InputRecord, months_of
+from ood_icu.data.record import SIMULATED, InputRecord, months_of
 from ood_icu.data.repeated import EVENT_AT, read_repeated
 from ood_icu.data.site_column import NOT_SITES, STAY_COLUMNS, joined_sites, no_column, read_sites
 from ood_icu.data.weights import weighed
@@ -66,6 +67,7 @@ class Predictions:
     horizon: float | None = None
     #: For repeated scores, `Repeated.events`.
     events: pd.Series | None = None
+    simulated: bool = False
 
     @property
     def is_repeated(self) -> bool:
@@ -112,7 +114,7 @@ class Predictions:
         used += [columns.stay, columns.scored_at, event_at, columns.weight, columns.follow_up]
         is_weighed = columns.weight or columns.follow_up or options.prevalence or columns.stay
         saved = None if is_weighed else saved_weights(table)
-        used += [WEIGHT, HORIZON] if saved else []
+        used += [WEIGHT, HORIZON] * bool(saved) + [SIMULATED] * (simulated := is_simulated(table))
         unread = other_columns(table.header, [*filter(None, used), *STAY_COLUMNS])
         others = cache(partial(read_start, source, table, unread)) if unread else None
         if site_table:
@@ -128,13 +130,7 @@ class Predictions:
         if repeated:
             stays = stays.assign(**repeated.rows)
         elif label:
-            stays["label"], competing = read_endings(table, label, options.competing)
-            if columns.follow_up:  # with no time, its outcome by the horizon is not known
-                unknown = np.isnan(table.numbers(columns.follow_up, allow_missing=True))
-                stays.loc[unknown, "label"] = np.nan
-            elif saved:  # as `loho`, `train` and `predict` write them, with no label if censored
-                label_or_0 = stays["label"].mask(saved.weight == 0, 0).mask(np.isnan(saved.weight))
-                stays = stays.assign(label=label_or_0, weight=saved.weight, sampling=1.0)
+            stays, competing = _with_labels(stays, table, label, options, saved)
         else:
             _refuse_unnamed_label(table, columns, others)
         rivals = {name: read_scores(table, name, sites, is_rival=True) for name in scores[1:]}
@@ -191,18 +187,33 @@ class Predictions:
             unread=unread,
             **months,
         )
-        unlabelled, events = (
-            every.unweighted().take(waits) if waits.any() else None,
-            repeated and repeated.events,
-        )
-        return replace(
+        every = replace(
             every,
             dropped=dropped,
             record=record,
             horizon=saved.horizon if saved else options.horizon,
-            unlabelled=unlabelled,
-            events=events,
-        ), keep
+            unlabelled=every.unweighted().take(waits) if waits.any() else None,
+            events=repeated and repeated.events,
+            simulated=simulated,
+        )
+        return every, keep
+
+
+def _with_labels(
+    stays: pd.DataFrame,
+    table: InputTable,
+    name: str,
+    options: PredictionOptions,
+    saved: SavedWeights | None,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """`stays` with a `label`, which is NaN where unknown, and a mask of the competing events."""
+    label, competing = read_endings(table, name, options.competing)
+    if follow_up := options.columns.follow_up:  # with no time, the outcome by then is not known
+        label = np.where(np.isnan(table.numbers(follow_up, allow_missing=True)), np.nan, label)
+    elif saved:  # as `loho`, `train` and `predict` write them, with no label if censored
+        label = np.select([saved.weight == 0, np.isnan(saved.weight)], [0, np.nan], label)
+        stays = stays.assign(weight=saved.weight, sampling=1.0)
+    return stays.assign(label=label), competing
 
 
 def _refuse_two_roles(columns: Columns) -> None:
@@ -231,7 +242,7 @@ def _read_columns(
     required += as_list(None if reading.events else columns.event_at)
     optional = [*named, *MEDS_NAMES.values(), *filter(None, [columns.site]), "trained_on"]
     optional += [*patients.ID_COLUMNS, *STAY_COLUMNS, *FOLD_NAMES, *FOLD_NUMBERS, "prediction_time"]
-    optional += [WEIGHT, HORIZON] + [EVENT_AT] * bool(columns.stay)
+    optional += [WEIGHT, HORIZON, SIMULATED] + [EVENT_AT] * bool(columns.stay)
     return read_table(source, required, optional, reading)
 
 

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from ood_icu.config import Scale
 from ood_icu.errors import listing
 
+#: The column by which a table says that its rows are simulated.
+SIMULATED = "simulated"
 _SCALES = {
     Scale.probability: "probabilities",
     Scale.percent: "risks in percent",

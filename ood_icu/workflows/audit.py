@@ -115,6 +115,7 @@ def _audited(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Resu
     asked = {key: value for question in questions for key, value in vars(question.options).items()}
     result = Result.of("audit", config | {"reference": reference} | vars(options) | asked, inputs)
     model = config["columns"].scores[0]
+    result = result.add(simulated=read.simulated)
     record = _through_the_door(read, ranking.summary, options.privacy.min_stays)
     return result.add(ranking, outcome=options.outcome, model=model, read=record).shareable()
 

@@ -36,6 +36,7 @@ def summarise(predictions: Path | str | pd.DataFrame, out: Path | str, **keys: A
     result = Result.of("summarise", config, inputs).add(
         summarised=[site.name for site in summaries.shown],
         withheld=sites.withheld,
+        simulated=read.simulated,
         read=read.record,
         left_out=int(read.dropped.drop(columns="rows").sum(axis=None)),
     )
@@ -57,5 +58,5 @@ def audit_summaries(summaries: Path | str, **keys: Any) -> Result:
     ranking = rank_summaries(received, reference, options, ask(settings))
     config = settings | {"reference": reference, "tolerance": options.tolerance}
     inputs = {path.relative_to(folder.parent).as_posix(): files.sha256(path) for path in paths}
-    result = Result.of("audit", config, inputs)
+    result = Result.of("audit", config, inputs).add(simulated=bool(settings.get("simulated")))
     return result.add(ranking, outcome=options.outcome, from_summaries=True).shareable()

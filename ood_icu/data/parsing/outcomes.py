@@ -11,6 +11,7 @@ from scipy.special import expit
 from ood_icu.config import Scale, spellings
 from ood_icu.data.parsing.input_table import MISSING, InputTable, parse_numbers
 from ood_icu.data.parsing.names import as_whole_numbers, column_key
+from ood_icu.data.record import SIMULATED
 from ood_icu.errors import UserError, listing
 
 #: Words such as "dead" are not here: whether they are the event depends on the question.
@@ -125,6 +126,11 @@ def read_flags(table: InputTable, name: str, cure: str = "Correct it.") -> NDArr
     unknown = stored.isin([*MISSING, *spellings(table.reading.missing)])
     table.refuse(name, ~(is_flag | unknown).to_numpy()[codes], f"is not 0 or 1. {cure}")
     return values.where(is_flag).to_numpy()[codes]
+
+
+def is_simulated(table: InputTable) -> bool:
+    """Whether any of its rows says so, as those of `sample` and of a simulated study do."""
+    return SIMULATED in table and "true" in set(_values(table, SIMULATED)[1])
 
 
 def _values(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Series, pd.Series]:

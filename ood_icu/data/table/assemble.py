@@ -62,7 +62,8 @@ def assemble(
     steps.insert(0, stay_tables.unused())
     read_as = stay_tables.read_as()
     read_as = replace(read_as, unread=tuple(dict.fromkeys(read_as.unread + unread)))
-    description = _description(columns) | {"read_as": read_as}
+    simulated = defaults.simulated or stay_tables.simulated
+    description = _description(columns) | {"read_as": read_as, "simulated": simulated}
     cohort = builder.build(source, task, steps, stay_tables.attributes, **description)
     refuse_odd_values(builder, cohort, settings.accept)
     # A model reads the labels of new stays apart, and most may not be known yet.
@@ -171,7 +172,6 @@ def _description(columns: ColumnMap) -> dict[str, Any]:
     return {
         "outcome": defaults.outcome if is_own_label else outcome,
         "horizon": columns.horizon,
-        "simulated": defaults.simulated,
         "default_split": defaults.default_split if same_sites else {},
         "truth": defaults.truth if same_sites else {},
         "reading": {key: value for key, value in reading.items() if value},

@@ -12,6 +12,7 @@ from ood_icu.data.features import HOURS
 from ood_icu.data.parsing.input_table import InputTable, Numbers
 from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.scan import TableSource, read_header, scan
+from ood_icu.data.record import SIMULATED
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.data.text_counts import TextCounts
 from ood_icu.data.units import Converter
@@ -112,8 +113,9 @@ class Measurements:
             values.drop("Measurements: not in data.drop", dropped)
         note = f"{censored:,} were limits such as <0.01, and are read as the limit" * bool(censored)
         values.drop("Measurements: valid value", given - valid, note)
-        unused = unused_columns("Measurements: columns", self._header, [*required, *optional])
-        self.unread = other_columns(self._header, [*required, *optional])
+        used = [*required, *optional, SIMULATED]
+        unused = unused_columns("Measurements: columns", self._header, used)
+        self.unread = other_columns(self._header, used)
         return [*rows.steps, *values.steps, unused]
 
     def _read_block(self, block: InputTable) -> BlockReadings:
@@ -225,7 +227,8 @@ def all_feature_names(source: TableSource, columns: ColumnMap, stays: pd.DataFra
     if is_long(names, columns):
         names = sorted(_numeric_features(source, columns, stays).shared())
     roles = ("stay_id", "patient_id", "site", "time", "label", "long_stay", "discharge")
-    taken = [*map(columns.column, roles), columns.label, *columns.times_of_outcomes, *ROW_NUMBERS]
+    taken = [*map(columns.column, roles), columns.label, *columns.times_of_outcomes]
+    taken += [*ROW_NUMBERS, SIMULATED]
     taken += [name for wanted in (*columns.static, *columns.attributes) for name in wanted.columns]
     skipped = set(map(column_key, taken))
     feature_of = {column_key(name): w.name for w in columns.hourly for name in w.columns}

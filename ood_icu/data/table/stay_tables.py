@@ -16,10 +16,15 @@ from ood_icu.data.features import GENDERS, Feature
 from ood_icu.data.follow_up import ENDING, FOLLOW_UP, Ending, check_horizon, labels_by
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, fold_spellings, other_columns
-from ood_icu.data.parsing.outcomes import event_values, read_endings, read_known_labels
+from ood_icu.data.parsing.outcomes import (
+    event_values,
+    is_simulated,
+    read_endings,
+    read_known_labels,
+)
 from ood_icu.data.parsing.scan import TableSource, read_start, read_table
 from ood_icu.data.parsing.times import read_dates
-from ood_icu.data.record import InputRecord, months_of
+from ood_icu.data.record import SIMULATED, InputRecord, months_of
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
 
@@ -46,6 +51,8 @@ class StayTables:
         self._joined: list[Joined] = []
         self._hospitals: InputTable | None = None
         ids = self._read_and_join(tables)
+        self.simulated = is_simulated(self._joined[0].table)
+        self._used += [SIMULATED] * self.simulated
         stays = pd.DataFrame({"stay_id": ids, "patient_id": ids})
         self._read_as = InputRecord(site_column=columns.column("site"))
         stays["site"] = fold_spellings(self._text("site"))
@@ -191,9 +198,8 @@ class StayTables:
     def _read_and_join(self, tables: Mapping[str, TableSource]) -> pd.Series:
         columns, reading = self.columns, self.columns.reading
         roles = ("stay_id", "site", "patient_id", "admission", "discharge", "date", "hospital_id")
-        wanted = [columns.column(role) for role in roles] + [
-            *filter(None, [columns.label, columns.follow_up])
-        ]
+        wanted = [*map(columns.column, roles), SIMULATED]
+        wanted += filter(None, [columns.label, columns.follow_up])
         wanted += [w.columns[0] for w in (*columns.static, *columns.attributes)]
         wanted += [*patients.ID_COLUMNS, *map(columns.column, patients.TRAITS)]
         stay_id, hospital_id = columns.column("stay_id"), columns.column("hospital_id")
