@@ -9,14 +9,15 @@ from rich.console import JustifyMethod
 from rich.table import Table
 
 from ood_icu.errors import listing
-from ood_icu.questions.question import ask
 from ood_icu.reporting import words
+from ood_icu.reporting.answers import answers
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.sentences import what_was_read
+from ood_icu.reporting.sentences import headline, of_scenarios, suspicions, what_was_read
 from ood_icu.results import files
 from ood_icu.results.result import Result
 
-RANKING_ROWS = 24
+#: The most sites that get a row.
+MOST_ROWS = 8
 BASES = {
     "site": "by their own site's correction",
     "region": "by their region's, since the run has no site {}",
@@ -43,21 +44,10 @@ def epilogue(result: Result) -> Iterator[str | Table]:
         yield f"Every stay is scored, with no label beside it. {facts['unlabelled']}"
     if result.path and (result.path / "metrics.json").exists():
         yield from _metrics(files.read_json(result.path / "metrics.json"), facts["split"])
+    if "files" in facts:
+        yield f"Wrote {listing(facts['files'])}."
     if result.table("ranking") is not None:
-        yield _ranking(result.findings)
-        yield " ".join([facts["ranking"]["sentence"], *facts["ranking"]["notes"]])
-        answers = "regions", "remedies", *(question.name for question in ask())
-        yield from (facts[name] for name in answers if isinstance(facts.get(name), str))
-        if (truth := result.table("truth")) is not None:
-            yield _planted(truth)
-    if facts.get("splits") == {}:
-        yield "No ranked environment is left to train on, so there is no split. Try larger ones."
-    if (comparisons := result.table("comparisons")) is not None:
-        for split, rows in comparisons.groupby("split", sort=False):
-            yield _scenarios(rows, str(split), facts["splits"][split]["test"])
-            yield facts["conclusions"][split]
-    if "local_data" in facts:
-        yield facts["local_data"]
+        yield from _judgement(result.findings)
     if facts["config"].get("shard"):
         yield "This shard's folds are in the store. Once all are, run loho or study without shard."
     if facts.get("simulated"):
@@ -65,7 +55,28 @@ def epilogue(result: Result) -> Iterator[str | Table]:
     elif facts.get("trained_on_simulated"):
         yield "The model was trained on simulated data."
     if result.path and (result.path / "report.html").exists():
-        yield "Open report.html for the whole picture."
+        yield "Open report.html, in this folder, for each site's card and the evidence:"
+
+
+def _judgement(findings: Findings) -> Iterator[str | Table]:
+    """The sites that need a look, and last the short answers of the page's first screen."""
+    facts = findings.facts
+    if notes := facts["ranking"]["notes"]:
+        yield " ".join(notes)
+    if (truth := findings.table("truth")) is not None:
+        yield _planted(truth)
+    sites = findings.by_use
+    odd = sites["flagged"] | sites["concerns"].notna() | sites["group"].isin(["no", "failed"])
+    if len(sites := sites[odd | findings.is_one_site]):
+        yield _sites(sites)
+    if facts.get("splits") == {}:
+        yield "No ranked environment is left to train on, so there is no split. Try larger ones."
+    said = [alarm for alarm, _ in suspicions(findings)]
+    said += [headline(findings)] * (len(findings.sites) == 1)
+    said += (f"{each.question} {each.short}" for each in answers(findings))
+    if found := facts.get("scenario_answers", {}).get(facts.get("main_split")):
+        said.append(f"And by the paper's comparison? {of_scenarios(found).headline}.")
+    yield "\n".join(map(words.printable, said))
 
 
 def _cohort(result: Result) -> Iterator[str | Table]:
@@ -130,48 +141,27 @@ def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iter
         )
 
 
-def _ranking(findings: Findings) -> Table:
-    sites = findings.by_use
-    shown = sites.head(RANKING_ROWS)
+def _sites(sites: pd.DataFrame) -> Table:
+    shown = sites.head(MOST_ROWS)
     flags = shown[["verdict", "calibration"]].where(lambda found: found.isin(list(words.FLAGS)))
-    starred = shown["candidate"].eq(True) & (not findings.is_audit)
     columns = {
-        "Site": shown["environment"] + starred.map({True: " *", False: ""}),
+        "Site": shown["environment"],
         "Stays": shown["stays"],
         "Events": shown["events"],
         "AUROC": _number(shown["auroc"], ".2f"),
         "O/E": _number(shown["oe_ratio"], ".2f"),
-        "Slope": _number(shown["calibration_slope"], ".2f"),
         "Use": shown["group"],
         "Advice": shown["advice"].mask(shown["withheld"]).fillna(""),
         "Flags": flags.join(shown["concerns"]).apply(lambda row: " ".join(row.dropna()), axis=1),
     }
-    remarks = [
-        "* candidate for the test set" * bool(starred.any()),
-        f"{len(sites) - len(shown)} more in ranking.csv" * (len(sites) > len(shown)),
-    ]
-    remark = "; ".join(filter(None, remarks))
-    return _table(f"Sites by use{f' ({remark})' if remark else ''}", columns)
+    more = f", and {len(sites) - len(shown)} more in ranking.csv" * (len(sites) > len(shown))
+    return _table(f"Sites to look at{more}", columns)
 
 
 def _planted(truth: pd.DataFrame) -> str:
     kinds = truth[truth["planted"] != "none"].groupby("planted")["site"]
     found = "; ".join(f"{kind} in {listing(sites)}" for kind, sites in kinds)
     return f"Planted in the simulation: {found or 'nothing'}."
-
-
-def _scenarios(rows: pd.DataFrame, split: str, test: list[str]) -> Table:
-    settings = [name for name in ("sampling", "model", "algorithm") if rows[name].nunique() > 1]
-    return _table(
-        f"Scenarios on split {split}, tested on {_names(test)}; mean over seeds",
-        {
-            **{name.capitalize(): rows[name] for name in ("scenario", *settings)},
-            "Stays": rows["train_stays"],
-            "AUROC [95% interval]": _interval(rows, "auroc"),
-            "SD": _number(rows["auroc_sd"]),
-            "Against ERM": _interval(rows, "delta", "+.3f"),
-        },
-    )
 
 
 def _table(title: str, columns: Mapping[str, pd.Series]) -> Table:
@@ -187,7 +177,7 @@ def _table(title: str, columns: Mapping[str, pd.Series]) -> Table:
     for name, column in columns.items():
         counts = pd.api.types.is_numeric_dtype(column)
         # Where the terminal is narrow, text and intervals wrap; a lone figure never does.
-        wraps = name in ("Site", "Flags", "Step", "Against ERM")
+        wraps = name in ("Site", "Flags", "Step")
         justify: JustifyMethod = "right" if counts else "left"
         least = len(name) if wraps else None
         table.add_column(name, justify=justify, overflow="fold", no_wrap=not wraps, min_width=least)
@@ -201,8 +191,8 @@ def _number(column: pd.Series, form: str = ".3f") -> pd.Series:
     return column.map(lambda value: "" if pd.isna(value) else format(value, form)).astype(str)
 
 
-def _interval(rows: pd.DataFrame, name: str, form: str = ".3f") -> pd.Series:
-    value, low, high = (_number(rows[name + end], form) for end in ("", "_low", "_high"))
+def _interval(rows: pd.DataFrame, name: str) -> pd.Series:
+    value, low, high = (_number(rows[name + end]) for end in ("", "_low", "_high"))
     return value.where(low == "", value + " [" + low + "," + high + "]")
 
 
