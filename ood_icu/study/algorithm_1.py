@@ -195,7 +195,8 @@ def _ranked_split(ranking: pd.DataFrame, environments: Environments) -> Split | 
 
 def _with_failed_folds(ranking: pd.DataFrame, fitter: Fitter, traits: pd.DataFrame) -> pd.DataFrame:
     """Give each environment whose fold failed a last row, with the reason and no figures."""
-    reasons = {r.holdout: f"Its fold failed. {r.shareable_failure}" for r in fitter.records.failed}
+    folds = (record for record in fitter.records.failed if record.stage == "loho")
+    reasons = {fold.holdout: f"Its fold failed. {fold.shareable_failure}" for fold in folds}
     failed = traits.loc[traits["environment"].isin(reasons), ["environment", "stays", "events"]]
     if failed.empty:
         return ranking

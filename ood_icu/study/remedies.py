@@ -13,6 +13,7 @@ from ood_icu.audit.advice import Advice, Use
 from ood_icu.audit.corrections import corrected
 from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.privacy import can_join_scores
+from ood_icu.audit.ranking import names_by
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
 from ood_icu.config import Experiment, Tolerance
 from ood_icu.protocol.environments import Environments, Rows
@@ -95,9 +96,9 @@ def add_remedies(
     )
     if table.empty:
         return result
-    result = result.add(
-        Section({}, {"remedies": table, "ranking": _readvised(result.sites, table)})
-    )
+    ranking = _readvised(result.sites, table)
+    summary = result.facts["ranking"] | {"advice": names_by(ranking, "advice")}
+    result = result.add(Section({"ranking": summary}, {"remedies": table, "ranking": ranking}))
     # Only over the sites that show their own figures, or the rest could be had by subtraction.
     shown = table.loc[
         (table["remedy"] == Remedy.recalibrate) & table["brier"].notna(), "environment"
