@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test quick keys setup lint bench simulate
+.PHONY: run test quick keys pictures setup lint bench simulate
 
 run: setup  ## the whole study on the simulated cohort; ARGS="data=physionet2012" changes it
 	@$(BIN)/python -m ood_icu.study $(ARGS)
@@ -12,8 +12,11 @@ test: setup
 quick: setup  ## all but the slow tests
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
-keys: setup  ## docs/keys.md, from the tree of settings
-	$(BIN)/python -c "from ood_icu.commands import reference; print(reference(), end='')" > docs/keys.md
+keys: setup  ## docs/reference/keys.md, from the tree of settings
+	$(BIN)/python -c "from ood_icu.commands import reference; print(reference(), end='')" > docs/reference/keys.md
+
+pictures: setup  ## docs/pictures, from the guides' own commands
+	$(BIN)/python -m docs.pictures.draw
 
 setup: .venv/.ready
 
@@ -32,6 +35,6 @@ lint: setup
 bench: setup  ## training speed beside a stock loop; ARGS="plain paper scale gpu" picks other parts
 	$(BIN)/python -m benchmarks.training $(ARGS)
 
-simulate: setup  ## the simulations behind docs/methods.md
+simulate: setup  ## the simulations behind docs/methods/simulations.md
 	$(BIN)/python -m benchmarks.simulation $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m pytest -n 2 -m simulation)

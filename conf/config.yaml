@@ -1,5 +1,5 @@
 defaults:
-  - keys # the default of every key in docs/keys.md, from ood_icu/config.py
+  - keys # the default of every key in docs/reference/keys.md, from ood_icu/config/
   - _self_
   - environment: site # these two come before data, which may choose other defaults
   - model: small

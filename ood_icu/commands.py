@@ -199,13 +199,13 @@ _PREFACE = """# Keys
 
 Give a key to a command as `key=value`, or [in Python](python.md) as a keyword, with a dict for each
 group. A key that a command would not use is an error, which names the right one. The keys of a
-source, a model and a logger are explained in their files under [`conf/`](../conf), and in
-[Cohorts](data.md), [Models](models.md) and [Weights & Biases](wandb.md).
+source, a model and a logger are explained in their files under [`conf/`](../../conf), and in
+[Cohorts](cohorts.md), [Models and training](training.md) and [Weights & Biases](wandb.md).
 """
 
 
 def reference() -> str:
-    """docs/keys.md."""
+    """docs/reference/keys.md."""
     lines = [_PREFACE, "| Key | Default | Meaning | Commands |", "|---|---|---|---|"]
     for name, entry in sorted(tree().items()):
         default = yaml.safe_dump([entry.default], default_flow_style=True).strip()[1:-1]

@@ -11,6 +11,6 @@ data:
   url: https://physionet.org/files/eicu-crd-demo/2.0.1/
   cache: null # where downloads are kept; null is the user's cache folder
   hours: null # null is 48; a stay must last this long
-  features: paper # or all, or a list (docs/data.md)
+  features: paper # or all, or a list (docs/reference/cohorts.md)
   min_stays: ${privacy.min_stays}
   horizon: ${horizon} # for task=long_stay, in days; null is 7

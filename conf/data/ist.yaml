@@ -1,5 +1,5 @@
 # @package _global_
-# The International Stroke Trial: one row for each patient, in 466 hospitals (docs/sources.md).
+# The International Stroke Trial: one row for each patient, in 466 hospitals (docs/reference/sources.md).
 defaults:
   - override /model: logistic
 

@@ -1,4 +1,4 @@
-# A dataset in the Medical Event Data Standard, with a file of labels (docs/meds.md).
+# A dataset in the Medical Event Data Standard, with a file of labels (docs/reference/meds.md).
 _target_: ood_icu.data.meds.source.Meds
 root: null # the folder that holds data/, or a list of them, which are then the sites
 labels: null # a file or a folder; with several roots, one for each or one path inside each

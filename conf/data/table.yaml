@@ -1,4 +1,4 @@
-# Your own tables, or a folder that `prepare` wrote (docs/own-data.md).
+# Your own tables, or a folder that `prepare` wrote (docs/reference/cohorts.md).
 _target_: ood_icu.data.table.source.Tables
 root: null
 stays: null # a row for each stay; null is stays.* in root

@@ -1,4 +1,4 @@
-# A YAIB cohort folder: sta, dyn and outc. It names no sites, so you do (docs/sources.md).
+# A YAIB cohort folder: sta, dyn and outc. It names no sites, so you do (docs/reference/sources.md).
 _target_: ood_icu.data.yaib.Yaib
 root: null
 stays: null # null is sta.parquet in root

@@ -1,4 +1,4 @@
-# Weights & Biases (docs/wandb.md). Offline runs go to wandb/ in the output folder.
+# Weights & Biases (docs/reference/wandb.md). Offline runs go to wandb/ in the output folder.
 mode: offline # or online, after `wandb login`
 project: ood_icu
 entity: null # your default user or team

@@ -53,7 +53,7 @@ _UNLABELLED = {
 
 @dataclass(frozen=True)
 class Ranking:
-    """Aggregates only. docs/verdicts.md explains the `tables`, and `summary` is their gist."""
+    """Aggregates only. The manual explains the `tables`, and `summary` is their gist."""
 
     summary: dict[str, Any]
     tables: dict[str, pd.DataFrame]

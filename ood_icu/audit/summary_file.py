@@ -24,7 +24,7 @@ KIND, FORMAT_VERSION = "ood_icu summary", 2
 MOST_BYTES = 50_000_000
 ABOUT = (
     "Figures of one model on groups of patients. There is no id, date or row of any patient, and "
-    "no group of fewer than settings.min_stays patients. The page 'Summaries' of ood_icu's manual "
+    "no group of fewer than settings.min_stays patients. The page on privacy in ood_icu's manual "
     "explains every entry."
 )
 _DIGITS = 10

@@ -134,7 +134,7 @@ def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Sectio
     patient_id, environment, label, score`. Within a split every model scores the same stays.
     With a horizon it has their `censoring_weight` too.
 
-    docs/commands.md explains the tables. `scenario_answers` has a `scenario_answer` for each split,
+    The manual explains the tables. `scenario_answers` has a `scenario_answer` for each split,
     with the `model` and `sampling` that it rests on.
     """
     runs, summary, differences, answers = [], [], [], {}
