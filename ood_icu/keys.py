@@ -1,4 +1,4 @@
-"""Groups of keys that check themselves. `config.py` builds the tree of settings from them.
+"""Groups of keys that check themselves. `config/` builds the tree of settings from them.
 
 Nothing here imports pydantic until a value is checked, so `--help` and a mistyped key are quick.
 """

@@ -1,26 +1,48 @@
 """The manual's commands and Python, run as a reader would run them."""
 
+import doctest
+import inspect
 import re
+import runpy
 import shlex
+import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
-import numpy as np
 import pandas as pd
 import pytest
 from hydra import compose, initialize_config_module
 
 from ood_icu.cli.app import given
 from ood_icu.commands import Everywhere, check_keys
-from tests.simulated.follow_up import followed
-from tests.simulated.hourly import hourly
-from tests.simulated.questions import draw
+from ood_icu.data.sample import sample_tables
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TASK_PAGES = "README.md", "docs/audit.md", "docs/summaries.md", "docs/own-data.md"
-TASK_PAGES += "docs/verdicts.md", "docs/hourly.md", "docs/horizon.md"
-#: So that a study takes seconds.
-QUICK = "trainer.max_epochs=1", "study.seeds=[0]", "study.scenarios=[erm]"
+GUIDES = [ROOT / "README.md", *sorted((ROOT / "docs" / "guides").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+#: So that a command takes seconds.
+QUICK = {
+    "train": ["trainer.max_epochs=1"],
+    "loho": ["trainer.max_epochs=1"],
+    "study": ["trainer.max_epochs=1", "study.seeds=[0]"],
+}
+SMALL_COHORT = "data.sites=10", "data.stays=1000"
+PUBLIC = [
+    *(f"ood_icu.{name}" for name in ("validate", "leave_one_out", "Cohort.from_frames")),
+    *(f"ood_icu.Result.{name}" for name in ("open", "save", "table", "correct")),
+    *(
+        f"ood_icu.workflows.{name}.{name}"
+        for name in "audit correct loho predict prepare report sample study train".split()  # noqa: SIM905
+    ),
+    "ood_icu.workflows.summaries.summarise",
+    "ood_icu.workflows.summaries.audit_summaries",
+    "ood_icu.workflows.settings.Settings",
+    "ood_icu.workflows.grid.Grid",
+    "ood_icu.data.synthetic.Synthetic",
+    "ood_icu.training.module.RiskModule",
+    "ood_icu.training.data_module.SplitDataModule.holding_out",
+    "ood_icu.reporting.tracking.tracker.WandbTracker",
+]
 
 
 def blocks(page, language):
@@ -28,72 +50,95 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("ood-icu ")]
-
-
-def write_inputs():
-    """The files that the task pages name, in the layouts that they show."""
-    random = np.random.default_rng(0)
-    drawn = draw(random, np.full(3, 300), uneven=False, planted=False)
-    site = drawn["site"].map({0: "North", 1: "South", 2: "West"})
-    drawn = drawn.assign(site=site, age=drawn["age"].clip(18, 89).round())
-    scores = drawn.rename(columns={"rival": "old", "time": "admitted"})
-    scores.to_csv("scores.csv", index=False)
-    for name in ("North", "South"):
-        scores[site == name].to_csv(f"{name.lower()}.csv", index=False)
-
-    followed(random, drawn.assign(site=0), np.full(1, 0.3)).assign(site=site).to_csv(
-        "followed.csv", index=False
-    )
-    rows = hourly(random, np.full(2, 150)).rename(columns={"stay": "visit", "hour": "scored"})
-    rows.to_csv("hourly.csv", index=False)
-
-    stays = drawn[["site", "label", "age"]].assign(stay_id=drawn.index, gender=drawn["sex"])
-    nihss, smoker = random.integers(0, 30, len(stays)), random.choice(["yes", "no"], len(stays))
-    stays.assign(nihss=nihss, smoker=smoker).to_csv("stays.csv", index=False)
-    hours = pd.merge(stays["stay_id"], pd.Series([0.5, 24, 47.5], name="hour"), how="cross")
-    hours["heart_rate"], hours["lactate"] = random.normal((85, 3), (10, 0.5), (len(hours), 2)).T
-    for folder in map(Path, ("DIR", "NEW")):
-        folder.mkdir()
-        stays.to_csv(folder / "stays.csv", index=False)
-        hours.to_csv(folder / "measurements.csv", index=False)
-
-    start = pd.Timestamp("2024-03-01 08:00")
-    icu = stays.rename(columns={"site": "careunit", "label": "died"})
-    icu.assign(intime=start, outtime=start + pd.Timedelta("3D")).to_csv("icustays.csv", index=False)
-    events = hours.assign(charttime=start + pd.to_timedelta(hours["hour"], "h"))
-    readings = {220045: events["heart_rate"], 223761: 98.6, 223762: 37.0}
-    events = pd.concat(events.assign(itemid=item, valuenum=v) for item, v in readings.items())
-    events[["stay_id", "charttime", "itemid", "valuenum"]].to_csv("chartevents.csv.gz", index=False)
+    """Each as its name under `ood_icu`, and its arguments."""
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if found := re.match(r"(?:PYTHONPATH=\S+ )?(?:ood-icu |python -m ood_icu\.)(.*)", line):
+            yield shlex.split(found[1], comments=True)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", TASK_PAGES)
-def test_a_task_page_works_from_top_to_bottom(page, command):
-    write_inputs()
-    runnable = [words for words in commands(ROOT / page) if "data=eicu" not in words]
-    assert runnable
-    for name, *arguments in runnable:
-        if name == "predict":
-            command("train", "data=table", "data.root=DIR", "holdout=West", QUICK[0], out="MODEL")
+@pytest.mark.filterwarnings("ignore:::pytorch_lightning")
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_guide_works_from_top_to_bottom(page, command, monkeypatch):
+    Path("examples").symlink_to(ROOT / "examples")
+    monkeypatch.syspath_prepend(ROOT / "examples" / "own_network")
+    assert (lines := list(commands(page)))
+    for name, *arguments in lines:
+        if name == "data.eicu.simulate":
+            monkeypatch.setattr(sys, "argv", [name, *arguments])
+            runpy.run_module(f"ood_icu.{name}", run_name="__main__")
+            continue
         out = next((word[4:] for word in arguments if word.startswith("out=")), None)
         arguments = [word for word in arguments if not word.startswith("out=")]
-        done = command(name, *arguments, *(QUICK if name == "study" else ()), out=out)
-        assert done.json("run")["finished"]
-    for code in blocks(ROOT / page, "python"):
+        if name in (*QUICK, "prepare") and not any(w.startswith("data=") for w in arguments):
+            arguments += SMALL_COHORT
+        if name == "study" and "experiment=paper" in arguments:
+            arguments += ["study.models=[small]"]
+        done = command(name, *arguments, *QUICK.get(name, ()), out=out, report=True)
+        if "-m" in arguments:
+            assert len(done.csv("jobs")) > 1
+        else:
+            assert done.json("run")["finished"]
+            assert done.json("run").get("simulated", name == "correct")
+    for code in blocks(page, "python"):
         exec(code, {})
 
 
+def test_the_sample_shows_what_was_planted_in_it():
+    validate = resolve_name("ood_icu.validate")
+    sites = validate(sample_tables()["scores"], time="admitted", monitor=36).sites
+    sites = sites.set_index("environment")
+    assert sites.at["South", "calibration"] == "overpredicts"
+    assert sites.at["East", "verdict"] == "worse_discrimination"
+    assert "monitor" in sites.at["West", "concerns"]
+    assert sites.at["North", "use"] == "as_is"
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_other_command_has_keys_that_exist(page):
+def test_an_export_with_its_own_names_is_read_as_the_reference_shows(command):
+    start, tables = pd.Timestamp("2024-03-01 08:00"), sample_tables()
+    icu = tables["stays"].rename(columns={"site": "careunit", "label": "died"})
+    icu.assign(intime=start, outtime=start + pd.Timedelta("3D")).to_csv("icustays.csv", index=False)
+    hours = tables["measurements"]
+    events = hours[["stay_id"]].assign(charttime=start + pd.to_timedelta(hours["hour"], "h"))
+    readings = {220045: hours["heart_rate"], 223761: 98.6, 223762: 37.0}
+    events = pd.concat(events.assign(itemid=item, valuenum=v) for item, v in readings.items())
+    events.to_csv("chartevents.csv.gz", index=False)
+    done = command(*next(c for c in commands(ROOT / "docs/reference/cohorts.md") if c[3:]))
+    assert done.json("run")["stays"] == len(icu)
+    assert done.predictions("hours")["temperature"].mean() == pytest.approx(37)
+
+
+@pytest.mark.slow
+def test_the_reference_of_python_runs(command, capfd):
+    for code in blocks(ROOT / "docs/reference/python.md", "python"):
+        exec(code, {})
+    assert "ermid" in capfd.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_references_commands_have_keys_that_exist():
     with initialize_config_module("ood_icu.conf", version_base="1.3"):
-        for name, *arguments in commands(page):
-            # A sweep's values, and a config folder of the reader's own, compose only when run.
-            if not any(word.startswith(("-", "COMMAND")) for word in (name, *arguments)):
-                compose("config", arguments)
-                check_keys(name, given(arguments), Everywhere)
+        for name, *arguments in (c for page in {*PAGES} - {*GUIDES} for c in commands(page)):
+            compose("config", arguments)
+            check_keys(name, given(arguments), Everywhere)
+
+
+@pytest.mark.slow
+def test_public_docstrings_list_their_parameters_and_their_examples_run(command, monkeypatch):
+    monkeypatch.setattr("ood_icu.reporting.export.export", lambda *_: None)
+    for number, path in enumerate(PUBLIC):
+        text = inspect.getdoc(found := resolve_name(path))
+        names = {*inspect.signature(found).parameters} - {"self"}
+        if not path.endswith(("Settings", "Grid")):  # theirs are the keys
+            assert {*re.findall(r"^    \**(\w+):", text, re.MULTILINE)} == names, path
+        Path(folder := str(number)).mkdir()
+        with monkeypatch.context() as patch:
+            patch.chdir(folder)
+            own = {path.rpartition(".")[2]: found}
+            example = doctest.DocTestParser().get_doctest(text, own, path, None, None)
+            failed, tried = doctest.DocTestRunner().run(example)
+        assert tried and not failed, path
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)

@@ -53,7 +53,8 @@ class Sites:
         """`points` says that the scores only rank, even if they look like probabilities."""
         table, dropped = predictions.stays, predictions.dropped
         codes, found = pd.factorize(table["site"])
-        unjudged = dropped.index[dropped.sum(axis=1) == 2 * dropped.get("rows", 0)]
+        left_out = dropped.drop(columns="rows", errors="ignore").sum(axis=1)
+        unjudged = dropped.index[left_out == dropped.get("rows", 0)]
         names = np.unique([*map(str, found), *unjudged])
         if len(names) > MOST_SITES:
             raise UserError(

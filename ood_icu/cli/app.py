@@ -52,9 +52,8 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
     A job of a sweep returns its AUROC on validation stays, for a sweeper to maximise.
     """
     out = Path(HydraConfig.get().runtime.output_dir)
-    if (
-        is_sweep := HydraConfig.get().mode is RunMode.MULTIRUN
-    ):  # a launcher may have started this process
+    is_sweep = HydraConfig.get().mode is RunMode.MULTIRUN
+    if is_sweep:  # a launcher may have started this process
         from ood_icu.training.workers import end_with_parent
 
         escape_unprintable()

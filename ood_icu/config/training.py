@@ -184,10 +184,13 @@ def _each(group: str, read: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     return lambda values: [read(chosen(group, value)) for value in as_list(values)]
 
 
+def _rivals() -> Any:
+    meaning = "Other models to leave each site out for, and compare"
+    return key([], meaning, _each("model", ModelSpec.of))
+
+
 class RivalOptions(Keys):
-    rivals: list[Any] = key(
-        [], "Other models to leave each site out for, and compare", _each("model", ModelSpec.of)
-    )
+    rivals: list[Any] = _rivals()
 
 
 class Comparisons(Keys, group="study"):
@@ -204,9 +207,7 @@ class Comparisons(Keys, group="study"):
         None, "Whether to draw the local-data curve; null draws it if a scenario adapts ERM"
     )
     paper_splits: bool = key(False, "Also compare on Appendix A.1's split (on eICU) and D.3's")
-    rivals: list[Any] = key(
-        [], "Other models to leave each site out for, and compare", _each("model", ModelSpec.of)
-    )
+    rivals: list[Any] = _rivals()
     transfer: bool = key(False, "Also train on each environment alone, and test on every other")
 
     def check(self) -> None:

@@ -39,11 +39,20 @@ class Cohort(CohortData):
     ) -> Self:
         """A cohort from DataFrames, checked as strictly as files are. No file is written.
 
-        `stays` has a row for each stay, with `site` and `label`. `measurements` is wide or long,
-        with `stay_id` and `hour`; without it the cohort is a flat table. The keywords are `task`,
-        `outcome` and the keys of `data=table`, such as `static=[..]`, `hourly=[..]`, `hours=24`
-        and `columns={"site": "hospital"}`. A time to the event takes `horizon`, any `competing`
-        and `columns={"follow_up": "days"}`.
+        Args:
+            stays: A row for each stay, with `site` and `label`.
+            measurements: Wide or long, with `stay_id` and `hour`. Without it the cohort is flat.
+            **keys: `task`, `outcome` and those of `data=table`, such as `static`, `hourly`, `hours`
+                and `columns={"site": "hospital"}`. A time to the event takes `horizon`, any
+                `competing`, and `columns={"follow_up": "days"}`.
+
+        Example:
+            >>> from ood_icu import Cohort
+            >>> from ood_icu.data.sample import sample_tables
+            >>> tables = sample_tables()
+            >>> stays, rows = tables["stays"], tables["measurements"]
+            >>> Cohort.from_frames(stays, rows, static=["age"], hourly=["lactate"], hours=24)
+            <Cohort of 12,460 stays at 8 sites, 24 hours of lactate, age>
         """
         data = read_frames(stays, measurements, **keys)
         columns = stays.items() if isinstance(stays, pd.DataFrame) else ()

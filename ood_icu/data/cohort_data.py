@@ -184,14 +184,21 @@ class CohortData:
         static = {feature.name: self.stays[feature.name].notna() for feature in self.static}
         return pd.DataFrame(hourly | static)
 
+    def stay_values(self) -> pd.DataFrame:
+        """A row for each stay: its mean of each hourly feature, and its static features."""
+        means = {
+            feature.name: pd.DataFrame(self.hours[:, :, i]).mean(axis=1).astype(float)
+            for i, feature in enumerate(self.hourly)
+        }
+        static = {
+            f.name: self.stays[f.name].astype("str" if f.categorical else float)
+            for f in self.static
+        }
+        return pd.DataFrame(means | static, self.stays.index)
+
     def stay_means(self) -> pd.DataFrame:
-        """Each stay's (row) mean of each feature (column) that is a number."""
-        means = {}
-        for i, feature in enumerate(self.hourly):
-            if not feature.categorical:
-                means[feature.name] = pd.DataFrame(self.hours[:, :, i]).mean(axis=1)
-        static = {f.name: self.stays[f.name] for f in self.static if not f.categorical}
-        return pd.DataFrame(means | static, self.stays.index, dtype=float)
+        """Those of `stay_values` that are not categories."""
+        return self.stay_values()[[f.name for f in self.hourly + self.static if not f.categorical]]
 
     def coverage(self) -> pd.DataFrame:
         """Per site and feature, the share of stays measured and the count of values rejected."""

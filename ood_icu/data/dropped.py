@@ -18,6 +18,7 @@ from ood_icu.errors import UserError, listing
 PENDING_RATIO, PENDING_DIFFERENCE, STANDARD_ERRORS = 1.5, 0.03, 4.5
 #: So few rows show nothing, whatever their share.
 HANDFUL = 10
+SHORTEST_DATE = len("1/1/24")
 
 
 def refuse_dropping_most(origin: object, rows: int, lost: Mapping[str, int], limit: float) -> None:
@@ -84,8 +85,8 @@ def refuse_undated_pending(
 
 def _is_short_text(column: pa.ChunkedArray) -> bool:
     """Too short for a date, as most codes are. This is much sooner told than what it does hold."""
-    return column.type in TEXT_TYPES and (pc.max(pc.utf8_length(column)).as_py() or 0) < len(
-        "1/1/24"
+    return (
+        column.type in TEXT_TYPES and (pc.max(pc.utf8_length(column)).as_py() or 0) < SHORTEST_DATE
     )
 
 

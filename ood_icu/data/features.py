@@ -64,7 +64,7 @@ STATIC = (
 GENDERS = {"f": "female", "female": "female", "woman": "female"}
 GENDERS |= {"m": "male", "male": "male", "man": "male"}
 
-#: What `data.features=all` adds, where a source has it, in the units that docs/reference/cohorts.md gives.
+#: What `data.features=all` adds, where a source has it. docs/reference/cohorts.md has their units.
 MORE_HOURLY = (
     Feature("albumin", 0.5, 8),
     Feature("alp", 1, 10_000),

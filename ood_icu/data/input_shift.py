@@ -37,23 +37,10 @@ class Band(NamedTuple):
     holds: pd.Series
 
 
-def input_values(cohort: Cohort) -> pd.DataFrame:
-    """A row for each stay: its mean of each hourly feature, and its static features."""
-    means = {
-        feature.name: pd.DataFrame(cohort.hours[:, :, i]).mean(axis=1).astype(float)
-        for i, feature in enumerate(cohort.hourly)
-    }
-    static = {
-        f.name: cohort.stays[f.name].astype("str" if f.categorical else float)
-        for f in cohort.static
-    }
-    return pd.DataFrame(means | static, cohort.stays.index)
-
-
 def profile_of(cohort: Cohort, rows: NDArray, fewest: int) -> Profile:
     """Of the training `rows`. No band, and no difference of bands, has under `fewest` patients."""
     patients, found = pd.factorize(cohort.stays["patient_id"])[0][rows], {}
-    for name, values in input_values(cohort).iloc[rows].items():
+    for name, values in cohort.stay_values().iloc[rows].items():
         known = values.notna().to_numpy()
         if (count := len(np.unique(patients[known]))) < fewest:
             continue
@@ -120,7 +107,7 @@ def shifted_inputs(profile: Profile, cohort: Cohort, fewest: int) -> pd.DataFram
         return np.bincount(pairs[present] % len(names), minlength=len(names))
 
     tests = []
-    for name, values in input_values(cohort).filter(list(profile)).items():
+    for name, values in cohort.stay_values().filter(list(profile)).items():
         usual = profile[str(name)]
         mean = values.groupby(site).mean() if values.dtype == float else np.nan
         for band, training_share, holds in _bands(values, usual):

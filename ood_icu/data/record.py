@@ -1,7 +1,7 @@
 """What a run read, which it says in the terminal and on the page."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -49,9 +49,6 @@ class InputRecord:
     last_month: str | None = None
     pending_from: str | None = None
     unread: tuple[str, ...] = ()
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"event": list(self.event), "unread": list(self.unread)}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:

@@ -131,7 +131,20 @@ class Difference(StrEnum):
 
 @dataclass(frozen=True)
 class Synthetic:
-    """`stays` in all over `sites`; `shift` scales every planted difference, and 0 removes them."""
+    """The source `data=synthetic`.
+
+    Args:
+        sites: How many hospitals there are.
+        stays: How many stays there are in all.
+        seed: Another one draws another cohort.
+        shift: Scales every planted difference, and 0 removes them.
+        hours: How many of the 48 to keep.
+        features: "paper", or a list of those.
+
+    Example:
+        >>> len(Synthetic(sites=4, stays=600).read("mortality", {}))
+        600
+    """
 
     sites: int = 24
     stays: int = 12_000

@@ -68,9 +68,8 @@ FIGURE_COLUMNS = (
 
 def count_columns(findings: Findings) -> tuple[Column, Column]:
     events = "Rows before an event" if findings.row == "row" else "Events"
-    return Column("stays", f"{findings.row.capitalize()}s", ",.0f"), Column(
-        "events", events, ",.0f"
-    )
+    stays = f"{findings.row.capitalize()}s"
+    return Column("stays", stays, ",.0f"), Column("events", events, ",.0f")
 
 
 def measure_cells(sites: Sites, passed: Passed) -> pd.DataFrame:

@@ -19,13 +19,9 @@ def of_regions(findings: Findings) -> Conclusion | None:
         return None
     what = "level of risk" if "level" in shares else "AUROC"
     share = shares.get("level", shares["auroc"])
-    headline = (
-        f"About {round(share, 1):.0%}"
-        if 0.05 < share < 0.95
-        else "Little"
-        if share < 0.5
-        else "Nearly all"
-    )
+    headline = "Little" if share < 0.5 else "Nearly all"
+    if 0.05 < share < 0.95:
+        headline = f"About {round(share, 1):.0%}"
     headline += f" of how sites differ in {what} goes by {findings.within}"
     return Conclusion(headline, "; ".join(_directions(findings)) if "level" in shares else "")
 

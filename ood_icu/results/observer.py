@@ -10,7 +10,7 @@ from ood_icu.results.result import Result
 class ModelLabel:
     """What tells a model from the others of its run."""
 
-    stage: str = "train"  # or loho, scenarios, local_data
+    stage: str = "train"  # what it is trained for, such as loho or remedies
     split: str | None = None  # the split's name, in a study
     holdout: str | None = None  # the test environment, where there is only one
     scenario: str = "erm"

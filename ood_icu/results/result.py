@@ -28,7 +28,10 @@ class HasResults(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """`facts` and `tables` are aggregates, and are all that a report or W&B may read."""
+    """What every call returns. `sites` has the judgement, and `save` writes the report.
+
+    `facts` and `tables` are aggregates, and are all that a report or W&B may read.
+    """
 
     #: What `run.json` holds.
     facts: dict[str, Any]
@@ -57,22 +60,31 @@ class Result:
 
     @classmethod
     def open(cls, path: Path | str) -> Self:
-        """The facts and tables of a folder that any release has finished writing."""
+        """The facts and tables of a folder that any release has finished writing.
+
+        Args:
+            path: The folder.
+
+        Example:
+            >>> from ood_icu import Result
+            >>> from ood_icu.workflows.sample import sample
+            >>> Result.open(sample("tables").path).facts["command"]
+            'sample'
+        """
         path = Path(path).expanduser()
         facts = folder.read_facts(path)
         if facts["format_version"] == 1:
             from ood_icu.results.format_1 import open_format_1
 
-            converted = open_format_1(path, facts)
-            return cls(dict(converted.facts), dict(converted.tables), path=path)
-        with files.reading(path / "run.json", folder.RESTORE):
-            tables = folder.read_tables(path, facts["tables"])
-            if facts["format_version"] == 2:
-                from ood_icu.results.format_2 import from_format_2
+            found = open_format_1(path, facts)
+        else:
+            with files.reading(path / "run.json", folder.RESTORE):
+                found = folder.Section(facts, folder.read_tables(path, facts["tables"]))
+                if facts["format_version"] == 2:
+                    from ood_icu.results.format_2 import from_format_2
 
-                converted = from_format_2(facts, tables)
-                facts, tables = dict(converted.facts), dict(converted.tables)
-            return cls(facts, tables, path=path)
+                    found = from_format_2(*found)
+        return cls(dict(found.facts), dict(found.tables), path=path)
 
     def add(self, *sections: HasResults, **facts: Any) -> Self:
         """A copy with these sections' facts and tables, and these facts, as well."""
@@ -90,7 +102,17 @@ class Result:
         return replace(self, attachments=(*self.attachments, write))
 
     def table(self, name: str) -> pd.DataFrame | None:
-        """A copy of one of `tables`, or None if there is no such table."""
+        """A copy of one of `tables`, or None if there is no such table.
+
+        Args:
+            name: That of its CSV file, less the suffix.
+
+        Example:
+            >>> from ood_icu import validate
+            >>> from ood_icu.data.sample import sample_tables
+            >>> len(validate(sample_tables()["scores"]).table("recalibration"))
+            8
+        """
         return self.tables[name].copy() if name in self.tables else None
 
     @property
@@ -115,11 +137,19 @@ class Result:
     def correct(self, frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
         """A copy of `frame` with `corrected_score`: each row's risk after its site's correction.
 
-            corrected = validate(stays).correct(new_stays)
-
         A site that this result does not know gets its region's correction, or else the common one.
-        Where the model is not fit for use, it is NaN. The columns are those that this result read,
-        unless the keywords of `ood-icu correct` name others, as in `site="hospital"`.
+        Where the model is not fit for use, it is NaN.
+
+        Args:
+            frame: A row for each score. It needs no label.
+            **keys: Those of `ood-icu correct`, as in `site="hospital"`, where the frame differs
+                from the table that this result read.
+
+        Example:
+            >>> from ood_icu import validate
+            >>> from ood_icu.data.sample import sample_tables
+            >>> stays = sample_tables()["scores"]
+            >>> risks = validate(stays).correct(stays)["corrected_score"]
         """
         from ood_icu.results.correcting import correct_frame
 
@@ -138,7 +168,18 @@ class Result:
         folder.refuse_other_results(path, self.facts)
 
     def save(self, path: Path | str, *, report: bool = True) -> Self:
-        """Write the folder, with `report.html` if there is a ranking. Returns the saved result."""
+        """Write the output folder, and return the result with its `path`.
+
+        Args:
+            path: A folder that holds no other run's results.
+            report: Whether to draw `report.html` and `figures/`, if there is a ranking.
+
+        Example:
+            >>> from ood_icu import validate
+            >>> from ood_icu.data.sample import sample_tables
+            >>> validate(sample_tables()["scores"]).save("audit", report=False).path.name
+            'audit'
+        """
         path = Path(path).expanduser()
         with folder.writing(path, self.facts | {"tables": list(self.tables)}):
             for name, table in self.tables.items():

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from ood_icu.audit.privacy import Door, Grouping, pool_withheld, small_groups
 from ood_icu.audit.sites import ALL
 from ood_icu.data.cohort import Cohort
-from ood_icu.data.input_shift import input_values
 from ood_icu.protocol.environments import Environments
 from ood_icu.stats.stays import Stays
 
@@ -99,7 +98,7 @@ def characteristics(cohort: Cohort, environments: Environments) -> pd.DataFrame:
     A number has the `mean` and `sd` of the stays' own means, and a level its `share` of the stays
     that are not `missing`. An overall row is `partial` if it lacks environments that withhold it.
     """
-    values, groups = input_values(cohort), counted_groups(environments)
+    values, groups = cohort.stay_values(), counted_groups(environments)
     patients, fewest, counted = environments.patients, environments.fewest, groups.codes >= 0
     missing = {t.feature: t for t in traits(values.isna().astype(float), groups, patients, fewest)}
     everyone = pd.Categorical.from_codes(counted - 1, pd.Index([ALL]))

@@ -10,7 +10,6 @@ from ood_icu.audit.privacy import small_groups
 from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import AttritionStep
-from ood_icu.data.input_shift import input_values
 from ood_icu.protocol.environments import Environments
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
@@ -121,7 +120,7 @@ def feature_shift(cohort: Cohort, environments: Environments) -> pd.DataFrame:
     patients, fewest = environments.patients, environments.fewest
     found = {
         "=".join(filter(None, [each.feature, each.level])): each
-        for each in traits(input_values(cohort), counted_groups(environments), patients, fewest)
+        for each in traits(cohort.stay_values(), counted_groups(environments), patients, fewest)
         if not each.level or (each.level != OTHER and each.overall.mean() >= COMMON_LEVEL)
     }
     groups = environments.of()

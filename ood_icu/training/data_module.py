@@ -43,7 +43,25 @@ class SplitDataModule(LightningDataModule):
         split_seed: int = 0,
         min_patients: int = 10,
     ) -> Self:
-        """The stays and batches of `train holdout=SITE`, for a Trainer of your own."""
+        """The stays and batches of `train holdout=SITE`, for a Trainer of your own.
+
+        Args:
+            cohort: The stays.
+            *sites: Those to test on.
+            scenario: Which stays train the model.
+            batch_size: The stays of a training step.
+            masks: As `model.masks`.
+            seed: Of the batches.
+            split_seed: As `split.seed`.
+            min_patients: A category that fewer training patients have is "unknown".
+
+        Example:
+            >>> from ood_icu.data.synthetic import Synthetic
+            >>> from ood_icu.training.data_module import SplitDataModule
+            >>> cohort = Synthetic(sites=4, stays=600).read("mortality", {})
+            >>> SplitDataModule.holding_out(cohort, "H1").shape.hours
+            48
+        """
         environments = assign_environments(cohort, EnvironmentRule(), split_seed)
         split = named_split(environments.names, {"test": sites})
         stays = scenario_stays(environments, split, Scenario(scenario), Sampling.imbalanced, seed)

@@ -20,10 +20,22 @@ Batch = tuple[Inputs, Tensor]
 
 
 class RiskModule(LightningModule):
-    """Trains a network that gives two logits for each stay.
+    """Trains a network that gives two logits for each stay. Its scores are not calibrated.
 
     It logs `train_loss`, `val_loss`, `val_auroc`, `test_loss` and `test_auroc`. The validation and
     test losses are plain cross-entropy whatever `loss` is, so that models can be compared by them.
+    Reload it with `load_from_checkpoint(path, network=...)`, and its `loss` if that has weights.
+
+    Args:
+        network: From `Inputs` to logits of shape (stays, 2).
+        loss: Of those logits and the labels. By default cross-entropy.
+        optimizer: Called with the parameters.
+        scheduler: Called with the optimiser, and stepped once an epoch.
+
+    Example:
+        >>> from ood_icu.models.gru import Gru
+        >>> from ood_icu.models.inputs import Shape
+        >>> module = RiskModule(Gru(Shape(48, 10, (), 3, ()), layers=1, hidden=32, embedding=16))
     """
 
     def __init__(

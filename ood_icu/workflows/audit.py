@@ -33,21 +33,33 @@ from ood_icu.results.result import Result
 
 
 def validate(frame: pd.DataFrame, **keys: Any) -> Result:
-    """Judge each site in a DataFrame of predictions, with a row for each stay. It writes nothing.
+    """Judge each site in a table of predictions. It writes nothing, and imports no torch.
 
-        result = validate(frame, site="hospital", label="died", score="risk", outcome="death")
-        result.sites[["environment", "use", "advice"]]
+    Args:
+        frame: A row for each stay, with `site`, `label` and `score`.
+        **keys: Those of `ood-icu audit`. A group is a dict, as in `tolerance={"auroc": 0.03}`.
+            Those under `columns` can also be given directly, as in `site="hospital"`.
 
-    The keywords are the keys of `ood-icu audit`. A group is a dict, as in
-    `tolerance={"auroc": 0.03}`, and those under `columns` can also be given directly.
+    Example:
+        >>> from ood_icu.data.sample import sample_tables
+        >>> result = validate(sample_tables()["scores"], outcome="death", threshold=0.2)
+        >>> result.sites.set_index("environment").at["South", "use"]
+        'corrected'
     """
     return _audited(frame, keys)
 
 
 def audit(predictions: Path | str, out: Path | str, **keys: Any) -> Result:
-    """Judge the sites in the file `predictions`, and write the tables and the report to `out`.
+    """Judge the sites in a file of predictions, and write the tables and the report.
 
-    The keywords are those of `validate`.
+    Args:
+        predictions: The file, or a folder of Parquet files.
+        out: The folder to write.
+        **keys: As for `validate`.
+
+    Example:
+        >>> from ood_icu.workflows.sample import sample
+        >>> result = audit(sample("tables").path / "scores.csv", "audit", by=["gender"])
     """
     return _audited(predictions, keys).save(out)
 

@@ -27,7 +27,7 @@ def run_command(
     workflow: Workflow,
     settings: Settings,
     config: Mapping[str, Any],
-    out: Path,
+    out: Path | str,
     observers: Sequence[Observer],
     report: bool = False,
 ) -> Result:

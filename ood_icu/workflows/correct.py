@@ -18,10 +18,19 @@ from ood_icu.workflows.audit import hashes_of
 
 
 def correct(predictions: Path | str, run: Path | str, out: Path | str, **keys: Any) -> Result:
-    """Write the table `predictions` into the folder `out`, with the column `corrected_score`.
+    """Write a table of scores again, with the column `corrected_score`.
 
-    `run` is a finished folder of `audit`, or of `train scenario=final`. The keywords are those of
-    `Result.correct`. Parquet stays Parquet, and any other format becomes CSV.
+    Args:
+        predictions: The table. Parquet stays Parquet, and any other format becomes CSV.
+        run: A finished folder of `audit`, or of `train scenario=final`.
+        out: The folder to write.
+        **keys: As for `Result.correct`.
+
+    Example:
+        >>> from ood_icu.workflows.audit import audit
+        >>> from ood_icu.workflows.sample import sample
+        >>> scores = sample("tables").path / "scores.csv"
+        >>> result = correct(scores, audit(scores, "audit").path, "corrected")
     """
     source, learnt = Path(predictions).expanduser(), Result.open(run)
     table, found = applied(learnt.findings, source, keys, whole=True)

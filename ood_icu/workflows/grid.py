@@ -17,7 +17,15 @@ FEWEST_LOCAL_STAYS = 50
 
 
 class Grid(Comparisons):
-    """The `study.*` keys, and the jobs that they ask for, as in `Grid(seeds=[0])`."""
+    """What a study compares, and the jobs that that takes.
+
+    Args:
+        **keys: Those under `study`, such as `scenarios`, `samplings`, `models` and `seeds`.
+
+    Example:
+        >>> Grid(scenarios=["erm", "finetune"], seeds=[0]).wants_local_curve
+        True
+    """
 
     def check(self) -> None:
         for model, (scenario, algorithm) in product(self.models, self._methods()):

@@ -37,14 +37,24 @@ def leave_one_out(
     observer: Observer | None = None,
     **keys: Any,
 ) -> Result:
-    """Train `model` without each site in turn, and rank the sites by how it does there.
+    """Train a model without each site in turn, and judge it there. It writes nothing.
 
-    `model` is a scikit-learn classifier or pipeline; a name such as "small" or "logistic"; a name
-    with changes, as in `{"name": "small", "masks": True}`; or a network's class, perhaps in a
-    `functools.partial` with its options. The other keywords are the keys of `ood-icu loho`, with a
-    dict for each group of keys: `trainer={"max_epochs": 20}`, `tolerance={"auroc": 0.03}`.
-    `rivals` lists other models, given as `model` is, to compare it with on the same stays.
-    With `remedies` it also looks for causes and tests remedies, as `ood-icu study` does.
+    Args:
+        cohort: The stays, as from `Cohort.from_frames`.
+        model: A scikit-learn classifier or pipeline; a name such as "small" or "logistic"; a name
+            with changes, as in `{"name": "small", "masks": True}`; or a network's class, perhaps
+            in a `functools.partial` with its options.
+        rivals: Other models, given as `model` is, to compare it with on the same stays.
+        remedies: Whether to look for causes and test remedies too, as `ood-icu study` does.
+        observer: What hears of progress, and of each model as it ends.
+        **keys: Those of `ood-icu loho`. A group is a dict, as in `trainer={"max_epochs": 20}`.
+
+    Example:
+        >>> from ood_icu import Cohort
+        >>> from ood_icu.data.sample import sample_tables
+        >>> cohort = Cohort.from_frames(sample_tables()["stays"], static=["age", "sofa"])
+        >>> len(leave_one_out(cohort, "logistic").sites)
+        8
     """
     if not isinstance(cohort, Cohort):
         raise UserError("The first argument must be a Cohort. Make one with Cohort.from_frames.")
@@ -84,12 +94,27 @@ def _content_hash(cohort: Cohort) -> str:
 
 def loho(
     settings: Settings,
-    out: Path,
+    out: Path | str,
     observers: Sequence[Observer] = (),
     shard: Shard | None = None,
     rivals: Sequence[Any] = (),
 ) -> Result:
-    """Write the ranking and its report. A `shard` only trains its folds into the store."""
+    """Leave each environment out in turn, and write the ranking and its report.
+
+    Args:
+        settings: The cohort, the model and how it is judged.
+        out: The folder to write.
+        observers: What hears of each model as it ends, such as a `WandbTracker`.
+        shard: Only train this share of the folds, into the store.
+        rivals: Other models to compare, by their names or configs.
+
+    Example:
+        >>> from ood_icu.data.synthetic import Synthetic
+        >>> from ood_icu.workflows.settings import Settings
+        >>> settings = Settings(data=Synthetic(sites=4, stays=800), model="logistic")
+        >>> len(loho(settings, "ranked").sites)
+        4
+    """
     shard = shard if shard and shard.index is not None else None
     rivals = _checked_rivals(settings, rivals)
     config = settings.recorded("scenario", "holdout") | {"rivals": rivals, "shard": shard}

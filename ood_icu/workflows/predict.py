@@ -35,11 +35,22 @@ class _Options(PredictOptions, StoreOptions, SourceDefaults):
     trainer: TrainerSettings = key()
 
 
-def predict(run: Path, data: Source, out: Path, **keys: Any) -> Result:
-    """Write `predictions.parquet` for every stay of `data`, with a null label where it has none.
+def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Result:
+    """Score every stay of a cohort, and write `predictions.parquet` and `input_shift.csv`.
 
-    `input_shift.csv` lists the inputs that lie far from the training stays'.
-    The keywords are the command's keys: unmeasured, accept, trust, privacy, trainer and store.
+    Args:
+        run: A folder of `train`.
+        data: The source of the cohort. A stay needs no label.
+        out: The folder to write.
+        **keys: `unmeasured`, `accept`, `trust`, `privacy`, `trainer` and `store`.
+
+    Example:
+        >>> from ood_icu.workflows.train import train
+        >>> from ood_icu.data.synthetic import Synthetic
+        >>> from ood_icu.workflows.settings import Settings
+        >>> settings = Settings(data=Synthetic(sites=4, stays=800), model="logistic")
+        >>> trained = train(settings, "trained").path
+        >>> result = predict(trained, Synthetic(sites=4, stays=400, seed=1), "scored")
     """
     options = _Options.of(keys)
     run, cohorts, unmeasured = Path(run), Store(options.store), options.unmeasured

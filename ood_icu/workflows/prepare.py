@@ -17,8 +17,19 @@ class _Options(TaskOptions, OutcomeOptions, PrivacyOptions, StoreOptions):
     pass
 
 
-def prepare(data: Source, out: Path, **keys: Any) -> Result:
-    """Write the cohort that `data` reads. The keywords are task, outcome, privacy and store."""
+def prepare(data: Source, out: Path | str, **keys: Any) -> Result:
+    """Build a cohort, and write it with its attrition and coverage.
+
+    Args:
+        data: Its source, such as `Tables(root=DIR)`.
+        out: The folder to write.
+        **keys: `task`, `outcome`, `privacy` and `store`.
+
+    Example:
+        >>> from ood_icu.data.synthetic import Synthetic
+        >>> prepare(Synthetic(sites=4, stays=800), "cohort").facts["stays"]
+        800
+    """
     options = _Options.of(keys)
     task, outcome = options.task, options.outcome
     cohort, _, inputs = Store(options.store).cohort(data, task)

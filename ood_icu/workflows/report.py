@@ -7,8 +7,20 @@ from ood_icu.reporting.export import write_report
 from ood_icu.results.result import Result
 
 
-def report(run: Path, out: Path | None = None) -> Path:
-    """Write `report.html` and `figures/` into `out`, or else into `run`. Gives the page's path."""
+def report(run: Path | str, out: Path | str | None = None) -> Path:
+    """Draw `report.html` and `figures/` again, and give the page's path.
+
+    Args:
+        run: A finished folder of `study`, `loho` or `audit`.
+        out: Where to write them, if not into `run`.
+
+    Example:
+        >>> from ood_icu import validate
+        >>> from ood_icu.data.sample import sample_tables
+        >>> run = validate(sample_tables()["scores"]).save("audit", report=False).path
+        >>> report(run, "to_share").name
+        'report.html'
+    """
     result = Result.open(run := Path(run).expanduser())
     if "ranking" not in result.tables:
         raise UserError(

@@ -10,7 +10,16 @@ from ood_icu.protocol.splits import named_lists
 
 
 class Settings(StoreOptions, Experiment, TaskOptions, SourceOptions):
-    """An `Experiment` on the cohort that `data` reads, as in `Settings(Synthetic(), seed=1)`."""
+    """An `Experiment` on the cohort that `data` reads.
+
+    Args:
+        data: The source, such as `Synthetic()` or `Tables(root=DIR)`.
+        **keys: The others of `ood-icu train`, `loho` and `study`. A group is a dict.
+
+    Example:
+        >>> Settings(model="logistic", holdout="H01", trainer={"threads": 1}).model.name
+        'logistic'
+    """
 
     data: Source = key(Synthetic(), read=source)
 

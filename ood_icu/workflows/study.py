@@ -54,9 +54,27 @@ class ComparedSplit(NamedTuple):
 
 
 def study(
-    settings: Settings, out: Path, grid: Grid | None = None, observers: Sequence[Observer] = ()
+    settings: Settings,
+    out: Path | str,
+    grid: Grid | None = None,
+    observers: Sequence[Observer] = (),
 ) -> Result:
-    """The scenarios run on the ranking's split, unless `settings` name another."""
+    """Rank the environments, find causes and remedies, and compare the paper's scenarios.
+
+    Args:
+        settings: The cohort, the model and how it is judged. The scenarios run on the ranking's
+            split, unless these name another.
+        out: The folder to write.
+        grid: The scenarios, samplings, models and seeds to compare.
+        observers: What hears of each model as it ends, such as a `WandbTracker`.
+
+    Example:
+        >>> from ood_icu.workflows.grid import Grid
+        >>> from ood_icu.data.synthetic import Synthetic
+        >>> from ood_icu.workflows.settings import Settings
+        >>> settings = Settings(data=Synthetic(sites=4, stays=800), model="logistic")
+        >>> comparisons = study(settings, "study", Grid(seeds=[0])).table("comparisons")
+    """
     grid = grid or Grid()
     grid = replace(grid, models=grid.models or [settings.model])
     settings.refuse_unused([settings.model, *grid.models, *grid.rivals])

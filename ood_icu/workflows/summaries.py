@@ -20,10 +20,17 @@ from ood_icu.workflows.audit import checked_keys, read_request
 
 
 def summarise(predictions: Path | str | pd.DataFrame, out: Path | str, **keys: Any) -> Result:
-    """Write `summary.json`, of each site in a file or a DataFrame, into the folder `out`.
+    """Write `summary.json`, which a hospital sends in place of its rows.
 
-    The keywords are the keys of `ood-icu summarise`, given as for `validate`. Every hospital must
-    use the same, its columns aside.
+    Args:
+        predictions: A file or a DataFrame, of one site or several.
+        out: The folder to write.
+        **keys: Those of `ood-icu summarise`, given as for `validate`. Every hospital must use the
+            same, its columns aside.
+
+    Example:
+        >>> from ood_icu.data.sample import sample_tables
+        >>> result = summarise(sample_tables()["scores"], "to_send", threshold=0.2)
     """
     keys = checked_keys("summarise", keys)
     options = SummaryOptions.among(keys)
@@ -45,9 +52,18 @@ def summarise(predictions: Path | str | pd.DataFrame, out: Path | str, **keys: A
 
 
 def audit_summaries(summaries: Path | str, **keys: Any) -> Result:
-    """Judge the sites of every summary under the folder `summaries`. It writes nothing.
+    """Judge the sites from their summaries. It writes nothing.
 
-    The keywords are `reference`, `tolerance` and `outcome`.
+    Args:
+        summaries: The folder that holds them, under any names.
+        **keys: `reference`, `tolerance` and `outcome`.
+
+    Example:
+        >>> from ood_icu.data.sample import sample_tables
+        >>> from ood_icu.workflows.summaries import summarise
+        >>> received = summarise(sample_tables()["scores"], "received").path
+        >>> len(audit_summaries(received).sites)
+        8
     """
     check_keys("audit summaries=DIR", keys.items())
     own, reference = AuditOptions.among(keys), sorted({*ReferenceOptions.among(keys).reference})

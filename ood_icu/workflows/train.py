@@ -54,8 +54,20 @@ FROM_RECORD = (
 NO_TEST = "no stays, as scenario=final trains on them all"
 
 
-def train(settings: Settings, out: Path, observers: Sequence[Observer] = ()) -> Result:
-    """Write `metrics.json`, `predictions.parquet` and `model/`."""
+def train(settings: Settings, out: Path | str, observers: Sequence[Observer] = ()) -> Result:
+    """Train and test one model, and write `metrics.json`, `predictions.parquet` and `model/`.
+
+    Args:
+        settings: The cohort, the model, the scenario and the split.
+        out: The folder to write.
+        observers: What hears of each model as it ends, such as a `WandbTracker`.
+
+    Example:
+        >>> from ood_icu.data.synthetic import Synthetic
+        >>> from ood_icu.workflows.settings import Settings
+        >>> settings = Settings(data=Synthetic(sites=4, stays=800), model="logistic")
+        >>> scores = train(settings, "trained").predictions["predictions"]
+    """
     settings.refuse_unused([settings.model])
     named = named_lists(settings)
     if settings.scenario is Scenario.final and (named or settings.sampling is Sampling.resampled):

@@ -66,9 +66,7 @@ def test_the_table_leads_with_the_released_columns(folds):
 
 
 def test_the_manual_explains_every_column(folds):
-    docs = Path(__file__).parents[2] / "docs"
-    manual = (docs / "verdicts.md").read_text()
-    manual += (docs / "audit.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "outputs.md").read_text("utf-8")
     explained = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     for name, table in rank(folds).tables.items():
         columns = {re.sub(r"(oe|new|mean|usual)?_(low|high)$", "", column) for column in table}

@@ -43,13 +43,15 @@ def test_installed(tmp_path, way):
         [sys.executable, "-c", "import ood_icu.conf as c; print(c.__file__)"], **elsewhere
     )
     assert where.startswith(str(site))
-    line = [
-        sys.executable,
-        *(("-m", "ood_icu.train") if way == "git" else (site / "bin" / "ood-icu", "train")),
-        "scenario=ermid",
-        "model=small",
-        "data.stays=2000",
-    ]
-    out = subprocess.check_output(line, **elsewhere).splitlines()[-1]
-    assert Path(out, "metrics.json").is_file()
-    assert Path(out).is_relative_to(tmp_path / "outputs")
+
+    def run(name, *keys):
+        program = ("-m", f"ood_icu.{name}") if way == "git" else (site / "bin" / "ood-icu", name)
+        out = subprocess.check_output([sys.executable, *program, *keys], **elsewhere)
+        return Path(out.splitlines()[-1])
+
+    quick = "trainer.max_epochs=1", "study.seeds=[0]", "study.scenarios=[erm,ermid]"
+    study = run("study", "data.sites=4", "data.stays=1200", *quick)
+    audit = run("audit", f"predictions={study / 'loho_predictions.parquet'}")
+    for out in study, audit:
+        assert "Can each site use it?" in (out / "report.html").read_text("utf-8")
+        assert out.is_relative_to(tmp_path / "outputs")

@@ -23,7 +23,8 @@ def test_a_rival_is_left_out_of_each_site_as_the_model_is_and_models_are_paired(
     for ours, theirs in (rivals, other), (turned, study):
         alone = theirs.csv("ranking").set_index("environment")["auroc"]
         assert dict(ours["rival_auroc"].drop("all")) == approx(dict(alone))
-    assert "logistic's AUROC less lightgbm's" in " ".join(study.stdout.split())
+    assert "logistic's AUROC less lightgbm's" in study.json("run")["rivals"]
+    assert "Which model is better?" in study.stdout
     assert set(study.csv("subgroups")["by"]) == {"age", "gender"}
     assert set(other.csv("subgroups")["by"]) == {"age"}
     assert "Subgroups" in (other.out / "report.html").read_text("utf-8")
@@ -54,6 +55,14 @@ def test_two_pipelines_are_compared_from_python():
     assert found.table("subgroups") is not None
     with pytest.raises(UserError, match=r"label cannot form subgroups.*: x"):
         leave_one_out(cohort, "logistic", by="label")
+
+
+def test_a_rival_that_fails_leaves_each_site_one_row():
+    stays = simulate(0, sizes=[600] * 3).predictions().assign(x=lambda rows: logit(rows["score"]))
+    cohort = Cohort.from_frames(stays[["site", "label", "x"]], static=["x"])
+    with pytest.warns(UserWarning, match="failed"):
+        found = leave_one_out(cohort, "logistic", rivals=LogisticRegression(C=-1))
+    assert len(found.sites) == found.sites["auroc"].count() == 3
 
 
 @pytest.mark.parametrize(

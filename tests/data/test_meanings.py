@@ -1,6 +1,5 @@
 """A score, an outcome or a date is taken for what its author meant, or refused."""
 
-import json
 from importlib import resources
 
 import numpy as np
@@ -11,6 +10,7 @@ import yaml
 from ood_icu import Cohort, UserError
 from ood_icu.data.cohort import load_cohort, save_cohort
 from ood_icu.data.table.source import Tables
+from ood_icu.results.files import as_json
 from tests.data.test_who_is_who import audit, draw
 
 STAYS = draw(3000)
@@ -176,7 +176,7 @@ def test_an_audit_says_what_it_read():
     frame = STAYS.assign(mrn=STAYS.index // 8 * 4 + STAYS.index % 4, day=DAYS, note="Mrs Jansen")
     frame = frame.assign(label=np.where(frame["label"], "Yes", "No"), score=100 * frame["score"])
     record = audit(frame, scale="percent", **DATED).record
-    assert type(record).from_json(json.loads(json.dumps(record.to_json()))) == record
+    assert type(record).from_json(as_json(record)) == record
     assert record.sentences() == [
         "Read 3,000 rows: 3,000 stays of 1,500 patients at 4 sites.",
         "Sites are in 'site'. Patients are in 'mrn'.",

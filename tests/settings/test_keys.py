@@ -227,7 +227,11 @@ def test_a_key_changes_what_is_found(command, monkeypatch, tables, name, key):
 
 
 def test_the_reference_of_keys_is_the_trees():
-    assert (Path(__file__).parents[2] / "docs" / "keys.md").read_text("utf-8").endswith(reference())
+    assert (
+        (Path(__file__).parents[2] / "docs/reference/keys.md")
+        .read_text("utf-8")
+        .endswith(reference())
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
-"""The notebook, and the Python in the pages about training, run as they stand."""
+"""The notebook runs as it stands."""
 
-import re
 from pathlib import Path
 
 import nbformat
@@ -24,15 +23,3 @@ def test_the_notebook_finds_the_planted_hospital(tmp_path):
     assert "five simulated hospitals" in restyled
     assert "five simulated hospitals" not in plain
     assert (tmp_path / "outputs" / "tutorial" / "report.html").is_file()
-
-
-@pytest.mark.filterwarnings("ignore:::pytorch_lightning")
-@pytest.mark.parametrize(
-    ("page", "shown"), [("python", "as_is|corrected|unknown"), ("training", "test_auroc")]
-)
-def test_a_pages_python(tmp_path, monkeypatch, capsys, page, shown):
-    monkeypatch.chdir(tmp_path)
-    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
-    for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(snippet, {})
-    assert re.search(shown, capsys.readouterr().out)

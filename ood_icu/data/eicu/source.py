@@ -1,6 +1,5 @@
 """`data=eicu`: a folder of eICU's raw tables."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +22,7 @@ from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import check_types
+from ood_icu.results.files import sha256
 
 CHECKSUMS = "SHA256SUMS.txt"
 #: The simulator leaves this file, so that no result from its tables can pass for a real one.
@@ -124,11 +124,6 @@ def find_tables(root: Path, names: Sequence[str]) -> dict[str, Path]:
                 f"Add it{other if present and name in LAYOUTS else ''}."
             )
     return {name: found[name] for name in names}
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_hashes(root: Path, paths: Sequence[Path], hashes: Mapping[Path, str]) -> None:

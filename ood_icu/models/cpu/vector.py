@@ -158,9 +158,8 @@ def sigmoid(x: Any) -> Any:
     It is within 2e-7 of the true value.
     """
     power = clip(x * -1.4426950408889634, -120.0, 120.0)
-    rounder = (
-        1.5 * 2**23 + 127
-    )  # adding it rounds, and leaves the biased whole part in the low bits
+    # Adding this rounds, and leaves the biased whole part in the low bits.
+    rounder = 1.5 * 2**23 + 127
     rounded = power + rounder
     rest = power - (rounded - rounder)
     series = fma(rest, 1.3390863365e-3, 9.6760319183e-3)

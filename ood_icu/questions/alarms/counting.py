@@ -128,9 +128,9 @@ class Alarms(Question):
             raise ValueError(f"{site.name} lacks its counts of stays and events")
         steps = len(lead_steps(self.options.alarms))
         for row in *watched["thresholds"], *filter(None, [watched.get("held_out")]):
-            if not row["caught"] <= min(row["true_alarms"], site.count("events")) <= row[
-                "alarms"
-            ] or ("lead" in row and len(row["lead"]["caught"]) != steps):
+            most = min(row["true_alarms"], site.count("events"))
+            has_every_step = "lead" not in row or len(row["lead"]["caught"]) == steps
+            if not (row["caught"] <= most <= row["alarms"] and has_every_step):
                 raise ValueError(f"the alarms of {site.name} are impossible")
 
     def columns(self, summaries: SiteSummaries) -> Mapping[str, Any]:

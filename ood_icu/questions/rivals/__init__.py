@@ -1,1 +1,1 @@
-"""Is the model better than its rivals? They are named in `columns.score` or `study.rivals`."""
+"""Is the model better than its rivals? They are named in `columns.score` or `rivals`."""

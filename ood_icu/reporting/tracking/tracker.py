@@ -113,7 +113,13 @@ def summary_entry(findings: Findings) -> Entry:
 class WandbTracker(Observer):
     """Logs from a thread of its own, one whole run at a time, so training never waits for W&B.
 
-    No fault of W&B's reaches the command: logging stops, and `warn` hears why.
+    Args:
+        settings: The mode and the project. By default it logs offline.
+        warn: Hears why logging has stopped. No fault of W&B's reaches the command.
+
+    Example:
+        >>> from ood_icu.reporting.tracking.session import WandbSettings
+        >>> observers = [WandbTracker(WandbSettings(project="icu"))]
     """
 
     def __init__(

@@ -14,9 +14,10 @@ from ood_icu.data.cohort import Cohort
 from ood_icu.data.eicu.layouts import LAB, NURSE_CHARTING
 from ood_icu.data.eicu.simulate.admissions import hospital_table, paper_hospital_ids, patient_table
 from ood_icu.data.eicu.simulate.charting import RowMaker
-from ood_icu.data.eicu.source import CHECKSUMS, SIMULATED, sha256
+from ood_icu.data.eicu.source import CHECKSUMS, SIMULATED
 from ood_icu.data.features import HOURLY
 from ood_icu.errors import UserError
+from ood_icu.results.files import sha256
 
 STAYS_PER_BLOCK = 2000
 HEADERS = {
