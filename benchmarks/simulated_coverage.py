@@ -11,7 +11,7 @@ from benchmarks.findings import Finding
 from ood_icu.audit.pooling import pool
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import interval_of, summarise_sites
-from ood_icu.config import IntervalMethod, Intervals, Measure
+from ood_icu.config import IntervalMethod, Intervals, Measure, SummaryOptions
 from ood_icu.data.predictions import Predictions
 from ood_icu.questions.alerts.decisions import alert_figures
 from ood_icu.stats.bootstrap import percentile_interval
@@ -61,6 +61,7 @@ def site(
 ) -> Iterator[Finding]:
     """One site's intervals. `copies` gives each patient that many identical stays."""
     fidelity, intervals = fidelity_for(auroc) if auroc else 1.0, Intervals(method)
+    options = SummaryOptions(intervals=intervals)
     tally, alert = true_tally(fidelity), RISK >= ALERT
     truth = {
         Measure.auroc: tally.auroc.item(),
@@ -86,7 +87,7 @@ def site(
         if fidelity == 1:
             table = pd.DataFrame({"site": 0, "label": sample.label, "score": sample.score})
             sites = Sites.of(Predictions.of(table.assign(patient=sample.patient)), False, 10)
-            if bins := summarise_sites(sites, intervals, []).shown[0].bins:
+            if bins := summarise_sites(sites, options, []).shown[0].bins:
                 ends = "observed_low", "observed_high", "predicted"
                 found["top calibration bin"] = tuple(bins[-1][end] for end in ends)
         return found

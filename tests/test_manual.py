@@ -62,7 +62,8 @@ def commands(page):
 def test_a_guide_works_from_top_to_bottom(page, command, monkeypatch):
     Path("examples").symlink_to(ROOT / "examples")
     monkeypatch.syspath_prepend(ROOT / "examples" / "own_network")
-    assert (lines := list(commands(page)))
+    lines = list(commands(page))
+    assert lines
     for name, *arguments in lines:
         if name == "data.eicu.simulate":
             monkeypatch.setattr(sys, "argv", [name, *arguments])

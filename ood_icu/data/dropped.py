@@ -85,9 +85,9 @@ def refuse_undated_pending(
 
 def _is_short_text(column: pa.ChunkedArray) -> bool:
     """Too short for a date, as most codes are. This is much sooner told than what it does hold."""
-    return (
-        column.type in TEXT_TYPES and (pc.max(pc.utf8_length(column)).as_py() or 0) < SHORTEST_DATE
-    )
+    if column.type not in TEXT_TYPES:
+        return False
+    return (pc.max(pc.binary_length(column)).as_py() or 0) < SHORTEST_DATE
 
 
 def _rise_in_blanks(rows: NDArray, blanks: NDArray) -> tuple[NDArray[np.bool_], int] | None:

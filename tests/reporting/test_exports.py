@@ -17,7 +17,7 @@ FIGURES = """
 """
 TABLES = """
     pooled sites scenarios local_data table1 table2 seed_runs appendix_d3 table_suppl4 attrition
-    rivals subgroups remedies causes characteristics calibration_curve
+    rivals subgroups remedies causes characteristics calibration_curve model_differences
 """
 
 
