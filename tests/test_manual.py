@@ -105,7 +105,8 @@ def test_an_export_with_its_own_names_is_read_as_the_reference_shows(command):
     readings = {220045: hours["heart_rate"], 223761: 98.6, 223762: 37.0}
     events = pd.concat(events.assign(itemid=item, valuenum=v) for item, v in readings.items())
     events.to_csv("chartevents.csv.gz", index=False)
-    done = command(*next(c for c in commands(ROOT / "docs/reference/cohorts.md") if c[3:]))
+    (line,) = (c for c in commands(ROOT / "docs/reference/cohorts.md") if "icustays" in str(c))
+    done = command(*line)
     assert done.json("run")["stays"] == len(icu)
     assert done.predictions("hours")["temperature"].mean() == pytest.approx(37)
 
