@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ood_icu.audit.outlook import PROBABLE
@@ -28,7 +29,8 @@ _FAULTS = {
     "narrow_scores": "gives a narrow range of scores",
     "underpredicts": "understates the risk",
     "overpredicts": "overstates the risk",
-    "wrong_slope": "gives too extreme or too timid risks",
+    "extreme": "gives too extreme risks",
+    "timid": "gives too timid risks",
 }
 
 
@@ -148,6 +150,8 @@ def _faults(findings: Findings) -> Answer | None:
     """The flags by kind, with the direction of each. Of an unfit model only that is said."""
     sites, short, said = findings.by_use, [], []
     calibration = sites["calibration"].mask(sites["group"] == "no")
+    way = np.where(sites["calibration_slope"] < 1, "extreme", "timid")
+    calibration = calibration.astype(object).mask(calibration == "wrong_slope", way)
     for flag, fault in _FAULTS.items():
         if (rows := sites[(sites["verdict"] == flag) | (calibration == flag)]).empty:
             continue
@@ -156,14 +160,19 @@ def _faults(findings: Findings) -> Answer | None:
         if flag in WAYS:
             expected, events = rows["expected_events"].sum(), rows["events"].sum()
             detail += f": there {words.predicted(expected, events, findings.outcome)}"
-        elif flag != "wrong_slope" and len(aurocs := rows["auroc"].dropna()):
-            ends = dict.fromkeys(f"{end:.2f}" for end in (aurocs.min(), aurocs.max()))
-            detail += f": there AUROC is {' to '.join(ends)}"
+        elif flag in ("extreme", "timid"):
+            detail += f": there the slope is {_span(rows['calibration_slope'])}"
+        elif rows["auroc"].notna().any():
+            detail += f": there AUROC is {_span(rows['auroc'])}"
         said.append(f"{detail}.")
     if not said:
         return None
     short[0] += f" of {counted(len(sites), findings.environment)}"
     return Answer("What is wrong, and where?", f"It {words.joined(short[:3])}.", said)
+
+
+def _span(figures: pd.Series) -> str:
+    return " to ".join(dict.fromkeys(number(end, ".2f") for end in figures.agg(["min", "max"])))
 
 
 def _regions(findings: Findings) -> Answer | None:
@@ -197,7 +206,8 @@ def _how_sure(findings: Findings) -> Answer:
     if (sites["advice"] == "holds").all():
         short = "Every site is large enough to show it alone."
     elif unsettled := (sites["stays_needed"].notna() & sites["group"].isin(words.USABLE)).sum():
-        short = f"At {unsettled:,} of {counted(len(sites), 'site')} it is probable, not proven."
+        where = f"{unsettled:,} of {counted(len(sites), 'site')}"
+        short = f"At {where} the answer is probable, not proven."
     elif sites["flagged"].any() or sites["concerns"].notna().any():
         short = "The flags are unlikely to be luck."
     else:

@@ -142,4 +142,6 @@ def _through_the_door(read: Predictions, summary: Mapping[str, Any], fewest: int
     totals = summary["totals"]
     rows = totals["rows"] + sum(summary.get("left_out", {}).values()) + (record.no_site or 0)
     counts = {name: totals[name] for name in ("stays", "patients")}
+    if summary["weighted"]:  # those totals are sums of weights, and leave out the censored
+        counts = {"stays": totals["rows"], "patients": None}
     return replace(record, rows=None if "selection" in summary else rows, **counts)

@@ -168,3 +168,30 @@ def test_a_small_sample_that_lacks_high_risk_controls_has_no_wrong_slope():
 def test_intervals_cover(design):
     _, *coverage = simulated_weights.true_model(design, 127, 4)
     assert all(finding.met for finding in coverage)
+
+
+def test_what_was_read_counts_the_censored_and_not_the_weights():
+    result = validate(FOLLOWED, **KEYS)
+    assert result.facts["read"]["stays"] == len(FOLLOWED)
+    assert result.facts["read"].get("patients") is None
+
+
+def test_weighted_rivals_and_subgroups_are_scikit_learns():
+    weight = np.random.default_rng(1).lognormal(0, 0.5, len(STAYS)) * (3 - 2 * STAYS["label"])
+    stays = STAYS.assign(w=weight)
+    result = validate(stays, weight="w", **ASKED)
+    own = stays.query("site == 0")
+
+    def gap(metric):
+        ours, theirs = (
+            metric(own["label"], own[s], sample_weight=own["w"]) for s in ASKED["score"]
+        )
+        return approx(ours - theirs)
+
+    rival = result.table("rivals").query("environment == '0'").iloc[0]
+    assert rival["delta_auroc"] == gap(roc_auc_score)
+    assert rival["delta_brier"] == gap(brier_score_loss)
+    group = result.table("subgroups").query("environment == '0' and group == 'F'").iloc[0]
+    label, score, w = own.query("sex == 'F'")[["label", "score", "w"]].to_numpy().T
+    assert group["auroc"] == approx(roc_auc_score(label, score, sample_weight=w))
+    assert group["oe_ratio"] == approx(w @ label / (w @ score))

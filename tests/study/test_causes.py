@@ -107,3 +107,8 @@ def test_transfer_and_a_named_holdout(command, tmp_path):
     curve = done.csv("transfer_curve")
     assert list(curve["sites"]) == [1, 2, 4, 6]
     assert curve["train_stays"].is_monotonic_increasing
+
+
+def test_the_summary_lists_each_site_under_the_advice_of_its_row(result):
+    listed = {site: a for a, sites in result.facts["ranking"]["advice"].items() for site in sites}
+    assert listed == result.sites.set_index("environment")["advice"].to_dict()

@@ -185,14 +185,24 @@ def _drift_table(summaries: SiteSummaries, tolerance: Tolerance) -> pd.DataFrame
     if sites.empty:
         return None
     risks = summaries.probabilities
-    overall = {"environment": ALL, "site_slope": sites["site_slope"].median()}
-    overall |= dict(sites[list(SCORES)].sum()) | {"years": sites["years"].max()}
-    share = OVERALL_SHARE if len(sites) > 1 else 1
-    parts = [_judged(pd.DataFrame([overall]), tolerance, share, risks)]
-    if len(sites) > 1:
-        parts.append(_judged(sites, tolerance, 1 - OVERALL_SHARE, risks))
+    if len(sites) == 1:
+        parts = [_judged(_shared(sites), tolerance, 1, risks)]
+    else:
+        own = _judged(sites, tolerance, 1 - OVERALL_SHARE, risks)
+        shared = _judged(_shared(sites), tolerance, OVERALL_SHARE, risks)
+        steady = sites[own["drift"].isna()]
+        if len(sites) / 2 <= len(steady) < len(sites):  # a few must not speak for all
+            rest = _judged(_shared(steady), tolerance, OVERALL_SHARE, risks)
+            shared["q_value"] = np.maximum(shared["q_value"], rest["q_value"])
+            shared["drift"] = shared["drift"].where(shared["q_value"] <= FALSE_DISCOVERY_RATE)
+        parts = [shared, own]
     table = pd.concat(parts, ignore_index=True).astype({"drift": "str"})
     return table.assign(overall=table.index == 0)
+
+
+def _shared(trends: pd.DataFrame) -> pd.DataFrame:
+    row = {"environment": ALL, "site_slope": trends["site_slope"].median()}
+    return pd.DataFrame([row | dict(trends[list(SCORES)].sum()) | {"years": trends["years"].max()}])
 
 
 def _judged(trends: pd.DataFrame, tolerance: Tolerance, share: float, risks: bool) -> pd.DataFrame:
