@@ -29,7 +29,7 @@ def claims(stays: pd.DataFrame) -> list[bool]:
     options, questions = AuditOptions(), ask({"by": ["sex", "age"]})
     predictions = Predictions(stays, stays[["rival"]], stays[["sex", "age"]])
     sites = Sites.of(predictions, points=False, fewest=options.privacy.min_stays)
-    summaries = summarise_sites(sites, options.intervals, questions)
+    summaries = summarise_sites(sites, options, questions)
     tables = {
         k: v for each in questions for k, v in each.combine(summaries, options).tables.items()
     }
