@@ -84,7 +84,7 @@ def test_a_config_folder_may_stand_between_overrides(command):
 @pytest.mark.parametrize(
     ("line", "offered"),
     [
-        ("ood-icu s", "summarise study"),
+        ("ood-icu s", "summarise study sample"),
         ("ood-icu loho model=t", "model=tcn model=transformer"),
         ("ood-icu train seed=1 trainer.max", "trainer.max_epochs="),
     ],

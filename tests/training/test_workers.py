@@ -74,6 +74,7 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(command, monkeypatch):
     rng = np.random.default_rng(0)
     score = rng.random(400)
     scores = {"site": ["Łódź", "Paris"] * 200, "score": score, "label": rng.random(400) < score}
+    score[::2] /= 3  # only a flagged site is named
     pd.DataFrame(scores).to_csv("scores.csv", index=False)
     monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "cp1252"))
     command("audit", "predictions=scores.csv")
