@@ -51,12 +51,12 @@ def show_jobs(folder: Path) -> None:
     """Print the table and write it as `jobs.csv`, if the jobs trained any model."""
     from ood_icu.cli import terminal
     from ood_icu.results import files
+    from ood_icu.results.folder import marked
 
     folders = sorted(folder.glob("*/"), key=lambda path: path.name.zfill(9))
     if jobs := {path: job for path in folders if (job := _trained(path))}:
         title, table = jobs_table(jobs)
-        if any(job.facts.get("simulated") for job in jobs.values()):
-            table = table.assign(simulated=True)
+        table = marked(table, any(job.facts.get("simulated") for job in jobs.values()))
         files.write_csv(folder / "jobs.csv", table)
         terminal.show_table(title, table)
         terminal.say(str(folder))

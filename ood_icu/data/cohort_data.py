@@ -184,21 +184,23 @@ class CohortData:
         static = {feature.name: self.stays[feature.name].notna() for feature in self.static}
         return pd.DataFrame(hourly | static)
 
-    def stay_values(self) -> pd.DataFrame:
+    def stay_values(self, categories: bool = True) -> pd.DataFrame:
         """A row for each stay: its mean of each hourly feature, and its static features."""
         means = {
             feature.name: pd.DataFrame(self.hours[:, :, i]).mean(axis=1).astype(float)
             for i, feature in enumerate(self.hourly)
+            if categories or not feature.categorical
         }
         static = {
             f.name: self.stays[f.name].astype("str" if f.categorical else float)
             for f in self.static
+            if categories or not f.categorical
         }
         return pd.DataFrame(means | static, self.stays.index)
 
     def stay_means(self) -> pd.DataFrame:
         """Those of `stay_values` that are not categories."""
-        return self.stay_values()[[f.name for f in self.hourly + self.static if not f.categorical]]
+        return self.stay_values(categories=False)
 
     def coverage(self) -> pd.DataFrame:
         """Per site and feature, the share of stays measured and the count of values rejected."""

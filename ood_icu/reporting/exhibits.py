@@ -11,6 +11,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from ood_icu.reporting import words
 from ood_icu.reporting.vega import FONT, MUTED, Drawn, Panel, Spec
+from ood_icu.results.folder import marked
 
 # Every value in a template is escaped, unless it is marked as safe.
 _TEMPLATES = Environment(
@@ -127,7 +128,7 @@ class Table:
     def numbers(self, simulated: bool) -> pd.DataFrame:
         """The table unrounded, with a column for each end of an interval."""
         keys = [key for column in self.columns for key in column.keys if key in self.data]
-        return self.data[keys].assign(simulated=True) if simulated else self.data[keys]
+        return marked(self.data[keys], simulated)
 
 
 Exhibit = Figure | Table

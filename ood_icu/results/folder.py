@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import yaml
 
+from ood_icu.data.record import SIMULATED
 from ood_icu.errors import UserError, listing
 from ood_icu.results import files
 
@@ -71,11 +72,11 @@ def refuse_other_results(path: Path, facts: Mapping[str, Any]) -> None:
 def write_table(path: Path, name: str, table: pd.DataFrame, simulated: bool) -> None:
     """Write an aggregate table: as CSV for people, and as Parquet to keep its types."""
     files.write_parquet(path / TABLES / f"{name}.parquet", table)
-    files.write_csv(path / f"{name}.csv", _marked(table, simulated))
+    files.write_csv(path / f"{name}.csv", marked(table, simulated))
 
 
 def write_predictions(path: Path, name: str, stays: pd.DataFrame, simulated: bool) -> None:
-    files.write_parquet(path / f"{name}.parquet", _marked(stays, simulated), private=True)
+    files.write_parquet(path / f"{name}.parquet", marked(stays, simulated), private=True)
 
 
 def read_facts(path: Path) -> dict[str, Any]:
@@ -102,9 +103,9 @@ def read_tables(path: Path, names: Iterable[str]) -> dict[str, pd.DataFrame]:
     return tables
 
 
-def _marked(table: pd.DataFrame, simulated: bool) -> pd.DataFrame:
+def marked(table: pd.DataFrame, simulated: bool) -> pd.DataFrame:
     """A file of simulated results still says so once it has left its folder."""
-    return table.assign(simulated=True) if simulated else table
+    return table.assign(**{SIMULATED: True}) if simulated else table
 
 
 def _differences(old: Any, new: Any, key: str = "") -> list[str]:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ood_icu.data.record import SIMULATED
 from ood_icu.data.sample import sample_tables
 from ood_icu.results import files
+from ood_icu.results.folder import marked
 from ood_icu.results.result import Result
 
 
@@ -21,7 +21,7 @@ def sample(out: Path | str) -> Result:
 
     def write(folder: Path) -> None:
         for name, table in tables.items():
-            files.write_csv(folder / f"{name}.csv", table.assign(**{SIMULATED: True}))
+            files.write_csv(folder / f"{name}.csv", marked(table, simulated=True))
 
     result = Result.of("sample", {}, {}).add(simulated=True, files=[f"{n}.csv" for n in tables])
     return result.with_attachment(write).save(out)
