@@ -9,7 +9,7 @@ from ood_icu.commands import defaults
 
 
 class _Shared(ConfigNode):
-    """Hydra copies a config as it loads it. For --help it would also copy this one 120 times."""
+    """Hydra copies a config as it loads it. It would also copy this one to list any group."""
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self

@@ -32,11 +32,3 @@ hydra:
       _target_: ood_icu.cli.sweeps.NoteFolder
   job:
     name: ${ood_icu.command:}
-  help:
-    template: |
-      ${ood_icu.description:}
-      Choose one of a group with GROUP=NAME:
-
-      $APP_CONFIG_GROUPS
-      Set any key with KEY=VALUE; `--cfg job` lists them all with their values.
-      Quote a name with spaces or accents twice: holdout="'Hôpital Nord'"

@@ -13,6 +13,7 @@ from ood_icu.audit.privacy import Door, Grouping, Passed, can_join_scores, pool_
 from ood_icu.audit.regions import region_of_sites
 from ood_icu.audit.sites import TOGETHER, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import Intervals, Measure, SummaryOptions
+from ood_icu.cores import on_cores
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import counted
 from ood_icu.stats.bootstrap import percentile_interval
@@ -33,7 +34,7 @@ def summarise_sites(
     sites: Sites, options: SummaryOptions, questions: Sequence[Question]
 ) -> SiteSummaries:
     stays, risks, intervals = sites.stays, sites.probabilities, options.intervals
-    measured = [_measured(block, risks, intervals) for block in sites.modelled.blocks()]
+    measured = on_cores(lambda block: _measured(block, risks, intervals), sites.modelled.blocks())
     evidence, found = (pd.concat(parts, ignore_index=True) for parts in zip(*measured, strict=True))
     if (whole := sites.whole) is not None:
         evidence["expected_events"] *= whole["mean_score"]

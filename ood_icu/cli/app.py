@@ -1,13 +1,14 @@
 """What every command shares: Hydra, short errors, and the output path last."""
 
+import atexit
 import errno
+import gc
 import os
 import re
 import sys
-import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any, cast
@@ -23,6 +24,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ood_icu.cli import sweeps, terminal
+from ood_icu.cli.help import help_text
 from ood_icu.commands import COMMANDS, VARIANTS, Everywhere, check_keys, tree
 from ood_icu.config import EnvironmentRule, SourceDefaults, TableOptions, TrainerSettings, source
 from ood_icu.config.reading import HorizonOptions
@@ -40,6 +42,7 @@ QUOTING = (
 )
 #: Keys whose values are names, of which 1.10 must not become 1.1.
 NAMES = ("holdout", "split.test", "split.val", "reference")
+NEW_OBJECTS = 20_000
 
 
 class JobFailed(Exception):
@@ -61,7 +64,8 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
     try:
         check_overrides(name, config, HydraConfig.get().overrides.task)
         sweeps.check_direction(HydraConfig.get().sweeper)
-        command(config, out)
+        with _drawing(name, config):
+            command(config, out)
         return sweeps.validation_auroc(out) if is_sweep else None
     except EXPECTED as error:
         terminal.error(explain(error))
@@ -77,14 +81,30 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
                 out.parent.rmdir()
 
 
-def main(name: str, command: Run, description: str | None) -> None:
-    keys = ", ".join([*_top_level(COMMANDS[name].entries()), "out", "store", "logger"])
-    _register_resolvers(name, f"{description}\n{textwrap.fill(f'Keys: {keys}', 100)}\n")
-    sweeps.STARTED.clear()
-    escape_unprintable()
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
+def _drawing(name: str, config: DictConfig) -> AbstractContextManager[None]:
+    """The process that draws a report's charts, for a command that ends with one."""
+    if name not in ("audit", "study", "loho", "report") or config.shard.index is not None:
+        return nullcontext()
+    from ood_icu.reporting import converter
 
-    sys.argv[1:] = overrides_first(sys.argv[1:])
+    return converter.in_background()
+
+
+def main(name: str, command: Run, description: str | None) -> None:
+    escape_unprintable()
+    options = get_args_parser().parse_intermixed_args()
+    if options.help:
+        keys = [*_top_level(COMMANDS[name].entries()), "out", "store", "logger"]
+        print(help_text(description, keys, options.config_dir))
+        return
+    # Hydra takes overrides only in one run, with no option such as --config-dir among them.
+    sys.argv[1:] = [*options.overrides, *(w for w in sys.argv[1:] if w not in options.overrides)]
+    _register_resolvers(name)
+    sweeps.STARTED.clear()
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
+    # Libraries make many lasting objects, which need no search for garbage as they load or at exit.
+    gc.set_threshold(NEW_OBJECTS)
+    atexit.register(gc.freeze)
 
     def run(config: DictConfig) -> float | None:
         return check_and_run(name, command, config)
@@ -104,12 +124,6 @@ def main(name: str, command: Run, description: str | None) -> None:
     except KeyboardInterrupt:
         terminal.error("Interrupted. The same command carries on from here.")
         sys.exit(130)
-
-
-def overrides_first(arguments: list[str]) -> list[str]:
-    """Hydra takes overrides only in one run, with no option such as --config-dir among them."""
-    overrides = get_args_parser().parse_intermixed_args(arguments).overrides
-    return [*overrides, *(word for word in arguments if word not in overrides)]
 
 
 def explain(error: BaseException) -> str:
@@ -147,11 +161,10 @@ def explain(error: BaseException) -> str:
     return first
 
 
-def _register_resolvers(command: str, description: str) -> None:
+def _register_resolvers(command: str) -> None:
     """What the YAML files cannot say for themselves."""
     resolvers: dict[str, Any] = {
         "command": lambda: command,
-        "description": lambda: description,
         "folder": lambda given, dated: str(
             Path(str(dated if given is None else given)).expanduser()
         ),

@@ -1,6 +1,5 @@
 """What is trained, how, and which models are compared."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -16,6 +15,7 @@ from ood_icu.config.cohorts import (
     SplitOptions,
 )
 from ood_icu.config.judging import AuditOptions, PrivacyOptions, SummaryOptions
+from ood_icu.cores import usable_cores
 from ood_icu.errors import UserError
 from ood_icu.keys import Keys, as_list, chosen, key
 from ood_icu.models.spec import ModelSpec
@@ -67,9 +67,7 @@ class TrainerSettings(Hardware):
 
     @property
     def cores(self) -> int:
-        """`threads`, or all that this process may use, which a scheduler such as Slurm limits."""
-        limited = hasattr(os, "sched_getaffinity")
-        return self.threads or (len(os.sched_getaffinity(0)) if limited else os.cpu_count()) or 1
+        return self.threads or usable_cores()
 
 
 ADAM, ADAMW, CROSS_ENTROPY = "torch.optim.Adam", "torch.optim.AdamW", "torch.nn.CrossEntropyLoss"

@@ -31,7 +31,7 @@ class SiteCurve(NamedTuple):
     bins: Array
     smooth: Array
 
-    def svg(self, title: str = "") -> str:
+    def svg(self, title: str, names_x: bool, names_y: bool) -> str:
         """From a template: Vega takes some 50 ms a chart, too long for hundreds of sites."""
         top = next((top for top in TOPS if top >= self.bins[:, :2].max()), 1.0)
         # On a linear scale most bins, which are of low risk, would crowd into the corner.
@@ -48,6 +48,8 @@ class SiteCurve(NamedTuple):
             top=top,
             side=SIDE,
             title=title,
+            names_x=names_x,
+            names_y=names_y,
             vega=vega,
         )
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -15,6 +14,7 @@ from ood_icu.reporting.calibration import SiteCurve, site_curves
 from ood_icu.reporting.exhibits import Figure
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.remedy_exhibits import cause_bars
+from ood_icu.reporting.remedy_sentences import Row
 from ood_icu.reporting.site_sentences import Site, WorkedCorrection
 from ood_icu.reporting.vega import Drawn
 
@@ -39,8 +39,8 @@ class Difference(NamedTuple):
 class Card:
     site: dict[Any, Any]  # its row of `Findings.sites`
     findings: Findings
-    #: Its own rows of each of `TABLES` that has any.
-    rows: Mapping[str, pd.DataFrame]
+    #: Its own rows of each of `TABLES`.
+    rows: Mapping[str, list[Row]]
     #: What was flagged here. Then what was flagged over all sites, and the questions' remarks.
     concerns: list[str]
     remarks: list[str]
@@ -59,19 +59,16 @@ class Card:
     def evidence(self) -> list[str]:
         return site_sentences.evidence(self.site, self.findings)
 
-    @property
+    @cached_property
     def next_step(self) -> str:
         untried = site_sentences.next_step(self.site, self.steps, self.findings)
-        return remedy_sentences.instead(self.site, self.rows.get("remedies")) or untried
+        return remedy_sentences.instead(self.site, self.rows["remedies"]) or untried
 
     @cached_property
     def correction(self) -> WorkedCorrection | None:
-        if (
-            self.site["group"] not in ("corrected", "recalibrate")
-            or "recalibration" not in self.rows
-        ):
+        if self.site["group"] not in ("corrected", "recalibrate") or not self.rows["recalibration"]:
             return None
-        line = self.rows["recalibration"].iloc[0]
+        line = self.rows["recalibration"][0]
         usual = self.site["expected_events"] / self.site["stays"]
         return WorkedCorrection.of(line["intercept"], line["slope"], usual)
 
@@ -84,7 +81,7 @@ class Card:
     @property
     def why(self) -> str:
         return (
-            remedy_sentences.why(self.site, self._cause, self.rows.get("cause_features"))
+            remedy_sentences.why(self.site, self._cause, self.rows["cause_features"])
             if self._cause
             else ""
         )
@@ -93,12 +90,11 @@ class Card:
     def causes(self) -> str:
         return cause_bars(self._cause)
 
-    @property
+    @cached_property
     def tried(self) -> list[str]:
-        remedies = self.rows.get("remedies")
-        if remedies is None:
-            return []
-        return remedy_sentences.tried_at(remedies, bool(self.correction), self.findings)
+        return remedy_sentences.tried_at(
+            self.rows["remedies"], bool(self.correction), self.findings
+        )
 
     @cached_property
     def figures(self) -> dict[str, str]:
@@ -111,15 +107,16 @@ class Card:
 
     @cached_property
     def differences(self) -> list[Difference]:
-        shift = self.rows.get("feature_shift") if self.has_charts else None
-        return [] if shift is None else _differences(shift, self._missing)
+        return _differences(self.rows["feature_shift"], self._missing) if self.has_charts else []
 
-    def curve(self, title: str = "") -> str:
-        return self.calibration.svg(title) if self.calibration and self.has_charts else ""
+    def curve(self, title: str = "", names_x: bool = True, names_y: bool = True) -> str:
+        if not (self.calibration and self.has_charts):
+            return ""
+        return self.calibration.svg(title, names_x, names_y)
 
     @cached_property
-    def _cause(self) -> dict[Any, Any]:
-        return self.rows["causes"].to_dict("records")[0] if "causes" in self.rows else {}
+    def _cause(self) -> Row:
+        return next(iter(self.rows["causes"]), {})
 
     @property
     def _missing(self) -> list[str]:
@@ -128,11 +125,11 @@ class Card:
 
 def site_cards(findings: Findings) -> list[Card]:
     """In order of urgency."""
-    rows: dict[Any, dict[str, pd.DataFrame]] = defaultdict(dict)
+    rows: dict[Any, dict[str, list[Row]]] = defaultdict(lambda: {name: [] for name in TABLES})
     for name in TABLES:
         if (table := findings.table(name)) is not None:
-            for environment, part in table.groupby("environment"):
-                rows[environment][name] = part
+            for row in table.to_dict("records"):
+                rows[row["environment"]][name].append(row)
     sites, questions = findings.by_use, ask()
     steps = {name: term.label for name, term in words.SUSPICIONS.items()}
     concerns, remarks = defaultdict(list), defaultdict(list)
@@ -165,10 +162,18 @@ def site_cards(findings: Findings) -> list[Card]:
 
 
 def calibration_sheet(cards: list[Card]) -> Figure:
-    """The first cards' curves, as one figure to export."""
-    curves = (card.curve(words.shortened(card.site["name"], 22)) for card in cards)
-    panels = [*map(Drawn, islice(filter(None, curves), MOST_ON_A_SHEET))]
-    return Figure("calibration", "Calibration by site", "", panels, 6 if len(panels) <= 48 else 10)
+    """The first cards' curves, as one figure to export. Only those at its edges name their axes."""
+    shown = [card for card in cards if card.calibration and card.has_charts][:MOST_ON_A_SHEET]
+    columns = 6 if len(shown) <= 48 else 10
+    panels = [
+        Drawn(
+            card.curve(
+                words.shortened(card.site["name"], 22), i + columns >= len(shown), i % columns == 0
+            )
+        )
+        for i, card in enumerate(shown)
+    ]
+    return Figure("calibration", "Calibration by site", "", panels, columns)
 
 
 def _figures(site: Site, findings: Findings) -> dict[str, str]:
@@ -190,11 +195,11 @@ def _figures(site: Site, findings: Findings) -> dict[str, str]:
     return figures
 
 
-def _differences(shift: pd.DataFrame, lacks: list[str]) -> list[Difference]:
+def _differences(shift: list[Row], lacks: list[str]) -> list[Difference]:
     """The widest gaps in how often a feature is charted, and then those in its mean."""
-    rows = [row for row in shift.to_dict("records") if row["feature"] not in lacks]
+    rows = [row for row in shift if row["feature"] not in lacks]
 
-    def gap(row: dict[Any, Any]) -> float:
+    def gap(row: Row) -> float:
         return abs(row["coverage"] - row["coverage_rest"])
 
     charted = sorted((row for row in rows if gap(row) >= COVERAGE_GAP), key=gap, reverse=True)
@@ -205,12 +210,12 @@ def _differences(shift: pd.DataFrame, lacks: list[str]) -> list[Difference]:
     return [*map(_coverage, charted[:COVERAGES_SHOWN]), *map(_mean, measured)][:FEATURES_SHOWN]
 
 
-def _coverage(row: dict[Any, Any]) -> Difference:
+def _coverage(row: Row) -> Difference:
     shares = f"{row['coverage']:.0%}", f"{row['coverage_rest']:.0%}"
     return Difference(f"{words.feature(row['feature'])} charted", *shares, "")
 
 
-def _mean(row: dict[Any, Any]) -> Difference:
+def _mean(row: Row) -> Difference:
     form = ".0%" if "=" in row["feature"] else ".2f" if abs(row["mean_rest"]) < 10 else ",.1f"
     means = words.number(row["mean"], form), words.number(row["mean_rest"], form)
     return Difference(

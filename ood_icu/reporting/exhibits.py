@@ -139,6 +139,9 @@ WHERE, Q = Column("where", "Site"), Column("q_value", "q", "p")
 def drawn(exhibit: Exhibit | None, simulated: bool) -> Exhibit | None:
     """None if it is empty. A figure of simulated data will say so wherever it goes."""
     if isinstance(exhibit, Figure):
+        for panel in exhibit.panels:
+            if isinstance(panel, Panel):
+                panel.begin()
         return replace(exhibit, simulated=simulated) if exhibit.panels else None
     return exhibit if exhibit and exhibit.rows else None
 

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-import vl_convert
-
 from ood_icu.errors import UserError, listing
+from ood_icu.reporting.converter import to_pdf
 from ood_icu.reporting.exhibits import Exhibit, Figure, Table
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.page import Page, signature
@@ -43,14 +42,17 @@ def file_names(exhibit: Exhibit) -> list[str]:
 
 def export(exhibits: Iterable[Exhibit], folder: Path, simulated: bool) -> None:
     """File by file, so that whatever else a user keeps in `folder` stays."""
+    pdfs = {}
     for exhibit in exhibits:
         plain, typeset = (folder / name for name in file_names(exhibit))
         if isinstance(exhibit, Figure):
-            files.write_text(plain, svg := exhibit.svg())
-            files.write_bytes(typeset, vl_convert.svg_to_pdf(svg))
+            pdfs[typeset] = to_pdf(svg := exhibit.svg())
+            files.write_text(plain, svg)
         else:
             files.write_csv(plain, exhibit.numbers(simulated))
             files.write_text(typeset, latex(exhibit, simulated))
+    for path, pdf in pdfs.items():
+        files.write_bytes(path, pdf())
 
 
 def figures(findings: Findings) -> dict[str, Figure]:

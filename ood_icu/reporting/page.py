@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self
 
 import yaml
@@ -84,9 +85,11 @@ class Page:
         own = [each.section for each in questions if each.section not in SECTIONS]
         sections = {}
         for section in (*fixed[:3], *own, *fixed[3:]):
-            found = [draw(findings) for draw in SECTIONS.get(section, ())]
             asked = (question for question in questions if question.section == section)
-            found += (exhibit for question in asked for exhibit in question.exhibits(findings))
+            found = chain(
+                (draw(findings) for draw in SECTIONS.get(section, ())),
+                (exhibit for question in asked for exhibit in question.exhibits(findings)),
+            )
             sections[section] = [e for each in found if (e := drawn(each, findings.simulated))]
         return cls(findings, sections, site_cards(findings))
 

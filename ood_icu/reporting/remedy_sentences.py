@@ -1,6 +1,6 @@
 """In words: why a site differs, and what its own stays were shown to mend."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -59,10 +59,10 @@ def beside_scenarios(findings: Findings) -> str:
     )
 
 
-def tried_at(remedies: pd.DataFrame, has_correction: bool, findings: Findings) -> list[str]:
+def tried_at(remedies: Sequence[Row], has_correction: bool, findings: Findings) -> list[str]:
     """For a card: what each remedy did on the site's own stays."""
     said = []
-    for row in remedies.dropna(subset="delta_brier_low").to_dict("records"):
+    for row in (row for row in remedies if pd.notna(row["delta_brier_low"])):
         if row["remedy"] == "retrain" and pd.notna(row["delta_auroc_low"]):
             effect, change = _effect(row), _change(row, "delta_auroc", "+.3f")
             said.append(f"Retraining with its own stays {effect} the ordering: AUROC {change}.")
@@ -71,9 +71,9 @@ def tried_at(remedies: pd.DataFrame, has_correction: bool, findings: Findings) -
     return said
 
 
-def instead(site: Row, remedies: pd.DataFrame | None) -> str:
+def instead(site: Row, remedies: Sequence[Row]) -> str:
     """A card's next step, where retraining was tested and that changes it."""
-    tried = [] if remedies is None else remedies[remedies["remedy"] == "retrain"].to_dict("records")
+    tried = [row for row in remedies if row["remedy"] == "retrain"]
     if not tried or pd.isna((row := tried[0])["delta_auroc_low"]):
         return ""
     too_little = row["delta_auroc_high"] < (site["typical_auroc"] - site["auroc"]) / 2
@@ -95,8 +95,8 @@ def _correction_at(row: Row, overall: Row | None) -> str:
     return f"{tested}: {change}.{shared * row['hurts']}"
 
 
-def why(site: Row, cause: Row, features: pd.DataFrame | None) -> str:
-    """For a card: the largest part of the site's drop in AUROC, and the inputs behind the parts."""
+def why(site: Row, cause: Row, rows: Sequence[Row]) -> str:
+    """For a card: the largest part of the site's drop in AUROC, and the inputs of its `rows`."""
     largest, drop = cause["largest"], number(cause["drop"], ".2f")
     sure = "is" if cause[f"{largest}_low"] > 0 else "may be"
     said = [f"The largest part of its drop of {drop} {sure} from {_BECAUSE[largest]}."]
@@ -106,7 +106,6 @@ def why(site: Row, cause: Row, features: pd.DataFrame | None) -> str:
         said.append(f"The rest may be {either}.")
     elif is_unclear:
         said = [f"Its drop of {drop} may be {either}. The data cannot tell those apart."]
-    rows = [] if features is None else features.to_dict("records")
     if cause["charting_low"] > 0 and (sparse := [r for r in rows if r["cause"] == "charting"]):
         names = words.joined([words.feature(row["feature"]) for row in sparse])
         said.append(f"Sparse charting costs most in {names}.")

@@ -1,6 +1,7 @@
 """Axes, colour keys and marks, as Vega-Lite specs that are rendered once for page and print."""
 
 import copy
+import json
 import math
 import re
 import zlib
@@ -11,9 +12,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import vl_convert
 from numpy.typing import ArrayLike, NDArray
 
+from ood_icu.reporting.converter import to_svg
 from ood_icu.results.files import as_json
 
 Spec = dict[str, Any]
@@ -165,17 +166,26 @@ class Panel:
 
     @cached_property
     def svg(self) -> str:
-        return _rendered(self.spec)
+        return _tidied(self.begin()[0]())
 
     @cached_property
     def phone_svg(self) -> str | None:
+        return _tidied(self.begin()[1]()) if self.width > PHONE else None
+
+    def begin(self) -> list[Callable[[], str]]:
+        """Ask for its drawings, which a command then makes in the background."""
+        return [*map(to_svg, self._specs)]
+
+    @cached_property
+    def _specs(self) -> list[str]:
         if self.width <= PHONE:
-            return None
-        spec = copy.deepcopy(self._spec_at(PHONE))
-        for channel in (c for layer in spec["layer"] for c in layer["encoding"].values()):
-            if channel.get("legend"):
-                channel["legend"]["columns"] = 2
-        return _rendered(spec)
+            return [json.dumps(self.spec)]
+        phone = self._spec_at(PHONE)
+        phone["layer"] = [
+            layer | {"encoding": {name: _narrow(own) for name, own in layer["encoding"].items()}}
+            for layer in phone["layer"]
+        ]
+        return [json.dumps(self.spec), json.dumps(phone)]
 
     def _spec_at(self, width: int) -> Spec:
         layers = (layer(width) if callable(layer) else layer for layer in self.layers)
@@ -196,8 +206,15 @@ class Drawn(NamedTuple):
     phone_svg: None = None
 
 
-def _rendered(spec: Spec) -> str:
-    svg = vl_convert.vegalite_to_svg(spec)
+def _narrow(channel: Spec) -> Spec:
+    return (
+        channel | {"legend": legend | {"columns": 2}}
+        if (legend := channel.get("legend"))
+        else channel
+    )
+
+
+def _tidied(svg: str) -> str:
     # Vega numbers gradients through the whole process, so a redrawn page would differ.
     svg = _GRADIENT.sub(f"gradient_{zlib.crc32(_GRADIENT.sub('', svg).encode())}", svg)
     return re.sub(r'<(g|path) class="[^"]*"', r"<\1", svg)  # lest the page's styles match them
