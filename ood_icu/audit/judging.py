@@ -1,6 +1,7 @@
 """From predictions to a ranking: one model's, from rows or summaries, or the folds' of `loho`."""
 
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -37,17 +38,25 @@ def rank_predictions(
         raise UserError(
             "ranking.measure=brier needs probabilities, and the scores are not. Use auroc or auprc."
         )
-    summaries = summarise_sites(sites, options, questions)
-    context = None
-    if not predictions.is_repeated:  # the paper ranks by stay
-        stays = measurable(sites.stays, measure)
-        at_home = stays.where(np.append(np.isin(sites.names, reference), False)[stays.group])
-        in_domain = at_home.regrouped(0 * at_home.group, 1) if reference else Remainder(stays)
-        context = paper_columns(in_domain, stays, options)[: len(sites.names)].set_axis(sites.names)
+    with ThreadPoolExecutor(1) as beside:
+        pooled = beside.submit(_against_the_pool, sites, reference, options)
+        summaries, context = summarise_sites(sites, options, questions), pooled.result()
     ranking = rank_summaries(summaries, reference, options, questions, context)
     if len(score := sites.stays.score) and score.min() == score.max():
         return ranking.adding(constant_score=score[0])
     return ranking
+
+
+def _against_the_pool(
+    sites: Sites, reference: Sequence[str], options: AuditOptions
+) -> pd.DataFrame | None:
+    """The paper's columns. It ranks by stay, so repeated scores have none."""
+    if sites.predictions.is_repeated:
+        return None
+    stays = measurable(sites.stays, options.ranking.measure)
+    at_home = stays.where(np.append(np.isin(sites.names, reference), False)[stays.group])
+    in_domain = at_home.regrouped(0 * at_home.group, 1) if reference else Remainder(stays)
+    return paper_columns(in_domain, stays, options)[: len(sites.names)].set_axis(sites.names)
 
 
 def rank_summaries(

@@ -20,6 +20,11 @@ Rows = NDArray[np.int64]
 MOST_ENVIRONMENTS = 2_000
 
 
+def union(*rows: Rows) -> Rows:
+    """In order. For rows, counting is ten times as fast as `np.union1d`."""
+    return np.flatnonzero(np.bincount(np.concatenate(rows)))
+
+
 class Part(IntEnum):
     train = 0
     val = 1

@@ -143,7 +143,7 @@ def _risks(findings: Findings) -> list[str]:
 
 def _use(findings: Findings) -> Answer:
     question = f"Can each {findings.environment} use it?"
-    return Answer(question, sentences.headline(findings), [], use_groups(findings))
+    return Answer(question, sentences.headline(findings), [], findings.once(use_groups))
 
 
 def _faults(findings: Findings) -> Answer | None:

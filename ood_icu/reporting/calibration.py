@@ -96,7 +96,7 @@ def overall_curve(findings: Findings) -> pd.DataFrame | None:
 
 
 def curve_figure(findings: Findings) -> Figure | None:
-    if (table := overall_curve(findings)) is None:
+    if (table := findings.once(overall_curve)) is None:
         return None
     table = 100 * table
     top = min(1.05 * table[["predicted", "observed_high"]].max(axis=None), 100)
@@ -131,7 +131,7 @@ def curve_figure(findings: Findings) -> Figure | None:
 
 
 def curve_table(findings: Findings) -> Table | None:
-    if (table := overall_curve(findings)) is None:
+    if (table := findings.once(overall_curve)) is None:
         return None
     return Table(
         "calibration_curve",

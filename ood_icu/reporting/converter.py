@@ -32,6 +32,7 @@ def in_background() -> Iterator[None]:
     finally:
         _background.pop()
         to_svg.cache_clear()
+        to_pdf.cache_clear()
         process.shutdown(kill_workers=True)
 
 
@@ -41,6 +42,7 @@ def to_svg(spec: str) -> Callable[[], str]:
     return _begun(vl_convert.vegalite_to_svg, spec)
 
 
+@lru_cache(REMEMBERED)
 def to_pdf(svg: str) -> Callable[[], bytes]:
     return _begun(vl_convert.svg_to_pdf, svg)
 

@@ -85,7 +85,7 @@ class Column:
     names: Mapping[Any, str] = field(default_factory=dict)
     wording: str | None = None
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         ends = [f"{self.ends}_low", f"{self.ends}_high"] if self.ends else []
         return [self.key, *ends, *([self.sd] if self.sd else [])]
@@ -123,7 +123,9 @@ class Table:
 
     @cached_property
     def rows(self) -> list[list[Cell]]:
-        return [[column.cell(row) for column in self.shown] for row in self.data.to_dict("records")]
+        read = {key for column in self.shown for key in (*column.keys, column.wording) if key}
+        rows = self.data[list(read)].to_dict("records")
+        return [[column.cell(row) for column in self.shown] for row in rows]
 
     def numbers(self, simulated: bool) -> pd.DataFrame:
         """The table unrounded, with a column for each end of an interval."""

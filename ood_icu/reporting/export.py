@@ -40,19 +40,15 @@ def file_names(exhibit: Exhibit) -> list[str]:
     return [f"{exhibit.name}.{kind}" for kind in kinds]
 
 
-def export(exhibits: Iterable[Exhibit], folder: Path, simulated: bool) -> None:
+def export(exhibit: Exhibit, folder: Path, simulated: bool) -> None:
     """File by file, so that whatever else a user keeps in `folder` stays."""
-    pdfs = {}
-    for exhibit in exhibits:
-        plain, typeset = (folder / name for name in file_names(exhibit))
-        if isinstance(exhibit, Figure):
-            pdfs[typeset] = to_pdf(svg := exhibit.svg())
-            files.write_text(plain, svg)
-        else:
-            files.write_csv(plain, exhibit.numbers(simulated))
-            files.write_text(typeset, latex(exhibit, simulated))
-    for path, pdf in pdfs.items():
-        files.write_bytes(path, pdf())
+    plain, typeset = (folder / name for name in file_names(exhibit))
+    if isinstance(exhibit, Figure):
+        files.write_text(plain, svg := exhibit.svg())
+        files.write_bytes(typeset, to_pdf(svg)())
+    else:
+        files.write_csv(plain, exhibit.numbers(simulated))
+        files.write_text(typeset, latex(exhibit, simulated))
 
 
 def figures(findings: Findings) -> dict[str, Figure]:
@@ -71,9 +67,12 @@ def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
         for file in (out / FIGURES).glob("*"):
             if file.name in outdated:
                 file.unlink()
+    for figure in (each for each in exhibits if isinstance(each, Figure)):
+        to_pdf(figure.svg())  # a command converts them while it writes the page
     # The page goes first: it is what marks the figures beside it as this run's.
     files.write_text(out / PAGE, page.html())
-    export(exhibits, out / FIGURES, findings.simulated)
+    for exhibit in exhibits:
+        export(exhibit, out / FIGURES, findings.simulated)
     return out / PAGE
 
 

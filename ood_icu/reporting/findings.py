@@ -1,9 +1,9 @@
 """All that a report may draw on: a result's facts and aggregate tables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,23 @@ from ood_icu.audit.privacy import withhold
 from ood_icu.reporting import words
 from ood_icu.results.identity import digest
 
+Found = TypeVar("Found")
+
 
 @dataclass(frozen=True)
 class Findings:
     facts: dict[str, Any]
     tables: Mapping[str, pd.DataFrame]
+
+    def once(self, work: Callable[[Self], Found]) -> Found:
+        """`work(self)`, which several parts of a report need and none may change."""
+        if work not in self._done:
+            self._done[work] = work(self)
+        return self._done[work]
+
+    @cached_property
+    def _done(self) -> dict[Callable[..., Any], Any]:
+        return {}
 
     def table(self, name: str) -> pd.DataFrame | None:
         """None if the run has no such table, or no row of it. A missing count is NaN."""

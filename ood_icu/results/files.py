@@ -185,6 +185,8 @@ def write_csv(path: Path, table: pd.DataFrame, private: bool = False) -> None:
     inert = table.rename(columns=_inert)
     for place in np.flatnonzero([kind.kind not in "biuf" for kind in table.dtypes]).tolist():
         inert.isetitem(place, table.iloc[:, place].astype(object).map(_inert).array)
+    # Python spells a number as NumPy does, in half the time.
+    inert = inert.astype(dict.fromkeys(inert.columns[inert.dtypes == "float64"], object))
     with atomic(path, private) as draft:
         draft.write_bytes(inert.to_csv(index=False, lineterminator="\n").encode())
 

@@ -16,7 +16,7 @@ from ood_icu.audit.privacy import can_join_scores
 from ood_icu.audit.ranking import names_by
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
 from ood_icu.config import Experiment, Tolerance
-from ood_icu.protocol.environments import Environments, Rows
+from ood_icu.protocol.environments import Environments, Rows, union
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
@@ -141,7 +141,7 @@ def _retraining(
         if fold.model.is_network:
             yield replace(job, stays=StayRoles(train, val, val, test), adapts=fold)
         else:
-            train, val = np.union1d(fold.stays.train, train), np.union1d(fold.stays.val, val)
+            train, val = union(fold.stays.train, train), union(fold.stays.val, val)
             yield replace(job, stays=StayRoles(train, val, val, test))
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ood_icu.config import Optimisation
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
-from ood_icu.protocol.environments import Rows
+from ood_icu.protocol.environments import Rows, union
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results.observer import ModelLabel
 from ood_icu.training.imputed import ImputedCohort
@@ -64,7 +64,7 @@ class Job:
     @property
     def scored(self) -> Rows:
         test = self.stays.test
-        return test if self.also_score is None else np.union1d(test, self.also_score)
+        return test if self.also_score is None else union(test, self.also_score)
 
     def count(self, rows: Rows) -> int:
         return len(rows) if self.countable is None else int(self.countable[rows].sum())

@@ -9,6 +9,7 @@ from ood_icu.data.cohort import Cohort
 from ood_icu.data.follow_up import training_weights
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
+from ood_icu.protocol.environments import union
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.stats.censoring import FEWEST_FOLLOWED
 from ood_icu.training.job import Job
@@ -28,8 +29,7 @@ def weighed(job: Job, cohort: Cohort) -> tuple[Job, NDArray | None]:
     The curves of censoring rest on the stays that it learns from, and on no other. The weights'
     mean is 1, so that a model's penalties mean what they usually do. None stands for all 1.
     """
-    rows = np.unique(np.concatenate(job.stays[:3]))
-    if not (cohort.horizon and len(rows)):
+    if not (cohort.horizon and len(rows := union(*job.stays[:3]))):
         return job, None
     own = training_weights(cohort.stays.iloc[rows], cohort.horizon)
     if (own == 1).all():

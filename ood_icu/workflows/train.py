@@ -125,7 +125,8 @@ def _write_equation(findings: Findings, folder: Path) -> None:
     from ood_icu.reporting.export import FIGURES, export  # it takes a moment to load
     from ood_icu.reporting.reviewer_tables import coefficients
 
-    export(filter(None, [coefficients(findings)]), folder / FIGURES, findings.simulated)
+    if table := coefficients(findings):
+        export(table, folder / FIGURES, findings.simulated)
 
 
 def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[str, Any]:

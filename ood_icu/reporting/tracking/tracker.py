@@ -135,7 +135,9 @@ class WandbTracker(Observer):
         self._thread.submit(self._attempt, self._open)
 
     def model(self, record: ModelRecord) -> None:
-        self._thread.submit(self._attempt, lambda: self._log(model_entry(record)))
+        # Retraining is cross-validated, and one part of a site tells nothing. The summary has all.
+        if record.stage != "remedies":
+            self._thread.submit(self._attempt, lambda: self._log(model_entry(record)))
 
     def end(self, result: Result) -> None:
         self._thread.submit(self._attempt, lambda: self._summarise(result))
