@@ -72,8 +72,8 @@ class Outcome(NamedTuple):
 def command(tmp_path, monkeypatch, capfd):
     """Runs `python -m ood_icu.NAME` in this process, in an empty folder, with a new `out`.
 
-    Drawing takes seconds, so `loho` writes its report only if the test asks for it, and charts
-    are drawn by this process, which has Vega started already.
+    Drawing takes seconds, so `loho` writes its report only if the test asks for it. Nothing runs in
+    the background, since this process has its libraries loaded already.
     """
     monkeypatch.chdir(tmp_path)
     numbers = itertools.count()
@@ -85,7 +85,7 @@ def command(tmp_path, monkeypatch, capfd):
         code = 0
         try:
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr("ood_icu.reporting.converter.in_background", nullcontext)
+                patch.setattr("ood_icu.cli.app._in_background", lambda *_: nullcontext())
                 if name == "loho" and not report:
                     patch.setattr("ood_icu.reporting.export.write_report", lambda *_, **__: None)
                 runpy.run_module(f"ood_icu.{name}", run_name="__main__")

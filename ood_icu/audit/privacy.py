@@ -311,17 +311,8 @@ def pool_withheld(
     pooled = [np.full(len(stays.row), -1) for _ in groupings]
     if not cells:
         return pooled
-    ends = np.cumsum([0, *(len(rows) for *_, rows in cells)])
-    entries = np.ones(ends[-1]), np.concatenate([rows for *_, rows in cells]), ends
-    members = sparse.csc_array(entries, (len(stays.row), len(cells))).tocsr()
-    blocks, leverage = [], np.zeros(len(stays.row))
-    for door, rows in zip(doors, stays.slices, strict=True):
-        own = members[rows]
-        if len(present := np.unique(own.indices)):
-            left, leverage[rows] = door.residualise(own[:, present].toarray())
-            own = sparse.csr_array(left) @ sparse.eye_array(len(cells), format="csr")[present]
-        blocks.append(own)
-    unknown, kept = sparse.vstack(blocks, "csr"), list[int]()
+    unknown, leverage = _left_unknown(stays, doors, [rows for *_, rows in cells])
+    kept: list[int] = []
     sets: list[Array] = []
     gram = (unknown.T @ unknown).toarray()
     for j, (number, code, rows) in enumerate(cells):
@@ -346,6 +337,23 @@ def pool_withheld(
         if len(rest) and not is_spread(rest):  # subtraction gives it, so the smallest cell joins it
             codes[codes == pd.Series(codes[codes >= 0]).value_counts().index[-1:].max()] = -1
     return pooled
+
+
+def _left_unknown(stays: Stays, doors: Sequence[Door], cells: Sequence[Array]) -> tuple[Any, Array]:
+    """`Door.residualise` over all sites: a sparse matrix of stays by `cells`, and the leverages."""
+    member = np.concatenate(cells)
+    cell = np.arange(len(cells)).repeat([*map(len, cells)])
+    entries, leverage = [], np.zeros(len(stays.row))
+    for site, own in pd.Series(member).groupby(stays.group[member]).indices.items():
+        rows = stays.slices[site]
+        present, column = np.unique(cell[own], return_inverse=True)
+        members = np.zeros((rows.stop - rows.start, len(present)))
+        members[member[own] - rows.start, column] = 1
+        left, leverage[rows] = doors[site].residualise(members)
+        row, column = np.nonzero(left)
+        entries.append((left[row, column], row + rows.start, present[column]))
+    values, *places = map(np.concatenate, zip(*entries, strict=True))
+    return sparse.csr_array((values, places), (len(stays.row), len(cells))), leverage
 
 
 def _differ_by_few(stays: Stays, one: Array, other: Array, fewest: int) -> bool:

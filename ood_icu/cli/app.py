@@ -6,9 +6,9 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any, cast
@@ -64,7 +64,7 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
     try:
         check_overrides(name, config, HydraConfig.get().overrides.task)
         sweeps.check_direction(HydraConfig.get().sweeper)
-        with _drawing(name, config):
+        with _in_background(name, config):
             command(config, out)
         return sweeps.validation_auroc(out) if is_sweep else None
     except EXPECTED as error:
@@ -81,13 +81,19 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
                 out.parent.rmdir()
 
 
-def _drawing(name: str, config: DictConfig) -> AbstractContextManager[None]:
-    """The process that draws a report's charts, for a command that ends with one."""
-    if name not in ("audit", "study", "loho", "report") or config.shard.index is not None:
-        return nullcontext()
-    from ood_icu.reporting import converter
+@contextmanager
+def _in_background(name: str, config: DictConfig) -> Iterator[None]:
+    """Start the processes that draw a report's charts and write W&B's runs, if they are needed."""
+    with ExitStack() as running:
+        if name in ("audit", "study", "loho", "report") and config.shard.index is None:
+            from ood_icu.reporting import converter
 
-    return converter.in_background()
+            running.enter_context(converter.in_background())
+        if name in ("train", "study", "loho") and config.logger and "_target_" not in config.logger:
+            from ood_icu.reporting.tracking import writer
+
+            running.enter_context(writer.PROCESS.running())
+        yield
 
 
 def main(name: str, command: Run, description: str | None) -> None:

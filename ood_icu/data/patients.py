@@ -71,6 +71,8 @@ def refuse_unnamed_ids(others: InputTable, sites: NDArray, labels: NDArray, key:
     others = others.take(np.arange(min(len(others), SEARCHED_ROWS)))
     for name in others.columns:
         ranks = _ranks(others.column(name))
+        if not (ranks >= FEWEST_IDS - 1).any():  # it has too few values
+            continue
         known = np.flatnonzero(~np.isnan(ranks + labels[: len(others)]))
         if _repeat_outcomes(sites[known], ranks[known], labels[known]):
             name = others.spelled(name)
@@ -108,6 +110,7 @@ def _ranks(column: pa.ChunkedArray) -> NDArray[np.float64]:
     """Numbers that sort as the values do. NaN where there is no value that could be an id."""
     if column.type in TEXT_TYPES:
         with suppress(pa.ArrowInvalid):
+            column[:FEWEST_IDS].cast(pa.float64())  # Arrow is slow to fail, for each value in turn
             column = column.cast(pa.float64())
     is_fraction = pa.types.is_floating(column.type) and (column.to_numpy() % 1 > 0).any()
     is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)

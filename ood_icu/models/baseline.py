@@ -69,9 +69,8 @@ class StaySummaries:
     def one_hot_columns(self) -> NDArray:
         """The column of each stay's level of each category. Unknown is one past the last."""
         ends = np.cumsum([len(self.number_names), *map(len, self.levels.values())])
-        columns = self.codes + (ends[:-1] - 1).astype(self.codes.dtype)
-        columns[self.codes == 0] = ends[-1]
-        return columns
+        ends = ends.astype(self.codes.dtype)
+        return np.where(self.codes == 0, ends[-1], self.codes + (ends[:-1] - 1))
 
 
 def fences(lowest: NDArray, highest: NDArray) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
@@ -25,7 +25,7 @@ MOST_STEPS = 100
 #: It stops once a step would gain less than this much log likelihood.
 TOLERANCE = 1e-5
 #: The curvature is computed afresh after a step that gains more than this.
-LARGE_GAIN = 100.0
+LARGE_GAIN = 10.0
 
 
 def log_loss(log_odds: NDArray, labels: NDArray, case_weights: NDArray | None = None) -> float:
@@ -95,17 +95,18 @@ class Ridge:
         if self._curvature is None:
             weighted = design * np.sqrt(variance)[:, None]
             self._curvature = weighted.T @ weighted
-        return linalg.cho_solve(linalg.cho_factor(self._curvature + np.diag(ridge)), gradient)
+        return np.linalg.solve(self._curvature + np.diag(ridge), gradient)
 
 
 def _design(numbers: NDArray, one_hot_columns: NDArray, width: int) -> Any:
     """The numbers, the one-hot columns and a column of ones."""
     stays, count = numbers.shape
     if width - count <= MOST_DENSE_LEVELS:
-        design = np.zeros((stays, width))
-        design[:, :count], design[:, -1] = numbers, 1
-        np.put_along_axis(design, one_hot_columns, 1, axis=1)  # unknown falls on the ones
-        return design
+        columns = np.zeros((width, stays))
+        columns[:count], columns[-1] = numbers.T, 1
+        ones = one_hot_columns.T * np.intp(stays) + np.arange(stays)
+        columns.ravel()[ones] = 1  # an unknown level falls on the last column
+        return columns.T
     rows, which = np.nonzero(one_hot_columns < width - 1)
     places = rows, one_hot_columns[rows, which] - count
     one_hot = sparse.csr_array((np.ones(len(rows)), places), (stays, width - 1 - count))
@@ -151,7 +152,7 @@ class Logistic(Baseline):
         count = summaries.numbers.shape[1]
         solution = _solution(weights, count)
         per_level = np.append(solution[:-1], 0)  # an unknown level adds nothing
-        categories = per_level[summaries.one_hot_columns()].sum(1)
+        categories = per_level.take(summaries.one_hot_columns().T).sum(0)
         return _standardised(weights, summaries) @ solution[:count] + categories + solution[-1]
 
     def coefficients(self, weights: Mapping[str, NDArray]) -> tuple[NDArray, NDArray]:
@@ -174,7 +175,7 @@ def _scaler(summaries: StaySummaries) -> dict[str, NDArray]:
         limits.append((low, high))
         moments.append((tame.mean(), tame.std()) if len(tame) else (0, 0))
     columns = summaries.one_hot_columns()
-    counts = np.bincount(columns.ravel(), minlength=len(summaries.names) + 1)
+    counts = np.bincount(columns.ravel("K"), minlength=len(summaries.names) + 1)
     shares = counts[len(moments) : -1] / len(columns)
     means, spreads = np.reshape(moments, (-1, 2)).T
     spreads = np.concatenate([spreads, np.sqrt(shares * (1 - shares))])
@@ -194,7 +195,8 @@ def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
 def _standardised(scaler: Mapping[str, NDArray], summaries: StaySummaries) -> NDArray:
     """The numbers alone. An unknown one is the mean."""
     count = summaries.numbers.shape[1]
-    numbers = np.clip(summaries.numbers, scaler.get("low", -np.inf), scaler.get("high", np.inf))
+    numbers = np.asfortranarray(summaries.numbers)  # so that NumPy's loops run along the stays
+    numbers = np.clip(numbers, scaler.get("low", -np.inf), scaler.get("high", np.inf))
     scaled = (numbers - scaler["mean"][:count]) / scaler["scale"][:count]
     return np.where(np.isnan(scaled), 0, scaled)
 

@@ -59,10 +59,8 @@ def answers(findings: Findings) -> list[Answer]:
 
 
 def use_groups(findings: Findings) -> list[Group]:
-    return [
-        Group(str(name), in_tiles(rows))
-        for name, rows in findings.by_use.groupby("group", sort=False)
-    ]
+    tiles, names = findings.once(in_tiles), findings.by_use["group"].unique()
+    return [Group(name, [site for site in tiles if site["group"] == name]) for name in names]
 
 
 def warnings(findings: Findings) -> list[tuple[str, str]]:
@@ -143,7 +141,7 @@ def _risks(findings: Findings) -> list[str]:
 
 def _use(findings: Findings) -> Answer:
     question = f"Can each {findings.environment} use it?"
-    return Answer(question, sentences.headline(findings), [], findings.once(use_groups))
+    return Answer(question, sentences.headline(findings), [], use_groups(findings))
 
 
 def _faults(findings: Findings) -> Answer | None:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ood_icu.errors import UserError, listing
-from ood_icu.reporting.converter import to_pdf
 from ood_icu.reporting.exhibits import Exhibit, Figure, Table
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.page import Page, signature
@@ -44,8 +43,8 @@ def export(exhibit: Exhibit, folder: Path, simulated: bool) -> None:
     """File by file, so that whatever else a user keeps in `folder` stays."""
     plain, typeset = (folder / name for name in file_names(exhibit))
     if isinstance(exhibit, Figure):
-        files.write_text(plain, svg := exhibit.svg())
-        files.write_bytes(typeset, to_pdf(svg)())
+        files.write_text(plain, exhibit.svg())
+        files.write_bytes(typeset, exhibit.pdf())
     else:
         files.write_csv(plain, exhibit.numbers(simulated))
         files.write_text(typeset, latex(exhibit, simulated))
@@ -67,8 +66,9 @@ def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
         for file in (out / FIGURES).glob("*"):
             if file.name in outdated:
                 file.unlink()
-    for figure in (each for each in exhibits if isinstance(each, Figure)):
-        to_pdf(figure.svg())  # a command converts them while it writes the page
+    # While a command's charts are drawn in the background, it converts those that are ready.
+    for figure in sorted((e for e in exhibits if isinstance(e, Figure)), key=Figure.has_specs):
+        figure.pdf()
     # The page goes first: it is what marks the figures beside it as this run's.
     files.write_text(out / PAGE, page.html())
     for exhibit in exhibits:

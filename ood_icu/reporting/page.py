@@ -111,7 +111,7 @@ class Page:
             paper_answer=_paper_answer(findings),
             read=sentences.what_was_read(findings.facts),
             notes=list(sentences.notes(findings)),
-            groups=findings.once(use_groups),
+            groups=use_groups(findings),
             headings={"cards": "Site by site"} | dict(self.sections.keys()),
             sections=sections | ({"sites": []} if findings.is_one_site else {}),
             regions=region_exhibits.region_cards(findings),

@@ -84,7 +84,6 @@ class RegionCard(NamedTuple):
 def region_cards(findings: Findings) -> list[RegionCard]:
     if (table := findings.table("regions")) is None:
         return []
-    sites = {name: in_tiles(rows) for name, rows in findings.by_use.groupby("region")}
     return [
         RegionCard(
             printable(row["region"]),
@@ -96,7 +95,7 @@ def region_cards(findings: Findings) -> list[RegionCard]:
             )
             if row["use"] == "corrected"
             else None,
-            sites[row["region"]],
+            [site for site in findings.once(in_tiles) if site["region"] == row["region"]],
         )
         for row in table.to_dict("records")
     ]

@@ -93,8 +93,9 @@ class WorkedCorrection(NamedTuple):
         return cls(f"a predicted {means}", f"{top} / ({top} + POWER(1 - risk, {slope:.3f}))")
 
 
-def in_tiles(sites: pd.DataFrame) -> list[dict[Any, Any]]:
-    """Rows of `Findings.sites` with the `arrow` of their tile, and like arrows together."""
+def in_tiles(findings: Findings) -> list[dict[Any, Any]]:
+    """Rows of `Findings.by_use` with the `arrow` of their tile, and like arrows together."""
+    sites = findings.by_use
     arrow = sites["calibration"].map(_ARROWS).astype("str").where(sites["group"] != "no")
     return (
         sites.assign(arrow=arrow)

@@ -21,7 +21,7 @@ from ood_icu.questions.question import ask
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
 from ood_icu.study.causes import costly_missing_inputs
-from ood_icu.study.characteristics import characteristics
+from ood_icu.study.characteristics import characteristics, traits_of
 from ood_icu.study.cohort_tables import (
     describe_environments,
     describe_grouped,
@@ -81,7 +81,8 @@ def rank_environments(
         stays, rows = stays[kept].reset_index(drop=True), rows[kept]
 
     # Rank by P_rank, the difference between the two, and take the worst share T as candidates.
-    shift = feature_shift(cohort, environments)
+    described = traits_of(cohort, environments)
+    shift = feature_shift(cohort, environments, described)
     groups = cohort.stays[[*dict.fromkeys([*by, *as_list(settings.within)])]]
     further = rival_scores.iloc[rows], groups.iloc[rows]
     scored = as_predictions(stays.assign(site=stays["environment"]), *further)
@@ -97,7 +98,7 @@ def rank_environments(
         traits["events"] = traits["events"].astype("Int64").mask(traits["environment"].isin(short))
     ranking = _with_failed_folds(result.sites, fitter, traits)
     tables = {"ranking": ranking, "environments": traits, "feature_shift": shift}
-    tables["characteristics"] = characteristics(cohort, environments)
+    tables["characteristics"] = characteristics(cohort, environments, described)
     result = result.add(
         Section({"splits": {"loho": split.as_lists()} if split else {}}, tables),
         describe_grouped(cohort, environments, settings),

@@ -1,6 +1,6 @@
 """Who the patients are, overall and in each environment, as far as that passes the door."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from ood_icu.audit.privacy import Door, Grouping, pool_withheld, small_groups
 from ood_icu.audit.sites import ALL
 from ood_icu.data.cohort import Cohort
 from ood_icu.protocol.environments import Environments
-from ood_icu.stats.stays import Stays
+from ood_icu.stats.stays import Stays, ratio
 
 #: A category's further levels count as one.
 MOST_LEVELS, OTHER = 12, "(other)"
@@ -44,7 +44,14 @@ def traits(
     values: pd.DataFrame, groups: pd.Categorical, patients: NDArray, fewest: int
 ) -> Iterator[Trait]:
     """Of each column of `values`. All tables take them from here, so none gives another's away."""
-    door = partial(_through_the_door, groups=groups, patients=patients, fewest=fewest)
+    seen: dict[Any, dict[Any, tuple[NDArray, bool]]] = {}
+
+    def door(cells: pd.Series) -> dict[Any, tuple[NDArray, bool]]:
+        """Many columns divide the stays alike, as where no value is missing."""
+        if (key := (*cells.cat.categories, cells.cat.codes.to_numpy().tobytes())) not in seen:
+            seen[key] = _through_the_door(cells, groups, patients, fewest)
+        return seen[key]
+
     for name, column in values.where(pd.Series(groups.codes >= 0, values.index), axis=0).items():
         if column.dtype == float:
             # Where most values are alike, as in a column of 0 and 1, a mean counts the others.
@@ -64,6 +71,12 @@ def traits(
                 # That nobody, or somebody, has a rare level is itself a count.
                 if level != OTHER or (has.any() and pools):
                     yield _trait(str(name), level, has, own, pools)
+
+
+def traits_of(cohort: Cohort, environments: Environments) -> list[Trait]:
+    """Of each of the cohort's features."""
+    groups = counted_groups(environments)
+    return [*traits(cohort.stay_values(), groups, environments.patients, environments.fewest)]
 
 
 def _trait(name: str, level: str | None, values: pd.Series, own: NDArray, pools: bool) -> Trait:
@@ -92,7 +105,9 @@ def _through_the_door(
     return found
 
 
-def characteristics(cohort: Cohort, environments: Environments) -> pd.DataFrame:
+def characteristics(
+    cohort: Cohort, environments: Environments, described: Iterable[Trait]
+) -> pd.DataFrame:
     """A row for each `feature`, or `level` of one: over all environments, and then in each.
 
     A number has the `mean` and `sd` of the stays' own means, and a level its `share` of the stays
@@ -104,24 +119,37 @@ def characteristics(cohort: Cohort, environments: Environments) -> pd.DataFrame:
     everyone = pd.Categorical.from_codes(counted - 1, pd.Index([ALL]))
     shown = groups.remove_categories(list(small_groups(patients, environments.of(), fewest)))
     parts = []
-    for each in traits(values, groups, patients, fewest):
+    for each in described:
         absent, known = missing[each.feature], values[each.feature][counted].count()
         # A figure of only some environments is not passed off as that of all.
         overall = each.overall * (1 if each.overall.count() >= NEARLY_ALL * known else np.nan)
         gaps = absent.overall * (np.nan if absent.partial and known < counted.sum() else 1)
         parts += [
-            _rows(each, overall, gaps, everyone).assign(overall=True, partial=each.partial),
-            _rows(each, each.own, absent.own, shown).assign(overall=False, partial=False),
+            _columns(each, overall, gaps, everyone) | {"overall": True, "partial": each.partial},
+            _columns(each, each.own, absent.own, shown) | {"overall": False, "partial": False},
         ]
-    table = pd.concat(parts, ignore_index=True).reindex(columns=COLUMNS.split())
+    table = pd.concat(map(pd.DataFrame, parts), ignore_index=True).reindex(columns=COLUMNS.split())
     table = table.sort_values(["overall", "environment"], ascending=[False, True], kind="stable")
     return table.astype({"level": "str"}).reset_index(drop=True)
 
 
-def _rows(trait: Trait, values: pd.Series, gaps: pd.Series, by: pd.Categorical) -> pd.DataFrame:
-    own, missing = (each.groupby(by, observed=False) for each in (values, gaps))
-    figures = {"share": own.mean()} if trait.level else {"mean": own.mean(), "sd": own.std()}
-    table = pd.DataFrame({"stays": own.size(), **figures, "missing": missing.mean()})
-    return table.assign(
-        environment=table.index.astype(str), feature=trait.feature, level=trait.level
-    )
+def _columns(
+    trait: Trait, values: pd.Series, gaps: pd.Series, by: pd.Categorical
+) -> dict[str, Any]:
+    def totals(each: NDArray) -> tuple[NDArray, NDArray]:
+        known = (by.codes >= 0) & ~np.isnan(each)
+        total = partial(np.bincount, by.codes[known], minlength=len(by.categories))
+        return total(each[known]), total()
+
+    own = values.to_numpy()
+    figures = {"share" if trait.level else "mean": (mean := ratio(*totals(own)))}
+    if not trait.level:
+        squares, count = totals((own - np.append(mean, np.nan)[by.codes]) ** 2)
+        figures["sd"] = np.sqrt(ratio(squares, (count - 1).clip(0)))
+    names = {
+        "environment": by.categories.astype(str),
+        "feature": trait.feature,
+        "level": trait.level,
+    }
+    stays = totals(np.zeros(len(own)))[1]
+    return names | figures | {"stays": stays, "missing": ratio(*totals(gaps.to_numpy()))}

@@ -1,5 +1,6 @@
 """What the cohort and its environments are like, counting only what has passed the door."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from ood_icu.data.cohort_data import AttritionStep
 from ood_icu.protocol.environments import Environments
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
-from ood_icu.study.characteristics import OTHER, counted_groups, traits
+from ood_icu.study.characteristics import OTHER, Trait, traits
 
 #: An environment lacks a feature that half of other stays have, if it has it a fifth as often.
 COMMON, RARE = 0.5, 0.2
@@ -109,7 +110,9 @@ def describe_environments(cohort: Cohort, groups: pd.Categorical, fewest: int) -
     return table.rename_axis("environment").reset_index()
 
 
-def feature_shift(cohort: Cohort, environments: Environments) -> pd.DataFrame:
+def feature_shift(
+    cohort: Cohort, environments: Environments, described: Iterable[Trait]
+) -> pd.DataFrame:
     """Per `environment` and `feature`: the share of stays measured here (`coverage`) and elsewhere
     (`coverage_rest`); the `mean` and `mean_rest` of the stays' own means; and their `difference`
     in standard deviations. A static category has coverage alone, and a row such as `gender=male`
@@ -120,7 +123,7 @@ def feature_shift(cohort: Cohort, environments: Environments) -> pd.DataFrame:
     patients, fewest = environments.patients, environments.fewest
     found = {
         "=".join(filter(None, [each.feature, each.level])): each
-        for each in traits(cohort.stay_values(), counted_groups(environments), patients, fewest)
+        for each in described
         if not each.level or (each.level != OTHER and each.overall.mean() >= COMMON_LEVEL)
     }
     groups = environments.of()

@@ -1,7 +1,8 @@
 """Fitting and scoring a baseline, which needs neither torch nor Lightning."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -119,30 +120,35 @@ def coefficients(model: Model, imputed: ImputedCohort) -> Callable[[], pd.DataFr
 
     def tabulate() -> pd.DataFrame:
         names = model.scaler.summaries(imputed.for_model(model.spec.masks), np.arange(0)).names
-        table = pd.DataFrame({"feature": names, "coefficient": found[0], "per_sd": found[1]})
-        return _equation(table, baseline, model) if isinstance(baseline, Logistic) else table
+        if isinstance(baseline, Logistic):
+            return _equation(names, baseline, model)
+        return pd.DataFrame({"feature": names, "coefficient": found[0], "per_sd": found[1]})
 
     return tabulate
 
 
-def _equation(table: pd.DataFrame, logistic: Logistic, model: Model) -> pd.DataFrame:
+def _equation(names: Sequence[str], logistic: Logistic, model: Model) -> pd.DataFrame:
     """With all else that a risk needs: the calibration, the intercept, and how numbers are read."""
     scaler, weights, calibration = model.scaler, model.weights, model.calibration
     masks = [Feature("mask")] * (2 * len(scaler.hourly) * scaler.masks)
     features = [f for f in scaler.hourly for _ in SUMMARIES] + masks + split_kinds(scaler.static)[0]
-    known = pd.DataFrame(map(vars, features), columns=["low", "high", "normal"], dtype=float)
-    limits = pd.DataFrame({f"clip_{end}": weights[end] for end in ("low", "high")})
-    means = [float(f"{mean:.7g}") for mean in weights["mean"]]  # the digits that inputs have
-    table = table.assign(
-        feature=table["feature"].replace(INTERCEPT, f"{INTERCEPT} (an input)"),
-        **table[["coefficient", "per_sd"]] * calibration.slope,
-        imputed=known["normal"].fillna(pd.Series(means)),
-        valid_low=known["low"],
-        valid_high=known["high"],
-        **limits.where(limits.abs() < NO_FENCE),
-    )
+    per_unit, per_sd = (calibration.slope * each for each in logistic.coefficients(weights))
     intercept = calibration.intercept + calibration.slope * logistic.intercept(weights)
-    return pd.concat([table, pd.DataFrame({"feature": [INTERCEPT], "coefficient": intercept})])
+    means = [float(f"{mean:.7g}") for mean in weights["mean"]]  # the digits that inputs have
+    columns = {
+        "coefficient": [*per_unit, intercept],
+        "per_sd": per_sd,
+        "imputed": [means[i] if f.normal is None else f.normal for i, f in enumerate(features)],
+        "valid_low": [f.low for f in features],
+        "valid_high": [f.high for f in features],
+        "clip_low": np.where(weights["low"] > -NO_FENCE, weights["low"], np.nan),
+        "clip_high": np.where(weights["high"] < NO_FENCE, weights["high"], np.nan),
+    }
+    rows = [f"{INTERCEPT} (an input)" if name == INTERCEPT else name for name in names]
+    filled = np.array([*zip_longest(*columns.values())], float)  # a short column ends in NaN
+    return pd.DataFrame(
+        {"feature": [*rows, INTERCEPT], **dict(zip(columns, filled.T, strict=True))}
+    )
 
 
 def _build(spec: ModelSpec, threads: int) -> Baseline:

@@ -35,7 +35,7 @@ class Scaler:
     @classmethod
     def fit(cls, imputed: ImputedCohort, rows: Rows, min_patients: int = 1) -> Self:
         """A static category enters the vocabulary only if `min_patients` patients have it."""
-        cohort, moments = imputed.cohort, imputed.moments[rows]
+        cohort, moments = imputed.cohort, imputed.moments.take(rows, 0)
         low, high = np.full((2, moments.shape[2]), [[-NO_FENCE], [NO_FENCE]])
         for i, extremes in imputed.extremes.items():
             lowest, highest = (values[rows] for values in extremes)
@@ -54,7 +54,7 @@ class Scaler:
             low.tolist(),
             high.tolist(),
             _vocabulary(imputed, rows, min_patients),
-            list(imputed.measured.columns[~imputed.measured.to_numpy()[rows].any(0)]),
+            list(imputed.measured.columns[~imputed.measured.to_numpy().T.take(rows, 1).any(1)]),
             imputed.masks,
         )
 
@@ -95,7 +95,7 @@ class Scaler:
 
     def summaries(self, imputed: ImputedCohort, rows: Rows) -> StaySummaries:
         """What a baseline reads of these stays. Its numbers are not scaled."""
-        codes = self.lookup(imputed).take(imputed.arrays.static_codes.take(rows, 0))
+        codes = self.lookup(imputed).take(imputed.arrays.static_codes.take(rows, 0).T).T
         names = summary_names(self.hourly, self.static, self.masks)
         levels = {f.name: self.vocabulary[f.name] for f in split_kinds(self.static)[1]}
 
@@ -105,7 +105,9 @@ class Scaler:
             }
 
         patients = imputed.patients[rows]
-        return StaySummaries(imputed.summaries[rows], names, codes, levels, patients, static)
+        return StaySummaries(
+            imputed.summaries.take(rows, 0), names, codes, levels, patients, static
+        )
 
 
 class ScaledStays:
@@ -135,7 +137,7 @@ def _scaled(values: NDArray, mean: NDArray, scale: NDArray, low: NDArray, high: 
 
 
 def _vocabulary(imputed: ImputedCohort, rows: Rows, min_patients: int) -> dict[str, list[str]]:
-    codes, patients = imputed.arrays.static_codes[rows], imputed.patients[rows]
+    codes, patients = imputed.arrays.static_codes.take(rows, 0), imputed.patients[rows]
     if np.bincount(patients).max(initial=0) > 1:  # count a patient once for each level
         pairs = np.unique(patients[:, None] * len(imputed.levels) + codes)
         codes = pairs % len(imputed.levels)

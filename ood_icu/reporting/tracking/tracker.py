@@ -8,8 +8,7 @@ import shutil
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,8 @@ from ood_icu.reporting.paper_figures import ranking
 from ood_icu.reporting.scenario_exhibits import local_curve, paired_differences
 from ood_icu.reporting.sentences import answered
 from ood_icu.reporting.site_exhibits import funnel, observed_and_expected
-from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, require_key, run_settings
+from ood_icu.reporting.tracking.session import WandbSettings, require_key
+from ood_icu.reporting.tracking.writer import PROCESS, Entry, write_run
 from ood_icu.results import files
 from ood_icu.results.identity import digest
 from ood_icu.results.observer import ModelRecord, Observer
@@ -43,24 +43,6 @@ CHARTS = {
     "paired_differences": paired_differences,
     "local_curve": local_curve,
 }
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One W&B run. `key` tells it from the others of its folder."""
-
-    key: tuple[Any, ...]
-    name: str
-    job_type: str
-    config: dict[str, Any]
-    summary: dict[str, Any]
-    curve: list[dict[str, float | None]] = field(default_factory=list)
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    charts: dict[str, str] = field(default_factory=dict)  # SVG
-
-    @property
-    def failed(self) -> bool:
-        return "failure" in self.summary
 
 
 def shared_config(facts: Mapping[str, Any]) -> dict[str, Any]:
@@ -86,7 +68,11 @@ def model_entry(record: ModelRecord) -> Entry:
 def summary_entry(findings: Findings) -> Entry:
     facts, summary = findings.facts, findings.summary
     names = [*TABLES, *(name for question in ask() for name in question.logged)]
-    tables = {name: table for name in names if (table := findings.table(name)) is not None}
+    tables = {
+        name: (list(table), table.astype(object).where(table.notna(), None).to_numpy().tolist())
+        for name in names
+        if (table := findings.table(name)) is not None
+    }
     effects = summary["random_effects"] or {}
     figures = {
         "sites": summary["sites"],
@@ -164,7 +150,6 @@ class WandbTracker(Observer):
         self._ledger = Ledger(self._folder / "wandb", findings.identity)
         self._shared = shared_config(findings.facts)
         self._group = self.settings.group or f"{findings.facts['command']}-{self._ledger.study}"
-        load_wandb()
 
     def _summarise(self, result: Result) -> None:
         findings = result.findings
@@ -172,54 +157,15 @@ class WandbTracker(Observer):
             self._log(summary_entry(findings))
 
     def _log(self, entry: Entry) -> None:
-        settings, run_id = self.settings, self._ledger.run_id(entry.key)
-        tables = [table.to_csv() for table in entry.tables.values()]
-        content = digest(settings, entry.summary, entry.curve, tables)
+        run_id = self._ledger.run_id(entry.key)
+        content = digest(self.settings, entry.summary, entry.curve, str(entry.tables))
         if self._ledger.holds(run_id, content):
             return
         self._ledger.forget(run_id)
-        run = load_wandb().init(
-            reinit="create_new",  # beside any run that this process has open
-            id=run_id,
-            resume="allow" if settings.mode == "online" else None,
-            dir=self._folder,
-            project=settings.project,
-            entity=settings.entity,
-            group=self._group,
-            job_type=entry.job_type,
-            name=entry.name,
-            config=self._shared | entry.config,
-            settings=run_settings(settings.mode),
-        )
-        try:
-            _fill(run, entry)
-        except Exception:
-            with suppress(Exception):
-                run.finish(exit_code=1)
-            raise
-        run.finish(exit_code=int(entry.failed))
+        entry = replace(entry, config=self._shared | entry.config)
+        settings = replace(self.settings, group=self._group)
+        PROCESS.begin(write_run, entry, run_id, self._folder, settings)()
         self._ledger.record(run_id, content)
-
-
-def _fill(run: Any, entry: Entry) -> None:
-    # Lightning's WandbLogger takes seconds to import, and is silent in all Slurm tasks but one.
-    wandb = load_wandb()
-    run.define_metric("*", step_metric="epoch")
-    for epoch, point in enumerate(entry.curve, 1):
-        known = {name: value for name, value in point.items() if value is not None}
-        run.log({"epoch": epoch} | {f"curve/{name}": v for name, v in known.items()})
-    media: dict[str, Any] = {}
-    for name, table in entry.tables.items():
-        cells = table.astype(object).where(table.notna(), None)
-        media[name] = wandb.Table(list(table), cells.to_numpy().tolist())
-        # A table that is bound first stays a file of the run. Otherwise W&B stages a copy in the
-        # user's home and records that path, which no other machine could sync from.
-        media[name].bind_to_run(run, name, 0)
-    for name, svg in entry.charts.items():
-        media[f"charts/{name}"] = wandb.Html(svg, inject=False, data_is_not_path=True)
-    if media:
-        run.log(media)
-    run.summary.update(entry.summary)
 
 
 class Ledger:

@@ -1,0 +1,75 @@
+"""Writing one W&B run from plain values, which a command does in the background."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ood_icu.background import Background
+from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, run_settings
+
+
+def _load() -> None:
+    load_wandb()
+
+
+#: W&B completes its files as its process exits.
+PROCESS = Background(_load, must_finish=True)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One W&B run. `key` tells it from the others of its folder."""
+
+    key: tuple[Any, ...]
+    name: str
+    job_type: str
+    config: dict[str, Any]
+    summary: dict[str, Any]
+    curve: list[dict[str, float | None]] = field(default_factory=list)
+    #: Each one's names of columns, and its rows.
+    tables: dict[str, tuple[list[str], list[list[Any]]]] = field(default_factory=dict)
+    charts: dict[str, str] = field(default_factory=dict)  # SVG
+
+
+def write_run(entry: Entry, run_id: str, folder: Path, settings: WandbSettings) -> None:
+    run = load_wandb().init(
+        reinit="create_new",  # beside any run that this process has open
+        id=run_id,
+        resume="allow" if settings.mode == "online" else None,
+        dir=folder,
+        project=settings.project,
+        entity=settings.entity,
+        group=settings.group,
+        job_type=entry.job_type,
+        name=entry.name,
+        config=entry.config,
+        settings=run_settings(settings.mode),
+    )
+    try:
+        _fill(run, entry)
+    except Exception:
+        with suppress(Exception):
+            run.finish(exit_code=1)
+        raise
+    run.finish(exit_code=int("failure" in entry.summary))
+
+
+def _fill(run: Any, entry: Entry) -> None:
+    # Lightning's WandbLogger takes seconds to import, and is silent in all Slurm tasks but one.
+    wandb = load_wandb()
+    run.define_metric("*", step_metric="epoch")
+    for epoch, point in enumerate(entry.curve, 1):
+        known = {name: value for name, value in point.items() if value is not None}
+        run.log({"epoch": epoch} | {f"curve/{name}": v for name, v in known.items()})
+    media: dict[str, Any] = {}
+    for name, (columns, rows) in entry.tables.items():
+        media[name] = wandb.Table(columns, rows)
+        # A table that is bound first stays a file of the run. Otherwise W&B stages a copy in the
+        # user's home and records that path, which no other machine could sync from.
+        media[name].bind_to_run(run, name, 0)
+    for name, svg in entry.charts.items():
+        media[f"charts/{name}"] = wandb.Html(svg, inject=False, data_is_not_path=True)
+    if media:
+        run.log(media)
+    run.summary.update(entry.summary)
