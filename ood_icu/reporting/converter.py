@@ -1,4 +1,4 @@
-"""vl-convert, which turns Vega-Lite into SVG, and takes half a second to start."""
+"""vl-convert, which turns Vega-Lite into SVG and SVG into PDF, and takes half a second to start."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,3 +32,11 @@ def in_background() -> Iterator[None]:
 def to_svg(spec: str) -> Callable[[], str]:
     """Call what it returns to have the SVG. `spec` is JSON."""
     return _PROCESS.begin(vl_convert.vegalite_to_svg, spec)
+
+
+def to_pdf(svg: str, here: bool) -> Callable[[], bytes]:
+    """As `to_svg`, unless it is made `here` and now."""
+    if not here:
+        return _PROCESS.begin(vl_convert.svg_to_pdf, svg)
+    pdf = vl_convert.svg_to_pdf(svg)
+    return lambda: pdf

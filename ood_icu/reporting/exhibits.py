@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
-import vl_convert
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from ood_icu.reporting import words
@@ -56,16 +55,6 @@ class Figure:
     def svg(self) -> str:
         footnote = "Simulated data" if self.simulated else ""
         return sheet([panel.svg for panel in self.panels], self.columns, footnote)
-
-    def pdf(self) -> bytes:
-        return self._pdf
-
-    @cached_property
-    def _pdf(self) -> bytes:
-        return vl_convert.svg_to_pdf(self.svg())
-
-    def has_specs(self) -> bool:
-        return any(isinstance(panel, Panel) for panel in self.panels)
 
     def _repr_svg_(self) -> str:
         return self.svg()

@@ -1,13 +1,15 @@
 """The report's files: the page, each figure as SVG and PDF, and each table as CSV and LaTeX."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ood_icu.errors import UserError, listing
+from ood_icu.reporting.converter import to_pdf
 from ood_icu.reporting.exhibits import Exhibit, Figure, Table
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.page import Page, signature
+from ood_icu.reporting.vega import Panel
 from ood_icu.reporting.words import printable
 from ood_icu.results import files
 
@@ -39,15 +41,21 @@ def file_names(exhibit: Exhibit) -> list[str]:
     return [f"{exhibit.name}.{kind}" for kind in kinds]
 
 
-def export(exhibit: Exhibit, folder: Path, simulated: bool) -> None:
-    """File by file, so that whatever else a user keeps in `folder` stays."""
-    plain, typeset = (folder / name for name in file_names(exhibit))
-    if isinstance(exhibit, Figure):
-        files.write_text(plain, exhibit.svg())
-        files.write_bytes(typeset, exhibit.pdf())
-    else:
-        files.write_csv(plain, exhibit.numbers(simulated))
-        files.write_text(typeset, latex(exhibit, simulated))
+def write_table(table: Table, folder: Path, simulated: bool) -> None:
+    plain, typeset = (folder / name for name in file_names(table))
+    files.write_csv(plain, table.numbers(simulated))
+    files.write_text(typeset, latex(table, simulated))
+
+
+def _converted(figures: Iterable[Figure]) -> Iterator[tuple[Figure, str, Callable[[], bytes]]]:
+    """Each figure's SVG and PDF. While Vega draws in the background, this process converts what it
+    has finished. The sheet of curves needs no Vega, and joins its queue at once."""
+
+    def needs_vega(figure: Figure) -> bool:
+        return isinstance(figure.panels[0], Panel)
+
+    for figure in sorted(figures, key=needs_vega):
+        yield figure, (svg := figure.svg()), to_pdf(svg, here=needs_vega(figure))
 
 
 def figures(findings: Findings) -> dict[str, Figure]:
@@ -66,13 +74,16 @@ def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
         for file in (out / FIGURES).glob("*"):
             if file.name in outdated:
                 file.unlink()
-    # While a command's charts are drawn in the background, it converts those that are ready.
-    for figure in sorted((e for e in exhibits if isinstance(e, Figure)), key=Figure.has_specs):
-        figure.pdf()
+    converted = list(_converted(each for each in exhibits if isinstance(each, Figure)))
     # The page goes first: it is what marks the figures beside it as this run's.
     files.write_text(out / PAGE, page.html())
-    for exhibit in exhibits:
-        export(exhibit, out / FIGURES, findings.simulated)
+    # File by file, so that whatever else a user keeps among the figures stays.
+    for table in (each for each in exhibits if isinstance(each, Table)):
+        write_table(table, out / FIGURES, findings.simulated)
+    for figure, svg, pdf in converted:
+        plain, typeset = (out / FIGURES / name for name in file_names(figure))
+        files.write_text(plain, svg)
+        files.write_bytes(typeset, pdf())
     return out / PAGE
 
 

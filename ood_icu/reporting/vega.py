@@ -51,7 +51,9 @@ _THEME = {
     "legend": {"orient": "top", "labelFontSize": 12, "labelColor": INK, "offset": 8},
 }
 #: The id of the gradient in a figure's colour key, where it is defined and where it is used.
-_GRADIENT = re.compile(r'(?:(?<=<linearGradient id=")|(?<=fill="url\(#))gradient_\d+')
+_GRADIENT = re.compile(
+    r'gradient_(?:(?<=<linearGradient id="gradient_)|(?<=fill="url\(#gradient_))\d+'
+)
 
 
 @dataclass(frozen=True)

@@ -122,11 +122,11 @@ def _train_one(
 
 def _write_equation(findings: Findings, folder: Path) -> None:
     """`train` has no report, and its model is the one whose equation a paper prints."""
-    from ood_icu.reporting.export import FIGURES, export  # it takes a moment to load
+    from ood_icu.reporting.export import FIGURES, write_table  # it takes a moment to load
     from ood_icu.reporting.reviewer_tables import coefficients
 
     if table := coefficients(findings):
-        export(table, folder / FIGURES, findings.simulated)
+        write_table(table, folder / FIGURES, findings.simulated)
 
 
 def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[str, Any]:
