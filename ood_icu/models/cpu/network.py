@@ -74,6 +74,14 @@ def gather(
                 work.per_stay[stay, static_numbers + i * plan.embedding + j] = table[code, j]
 
 
+@helper
+def _changes(levels: NDArray, row: int, later: int) -> bool:
+    changed = False
+    for i in range(levels.shape[1]):
+        changed |= levels[row, i] != levels[later, i]
+    return changed
+
+
 @kernel()
 def project(
     plan: GruPlan, weights: NDArray, work: Workspace, direction: int, stays: int, hours: slice
@@ -91,13 +99,16 @@ def project(
     repeat_row(offsets, matrix(weights, plan.gru[0, direction, INPUT_BIAS]))
     matmul(offsets, work.per_stay[:stays], weight[column:], True)
 
-    for first in range(0, len(gates), stays):
-        for stay in range(stays):
+    for row in range(len(gates)):
+        if row >= stays and not _changes(levels, row - stays, row):
             for j in range(0, gates.shape[1], WIDTH):
-                sums = load(offsets, stay, j)
-                for i in range(levels.shape[1]):
-                    sums = sums + load(folded, levels[first + stay, i], j)
-                store(gates, first + stay, j, sums)
+                store(gates, row, j, load(gates, row - stays, j))
+            continue
+        for j in range(0, gates.shape[1], WIDTH):
+            sums = load(offsets, row % stays, j)
+            for i in range(levels.shape[1]):
+                sums = sums + load(folded, levels[row, i], j)
+            store(gates, row, j, sums)
     matmul(gates, work.values[hours], weight[:numbers], True)
 
 
@@ -112,13 +123,20 @@ def project_back(
     d_offsets, d_folded = work.offsets[:stays], work.folded
     clear(d_offsets)
     clear(d_folded)
+    # A level lasts for hours. Its gradient is the stay's running sum at its end, less at its start.
     for first in range(0, len(d_gates), stays):
+        is_last = first + stays == len(d_gates)
         for stay in range(stays):
+            row = first + stay
             for j in range(0, d_gates.shape[1], WIDTH):
-                d_gate = load(d_gates, first + stay, j)
-                add(d_offsets, stay, j, d_gate)
-                for i in range(levels.shape[1]):
-                    add(d_folded, levels[first + stay, i], j, d_gate)
+                add(d_offsets, stay, j, load(d_gates, row, j))
+            for i in range(levels.shape[1]):
+                if is_last or levels[row, i] != levels[row + stays, i]:
+                    for j in range(0, d_gates.shape[1], WIDTH):
+                        running = load(d_offsets, stay, j)
+                        add(d_folded, levels[row, i], j, running)
+                        if not is_last:
+                            add(d_folded, levels[row + stays, i], j, 0.0 - running)
     matmul(d_weight, work.values[hours].T, d_gates, True)
 
     level, column = 0, work.values.shape[1]
