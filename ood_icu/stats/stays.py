@@ -15,7 +15,7 @@ Array = NDArray[Any]
 _PRIOR_EVENTS = 30
 #: Weighted counts are rounded, so that five events are not 4.999.
 _DIGITS = 9
-_BLOCK = 1 << 15
+_BLOCK = 1 << 16
 
 
 def ratio(top: ArrayLike, bottom: ArrayLike) -> Array:
