@@ -45,7 +45,9 @@ def are_few(patients: ArrayLike, fewest: int) -> bool:
 
     What is withheld joins the totals only as a whole, and only if that is not so.
     """
-    return 0 < len(pd.unique(np.asarray(patients))) < fewest
+    patients = np.asarray(patients)
+    parts = patients[: 10 * fewest], patients  # the first stays mostly settle it
+    return all(0 < len(pd.unique(part)) < fewest for part in parts)
 
 
 def few_in_each(stays: Stays, among: Array, fewest: int) -> Array:

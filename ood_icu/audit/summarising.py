@@ -44,7 +44,7 @@ def summarise_sites(
     edges, passed = _through_the_door(sites, questions, found.pop("joins").to_numpy())
     bins = _bins(stays, edges, found["outcome_effect"].to_numpy())
     own_evidence, own_figures = evidence.to_dict("records"), found.to_dict("records")
-    answers = [question.measure(sites, passed[question]) for question in questions]
+    answers = on_cores(lambda question: question.measure(sites, passed[question]), questions)
 
     summaries = []
     for site, name in enumerate([*sites.names, TOGETHER]):

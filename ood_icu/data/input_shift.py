@@ -42,7 +42,7 @@ def profile_of(cohort: Cohort, rows: NDArray, fewest: int) -> Profile:
     patients, found = pd.factorize(cohort.stays["patient_id"])[0][rows], {}
     for name, values in cohort.stay_values().iloc[rows].items():
         known = values.notna().to_numpy()
-        if (count := len(np.unique(patients[known]))) < fewest:
+        if (count := np.count_nonzero(np.bincount(patients[known]))) < fewest:
             continue
         describe = _of_number if values.dtype == float else _of_category
         found[str(name)] = describe(values[known], patients[known], fewest) | {
@@ -60,7 +60,9 @@ def _of_number(values: pd.Series, patients: NDArray, fewest: int) -> dict[str, A
     cuts, left = [], np.ones(len(values), bool)
     for i in np.unique(nearest):
         above = (values > deciles[i]).to_numpy()
-        if min(len(np.unique(patients[part])) for part in (left & ~above, above)) >= fewest:
+        if all(
+            part.any() and not are_few(patients[part], fewest) for part in (left & ~above, above)
+        ):
             cuts.append([float(deciles[i]), _rounded(shares[i])])
             left = above
     # With no cut, all but a few values may be alike, and the mean would tell of those few.
@@ -95,16 +97,15 @@ def shifted_inputs(profile: Profile, cohort: Cohort, fewest: int) -> pd.DataFram
 
     A `share` that would count a few patients is left out, and the `mean` with it.
     """
-    from scipy.stats import hypergeom  # it takes half a second to load
-
     patients, sites = cohort.stays["patient_id"], cohort.stays["site"]
     sites = sites.mask(sites.isin(small_groups(patients, sites, fewest)), TOGETHER)
     site, names = pd.factorize(sites, sort=True)
     patient, pairs = pd.factorize(pd.factorize(patients)[0] * len(names) + site)
+    site_of_patient = pairs % len(names)
 
     def count_patients(among: pd.Series) -> NDArray:
         present = np.bincount(patient, among, len(pairs)) > 0
-        return np.bincount(pairs[present] % len(names), minlength=len(names))
+        return np.bincount(site_of_patient[present], minlength=len(names))
 
     tests = []
     for name, values in cohort.stay_values().filter(list(profile)).items():
@@ -131,6 +132,8 @@ def shifted_inputs(profile: Profile, cohort: Cohort, fewest: int) -> pd.DataFram
             tests.append(pd.DataFrame(columns).dropna(subset="size"))
     if not tests or (far := pd.concat(tests).query("size >= @FAR")).empty:
         return pd.DataFrame(columns=COLUMNS)
+    from scipy.stats import hypergeom  # it takes half a second to load
+
     p_value = hypergeom.sf(*np.array(far["test"].tolist()).T)
     far = far[p_value * sum(map(len, tests)) <= FALSE_ALARMS]
     far = far.sort_values("size", ascending=False, kind="stable")

@@ -138,9 +138,9 @@ def in_other_units(cohort: CohortData) -> Iterator[tuple[str, str]]:
 def site_quartiles(values: pd.Series, sites: pd.Series, least: int = ENOUGH_STAYS) -> pd.DataFrame:
     """`low`, `median`, `high` and `stays` for each site with at least `least` values."""
     grouped = values.groupby(sites)
-    shares = {"low": 0.25, "median": 0.5, "high": 0.75}
-    table = pd.DataFrame({name: grouped.quantile(share) for name, share in shares.items()})
-    return table.assign(stays=grouped.count()).loc[lambda rows: rows["stays"] >= least]
+    counts, quartiles = grouped.count(), grouped.quantile(np.array([0.25, 0.5, 0.75])).to_numpy()
+    table = pd.DataFrame(quartiles.reshape(-1, 3), counts.index, ["low", "median", "high"])
+    return table.assign(stays=counts).loc[lambda rows: rows["stays"] >= least]
 
 
 def sites_in_another_unit(

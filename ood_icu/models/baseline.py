@@ -75,12 +75,11 @@ class StaySummaries:
 
 def fences(lowest: NDArray, highest: NDArray) -> tuple[float, float]:
     """The limits of one feature, from each training stay's lowest and highest value of it."""
-    known = ~np.isnan(lowest)
-    lowest, highest = lowest[known], highest[known]
-    wild = max(WILD_STAYS, int(WILD_SHARE * len(lowest)))
-    if len(lowest) >= 10 * wild:
-        low = float(np.partition(lowest, wild)[wild])
-        high = float(np.partition(highest, -wild - 1)[-wild - 1])
+    known = len(lowest) - np.count_nonzero(np.isnan(lowest))
+    wild = max(WILD_STAYS, int(WILD_SHARE * known))
+    if known >= 10 * wild:
+        low = float(np.partition(np.fmin(lowest, np.inf), wild)[wild])
+        high = float(np.partition(np.fmax(highest, -np.inf), -wild - 1)[-wild - 1])
         if low < high:  # a rare yes among noes is no wild value
             return low - REACH * (high - low), high + REACH * (high - low)
     return -NO_FENCE, NO_FENCE

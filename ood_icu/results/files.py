@@ -182,13 +182,22 @@ def write_parquet(path: Path, table: pd.DataFrame, private: bool = False) -> Non
 
 def write_csv(path: Path, table: pd.DataFrame, private: bool = False) -> None:
     """Write a table in which no cell can run as a spreadsheet formula."""
+    table = table.reset_index(drop=True)
     inert = table.rename(columns=_inert)
     for place in np.flatnonzero([kind.kind not in "biuf" for kind in table.dtypes]).tolist():
-        inert.isetitem(place, table.iloc[:, place].astype(object).map(_inert).array)
+        inert.isetitem(place, _inert_column(table.iloc[:, place]))
     # Python spells a number as NumPy does, in half the time.
     inert = inert.astype(dict.fromkeys(inert.columns[inert.dtypes == "float64"], object))
     with atomic(path, private) as draft:
         draft.write_bytes(inert.to_csv(index=False, lineterminator="\n").encode())
+
+
+def _inert_column(column: pd.Series) -> pd.Series:
+    if column.dtype != "str":
+        return column.astype(object).map(_inert)
+    codes, cells = column.factorize()  # a long column of text has few distinct cells
+    inert = np.array([*map(_inert, cells.tolist()), None], object)
+    return pd.Series(inert[codes], dtype=object)
 
 
 def _inert(cell: Any) -> Any:

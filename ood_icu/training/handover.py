@@ -112,7 +112,8 @@ def trained_on(folder: Path, cohort: Cohort) -> pd.Series | None:
             as_then = replace(cohort, stays=cohort.stays.assign(patient_id=ids))
             seen |= np.isin(_fingerprints(as_then)[BY_ID], stored["seen"]).any(1)
     patients = cohort.stays["patient_id"]
-    return patients.isin(patients[seen])
+    codes = pd.Series(patients.factorize()[0], patients.index, name=patients.name)
+    return codes.isin(codes[seen])
 
 
 def _same_inputs(new: pd.Series, old: pd.Series, is_same_site: bool) -> NDArray[np.bool_]:
