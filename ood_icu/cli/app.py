@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any, cast
@@ -64,7 +64,8 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
     try:
         check_overrides(name, config, HydraConfig.get().overrides.task)
         sweeps.check_direction(HydraConfig.get().sweeper)
-        with _in_background(name, config):
+        # The jobs of a sweep share a process, which loads each library once for all.
+        with nullcontext() if is_sweep else _in_background(name, config):
             command(config, out)
         return sweeps.validation_auroc(out) if is_sweep else None
     except EXPECTED as error:

@@ -60,9 +60,8 @@ def _of_number(values: pd.Series, patients: NDArray, fewest: int) -> dict[str, A
     cuts, left = [], np.ones(len(values), bool)
     for i in np.unique(nearest):
         above = (values > deciles[i]).to_numpy()
-        if all(
-            part.any() and not are_few(patients[part], fewest) for part in (left & ~above, above)
-        ):
+        sides = patients[left & ~above], patients[above]
+        if all(len(side) and not are_few(side, fewest) for side in sides):
             cuts.append([float(deciles[i]), _rounded(shares[i])])
             left = above
     # With no cut, all but a few values may be alike, and the mean would tell of those few.

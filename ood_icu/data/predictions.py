@@ -325,10 +325,8 @@ def _groups(table: InputTable, name: str) -> pd.Series:
         return table.levels(name)
     is_float = pa.types.is_floating(table.column(name).type)  # as text, each would be a level
     levels = None if is_float else table.levels(name)
-    if (
-        levels is None
-        or levels.dropna().drop_duplicates().str.fullmatch(r"[<>=\s]*[-+0-9.,eE]+%?").all()
-    ):
+    number = r"[<>=\s]*[-+0-9.,eE]+%?"
+    if levels is None or levels.dropna().drop_duplicates().str.fullmatch(number).all():
         numbers = table.readings(name)
         if not numbers.unreadable.any():
             return pd.Series(as_decimals(numbers.values))

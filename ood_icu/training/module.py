@@ -17,6 +17,8 @@ from ood_icu.training import networks
 from ood_icu.training.objectives.step import Objective, Step
 
 Batch = tuple[Inputs, Tensor]
+#: `self.log` takes a tenth as long as a small network's step, so it is handed many at once.
+STEPS_A_LOG = 32
 
 
 class RiskModule(LightningModule):
@@ -50,14 +52,15 @@ class RiskModule(LightningModule):
         self.loss = nn.CrossEntropyLoss() if loss is None else loss
         self.make_optimizer, self.make_scheduler = optimizer, scheduler
         self.val_auroc, self.test_auroc = BinaryAUROC(), BinaryAUROC()
+        self._unlogged: list[tuple[Tensor, int]] = []
 
     def forward(self, inputs: Inputs) -> Tensor:
         return networks.logits(self.network, inputs)
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def training_step(self, batch: Batch, number: int = 0) -> Tensor:
         inputs, labels = batch
         loss = self.loss(self(inputs), labels)
-        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(labels))
+        self._log_loss(loss, len(labels), number)
         return loss
 
     def validation_step(self, batch: Batch) -> None:
@@ -81,6 +84,15 @@ class RiskModule(LightningModule):
                 "frequency": self.trainer.check_val_every_n_epoch or 1,
             }
         return {"optimizer": optimizer, "lr_scheduler": schedule}
+
+    def _log_loss(self, loss: Tensor, stays: int, step: int) -> None:
+        """What is logged is the epoch's mean over its stays."""
+        self._unlogged.append((loss.detach(), stays))
+        if step % STEPS_A_LOG == 0 or step + 1 == self.trainer.num_training_batches:
+            count = sum(size for _, size in self._unlogged)
+            mean = sum(each.float() * size for each, size in self._unlogged) / count
+            self.log("train_loss", mean, on_step=False, on_epoch=True, batch_size=count)
+            self._unlogged.clear()
 
     def _evaluate(self, batch: Batch, stage: str, auroc: BinaryAUROC) -> None:
         inputs, labels = batch
@@ -106,7 +118,7 @@ class ObjectiveModule(RiskModule):
         self.objective, self.strength = objective, strength
         self.register_buffer("memory", torch.zeros(1, environments))
 
-    def training_step(self, batch: tuple) -> Tensor:
+    def training_step(self, batch: tuple, number: int = 0) -> Tensor:
         inputs, labels, environments = batch
         grouped = labels.view(1, len(environments), -1)
         class_weights: Any = self.loss.weight
@@ -122,7 +134,7 @@ class ObjectiveModule(RiskModule):
             memory=self.memory,
         )
         (loss,) = self.objective.loss(step)
-        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=len(labels))
+        self._log_loss(loss, len(labels), number)
         return loss
 
     def _forward_with(self, weights: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:

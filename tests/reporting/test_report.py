@@ -56,6 +56,8 @@ def test_the_command_redraws_in_place_without_torch(command, run):
     assert "vl_convert" in imported
     assert not imported & {"torch", "wandb"}
     assert (run / "figures" / "sites.csv").exists()
+    # The command draws in a second process, and the function in this one.
+    assert report(run, run.parent / "here").read_bytes() == (run / "report.html").read_bytes()
     assert (run / "figures" / "mine.txt").read_text() == "kept"
 
 

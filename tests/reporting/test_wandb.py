@@ -74,6 +74,8 @@ def assert_private(out):
 
 def test_a_study_has_a_run_for_each_model_equal_to_its_files(studied, offline_runs):
     runs, models = offline_runs(studied.path), studied.table("models")
+    assert (is_part := models["stage"] == "remedies").any()
+    models = models[~is_part]
     curves = studied.table("learning_curves").groupby("name")
     by_name = {run.name: run for run in runs}
     assert len(runs) == len(models) + 1

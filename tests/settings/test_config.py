@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
@@ -58,6 +59,13 @@ def test_help_shows_an_example_and_the_choices(command, name):
     text = command(name, "--help").stdout
     assert f"ood-icu {name} " in text
     assert "model: large, lightgbm, logistic" in text
+
+
+def test_help_lists_the_users_own_choices(command):
+    Path("mine/model").mkdir(parents=True)
+    Path("mine/model/deep.yaml").touch()
+    text = command("train", "seed=1", "--config-dir=mine", "-h").stdout
+    assert "model: deep, large, lightgbm" in text
 
 
 @pytest.mark.slow

@@ -61,6 +61,24 @@ def test_the_stack_equals_a_users_own_trainer_after_two_epochs(cohort, fit):
         np.testing.assert_allclose(stacked.weights[name], weights, atol=1e-4, err_msg=name)
 
 
+@pytest.mark.parametrize("steps", [1, 37, 1.0])
+def test_the_logged_training_loss_is_the_mean_over_the_epochs_stays(cohort, steps):
+    class Watch(Callback):
+        def on_train_epoch_start(self, *_):
+            seen.clear()
+
+        def on_train_batch_end(self, trainer, module, outputs, batch, _):
+            seen.extend([float(outputs["loss"])] * len(batch[1]))
+
+    data, seen = SplitDataModule.holding_out(cohort, "H2", batch_size=17), []
+    limits = {"max_epochs": 2, "limit_train_batches": steps, "limit_val_batches": 0}
+    trainer = Trainer(
+        accelerator="cpu", callbacks=Watch(), enable_checkpointing=False, **limits, **QUIET
+    )
+    trainer.fit(RiskModule(small_gru(data)), data)
+    assert float(trainer.callback_metrics["train_loss"]) == pytest.approx(np.mean(seen), rel=1e-5)
+
+
 class Terminate(Callback):
     def on_train_batch_end(self, *_):
         os.kill(os.getpid(), signal.SIGTERM)
