@@ -78,6 +78,7 @@ def _serve() -> None:
     with suppress(EOFError, pickle.UnpicklingError, BrokenPipeError), answers:
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
+            answer: tuple[Any, str | None]
             try:
                 answer = function(*arguments), None
             except Exception as error:
