@@ -42,6 +42,7 @@ QUOTING = (
 )
 #: Keys whose values are names, of which 1.10 must not become 1.1.
 NAMES = ("holdout", "split.test", "split.val", "reference")
+#: How many new objects Python makes between two searches for garbage.
 NEW_OBJECTS = 20_000
 
 

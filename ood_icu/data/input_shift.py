@@ -42,7 +42,7 @@ def profile_of(cohort: Cohort, rows: NDArray, fewest: int) -> Profile:
     patients, found = pd.factorize(cohort.stays["patient_id"])[0][rows], {}
     for name, values in cohort.stay_values().iloc[rows].items():
         known = values.notna().to_numpy()
-        if (count := np.count_nonzero(np.bincount(patients[known]))) < fewest:
+        if (count := _distinct(patients[known])) < fewest:
             continue
         describe = _of_number if values.dtype == float else _of_category
         found[str(name)] = describe(values[known], patients[known], fewest) | {
@@ -60,8 +60,7 @@ def _of_number(values: pd.Series, patients: NDArray, fewest: int) -> dict[str, A
     cuts, left = [], np.ones(len(values), bool)
     for i in np.unique(nearest):
         above = (values > deciles[i]).to_numpy()
-        sides = patients[left & ~above], patients[above]
-        if all(len(side) and not are_few(side, fewest) for side in sides):
+        if min(_distinct(patients[part]) for part in (left & ~above, above)) >= fewest:
             cuts.append([float(deciles[i]), _rounded(shares[i])])
             left = above
     # With no cut, all but a few values may be alike, and the mean would tell of those few.
@@ -85,6 +84,10 @@ def profile_of_quartiles(quartiles: Mapping[str, Sequence[float]]) -> Profile:
         }
         for name, (low, _, high) in quartiles.items()
     }
+
+
+def _distinct(patients: NDArray) -> int:
+    return int(np.count_nonzero(np.bincount(patients)))
 
 
 def _rounded(value: Any) -> float:

@@ -165,9 +165,8 @@ class Logistic(Baseline):
 
 def _scaler(summaries: StaySummaries) -> dict[str, NDArray]:
     limits, moments = [], []
-    for values in summaries.numbers.T.astype(float, order="C"):
-        known = ~np.isnan(values)
-        column = values[known]
+    for column in summaries.numbers.T.astype(float, order="C"):
+        known = ~np.isnan(column)
         if not known.all() and are_few(summaries.patients[known], MIN_PATIENTS):
             low = high = 0.0  # it is not used, or the equation would show a few patients' mean
         else:

@@ -1,7 +1,6 @@
 """Who the patients are, overall and in each environment, as far as that passes the door."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from ood_icu.audit.privacy import Door, Grouping, pool_withheld, small_groups
 from ood_icu.audit.sites import ALL
 from ood_icu.data.cohort import Cohort
 from ood_icu.protocol.environments import Environments
-from ood_icu.stats.stays import Stays, ratio
+from ood_icu.stats.stays import Stays
 
 #: A category's further levels count as one.
 MOST_LEVELS, OTHER = 12, "(other)"
@@ -125,31 +124,18 @@ def characteristics(
         overall = each.overall * (1 if each.overall.count() >= NEARLY_ALL * known else np.nan)
         gaps = absent.overall * (np.nan if absent.partial and known < counted.sum() else 1)
         parts += [
-            _columns(each, overall, gaps, everyone) | {"overall": True, "partial": each.partial},
-            _columns(each, each.own, absent.own, shown) | {"overall": False, "partial": False},
+            _rows(each, overall, gaps, everyone).assign(overall=True, partial=each.partial),
+            _rows(each, each.own, absent.own, shown).assign(overall=False, partial=False),
         ]
-    table = pd.concat(map(pd.DataFrame, parts), ignore_index=True).reindex(columns=COLUMNS.split())
+    table = pd.concat(parts, ignore_index=True).reindex(columns=COLUMNS.split())
     table = table.sort_values(["overall", "environment"], ascending=[False, True], kind="stable")
     return table.astype({"level": "str"}).reset_index(drop=True)
 
 
-def _columns(
-    trait: Trait, values: pd.Series, gaps: pd.Series, by: pd.Categorical
-) -> dict[str, Any]:
-    def totals(each: NDArray) -> tuple[NDArray, NDArray]:
-        known = (by.codes >= 0) & ~np.isnan(each)
-        total = partial(np.bincount, by.codes[known], minlength=len(by.categories))
-        return total(each[known]), total()
-
-    own = values.to_numpy()
-    figures = {"share" if trait.level else "mean": (mean := ratio(*totals(own)))}
-    if not trait.level:
-        squares, count = totals((own - np.append(mean, np.nan)[by.codes]) ** 2)
-        figures["sd"] = np.sqrt(ratio(squares, (count - 1).clip(0)))
-    names = {
-        "environment": by.categories.astype(str),
-        "feature": trait.feature,
-        "level": trait.level,
-    }
-    stays = totals(np.zeros(len(own)))[1]
-    return names | figures | {"stays": stays, "missing": ratio(*totals(gaps.to_numpy()))}
+def _rows(trait: Trait, values: pd.Series, gaps: pd.Series, by: pd.Categorical) -> pd.DataFrame:
+    own, missing = (each.groupby(by, observed=False) for each in (values, gaps))
+    figures = {"share": own.mean()} if trait.level else {"mean": own.mean(), "sd": own.std()}
+    table = pd.DataFrame({"stays": own.size(), **figures, "missing": missing.mean()})
+    return table.assign(
+        environment=table.index.astype(str), feature=trait.feature, level=trait.level
+    )

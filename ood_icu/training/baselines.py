@@ -121,18 +121,20 @@ def coefficients(model: Model, imputed: ImputedCohort) -> Callable[[], pd.DataFr
     def tabulate() -> pd.DataFrame:
         names = model.scaler.summaries(imputed.for_model(model.spec.masks), np.arange(0)).names
         if isinstance(baseline, Logistic):
-            return _equation(names, baseline, model)
+            return _equation(names, found, baseline, model)
         return pd.DataFrame({"feature": names, "coefficient": found[0], "per_sd": found[1]})
 
     return tabulate
 
 
-def _equation(names: Sequence[str], logistic: Logistic, model: Model) -> pd.DataFrame:
+def _equation(
+    names: Sequence[str], found: tuple[NDArray, NDArray], logistic: Logistic, model: Model
+) -> pd.DataFrame:
     """With all else that a risk needs: the calibration, the intercept, and how numbers are read."""
     scaler, weights, calibration = model.scaler, model.weights, model.calibration
     masks = [Feature("mask")] * (2 * len(scaler.hourly) * scaler.masks)
     features = [f for f in scaler.hourly for _ in SUMMARIES] + masks + split_kinds(scaler.static)[0]
-    per_unit, per_sd = (calibration.slope * each for each in logistic.coefficients(weights))
+    per_unit, per_sd = (calibration.slope * each for each in found)
     intercept = calibration.intercept + calibration.slope * logistic.intercept(weights)
     means = [float(f"{mean:.7g}") for mean in weights["mean"]]  # the digits that inputs have
     columns = {

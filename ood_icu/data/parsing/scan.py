@@ -21,6 +21,7 @@ from isal.igzip_lib import IsalError
 
 from ood_icu.config import ParseOptions
 from ood_icu.console import progress_bars
+from ood_icu.cores import usable_cores
 from ood_icu.data.parsing import formats
 from ood_icu.data.parsing.delimited import Block, csv_blocks
 from ood_icu.data.parsing.formats import Frame
@@ -87,7 +88,7 @@ def scan(
     numbers: Sequence[str] = (),
 ) -> Iterator[Result]:
     """`work` of each block of rows, in order. `numbers` are columns that are quicker read so."""
-    threads = min(MOST_THREADS, os.cpu_count() or 1)
+    threads = min(MOST_THREADS, usable_cores())
     progress = progress_bars()
     bar = progress.add_task(f"Reading {source.name}", total=1)
 
