@@ -120,7 +120,9 @@ class PredictionOptions(HorizonOptions, ParseOptions):
     events: Path | None = key(None, "For repeated scores, a table of stays and their events' times")
     alarms: AlarmRules = key()
     prevalence: Any = key(
-        None, "If controls were sampled, the true share of events: one, or each site's", _prevalence
+        None,
+        "If controls were sampled, the true share of events: overall, or each site's",
+        _prevalence,
     )
 
     def check(self) -> None:

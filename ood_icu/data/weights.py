@@ -67,7 +67,10 @@ def _amounts(table: InputTable, name: str, needed: NDArray) -> NDArray[np.float6
 
 
 def _of_sampled_controls(stays: pd.DataFrame, prevalence: float | Mapping[str, float]) -> pd.Series:
-    """Events weigh 1, and each site's other stays as much as gives it that share of events."""
+    """Events weigh 1, and the other stays as much as gives that share of events.
+
+    One number is the share over all sites, which then keep their real differences.
+    """
     seen = stays.groupby("site")["label"].mean()
     if isinstance(prevalence, Mapping):
         given = {level_key(name): share for name, share in prevalence.items()}
@@ -77,6 +80,7 @@ def _of_sampled_controls(stays: pd.DataFrame, prevalence: float | Mapping[str, f
                 f"prevalence lacks {listing(true.index[true.isna()])}. Give every site's."
             )
     else:
+        seen = pd.Series(stays["label"].mean(), seen.index)
         true = pd.Series(prevalence, seen.index)
     of_controls = (seen / (1 - seen) * (1 - true) / true).where(seen.between(0, 1, "neither"), 1)
     return stays["site"].map(of_controls).astype(float).mask(stays["label"] == 1, 1)

@@ -92,6 +92,19 @@ def test_prevalence_gives_each_site_its_share_of_events():
     assert list(by_site(found).loc[["0", "1"], "calibration"]) == ["no_evidence", "underpredicts"]
 
 
+def test_one_prevalence_is_the_share_over_all_sites_which_keep_their_differences():
+    random = np.random.default_rng(0)
+    site = np.arange(6).repeat(20_000)
+    score = expit(random.normal(np.linspace(-3.3, -2.6, 6)[site], 1.5))
+    everyone = pd.DataFrame(
+        {"site": site, "score": score, "label": random.random(len(site)) < score}
+    )
+    stays = sampled(random, everyone).drop(columns="w")
+    sites = validate(stays, prevalence=everyone["label"].mean()).sites
+    assert set(sites["calibration"]) == {"no_evidence"}
+    assert list(sites["oe_ratio"]) == approx([1] * 6, abs=0.08)
+
+
 def test_a_competing_event_agrees_with_risk_regression():
     """The references are what `python -m benchmarks.references` prints."""
     (found,) = validate(competing_case(), site=None, **KEYS).sites.to_dict("records")
