@@ -12,9 +12,11 @@ from ood_icu.config import AuditOptions
 from ood_icu.data.predictions import Predictions
 from ood_icu.questions.question import ask
 from tests.simulated.questions import draw
-from tests.simulated.sites import site_sizes
+from tests.simulated.sites import MEAN, site_sizes
 
 STUDIES, MOST_FALSE = 400, 0.07
+#: The mean log-odds that gives about 2% events.
+RARE_MEAN = -5.3
 CLAIMS = ("a better rival", "a worse subgroup", "drift")
 Random = np.random.Generator
 SHAPES: dict[str, Callable[[Random], np.ndarray]] = {
@@ -33,14 +35,20 @@ def claims(stays: pd.DataFrame) -> list[bool]:
     tables = {
         k: v for each in questions for k, v in each.combine(summaries, options).tables.items()
     }
-    flags = tables["rivals"]["better"], tables["subgroups"]["flag"], tables["drift"]["drift"]
-    return [bool(column.notna().any()) for column in flags]
+    flags = {"rivals": "better", "subgroups": "flag", "drift": "drift"}
+    return [name in tables and tables[name][flag].notna().any() for name, flag in flags.items()]
 
 
-def rates(shape: str, uneven: bool, planted: bool, studies: int) -> Iterator[Finding]:
+def rates(
+    shape: str, uneven: bool, planted: bool, studies: int, rare: bool = False
+) -> Iterator[Finding]:
     randoms = map(np.random.default_rng, range(studies))
-    made = [claims(draw(random, SHAPES[shape](random), uneven, planted)) for random in randoms]
+    mean = RARE_MEAN if rare else MEAN
+    made = [
+        claims(draw(random, SHAPES[shape](random), uneven, planted, mean)) for random in randoms
+    ]
     world = "planted" if planted else "none true, uneven" if uneven else "none true"
+    world += ", 2% events" if rare else ""
     for claim, rate in zip(CLAIMS, np.mean(made, axis=0), strict=True):
         yield Finding(f"{shape}, {world}: {claim}", rate, most=None if planted else MOST_FALSE)
 
@@ -49,4 +57,5 @@ def findings(studies: int = STUDIES) -> Iterator[Finding]:
     for shape in SHAPES:
         yield from rates(shape, uneven=False, planted=False, studies=studies)
         yield from rates(shape, uneven=True, planted=False, studies=studies)
+        yield from rates(shape, uneven=True, planted=False, studies=studies, rare=True)
         yield from rates(shape, uneven=False, planted=True, studies=studies // 2)

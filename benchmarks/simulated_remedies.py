@@ -124,7 +124,7 @@ def planted(scratch):
                 "the default study: retraining helps at H05", helps.get(("H05", "retrain"), 0), 1
             )
             yield Finding(
-                "the default study: recalibration helps at H04", helps["H04", "recalibrate"], 1
+                "the default study: recalibration helps at H24", helps["H24", "recalibrate"], 1
             )
         if (found := result.table("causes")) is not None:
             causes.append(found.assign(planted=found["environment"].map(truth)))

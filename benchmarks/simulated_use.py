@@ -1,124 +1,141 @@
-"""Whether `use` and its two chances can be believed, and what following them costs."""
+"""What comes of following each site's decision, in worlds that are drawn at random."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, xlogy
 
 from benchmarks.findings import Finding
-from ood_icu.audit.outlook import PROBABLE
-from ood_icu.audit.verdicts import MISCALIBRATIONS
-from ood_icu.config import Tolerance
-from ood_icu.stats.regression import softplus
-from tests.simulated.sites import Kind, Study, narrower, simulate, site_sizes, true_auroc
+from ood_icu import validate
+from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
+from tests.simulated.worlds import World, draw_world
 
-STUDIES = 200
-COUNTS = 12, 127
-#: What is planted at a tenth of the sites, and what the others are like.
-WORLDS: dict[str, tuple[list[str], Kind]] = {
-    "alike": ([], Kind()),
-    "intercepts of sd 0.15": ([], Kind(level_sd=0.15)),
-    "intercepts of sd 0.6": ([], Kind(level_sd=0.6)),
-    "heavy tails": ([], Kind(level_sd=0.15, level_freedom=2)),
-    "a tenth inflated": (["inflated"], Kind()),
-    "a tenth degraded": (["degraded"], Kind()),
+WORLDS, NOISE_DRAWS = 2000, 400
+#: The targets are for worlds with this many sites and events.
+FEWEST_SITES, FEWEST_EVENTS = 3, 40
+#: A world is made worse if its log loss rises by this much.
+HARM = 0.001
+STRATA = {
+    "events": {0.01: "0.3% to 1%", 0.05: "1% to 5%", 0.2: "5% to 20%", 1: "20% to 70%"},
+    "sites": {9: "3 to 9", 49: "10 to 49", 300: "50 to 300"},
+    "stays": {99: "12 to 99", 999: "100 to 999", 20_000: "1,000 to 20,000"},
 }
-#: In those worlds every site ranks well enough. These lie on both sides of the minimum AUROC.
-BORDERLINE = [Kind(auroc=auroc) for auroc in np.linspace(0.495, 0.765, 10)]
-#: A chance is held to the truth in each of these bands that has `FEWEST_IN_A_BAND` sites.
-BANDS, FEWEST_IN_A_BAND = [0, 0.2, 0.5, PROBABLE, 0.9, 1], 200
-#: How far a band's mean chance may lie above the share that is true. A study's sites err together.
-SLACK = 0.05
+CLEARED = ["as_is", "provisional", "corrected"]
 
 
-def findings(studies: int = STUDIES) -> Iterator[Finding]:
-    yield from useless(studies // 2)
-    for count in COUNTS:
-        runs = studies * (5 if count == 12 else 1)
-        for world in WORLDS:
-            yield from trustworthy(world, count, runs)
-        sites = pd.concat(_with_truth(borderline(seed, count)) for seed in range(runs))
-        yield _overconfidence(sites, "ranks", f"{count} sites, AUROCs from 0.5 to 0.77")
+def findings(worlds: int = WORLDS) -> Iterator[Finding]:
+    yield from following(pd.DataFrame(map(followed, range(worlds))))
+    for event_rate in 0.6, 0.3, 0.1:
+        cleared = np.mean([is_noise_cleared(seed, event_rate) for seed in range(NOISE_DRAWS)])
+        what = f"noise at one site of 40 stays, with {event_rate:.0%} events: cleared"
+        yield Finding(what, cleared, most=0.25 if event_rate == 0.6 else None)
 
 
-def drawn(studies: int, count: int, *planted: str | Kind, **world: Any) -> Iterator[Study]:
-    for seed in range(studies):
-        sizes = site_sizes(np.random.default_rng([seed, count]), count)
-        yield simulate(seed, *planted, each=round(count / 10), **({"sizes": sizes} | world))
+def following(worlds: pd.DataFrame) -> Iterator[Finding]:
+    """The figures over the worlds that have targets, then by stratum, and then for the rest."""
+    has_events = worlds["seen_events"] >= FEWEST_EVENTS
+    gated = worlds[has_events & (worlds["sites"] >= FEWEST_SITES)]
+    yield from _figures(gated, "all", has_targets=True)
+    for column, names in STRATA.items():
+        for name, stratum in gated.groupby(
+            pd.cut(gated[column], [0, *names], labels=names.values())
+        ):
+            yield from _figures(stratum, f"{name} {column}", has_targets=True)
+    for design, stratum in gated.groupby("design"):
+        yield from _figures(stratum, str(design), has_targets=True)
+
+    lone = worlds[(worlds["sites"] == 1) & worlds["sound"]]
+    yield Finding("a lone sound site: told to correct", lone["corrected"].mean(), most=0.25)
+    yield from _figures(worlds[has_events & (worlds["sites"] < FEWEST_SITES)], "1 or 2 sites")
+    yield from _figures(worlds[~has_events], f"under {FEWEST_EVENTS} events")
 
 
-def borderline(seed: int, count: int) -> Study:
-    random = np.random.default_rng([seed, count])
-    kinds = [BORDERLINE[place] for place in random.integers(len(BORDERLINE), size=count)]
-    return simulate(seed, *kinds, each=1, sizes=site_sizes(random, count))
+def _figures(worlds: pd.DataFrame, name: str, has_targets: bool = False) -> Iterator[Finding]:
+    """Each world weighs the same, however many sites it has."""
+    sound, differing = worlds[worlds["sound"]], worlds[~worlds["sound"]]
+    helping = differing["helped"].sum() / differing["corrected"].sum()
+    figures = [
+        ("a true model's risks over the truth", sound["over_truth"].mean(), 0.97, 1.03),
+        ("sound sites told to correct", sound["corrected"].mean(), None, 0.10),
+        ("corrections that truly help", helping, 0.80, None),
+        ("worlds made worse", (worlds["excess_loss"] > HARM).mean(), None, 0.03),
+        (
+            "ranges that hold the truth",
+            worlds["held"].sum() / worlds["corrected"].sum(),
+            0.75,
+            None,
+        ),
+    ]
+    corrected_over_truth = differing["corrected_risk"].sum() / differing["true_risk"].sum()
+    figures += [
+        ("where sites differ, corrected risks over the truth", corrected_over_truth, None, None),
+        ("a true model's typical O/E", sound["typical_oe"].mean(), None, None),
+        (
+            "sound worlds with any flag",
+            sound["flagged"].mean(),
+            None,
+            0.07 if name == "all" else None,
+        ),
+    ]
+    for what, value, *target in figures:
+        yield Finding(f"{name} ({len(worlds)}): {what}", value, *(target if has_targets else ()))
 
 
-def useless(studies: int) -> Iterator[Finding]:
-    for auroc in 0.5, 0.25:
-        for count, world in (12, {}), (127, {}), (1, {"sizes": np.array([3000])}):
-            for scale in "risks", "points":
-                each = drawn(studies, count, rest=Kind(auroc=auroc), **world)
-                sites = pd.concat(s.as_audit() if scale == "risks" else s.as_points() for s in each)
-                where = f"AUROC {auroc} at {count} sites, as {scale}"
-                yield Finding(f"{where}: no", (sites["use"] == "no").mean(), 0.9)
-                wrong = sites["advice"].isin(["holds", "recalibrate"]) | (sites["use"] == "as_is")
-                yield Finding(f"{where}: holds, as_is or recalibrate", wrong.mean(), most=0)
-    for count in COUNTS:
-        world = {"sizes": np.full(count, 20_000), "rest": narrower(true_auroc() - 0.57)}
-        sites = pd.concat(s.as_audit() for s in drawn(-(-2 * studies // count), count, **world))
-        yield Finding(f"AUROC 0.57 at {count} of 20,000: no", (sites["use"] == "no").mean(), 0.95)
-
-
-def trustworthy(world: str, count: int, studies: int) -> Iterator[Finding]:
-    planted, rest = WORLDS[world]
-    sites = pd.concat(map(_with_truth, drawn(studies, count, *planted, rest=rest)))
-    where, as_is = f"{count} sites, {world}", sites["use"] == "as_is"
-    sound = world == "alike"
-    yield Finding(f"{where}: as_is", as_is.mean(), 0.8 if sound and count == 127 else None)
-    yield Finding(f"{where}: no", (sites["use"] == "no").mean(), most=0.01 if sound else None)
-    yield Finding(f"{where}: unknown", (sites["use"] == "unknown").mean())
-    if as_is.any():
-        within = (sites["ranks"] & sites["calibrated"])[as_is].mean()
-        yield Finding(f"{where}: as_is that are within the tolerances", within, 0.8)
-    yield from (_overconfidence(sites, name, where) for name in ("ranks", "calibrated"))
-
-    def loss(corrected: pd.Series) -> float:
-        return np.average(sites["after"].where(corrected, sites["before"]), weights=sites["stays"])
-
-    flagged = sites["calibration"].isin(MISCALIBRATIONS)
-    best = min(loss(flagged), loss(flagged & False))
-    excess = 1000 * (loss(sites["use"] == "corrected") - best)
-    yield Finding(f"{where}: excess log loss x 1,000", excess, most=1)
-
-
-def _overconfidence(sites: pd.DataFrame, name: str, where: str) -> Finding:
-    chance = sites[f"chance_{name}"]
-    bands = (chance - sites[name]).groupby(pd.cut(chance, BANDS, include_lowest=True))
-    excess = bands.mean()[bands.size() >= FEWEST_IN_A_BAND].max()
-    return Finding(f"{where}: chance_{name} less the truth", excess, most=SLACK)
-
-
-def _with_truth(study: Study) -> pd.DataFrame:
-    """The verdicts, with each site's true standing, and its log loss on new stays."""
-    truth, tolerance = study.truth, Tolerance()
-    intercept, slope = study.outlook.lines[: len(study.kind)].T[:, :, None]
-
-    def log_loss(log_odds: np.ndarray) -> np.ndarray:
-        return (softplus(log_odds) - truth.risk * log_odds).mean(axis=1)
-
-    def surplus(shift: float) -> np.ndarray:
-        return (expit(truth.log_odds + shift) - truth.risk).mean(axis=1)
-
-    most = np.log(tolerance.odds)
-    return study.as_audit().assign(
-        stays=study.sites.stays,
-        ranks=truth.auroc >= tolerance.min_auroc,
-        calibrated=(surplus(-most) <= 0)
-        & (surplus(most) >= 0)
-        & (1 / tolerance.odds <= truth.slope)
-        & (truth.slope <= tolerance.odds),
-        before=log_loss(truth.log_odds),
-        after=log_loss(intercept + slope * truth.log_odds),
+def followed(seed: int) -> dict:
+    """Audit one world, apply the decisions to new stays, and score those by their true risks."""
+    random = np.random.default_rng(seed)
+    world = draw_world(random)
+    result = validate(world.stays(random), **world.keys)
+    stays = result.correct(world.new_stays()).dropna(subset="corrected_score")
+    loss = _log_loss(stays["corrected_score"], stays["risk"]) - _log_loss(
+        stays["score"], stays["risk"]
     )
+    by_site = stays.assign(excess_loss=loss).groupby("site").mean()
+    totals = by_site.mul(world.sizes[by_site.index], axis=0).sum() / world.sizes.sum()
+
+    decisions = result.findings.decisions.sites
+    corrected = {int(name): told for name, told in decisions.items() if told.use == "corrected"}
+    held = [_share_held(world, site, told.correction) for site, told in corrected.items()]
+    flags = result.sites[["verdict", "calibration"]].isin(UNFIT + DROPS + MISCALIBRATIONS)
+    at_corrected = by_site.loc[list(corrected)].sum() / len(world.sizes)
+    return {
+        "design": world.design,
+        "sound": world.is_sound,
+        "events": world.event_rate,
+        "sites": len(world.sizes),
+        "stays": np.median(world.sizes),
+        "flagged": flags.any(axis=None),
+        "typical_oe": result.facts["ranking"]["typical"].get("oe_ratio"),
+        "corrected_risk": at_corrected["corrected_score"] / world.event_rate,
+        "true_risk": at_corrected["risk"] / world.event_rate,
+        "seen_events": result.facts["ranking"]["totals"]["events"],
+        "over_truth": totals["corrected_score"] / totals["risk"] if len(stays) else np.nan,
+        "excess_loss": totals["excess_loss"],
+        # These three are shares of the world's sites.
+        "corrected": len(corrected) / len(world.sizes),
+        "helped": (by_site.loc[list(corrected), "excess_loss"] < 0).sum() / len(world.sizes),
+        "held": sum(held) / len(world.sizes),
+    }
+
+
+def _log_loss(score: pd.Series, risk: pd.Series) -> pd.Series:
+    return -xlogy(risk, score) - xlogy(1 - risk, 1 - score)
+
+
+def _share_held(world: World, site: int, correction) -> float:
+    worked = correction.worked_risks
+    return np.mean([r.low <= world.true_risk(site, r.predicted) <= r.high for r in worked])
+
+
+def is_noise_cleared(seed: int, event_rate: float) -> bool:
+    """One site's scores are shuffled, beside 40 of about 100 stays at which AUROC is near 0.79."""
+    random = np.random.default_rng(seed)
+    sizes = np.append(40, 50 + random.lognormal(np.log(40), 1, 40).astype(int))
+    site = np.arange(len(sizes)).repeat(sizes)
+    mean = {0.6: 0.55, 0.3: -1.15, 0.1: -2.8}[event_rate]
+    risk = expit(random.normal(mean, 1.35 * random.lognormal(0, 0.1, len(sizes))[site]))
+    label = random.random(len(site)) < risk
+    risk[:40] = random.permutation(risk[:40])
+    sites = validate(pd.DataFrame({"site": site, "label": label, "score": risk})).sites
+    return sites.set_index("environment").at["0", "use"] in CLEARED

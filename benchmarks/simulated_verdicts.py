@@ -38,6 +38,8 @@ NULLS: dict[str, dict[str, Any]] = {
     BIASED: {"rest": KINDS["inflated"]},
     "repeated stays": {"repeats": True},
     "4 sites of 1,900 stays": {"sizes": np.full(4, 1900)},
+    "1% events": {"rest": Kind(mean=-6)},
+    "1% events at 12 sites of 1,500": {"rest": Kind(mean=-6), "sizes": np.full(12, 1500)},
 }
 
 

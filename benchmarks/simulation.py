@@ -6,6 +6,7 @@ python -m benchmarks.simulation [PART ...]
 import sys
 
 from benchmarks import (
+    simulated_chances,
     simulated_claims,
     simulated_coverage,
     simulated_hourly,
@@ -20,6 +21,7 @@ from benchmarks.findings import show
 PARTS = {
     "verdicts": simulated_verdicts.findings,
     "use": simulated_use.findings,
+    "chances": simulated_chances.findings,
     "claims": simulated_claims.findings,
     "hourly": simulated_hourly.findings,
     "monitoring": simulated_monitoring.findings,

@@ -1,10 +1,10 @@
-"""Add corrected_score to a table of scores, by each site's correction from an earlier run.
+"""Add corrected_score to a table of scores, by each site's decision in an earlier run.
 
   ood-icu correct predictions=new.csv run=DIR
 
 DIR is a folder of audit, or of train scenario=final. The table is read as that run read its own,
-unless a key says otherwise. A site that the run never saw gets its region's correction, or else
-the common one.
+unless a key says otherwise. A site that the run never saw gets its region's decision, or else
+the common one. The score is blank where the model is not to be used, or not yet.
 """
 
 from pathlib import Path

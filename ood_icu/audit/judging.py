@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_icu.audit.deciding import decide_sites
 from ood_icu.audit.paper_ranking import measurable, p_rank, paper_columns
 from ood_icu.audit.privacy import Cuts, Grouping, can_join_scores
-from ood_icu.audit.ranking import Ranking, corrections_of, rank_sites
+from ood_icu.audit.ranking import Ranking, rank_sites
 from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.typical import Typical
@@ -76,16 +77,15 @@ def rank_summaries(
             f"counting any of under {options.privacy.min_stays} patients. Name more sites, or none."
         )
 
-    def typical_without(odd: Array) -> Typical:
-        if reference:
-            return Typical.of(sites, standard)
-        return Typical.of(sites, sites.without(odd), same_sites=True)
-
+    typical_without = (lambda _: Typical.of(sites, standard)) if reference else None
     ranking = rank_sites(ranked, typical_without, options, questions, context)
-    if reference and ranking.corrections:  # or they would be corrected as new sites
-        own = corrections_of(summaries.of_sites(lambda name: name in reference), options.tolerance)
-        every = {**ranking.corrections.sites, **own.sites}
-        ranking = replace(ranking, corrections=replace(ranking.corrections, sites=every))
+    if reference:  # or they would be corrected as new sites
+        at_home = summaries.of_sites(lambda name: name in reference)
+        every = {
+            **ranking.decisions.sites,
+            **decide_sites(at_home, options.tolerance).decisions.sites,
+        }
+        ranking = replace(ranking, decisions=replace(ranking.decisions, sites=every))
     return ranking.adding(reference=list(reference))
 
 

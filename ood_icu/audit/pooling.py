@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from ood_icu.audit.levels import level_estimates
 from ood_icu.audit.typical import (
     AUROC_FLOOR,
     RELATIVE_FLOOR,
@@ -41,16 +42,23 @@ class PooledMeasure:
     name: str
     estimates: Estimates
     floor: float
+    #: For a level: what is averaged. A small count's own estimate would pull the mean upwards.
+    from_counts: Estimates | None = None
 
     @cached_property
     def typical(self) -> Interval:
         """Its interval is for these sites, where that of the mean is for sites like these."""
-        value, variance = robust_mean(self.estimates, self.floor)
+        if self.from_counts is None:
+            value, variance = robust_mean(self.estimates, self.floor)
+        else:  # where few events are due, several times as many is ordinary luck, and must count
+            can_be_odd = self.from_counts.variance < 1 / FEWEST_EVENTS
+            value, variance = robust_mean(self.from_counts, self.floor, can_be_odd)
         return wald(value, np.sqrt(variance))
 
     @cached_property
     def effects(self) -> RandomEffects | None:
-        return (AurocEffects if self.name == "auroc" else RandomEffects).of(self.estimates)
+        kind = AurocEffects if self.name == "auroc" else RandomEffects
+        return kind.of(self.estimates if self.from_counts is None else self.from_counts)
 
     def row(self) -> dict[str, object]:
         """A row of pooled.csv."""
@@ -99,9 +107,10 @@ def pool(sites: Evidence, probabilities: bool) -> dict[str, PooledMeasure]:
     measures = [PooledMeasure("auroc", auroc_estimates(sites), AUROC_FLOOR)]
     if probabilities:
         slopes = slope_estimates(sites)
+        intercepts, log_oe = level_estimates(sites)
         measures += [
-            PooledMeasure("oe_ratio", log_oe_estimates(sites), RELATIVE_FLOOR),
-            PooledMeasure("intercept", intercept_estimates(sites), RELATIVE_FLOOR),
+            PooledMeasure("oe_ratio", log_oe_estimates(sites), RELATIVE_FLOOR, log_oe),
+            PooledMeasure("intercept", intercept_estimates(sites), RELATIVE_FLOOR, intercepts),
             PooledMeasure("calibration_slope", slopes, relative_floor(slopes)),
         ]
     return {measure.name: measure for measure in measures}

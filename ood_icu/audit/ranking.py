@@ -2,26 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.advice import Advice, Circumstances, TypicalWithout, Use, judge
-from ood_icu.audit.corrections import Corrections
-from ood_icu.audit.outlook import Outlook
+from ood_icu.audit.assessing import Circumstances, TypicalWithout
+from ood_icu.audit.deciding import decide_sites, names_by, with_decisions
+from ood_icu.audit.decision import Decisions
 from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
 from ood_icu.audit.pooling import PooledMeasure, pool, pooled_columns, typical_site
 from ood_icu.audit.regions import describe_regions
 from ood_icu.audit.sites import SITE_COUNTS, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
 from ood_icu.audit.verdicts import UNFIT, Verdict
-from ood_icu.config import AuditOptions, Tolerance
+from ood_icu.config import AuditOptions
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import NO_OUTCOMES, NOT_FOLLOWED
 from ood_icu.results.files import as_json
-from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import FEWEST_EVENTS, FEWEST_FOR_SLOPE, Evidence
 from ood_icu.stats.random_effects import Pooled
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
@@ -35,20 +33,18 @@ COLUMNS = """
     calibration_slope calibration_slope_low calibration_slope_high unusual missing_features
 """.split()  # noqa: SIM905
 #: These follow the questions' columns, which keep the places that earlier releases gave them.
-LAST_COLUMNS = ["use", "chance_ranks", "chance_calibrated", "concerns", "region"]
-COUNTS = ("stays", "events", "ranked_stays", "ranked_events", "stays_needed")
+LAST_COLUMNS = [
+    *("use", "chance_ranks", "chance_calibrated", "concerns", "region"),
+    *("chance_correction_helps", "corrected_threshold"),
+]
+COUNTS = ("stays", "events", "ranked_stays", "ranked_events")
 TEXT = (
-    *("environment", "verdict", "calibration", "use", "advice", "reason", "unusual"),
+    *("environment", "verdict", "calibration", "reason", "unusual"),
     *("missing_features", "concerns", "region"),
 )
 
 #: The columns of `context` that are about a site's model, and no part of its row.
 _ERRORS = ["level_error", "slope_error"]
-#: Scores alone cannot show that a model holds. They can only be a concern, or not.
-_UNLABELLED = {
-    False: {"use": Use.unknown.value, "advice": Advice.collect_more.value},
-    True: {"use": Use.not_yet.value, "advice": Advice.investigate.value},
-}
 
 
 @dataclass(frozen=True)
@@ -57,8 +53,7 @@ class Ranking:
 
     summary: dict[str, Any]
     tables: dict[str, pd.DataFrame]
-    #: None unless the scores are risks.
-    corrections: Corrections | None = None
+    decisions: Decisions
 
     @property
     def table(self) -> pd.DataFrame:
@@ -66,7 +61,7 @@ class Ranking:
 
     @property
     def facts(self) -> dict[str, Any]:
-        return {"ranking": self.summary, "corrections": self.corrections}
+        return {"ranking": self.summary, "decisions": self.decisions}
 
     def adding(self, tables: Mapping[str, pd.DataFrame] | None = None, **facts: Any) -> "Ranking":
         return replace(
@@ -76,7 +71,7 @@ class Ranking:
 
 def rank_sites(
     summaries: SiteSummaries,
-    typical_without: TypicalWithout,
+    typical_without: TypicalWithout | None,
     options: AuditOptions,
     questions: Sequence[Question],
     context: pd.DataFrame | None = None,
@@ -91,69 +86,34 @@ def rank_sites(
     context = (pd.DataFrame() if context is None else context).reindex(names).reset_index(drop=True)
     lacks_inputs = context.reindex(columns=["missing_features"]).notna().to_numpy()[:, 0]
     level_error, slope_error = context.reindex(columns=_ERRORS).fillna(0).to_numpy(float).T
-    outlook = outlook_of(summaries, options.tolerance)
-    corrections = _corrections(outlook, summaries) if risks else None
-
+    known = Circumstances(lacks_inputs=lacks_inputs, calibration_errors=(level_error, slope_error))
     answers = {question: question.combine(summaries, options) for question in questions}
-    concerns, shared = _concerns(answers, summaries, outlook, corrections)
-    concerned, stays = np.isin(names, list(concerns)), summaries.counts["stays"].to_numpy()
-    known = Circumstances(lacks_inputs, concerned, bool(shared), (level_error, slope_error), stays)
-    judged = judge(outlook, typical_without, known)
+    decided = decide_sites(summaries, options.tolerance, answers, typical_without, known)
+
+    judged = decided.judgement.table
     measures = pool(sites, risks)
     asked = {k: v for question in questions for k, v in question.columns(summaries).items()}
     table = _own_columns(summaries).assign(**judged, **pooled_columns(sites, measures), **asked)
     table = table.assign(**context.drop(columns=_ERRORS, errors="ignore"))
-    table = _site_table(table, summaries, concerns, options)
+    table = _site_table(table, summaries, decided.concerns.of_sites, options)
 
     pooled = pd.DataFrame([measure.row() for measure in measures.values()])
     tables = {"ranking": table, "pooled": pooled, **_funnels(summaries.counts, table, measures)}
-    if corrections:
+    if risks:
         bins = [{"environment": s.name} | point for s in summaries.shown for point in s.bins]
         curves = pd.DataFrame(bins, columns=["environment", *BIN_COLUMNS])
         tables["calibration"] = whole_numbers(curves, int)
-        tables["recalibration"] = table[["environment"]].merge(corrections.table())
-    gist = _gist(table, pooled, summaries, options)
-    gist |= {"typical": typical_site(measures, options.tolerance), "shared_flags": shared}
-    ranking = Ranking({}, tables, corrections).adding(**gist)
-    regions = describe_regions(outlook, summaries)
+    gist = _gist(table, pooled, summaries, options) | {
+        "typical": typical_site(measures, options.tolerance),
+        "shared_flags": decided.concerns.shared,
+        "bent_curves": decided.bent_curves,
+    }
+    ranking = Ranking({}, tables, decided.decisions).adding({}, **gist)
+    regions = describe_regions(decided.posteriors, decided.judgement, summaries)
     for facts, further in regions, *answers.values():
         ranking = ranking.adding(further, **facts)
-    return ranking
-
-
-def outlook_of(summaries: SiteSummaries, tolerance: Tolerance) -> Outlook:
-    return Outlook.of(summaries.evidence, tolerance, [site.region for site in summaries.shown])
-
-
-def corrections_of(summaries: SiteSummaries, tolerance: Tolerance) -> Corrections:
-    """The sites' corrections alone, as a ranking of them would give."""
-    return _corrections(outlook_of(summaries, tolerance), summaries)
-
-
-def _corrections(outlook: Outlook, summaries: SiteSummaries) -> Corrections:
-    small = {site.name: site.region for site in summaries.sites if not site.evidence}
-    return Corrections.of(outlook, [site.name for site in summaries.shown], small)
-
-
-def _concerns(
-    answers: Mapping[Question, Section],
-    summaries: SiteSummaries,
-    outlook: Outlook,
-    corrections: Corrections | None,
-) -> tuple[dict[str, str], list[str]]:
-    """The `concerns` of the sites that have any, and the questions with a flag over all sites."""
-    names = [site.name for site in summaries.shown]
-    flagged: dict[str, set[str | None]] = {
-        "classes": set(names if summaries.settings.get("classes") else ()),
-        "leak": set(compress(names, outlook.leaky)),
-    }
-    for question, answer in answers.items():
-        flagged[question.name] = set(question.flagged(answer, summaries, corrections))
-    shared = [concern for concern, sites in flagged.items() if None in sites]
-    if len(names) == 1:  # all the sites are this one
-        flagged, shared = flagged | {concern: {*names} for concern in shared}, []
-    own = {s.name: [why for why in flagged if s.name in flagged[why]] for s in summaries.sites}
-    return {name: ", ".join(concerns) for name, concerns in own.items() if concerns}, shared
+    told = with_decisions(ranking.summary, ranking.tables, decided.decisions)
+    return ranking.adding(told.tables, **told.facts["ranking"])
 
 
 def _own_columns(summaries: SiteSummaries) -> pd.DataFrame:
@@ -174,7 +134,7 @@ def _own_columns(summaries: SiteSummaries) -> pd.DataFrame:
 def _site_table(
     table: pd.DataFrame,
     summaries: SiteSummaries,
-    concerns: Mapping[str, str],
+    concerns: Mapping[str, tuple[str, ...]],
     options: AuditOptions,
 ) -> pd.DataFrame:
     """ranking.csv: worst first, then the sites that cannot be judged, and withheld ones last."""
@@ -185,10 +145,8 @@ def _site_table(
     withheld = [(site.name, site.region) for site in summaries.sites if site.withheld]
     hidden = pd.DataFrame(withheld, columns=["environment", "region"], dtype="str").assign(
         withheld=True,
-        use=Use.unknown.value,
         verdict=Verdict.too_few_events.value,
         calibration=Verdict.too_few_events.value if summaries.probabilities else None,
-        advice=Advice.collect_more.value,
         reason=withheld_reason(options.privacy.min_stays),
     )
     waiting = [
@@ -197,12 +155,11 @@ def _site_table(
             "withheld": False,
             "reason": NOT_FOLLOWED if "horizon" in summaries.settings else NO_OUTCOMES,
         }
-        | _UNLABELLED[site.name in concerns]
         for site in summaries.sites
         if site.is_unlabelled
     ]
     table = pd.concat([table, pd.DataFrame(waiting), hidden], ignore_index=True)
-    table["concerns"] = table["environment"].map(concerns)
+    table["concerns"] = [", ".join(concerns[name]) or None for name in table["environment"]]
     table = table.reindex(
         columns=[
             *COLUMNS,
@@ -274,18 +231,12 @@ def _gist(
             "expected_events": due if summaries.probabilities else None,
             "includes_withheld": len(counted) > len(summaries.shown),
         },
-        "use": names_by(table, "use"),
-        "advice": names_by(table, "advice"),
         "verdicts": names_by(table, "verdict"),
         "calibration_verdicts": names_by(table, "calibration"),
         "heterogeneity": None if np.isnan(p_value) else test,
         "random_effects": None if np.isnan(auroc["mean"]) else dict(auroc[list(Pooled._fields)]),
         "chance": candidates_by_chance(table, options.ranking),
     }
-
-
-def names_by(table: pd.DataFrame, column: str) -> dict[str, list[str]]:
-    return {str(value): list(rows["environment"]) for value, rows in table.groupby(column)}
 
 
 def _funnels(

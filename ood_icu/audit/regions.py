@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.advice import use_of
-from ood_icu.audit.outlook import PROBABLE, Outlook, as_auroc
+from ood_icu.audit.assessing import Judgement
+from ood_icu.audit.posteriors import PROBABLE, SitePosteriors, as_auroc
 from ood_icu.audit.sites import SiteSummaries, whole_numbers
 from ood_icu.audit.verdicts import Verdict, first_that_holds
 from ood_icu.errors import UserError, listing
@@ -31,43 +31,45 @@ def region_of_sites(site: pd.Series, region: pd.Series) -> dict[str, str]:
     return dict(zip(map(str, pairs["site"]), as_names(pairs["region"]), strict=True))
 
 
-def describe_regions(outlook: Outlook, summaries: SiteSummaries) -> Section:
+def describe_regions(
+    posteriors: SitePosteriors, judgement: Judgement, summaries: SiteSummaries
+) -> Section:
     """regions.csv, and how much of the sites' differences is regional.
 
     The counts are sums over the sites that are shown. The rest is for a new site in the region.
     """
-    if not outlook.regions:
+    if not posteriors.regions:
         return Section({}, {})
-    risks, new = summaries.probabilities, slice(len(outlook.sites), -1)
+    risks, new = summaries.probabilities, slice(len(posteriors.sites), -1)
     own = pd.DataFrame({"region": [site.region for site in summaries.shown], "sites": 1})
     groups = own.join(summaries.counts).groupby("region")
-    table = whole_numbers(groups.sum(min_count=1), int).loc[outlook.regions]
-    ranks = outlook.chance_ranks[new]
-    calibrated = outlook.chance_calibrated[new] if risks else np.full(len(ranks), np.nan)
-    angle = outlook.angle[new]
+    table = whole_numbers(groups.sum(min_count=1), int).loc[posteriors.regions]
+    decisions, chances = judgement.decisions[new], judgement.chances[new]
+    auroc = posteriors.arcsine_auroc[new]
     table = table.assign(
-        use=use_of(ranks, calibrated, outlook.leaky[new]),
-        chance_ranks=ranks,
-        chance_calibrated=calibrated,
-        auroc=as_auroc(angle.mean),
-        **{f"auroc_{end}": as_auroc(angle.quantile(share)) for end, share in _ENDS.items()},
+        use=[decision.use.value for decision in decisions],
+        chance_ranks=chances["chance_ranks"].to_numpy(),
+        chance_calibrated=chances["chance_calibrated"].to_numpy(),
+        auroc=as_auroc(auroc.mean),
+        **{f"auroc_{end}": as_auroc(auroc.quantile(share)) for end, share in _ENDS.items()},
     )
-    shares = {"auroc": angle.regional_share}
+    shares = {"auroc": auroc.regional_share}
     if risks:
-        level, most = outlook.intercept[new], np.log(outlook.tolerance.odds)
+        most = np.log(posteriors.tolerance.odds)
         directions = {
-            Verdict.overpredicts: level.below(-most) >= PROBABLE,
-            Verdict.underpredicts: level.below(most) <= 1 - PROBABLE,
+            Verdict.overpredicts: posteriors.chance_intercept_below(-most)[new] >= PROBABLE,
+            Verdict.underpredicts: posteriors.chance_intercept_below(most)[new] <= 1 - PROBABLE,
         }
-        lines = np.where(outlook.unfit[new, None], np.nan, outlook.lines[new])
+        lines = np.array([decision.line or (np.nan, np.nan) for decision in decisions])
         table = table.assign(
             calibration=first_that_holds(directions, Verdict.no_evidence),
             oe_ratio=ratio(table["events"].to_numpy(), table["expected_events"].to_numpy()),
-            **{f"oe_{end}": np.exp(outlook.log_oe[new].quantile(q)) for end, q in _ENDS.items()},
+            **{f"oe_{end}": posteriors.oe_quantile(share, new) for end, share in _ENDS.items()},
             intercept=lines[:, 0],
             slope=lines[:, 1],
+            chance_correction_helps=chances["chance_correction_helps"].to_numpy(),
         )
-        shares["level"] = level.regional_share
+        shares["level"] = posteriors.level.regional_share
     # With one region, or one site in each, the two kinds of difference cannot be told apart.
     is_told = len(table) > 1 and table["sites"].max() > 1
     table = table.reset_index().sort_values("stays", ascending=False, kind="stable")

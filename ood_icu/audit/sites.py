@@ -63,8 +63,9 @@ class Sites:
             )
         site = names.searchsorted([str(name) for name in found])[codes]
         patient = pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None
+        weight, log_odds = table.get("weight"), table.get("log_odds")
         stays = Stays.of(
-            table["label"], table["score"], patient, site, len(names), table.get("weight")
+            table["label"], table["score"], patient, site, len(names), weight, log_odds
         )
         if stays.weight is not None:  # a cell must have patients enough among those who count
             stays = stays.where(stays.weight > 0)
@@ -121,7 +122,7 @@ class Sites:
         if self.probabilities or self.apart:
             return self.stays
         ranks = pd.Series(self.stays.score).rank().to_numpy()
-        return replace(self.stays, score=ndtri(ranks / (len(ranks) + 1)))
+        return replace(self.stays, score=ndtri(ranks / (len(ranks) + 1)), log_odds=None)
 
     def modelled_where(self, kept: np.ndarray) -> Stays:
         """Those of `modelled` that a mask keeps. Their `row` is their place in `stays`."""

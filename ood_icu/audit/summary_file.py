@@ -20,7 +20,7 @@ from ood_icu.results import files
 from ood_icu.stats.evidence import FEWEST_EVENTS
 
 NAME = "summary.json"
-KIND, FORMAT_VERSION = "ood_icu summary", 2
+KIND, FORMAT_VERSION = "ood_icu summary", 3
 MOST_BYTES = 50_000_000
 ABOUT = (
     "Figures of one model on groups of patients. There is no id, date or row of any patient, and "

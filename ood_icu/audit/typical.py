@@ -111,12 +111,14 @@ def robust_weights(estimates: Estimates, floor: float, can_be_odd: Array | bool 
     return weights
 
 
-def robust_mean(estimates: Estimates, floor: float) -> tuple[float, float]:
+def robust_mean(
+    estimates: Estimates, floor: float, can_be_odd: Array | bool = True
+) -> tuple[float, float]:
     """The typical value, and its sampling variance."""
     known = estimates.known
     if not known.any():
         return np.nan, np.nan
-    weights = robust_weights(estimates, floor)[known]
+    weights = robust_weights(estimates, floor, can_be_odd)[known]
     weights /= weights.sum()
     return float(weights @ estimates.value[known]), float(weights**2 @ estimates.variance[known])
 

@@ -20,9 +20,10 @@ from ood_icu.results.result import Result
 MOST_ROWS = 8
 BASES = {
     "site": "by their own site's correction",
-    "region": "by their region's, since the run has no site {}",
-    "common": "by the common correction, since the run has no site {}",
-    "none": "left blank, since the model is not fit for use at {}",
+    "unchanged": "as they are, since no correction is likely to help at {}",
+    "region": "by their region's decision, since the run has no site {}",
+    "common": "by the common decision, since the run has no site {}",
+    "none": "left blank, since the model is not to be used, or not yet, at {}",
 }
 
 
@@ -38,6 +39,8 @@ def epilogue(result: Result) -> Iterator[str | Table]:
         yield facts["input_shift"]
     if "corrected" in facts:
         yield _corrected(facts["corrected"])
+    if facts.get("outdated_corrections"):
+        yield facts["outdated_corrections"]
     if facts.get("trained_on"):
         yield f"The model has seen the patients of {facts['trained_on']:,} stays (trained_on)."
     if facts.get("unlabelled"):

@@ -23,6 +23,7 @@ from ood_icu.data.parsing.outcomes import (
     is_simulated,
     read_endings,
     read_flags,
+    read_log_odds,
     read_scores,
     scale_read,
 )
@@ -49,6 +50,7 @@ class Predictions:
 
     #: `site`, `label` (0 or 1) and `score`; `patient` if any has several rows; `time` if it was
     #: named; and from a file of `loho`, its `fold`, `part`, `environment` and calibration errors.
+    #: Scores that were given as log-odds keep those in `log_odds`.
     #: Weighted stays have a `weight`, which is 0 if censored, and then their `sampling` weight too.
     #: Repeated scores have a row for each score, with the columns of `Repeated.rows`.
     stays: pd.DataFrame
@@ -125,6 +127,8 @@ class Predictions:
         site_codes, site_names = pd.factorize(sites)
         stays = pd.DataFrame({"site": sites, "label": np.nan})
         stays["score"] = read_scores(table, scores[0], sites)
+        if (log_odds := read_log_odds(table, scores[0])) is not None:
+            stays["log_odds"] = log_odds
         repeated = read_repeated(table, sites, patient, options) if columns.stay else None
         competing = np.zeros(len(stays), bool)
         if repeated:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ood_icu.audit.corrections import Corrections
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
@@ -20,6 +20,7 @@ from ood_icu.results.folder import Section
 Count = Annotated[int, Field(ge=0)]
 #: Such as a count of stays that may be weighted.
 Amount = Annotated[float, Field(ge=0)]
+Month = Annotated[str, Field(pattern=r"^\d{4}-(0[1-9]|1[0-2])$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -39,8 +40,8 @@ class Question:
 
     #: Of its sentence in run.json, and in the column `concerns`.
     name: ClassVar[str] = ""
-    #: What a site that it flags should do, as an order without its full stop.
-    next_step: ClassVar[str] = "Look into it"
+    #: What a site that it flags should do, and then what if that finds nothing.
+    next_step: ClassVar[str] = "Look into it. If nothing is found, audit again with more stays."
     #: The question in words, for the first screen.
     asks: ClassVar[str] = ""
     #: The anchor and the heading of its section of the page.
@@ -92,10 +93,14 @@ class Question:
         return Section({}, {})
 
     def flagged(
-        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+        self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
     ) -> Iterable[str | None]:
         """The sites that must `investigate`, by its `answer`. None is a flag over all sites."""
         return ()
+
+    def threshold_at(self, site: SiteSummary, summaries: SiteSummaries) -> float | None:
+        """The score from which this site should alert, if the question settles that."""
+        return None
 
     # In words and pictures
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.outlook import PROBABLE
+from ood_icu.audit.posteriors import PROBABLE
 from ood_icu.errors import listing
 from ood_icu.questions.question import ask
 from ood_icu.reporting import remedy_sentences, sentences, words

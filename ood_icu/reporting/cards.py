@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ood_icu.audit.decision import Decision, Use
 from ood_icu.questions.question import ask
 from ood_icu.reporting import remedy_sentences, site_sentences, words
 from ood_icu.reporting.calibration import SiteCurve, site_curves
@@ -18,7 +19,7 @@ from ood_icu.reporting.remedy_sentences import Row
 from ood_icu.reporting.site_sentences import Site, WorkedCorrection
 from ood_icu.reporting.vega import Drawn
 
-TABLES = "recalibration", "feature_shift", "remedies", "causes", "cause_features"
+TABLES = "feature_shift", "remedies", "causes", "cause_features"
 #: Later cards have their words and figures, and no chart.
 MOST_CURVES = 500
 MOST_ON_A_SHEET = 120
@@ -52,25 +53,33 @@ class Card:
     calibration: SiteCurve | None
 
     @property
+    def decision(self) -> Decision | None:
+        """None where a fold failed, or the release that ran this gave no advice."""
+        decisions = self.findings.decisions
+        return decisions.sites.get(self.site["environment"]) if decisions else None
+
+    @property
     def opening(self) -> str:
         return site_sentences.opening(self.site)
 
     @property
     def evidence(self) -> list[str]:
-        return site_sentences.evidence(self.site, self.findings)
+        return site_sentences.evidence(self.site, self.decision, self.findings)
 
     @cached_property
     def next_step(self) -> str:
-        untried = site_sentences.next_step(self.site, self.steps, self.findings)
-        return remedy_sentences.instead(self.site, self.rows["remedies"]) or untried
+        if self.decision is None:
+            return ""
+        return site_sentences.next_step(self.site, self.decision, self.steps)
 
     @cached_property
     def correction(self) -> WorkedCorrection | None:
-        if self.site["group"] not in ("corrected", "recalibrate") or not self.rows["recalibration"]:
+        """Shown only where the site is told to apply it."""
+        decision = self.decision
+        if decision is None or decision.correction is None:
             return None
-        line = self.rows["recalibration"][0]
-        usual = self.site["expected_events"] / self.site["stays"]
-        return WorkedCorrection.of(line["intercept"], line["slope"], usual)
+        is_told = decision.use == Use.corrected or self.site["group"] == "recalibrate"
+        return WorkedCorrection.of(decision.correction) if is_told else None
 
     @property
     def flags(self) -> list[str]:

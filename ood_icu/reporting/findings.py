@@ -3,13 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from ood_icu.audit.decision import Decisions
 from ood_icu.audit.privacy import withhold
 from ood_icu.reporting import words
+from ood_icu.results import files
+from ood_icu.results.folder import RESTORE
 from ood_icu.results.identity import digest
 
 Found = TypeVar("Found")
@@ -36,6 +40,14 @@ class Findings:
             return None
         table = withhold(table, self.withheld)
         return table.astype(dict.fromkeys(table.select_dtypes("Int64"), float))
+
+    @cached_property
+    def decisions(self) -> Decisions | None:
+        """None if the run judged no site."""
+        if "decisions" not in self.facts:
+            return None
+        with files.reading(Path("run.json"), RESTORE):
+            return Decisions.from_json(self.facts["decisions"])
 
     @cached_property
     def withheld(self) -> set[str]:

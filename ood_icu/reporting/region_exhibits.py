@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ood_icu.audit.decision import Use
 from ood_icu.errors import listing
 from ood_icu.reporting import words
 from ood_icu.reporting.exhibits import Column, Table
@@ -82,23 +83,23 @@ class RegionCard(NamedTuple):
 
 
 def region_cards(findings: Findings) -> list[RegionCard]:
-    if (table := findings.table("regions")) is None:
+    if (table := findings.table("regions")) is None or findings.decisions is None:
         return []
-    return [
-        RegionCard(
-            printable(row["region"]),
-            words.anchor("region", row["region"]),
-            row["use"],
-            _evidence(row, findings),
-            WorkedCorrection.of(
-                row["intercept"], row["slope"], row["expected_events"] / row["stays"]
+    cards = []
+    for row in table.to_dict("records"):
+        name, decision = row["region"], findings.decisions.regions[row["region"]]
+        correction = decision.correction if decision.use == Use.corrected else None
+        cards.append(
+            RegionCard(
+                printable(name),
+                words.anchor("region", name),
+                decision.use,
+                _evidence(row, findings),
+                WorkedCorrection.of(correction) if correction else None,
+                [site for site in findings.once(in_tiles) if site["region"] == name],
             )
-            if row["use"] == "corrected"
-            else None,
-            [site for site in findings.once(in_tiles) if site["region"] == row["region"]],
         )
-        for row in table.to_dict("records")
-    ]
+    return cards
 
 
 def _evidence(row: Mapping[Any, Any], findings: Findings) -> list[str]:

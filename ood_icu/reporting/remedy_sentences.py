@@ -35,7 +35,7 @@ def of_remedies(findings: Findings) -> Remedies | None:
     overall, found = findings.facts.get("correction_gain"), []
     if overall and (overall["helps"] or overall["hurts"]):
         effect = "improve" if overall["helps"] else "worsen"
-        found.append(f"the corrections {effect} the risks over all sites")
+        found.append(f"the corrections {effect} the risks where they are given")
     elif mended := recalibrated["helps"].sum():
         found.append(f"a correction helps at {counted(mended, 'site')}")
     if helps := retrained["helps"].sum():
@@ -68,31 +68,20 @@ def tried_at(remedies: Sequence[Row], has_correction: bool, findings: Findings) 
             said.append(f"Retraining with its own stays {effect} the ordering: AUROC {change}.")
         elif row["remedy"] == "recalibrate" and has_correction:
             said.append(_correction_at(row, findings.facts.get("correction_gain")))
+        elif row["remedy"] == "recalibrate" and row["hurts"]:
+            said.append("A correction was tried, and made the risks worse, so none is given.")
     return said
-
-
-def instead(site: Row, remedies: Sequence[Row]) -> str:
-    """A card's next step, where retraining was tested and that changes it."""
-    tried = [row for row in remedies if row["remedy"] == "retrain"]
-    if not tried or pd.isna((row := tried[0])["delta_auroc_low"]):
-        return ""
-    too_little = row["delta_auroc_high"] < (site["typical_auroc"] - site["auroc"]) / 2
-    if site["advice"] == "retrain" and not row["helps"] and (row["hurts"] or too_little):
-        return "Look for the cause before you retrain it, since its own stays did not mend it."
-    if site["group"] == "as_is" and row["helps"]:
-        return "It needs no correction, but retraining with local data would rank patients better."
-    return ""
 
 
 def _correction_at(row: Row, overall: Row | None) -> str:
     change = f"Brier score {_change(row, 'delta_brier', '+.4f')}"
     if overall is None:  # an earlier release tested a correction from the site's stays alone
         return f"Recalibration {_effect(row)} its risks: {change}."
-    shared = " Over all sites, the corrections improve the risks." * overall["helps"]
+    shared = " Taken together, the sites' corrections improve the risks." * overall["helps"]
     if not (row["helps"] or row["hurts"]):
         return f"Its own stays cannot show whether the correction helps: {change}.{shared}"
     tested = f"On patients that it was not learnt from, the correction {_effect(row)} the risks"
-    return f"{tested}: {change}.{shared * row['hurts']}"
+    return f"{tested}: {change}."
 
 
 def why(site: Row, cause: Row, rows: Sequence[Row]) -> str:
@@ -141,7 +130,7 @@ def _ordering(retrained: pd.DataFrame) -> str:
 
 def _level(recalibrated: pd.DataFrame, overall: Row | None) -> str:
     if recalibrated.empty:
-        return "No site has events enough to test a correction."
+        return "No site was given a correction and has events enough to test it."
     helped = recalibrated[recalibrated["helps"].eq(True)].sort_values("delta_brier")
     where = f"{len(helped) or 'none'} of {counted(len(recalibrated), 'site')}"
     where += f" ({words.places(helped['environment'], 4)})" if len(helped) else ""

@@ -62,6 +62,7 @@ def headline(findings: Findings) -> str:
         return "No problem was shown, but none was ruled out."
     ways = {
         "as_is": "as it is",
+        "provisional": "as it is for now",
         "corrected": "with a correction",
         "ranking_only": "to rank patients",
     }

@@ -86,12 +86,18 @@ VERDICTS = {name: term.label for name, term in FLAGS.items()} | {
 #: The `concerns` that no question raises: what to do, and what was found.
 SUSPICIONS = {
     "leak": Term(
-        "Look for an input that gives the outcome away, such as one that is recorded after it",
+        "Look for an input that gives the outcome away, such as one that is recorded after it. If "
+        "there is none, audit it again with tolerance.max_auroc=1.",
         "The scores tell outcomes apart almost perfectly, which real predictions seldom do.",
     ),
     "classes": Term(
-        "Export the model's risks and audit those, or set scale=points if it gives none",
+        "Export the model's risks and audit those. If it gives none, audit it with scale=points.",
         "Every score is 0 or 1, as if the model's yes or no had been exported for its risk.",
+    ),
+    "outcomes": Term(
+        "Check that outcomes are recorded and coded here as at the other sites. If they are, the "
+        "model does not describe these patients: leave it off here.",
+        "Every patient here has the same outcome, which chance cannot explain.",
     ),
 }
 CAUSES = {"charting": "Charting", "case_mix": "Case mix", "relation": "Relation"}
@@ -101,10 +107,13 @@ USES = {
     "not_yet": Term("Not yet", "Do not use it here until this is looked into."),
     "unknown": Term("Cannot say", "There are too few patients to say."),
     "corrected": Term("Use with correction", "The evidence supports using it with a correction."),
+    "provisional": Term(
+        "Use as it is for now", "Use it as it is for now: no correction is likely to help."
+    ),
     "ranking_only": Term("Use to rank only", "It orders patients, but its numbers are no risks."),
     "as_is": Term("Use as it is", "The evidence supports using it as it is."),
 }
-USABLE = ("corrected", "ranking_only", "as_is")
+USABLE = ("corrected", "provisional", "ranking_only", "as_is")
 ADVICE = {
     "retrain": Term("Retrain", "The model ranks patients less well than it could here."),
     "check_inputs": Term("Check inputs", "The model does worse here, and the inputs may be why."),

@@ -1,30 +1,31 @@
 """A table of scores, read as a finished run read its own, and corrected as that run advises."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.corrections import Corrections
+from ood_icu.audit.applying import apply_decisions
+from ood_icu.audit.decision import Decisions
 from ood_icu.commands import check_keys
 from ood_icu.config import Columns, ParseOptions
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.outcomes import read_scores
+from ood_icu.data.parsing.outcomes import read_log_odds, read_scores
 from ood_icu.data.parsing.scan import TableSource, read_header, read_table
 from ood_icu.errors import UserError
 from ood_icu.reporting.findings import Findings
-from ood_icu.results import files
-from ood_icu.results.folder import RESTORE
 
 COLUMN = "corrected_score"
 
 
 def correct_frame(learnt: Findings, frame: pd.DataFrame, keys: Mapping[str, Any]) -> pd.DataFrame:
     table, found = applied(learnt, Frame(frame, "The DataFrame"), keys, whole=False)
+    if outdated := learnt.facts.get("outdated_corrections"):
+        warnings.warn(outdated, stacklevel=3)
     scores = np.full(len(frame), np.nan)
     scores[table.rows] = found[COLUMN]
     return frame.assign(**{COLUMN: scores})
@@ -33,8 +34,8 @@ def correct_frame(learnt: Findings, frame: pd.DataFrame, keys: Mapping[str, Any]
 def applied(
     learnt: Findings, source: TableSource, keys: Mapping[str, Any], whole: bool
 ) -> tuple[InputTable, pd.DataFrame]:
-    """What was read of the table, which may be the `whole`, and what `Corrections.apply` gives."""
-    corrections, config = _corrections_of(learnt), learnt.facts["config"]
+    """What was read of the table, which may be the `whole`, and what `apply_decisions` gives."""
+    decisions, config = _decisions_of(learnt), learnt.facts["config"]
     keys = dict(keys)
     named = dict(keys.pop("columns", {})) | {k: keys.pop(k) for k in ("site", "score") if k in keys}
     check_keys("correct", [*keys.items(), ("columns", named)])
@@ -44,7 +45,7 @@ def applied(
 
     is_folds = "selection" in learnt.facts.get("ranking", {})
     site = "environment" if is_folds else columns.site
-    needs_site = site and len(corrections.sites) > 1
+    needs_site = site and len(decisions.sites) > 1
     required = [*filter(None, [score, site if needs_site else None, keys.get("within")])]
     others = read_header(source, [score], reading) if whole else [site, within, "fold"]
     table = read_table(source, [score], [*filter(None, [*required, *others])], reading)
@@ -62,24 +63,24 @@ def applied(
     if site and site in table:
         sites = table.text(site, allow_missing=True)
     else:  # the rows are the run's one site's, or a new one's
-        only = next(iter(corrections.sites)) if len(corrections.sites) == 1 else None
+        only = next(iter(decisions.sites)) if len(decisions.sites) == 1 else None
         sites = pd.Series(only, range(len(table)), dtype="str")
     risks = read_scores(table, score, sites)
     table.refuse(score, (risks < 0) | (risks > 1), "is no risk. Say what it is with scale.")
-    if is_folds:  # a fold's correction is for the site that it left out
-        risks = np.where(table.text("fold") == sites, risks, np.nan)
+    log_odds = read_log_odds(table, score)
     regions = table.text(within, allow_missing=True) if within and within in table else None
-    return table, corrections.apply(risks, sites, regions)
+    found = apply_decisions(decisions, risks, sites, regions, log_odds)
+    if is_folds:  # a fold's correction is for the site that it left out
+        found[COLUMN] = found[COLUMN].where((table.text("fold") == sites).to_numpy())
+    return table, found
 
 
-def _corrections_of(learnt: Findings) -> Corrections:
-    facts = learnt.facts
-    if facts.get("corrections"):
-        with files.reading(Path("run.json"), RESTORE):
-            return Corrections(**facts["corrections"])
-    if not facts.get("ranking", {}).get("probabilities", True):
+def _decisions_of(learnt: Findings) -> Decisions:
+    if not learnt.facts.get("ranking", {}).get("probabilities", True):
         raise UserError("That run judged scores that are not risks, which have no correction.")
-    raise UserError(
-        "That run holds no corrections. Give a folder of audit or of train scenario=final. If an "
-        "earlier release wrote it, run its command again."
-    )
+    if learnt.decisions is None or learnt.facts["format_version"] < 3:
+        raise UserError(
+            "That run holds no corrections. Give a folder of audit or of train scenario=final. If "
+            "an earlier release wrote it, run its command again."
+        )
+    return learnt.decisions

@@ -12,7 +12,7 @@ from ood_icu.data.record import SIMULATED
 from ood_icu.errors import UserError, listing
 from ood_icu.results import files
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 TABLES = "tables"
 #: What commands write. Other things, such as a log or the store, may share their folder.
 RESULTS = (

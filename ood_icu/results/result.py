@@ -84,6 +84,10 @@ class Result:
                     from ood_icu.results.format_2 import from_format_2
 
                     found = from_format_2(*found)
+                if facts["format_version"] <= 3:
+                    from ood_icu.results.format_3 import from_format_3
+
+                    found = from_format_3(*found)
         return cls(dict(found.facts), dict(found.tables), path=path)
 
     def add(self, *sections: HasResults, **facts: Any) -> Self:
@@ -135,10 +139,11 @@ class Result:
         return Findings(self.facts, self.tables)
 
     def correct(self, frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
-        """A copy of `frame` with `corrected_score`: each row's risk after its site's correction.
+        """A copy of `frame` with `corrected_score`: each row's risk as its site should use it.
 
-        A site that this result does not know gets its region's correction, or else the common one.
-        Where the model is not fit for use, it is NaN.
+        That is the corrected risk where the site has a correction, NaN where its `use` is `no` or
+        `not_yet`, and otherwise the score. A site that this result does not know gets its region's
+        decision, or else the common one.
 
         Args:
             frame: A row for each score. It needs no label.

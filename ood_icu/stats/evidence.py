@@ -132,6 +132,8 @@ def _predictor(stays: Stays, probabilities: bool) -> tuple[Array, Array]:
     score = stays.score
     if not probabilities:
         return score, np.isfinite(score)
+    if stays.log_odds is not None:
+        return stays.log_odds, np.isfinite(stays.log_odds)
     x = logit(np.clip(score, CERTAIN / 1000, 1 - CERTAIN / 1000))
     return x, (score > CERTAIN) & (score < 1 - CERTAIN)
 
@@ -176,12 +178,19 @@ def _slope(line: Line, probabilities: bool) -> dict[str, Array]:
     }
 
 
+def fitted_events(events: Array, expected: Array, stays: Array) -> Array:
+    """The count that the intercept is fitted to.
+
+    No events at all would give an infinite intercept, so a third of one is counted. That share
+    makes the test agree with the exact one.
+    """
+    least, spare = np.minimum(1 / 3, np.clip([expected, stays - expected], 1e-9, None) / 2)
+    return np.clip(events, least, stays - spare)
+
+
 def _level(stays: Stays, x: Array, line: Line) -> dict[str, Array]:
     expected = stays.total(stays.score)
-    # No events at all would give an infinite intercept, so a third of one is counted. That share
-    # makes the test agree with the exact one.
-    least, spare = np.minimum(1 / 3, np.clip([expected, stays.stays - expected], 1e-9, None) / 2)
-    events = np.clip(stays.events, least, stays.stays - spare)
+    events = fitted_events(stays.events, expected, stays.stays)
     level = fit_intercept(stays, x, np.ones(stays.groups), events)
     # Scores that are too extreme claim that the number of events is surer than it is.
     excess = np.fmax(1, ratio(line.level_information, level.level_information))

@@ -116,6 +116,8 @@ class Stays:
     row: Array
     #: Case weights, which every sum, rank and variance follows. Counts of patients do not.
     weight: Array | None = None
+    #: The scores as they were given, if that was as log-odds. Above 37, their risks all round to 1.
+    log_odds: Array | None = None
 
     @classmethod
     def of(
@@ -126,6 +128,7 @@ class Stays:
         group: ArrayLike | None = None,
         groups: int | None = None,
         weight: ArrayLike | None = None,
+        log_odds: ArrayLike | None = None,
     ) -> Self:
         """`group` holds codes counted from 0. The order of the rows makes no difference."""
         label, score = np.asarray(label, bool), np.asarray(score, float)
@@ -136,26 +139,29 @@ class Stays:
             codes = _places(patient)
             codes = _places(group * (codes.max() + 1) + codes)
             ties = ties * (codes.max() + 1) + codes
-        order = score.argsort()
-        if not (rises := np.diff(score[order], prepend=-np.inf) != 0).all():
+        exact = score if log_odds is None else np.asarray(log_odds, float)
+        order = exact.argsort()
+        if not (rises := np.diff(exact[order], prepend=-np.inf) != 0).all():
             order = order[(rises.cumsum() * (ties.max() + 1) + ties[order]).argsort()]
         if groups > 1:  # small integers are sorted by radix
             order = order[group[order].astype(np.min_scalar_type(groups)).argsort(kind="stable")]
         codes = np.arange(len(label)) if codes is None else codes[order]
         weight = None if weight is None else np.asarray(weight, float)[order]
-        return cls(groups, group[order], label[order], score[order], codes, order, weight)
+        log_odds = None if log_odds is None else exact[order]
+        return cls(groups, group[order], label[order], score[order], codes, order, weight, log_odds)
 
     def where(self, kept: Array | slice) -> Self:
         """The stays that a mask or a slice keeps, in the same groups."""
         group, label, score = self.group[kept], self.label[kept], self.score[kept]
         weight = None if self.weight is None else self.weight[kept]
+        log_odds = None if self.log_odds is None else self.log_odds[kept]
         patient, row = self.patient[kept], self.row[kept]
-        return type(self)(self.groups, group, label, score, patient, row, weight)
+        return type(self)(self.groups, group, label, score, patient, row, weight, log_odds)
 
     def regrouped(self, group: Array, groups: int) -> Self:
         """The same stays in other groups. `group` is in their present order."""
         patient = self.patient if self.repeats else None
-        new = self.of(self.label, self.score, patient, group, groups, self.weight)
+        new = self.of(self.label, self.score, patient, group, groups, self.weight, self.log_odds)
         return replace(new, row=self.row[new.row])
 
     def rescaled(self) -> Self:
@@ -247,7 +253,8 @@ class Stays:
     @cached_property
     def level(self) -> Array:
         """Each stay's place in `tally`. A group opens with an empty level, so that it has one."""
-        changes = np.append(True, (np.diff(self.score) != 0) | (np.diff(self.group) != 0))
+        exact = self.score if self.log_odds is None else self.log_odds
+        changes = np.append(True, (np.diff(exact) != 0) | (np.diff(self.group) != 0))
         return changes.cumsum()[: len(self.score)] + self.group
 
     @cached_property

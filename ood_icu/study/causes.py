@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from ood_icu.audit.advice import Advice
+from ood_icu.audit.decision import Advice
 from ood_icu.audit.verdicts import Verdict, separation
 from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ood_icu.audit.ranking import corrections_of
+from ood_icu.audit.deciding import decide_sites, recalibration_table
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.config.training import Experiment
@@ -48,5 +48,7 @@ def final_corrections(
         table = with_weights(table, weight, cohort.horizon)
     scored = as_predictions(table, groups=cohort.stays[as_list(settings.within)])
     sites = Sites.of(scored, points=False, fewest=settings.privacy.min_stays)
-    corrections = corrections_of(summarise_sites(sites, settings, ()), settings.tolerance)
-    return Section({"corrections": corrections}, {"recalibration": corrections.table()})
+    decisions = decide_sites(summarise_sites(sites, settings, ()), settings.tolerance).decisions
+    return Section(
+        {"decisions": decisions}, {"recalibration": recalibration_table(decisions.sites)}
+    )

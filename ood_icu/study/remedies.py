@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import ndtr
 
-from ood_icu.audit.advice import Advice, Use
-from ood_icu.audit.corrections import corrected
-from ood_icu.audit.outlook import Outlook
+from ood_icu.audit.assessing import Circumstances, judge
+from ood_icu.audit.deciding import with_decisions
+from ood_icu.audit.decision import Decisions, RemedyResults, after_remedies
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.privacy import can_join_scores
-from ood_icu.audit.ranking import names_by
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
 from ood_icu.config import Experiment, Tolerance
 from ood_icu.protocol.environments import Environments, Rows, union
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
 from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.intervals import Z
 from ood_icu.stats.paired import gains
-from ood_icu.stats.stays import Stays
+from ood_icu.stats.stays import Stays, ratio
+from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 from ood_icu.study.jobs import fold_job
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
@@ -48,7 +50,7 @@ def add_remedies(
     settings: Experiment,
     named: Collection[str] = (),
 ) -> Result:
-    """Test the correction of every site, and retraining at the flagged and the `named` ones."""
+    """Test each correction that was given, and retraining at the flagged and `named` sites."""
     ranking = result.sites.dropna(subset="expected_events")  # neither withheld nor failed
     flagged = ranking["verdict"].isin(UNFIT + DROPS) | ranking["calibration"].isin(MISCALIBRATIONS)
     retrain = flagged | ranking["environment"].isin(named) | (len(environments.names) <= FEW_SITES)
@@ -76,8 +78,10 @@ def add_remedies(
     after[Remedy.recalibrate][judged] = cross_corrected(
         sites, part[judged], regions, settings.tolerance
     )
-    for name in ranking.loc[ranking["use"] == Use.no, "environment"]:  # it was given no correction
-        after[Remedy.recalibrate][rows[name]] = np.nan
+    decisions = Decisions.from_json(result.facts["decisions"])
+    for name in names:
+        if decisions.sites[name].correction is None:
+            after[Remedy.recalibrate][rows[name]] = np.nan
 
     def tested(remedy: Remedy, own: Rows) -> dict[str, Any]:
         stays = {
@@ -96,9 +100,12 @@ def add_remedies(
     )
     if table.empty:
         return result
-    ranking = _readvised(result.sites, table)
-    summary = result.facts["ranking"] | {"advice": names_by(ranking, "advice")}
-    result = result.add(Section({"ranking": summary}, {"remedies": table, "ranking": ranking}))
+    table = _allowing_for_sites(table)
+    tried = RemedyResults.by_site(table, result.sites)
+    revised = {name: after_remedies(decisions.sites[name], tried[name]) for name in tried}
+    decisions = replace(decisions, sites={**decisions.sites, **revised})
+    tables = result.tables | {"remedies": table}
+    result = result.add(with_decisions(result.facts["ranking"], tables, decisions))
     # Only over the sites that show their own figures, or the rest could be had by subtraction.
     shown = table.loc[
         (table["remedy"] == Remedy.recalibrate) & table["brier"].notna(), "environment"
@@ -108,16 +115,13 @@ def add_remedies(
     return result.add(correction_gain=tested(Remedy.recalibrate, environments.rows(shown)))
 
 
-def _readvised(ranking: pd.DataFrame, remedies: pd.DataFrame) -> pd.DataFrame:
-    """A site that cannot use the model as it is, and that only retraining helped, retrains."""
-    helped = remedies[remedies["helps"]].drop_duplicates("environment", keep=False)
-    only = ranking["environment"].isin(helped["environment"][helped["remedy"] == Remedy.retrain])
-    only &= ranking["advice"].isin([Advice.recalibrate, Advice.collect_more])
-    only &= ranking["use"] != Use.as_is
-    return ranking.assign(
-        advice=ranking["advice"].mask(only, Advice.retrain.value),
-        stays_needed=ranking["stays_needed"].mask(only),
-    )
+def _allowing_for_sites(remedies: pd.DataFrame) -> pd.DataFrame:
+    """A correction that `hurts` is taken back. Among many sites, a few would seem to by chance."""
+    is_correction = remedies["remedy"] == Remedy.recalibrate
+    change = remedies["delta_brier"].where(is_correction)
+    z = ratio(Z * change.to_numpy(), (change - remedies["delta_brier_low"]).to_numpy())
+    is_clear = q_values(2 * ndtr(-z)) <= FALSE_DISCOVERY_RATE
+    return remedies.assign(hurts=remedies["hurts"] & (is_clear | ~is_correction))
 
 
 def _held_out_scores(stays: pd.DataFrame) -> dict[str, NDArray]:
@@ -157,15 +161,22 @@ def divide(patients: NDArray, seed: int) -> NDArray:
 def cross_corrected(
     stays: Stays, part: NDArray, regions: Sequence[str | None], tolerance: Tolerance
 ) -> NDArray:
-    """Each part's scores, after the corrections that all the sites' other parts give.
+    """Each part's scores, after any correction that all the sites' other parts would give.
 
     `part`, and what is returned, are in the order in which the stays were given.
     """
     after = np.empty(len(part))
-    for tested in (part[stays.row] == number for number in np.unique(part)):
-        learnt = Evidence.of(stays.where(~tested).rescaled(), probabilities=True)
-        lines = Outlook.of(learnt, tolerance, regions).lines[stays.group[tested]]
-        after[stays.row[tested]] = corrected(stays.score[tested], *lines.T)
+    for number in np.unique(part):
+        is_tested = part[stays.row] == number
+        tested, others = stays.where(is_tested), stays.where(~is_tested).rescaled()
+        after[tested.row] = tested.score
+        present = np.flatnonzero(others.stays).tolist()
+        region_of = [regions[site] for site in present] if regions else []
+        learnt = SitePosteriors.of(Evidence.of(others, True)[present], tolerance, region_of)
+        for site, told in zip(present, judge(learnt, Circumstances()).decisions, strict=False):
+            if told.correction:
+                rows = tested.slices[site]
+                after[tested.row[rows]] = told.correction.apply(tested.score[rows])
     return after
 
 

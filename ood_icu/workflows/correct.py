@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from ood_icu.audit.corrections import tally
+from ood_icu.audit.applying import tally
 from ood_icu.data.parsing.formats import is_parquet
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key
@@ -43,6 +43,7 @@ def correct(predictions: Path | str, run: Path | str, out: Path | str, **keys: A
         cells = {name: _as_written(table, name) for name in table.header if name}
         stays = pd.DataFrame(cells).assign(**{COLUMN: found[COLUMN]})
         result = result.with_attachment(partial(_write_csv, stays))
+    result = result.add(outdated_corrections=learnt.facts.get("outdated_corrections"))
     return result.save(out).add(corrected=tally(found))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.corrections import Corrections, tally
+from ood_icu.audit.applying import apply_decisions, tally
 from ood_icu.audit.privacy import small_groups
 from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, TrainerSettings
 from ood_icu.data.cohort import Cohort, Source, source_config
@@ -18,9 +18,11 @@ from ood_icu.data.input_shift import shifted_inputs
 from ood_icu.data.parsing.names import column_key
 from ood_icu.errors import UserError
 from ood_icu.keys import key
+from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.shift_sentences import of_input_shift
 from ood_icu.results import files
 from ood_icu.results.folder import Section, read_facts
+from ood_icu.results.format_3 import from_format_3
 from ood_icu.results.identity import digest
 from ood_icu.results.result import Result
 from ood_icu.results.store import Store
@@ -85,12 +87,10 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
         stays = _with_censoring(stays, labelled.stays, labelled.horizon)
 
     found = None
-    if trained.get("corrections"):
+    if decisions := Findings(trained, {}).decisions:
         within = column_key(trained["config"]["within"] or "")
         region = next((cohort.stays[n] for n in cohort.attributes if column_key(n) == within), None)
-        with files.reading(run / "run.json", RESTORE):
-            corrections = Corrections(**trained["corrections"])
-            found = corrections.apply(stays["score"].to_numpy(), stays["site"], region)
+        found = apply_decisions(decisions, stays["score"].to_numpy(), stays["site"], region)
         stays = stays.assign(**{} if region is None else {str(region.name): region})
         stays["corrected_score"] = found["corrected_score"].to_numpy()
 
@@ -104,6 +104,7 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
         # The reader's own message may quote a cell, so it is shown and not saved.
         unlabelled=why_unlabelled and "The cohort's labels could not be read.",
         trained_on=None if seen is None else int(seen.sum()),
+        outdated_corrections=trained.get("outdated_corrections"),
         trained_on_simulated=trained["simulated"],
     )
     small = small_groups(stays["patient_id"], stays["site"], options.privacy.min_stays)
@@ -162,4 +163,5 @@ def _training_facts(run: Path) -> dict[str, Any]:
             f"{run} comes from {command}, which keeps no model. Give a folder of train."
         )
     with files.reading(Path(run) / "run.json", RESTORE):
+        facts = dict(from_format_3(facts, {}).facts)
         return facts | {"task": str(facts["task"]), "simulated": bool(facts["simulated"])}

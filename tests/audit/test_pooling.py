@@ -8,8 +8,8 @@ from scipy.special import expit, logit
 from sklearn.metrics import log_loss
 from statsmodels.stats.meta_analysis import combine_effects
 
-from ood_icu.audit.outlook import Outlook
 from ood_icu.audit.pooling import pool
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.config import Tolerance
 from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.random_effects import AurocEffects, RandomEffects, homogeneity_p
@@ -47,7 +47,7 @@ def test_a_large_sites_correction_is_its_own_logistic_regression(sites):
     study = simulate(0, odd, each=1, sizes=np.full(sites, 120_000))
     label, score = study.label[study.site == 0], study.score[study.site == 0]
     own = sm.Logit(label, sm.add_constant(logit(score))).fit(disp=False).params
-    assert study.outlook.lines[0] == approx(own, abs=0.01)
+    assert np.array(study.posteriors.recalibration)[:, 0] == approx(own, abs=0.01)
 
 
 @pytest.mark.parametrize("rest", [Kind(level_sd=0.5), slope_of(0.5)], ids=["levels", "slope"])
@@ -55,6 +55,6 @@ def test_small_sites_do_better_by_borrowing(rest):
     study = simulate(0, sizes=np.full(200, 300), rest=rest)
     learnt, site = study.evidence(study.tested), study.site[~study.tested]  # on 60 stays each
     label, x = study.label[~study.tested], logit(study.score[~study.tested])
-    intercept, slope = Outlook.of(learnt, Tolerance()).lines.T
+    intercept, slope = SitePosteriors.of(learnt, Tolerance()).recalibration
     pooled = log_loss(label, expit(intercept[site] + slope[site] * x))
     assert pooled < min(log_loss(label, expit(x + shift)) for shift in (0, learnt.intercept[site]))

@@ -333,7 +333,7 @@ def test_only_the_rank_of_a_sites_lone_event_is_shown(measure):
         frame.loc[4000:, "label"] = frame.index[4000:] == event
         found = validate(frame, threshold=0.2, ranking={"measure": measure})
         ranks = "auroc|auprc|shrunken|expected|p_value|q_value|detectable|unusual|stays_needed"
-        ranks += "|chance_ranks|use|advice"
+        ranks += "|chance_ranks|use|advice|corrected_threshold"
         ranks += "|_domain|p_rank|candidate" * (measure == "auroc")
         sites = found.sites.set_index("environment").sort_index()
         tables.append(

@@ -74,7 +74,7 @@ def test_the_commands_give_the_whole_report(command, tmp_path):
     [
         (lambda content: content["settings"].update(threshold=0.3), "threshold=0.3.*same keys"),
         (lambda content: content["sites"][0].update(name=" 0"), "both summarise"),
-        (lambda content: content.update(format_version=3), "Upgrade"),
+        (lambda content: content.update(format_version=99), "Upgrade"),
         (lambda content: content["sites"][0]["evidence"].update(events=1e9), "impossible"),
         (lambda content: content["sites"][0]["figures"].update(auroc="high"), "a valid number"),
         (lambda content: content["sites"][0]["figures"].update(auroc=7.5), "impossible"),

@@ -9,8 +9,8 @@ from pytest import approx
 from scipy.special import expit, logit
 from statsmodels.stats.multitest import multipletests
 
-from ood_icu.audit.advice import Circumstances, judge
-from ood_icu.audit.outlook import Outlook
+from ood_icu.audit.assessing import Circumstances, judge
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.typical import Typical
 from ood_icu.audit.verdicts import Tests
 from ood_icu.config import Tolerance
@@ -40,7 +40,9 @@ def evidence(*sites):
 def judged(*sites, reference=(), **options):
     found = evidence(*sites)
     typical = Typical.of(found, evidence(*reference) if reference else None)
-    return judge(Outlook.of(found, Tolerance()), lambda _: typical, Circumstances(**options))
+    return judge(
+        SitePosteriors.of(found, Tolerance()), Circumstances(**options), lambda _: typical
+    ).table
 
 
 def test_each_kind_of_site_gets_its_verdicts_and_advice():
@@ -56,7 +58,7 @@ def test_each_kind_of_site_gets_its_verdicts_and_advice():
         *[["no_evidence", "no_evidence", "holds"]] * 5,
         ["no_evidence", "no_evidence", "collect_more"],
     ]
-    lacking = judge(study.outlook, lambda _: Typical.of(study.sites), Circumstances(True))
+    lacking = judge(study.posteriors, Circumstances(lacks_inputs=True)).table
     assert list(np.flatnonzero(lacking["verdict"] == "missing_inputs")) == [0, 1]
 
 
@@ -104,12 +106,11 @@ def test_a_sure_difference_within_the_tolerance_is_no_flag_and_helps_no_other():
     sites = simulate(0, trifle, each=6, sizes=np.array([40_000] * 6 + [100] * 6)).sites
     typical = Typical.of(sites)
     assert (Tests(sites, typical, Tolerance()).level_p[:6] < 1e-6).all()
-    assert set(
-        judge(Outlook.of(sites, Tolerance()), lambda _: typical, Circumstances())["calibration_q"][
-            :6
-        ]
-    ) == {1}
-    strict = judge(Outlook.of(sites, Tolerance(odds=1.05)), lambda _: typical, Circumstances())
+    usual, strict = (
+        judge(SitePosteriors.of(sites, tolerance), Circumstances()).table
+        for tolerance in (Tolerance(), Tolerance(odds=1.05))
+    )
+    assert set(usual["calibration_q"][:6]) == {1}
     assert set(strict["calibration"][:6]) == {"overpredicts"}
 
 

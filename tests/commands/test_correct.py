@@ -31,7 +31,7 @@ def test_a_row_gets_its_sites_correction_or_its_regions_or_the_common_one():
     )
     sites, regions = (LEARNT.table(name) for name in ("recalibration", "regions"))
     sites, regions = sites.set_index("environment"), regions.set_index("region")
-    common = dict(zip(("intercept", "slope"), LEARNT.facts["corrections"]["common"], strict=True))
+    common = dict(zip(("intercept", "slope"), LEARNT.findings.decisions.common.line, strict=True))
     lines = sites.loc["site_0003"], regions.loc["north"], regions.loc["west"], common
     found = LEARNT.correct(new)
     pd.testing.assert_frame_equal(found.drop(columns="corrected_score"), new)
@@ -47,7 +47,7 @@ def test_a_cards_formula_is_the_correction_in_sql():
         rows.to_sql("stays", database)
         found = [row[0] for row in database.execute(f"SELECT {card.correction.formula} FROM stays")]
     database.close()
-    assert found == approx(list(LEARNT.correct(rows)["corrected_score"]), rel=0.005)
+    assert found == approx(list(LEARNT.correct(rows)["corrected_score"]), rel=1e-9)
 
 
 def test_an_unfit_model_gets_no_corrected_score_and_a_reference_site_its_own():

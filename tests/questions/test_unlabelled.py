@@ -25,7 +25,7 @@ KEYS = {"threshold": 0.2, "time": "time"}
 def test_such_a_site_is_never_more_than_unknown_and_odd_scores_are_a_concern():
     found = validate(STAYS, **KEYS)
     sites, scores = (found.table(name).set_index("environment") for name in ("ranking", "scores"))
-    assert list(sites.loc[list("2345"), "use"]) == ["unknown", "not_yet", "not_yet", "unknown"]
+    assert list(sites.loc[list("234"), "use"]) == ["unknown", "not_yet", "not_yet"]
     assert scores["unlike"].dropna().to_dict() == {"3": "lower", "4": "narrower"}
     assert (sites.loc["5", "withheld"], "5" in scores.index) == (True, False)
     own = STAYS.loc[STAYS["site"] == 2, "score"]

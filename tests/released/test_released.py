@@ -1,5 +1,7 @@
 """What earlier releases stored still opens, and says what it said."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +12,28 @@ from ood_icu import Result, validate
 from ood_icu.workflows.report import report
 from ood_icu.workflows.summaries import audit_summaries
 
-FORMAT_1, FORMAT_2 = (Path(__file__).with_name(f"format_{version}") for version in (1, 2))
+FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).with_name(f"format_{n}") for n in (1, 2, 3))
 ASKED = {"score": ["score", "rival"], "by": ["sex", "age"], "time": "time", "threshold": 0.2}
 #: What the changelog says has changed in meaning, and what opening adds.
-REDEFINED = "advice|stays_needed|shrunken|^(use|group|chance_.*|concerns|region)$"
+REDEFINED = "advice|stays_needed|shrunken|relative_oe|corrected_threshold"
+REDEFINED += "|^(use|group|chance_.*|concerns|region)$"
 FOLDERS = [FORMAT_1 / "study", *(FORMAT_2 / n for n in ("audit", "audit_of_summaries", "study"))]
+FOLDERS += [FORMAT_3 / name for name in ("audit", "hourly", "study")]
 
 
 def assert_holds(new, old, but="^$", rtol=1e-6):
     """`new` has the rows of `old` with the same values, less the columns that match `but`."""
     old = old.drop(columns=old.filter(regex=but))
     pd.testing.assert_frame_equal(new[old.columns], old, rtol=rtol, atol=1e-9, check_dtype=False)
+
+
+def assert_pooled_alike(new, old):
+    """The levels are now pooled by their counts' likelihood, which moves large sites' little."""
+    ours, theirs = (result.table("pooled").set_index("measure") for result in (new, old))
+    assert_holds(
+        ours.loc[["auroc", "calibration_slope"]], theirs.loc[["auroc", "calibration_slope"]]
+    )
+    assert list(ours["typical"]) == pytest.approx(list(theirs["typical"]), abs=0.01)
 
 
 @pytest.mark.slow
@@ -30,12 +43,16 @@ def test_a_folder_opens_whole_and_redraws(folder, tmp_path):
     for file in (folder / "tables").iterdir():
         assert_holds(opened.table(file.stem), pd.read_parquet(file))
     page = report(folder, tmp_path).read_text("utf-8")
-    drawn = pd.read_csv(tmp_path / "figures" / "sites.csv", index_col="environment")
+    drawn = pd.read_csv(tmp_path / "figures" / "sites.csv", index_col="environment", dtype="str")
     shown = opened.sites.dropna(subset="auroc")
     assert list(drawn.loc[shown["environment"], "verdict"]) == list(shown["verdict"])
     if opened.facts["format_version"] == 2:
         assert list(drawn.loc[shown["environment"], "advice"]) == list(shown["advice"])
         assert "This advice predates the current rules." in page
+    if opened.facts["format_version"] == 3:
+        assert list(drawn.loc[shown["environment"], "use"]) == list(shown["use"])
+        assert "These decisions predate the current rules." in page
+        assert page.count("<b>Correction.</b>") >= (shown["use"] == "corrected").sum()
     for name in {"rivals", "subgroups", "periods", "transfer"} & set(opened.tables):
         assert f'<figure id="{name}"' in page
 
@@ -59,7 +76,8 @@ def test_a_model_of_format_2_gives_its_scores(command, monkeypatch, kind):
 def test_summaries_give_the_flags_and_figures_that_they_gave():
     old, new = Result.open(FORMAT_2 / "audit_of_summaries"), audit_summaries(FORMAT_2 / "summaries")
     assert_holds(new.sites, old.sites, but=f"^(out_of_domain|ranked_)|{REDEFINED}")
-    for name in ("pooled", "calibration", "rivals", "drift"):
+    assert_pooled_alike(new, old)
+    for name in ("calibration", "rivals", "drift"):
         assert_holds(new.table(name), old.table(name))
     for name, keys in ("subgroups", ["environment", "by", "group"]), ("periods", ["period"]):
         assert_holds(old.table(name)[keys].merge(new.table(name)), old.table(name))
@@ -73,7 +91,8 @@ def test_a_new_audit_has_every_column_and_the_same_figures(monkeypatch):
     for name in old.tables:
         stored = list(pd.read_parquet(FORMAT_2 / "audit" / "tables" / f"{name}.parquet"))
         assert list(new.table(name))[: len(stored)] == stored
-    for name in ("pooled", "calibration", "rivals", "drift", "left_out"):
+    assert_pooled_alike(new, old)
+    for name in ("calibration", "rivals", "drift", "left_out"):
         assert_holds(new.table(name), old.table(name))
 
     # Tiny's four stays are no longer in what the others are compared with, and Cottage has too few
@@ -89,3 +108,33 @@ def test_a_new_audit_has_every_column_and_the_same_figures(monkeypatch):
         )
         assert len(ours) > 0.6 * len(theirs)
         assert_holds(ours, theirs.loc[ours.index], but="q_value")
+
+
+def test_an_audit_of_format_3_keeps_its_corrections_and_says_that_they_were_inflated(command):
+    given = pd.read_parquet(FORMAT_3 / "audit" / "corrected.parquet")
+    stays = given.drop(columns="corrected_score")
+    with pytest.warns(UserWarning, match="few events"):
+        assert_holds(Result.open(FORMAT_3 / "audit").correct(stays), given, rtol=1e-12)
+    stays.to_csv("new.csv", index=False)
+    done = command("correct", "predictions=new.csv", f"run={FORMAT_3 / 'audit'}")
+    assert "few events" in " ".join(done.stdout.split())
+
+
+@pytest.mark.parametrize(("events", "is_inflated"), [(193, False), (30, True)])
+def test_a_model_of_format_3_keeps_its_corrections(command, tmp_path, events, is_inflated):
+    run = shutil.copytree(FORMAT_3 / "model", tmp_path / "model")
+    facts = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(facts | {"events": events}))
+    done = command("predict", f"run={run}", "data=table", f"data.root={FORMAT_2 / 'cohort'}")
+    assert_holds(done.predictions(), pd.read_parquet(run / "cohort_scores.parquet"), "trained_on")
+    assert ("few events" in " ".join(done.stdout.split())) == is_inflated
+
+
+def test_a_summary_of_format_2_gives_the_decisions_that_its_rows_do():
+    sent = audit_summaries(FORMAT_3 / "summaries")
+    stays = pd.read_parquet(FORMAT_3 / "scores.parquet")
+    whole = validate(stays, outcome="death", within="area", threshold=0.1)
+    for result in sent, whole:
+        assert result.sites.set_index("environment").at["South", "use"] == "corrected"
+    ours, theirs = (r.table("recalibration").sort_values("environment") for r in (sent, whole))
+    assert_holds(ours.reset_index(drop=True), theirs.reset_index(drop=True))

@@ -18,16 +18,18 @@ from ood_icu.reporting.region_exhibits import region_cards
 ALLOWED = {
     "no": {"retrain", "check_inputs"},
     "not_yet": {"check_inputs", "investigate"},
-    "unknown": {"collect_more", "retrain"},
-    "ranking_only": {"holds", "collect_more", "retrain"},
+    "unknown": {"collect_more", "retrain", "check_inputs"},
+    "ranking_only": {"holds", "collect_more", "retrain", "check_inputs"},
     "as_is": {"holds", "collect_more"},
-    "corrected": {"recalibrate", "collect_more", "retrain"},
+    "corrected": {"recalibrate", "retrain"},
+    "provisional": {"collect_more", "retrain", "check_inputs"},
 }
+USABLE = ["as_is", "ranking_only", "corrected", "provisional"]
 #: A word that the next step has, for each advice.
 STEPS = {
     "retrain": "Retrain",
     "check_inputs": "Check|Find out",
-    "investigate": "Find out|Look for|Keep the alerts off|Export",
+    "investigate": "Find out|Look for|Choose another threshold|Export|Check that",
     "recalibrate": "Apply the correction",
     "collect_more": "[Aa]udit it again|Collect more|Allow for",
     "holds": "Audit it again",
@@ -64,12 +66,18 @@ def test_the_words_follow_the_table(sites, keys):
         assert row["advice"] in ALLOWED[use]
         assert re.search(STEPS[row["advice"]], card.next_step)
         assert bool(card.correction) == (use == "corrected")
+        if row["withheld"]:  # it has a new site's decision, and no figures
+            continue
+        if use == "not_yet":
+            assert re.search(r"\. (If|Whether)", card.next_step)
+        if use == "corrected" and row["calibration"] in ("no_evidence", "too_few_events"):
+            assert row["chance_correction_helps"] >= 0.8
         assert bool(card.concerns) == pd.notna(row["concerns"])
         assert ("understates the risk here" in said) == (row["calibration"] == "underpredicts")
         assert ("overstates the risk here" in said) == (row["calibration"] == "overpredicts")
         if row["calibration"] in ("underpredicts", "overpredicts"):
             assert (row["oe_ratio"] > 1) == (row["calibration"] == "underpredicts")
-        if use in ("as_is", "ranking_only", "corrected"):
+        if use in USABLE:
             assert row["chance_ranks"] >= 0.8
             assert not row["shrunken"] <= 0.6
         if use == "as_is":
@@ -77,7 +85,7 @@ def test_the_words_follow_the_table(sites, keys):
         if use == "no":
             assert (row["chance_ranks"] <= 0.2, row["shrunken"] >= 0.6) == (True, False)
 
-    usable = table["use"].isin(["as_is", "ranking_only", "corrected"]).sum()
+    usable = (table["use"].isin(USABLE) & ~table["withheld"]).sum()
     sentence = result.facts["ranking"]["sentence"]
     if len(table) > 1:
         counted = re.search(r"It can be used .*?at (?:all )?(\d+)", sentence)

@@ -9,7 +9,9 @@ from tests.simulated.sites import MEAN, SD, mixed
 Random = np.random.Generator
 
 
-def draw(random: Random, sizes: np.ndarray, uneven: bool, planted: bool) -> pd.DataFrame:
+def draw(
+    random: Random, sizes: np.ndarray, uneven: bool, planted: bool, mean: float = MEAN
+) -> pd.DataFrame:
     """Two models that see the same share of the truth, for patients over four years.
 
     Where it is `uneven`, nothing is amiss in a group or over time, though much looks so. Men, the
@@ -27,10 +29,10 @@ def draw(random: Random, sizes: np.ndarray, uneven: bool, planted: bool) -> pd.D
     mix = uneven * (0.03 * (age - 65) - 0.6 * female + 0.3 * (years - 2))
     spread = SD * np.where(uneven & (age > 75), 0.6, 1)
     amiss = planted * np.log(1.5) * (female - 0.5 + (years - 2) / 4)
-    label = random.random(len(site)) < expit(MEAN + mix + spread * normal + 0.5 * level + amiss)
+    label = random.random(len(site)) < expit(mean + mix + spread * normal + 0.5 * level + amiss)
 
     def model(fidelity: float) -> np.ndarray:
-        logits = MEAN + mix + spread * fidelity * mixed(normal, fidelity, random)
+        logits = mean + mix + spread * fidelity * mixed(normal, fidelity, random)
         return expit(logits + uneven * 0.5 * np.logaddexp(0, logits + 2))
 
     return pd.DataFrame(

@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtr, ndtri, stdtrit
 
-from ood_icu.audit.advice import Circumstances, judge
-from ood_icu.audit.outlook import Outlook
+from ood_icu.audit.assessing import Circumstances, Judgement, judge
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.typical import Typical
 from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import Evidence
@@ -129,28 +129,31 @@ class Study:
         return self.evidence()
 
     @cached_property
-    def outlook(self) -> Outlook:
-        return Outlook.of(self.sites, Tolerance())
+    def posteriors(self) -> SitePosteriors:
+        return SitePosteriors.of(self.sites, Tolerance())
 
     def as_audit(self) -> pd.DataFrame:
         """The verdicts, against all the other sites' stays."""
-        return self._judged(self.sites, self.outlook)
+        return self._judged(self.sites, self.posteriors)
 
     def as_points(self) -> pd.DataFrame:
         """The same, for scores that only rank."""
         stays = Stays.of(self.label, logit(self.score), self.patient, self.site, len(self.kind))
         sites = Evidence.of(stays, probabilities=False)
-        return self._judged(sites, Outlook.of(sites, Tolerance()))
+        return self._judged(sites, SitePosteriors.of(sites, Tolerance()))
 
     def as_loho(self) -> pd.DataFrame:
         """The verdicts, against the other sites' test stays, had every fold learnt one model."""
-        return self._judged(self.evidence(self.tested), self.outlook)
+        return self._judged(self.evidence(self.tested), self.posteriors)
 
-    def _judged(self, standard: Evidence, outlook: Outlook) -> pd.DataFrame:
+    def _judged(self, standard: Evidence, posteriors: SitePosteriors) -> pd.DataFrame:
         def typical_without(odd: Array) -> Typical:
-            return Typical.of(outlook.sites, standard.without(odd), same_sites=True)
+            return Typical.of(posteriors.sites, standard.without(odd), same_sites=True)
 
-        return judge(outlook, typical_without, Circumstances()).assign(kind=self.kind)
+        risks = not np.isnan(posteriors.sites.expected_events).all()
+        return with_decisions(judge(posteriors, Circumstances(risks), typical_without)).assign(
+            kind=self.kind
+        )
 
     def predictions(self) -> pd.DataFrame:
         """As an audit reads them."""
@@ -166,6 +169,16 @@ class Study:
         rows = [np.flatnonzero(self.tested | (self.site == s)) for s in range(len(self.kind))]
         fold = table["environment"].cat.categories.repeat([len(part) for part in rows])
         return table.iloc[np.concatenate(rows)].assign(fold=pd.Categorical(fold))
+
+
+def with_decisions(judgement: Judgement) -> pd.DataFrame:
+    """Each site's flags and chances, with what it is told."""
+    told = judgement.decisions[: len(judgement.table)]
+    return judgement.table.assign(
+        use=[str(each.use) for each in told],
+        advice=[str(each.advice) for each in told],
+        stays_needed=np.array([each.stays_needed for each in told], float),
+    )
 
 
 def simulate(

@@ -5,15 +5,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from scipy.special import softmax
-from scipy.stats import multivariate_normal
+from scipy.special import expit, logit, softmax
+from scipy.stats import binom, multivariate_normal, norm
 
 from ood_icu.stats import shrinkage
 from ood_icu.stats.intervals import Estimates
-from ood_icu.stats.shrinkage import Hyperprior, shrink
+from ood_icu.stats.likelihoods import BinomialLikelihood, NormalLikelihood
+from ood_icu.stats.shrinkage import Hyperprior
 
 pytestmark = pytest.mark.filterwarnings("error")
 PRIOR = Hyperprior(0.0, 0.3)
+
+
+def shrink(estimates, prior, region=None):
+    return shrinkage.shrink(NormalLikelihood(estimates), prior, region)
 
 
 @pytest.mark.parametrize("region", [None, np.array([0, 0, 0, 1, 1, 2, 1])])
@@ -67,3 +72,30 @@ def test_any_sites_give_a_distribution_in_any_order(sites, random):
     shuffled = shrink(Estimates(value[order], variance[order]), PRIOR, region[order])
     assert found.below(1e4) == approx(1)
     assert shuffled.mean == approx(found.mean[order], abs=1e-4)
+
+
+def counts(events, stays, rate):
+    """Each site's count of events, where a level of 0 gives this rate."""
+    seen = np.clip(events, 1 / 3, stays - 1 / 3) / stays
+    trials, gradient = np.full(len(events), stays), np.ones(len(events))
+    return BinomialLikelihood(trials, events / stays, logit(seen) - logit(rate), seen, gradient)
+
+
+@pytest.mark.parametrize("sd", [0.05, 0.5, 2])
+def test_a_counts_posterior_is_that_of_numerical_integration(sd):
+    events, level = np.array([0, 1, 4, 40, 200]), np.linspace(-15, 15, 60_001)[:, None]
+    joint = binom.pmf(events, 200, expit(logit(0.02) + level)) * norm.pdf(level, 0.2, sd)
+    joint /= joint.sum(axis=0)
+    mean = (joint * level).sum(axis=0)
+    found = counts(events, 200, 0.02).update(np.array(0.2), np.array(sd**2))
+    assert found.mean == approx(mean, abs=0.005)
+    assert found.variance == approx((joint * (level - mean) ** 2).sum(axis=0), rel=0.02)
+
+
+@pytest.mark.parametrize("sd", [0, 0.7])
+def test_sites_with_an_event_or_none_are_shrunk_to_their_true_mean_risk(sd):
+    random = np.random.default_rng(0)
+    events = random.binomial(100, expit(logit(0.005) + random.normal(0, sd, 2000)))
+    likelihood = counts(events, 100, 0.005)
+    risks = shrinkage.shrink(likelihood, PRIOR).mean_of(likelihood.rate)
+    assert 100 * risks.sum() == approx(events.sum(), rel=0.02)

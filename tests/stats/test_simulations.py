@@ -1,9 +1,10 @@
 """A quick part of benchmarks/simulation.py, held to the same targets."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from benchmarks import simulated_coverage, simulated_use, simulated_verdicts
+from benchmarks import simulated_chances, simulated_coverage, simulated_use, simulated_verdicts
 from ood_icu.config import IntervalMethod
 from ood_icu.stats.intervals import Interval, over_seeds
 
@@ -37,7 +38,14 @@ def test_uneven_sites_that_are_sound_are_not_flagged():
 @pytest.mark.slow
 @pytest.mark.parametrize("world", ["alike", "intercepts of sd 0.15", "a tenth inflated"])
 def test_use_can_be_believed(world):
-    assert not missed(simulated_use.trustworthy(world, 127, 20))
+    assert not missed(simulated_chances.trustworthy(world, 127, 20))
+
+
+@pytest.mark.slow
+def test_following_the_decisions_helps_in_worlds_drawn_at_random():
+    """A few worlds are too few for each stratum's targets, so only those over all are held."""
+    worlds = pd.DataFrame(map(simulated_use.followed, range(30)))
+    assert not missed(f for f in simulated_use.following(worlds) if f.what.startswith("all"))
 
 
 @pytest.mark.slow

@@ -10,6 +10,8 @@ from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from benchmarks import simulated_remedies as simulated
+from ood_icu.audit.corrections import Correction
+from ood_icu.audit.decision import Decision, RemedyResults, Step, Use, after_remedies
 from ood_icu.config import Tolerance
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.stats.stays import Stays
@@ -33,6 +35,13 @@ def test_a_patient_is_in_one_part_and_a_parts_labels_do_not_shape_its_scores():
     sites = (Stays.of(y, score, None, stays["patient"] % 4) for y in (label, label ^ (part == 0)))
     before, after = (cross_corrected(each, part, (), Tolerance()) for each in sites)
     assert list(before == after) == list(part == 0)
+
+
+def test_a_correction_that_clearly_does_harm_is_taken_back():
+    given = Decision(Use.corrected, Step.apply_correction, correction=Correction(0.5, 1.0))
+    assert after_remedies(given, RemedyResults(correction_helps=True)) == given
+    revised = after_remedies(given, RemedyResults(correction_hurts=True))
+    assert (revised.use, revised.line, revised.advice) == ("provisional", (0, 1), "collect_more")
 
 
 def test_gains_are_scikit_learns_within_parts():

@@ -194,6 +194,13 @@ def read_scores(
     return scores
 
 
+def read_log_odds(table: InputTable, name: str) -> NDArray[np.float64] | None:
+    """The scores as they are written, if they are log-odds. Their risks can round to 1."""
+    if table.reading.scale != Scale.logit:
+        return None
+    return as_decimals(table.readings(name).values)
+
+
 def as_decimals(values: NDArray[np.float64]) -> NDArray[np.float64]:
     """Numbers that passed through float32, as they were written: 0.079999998 is 0.08 again.
 

@@ -179,6 +179,13 @@ class Alarms(Question):
         }
         return Section(facts, {name: table for name, table in tables.items() if len(table)})
 
+    def threshold_at(self, site: SiteSummary, summaries: SiteSummaries) -> float | None:
+        if "alarms" not in summaries.settings:
+            return None
+        if self.options.alarms.budget:
+            return site.entries.get("alarms", {}).get("chosen")
+        return self.options.main_threshold
+
     def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
         return filter(None, [of_alarms(findings)])
 

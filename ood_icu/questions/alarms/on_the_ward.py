@@ -9,6 +9,7 @@ from ood_icu.reporting import vega, words
 from ood_icu.reporting.charts import POINT
 from ood_icu.reporting.exhibits import WHERE, Column, Figure, Table
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.site_sentences import on_corrected_scale
 from ood_icu.reporting.vega import Axis, Layer, Panel, guide, marks
 from ood_icu.reporting.words import Conclusion, counted
 
@@ -52,15 +53,16 @@ def at_sites(findings: Findings) -> Iterator[tuple[str, str]]:
     if (table := findings.table("alarms")) is None:
         return
     rules = findings.summary["alarms"]
+    groups = findings.sites.set_index("environment")["group"].to_dict()
     for name, rows in table[~table["overall"]].groupby("environment"):
         main = rows["threshold"].isin(rules["thresholds"][:1])
         if (row := _leading(rows[main | rows["chosen"]])) is None:
             continue
-        lead_in = f"From a score of {row['threshold']:g},"
+        corrected = row.get("corrected_threshold")
+        threshold = f"{row['threshold']:g}{on_corrected_scale(corrected, groups[name])}"
+        lead_in = f"From a score of {threshold},"
         if row["chosen"]:
-            lead_in = (
-                f"{words.capitalised(_budget(rules))}, its threshold is {row['threshold']:g}. "
-            )
+            lead_in = f"{words.capitalised(_budget(rules))}, its threshold is {threshold}. "
             lead_in += "Tried on patients who did not choose it:"
         elif rules["budget"]:
             lead_in = f"No threshold keeps to the budget here. {lead_in}"
@@ -196,6 +198,7 @@ def alarm_table(findings: Findings) -> Table | None:
         [
             WHERE,
             Column("threshold", "Threshold", "g"),
+            Column("corrected_threshold", "Once corrected", ".4g"),
             Column("chosen", "Chosen", names={True: "yes"}),
             Column("events", "Events", ",.0f"),
             Column("caught_share", "Caught", ".0%", ends="caught_share"),

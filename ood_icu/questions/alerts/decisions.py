@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import expit, logit, ndtr
 
-from ood_icu.audit.corrections import Correction, Corrections, corrected
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
@@ -52,7 +52,10 @@ class Point(Stored):
 class Alerts(Question):
     name = "alerts"
     asks = "Are its alerts worth it?"
-    next_step = "Keep the alerts off, or choose another threshold"
+    next_step = (
+        "Choose another threshold, and audit it again. If none does better, keep the alerts off, "
+        "and audit it with no threshold in order to use the risks alone."
+    )
     section = "alerts", "Alerts"
     entries: ClassVar = {"alerts": list[Point], "thresholds": list[dict[str, float]]}
     card_legend = "Beside it is the site's decision curve, drawn as under Alerts."
@@ -143,16 +146,20 @@ class Alerts(Question):
     def _threshold(self, summaries: SiteSummaries) -> float | None:
         return None if "alarms" in summaries.settings else self.options.main_threshold
 
+    def threshold_at(self, site: SiteSummary, summaries: SiteSummaries) -> float | None:
+        return self._threshold(summaries)
+
     def flagged(
-        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+        self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
     ) -> Iterable[str | None]:
         """The sites whose alerts do worse than a blanket policy, and still would once corrected."""
-        if corrections is None or (threshold := self._threshold(summaries)) is None:
+        if not summaries.probabilities or (threshold := self._threshold(summaries)) is None:
             return ()
         sites, are_worse = summaries.shown, self.columns(summaries)["alerts"].eq("worse")
+        intercepts, slopes = posteriors.recalibration
         p_values = [
-            _p_worse(site, corrections.sites[site.name], threshold) if is_worse else 1
-            for site, is_worse in zip(sites, are_worse, strict=True)
+            _p_worse(site, intercepts[place], slopes[place], threshold) if are_worse[place] else 1
+            for place, site in enumerate(sites)
         ]
         clear = q_values(np.array(p_values, float)) <= FALSE_DISCOVERY_RATE
         return [site.name for site in compress(sites, clear)]
@@ -254,14 +261,13 @@ def _over_blankets(
     )
 
 
-def _p_worse(site: SiteSummary, line: Correction, threshold: float) -> float:
+def _p_worse(site: SiteSummary, intercept: float, slope: float, threshold: float) -> float:
     """The test that alerts from a corrected risk of `threshold` do worse than a blanket policy.
 
     That is a cut of the raw scores. It must fail at the cuts that the site shows on both sides.
     """
-    intercept, slope = line or (0, 1)
     steps, about = _steps(site), _about(site)
-    above = int(steps[:, 0].searchsorted(corrected(threshold, -intercept / slope, 1 / slope)))
+    above = int(steps[:, 0].searchsorted(expit((logit(threshold) - intercept) / slope)))
     _, right, wrong = steps[max(above - 1, 0) : above + 1].T
     counts = about["stays"], about["events"], right + wrong, right
     gains = _over_blankets(*counts, threshold, about["effect"])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ood_icu.reporting import words
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.site_sentences import on_corrected_scale
 from ood_icu.reporting.words import Conclusion, counted
 
 WORTH = {
@@ -59,11 +60,12 @@ def alerts_at_sites(findings: Findings, flagged: bool) -> Iterator[tuple[str, st
         if flagged != ("alerts" in words.listed(site["concerns"])):
             continue
         other = "everyone" if site["net_benefit_all"] > 0 else "no one"
-        said = f"Alerts from {cut} {WORTH[site['alerts']].format(other=other)}"
+        both = cut + on_corrected_scale(site["corrected_threshold"], site["group"], "%")
+        said = f"Alerts from {both} {WORTH[site['alerts']].format(other=other)}"
         if flagged:
             said += ", and still would on corrected risks"
-        elif site["alerts"] == "worse" and site["group"] in ("corrected", "as_is"):
-            said += ", but that is not shown of alerts on its corrected risks"
+        elif site["alerts"] == "worse" and site["group"] in words.USABLE:
+            said += ". Keep them off until an audit finds a threshold that does better"
         yield site["environment"], f"{said}."
 
 

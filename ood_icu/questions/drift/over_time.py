@@ -23,7 +23,17 @@ HEIGHT, MOST_LABELS = 200, 4
 TITLES = {"adjusted_oe": "Observed over predicted", "adjusted_auroc": "AUROC"}
 
 
+def frozen_scores(findings: Findings) -> dict[str, str]:
+    """The sites whose scores have stopped varying, each with that month in words."""
+    months = findings.summary.get("frozen_since", {})
+    return {site: pd.Period(month).strftime("%B %Y") for site, month in months.items()}
+
+
 def of_drift(findings: Findings) -> Conclusion | None:
+    if frozen := frozen_scores(findings):
+        since = [f"{site} since {month}" for site, month in frozen.items()]
+        headline = f"Its scores have stopped varying at {words.places(frozen, 3)}"
+        return Conclusion(headline, f"every patient has had one score at {words.places(since, 3)}")
     if (table := findings.table("drift")) is None:
         if findings.table("periods") is None:
             return None

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from ood_icu.audit.corrections import Corrections
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.privacy import Cuts, Grouping, can_regress_on
-from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary, whole_numbers
+from ood_icu.audit.sites import ALL, TOGETHER, Sites, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.errors import UserError
 from ood_icu.questions.cells import (
@@ -29,14 +29,16 @@ from ood_icu.questions.cells import (
     score_of,
 )
 from ood_icu.questions.drift import DriftOptions, Period
+from ood_icu.questions.drift.frozen import frozen_since
 from ood_icu.questions.drift.over_time import (
+    frozen_scores,
     of_drift,
     period_table,
     timeline,
     towards,
     trend_table,
 )
-from ood_icu.questions.question import Question
+from ood_icu.questions.question import Month, Question
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion
@@ -57,9 +59,12 @@ class Trend(Contrasts):
 class Drift(Question):
     name = "drift"
     asks = "Does it change over time?"
-    next_step = "Find out what changed over time, and audit the latest months on their own"
+    next_step = (
+        "Find out what changed over time, and mend it. Whether or not a cause is found, audit the "
+        "latest months on their own, and follow that audit."
+    )
     section = "time", "Over time"
-    entries: ClassVar = {"periods": list[StoredCell], "trend": Trend}
+    entries: ClassVar = {"periods": list[StoredCell], "trend": Trend, "frozen_since": Month}
     logged = ("periods", "drift")
     options: DriftOptions
 
@@ -84,7 +89,11 @@ class Drift(Question):
             return []
         cells = cells_by_site(measure_cells(sites, passed["periods"]), sites)
         trends = _trends(sites, self._periods(sites).dt.start_time)
-        return [{"periods": own, "trend": trend} for own, trend in zip(cells, trends, strict=True)]
+        frozen = frozen_since(sites) | (frozen_since(sites.unlabelled) if sites.unlabelled else {})
+        return [
+            {"periods": periods, "trend": trend, "frozen_since": frozen.get(name)}
+            for periods, trend, name in zip(cells, trends, [*sites.names, TOGETHER], strict=True)
+        ]
 
     def _period(self, sites: Sites) -> Period:
         time = sites.predictions.stays["time"]
@@ -109,17 +118,22 @@ class Drift(Question):
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
         periods, drift = _period_table(summaries), _drift_table(summaries, options.tolerance)
         tables = {"periods": periods, "drift": drift}
-        return Section({}, {name: table for name, table in tables.items() if table is not None})
+        frozen = {s.name: s.entries.get("frozen_since") for s in summaries.sites}
+        facts = {"frozen_since": {name: month for name, month in frozen.items() if month}}
+        return Section(facts, {name: table for name, table in tables.items() if table is not None})
 
     def flagged(
-        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+        self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
     ) -> Iterable[str | None]:
-        return (site for site, _ in flagged_rows(answer.tables.get("drift"), "drift"))
+        drifting = [site for site, _ in flagged_rows(answer.tables.get("drift"), "drift")]
+        return [*answer.facts["frozen_since"], *drifting]
 
     def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
         return filter(None, [of_drift(findings)])
 
     def concerns(self, findings: Findings) -> Iterator[tuple[str | None, str]]:
+        for name, month in frozen_scores(findings).items():
+            yield name, f"Since {month}, every patient has had the same score."
         for site, row in flagged_rows(findings.table("drift"), "drift"):
             where = "here" if site or len(findings.sites) == 1 else "over all sites"
             yield site, f"It drifts {where} {towards(row)}."

@@ -8,20 +8,19 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from ood_icu.audit.corrections import Corrections
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.errors import UserError
 from ood_icu.questions.monitor import MonitorOptions, signals
 from ood_icu.questions.monitor.cusum import Watch
-from ood_icu.questions.question import Count, Question, Stored
+from ood_icu.questions.question import Count, Month, Question, Stored
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
 
-Month = Annotated[str, Field(pattern=r"^\d{4}-(0[1-9]|1[0-2])$")]
 COUNTS = ("stays", "events", "expected_events")
 STATES = ("steady", "overrun")
 COLUMNS = {
@@ -58,7 +57,10 @@ class Watched(Stored):
 class Monitor(Question):
     name = "monitor"
     asks = "Does a monthly check raise a signal?"
-    next_step = "Find out what changed then, and once that is settled watch the later months anew"
+    next_step = (
+        "Find out what changed then, and mend it. Whether or not a cause is found, audit the "
+        "months since then on their own, and follow that audit."
+    )
     section = "time", "Over time"
     entries: ClassVar = {"monitor": Watched}
     logged = ("monitor",)
@@ -138,7 +140,7 @@ class Monitor(Question):
         return Section({"monitored_months": self.options.monitor}, {"monitor": table})
 
     def flagged(
-        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+        self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
     ) -> Iterable[str | None]:
         """A site that is steadily off needs its correction, which the verdicts see to."""
         if (table := answer.tables.get("monitor")) is None:

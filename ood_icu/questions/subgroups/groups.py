@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.corrections import Corrections
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.privacy import Cuts, Grouping, Passed
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.audit.verdicts import Verdict
@@ -58,7 +58,10 @@ class Group(StoredCell, Contrasts):
 class Subgroups(Question):
     name = "subgroups"
     asks = "Does it do worse for some patients?"
-    next_step = "Find out why it fails those patients, and do not rely on it for them meanwhile"
+    next_step = (
+        "Find out why it fails those patients. If nothing is found, leave it off for them, and "
+        "audit it again on the other patients."
+    )
     section = "groups", "Subgroups"
     entries: ClassVar = {"groups": list[Group]}
     logged = ("subgroups",)
@@ -117,7 +120,7 @@ class Subgroups(Question):
         return Section({}, {"subgroups": whole_numbers(table).astype({"flag": "str"})})
 
     def flagged(
-        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+        self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
     ) -> Iterable[str | None]:
         return (site for site, _ in flagged_rows(answer.tables.get("subgroups"), "flag"))
 

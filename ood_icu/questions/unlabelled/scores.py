@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.corrections import Corrections
+from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.privacy import few_in_each
 from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.config import AuditOptions
@@ -44,7 +44,10 @@ class Scores(Stored):
 class Unlabelled(Question):
     name = "scores"
     asks = "What of the sites with no outcomes?"
-    next_step = "Find out why its scores are unlike the other sites', such as by an input's units"
+    next_step = (
+        "Find out why its scores are unlike the other sites', such as by an input's units. If "
+        "nothing is found, collect outcomes with the alerts off, and audit it again."
+    )
     section = "unlabelled", "Before outcomes"
     entries: ClassVar = {"scores": Scores}
     options: AlarmOptions
@@ -111,7 +114,7 @@ class Unlabelled(Question):
         return Section({}, {"scores": table})
 
     def flagged(
-        self, answer: Section, summaries: SiteSummaries, corrections: Corrections | None
+        self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
     ) -> Iterable[str | None]:
         table = answer.tables.get("scores")
         return () if table is None else table.dropna(subset="unlike")["environment"]

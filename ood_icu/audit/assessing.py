@@ -1,0 +1,170 @@
+"""From each site's evidence to its flags and its chances, and from those to its decision."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.audit.decision import Assessment, Decision, Use, decide, scored_as_new
+from ood_icu.audit.posteriors import IMPROBABLE, PROBABLE, SitePosteriors, as_arcsine, as_auroc
+from ood_icu.audit.precision import stays_needed, within_tolerances
+from ood_icu.audit.typical import Typical
+from ood_icu.audit.verdicts import (
+    DROPS,
+    MISCALIBRATIONS,
+    UNFIT,
+    Tests,
+    Verdict,
+    calibration,
+    discrimination,
+    first_that_holds,
+)
+from ood_icu.stats.intervals import wald
+from ood_icu.stats.stays import Array
+
+#: Scores run the wrong way if AUROC is probably under this. Noise lies on either side of 0.5.
+REVERSED = 0.45
+CHANCES = ["chance_ranks", "chance_calibrated", "chance_correction_helps"]
+
+#: What each site is compared with, if the sites in a mask have no say in that.
+TypicalWithout = Callable[[Array], Typical]
+
+
+class Circumstances(NamedTuple):
+    """What is known beside the sites' `Evidence`."""
+
+    #: Whether the scores are risks.
+    probabilities: bool = True
+    #: Whether each site lacks inputs that the model leans on.
+    lacks_inputs: Array | bool = False
+    #: Each site's concerns, then those of a new site in each region, and in none.
+    concerns: Sequence[tuple[str, ...]] = ()
+    #: Whether each site's calibration curve is clearly bent.
+    is_bent: Array | bool = False
+    #: Whether a question raised a flag over all the sites.
+    has_shared_flag: bool = False
+    #: The standard errors of the level and the slope of a trained model's own calibration.
+    calibration_errors: tuple[Array | float, Array | float] = (0.0, 0.0)
+    #: Each site's stays, where the evidence counts something else.
+    stays: Array | None = None
+
+
+@dataclass(frozen=True)
+class Judgement:
+    #: A row for each site, with its flags and the figures behind them.
+    table: pd.DataFrame
+    #: These two are for each place: the sites, and then the new sites.
+    chances: pd.DataFrame
+    decisions: list[Decision]
+
+
+def judge(
+    posteriors: SitePosteriors,
+    known: Circumstances,
+    typical_without: TypicalWithout | None = None,
+) -> Judgement:
+    """Flag the sites and decide for them. By default each is compared with all the others."""
+    sites, count = posteriors.sites, len(posteriors.sites)
+    tests = _tests(posteriors, known, typical_without)
+    flags = discrimination(tests, known.lacks_inputs) | calibration(tests)
+    ranks_worse = np.isin(flags["verdict"], DROPS) | (flags["p_value"] < IMPROBABLE)
+    auroc = posteriors.arcsine_auroc_given(ranks_worse)
+    chances = pd.DataFrame(np.nan, range(posteriors.places), CHANCES)
+    chances["chance_ranks"] = 1 - auroc.below(as_arcsine(posteriors.tolerance.min_auroc))
+    if known.probabilities:
+        chances["chance_calibrated"] = posteriors.chance_calibrated
+        chances["chance_correction_helps"] = posteriors.chance_correction_helps
+
+    is_unfit = chances["chance_ranks"].to_numpy()[:count] <= 1 - PROBABLE
+    unfit_flags = {
+        Verdict.reversed: auroc.below(as_arcsine(REVERSED))[:count] >= PROBABLE,
+        Verdict.poor_discrimination: is_unfit & (flags["verdict"] != Verdict.missing_inputs),
+    }
+    flags["verdict"] = first_that_holds(unfit_flags, flags["verdict"])
+    slope = sites.slope if known.probabilities else np.full(count, np.nan)
+    table = pd.DataFrame(
+        flags
+        | wald(sites.intercept, sites.intercept_error).columns("intercept")
+        | wald(slope, sites.slope_error).columns("calibration_slope")
+        | {
+            "typical_auroc": tests.typical.auroc,
+            "shrunken": np.where(np.isnan(sites.auroc), np.nan, as_auroc(auroc.mean[:count])),
+            "expected": tests.expected,
+            "expected_p": tests.separation_p,
+            "detectable_drop": tests.detectable_drop,
+        }
+    )
+    if not known.probabilities:
+        table["calibration"] = pd.Series(dtype="str")
+
+    decisions = []
+    for place, assessment in enumerate(_assessments(table, chances, tests, known)):
+        decision = decide(assessment)
+        decisions.append(
+            replace(
+                decision,
+                correction=posteriors.correction(place) if decision.use == Use.corrected else None,
+                own_auroc=bool(auroc.own_share[place] >= 0.5),
+                own_level=known.probabilities and bool(posteriors.level.own_share[place] >= 0.5),
+            )
+        )
+    return Judgement(table.join(chances), chances, _unknown_as_new(decisions, posteriors))
+
+
+def _tests(
+    posteriors: SitePosteriors, known: Circumstances, typical_without: TypicalWithout | None
+) -> Tests:
+    sites = posteriors.sites
+
+    def among_themselves(odd: Array) -> Typical:
+        return Typical.of(sites, sites.without(odd), same_sites=True)
+
+    typical_without = typical_without or among_themselves
+    typical = typical_without(np.zeros(len(sites), bool))
+    tests = Tests(sites, typical, posteriors.tolerance, *known.calibration_errors)
+    # Sites that are clearly worse are not typical. Left in, they would hide the less clear ones.
+    worse = np.isin(discrimination(tests)["verdict"], DROPS)
+    if 0 < worse.sum() < np.isfinite(tests.drop).sum() / 2:
+        return replace(tests, typical=typical_without(worse))
+    return tests
+
+
+def _assessments(
+    table: pd.DataFrame, chances: pd.DataFrame, tests: Tests, known: Circumstances
+) -> list[Assessment]:
+    """One for each place."""
+    count, flags = len(table), {*UNFIT, *DROPS, *MISCALIBRATIONS}
+    verdicts = table[["verdict", "calibration"]].to_numpy().tolist()
+    lacks_inputs = np.broadcast_to(known.lacks_inputs, count)
+    is_bent = np.broadcast_to(known.is_bent, count)
+    is_proven, needed = within_tolerances(tests), stays_needed(tests, known.stays)
+    assessments = []
+    for place, (ranks, calibrated, helps) in enumerate(chances.to_numpy().tolist()):
+        assessment = Assessment(
+            chance_ranks=ranks,
+            chance_calibrated=calibrated if known.probabilities else None,
+            chance_correction_helps=helps if known.probabilities else None,
+            concerns=known.concerns[place] if known.concerns else (),
+            has_shared_flag=known.has_shared_flag,
+        )
+        if place < count:
+            assessment = replace(
+                assessment,
+                flags=tuple(Verdict(each) for each in verdicts[place] if each in flags),
+                lacks_inputs=bool(lacks_inputs[place]),
+                is_bent=bool(is_bent[place]),
+                is_proven=bool(is_proven[place]),
+                stays_needed=None if np.isnan(needed[place]) else int(needed[place]),
+            )
+        assessments.append(assessment)
+    return assessments
+
+
+def _unknown_as_new(decisions: list[Decision], posteriors: SitePosteriors) -> list[Decision]:
+    """The decisions, in which each `unknown` site is scored as a new site in its region is."""
+    count, regions = len(posteriors.sites), len(posteriors.regions)
+    region = np.full(count, regions) if posteriors.region is None else posteriors.region[:count]
+    new_sites = [decisions[count + min(code, regions)] for code in region]
+    return [*map(scored_as_new, decisions[:count], new_sites), *decisions[count:]]
