@@ -9,6 +9,8 @@ from scipy.special import expit, xlogy
 from benchmarks.findings import Finding
 from ood_icu import validate
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
+from ood_icu.stats.stays import ratio
+from tests.simulated.follow_up import HORIZON
 from tests.simulated.worlds import World, draw_world
 
 WORLDS, NOISE_DRAWS = 2000, 400
@@ -25,7 +27,7 @@ CLEARED = ["as_is", "provisional", "corrected"]
 
 
 def findings(worlds: int = WORLDS) -> Iterator[Finding]:
-    yield from following(pd.DataFrame(map(followed, range(worlds))))
+    yield from following(pd.DataFrame(filter(None, map(followed, range(worlds)))))
     for event_rate in 0.6, 0.3, 0.1:
         cleared = np.mean([is_noise_cleared(seed, event_rate) for seed in range(NOISE_DRAWS)])
         what = f"noise at one site of 40 stays, with {event_rate:.0%} events: cleared"
@@ -54,7 +56,7 @@ def following(worlds: pd.DataFrame) -> Iterator[Finding]:
 def _figures(worlds: pd.DataFrame, name: str, has_targets: bool = False) -> Iterator[Finding]:
     """Each world weighs the same, however many sites it has."""
     sound, differing = worlds[worlds["sound"]], worlds[~worlds["sound"]]
-    helping = differing["helped"].sum() / differing["corrected"].sum()
+    helping = ratio(differing["helped"].sum(), differing["corrected"].sum())
     figures = [
         ("a true model's risks over the truth", sound["over_truth"].mean(), 0.97, 1.03),
         ("sound sites told to correct", sound["corrected"].mean(), None, 0.10),
@@ -62,12 +64,12 @@ def _figures(worlds: pd.DataFrame, name: str, has_targets: bool = False) -> Iter
         ("worlds made worse", (worlds["excess_loss"] > HARM).mean(), None, 0.03),
         (
             "ranges that hold the truth",
-            worlds["held"].sum() / worlds["corrected"].sum(),
+            ratio(worlds["held"].sum(), worlds["corrected"].sum()),
             0.75,
             None,
         ),
     ]
-    corrected_over_truth = differing["corrected_risk"].sum() / differing["true_risk"].sum()
+    corrected_over_truth = ratio(differing["corrected_risk"].sum(), differing["true_risk"].sum())
     figures += [
         ("where sites differ, corrected risks over the truth", corrected_over_truth, None, None),
         ("a true model's typical O/E", sound["typical_oe"].mean(), None, None),
@@ -82,11 +84,14 @@ def _figures(worlds: pd.DataFrame, name: str, has_targets: bool = False) -> Iter
         yield Finding(f"{name} ({len(worlds)}): {what}", value, *(target if has_targets else ()))
 
 
-def followed(seed: int) -> dict:
+def followed(seed: int) -> dict | None:
     """Audit one world, apply the decisions to new stays, and score those by their true risks."""
     random = np.random.default_rng(seed)
     world = draw_world(random)
-    result = validate(world.stays(random), **world.keys)
+    stays = world.stays(random)
+    if "days" in stays and stays["days"].max() < HORIZON:  # no one was followed that far
+        return None
+    result = validate(stays, **world.keys)
     stays = result.correct(world.new_stays()).dropna(subset="corrected_score")
     loss = _log_loss(stays["corrected_score"], stays["risk"]) - _log_loss(
         stays["score"], stays["risk"]

@@ -28,7 +28,7 @@ LEAST_SLOPE = 0.001
 _SLOPE_PRIOR = Hyperprior(centre=1, scale=0.15)
 #: Sites' AUROCs are not normal, and a few sites cannot show their shape. Without the margin,
 #: `chance_ranks` would be too sure where they lie on both sides of the minimum.
-_AUROC_SCALE, _AUROC_MARGIN = 0.07, 0.06
+_AUROC_SCALE, _AUROC_MARGIN = 0.07, 0.05
 _DRAWS = 1000
 
 

@@ -112,7 +112,9 @@ class BinomialLikelihood:
             precision = 1 / variance + self._information(rate)
             score = self.trials * self.gradient * (self.share - rate) - (level - mean) / variance
             step = score / precision
-            level = level + np.clip(step, -1 / self.gradient, 1 / self.gradient)
+            # A longer step could leap over the anchor, where the likelihood bends, and back again.
+            longest = 1 / self.gradient + np.abs(level - self.anchor_level) / 2
+            level = level + np.clip(step, -longest, longest)
             if (step**2 * precision < _TOLERANCE**2).all():
                 break
         return level, precision**-0.5

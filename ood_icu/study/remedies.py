@@ -100,12 +100,7 @@ def add_remedies(
     )
     if table.empty:
         return result
-    table = _allowing_for_sites(table)
-    tried = RemedyResults.by_site(table, result.sites)
-    revised = {name: after_remedies(decisions.sites[name], tried[name]) for name in tried}
-    decisions = replace(decisions, sites={**decisions.sites, **revised})
-    tables = result.tables | {"remedies": table}
-    result = result.add(with_decisions(result.facts["ranking"], tables, decisions))
+    result = with_remedies(result, table)
     # Only over the sites that show their own figures, or the rest could be had by subtraction.
     shown = table.loc[
         (table["remedy"] == Remedy.recalibrate) & table["brier"].notna(), "environment"
@@ -113,6 +108,17 @@ def add_remedies(
     if shown.empty:
         return result
     return result.add(correction_gain=tested(Remedy.recalibrate, environments.rows(shown)))
+
+
+def with_remedies(result: Result, remedies: pd.DataFrame) -> Result:
+    """The result with remedies.csv, and with each site's decision revised by its rows."""
+    remedies = _allowing_for_sites(remedies)
+    decisions = Decisions.from_json(result.facts["decisions"])
+    tried = RemedyResults.by_site(remedies, result.sites)
+    revised = {name: after_remedies(decisions.sites[name], tried[name]) for name in tried}
+    decisions = replace(decisions, sites={**decisions.sites, **revised})
+    tables = result.tables | {"remedies": remedies}
+    return result.add(with_decisions(result.facts["ranking"], tables, decisions))
 
 
 def _allowing_for_sites(remedies: pd.DataFrame) -> pd.DataFrame:

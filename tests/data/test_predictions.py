@@ -67,7 +67,8 @@ def test_rows_without_a_score_or_label_or_that_trained_the_model_are_counted(rea
     ],
 )
 def test_other_spellings_give_the_clean_table(read, frame, keys):
-    pd.testing.assert_frame_equal(read(frame, **keys).stays.astype({"site": "str"}), CLEAN)
+    stays = read(frame, **keys).stays.drop(columns="log_odds", errors="ignore")
+    pd.testing.assert_frame_equal(stays.astype({"site": "str"}), CLEAN)
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_a_hospital_of_the_stroke_trial_is_found_by_typing(opened, stroke_trial,
     page = opened(validate(stroke_trial, site="HOSPNUM", score="EXPDD").save(tmp_path))
     page.get_by_role("searchbox").press_sequentially("hospital 200")
     said = page.inner_text(".card:visible")
-    assert said.startswith("200\nUse with correction")
+    assert said.startswith("200\nUse as it is for now")
     assert "It predicted 44 events and 44 occurred." in said
 
 

@@ -8,6 +8,7 @@ from ood_icu import validate
 from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import site_cards
 from ood_icu.results.folder import Section
+from ood_icu.study.remedies import with_remedies
 from tests.simulated.sites import simulate
 
 #: Its first site is told to retrain, and its second to recalibrate.
@@ -30,7 +31,8 @@ def remedy(site, name, low, high):
 
 def findings(*remedies, overall=None, **tables):
     facts = {"correction_gain": overall | {"brier": 0.09}} if overall else {}
-    return AUDITED.add(Section(facts, {"remedies": pd.DataFrame(remedies), **tables})).findings
+    result = with_remedies(AUDITED, pd.DataFrame(remedies)) if remedies else AUDITED
+    return result.add(Section(facts, tables)).findings
 
 
 def test_the_first_screen_leads_with_all_sites_and_gives_harm_beside_help():
@@ -43,7 +45,7 @@ def test_the_first_screen_leads_with_all_sites_and_gives_harm_beside_help():
     )
     (answer,) = (each for each in answers(found) if "local data" in each.question)
     assert answer.short == (
-        "The corrections improve the risks over all sites, and retraining helps at 1 site."
+        "The corrections improve the risks where they are given, and retraining helps at 1 site."
     )
     level, ordering = answer.sentences
     assert ordering.endswith("raising AUROC at site_0000 (+0.10), and lowering it at site_0001.")
@@ -57,8 +59,8 @@ def test_the_first_screen_leads_with_all_sites_and_gives_harm_beside_help():
         (0, remedy(0, "retrain", -0.02, 0.01), "does not clearly change", "Look for the cause"),
         (0, remedy(0, "retrain", -0.02, 0.2), "does not clearly change", "Retrain"),
         (1, remedy(1, "retrain", 0.0005, 0.0015) | {"helps": False}, "hardly changes", "Apply"),
-        (1, remedy(1, "recalibrate", -0.02, -0.01), "the correction worsens the risks", "Apply"),
-        (1, remedy(1, "recalibrate", -0.02, 0.01), "Over all sites, the corrections", "Apply"),
+        (1, remedy(1, "recalibrate", -0.02, -0.01), "so none is given", "Retrain"),
+        (1, remedy(1, "recalibrate", -0.02, 0.01), "Taken together", "Apply"),
     ],
 )
 def test_a_card_says_what_was_tested_and_has_one_next_step(site, tried, said, step):

@@ -43,9 +43,10 @@ def test_use_can_be_believed(world):
 
 @pytest.mark.slow
 def test_following_the_decisions_helps_in_worlds_drawn_at_random():
-    """A few worlds are too few for each stratum's targets, so only those over all are held."""
+    """A few worlds are too few for each stratum's targets, or for the rate of false flags."""
     worlds = pd.DataFrame(map(simulated_use.followed, range(30)))
-    assert not missed(f for f in simulated_use.following(worlds) if f.what.startswith("all"))
+    over_all = [f for f in simulated_use.following(worlds) if f.what.startswith("all")]
+    assert not missed(f for f in over_all if "any flag" not in f.what)
 
 
 @pytest.mark.slow

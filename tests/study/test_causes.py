@@ -60,14 +60,17 @@ def test_causes_add_up_to_the_rankings_drop_and_name_their_inputs(result):
 def test_each_remedy_helps_where_it_can(result):
     remedies = result.table("remedies")
     sites = {remedy: rows.set_index("environment") for remedy, rows in remedies.groupby("remedy")}
-    assert set(sites["recalibrate"].index) == set(SITES)
+    assert set(sites["recalibrate"].index) == set(
+        result.sites.query("use == 'corrected'")["environment"]
+    )
+    assert "no lab" not in sites["recalibrate"].index  # it may not use the model yet
     assert (remedies["stays"] == 1200).all()
     assert (sites["recalibrate"]["delta_auroc"] == 0).all()
     assert sites["recalibrate"].loc["low rate", "helps"]
     assert result.facts["correction_gain"]["helps"]
     assert result.facts["correction_gain"]["stays"] == 1200 * len(sites["recalibrate"])
     assert not remedies.loc[remedies["environment"].str.startswith("sound"), "helps"].any()
-    flagged = result.sites.query("advice not in ['holds', 'collect_more']")["environment"]
+    flagged = result.findings.sites.query("flagged")["environment"]
     assert set(sites["retrain"].index) == set(flagged) >= {"no lab", "low rate"}
     assert list(sites["retrain"].query("helps").index) == ["other relation"]
 
