@@ -23,7 +23,7 @@ from ood_icu.models.scikit_parts import parts
 TRUSTED = re.compile(
     r"numpy\.(dtype|number|integer|floating|mean)|builtins\.object"
     r"|collections\.OrderedDict|functools\.partial"
-    r"|scipy\.(interpolate\._bsplines\.BSpline|_\w+\.array_api_compat\.numpy\._aliases\.asarray)"
+    r"|scipy\.(interpolate\._bsplines\._?BSpline|_\w+\.array_api_compat\.numpy\._aliases\.asarray)"
     r"|scipy\.stats\._\w+\.(\w+_gen|rv_\w+_frozen)|ood_icu\.models\.scikit\.ByPatient"
     r"|xgboost\.(core\.Booster|sklearn\.XGB\w+)|lightgbm\.(basic\.Booster|sklearn\.LGBM\w+)"
 )
@@ -103,7 +103,7 @@ def _is_within_bounds(part: Any) -> bool:
         inner = np.flatnonzero(nodes["is_leaf"] == 0)
         are_rows = _are_below(order, len(data)) and _are_below(ends, len(order) + 1)
         return are_rows and _are_below(2 * inner + 2, len(nodes))
-    if isinstance(part, BSpline):
+    if type(part).__name__ in ("BSpline", "_BSpline"):  # from SciPy 1.18, one holds the other
         BSpline(part.t, part.c, part.k)  # it raises if they do not fit each other
     return True
 

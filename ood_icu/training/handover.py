@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from ood_icu.data.cohort import Cohort
+from ood_icu.data.features import Feature
 from ood_icu.data.patients import as_given
 from ood_icu.errors import UserError
 from ood_icu.models.spec import SCIKIT_LEARN
@@ -87,7 +88,9 @@ def write_fingerprints(folder: Path, cohort: Cohort, rows: Rows) -> None:
     guess, so the hashes are private, and lie beside the model's folder, not in it.
     """
     stays = np.unique(_fingerprints(cohort).to_numpy()[rows], axis=0)
-    files.write_arrays(folder / FINGERPRINTS, {"seen": stays[:, :2], "stays": stays})
+    arrays = {"seen": stays[:, :2], "stays": stays}
+    arrays["by_feature"] = np.unique(_feature_fingerprints(cohort)[rows], axis=0)
+    files.write_arrays(folder / FINGERPRINTS, arrays)
 
 
 def trained_on(folder: Path, cohort: Cohort) -> pd.Series | None:
@@ -99,6 +102,9 @@ def trained_on(folder: Path, cohort: Cohort) -> pd.Series | None:
         return None
     stored, new = files.read_arrays(folder / FINGERPRINTS), _fingerprints(cohort)
     seen = np.asarray(np.isin(new[BY_ID], stored["seen"]).any(1))
+    is_measured = cohort.stays[[feature.name for feature in cohort.static]].notna().any().to_numpy()
+    if "by_feature" in stored and not is_measured.all():
+        seen |= _known_by_some_features(stored["by_feature"], cohort, is_measured)
     if "stays" in stored:  # an earlier release knew a stay by its id alone
         old = pd.DataFrame(stored["stays"], columns=new.columns)
         lost = old[~np.isin(old[BY_ID], new[BY_ID]).any(1)]
@@ -114,6 +120,34 @@ def trained_on(folder: Path, cohort: Cohort) -> pd.Series | None:
     patients = cohort.stays["patient_id"]
     codes = pd.Series(patients.factorize()[0], patients.index, name=patients.name)
     return codes.isin(codes[seen])
+
+
+def _known_by_some_features(stored: NDArray, cohort: Cohort, is_measured: NDArray) -> NDArray:
+    """Which stays have a training stay's id, and its values of the measured static features."""
+
+    def joined(hashes: NDArray) -> NDArray:
+        by_id, by_feature = hashes[:, : len(BY_ID)], hashes[:, len(BY_ID) :]
+        return by_id + by_feature[:, is_measured].sum(axis=1, keepdims=True)
+
+    return np.isin(joined(_feature_fingerprints(cohort)), joined(stored)).sum(axis=1) > 0
+
+
+def _feature_fingerprints(cohort: Cohort) -> NDArray[np.uint64]:
+    """For each stay: the hashes `BY_ID` with no static feature, then its id with each one."""
+    by_id = _fingerprints(replace(cohort, static=()))[BY_ID]
+    each = (
+        pd.util.hash_pandas_object(_with_static(cohort, [f]), index=False) for f in cohort.static
+    )
+    return np.column_stack([by_id, *each])
+
+
+def _with_static(cohort: Cohort, features: Iterable[Feature]) -> pd.DataFrame:
+    """Each stay's patient, with these static features."""
+    patient = cohort.stays[["patient_id"]].astype(str)
+    for feature in features:
+        kind = str if feature.categorical else np.float32
+        patient[f"static {feature.name}"] = cohort.stays[feature.name].astype(kind)
+    return patient
 
 
 def _same_inputs(new: pd.Series, old: pd.Series, is_same_site: bool) -> NDArray[np.bool_]:
@@ -136,12 +170,7 @@ def _same_inputs(new: pd.Series, old: pd.Series, is_same_site: bool) -> NDArray[
 
 def _fingerprints(cohort: Cohort) -> pd.DataFrame:
     """Of those by id, one survives a change to a stay's charts, and one a new name for its site."""
-    stays = cohort.stays
-    patient = stays[["patient_id"]].astype(str)
-    for feature in cohort.static:
-        patient[f"static {feature.name}"] = stays[feature.name].astype(
-            str if feature.categorical else np.float32
-        )
+    stays, patient = cohort.stays, _with_static(cohort, cohort.static)
     charts = pd.DataFrame(np.nansum(cohort.hours, axis=1, dtype=float)).add_prefix("hourly ")
     site, charted = stays[["site"]].astype(str), patient.join(charts)
     views = dict(zip(BY_ID, (patient.join(site), charted), strict=True))

@@ -1,6 +1,7 @@
 """Score a cohort with a model from `train`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,14 @@ from ood_icu.data.follow_up import judging_weights, with_weights
 from ood_icu.data.input_schema import InputSchema
 from ood_icu.data.input_shift import shifted_inputs
 from ood_icu.data.parsing.names import column_key
-from ood_icu.errors import UserError
+from ood_icu.errors import UserError, listing
 from ood_icu.keys import key
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.shift_sentences import of_input_shift
 from ood_icu.results import files
 from ood_icu.results.folder import Section, read_facts
 from ood_icu.results.format_3 import from_format_3
-from ood_icu.results.identity import digest
+from ood_icu.results.identity import digest, library_versions
 from ood_icu.results.result import Result
 from ood_icu.results.store import Store
 from ood_icu.study.cohort_tables import describe_cohort
@@ -31,6 +32,9 @@ from ood_icu.training.fitting import log_odds
 from ood_icu.training.handover import check_model, check_source, trained_on
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.model import RESTORE, Model
+
+#: A stored estimator holds these libraries' own objects, which change between their versions.
+ESTIMATOR_LIBRARIES = ("scikit-learn", "skops", "scipy", "lightgbm", "xgboost", "xgboost-cpu")
 
 
 class _Options(PredictOptions, StoreOptions, SourceDefaults):
@@ -58,14 +62,14 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
     run, cohorts, unmeasured = Path(run), Store(options.store), options.unmeasured
     trained, model = _training_facts(run), Model.load(run / "model")
     task = trained["task"]
-    with files.reading(run / "model", RESTORE):
+    with _reading_model(run, model, trained):
         check_model(model, options.trust)
         schema = _schema(model, task)
     data = schema.reading(_at_the_models_horizon(data, schema))
     cohort, _, inputs = cohorts.cohort(data, None)
     conformed = schema.conform(cohort, unmeasured, options.accept)
     imputed, rows = ImputedCohort.of(conformed), np.arange(len(cohort))
-    with files.reading(run / "model", RESTORE):
+    with _reading_model(run, model, trained):
         raw = log_odds(model, imputed, rows, options.trainer)
         shift = _input_shift(schema, conformed, options.privacy.min_stays)
 
@@ -99,6 +103,7 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
     result = Result.of("predict", config, inputs).add(
         describe_cohort(cohort),
         shift,
+        hours=schema.hours,
         task=task,
         outcome=trained.get("outcome"),
         # The reader's own message may quote a cell, so it is shown and not saved.
@@ -111,6 +116,30 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
     result = result.shareable(small)
     result = result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
     return result if found is None else result.add(corrected=tally(found))
+
+
+@contextmanager
+def _reading_model(run: Path, model: Model, trained: Mapping[str, Any]) -> Iterator[None]:
+    """Blame a failure on the model's folder, or on a library that has changed since then."""
+    with files.reading(run / "model", RESTORE):
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception:
+            stored, installed = trained["versions"], library_versions()
+            libraries = [
+                name for name in ESTIMATOR_LIBRARIES if name in stored and name in installed
+            ]
+            changed = [name for name in libraries if stored[name] != installed[name]]
+            if not (changed and "skops" in model.weights):
+                raise
+            needed = " ".join(f"{name}=={stored[name]}" for name in changed)
+            have = listing(f"{name} {installed[name]}" for name in changed)
+            raise UserError(
+                f"The model in {run} does not load with {have}. Install what it was stored with "
+                f"(pip install {needed}), or train it again."
+            ) from None
 
 
 def _at_the_models_horizon(data: Any, schema: InputSchema) -> Source:

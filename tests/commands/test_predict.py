@@ -11,8 +11,10 @@ import pandas as pd
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from ood_icu.data.table.source import Tables
 from ood_icu.errors import UserError
 from ood_icu.training.model import Model
+from ood_icu.workflows.predict import predict
 
 DATA = ("data.sites=4", "data.stays=600")
 TRAIN = ("train", *DATA, "model=logistic")
@@ -221,3 +223,36 @@ def test_a_released_model_says_which_inputs_it_cannot_check(command, folder, unc
     scored = command("predict", f"run={Path(__file__).parents[1] / 'released' / folder}")
     assert f"training stays to check {unchecked}" in scored.json("run")["input_shift"]
     assert scored.csv("input_shift").empty
+
+
+@pytest.mark.slow
+def test_training_patients_are_marked_though_a_static_feature_is_unmeasured(command):
+    trained, cohort = command(*TRAIN, "holdout=H1").out, command("prepare", *DATA).out
+    scoring = "predict", f"run={trained}", "data=table", f"data.root={cohort}"
+    whole = command(*scoring).predictions()["trained_on"]
+    stays = pd.read_parquet(cohort / "stays.parquet")
+    stays.assign(age=np.nan).to_parquet(cohort / "stays.parquet")
+    assert whole.any()
+    assert list(command(*scoring, "unmeasured=[age]").predictions()["trained_on"]) == list(whole)
+
+
+@pytest.mark.slow
+def test_it_says_the_hours_that_the_model_read(command):
+    trained = command(*TRAIN, "data.hours=12", "holdout=H1").out
+    assert (
+        "stays of 12 hours" in command("predict", f"run={trained}", *DATA, "data.hours=24").stdout
+    )
+
+
+def test_an_estimator_that_another_version_cannot_load_names_the_one_it_needs(
+    tmp_path, monkeypatch
+):
+    def as_in_a_later_version(*_, **__):
+        raise TypeError("__cinit__() takes exactly 4 positional arguments (3 given)")
+
+    released = Path(__file__).parents[1] / "released" / "format_2"
+    run = shutil.copytree(released / "models" / "sklearn", tmp_path / "run")
+    edit(run / "run.json", lambda facts: facts["versions"].update({"scikit-learn": "1.0.2"}))
+    monkeypatch.setattr("skops.io.loads", as_in_a_later_version)
+    with pytest.raises(UserError, match=r"pip install scikit-learn==1\.0\.2"):
+        predict(run, Tables(root=released / "cohort"), tmp_path / "out", store=tmp_path / "store")
