@@ -91,7 +91,7 @@ def followed(seed: int) -> dict | None:
     stays = world.stays(random)
     if "days" in stays and stays["days"].max() < HORIZON:  # no one was followed that far
         return None
-    result = validate(stays, **world.keys)
+    result = validate(stays, **world.keys(stays))
     stays = result.correct(world.new_stays()).dropna(subset="corrected_score")
     loss = _log_loss(stays["corrected_score"], stays["risk"]) - _log_loss(
         stays["score"], stays["risk"]

@@ -18,7 +18,7 @@ drop: null # a site's values of a feature, as in [[glucose,North]]
 tasks: {} # the column of a label, as in +data.tasks.sepsis=sep3; by default the task's own name
 
 hours: null # how many to keep; null is 48
-time_unit: null # milliseconds, seconds, minutes, hours or days; null takes it from the column's name
+time_unit: ${time_unit} # of the measurements' times; null takes it from the column's name
 short_stays: refuse # if the end of charting gives the outcome away; or drop, or keep
 
 # These follow the top-level keys.

@@ -17,7 +17,7 @@ convert: null # other units, as in [[glucose,North,18]]; leave the site out for 
 drop: null # a site's values of a feature, as in [[glucose,North]]
 tasks: {}
 hours: null # null is as many as dyn has, at most 48
-time_unit: null # needed only if `time` holds plain numbers
+time_unit: ${time_unit} # needed only if `time` holds plain numbers
 short_stays: refuse # if the end of charting gives the outcome away; or drop, or keep
 
 # These follow the top-level keys.

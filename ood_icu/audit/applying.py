@@ -7,7 +7,6 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from ood_icu.audit.decision import Decision, Decisions
-from ood_icu.audit.regions import as_names
 from ood_icu.data.parsing.names import level_key
 from ood_icu.stats.stays import Array
 
@@ -31,7 +30,7 @@ def apply_decisions(
 
     place = np.full(len(risk), len(every) - 1)
     if region is not None:
-        in_region = _places(as_names(region), decisions.regions)
+        in_region = _places(region, decisions.regions)
         place = np.where(in_region >= 0, len(decisions.sites) + in_region, place)
     at_site = _places(site, decisions.sites)
     place = np.where(at_site >= 0, at_site, place)

@@ -13,14 +13,14 @@ from ood_icu.audit.decision import Decisions
 from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
 from ood_icu.audit.pooling import PooledMeasure, pool, pooled_columns, typical_site
 from ood_icu.audit.regions import describe_regions
-from ood_icu.audit.sites import SITE_COUNTS, SiteSummaries, SiteSummary, whole_numbers
+from ood_icu.audit.sites import ENDINGS, SITE_COUNTS, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
 from ood_icu.audit.verdicts import UNFIT, Verdict
 from ood_icu.config import AuditOptions
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import NO_OUTCOMES, NOT_FOLLOWED
 from ood_icu.results.files import as_json
-from ood_icu.stats.evidence import FEWEST_EVENTS, FEWEST_FOR_SLOPE, Evidence
+from ood_icu.stats.evidence import FEWEST_EVENTS, FEWEST_FOR_SLOPE
 from ood_icu.stats.random_effects import Pooled
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
 
@@ -211,8 +211,6 @@ def _gist(
     auroc = pooled.iloc[0]
     p_value = auroc["homogeneity_p"]
     test = {"p_value": p_value, "differ": p_value <= FALSE_DISCOVERY_RATE}
-    counted = Evidence.from_rows(site.evidence for site in summaries.counted)
-    stays, events, due = (sum(s.count(name) for s in summaries.counted) for name in SITE_COUNTS)
     return {
         **asdict(options.ranking),
         "tolerance": asdict(options.tolerance),
@@ -223,19 +221,34 @@ def _gist(
         "sites": len(table),
         "judged": table["p_value"].count(),
         "withheld": table["withheld"].sum(),
-        "totals": {
-            "rows": round(sum(site.count("rows") for site in summaries.counted)),
-            "stays": round(stays),
-            "patients": int(counted.patients.sum()),
-            "events": round(events),
-            "expected_events": due if summaries.probabilities else None,
-            "includes_withheld": len(counted) > len(summaries.shown),
-        },
+        "totals": _totals(summaries),
         "verdicts": names_by(table, "verdict"),
         "calibration_verdicts": names_by(table, "calibration"),
         "heterogeneity": None if np.isnan(p_value) else test,
         "random_effects": None if np.isnan(auroc["mean"]) else dict(auroc[list(Pooled._fields)]),
         "chance": candidates_by_chance(table, options.ranking),
+    }
+
+
+def _totals(summaries: SiteSummaries) -> dict[str, Any]:
+    """Over all sites. A stay that was moved between two of them counts once."""
+    sites = summaries.counted
+
+    def moved(name: str) -> float:
+        return sum(site.figures.get(f"moved_{name}", 0) for site in sites)
+
+    stays, events, due = (sum(site.count(name) for site in sites) for name in SITE_COUNTS)
+    endings = [name for name in ENDINGS if sites and all(name in site.figures for site in sites)]
+    return {
+        "rows": round(sum(site.count("rows") for site in sites)),
+        "stays": round(stays - moved("stays")),
+        "patients": round(sum(site.evidence["patients"] for site in sites) - moved("patients")),
+        "events": round(events - moved("events")),
+        "expected_events": due * (1 - moved("events") / max(events, 1))
+        if summaries.probabilities
+        else None,
+        "includes_withheld": len(sites) > len(summaries.shown),
+        **{name: round(sum(site.figures[name] for site in sites)) for name in endings},
     }
 
 

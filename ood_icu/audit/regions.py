@@ -15,11 +15,6 @@ from ood_icu.stats.stays import ratio
 _ENDS = {"new_low": (1 - LEVEL) / 2, "new_high": (1 + LEVEL) / 2}
 
 
-def as_names(regions: pd.Series) -> pd.Series:
-    """A column of regions as text, with whole numbers for codes."""
-    return regions.astype("str").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-
-
 def region_of_sites(site: pd.Series, region: pd.Series) -> dict[str, str]:
     """From each stay's. A site has none if all its stays' are blank."""
     pairs = pd.DataFrame({"site": site.array, "region": region.array}).dropna().drop_duplicates()
@@ -28,7 +23,7 @@ def region_of_sites(site: pd.Series, region: pd.Series) -> dict[str, str]:
             f"within is {region.name}, which differs between the stays of {listing(torn, 3)}. "
             "Name a column that gives each site one region. For groups of patients, use by."
         )
-    return dict(zip(map(str, pairs["site"]), as_names(pairs["region"]), strict=True))
+    return dict(zip(map(str, pairs["site"]), map(str, pairs["region"]), strict=True))
 
 
 def describe_regions(

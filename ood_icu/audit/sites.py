@@ -20,6 +20,8 @@ ALL = "all"
 TOGETHER = "the small sites together"
 MOST_SITES = 10_000
 SITE_COUNTS = ["stays", "events", "expected_events"]
+#: With a horizon, a site's `figures` count the stays that ended in these ways before it.
+ENDINGS = ["lost", "competing"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,16 +47,16 @@ class Sites:
     #: Those that have scores and no outcomes. They are among `names` too, with no stay.
     unlabelled: "Sites | None" = None
     #: Where stays are weighted: each group's number of `rows`, the censored included, and the
-    #: factor by which those change the `mean_score`.
+    #: factor by which those change the `mean_score`; and any of `ENDINGS`.
     whole: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, predictions: Predictions, points: bool, fewest: int, apart: bool = False) -> Self:
         """`points` says that the scores only rank, even if they look like probabilities."""
-        table, dropped = predictions.stays, predictions.dropped
+        table, dropped = predictions.stays, predictions.ledger.rows
         codes, found = pd.factorize(table["site"])
-        left_out = dropped.drop(columns="rows", errors="ignore").sum(axis=1)
-        unjudged = dropped.index[left_out == dropped.get("rows", 0)]
+        left_out = dropped.drop(columns="rows").sum(axis=1)
+        unjudged = dropped.index[left_out == dropped["rows"]]
         names = np.unique([*map(str, found), *unjudged])
         if len(names) > MOST_SITES:
             raise UserError(
@@ -80,7 +82,7 @@ class Sites:
         probabilities = not points and are_probabilities(score)
         classes = not (points or probabilities) and _are_classes(score)
         small = stays.patients < fewest
-        small[names.searchsorted(unjudged)] = dropped.reindex(unjudged).get("rows", 0) < fewest
+        small[names.searchsorted(unjudged)] = dropped.loc[unjudged, "rows"] < fewest
         if waiting:
             small[names.searchsorted(waiting.withheld)] = True
             waiting = replace(waiting, probabilities=probabilities)
@@ -139,7 +141,11 @@ def _with_censored(table: pd.DataFrame, group: Array, stays: Stays, fewest: int)
     )
     factor = ratio(ratio(total, weight), stays.mean(stays.score))
     rows = np.bincount(group, minlength=stays.groups)
-    return pd.DataFrame({"rows": rows, "mean_score": np.where(is_safe, factor, 1)})
+    endings = {
+        name: np.bincount(group, table[name].astype(float), stays.groups)
+        for name in table.columns.intersection(ENDINGS)
+    }
+    return pd.DataFrame({"rows": rows, "mean_score": np.where(is_safe, factor, 1)} | endings)
 
 
 def _are_classes(score: Array) -> bool:

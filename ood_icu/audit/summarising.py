@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ood_icu.audit.privacy import Door, Grouping, Passed, can_join_scores, pool_withheld
 from ood_icu.audit.regions import region_of_sites
-from ood_icu.audit.sites import TOGETHER, Sites, SiteSummaries, SiteSummary
+from ood_icu.audit.sites import ENDINGS, TOGETHER, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import Intervals, Measure, SummaryOptions
 from ood_icu.cores import on_cores
 from ood_icu.questions.question import Question
@@ -39,6 +39,7 @@ def summarise_sites(
     if (whole := sites.whole) is not None:
         evidence["expected_events"] *= whole["mean_score"]
         found[[*OE]] = found[[*OE]].div(whole["mean_score"], axis=0)
+        found = found.join(whole.filter(ENDINGS))
         if stays.weight is not None or (whole["rows"] != stays.stays).any():
             found["rows"] = found["stays"] = whole["rows"]
     edges, passed = _through_the_door(sites, questions, found.pop("joins").to_numpy())

@@ -43,6 +43,7 @@ from ood_icu.config.reading import (
     PredictionOptions,
     Scale,
     TableOptions,
+    TimeUnit,
     spellings,
 )
 from ood_icu.config.training import (
@@ -109,6 +110,7 @@ __all__ = [
     "TableOptions",
     "TaskOptions",
     "Threads",
+    "TimeUnit",
     "Tolerance",
     "ToleranceOptions",
     "TrainerSettings",

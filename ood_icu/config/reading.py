@@ -36,6 +36,21 @@ def _codec(encoding: str | None) -> str:
         ) from None
 
 
+class TimeUnit(StrEnum):
+    milliseconds = "milliseconds"
+    seconds = "seconds"
+    minutes = "minutes"
+    hours = "hours"
+    days = "days"
+    months = "months"
+    years = "years"
+
+    @property
+    def in_seconds(self) -> float:
+        day, year = 86_400, 365.25 * 86_400
+        return dict(zip(TimeUnit, (0.001, 1, 60, 3600, day, year / 12, year), strict=True))[self]
+
+
 class PatientIds(StrEnum):
     """What the ids of patients mean."""
 
@@ -52,11 +67,14 @@ class TableOptions(Keys):
     event: list[Any] = key([], "The values of a label that count as 1, such as [EXPIRED]")
     non_event: list[Any] = key([], "The values of a label that count as 0")
     time_format: str | None = key(None, "Of dates that are not ISO 8601, such as '%d/%m/%Y'")
+    time_unit: TimeUnit | None = key(
+        None, "Of times that are given as numbers or durations, and of the horizon"
+    )
     patient_ids: PatientIds | None = key(
         None, "Whether ids are shared by all sites, per_site, or none; null goes by the data"
     )
     max_dropped: float = key(
-        0.5, "A run stops if a larger share of rows has no site, outcome or values", ge=0, le=1
+        0.5, "A run stops if more of its rows or stays are lost; 1 confirms any loss", ge=0, le=1
     )
 
     def check(self) -> None:
@@ -77,7 +95,7 @@ class Columns(Keys, group="columns"):
     weight: str | None = key(None, "A column of case weights, if the stays are a weighted sample")
     follow_up: str | None = key(None, "A column of the time to the event or to the last contact")
     stay: str | None = key(None, "The column of stays' ids, if a stay is scored again and again")
-    scored_at: str | None = key(None, "Then the time of each score, in hours or as a date")
+    scored_at: str | None = key(None, "Then the time of each score, as a date or a number")
     event_at: str | None = key(None, "And the time of the stay's event, blank if it had none")
 
     def check(self) -> None:

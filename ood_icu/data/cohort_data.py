@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ood_icu.data.dropped import refuse_dropping_most
 from ood_icu.data.features import Feature
+from ood_icu.data.follow_up import ENDING, FOLLOW_UP, early_endings
+from ood_icu.data.ledger import refuse_dropping_most
 from ood_icu.data.record import InputRecord
 from ood_icu.errors import UserError, listing
 
@@ -163,6 +164,7 @@ class CohortData:
         patients, sites = (self.stays[name].nunique() for name in ("patient_id", "site"))
         return replace(
             self.read_as,
+            **self.endings(),
             event=event,
             rows=rows,
             stays=len(self),
@@ -170,6 +172,14 @@ class CohortData:
             sites=sites,
             no_site=no_site,
         )
+
+    def endings(self, among: NDArray | slice = slice(None)) -> dict[str, Any]:
+        """With a horizon, how many stays were `lost`, and how many had a `competing` event."""
+        if not self.horizon:
+            return {}
+        time, ending = self.stays[[FOLLOW_UP, ENDING]].to_numpy()[among].T
+        masks = early_endings(time, ending, self.horizon)
+        return {name: int(mask.sum()) for name, mask in masks.items()}
 
     @property
     def labels(self) -> NDArray[np.int8]:

@@ -1,5 +1,6 @@
 """A cohort's follow-up: its label by the horizon, and what each stay weighs for the censored."""
 
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -7,7 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ood_icu.data.ledger import HANDFUL
 from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.outcomes import PLACEHOLDERS, as_decimals
+from ood_icu.data.parsing.times import holds_dates, read_seconds, unit_in_name
 from ood_icu.errors import UserError
 from ood_icu.stats.censoring import AtHorizon, at_horizon
 
@@ -17,6 +21,10 @@ FOLLOW_UP, ENDING = "follow_up", "ending"
 WEIGHT, HORIZON = "censoring_weight", "horizon"
 #: Sites with fewer stays share a curve of censoring. Chosen by size, they are alike in outcome.
 FEWEST_FOR_CURVE = 50
+#: If a smaller share of the events comes by the horizon, it may be in another unit.
+EARLY_SHARE = 0.1
+#: So that 27.999999999999996 days are 28.
+_DECIMALS = 7
 
 
 class Ending(IntEnum):
@@ -27,11 +35,85 @@ class Ending(IntEnum):
     competing = 2
 
 
-def check_horizon(time: NDArray, horizon: float, column: str) -> None:
+def read_follow_up(table: InputTable, name: str) -> NDArray[np.float64]:
+    """Each row's time to its event or last contact, in the horizon's unit. NaN where unknown."""
+    unit = table.reading.time_unit
+    if holds_dates(table, name) or (seconds := read_seconds(table, name, None)) is None:
+        time = as_decimals(table.numbers(name, allow_missing=True, or_listed=True))
+    elif unit:
+        time = seconds / unit.in_seconds
+    else:
+        raise UserError(
+            f"{table.origin}, column {name!r} holds durations. Say which unit the horizon is in, "
+            "as in time_unit=days."
+        )
+    table.refuse(name, time < 0, "is negative. Correct it, or list it in missing=[..].")
+    return time.round(_DECIMALS)
+
+
+def check_follow_up(
+    table: InputTable, name: str, time: NDArray, ending: NDArray, horizon: float
+) -> None:
+    """Stop if the follow-up and the horizon cannot mean what they seem to.
+
+    `time` and `ending` are those of the stays that are used.
+    """
+    where, event_time = f"{table.origin}, column {name!r}", time[ending == Ending.event]
     if not (time >= horizon).any():
         raise UserError(
             f"horizon is {horizon:g}, and no stay is followed that long. Give it in the unit of "
-            f"{column!r}."
+            f"{name!r}. If patients who leave alive cannot have the event, list them in competing."
+        )
+    usual = time[~np.isin(time, PLACEHOLDERS)].max(initial=0)
+    for value in np.intersect1d(event_time[event_time > max(3 * usual, horizon)], PLACEHOLDERS)[:1]:
+        raise UserError(
+            f"{where}: some events have the time {value:g}, far from all the others. If that means "
+            f"that it is not known, set 'missing=[{value:g}]'."
+        )
+    is_early = len(event_time) > HANDFUL and (event_time <= horizon).mean() < EARLY_SHARE
+    if is_early and not (table.reading.time_unit or unit_in_name(name)):
+        raise UserError(
+            f"{where}: nearly all events come after the horizon of {horizon:g}. Give the horizon "
+            "in that column's unit, and name the unit with time_unit."
+        )
+    lost, limit = early_endings(time, ending, horizon)["lost"].sum(), table.reading.max_dropped
+    # Beyond the limit by more than chance explains, since those who stay make up for the lost.
+    if lost > limit * len(time) + np.sqrt(len(time)) + HANDFUL:
+        raise UserError(
+            f"{where}: {lost:,} of {len(time):,} patients would count as lost before the horizon. "
+            "If they left alive and can no longer have the event, list their label in competing, "
+            "as in 'competing=[0]'. If they really were lost, set max_dropped=1."
+        )
+
+
+def early_endings(time: NDArray, ending: NDArray, horizon: float) -> dict[str, NDArray]:
+    """Masks of the stays that were `lost` before the horizon, and that had a `competing` event."""
+    return {
+        "lost": (ending == Ending.last_contact) & (time < horizon),
+        "competing": (ending == Ending.competing) & (time <= horizon),
+    }
+
+
+def refuse_split_follow_up(
+    origin: str, patient: pd.Series, time: NDArray, score: NDArray | None, others: InputTable | None
+) -> None:
+    """Stop if a patient's rows are stretches of one follow-up, which would each count as a stay.
+
+    They are if they have one score, or if one of the unread `others` is where the last row ended.
+    """
+    rows = pd.DataFrame({"patient": patient, "time": time, "score": score}).dropna(subset="patient")
+    before = rows.sort_values("time").groupby("patient").shift().dropna(subset="time")
+    later = rows.loc[before.index]
+    signs = [(later["score"] == before["score"]) & (later["time"] != before["time"])]
+    for name in others.columns if others and len(later) else ():
+        with suppress(UserError):  # it holds no numbers
+            assert others
+            start = pd.Series(others.numbers(name, allow_missing=True)).reindex(before.index)
+            signs.append((start == before["time"])[start.notna()])
+    if any(len(sign) > HANDFUL and sign.mean() > 0.8 for sign in signs):
+        raise UserError(
+            f"{origin} splits each patient's follow-up over several rows, which would count as "
+            "lost patients. Keep one row for each, with the first score and the whole time."
         )
 
 

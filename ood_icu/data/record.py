@@ -49,6 +49,11 @@ class InputRecord:
     last_month: str | None = None
     pending_from: str | None = None
     unread: tuple[str, ...] = ()
+    #: The unit of the times that were numbers or durations.
+    time_unit: str | None = None
+    #: With a horizon: the patients who were lost before it, and those with a competing event.
+    lost: int | None = None
+    competing: int | None = None
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
@@ -56,7 +61,7 @@ class InputRecord:
         return cls(**{**saved, **kinds, "scale": saved.get("scale") and Scale(saved["scale"])})
 
     def sentences(self) -> list[str]:
-        said = [self._counts(), self._patients(), self._meanings(), self._dates()]
+        said = [self._counts(), self._patients(), self._meanings(), self._dates(), self._times()]
         said.append(f"Columns not read: {listing(self.unread, 20)}." * bool(self.unread))
         return list(filter(None, said))
 
@@ -79,6 +84,14 @@ class InputRecord:
         event = f"The event is {' or '.join(self.event)}{column}."
         scale = self.scale and f"The scores in {self.score_column!r} are {_SCALES[self.scale]}."
         return _joined([event * bool(self.event), scale])
+
+    def _times(self) -> str:
+        said = [f"Times are in {self.time_unit}." if self.time_unit else None]
+        if self.lost is not None:
+            said.append(f"Lost before the horizon: {_counted(self.lost, 'patient')}.")
+        if self.competing is not None:
+            said.append(f"With a competing event: {self.competing:,}.")
+        return _joined(said)
 
     def _dates(self) -> str:
         dates = f"The dates run from {self.first_month} to {self.last_month}."

@@ -1,84 +1,77 @@
 """Scores that are issued again and again: each row's stay and time, and how soon the event came."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.config import PredictionOptions
-from ood_icu.data import patients
+from ood_icu.config import PatientIds, PredictionOptions, TimeUnit
+from ood_icu.data.events import EVENT_AT, event_of_each, events_from_table
+from ood_icu.data.ledger import DUE, HANDFUL
 from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import level_key
-from ood_icu.data.parsing.scan import read_table
-from ood_icu.data.parsing.times import TimeUnit, holds_dates, read_seconds, read_timestamps
+from ood_icu.data.parsing.times import Times, holds_numbers, read_times, unit_in_name
 from ood_icu.errors import UserError
 
 HOUR = 3600
-#: The column of the events' times, unless `columns.event_at` names another.
-EVENT_AT = "event_at"
-#: A site with no event at all has not sent its outcomes, if the others' rate would give this many.
-DUE_EVENTS = 10
+#: Numbers are taken for hours unasked only if the median stay then lasts this many.
+USUAL_HOURS = 4, 30 * 24
+#: A patient who is moved changes site no more often than this.
+MOST_MOVES = 6
+#: From this many stays on, it is no chance that every one has the event.
+MANY_STAYS = 50
 
 
 class Repeated(NamedTuple):
-    #: For each row: the codes of its `stay` and its `patient`, its time `at` and how far `ahead`
-    #: the event is, both in seconds, and its `label`. That is NaN at a site with no outcomes.
+    #: For each row: the codes of its `stay`, of its `visit` (that stay at that site) and of its
+    #: `patient`; its time `at` and how far `ahead` the event is, both in seconds; and its `label`,
+    #: which is NaN at a site with no outcomes.
     rows: pd.DataFrame
     #: Which rows come too late to warn of the event.
     too_late: NDArray[np.bool_]
-    #: By site: all its events, whether or not a row lies in their window.
-    events: pd.Series
+    #: The site of each event that matches no stay.
+    unmatched: pd.Series
+    #: The unit in which numbers were read as times.
+    unit: TimeUnit | None
+
+    def unscored_events(self, sites: pd.Series, kept: NDArray[np.bool_]) -> pd.Series:
+        """By site: the events that have no judged row in their window, at their stay's last."""
+        rows = self.rows.assign(site=sites, warns=kept & (self.rows["label"] == 1))
+        stays = rows[np.isfinite(rows["ahead"])].groupby("stay")
+        last_rows = stays["at"].idxmax()[~stays["warns"].any()]
+        return pd.concat([sites[last_rows], self.unmatched]).astype("str").value_counts()
 
 
 def read_repeated(
     table: InputTable, sites: pd.Series, patient: str | None, options: PredictionOptions
 ) -> Repeated:
-    """A stay's rows at two sites, such as two wards, are a stay at each."""
     columns, rules = options.columns, options.alarms
     assert columns.stay and columns.scored_at
-    site, site_names = pd.factorize(sites, sort=True)
-    own, ids = _codes(table, columns.stay)
-    table.refuse_blanks(columns.stay, own < 0)
-    stay, keys = pd.factorize((site + 1) * len(ids) + own, sort=True)
-    stays = pd.DataFrame({"site": keys // len(ids) - 1, "id": ids[keys % len(ids)]})
-    stays["site"] = pd.Categorical.from_codes(stays["site"], site_names)
-    at, kind = _seconds(table, columns.scored_at)
-    table.refuse_blanks(columns.scored_at, np.isnan(at))
+    scored_at = read_times(table, columns.scored_at)
+    visit, visits = _visits(table, columns.stay, sites, scored_at.seconds)
+    if not options.time_unit and holds_numbers(table, columns.scored_at):
+        _refuse_other_units(table, visits, options)
+    visits["stay"] = _stays(visit, visits, scored_at.seconds, options)
+    stay = visits["stay"].to_numpy()[visit]
 
-    name, event_at = columns.event_at or EVENT_AT, np.full(len(stays), np.nan)
-    unscored = pd.Series(dtype=int)
-    if options.events:
-        event_at, unscored = _from_table(options.events, stays, kind, options)
-    elif columns.event_at or name in table:
-        event_at = _event_of_each(table, name, stay, len(stays), kind)
-    elif columns.label and columns.label in table:
-        raise UserError(
-            f"{table.origin} has a {columns.label!r}, but repeated scores take their label from "
-            "the event's time. Name that with columns.event_at, or give events=FILE."
-        )
-    ahead = np.nan_to_num(event_at, nan=np.inf)[stay] - at
-    counts = pd.Series(~np.isnan(event_at)).groupby(stays["site"]).agg(["sum", "size"])
-    rate = (
-        counts["sum"].sum() / counts["size"][counts["sum"] > 0].sum()
-        if counts["sum"].any()
-        else np.inf
-    )
-    is_silent = np.append((counts["sum"] == 0) & (rate * counts["size"] >= DUE_EVENTS), False)
-    label = np.where(is_silent[site], np.float32("nan"), ahead <= rules.window * HOUR)
+    event_at, unmatched = _events(table, stay, visits, scored_at, options)
+    visits["event_at"] = event_at[visits["stay"]]
+    _refuse_invented_events(table.origin, visits, rules.window * HOUR)
+    ahead = np.nan_to_num(event_at, nan=np.inf)[stay] - scored_at.seconds
+    is_silent = _has_sent_no_outcomes(visits)[visit]
+    label = np.where(is_silent, np.float32("nan"), ahead <= rules.window * HOUR)
     too_late = ahead <= rules.lead * HOUR
-    if counts["sum"].any() and not (label[~too_late] == 1).any():
+    if visits["event_at"].notna().any() and not (label[~too_late] == 1).any():
         raise UserError(
             f"No row of {table.origin} lies in the {rules.window:g} hours before an event. Check "
-            "that both times are in hours from one start, or both are dates, and alarms.window."
+            "that both times count from one start in one time_unit, and alarms.window."
         )
 
     person = _codes(table, patient)[0] if patient else np.full(len(table), -1)
-    rows = {"stay": stay, "patient": np.where(person < 0, -1 - stay, person), "at": at}
-    events = counts["sum"].rename(index=str).add(unscored, fill_value=0).astype(int)
-    frame = pd.DataFrame(rows | {"ahead": ahead, "label": label}, copy=False)
-    return Repeated(frame, too_late, events)
+    rows = {"stay": stay, "visit": visit, "patient": np.where(person < 0, -1 - stay, person)}
+    rows |= {"at": scored_at.seconds, "ahead": ahead, "label": label}
+    unit = None if scored_at.are_dates else options.time_unit or TimeUnit.hours
+    return Repeated(pd.DataFrame(rows, copy=False), too_late, unmatched, unit)
 
 
 def _codes(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Index]:
@@ -90,55 +83,91 @@ def _codes(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Index]:
     return places[codes], ids
 
 
-def _seconds(table: InputTable, name: str) -> tuple[NDArray[np.float64], str]:
-    """The times in a column, and their kind in words."""
-    if holds_dates(table, name) or table.reading.time_format:
-        seconds, has_zone = read_timestamps(table, name)
-        return seconds, "dates with a time zone" if has_zone else "dates with no time zone"
-    hours = read_seconds(table, name, TimeUnit.hours)
-    assert hours is not None
-    return hours, "hours"
+def _visits(
+    table: InputTable, name: str, sites: pd.Series, at: NDArray
+) -> tuple[NDArray[np.intp], pd.DataFrame]:
+    """Each row's visit, which is one id at one site; and each visit's times and count of rows."""
+    site, site_names = pd.factorize(sites, sort=True)
+    own, ids = _codes(table, name)
+    table.refuse_blanks(name, own < 0)
+    visit, keys = pd.factorize((site + 1) * len(ids) + own, sort=True)
+    visits = pd.Series(at).groupby(visit).agg(first="min", last="max", rows="size")
+    site_of_visit = pd.Categorical.from_codes(keys // len(ids) - 1, site_names)
+    return visit, visits.assign(site=site_of_visit, id=ids[keys % len(ids)])
 
 
-def _event_of_each(table: InputTable, name: str, stay: NDArray, stays: int, kind: str) -> NDArray:
-    """Each stay's time, which any of its rows may give. `kind` is that of the scores' times."""
-    seconds, own_kind = _seconds(table, name)
-    known = ~np.isnan(seconds) & (stay >= 0)
-    if known.any() and own_kind != kind:
-        raise UserError(
-            f"{table.origin}, column {name!r} holds {own_kind}, and the scores' times are {kind}. "
-            "Give both in the same way."
-        )
-    found = np.full(stays, np.nan)
-    found[stay[known]] = seconds[known]
-    table.refuse(
-        name, known & (found[stay] != seconds), "is not its stay's only event. Keep the first."
+def _stays(
+    visit: NDArray, visits: pd.DataFrame, at: NDArray, options: PredictionOptions
+) -> NDArray:
+    """Each visit's stay. One id at two sites is one stay if patients are moved between them.
+
+    They are if most such ids' rows follow on from site to site. Where each site numbers its own
+    stays, the rows of one id are at the same time or far apart.
+    """
+    code, is_shared = pd.factorize(visits["id"])[0], visits["id"].duplicated(keep=False).to_numpy()
+    are_moved = options.patient_ids == PatientIds.shared
+    if is_shared.any() and options.patient_ids in (None, PatientIds.none):
+        rows = pd.DataFrame({"id": code[visit], "at": at, "visit": visit})[is_shared[visit]]
+        rows = rows.sort_values(list(rows))
+        steps = rows.diff()
+        gaps = steps["at"][(steps["id"] == 0) & (steps["visit"] != 0)].groupby(rows["id"])
+        follows_on = (gaps.size() <= MOST_MOVES) & (gaps.max() <= options.alarms.window * HOUR)
+        are_moved = bool((follows_on & (gaps.max() > 0)).mean() > 0.5)
+    return code if are_moved else np.arange(len(visits))
+
+
+def _refuse_other_units(
+    table: InputTable, visits: pd.DataFrame, options: PredictionOptions
+) -> None:
+    """Stop if numbers that would be taken for hours do not look like them."""
+    names = options.columns.scored_at or "", options.columns.event_at or EVENT_AT
+    repeated = visits[visits["rows"] > 1]
+    hours = (repeated["last"] - repeated["first"]) / HOUR
+    is_odd = len(hours) > HANDFUL and (
+        not USUAL_HOURS[0] <= hours.median() <= USUAL_HOURS[1]
+        or (hours / (repeated["rows"] - 1)).median() > options.alarms.window
     )
-    return found
-
-
-def _from_table(
-    path: Path, stays: pd.DataFrame, kind: str, options: PredictionOptions
-) -> tuple[NDArray, pd.Series]:
-    """Each stay's time of event, and each site's count of events in stays that have no row."""
-    columns, name = options.columns, options.columns.event_at or EVENT_AT
-    assert columns.stay
-    table = read_table(path, [columns.stay, name], [*filter(None, [columns.site])], options)
-    theirs, ours = pd.DataFrame({"id": table.text(columns.stay)}), stays[["id"]]
-    spelled = {level_key(site): site for site in stays["site"].cat.categories}
-    if columns.site and columns.site in table:
-        theirs["site"] = table.text(columns.site).map(level_key).map(spelled).astype("str")
-        ours = stays.astype({"site": "str"})
-    elif patients.are_per_site(stays["id"].astype("str"), stays, None) is not False:
+    if is_odd or {*map(unit_in_name, names)} - {None, TimeUnit.hours}:
         raise UserError(
-            f"The sites of the scores use the same ids for their stays, so {path} must say whose "
-            f"each event is. Give it the column {columns.site!r}."
+            f"{table.origin}, column {names[0]!r}: its numbers may not be hours, in which the "
+            f"median stay would last {hours.median():,.1f}. Name their unit with time_unit, such "
+            "as time_unit=minutes or time_unit=hours."
         )
-    found, keys = pd.MultiIndex.from_frame(theirs).factorize()
-    times = np.append(_event_of_each(table, name, found, len(keys), kind), np.nan)
-    places = keys.get_indexer(pd.MultiIndex.from_frame(ours[list(theirs)]))
-    if (places < 0).all():
-        raise UserError(f"No stay of {path} has a score. Check that both tables use the same ids.")
-    absent = np.setdiff1d(np.flatnonzero(~np.isnan(times)), places)
-    unscored = theirs.groupby(found).first().loc[absent].get("site", pd.Series(dtype="str"))
-    return times[places], unscored.value_counts()
+
+
+def _events(
+    table: InputTable, stay: NDArray, visits: pd.DataFrame, at: Times, options: PredictionOptions
+) -> tuple[NDArray[np.float64], pd.Series]:
+    """Each stay's time of event, and the site of each event that matches no stay."""
+    columns, stays, none = options.columns, visits["stay"].max() + 1, pd.Series(dtype="str")
+    if options.events:
+        return events_from_table(options.events, visits, at, options)
+    if columns.event_at or EVENT_AT in table:
+        return event_of_each(table, columns.event_at or EVENT_AT, stay, stays, at), none
+    if columns.label and columns.label in table:
+        raise UserError(
+            f"{table.origin} has a {columns.label!r}, but repeated scores take their label from "
+            "the event's time. Name that with columns.event_at, or give events=FILE."
+        )
+    return np.full(stays, np.nan), none
+
+
+def _refuse_invented_events(origin: str, visits: pd.DataFrame, window: float) -> None:
+    """Stop where the stays with no event seem to have been given a time all the same."""
+    cure = "Leave the time blank where there was no event, or list what stands for that in missing."
+    if visits["event_at"].notna().all() and len(visits) >= MANY_STAYS:
+        raise UserError(f"{origin}: every stay has a time of event. {cure}")
+    # A placeholder is one time for most of a site's stays, which no row of theirs could warn of.
+    is_outside = ~visits["event_at"].between(visits["first"], visits["last"] + window, "right")
+    alike = visits[is_outside].groupby(["site", "event_at"], observed=True).size()
+    stays = visits["site"].value_counts().reindex(alike.index.get_level_values("site")).to_numpy()
+    for (site, _), count in alike[(alike > HANDFUL) & (alike > stays / 2)].head(1).items():
+        raise UserError(f"{origin}: {count:,} stays at {site} have the same time of event. {cure}")
+
+
+def _has_sent_no_outcomes(visits: pd.DataFrame) -> NDArray[np.bool_]:
+    """For each visit: whether its site has no event, where the others' rate would give it many."""
+    at_site = visits["event_at"].notna().groupby(visits["site"], observed=True)
+    events, stays = at_site.transform("sum"), at_site.transform("size")
+    rate = visits["event_at"][events > 0].notna().mean() if events.any() else np.inf
+    return ((events == 0) & (rate * stays >= DUE)).to_numpy()

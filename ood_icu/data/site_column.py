@@ -1,6 +1,6 @@
 """The site of each row of predictions, from a column or from another table. Null if it has none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 from ood_icu.config import Columns
 from ood_icu.data.features import GENDERS
 from ood_icu.data.parsing.input_table import MISSING, InputTable
-from ood_icu.data.parsing.names import fold_spellings
+from ood_icu.data.parsing.names import column_key
 from ood_icu.data.parsing.outcomes import WORDS
 from ood_icu.data.parsing.scan import read_table
 from ood_icu.data.parsing.times import read_timestamps
@@ -26,29 +26,41 @@ ROWS_OF_A_SITE = 10
 
 
 def read_sites(
-    table: InputTable, columns: Columns, others: Callable[[], InputTable] | None, only_site: str
+    table: InputTable,
+    column: str | None,
+    others: Callable[[], InputTable | None],
+    only_site: str,
 ) -> pd.Series:
     """A table with no `site` is one site's, unless one of its unread `others` could hold sites."""
-    if columns.site and columns.site in table:
-        return fold_spellings(table.text(columns.site, allow_missing=True))
-    if columns.site:
-        start = others() if others else None
-        likely = (
-            [n for n in start.columns if _could_be_sites(start, n, len(table))] if start else []
-        )
-        if likely or columns.site != "site":
+    if column and column in table:
+        return table.names(column)
+    if column:
+        start = others()
+        likely = likely_sites(start, len(table)) if start else []
+        if likely or column != "site":
             example = f"Could it be {listing(map(repr, map(table.spelled, likely)), 5)}? "
             raise UserError(
-                f"{no_column(table, 'site', columns.site)} {example * bool(likely)}"
+                f"{no_column(table, 'site', column)} {example if likely else ''}"
                 "If all rows are one site's, set columns.site=null."
             )
     return pd.Series(only_site, range(len(table)), dtype="str")
 
 
-def _could_be_sites(start: InputTable, name: str, rows: int) -> bool:
-    """`start` is the first of the table's `rows`, which in a sorted table are all one site's."""
-    if any(word in name for word in SITE_WORDS):
-        return True
+def likely_sites(start: InputTable, rows: int, not_these: Iterable[str] = ()) -> list[str]:
+    """The columns that could hold sites: by their names, or by their values unless `not_these`.
+
+    `start` is the first of the table's `rows`, which in a sorted table are all one site's.
+    """
+    known = set(map(column_key, not_these))
+    return [
+        name
+        for name in start.columns
+        if any(word in name for word in SITE_WORDS)
+        or (name not in known and _has_few_names(start, name, rows))
+    ]
+
+
+def _has_few_names(start: InputTable, name: str, rows: int) -> bool:
     kind = start.column(name).type
     if name in NOT_SITES or pa.types.is_temporal(kind) or pa.types.is_nested(kind):
         return False
@@ -84,8 +96,7 @@ def joined_sites(table: InputTable, path: Path, columns: Columns) -> pd.Series:
             frame["time"] = read_timestamps(side, "prediction_time").seconds
         return frame
 
-    names = fold_spellings(sites.text(site, allow_missing=True))
-    known = keys(sites).assign(site=names).dropna(subset="site").drop_duplicates()
+    known = keys(sites).assign(site=sites.names(site)).dropna(subset="site").drop_duplicates()
     twice = known.index[known.drop(columns="site").duplicated()]
     cure = "Give it one, or add the column prediction_time."
     sites.refuse(key, np.isin(np.arange(len(sites)), twice), f"has two sites. {cure}")

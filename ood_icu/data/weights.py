@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.config import PredictionOptions
-from ood_icu.data.follow_up import check_horizon
+from ood_icu.data.follow_up import ENDING, FOLLOW_UP, Ending, check_follow_up, early_endings
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import level_key
 from ood_icu.errors import UserError, listing
@@ -20,14 +20,13 @@ WIDEST_WEIGHTS = 1e6
 def weighed(
     table: InputTable,
     stays: pd.DataFrame,
-    competing: NDArray,
     keep: NDArray,
     options: PredictionOptions,
 ) -> tuple[pd.DataFrame, NDArray[np.bool_]]:
     """`stays` with any `weight`, and the rows of the sites that follow too few to the horizon.
 
     With a horizon, the `label` becomes the event by then, and `sampling` is the weight before
-    censoring. Only the rows to `keep` have a say.
+    censoring. `lost` and `competing` mark those endings. Only the rows to `keep` have a say.
     """
     columns, is_short = options.columns, np.zeros(len(stays), bool)
     if columns.weight:
@@ -41,26 +40,20 @@ def weighed(
     elif options.prevalence is not None:
         stays = stays.assign(weight=_of_sampled_controls(stays[keep], options.prevalence))
     if columns.follow_up and options.horizon and keep.any():
-        time, own = _amounts(table, columns.follow_up, keep), stays[keep]
-        check_horizon(time[keep], options.horizon, columns.follow_up)
+        own, horizon = stays[keep], options.horizon
+        time, ending = own[FOLLOW_UP].to_numpy(), own[ENDING].to_numpy()
+        check_follow_up(table, columns.follow_up, time, ending, horizon)
         sampling = own["weight"].to_numpy() if "weight" in own else np.ones(len(own))
-        known = (
-            time[keep],
-            own["label"].to_numpy() == 1,
-            competing[keep],
-            pd.factorize(own["site"])[0],
-        )
-        found = at_horizon(*known, options.horizon, sampling)
+        kinds = ending == Ending.event, ending == Ending.competing
+        found = at_horizon(time, *kinds, pd.factorize(own["site"])[0], horizon, sampling)
         is_short[keep] = found.is_short
-        new = pd.DataFrame(
-            {"label": 1.0 * found.label, "weight": found.weight, "sampling": sampling}
-        )
-        stays = stays.assign(**new.set_axis(own.index))
+        new = {"label": 1.0 * found.label, "weight": found.weight, "sampling": sampling}
+        stays = stays.assign(**pd.DataFrame(new | early_endings(time, ending, horizon), own.index))
     return stays, is_short
 
 
 def _amounts(table: InputTable, name: str, needed: NDArray) -> NDArray[np.float64]:
-    values = table.numbers(name, allow_missing=True)
+    values = table.numbers(name, allow_missing=True, or_listed=True)
     table.refuse_blanks(name, np.isnan(values) & needed)
     table.refuse(name, values < 0, "is negative. Correct it.")
     return values

@@ -80,7 +80,7 @@ def headline(findings: Findings) -> str:
         return f"Do not use it at {unfit:,} of {every}. No other can use it yet."
     if "not_yet" in count:
         return f"None of the {every} can use it yet."
-    if sites["unlabelled"].any():
+    if (sites["unlabelled"] | sites["withheld"]).all() and sites["unlabelled"].any():
         return f"Without outcomes, it cannot be said at any of the {every}."
     return f"There are too few patients to say at any of the {every}."
 

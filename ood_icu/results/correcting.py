@@ -1,4 +1,4 @@
-"""A table of scores, read as a finished run read its own, and corrected as that run advises."""
+"""A table of scores, read as a finished run read its own, and corrected as that run decided."""
 
 import warnings
 from collections.abc import Mapping
@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ood_icu.audit.applying import apply_decisions
 from ood_icu.audit.decision import Decisions
 from ood_icu.commands import check_keys
-from ood_icu.config import Columns, ParseOptions
+from ood_icu.config import Columns, ParseOptions, Scale
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.outcomes import read_log_odds, read_scores
-from ood_icu.data.parsing.scan import TableSource, read_header, read_table
+from ood_icu.data.parsing.scan import TableSource, read_start, read_table
+from ood_icu.data.site_column import likely_sites
 from ood_icu.errors import UserError
 from ood_icu.reporting.findings import Findings
 
@@ -23,7 +26,7 @@ COLUMN = "corrected_score"
 
 
 def correct_frame(learnt: Findings, frame: pd.DataFrame, keys: Mapping[str, Any]) -> pd.DataFrame:
-    table, found = applied(learnt, Frame(frame, "The DataFrame"), keys, whole=False)
+    table, found = Corrector(learnt, keys).apply(Frame(frame, "The DataFrame"))
     if outdated := learnt.facts.get("outdated_corrections"):
         warnings.warn(outdated, stacklevel=3)
     scores = np.full(len(frame), np.nan)
@@ -31,48 +34,95 @@ def correct_frame(learnt: Findings, frame: pd.DataFrame, keys: Mapping[str, Any]
     return frame.assign(**{COLUMN: scores})
 
 
-def applied(
-    learnt: Findings, source: TableSource, keys: Mapping[str, Any], whole: bool
-) -> tuple[InputTable, pd.DataFrame]:
-    """What was read of the table, which may be the `whole`, and what `apply_decisions` gives."""
-    decisions, config = _decisions_of(learnt), learnt.facts["config"]
-    keys = dict(keys)
-    named = dict(keys.pop("columns", {})) | {k: keys.pop(k) for k in ("site", "score") if k in keys}
-    check_keys("correct", [*keys.items(), ("columns", named)])
-    columns = replace(Columns.of(config.get("columns")), **named)
-    reading = ParseOptions.among(config.get("reading", {}) | keys)
-    within, score = keys.get("within", config.get("within")), columns.scores[0]
+class Corrector:
+    """A run's decisions, and its way of reading a table in all that the `keys` leave unsaid."""
 
-    is_folds = "selection" in learnt.facts.get("ranking", {})
-    site = "environment" if is_folds else columns.site
-    needs_site = site and len(decisions.sites) > 1
-    required = [*filter(None, [score, site if needs_site else None, keys.get("within")])]
-    others = read_header(source, [score], reading) if whole else [site, within, "fold"]
-    table = read_table(source, [score], [*filter(None, [*required, *others])], reading)
-    if is_folds and "fold" not in table:
-        raise UserError(
-            "That run's corrections are each for the model that left one site out, and would "
-            "overshoot on any other. Train scenario=final, whose predict applies its own."
+    def __init__(self, learnt: Findings, keys: Mapping[str, Any]) -> None:
+        self._decisions, self._facts = _decisions_of(learnt), learnt.facts
+        config, keys = learnt.facts["config"], dict(keys)
+        named = dict(keys.pop("columns", {}))
+        named |= {role: keys.pop(role) for role in ("site", "score") if role in keys}
+        check_keys("correct", [*keys.items(), ("columns", named)])
+        self._given = keys | named
+        self._learnt_columns = Columns.of(config.get("columns"))
+        columns = replace(self._learnt_columns, **named)
+        self.reading = ParseOptions.among(config.get("reading", {}) | keys)
+        self._is_folds = "selection" in learnt.facts.get("ranking", {})
+        self._score, self._site = (
+            columns.scores[0],
+            "environment" if self._is_folds else columns.site,
         )
-    for name in required:
-        if name not in table:
+        self._within = keys.get("within", config.get("within"))
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that it reads if they are there. The first is that of the scores."""
+        return [*filter(None, [self._score, self._site, self._within, "fold"])]
+
+    def apply(self, source: TableSource) -> tuple[InputTable, pd.DataFrame]:
+        """What was read of the table, and what `apply_decisions` gives for those rows."""
+        table = read_table(source, self.columns[:1], self.columns[1:], self.reading)
+        if COLUMN in map(column_key, table.header):
+            raise UserError(f"{table.origin} already has a column {COLUMN}. Rename or remove it.")
+        if self._is_folds and "fold" not in table:
             raise UserError(
-                f"{table.origin} has no column {name!r}. Name its own with columns.site or within. "
-                "If all its rows are from a site that the run never saw, set columns.site=null."
+                "That run's corrections are each for the model that left one site out, and would "
+                "overshoot on any other. Train scenario=final, whose predict applies its own."
             )
-    if site and site in table:
-        sites = table.text(site, allow_missing=True)
-    else:  # the rows are the run's one site's, or a new one's
-        only = next(iter(decisions.sites)) if len(decisions.sites) == 1 else None
-        sites = pd.Series(only, range(len(table)), dtype="str")
-    risks = read_scores(table, score, sites)
-    table.refuse(score, (risks < 0) | (risks > 1), "is no risk. Say what it is with scale.")
-    log_odds = read_log_odds(table, score)
-    regions = table.text(within, allow_missing=True) if within and within in table else None
-    found = apply_decisions(decisions, risks, sites, regions, log_odds)
-    if is_folds:  # a fold's correction is for the site that it left out
-        found[COLUMN] = found[COLUMN].where((table.text("fold") == sites).to_numpy())
-    return table, found
+        sites, within = self._sites(source, table), self._within
+        if self._given.get("within") and within not in table:
+            raise UserError(f"{table.origin} has no column {within!r}. Set within to its own.")
+        regions = table.names(within) if within and within in table else None
+        risks, log_odds = self._risks(table, sites), read_log_odds(table, self._score)
+        found = apply_decisions(self._decisions, risks, sites, regions, log_odds)
+        if self._is_folds:  # a fold's correction is for the site that it left out
+            found[COLUMN] = found[COLUMN].where((table.text("fold") == sites).to_numpy())
+        return table, found
+
+    def _sites(self, source: TableSource, table: InputTable) -> pd.Series:
+        if self._site and self._site in table:
+            return table.names(self._site)
+        names = list(self._decisions.sites)
+        if self._site and len(names) > 1:
+            raise UserError(
+                f"{table.origin} has no column {self._site!r}. Name its own with columns.site. If "
+                "all its rows are from a site that the run never saw, set columns.site=null."
+            )
+        if len(names) == 1 and self._given.get("site", "unsaid"):
+            self._refuse_several_sites(source, table, names[0])
+        return pd.Series(names[0] if len(names) == 1 else None, range(len(table)), dtype="str")
+
+    def _refuse_several_sites(self, source: TableSource, table: InputTable, only_site: str) -> None:
+        """A run of one site gives every row that site's correction."""
+        others = read_start(source, table, other_columns(table.header, table.columns))
+        seen_before = self._facts.get("read", {}).get("unread", ())
+        for name in likely_sites(others, len(table), not_these=seen_before):
+            if others.names(name).nunique() > 1:
+                raise UserError(
+                    f"That run's correction is for {only_site} alone, and {table.origin} may hold "
+                    f"several sites, in {table.spelled(name)!r}. Name their column with "
+                    "columns.site. If every row is from that site, set columns.site=null."
+                )
+
+    def _risks(self, table: InputTable, sites: pd.Series) -> NDArray[np.float64]:
+        """The scores, which must be those of the run's own model and on its scale."""
+        score, (own, *rivals) = self._score, self._learnt_columns.scores
+        if column_key(score) in map(column_key, {*rivals, "raw_score"} - {own}):
+            raise UserError(
+                f"That run's corrections are for {own!r}, and {score!r} is another score. Audit "
+                f"that one first, with columns.score={score}."
+            )
+        if self.reading.scale in (Scale.logit, Scale.percent) and "scale" not in self._given:
+            numbers = table.readings(score)
+            written = pd.Series(numbers.values[~numbers.percent]).dropna()
+            if len(written) and written.between(0, 1).all():
+                raise UserError(
+                    f"That run read its scores with scale={self.reading.scale}, and these all lie "
+                    "from 0 to 1. Say what they are with scale, such as scale=probability."
+                )
+        risks = read_scores(table, score, sites)
+        table.refuse(score, (risks < 0) | (risks > 1), "is no risk. Say what it is with scale.")
+        return risks
 
 
 def _decisions_of(learnt: Findings) -> Decisions:

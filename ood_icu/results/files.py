@@ -31,6 +31,7 @@ MACHINE = hashlib.sha256(platform.node().encode()).hexdigest()[:8]
 LONGEST_WRITE_SECONDS = 24 * 3600
 OWNER_ONLY = 0o600
 SILENT_SECONDS = 10
+_NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?%?")
 
 
 @contextmanager
@@ -120,8 +121,8 @@ def _is_being_written(draft: Path) -> bool:
     return is_recent and (writer[1] != MACHINE or psutil.pid_exists(int(writer[2])))
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as draft:
+def write_bytes(path: Path, content: bytes, private: bool = False) -> None:
+    with atomic(path, private) as draft:
         draft.write_bytes(content)
 
 
@@ -202,7 +203,7 @@ def _inert_column(column: pd.Series) -> pd.Series:
 
 def _inert(cell: Any) -> Any:
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula and not re.fullmatch(r"-\d+([.,]\d+)?", cell) else cell
+    return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell
 
 
 def _plain(value: Any) -> Any:

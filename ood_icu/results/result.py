@@ -186,17 +186,20 @@ class Result:
             'audit'
         """
         path = Path(path).expanduser()
-        with folder.writing(path, self.facts | {"tables": list(self.tables)}):
+        facts = self.facts | {"tables": list(self.tables)}
+        with folder.writing(path, facts):
             for name, table in self.tables.items():
                 folder.write_table(path, name, table, self._is_simulated)
             for name, stays in self.predictions.items():
                 folder.write_predictions(path, name, stays, self._is_simulated)
             for write in self.attachments:
                 write(path)
-        if report and "ranking" in self.tables:
-            from ood_icu.reporting.export import write_report
+            if report and "ranking" in self.tables:
+                from ood_icu.reporting.export import write_report
 
-            write_report(Result.open(path).findings, path, is_own_folder=True)
+                # From the tables as they were stored, so that `report` draws the same page.
+                stored = Findings(facts, folder.read_tables(path, self.tables))
+                write_report(stored, path, is_own_folder=True)
         return replace(self, path=path)
 
     @property

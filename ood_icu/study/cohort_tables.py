@@ -78,7 +78,9 @@ def describe_grouped(
     has_outcomes = counted & ~environments.of().isin(environments.short)
     totals = {"stays": counted.sum(), "events": cohort.labels[has_outcomes].sum(dtype=int)}
     patients = environments.count_patients(np.flatnonzero(counted))
-    read = replace(cohort.record, stays=int(counted.sum()), patients=patients)
+    read = replace(
+        cohort.record, stays=int(counted.sum()), patients=patients, **cohort.endings(counted)
+    )
     totals["read"] = replace(read, rows=None) if hidden else read
     return Section({**facts, **totals}, {**tables, "attrition": table})
 

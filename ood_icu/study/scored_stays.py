@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from ood_icu.data.follow_up import HORIZON, WEIGHT
+from ood_icu.data.ledger import Ledger
 from ood_icu.data.predictions import Predictions
 
 
@@ -22,7 +24,7 @@ def as_predictions(
     scored = replace(scored, stays=table, horizon=float(stays[HORIZON].iloc[0]))
     if not is_short.any():
         return scored
-    short = stays["site"][is_short].astype(str).value_counts()
-    dropped = pd.DataFrame({"rows": short, "trained_on": 0, "no_score": 0, "no_label": short})
+    short = stays["site"][is_short].astype(str)
+    ledger = Ledger.of(short, np.full(len(short), np.nan), {"no_label": True})
     waiting = scored.unweighted().take(is_short)
-    return replace(scored.take(~is_short), dropped=dropped, unlabelled=waiting)
+    return replace(scored.take(~is_short), ledger=ledger, unlabelled=waiting)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ood_icu.audit.judging import rank_folds, rank_predictions
 from ood_icu.audit.privacy import small_groups
+from ood_icu.audit.sites import ENDINGS
 from ood_icu.commands import check_keys
 from ood_icu.config import (
     AuditOptions,
@@ -23,10 +24,10 @@ from ood_icu.config import (
     SummaryOptions,
 )
 from ood_icu.data.parsing.formats import parquet_files
+from ood_icu.data.prediction_reader import read_predictions
 from ood_icu.data.predictions import Predictions
 from ood_icu.data.record import InputRecord, months_of
 from ood_icu.errors import UserError
-from ood_icu.keys import as_list
 from ood_icu.questions.question import Question, ask
 from ood_icu.results import files
 from ood_icu.results.result import Result
@@ -89,9 +90,9 @@ def checked_keys(command: str, keys: Mapping[str, Any]) -> dict[str, Any]:
 def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Request:
     options, questions = PredictionOptions.among(keys), ask(keys)
     further = [name for question in questions for name in question.reads]
-    by = [*dict.fromkeys(further + as_list(SummaryOptions.among(keys).within))]
+    within = SummaryOptions.among(keys).within
     source = Path(source).expanduser() if isinstance(source, str | Path) else source
-    read = Predictions.read(source, options, by)
+    read = read_predictions(source, options, [*dict.fromkeys(further)], within)
     if isinstance(source, Path):
         inputs = hashes_of(source)
     else:
@@ -144,4 +145,5 @@ def _through_the_door(read: Predictions, summary: Mapping[str, Any], fewest: int
     counts = {name: totals[name] for name in ("stays", "patients")}
     if summary["weighted"]:  # those totals are sums of weights, and leave out the censored
         counts = {"stays": totals["rows"], "patients": None}
+    counts |= {name: totals.get(name) for name in ENDINGS}
     return replace(record, rows=None if "selection" in summary else rows, **counts)

@@ -7,11 +7,12 @@ from typing import Any
 import pandas as pd
 
 from ood_icu.audit.judging import rank_summaries
-from ood_icu.audit.sites import Sites
+from ood_icu.audit.sites import ENDINGS, Sites
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.summary_file import read_summaries, write_summary
 from ood_icu.commands import check_keys
 from ood_icu.config import AuditOptions, ReferenceOptions, SummaryOptions
+from ood_icu.data.record import InputRecord
 from ood_icu.errors import UserError
 from ood_icu.questions.question import ask
 from ood_icu.results import files
@@ -45,7 +46,7 @@ def summarise(predictions: Path | str | pd.DataFrame, out: Path | str, **keys: A
         withheld=sites.withheld,
         simulated=read.simulated,
         read=read.record,
-        left_out=int(read.dropped.drop(columns="rows").sum(axis=None)),
+        left_out=int(read.ledger.rows.drop(columns="rows").sum(axis=None)),
     )
     write = partial(write_summary, summaries=summaries, outcome=options.outcome)
     return result.with_attachment(write).save(out)
@@ -75,4 +76,6 @@ def audit_summaries(summaries: Path | str, **keys: Any) -> Result:
     config = settings | {"reference": reference, "tolerance": options.tolerance}
     inputs = {path.relative_to(folder.parent).as_posix(): files.sha256(path) for path in paths}
     result = Result.of("audit", config, inputs).add(simulated=bool(settings.get("simulated")))
+    totals = ranking.summary["totals"]
+    result = result.add(read=InputRecord(**{name: totals.get(name) for name in ENDINGS}))
     return result.add(ranking, outcome=options.outcome, from_summaries=True).shareable()

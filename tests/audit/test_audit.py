@@ -131,11 +131,15 @@ def test_a_constant_score_is_noted_once(run):
         (STAYS, {"columns": Columns(patient="mrn")}, "mrn"),
         (STAYS, {"reference": ["7"]}, "reference names 7.*007"),
         (STAYS, {"reference": NAMES}, "every site"),
-        (STAYS.assign(label=0), {"reference": ["007"]}, "reference sites have fewer than 5"),
+        (
+            STAYS.assign(label=STAYS["label"] & (STAYS["site"] != "007")),
+            {"reference": ["007"]},
+            "reference sites have fewer than 5",
+        ),
         (STAYS, {"threshold": 20}, "between 0 and 1"),
         (STAYS.assign(score=STAYS.index), {"threshold": -1}, "scale of the scores"),
         (STAYS.assign(score=200), {"ranking": RankingRule(Measure.brier)}, "needs probabilities"),
-        (pd.DataFrame({"site": range(10_001), "label": 0, "score": 0.1}), {}, "limit is 10,000"),
+        (pd.DataFrame({"site": range(10_001), "label": 0, "score": 1e-5}), {}, "limit is 10,000"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )

@@ -46,7 +46,8 @@ def test_a_rare_outcome_is_corrected_to_its_true_rate(design):
     """Most sites have an event or two, and the true odds are twice the model's."""
     ones = np.ones(400)
     world = World(design, 0.01, 100 * ones.astype(int), None, -5.6 * ones, 1.5, 0.7 * ones, ones)
-    found = validate(world.stays(np.random.default_rng(0)), **world.keys)
+    stays = world.stays(np.random.default_rng(0))
+    found = validate(stays, **world.keys(stays))
     followed = found.correct(world.new_stays())
     assert followed["corrected_score"].sum() == approx(followed["risk"].sum(), rel=0.1)
 

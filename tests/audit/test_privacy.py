@@ -167,7 +167,9 @@ def hospitals(choose):
             "time": pd.Timestamp("2020-01-01") + pd.to_timedelta(100 * near(score, 5), "D"),
         }
         frames.append(pd.DataFrame(columns))
-    return pd.concat(frames, ignore_index=True)
+    frame = pd.concat(frames, ignore_index=True)
+    frame.loc[0, "label"] |= not frame["label"].any()  # a table with no event is refused
+    return frame
 
 
 def test_the_reader_finds_a_patient_whom_three_cells_give_away():

@@ -70,7 +70,7 @@ def test_weighted_figures_and_the_slopes_error_are_the_libraries():
 def test_weights_that_say_nothing_give_the_plain_audit(way):
     later = {"no censoring": HORIZON + 5, "a planned end": HORIZON}.get(way, 0)
     stays = STAYS.assign(w=2.5, days=np.where(STAYS["label"], STAYS.index % HORIZON + 1, later))
-    found = validate(stays, **ASKED, **(KEYS if later else {"weight": "w"}))
+    found = validate(stays, **ASKED, **(KEYS | {"competing": []} if later else {"weight": "w"}))
     assert_same(found, validate(STAYS, **ASKED))
 
 

@@ -73,10 +73,10 @@ def test_the_command_reads_a_file_as_the_run_did_and_keeps_its_cells(command):
     }
     pd.DataFrame(new).to_csv("new.csv", sep=";", index=False)
     done = command("correct", "predictions=new.csv", "run=run")
-    written = pd.read_csv(done.out / "predictions.csv", dtype={"id": str})
-    assert (list(written["id"]), list(written["be"])) == (new["id"], ["-2.50", "'=1+1"])
+    written = pd.read_csv(done.out / "predictions.csv", sep=";", dtype=str)
+    assert (list(written["id"]), list(written["be"])) == (new["id"], new["be"])
     line = run.table("recalibration").set_index("environment").loc["site_0001"]
-    assert written["corrected_score"][0] == approx(by(line, 0.2))
+    assert float(written["corrected_score"][0]) == approx(by(line, 0.2))
     assert "the run has no site X" in " ".join(done.stdout.split())
     assert (done.out / "predictions.csv").stat().st_mode & 0o077 == 0
 

@@ -11,7 +11,7 @@ from ood_icu import Cohort, UserError
 from ood_icu.config import ParseOptions, PredictionOptions
 from ood_icu.data.parsing.scan import read_table
 from ood_icu.data.parsing.times import read_seconds
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.prediction_reader import read_predictions
 from ood_icu.data.table.source import Tables
 from tests.data.test_who_is_who import audit, draw
 
@@ -120,7 +120,7 @@ def test_an_outcome_in_words_is_not_taken_from_its_codes(tmp_path):
 )
 def test_groups_are_what_stata_shows(tmp_path, shown, groups):
     path = stata(tmp_path, STAYS.assign(band=STAYS.index % 2), band=dict(enumerate(shown)))
-    read = Predictions.read(path, PredictionOptions(), ["band"])
+    read = read_predictions(path, PredictionOptions(), ["band"])
     assert read.groups["band"][:2].tolist() == groups
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logit
 
 from ood_icu.config import Columns, PredictionOptions
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.prediction_reader import read_predictions
 from ood_icu.errors import UserError
 
 CLEAN = pd.DataFrame(
@@ -23,10 +23,10 @@ def read(request, tmp_path):
     def save_and_read(frame, columns=None, by=(), **keys):
         options = PredictionOptions(columns=columns, **keys)
         if request.param == "frame":
-            return Predictions.read(frame, options, by)
+            return read_predictions(frame, options, by)
         path = tmp_path / f"site.{request.param}"
         getattr(frame, f"to_{request.param}")(path, index=False)
-        return Predictions.read(path, options, by)
+        return read_predictions(path, options, by)
 
     return save_and_read
 
@@ -43,7 +43,7 @@ def test_rows_without_a_score_or_label_or_that_trained_the_model_are_counted(rea
     got = read(frame)
     left = CLEAN.drop([0, 1, 2, 40, *range(55, 60)]).reset_index(drop=True)
     pd.testing.assert_frame_equal(got.stays.astype({"site": "str"}), left)
-    assert got.dropped.to_dict("index") == {
+    assert got.ledger.rows.drop(columns="too_late").to_dict("index") == {
         "North": {"rows": 30, "trained_on": 0, "no_score": 2, "no_label": 1},
         "South": {"rows": 30, "trained_on": 5, "no_score": 0, "no_label": 1},
     }
@@ -54,7 +54,7 @@ def test_rows_without_a_score_or_label_or_that_trained_the_model_are_counted(rea
     [
         (CLEAN.assign(label=CLEAN["label"].map({0: "No", 1: "YES"})), {}),
         (CLEAN.assign(label=CLEAN["label"].map({0: "Alive", 1: "Expired"})), {"event": "EXPIRED"}),
-        (CLEAN.assign(label=[3, 4, 1] * 20), {"event": [1, 2], "non_event": [3, 4]}),
+        (CLEAN.assign(label=[3, 4, 1] * 20), {"event": [1], "non_event": [3, 4]}),
         (CLEAN.assign(score=100 * CLEAN["score"]), {"scale": "percent"}),
         (CLEAN.assign(score=CLEAN["score"].map("{:.2%}".format)), {}),
         (CLEAN.assign(score=CLEAN["score"].map("{:.2%}".format)), {"scale": "percent"}),
@@ -92,7 +92,7 @@ def test_what_would_mislead_is_refused(read, frame, keys, message):
 
 def test_the_cures_that_the_messages_name(read):
     unscored = changed("score", [1, 2, 3], -1)
-    assert read(unscored, missing=[-1]).dropped["no_score"].tolist() == [3, 0]
+    assert read(unscored, missing=[-1]).ledger.rows["no_score"].tolist() == [3, 0]
     assert read(unscored, scale="points").stays["score"].min() == -1
     twice = read(CLEAN.assign(stay_id=CLEAN.index // 2), Columns(patient="stay_id"))
     assert twice.stays["patient"].nunique() == 30
@@ -131,7 +131,7 @@ def test_a_stay_repeats_once_in_each_fold(read):
 def test_a_folder_of_shards_with_the_site_in_its_names(tmp_path):
     CLEAN.to_parquet(tmp_path / "shards", partition_cols=["site"])
     pd.testing.assert_frame_equal(
-        Predictions.read(tmp_path / "shards", PredictionOptions()).stays.astype({"site": "str"}),
+        read_predictions(tmp_path / "shards", PredictionOptions()).stays.astype({"site": "str"}),
         CLEAN,
     )
 
@@ -143,7 +143,7 @@ def test_sites_from_a_table_of_subjects(tmp_path):
 
     def read(sites):
         sites.to_csv(tmp_path / "sites.csv", index=False)
-        return Predictions.read(
+        return read_predictions(
             tmp_path / "scores.parquet", PredictionOptions(site_table=tmp_path / "sites.csv")
         )
 

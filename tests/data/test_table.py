@@ -2,11 +2,10 @@ import pandas as pd
 import pytest
 from omegaconf import OmegaConf
 
-from ood_icu.config import source
+from ood_icu.config import TimeUnit, source
 from ood_icu.data.cohort_data import Task
 from ood_icu.data.features import Feature
 from ood_icu.data.parsing import delimited
-from ood_icu.data.parsing.times import TimeUnit
 from ood_icu.data.table.source import Tables
 from ood_icu.errors import UserError
 

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from ood_icu import Cohort, UserError
 from ood_icu.config import EnvironmentRule, PredictionOptions, Sampling, Scenario
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.prediction_reader import read_predictions
 from ood_icu.protocol.environments import assign_environments
 from ood_icu.protocol.scenarios import scenario_stays
 from ood_icu.protocol.splits import fold_split
@@ -27,7 +27,7 @@ RESCORED = THRICE.assign(score=THRICE["score"] * np.linspace(0.9, 1, 3600))
 
 
 def audit(frame, **keys):
-    return Predictions.read(frame, PredictionOptions.of(keys))
+    return read_predictions(frame, PredictionOptions.of(keys))
 
 
 def audited_patients(frame, patient=None, **keys):

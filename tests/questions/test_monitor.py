@@ -177,7 +177,7 @@ def test_repeated_scores_are_refused():
     rows = STAYS[:600].assign(id=lambda s: s.index // 3, hour=lambda s: s.index % 3)
     rows = rows.assign(onset=np.where(rows["id"] % 5 == 0, 9, np.nan)).drop(columns="label")
     with pytest.raises(UserError, match="monitor needs one score for each stay"):
-        validate(rows, stay="id", scored_at="hour", event_at="onset", **KEYS)
+        validate(rows, stay="id", scored_at="hour", event_at="onset", time_unit="hours", **KEYS)
 
 
 @pytest.mark.slow

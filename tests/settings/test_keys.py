@@ -83,6 +83,7 @@ VALUES = {
     "task": "long_stay",
     "threshold": "0.3",
     "time_format": "%d/%m/%Y data=table",
+    "time_unit": "minutes data=table",
     "tolerance.auroc": "0.2",
     "tolerance.max_auroc": "0.7",
     "tolerance.min_auroc": "0.9",
@@ -124,6 +125,7 @@ FOR_A_FILE = {
     "missing": "[-999] columns.score=patchy",
     "non_event": "[home] event=[gone] columns.label=state",
     "time_format": "%Y_%j columns.time=day",
+    "time_unit": f"days {FOLLOWED}",
     "selection": "paper predictions=folds.csv",
     "summaries": "sent predictions=null",
 }

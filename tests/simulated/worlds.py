@@ -40,12 +40,12 @@ class World:
     def is_sound(self) -> bool:
         return not self.level.any()
 
-    @property
-    def keys(self) -> dict:
-        """What `validate` needs in order to read `stays`."""
+    def keys(self, stays: pd.DataFrame) -> dict:
+        """What `validate` needs in order to read these stays."""
+        has_competing = "label" in stays and (stays["label"] == 2).any()
         designs = {
             "sampled controls": {"weight": "w"},
-            "censored": follow_up.KEYS,
+            "censored": follow_up.KEYS | ({} if has_competing else {"competing": []}),
             "hourly": hourly.KEYS,
         }
         within = {} if self.region is None else {"within": "region"}

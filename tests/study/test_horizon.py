@@ -32,6 +32,7 @@ from ood_icu.workflows.command import environments_of
 from tests.simulated.follow_up import HORIZON, followed, population
 
 KEYS = {"static": ["x"], "columns": {"follow_up": "days"}, "horizon": HORIZON, "competing": [2]}
+KEYS["max_dropped"] = 1  # most of these patients really are lost
 FIGURES = ["stays", "events", "auroc", "auroc_low", "oe_ratio", "oe_high", "calibration_slope"]
 
 
@@ -59,7 +60,7 @@ def fold(cohort, model="logistic", **keys):
 
 DATA = (
     *("data=table", "data.stays=stays.csv", "data.static=[x]", "data.columns.follow_up=days"),
-    *(f"horizon={HORIZON}", "competing=[2]", "model=logistic"),
+    *(f"horizon={HORIZON}", "competing=[2]", "max_dropped=1", "model=logistic"),
 )
 STAYS = simulate()
 COHORT = Cohort.from_frames(STAYS, **KEYS)
@@ -94,7 +95,7 @@ def test_a_prepared_cohort_keeps_its_follow_up_and_cannot_pass_for_a_plain_one(t
     for back in load_cohort(tmp_path), Tables(tmp_path).read("mortality", {}):
         pd.testing.assert_frame_equal(back.stays, COHORT.stays)
         assert back.horizon == HORIZON
-    later = Tables(tmp_path, horizon=60).read("mortality", {})
+    later = Tables(tmp_path, horizon=60, max_dropped=1).read("mortality", {})
     assert list(later.labels) == list((STAYS["label"] == 1) & (STAYS["days"] <= 60))
 
 

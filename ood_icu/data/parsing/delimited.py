@@ -35,8 +35,10 @@ Block = tuple[Callable[[], InputTable], float]
 class Header(NamedTuple):
     names: list[str]
     separator: str
-    #: How many lines come before the first row.
+    #: Its own line, and the last before the first row, which may be a rule. Both count from 1.
+    line: int
     lines: int
+    has_line_feeds: bool = True
 
 
 def csv_blocks(
@@ -47,18 +49,12 @@ def csv_blocks(
     numbers: Sequence[str] = (),
 ) -> Iterator[Block]:
     """`numbers` names columns that are likely to be plain numbers, which is only quicker."""
-    with _open(path, reading, as_text=reading.encoding != "utf-8") as (file, _):
-        start = _as_utf8(file.read(HEADER_WITHIN_BYTES))
-    if b"\0" in start:
-        raise UserError(wrong_encoding(path, reading))
-    header = _find_header(start, [*required, *optional])
-    if "\N{REPLACEMENT CHARACTER}" in "".join(header.names) and not "".join(required).isascii():
-        raise UserError(wrong_encoding(path, reading))
+    header = read_csv_header(path, required, optional, reading)
     positions = find_columns(path, header.names, required, optional)
     parser = _Parser(path, header, positions, frozenset(map(column_key, numbers)), reading)
 
     # Python's text layer is slower, so only another encoding or bare CR line ends go through it.
-    as_text = reading.encoding != "utf-8" or b"\n" not in start
+    as_text = reading.encoding != "utf-8" or not header.has_line_feeds
     with _open(path, reading, as_text) as (file, raw):
         for _ in range(header.lines):
             file.readline()
@@ -67,6 +63,19 @@ def csv_blocks(
             count = _count(lines, "\n") + (not lines.endswith(b"\n"))
             yield partial(parser.parse, lines, first_row, count), raw.tell() / path.stat().st_size
             first_row += count
+
+
+def read_csv_header(
+    path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
+) -> Header:
+    with _open(path, reading, as_text=reading.encoding != "utf-8") as (file, _):
+        start = _as_utf8(file.read(HEADER_WITHIN_BYTES))
+    if b"\0" in start:
+        raise UserError(wrong_encoding(path, reading))
+    header = _find_header(start, [*required, *optional])
+    if "\N{REPLACEMENT CHARACTER}" in "".join(header.names) and not "".join(required).isascii():
+        raise UserError(wrong_encoding(path, reading))
+    return header._replace(has_line_feeds=b"\n" in start)
 
 
 @contextmanager
@@ -118,7 +127,7 @@ def _find_header(start: bytes, wanted: Sequence[str]) -> Header:
 
     header = max(
         (
-            Header(_cells(line, separator), separator, number)
+            Header(_cells(line, separator), separator, number, number)
             for number, line in enumerate(lines[:HEADER_WITHIN_LINES], 1)
             for separator in SEPARATORS
         ),
@@ -164,9 +173,9 @@ class _Parser:
                 block, skipped = self._read(lines, first_row, as_bytes | as_numbers)
         if block is None:
             block, skipped = self._read(lines, first_row, as_bytes)
-        if len(block) + len(skipped) < line_count:
-            self._refuse_open_quote(lines, first_row)
         rows = first_row + np.delete(np.arange(len(block) + len(skipped)), skipped)
+        if len(block) + len(skipped) < line_count:  # a row's number is that of its last line
+            rows += self._line_breaks_in_values(lines, first_row).cumsum()
         columns = dict(zip(self.positions, block.columns, strict=True))
         return InputTable(str(self.path), self.header.names, columns, rows, self.reading)
 
@@ -229,8 +238,8 @@ class _Parser:
             f"{row.actual_columns} where the header has {row.expected_columns}. {cure}"
         )
 
-    def _refuse_open_quote(self, lines: bytes, first_row: int) -> None:
-        """A quote that never closes would swallow the rows after it, with no error."""
+    def _line_breaks_in_values(self, lines: bytes, first_row: int) -> np.ndarray:
+        """For each row. A quote that never closes is refused: it would swallow the later rows."""
         names = self.header.names
         block, _ = self._read(lines, first_row, dict.fromkeys(range(len(names)), pa.binary()))
         whole_row = rf"\n([^\n]*[{self.header.separator}]){{{min(len(names) - 1, 500)}}}"
@@ -240,3 +249,5 @@ class _Parser:
                     f"{self.path}: a quote in column {name!r} opens a value that runs over later "
                     "rows. Close the quote or remove it."
                 )
+        breaks = [pc.count_substring(column, "\n").fill_null(0) for column in block.columns]
+        return np.sum([each.to_numpy() for each in breaks], axis=0)

@@ -47,16 +47,21 @@ def parquet_files(folder: Path) -> list[Path]:
     )
 
 
+def partition_values(shard: Path, folder: Path) -> dict[str, str]:
+    """The columns that a shard's subfolders stand for, as `site=A` does."""
+    pairs = (part.partition("=") for part in shard.relative_to(folder).parts[:-1])
+    return {key: unquote(value) for key, sign, value in pairs if sign}
+
+
 def parquet_blocks(
     path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
 ) -> Iterator[Block]:
-    """Of a file, or of all the files under a folder. A subfolder `site=A` is a column."""
+    """Of a file, or of all the files under a folder."""
     shards = parquet_files(path) if path.is_dir() else [path]
     if not shards:
         raise UserError(f"{path} is a folder with no Parquet files. Give the path of a table.")
     for done, shard in enumerate(shards):
-        pairs = (part.partition("=") for part in shard.relative_to(path).parts[:-1])
-        constants = {key: unquote(value) for key, sign, value in pairs if sign}
+        constants = partition_values(shard, path)
         with pq.ParquetFile(shard, pre_buffer=False, page_checksum_verification=True) as file:
             stored = file.schema_arrow.names
             header = [*stored, *(key for key in constants if key not in stored)]

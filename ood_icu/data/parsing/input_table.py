@@ -121,6 +121,8 @@ class InputTable:
     value_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     #: The keys of the columns that the file itself calls categories, even if they hold numbers.
     categories: frozenset[str] = frozenset()
+    #: For a workbook or a statistical program's file, which are loaded whole: every column.
+    whole: pd.DataFrame | None = None
 
     def __contains__(self, name: str) -> bool:
         return column_key(name) in self.columns
@@ -178,6 +180,10 @@ class InputTable:
             self.refuse_blanks(name, text.isna().to_numpy())
         return text
 
+    def names(self, name: str) -> pd.Series:
+        """Sites or regions: as they are written, with one spelling for each, and null if blank."""
+        return fold_spellings(self.text(name, allow_missing=True))
+
     def unique(self, name: str) -> pd.Series:
         """The text of a column that names each row."""
         self._refuse_rounded_ids(name)
@@ -214,9 +220,11 @@ class InputTable:
         values = np.where(unknown, np.nan, numbers.values)
         return numbers._replace(values=values, unreadable=numbers.unreadable & ~unknown)
 
-    def numbers(self, name: str, *, allow_missing: bool = False) -> NDArray[np.float64]:
-        """Exact numbers, such as times. Anything else is refused."""
-        numbers = self._parse(name)
+    def numbers(
+        self, name: str, *, allow_missing: bool = False, or_listed: bool = False
+    ) -> NDArray[np.float64]:
+        """Exact numbers, such as times. `or_listed` takes what `missing` lists for a blank."""
+        numbers = self.readings(name) if or_listed else self._parse(name)
         self.refuse(name, numbers.unreadable | numbers.censored, "is not a number. Correct it.")
         if not allow_missing:
             self.refuse_blanks(name, np.isnan(numbers.values))

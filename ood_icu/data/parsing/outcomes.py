@@ -1,6 +1,6 @@
 """Columns of outcomes and of scores into numbers, refusing what would pass for a model's faults."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,9 +61,6 @@ def read_labels(table: InputTable, name: str) -> NDArray[np.float64]:
                 "non_event=[..]; any other value then counts as an unknown outcome.",
             )
         event, non_event = (event, others) if table.reading.event else (others, non_event)
-    elif not event.any():
-        cure = "Check event and non_event, or if it is an unknown outcome, list it in missing=[..]."
-        table.refuse(name, others[codes], f"is in neither list, and no row is an event. {cure}")
     return np.select([event, non_event], [1.0, 0.0], np.nan)[codes]
 
 
@@ -81,6 +78,20 @@ def read_endings(
     labels = np.zeros(len(table))
     labels[~is_other] = read_labels(table.take(~is_other), name)
     return labels, is_other
+
+
+def refuse_absent_outcomes(table: InputTable, name: str, keys: Mapping[str, Sequence[Any]]) -> None:
+    """Stop if one of the `keys` lists a value that no row of a column with outcomes has."""
+    if not any(keys.values()):
+        return
+    _, shown, stored = _values(table, name)
+    present = {*shown, *stored}
+    for key, values in keys.items():
+        if present - {*MISSING} and (absent := spellings(list(values)) - present):
+            raise UserError(
+                f"{key} lists {listing(sorted(absent))}, which no row of {table.origin} has in "
+                f"column {name!r}. Check its spelling, or take it out of the list."
+            )
 
 
 def event_values(table: InputTable, name: str) -> tuple[str, ...]:
@@ -157,6 +168,11 @@ def read_scores(
     where = f"{table.origin}, column {name!r}"
     _refuse_placeholder(where, scores)
     if scale == Scale.logit:
+        if _are_fractions(scores) and not ((scores < 0) | (scores > 1)).any():
+            raise UserError(
+                f"{where}: scale is logit, but every score lies from 0 to 1. If they are risks, "
+                "set scale=probability."
+            )
         return expit(scores)
 
     is_percent = numbers.percent | (scale == Scale.percent)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,8 +56,7 @@ def read_spreadsheet(
             body[SHEET] = name
     body = bodies[best] if len(bodies) == 1 else _stacked(path, bodies, required, optional)
     table = frame_table(body, str(path), required, optional, reading, first_row=0)
-    table.rows[:] = body.index + 1
-    return table
+    return replace(table, rows=body.index.to_numpy() + 1, whole=body)
 
 
 def _header(sheet: pd.DataFrame, wanted: set[str]) -> _Header:

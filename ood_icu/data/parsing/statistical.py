@@ -82,7 +82,7 @@ def read_statistical(
         else:
             value_labels[column_key(name)] = {spellings([c]).pop(): words[c] for c in words}
     table = frame_table(frame, str(path), required, optional, reading, first_row=1)
-    return replace(table, value_labels=value_labels, categories=frozenset(categories))
+    return replace(table, value_labels=value_labels, categories=frozenset(categories), whole=frame)
 
 
 def _times(numbers: np.ndarray, origin: str | None, unit: np.timedelta64) -> np.ndarray:

@@ -4,7 +4,6 @@ import re
 import warnings
 from contextlib import suppress
 from datetime import datetime
-from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
-from ood_icu.config import spellings
+from ood_icu.config import TimeUnit, spellings
 from ood_icu.data.parsing.input_table import MISSING, TEXT_TYPES, InputTable, parse_numbers
-from ood_icu.data.parsing.names import as_whole_numbers
+from ood_icu.data.parsing.names import as_whole_numbers, column_key
 from ood_icu.errors import UserError
 
 _CLOCK = r"[0-9]:[0-9]{2}|T[0-9]{4}"
@@ -38,6 +37,13 @@ _TIMES = (
 )
 #: The `time_format` of Excel's serial numbers, which count days.
 EXCEL = "excel"
+_SERIALS = 30_000, 60_000
+_IS_A_SERIAL = (
+    f"looks like one of Excel's serial numbers for dates. If so, set time_format={EXCEL}."
+)
+_ISO_DAY, _ELAPSED = "[0-9]{4}-[0-9]{2}-[0-9]{2}", "lengths of time"
+#: A time that passed through a float can fall this far short of its second.
+_JITTER = np.timedelta64(5, "ms")
 #: A date is a stray if it lies beyond the middle half by this many times its length, and this far
 #: from every date that does not.
 STRAY_REACH, STRAY_GAP = 3, np.timedelta64(3 * 365, "D")
@@ -45,23 +51,57 @@ STRAY_REACH, STRAY_GAP = 3, np.timedelta64(3 * 365, "D")
 REAL_YEARS, RARE = (np.datetime64("1971"), np.datetime64("2099")), 0.02
 
 
-class TimeUnit(StrEnum):
-    milliseconds = "milliseconds"
-    seconds = "seconds"
-    minutes = "minutes"
-    hours = "hours"
-    days = "days"
-
-    @property
-    def in_seconds(self) -> float:
-        return pd.Timedelta(1, self.value).total_seconds()
-
-
 class Timestamps(NamedTuple):
     #: From 1970, in UTC if there is a zone, and NaN where blank.
     seconds: NDArray[np.float64]
     #: None if there is no value to tell from.
     has_zone: bool | None
+
+
+class Times(NamedTuple):
+    seconds: NDArray[np.float64]
+    #: In words. Two columns can be compared only if they are of one kind.
+    kind: str
+
+    @property
+    def are_dates(self) -> bool:
+        return self.kind != _ELAPSED
+
+
+def read_times(table: InputTable, name: str, *, may_be_unknown: bool = False) -> Times:
+    """A whole column of dates, of durations, or of numbers in `time_unit`, which is else hours."""
+    if holds_dates(table, name) or table.reading.time_format:
+        seconds, has_zone = read_timestamps(table, name)
+        _refuse_stray_dates(table, name, _days(seconds))
+        times = Times(seconds, "dates with a time zone" if has_zone else "dates with no time zone")
+    else:
+        unit = table.reading.time_unit or TimeUnit.hours
+        elapsed = read_seconds(table, name, unit, may_be_unknown)
+        assert elapsed is not None
+        times, hours = Times(elapsed, _ELAPSED), elapsed[~np.isnan(elapsed)] / unit.in_seconds
+        are_serials = len(hours) and _SERIALS[0] <= hours.min() and hours.max() < _SERIALS[1]
+        if are_serials and not table.reading.time_unit:
+            table.refuse(name, ~np.isnan(elapsed), f"{_IS_A_SERIAL} If not, set time_unit.")
+    if not may_be_unknown:
+        table.refuse_blanks(name, np.isnan(times.seconds))
+    return times
+
+
+def unit_in_name(name: str) -> TimeUnit | None:
+    """The unit that a column's name ends with, as `onset_minutes` does."""
+    return TimeUnit.__members__.get(column_key(name).split("_")[-1].removesuffix("s") + "s")
+
+
+def holds_numbers(table: InputTable, name: str) -> bool:
+    """Whether a column of times holds plain numbers, which need a unit."""
+    is_dated = table.reading.time_format or holds_dates(table, name)
+    return not (is_dated or _holds_durations(table, name))
+
+
+def _holds_durations(table: InputTable, name: str) -> bool:
+    kind = table.column(name).type
+    is_text = kind in TEXT_TYPES and _first_values(table, name).str.contains(":|day").any()
+    return bool(is_text or pa.types.is_duration(kind))
 
 
 def holds_dates(table: InputTable, name: str) -> bool:
@@ -74,12 +114,17 @@ def holds_dates(table: InputTable, name: str) -> bool:
     return bool(is_date.sum() > len(text) / 2)
 
 
-def read_seconds(table: InputTable, name: str, unit: TimeUnit | None) -> NDArray[np.float64] | None:
-    """A column of durations, or of numbers in `unit`. None for numbers without a unit."""
+def read_seconds(
+    table: InputTable, name: str, unit: TimeUnit | None, may_be_unknown: bool = False
+) -> NDArray[np.float64] | None:
+    """A column of durations, or of numbers in `unit`. None for numbers without a unit.
+
+    A number that `missing` lists counts as blank only if the time `may_be_unknown`.
+    """
     column = table.column(name)
     if pa.types.is_duration(column.type):
-        return column.to_numpy() / np.timedelta64(1, "s")
-    if column.type in TEXT_TYPES and _first_values(table, name).str.contains(":|day").any():
+        return np.round(column.to_numpy() / np.timedelta64(1, "s"))
+    if _holds_durations(table, name):
         codes, text = _known_text(table, name)
         parts = text.str.extract(_DURATION)
         sign = np.where(parts.pop("sign") == "-", -1, 1)
@@ -93,17 +138,22 @@ def read_seconds(table: InputTable, name: str, unit: TimeUnit | None) -> NDArray
     if unit is None:
         return None
     # To the second, so that 0.0416667 days is the start of hour 1 and not the end of hour 0.
-    return np.round(table.numbers(name, allow_missing=True) * unit.in_seconds)
+    return np.round(
+        table.numbers(name, allow_missing=True, or_listed=may_be_unknown) * unit.in_seconds
+    )
 
 
 def read_timestamps(table: InputTable, name: str, *, need_clock: bool = True) -> Timestamps:
     """A column of dates. `need_clock` refuses a date with no time of day."""
     column = table.column(name)
     if pa.types.is_timestamp(column.type):
-        return Timestamps(seconds_of(column.to_numpy()), column.type.tz is not None)
+        dates = _without_listed(table, column.to_numpy())
+        return Timestamps(seconds_of(dates), column.type.tz is not None)
     codes, text = _known_text(table, name)
-    given = text.notna().to_numpy()
     parsed = _parse_dates(text, table.reading.time_format)
+    is_listed = np.isnat(_without_listed(table, parsed)) & ~np.isnat(parsed)
+    text, parsed[is_listed] = text.mask(is_listed), np.datetime64("NaT")
+    given = text.notna().to_numpy()
     wrong = np.isnat(parsed)
     if need_clock and not re.search(f"%[HIXc]|{EXCEL}", table.reading.time_format or ""):
         # Dates alone would let in readings from up to a day after the last hour. A few among
@@ -111,6 +161,8 @@ def read_timestamps(table: InputTable, name: str, *, need_clock: bool = True) ->
         has_clock = text.str.contains(_CLOCK, na=False).to_numpy()
         if has_clock[codes].sum() <= given[codes].sum() / 2:
             wrong = wrong | ~has_clock
+    if (wrong & given).any():  # a placeholder seldom has a time of day, and is the cause to name
+        _refuse_stray_dates(table, name, parsed[codes].astype("datetime64[D]"))
     _refuse_unread_dates(table, name, codes, text.where(wrong), need_clock)
     zoned = text.str.contains(_ZONE, na=False).to_numpy()
     if need_clock and zoned.any():
@@ -131,13 +183,22 @@ def read_dates(table: InputTable, name: str) -> NDArray[np.datetime64]:
         parsed = _parse_dates(local, spelling)
         _refuse_unread_dates(table, name, codes, text.where(np.isnat(parsed)), need_clock=False)
         dates = parsed[codes]
-    days = dates.astype("datetime64[D]")
-    listed = pd.Series(sorted(spellings(table.reading.missing)), dtype="str")
-    listed = listed[listed.str.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}")]
-    unknown = np.isin(days, _parse_dates(listed, "%Y-%m-%d"))
-    dates[unknown] = days[unknown] = np.datetime64("NaT")
-    _refuse_stray_dates(table, name, days)
+    dates = _without_listed(table, dates)
+    _refuse_stray_dates(table, name, dates.astype("datetime64[D]"))
     return dates
+
+
+def _without_listed(table: InputTable, dates: NDArray[np.datetime64]) -> NDArray[np.datetime64]:
+    """The dates, with NaT for those on a day that `missing` lists."""
+    listed = [day for day in spellings(table.reading.missing) if re.fullmatch(_ISO_DAY, day)]
+    if not listed:
+        return dates
+    days = _parse_dates(pd.Series(listed, dtype="str"), "%Y-%m-%d")
+    return np.where(np.isin(dates.astype("datetime64[D]"), days), np.datetime64("NaT"), dates)
+
+
+def _days(seconds: NDArray[np.float64]) -> NDArray[np.datetime64]:
+    return np.datetime64(0, "D") + (seconds // 86_400).astype("timedelta64[D]")
 
 
 def _refuse_unread_dates(
@@ -148,7 +209,7 @@ def _refuse_unread_dates(
         table.refuse(
             name,
             unread.str.fullmatch(r"[345][0-9]{4}(?:\.[0-9]+)?", na=False).to_numpy()[codes],
-            f"looks like one of Excel's serial numbers for dates. If so, set time_format={EXCEL}.",
+            _IS_A_SERIAL,
         )
     example = "and time such as 2024-03-01 14:30" if need_clock else "such as 2024-03-01"
     table.refuse(
@@ -182,7 +243,8 @@ def _refuse_stray_dates(table: InputTable, name: str, days: NDArray[np.datetime6
 
 
 def seconds_of(times: NDArray[np.datetime64]) -> NDArray[np.float64]:
-    return (times.astype("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    whole = (times.astype("datetime64[ms]") + _JITTER).astype("datetime64[s]")
+    return (whole - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
 def _parse_dates(text: pd.Series, time_format: str | None) -> NDArray[np.datetime64]:
@@ -193,7 +255,7 @@ def _parse_dates(text: pd.Series, time_format: str | None) -> NDArray[np.datetim
         for way in ways:
             left = np.isnat(dates) & text.notna().to_numpy()
             parsed = pd.to_datetime(text[left], format=way, utc=True, errors="coerce")
-            dates[left] = parsed.dt.tz_localize(None).to_numpy()
+            dates[left] = parsed.dt.tz_localize(None).to_numpy() + _JITTER
         return dates
 
     if time_format == EXCEL:

@@ -16,10 +16,10 @@ from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.times import (
     Timestamps,
-    TimeUnit,
     holds_dates,
     read_seconds,
     read_timestamps,
+    unit_in_name,
 )
 from ood_icu.data.table.table_keys import Defaults, Label, TableKeys
 from ood_icu.errors import UserError, listing
@@ -229,7 +229,7 @@ class Clock:
     def _read(self, table: InputTable, name: str) -> Timestamps:
         if self.is_dated:
             return read_timestamps(table, name)
-        unit = self._unit or _unit_in_name(name) or _unit_in_name(self._time_column)
+        unit = self._unit or unit_in_name(name) or unit_in_name(self._time_column)
         seconds = None if holds_dates(table, name) else read_seconds(table, name, unit)
         if seconds is None:
             raise UserError(
@@ -238,7 +238,3 @@ class Clock:
                 "times, set data.columns.admission to the stays' column of admission times."
             )
         return Timestamps(seconds, None)
-
-
-def _unit_in_name(name: str) -> TimeUnit | None:
-    return TimeUnit.__members__.get(column_key(name).removesuffix("s") + "s")

@@ -11,9 +11,17 @@ from numpy.typing import NDArray
 from ood_icu.config import PatientIds
 from ood_icu.data import patients
 from ood_icu.data.cohort_data import KNOWN_OUTCOME, KNOWN_SITE, Attrition, AttritionStep
-from ood_icu.data.dropped import refuse_undated_pending, still_arriving
 from ood_icu.data.features import GENDERS, Feature
-from ood_icu.data.follow_up import ENDING, FOLLOW_UP, Ending, check_horizon, labels_by
+from ood_icu.data.follow_up import (
+    ENDING,
+    FOLLOW_UP,
+    Ending,
+    check_follow_up,
+    labels_by,
+    read_follow_up,
+    refuse_split_follow_up,
+)
+from ood_icu.data.ledger import Ledger
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, fold_spellings, other_columns
 from ood_icu.data.parsing.outcomes import (
@@ -21,12 +29,15 @@ from ood_icu.data.parsing.outcomes import (
     is_simulated,
     read_endings,
     read_known_labels,
+    refuse_absent_outcomes,
 )
 from ood_icu.data.parsing.scan import TableSource, read_start, read_table
 from ood_icu.data.parsing.times import read_dates
+from ood_icu.data.pending import refuse_undated_pending, still_arriving
 from ood_icu.data.record import SIMULATED, InputRecord, months_of
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import as_list
 
 
 class Joined(NamedTuple):
@@ -46,7 +57,7 @@ class StayTables:
         self, tables: Mapping[str, TableSource], columns: ColumnMap, *, inherited: bool = False
     ) -> None:
         """`inherited` settings come from a model, which scores stays whatever is known of them."""
-        self.columns, self._inherited = columns, inherited
+        self.columns, self._inherited, self._source = columns, inherited, tables["stays"]
         self._used = [columns.column("stay_id")]
         self._joined: list[Joined] = []
         self._hospitals: InputTable | None = None
@@ -59,19 +70,23 @@ class StayTables:
         self._add_patients(stays)
         if columns.label:
             joined = self._find_column(columns.label, columns.label_key)
+            if not inherited:
+                keys = ("event", "non_event", "competing")
+                listed = {key: as_list(getattr(columns.settings, key)) for key in keys}
+                refuse_absent_outcomes(joined.table, columns.label, listed)
             if columns.horizon:
                 self._add_follow_up(stays, joined, columns.horizon)
             else:
                 stays["label"] = joined.spread(read_known_labels(joined.table, columns.label))
             event = event_values(joined.table, columns.label)
             self._read_as = replace(self._read_as, label_column=columns.label, event=event)
-            self._leave_out_pending(stays, tables["stays"])
+            self._leave_out_pending(stays)
         self.attributes = [w.name for w in columns.attributes if w.asked or w.columns[0] in self]
         for name in self.attributes:
             stays[name] = fold_spellings(self._text(name)).fillna("Missing")
 
         self.attrition = Attrition("All stays", len(stays))
-        self._source, self._every_stay = tables["stays"], stays
+        self._every_stay = stays
         stays = self.attrition.keep(KNOWN_SITE, stays, stays["site"].notna())
         if columns.label:
             stays = self.attrition.keep(KNOWN_OUTCOME, stays, stays["label"].notna())
@@ -145,14 +160,28 @@ class StayTables:
         ending = np.full(len(competes), float(Ending.competing))
         ending[~competes] = read_known_labels(outcomes.table.take(~competes), columns.label)
         joined = self._find_column(columns.follow_up, "data.columns.follow_up")
-        time = joined.table.numbers(columns.follow_up, allow_missing=True)
-        joined.table.refuse(columns.follow_up, time < 0, "is negative. Correct it.")
-        check_horizon(time, horizon, columns.follow_up)
+        time = read_follow_up(joined.table, columns.follow_up)
         stays[FOLLOW_UP], stays[ENDING] = joined.spread(time), outcomes.spread(ending)
         is_known = stays[FOLLOW_UP].notna() & stays[ENDING].notna()
         stays["label"] = labels_by(stays, horizon).where(is_known)
+        if not self._inherited:
+            self._check_follow_up(stays, joined.table, horizon)
 
-    def _leave_out_pending(self, stays: pd.DataFrame, source: TableSource) -> None:
+    def _check_follow_up(self, stays: pd.DataFrame, table: InputTable, horizon: float) -> None:
+        time, ending = stays[FOLLOW_UP].to_numpy(), stays[ENDING].to_numpy()
+        is_unknown = stays["label"].isna().to_numpy()
+        outcome = np.where(np.isnan(ending), np.nan, ending == Ending.event)
+        ledger = Ledger.of(stays["site"], outcome, {"no_label": is_unknown})
+        ledger.refuse_loss_by_outcome(table.origin, table.reading.max_dropped)
+        if not stays["patient_id"].is_unique:
+            own = self._joined[0].table
+            others = read_start(self._source, own, other_columns(own.header, self._used))
+            refuse_split_follow_up(own.origin, stays["patient_id"], time, None, others)
+        if horizon != self.columns.defaults.horizon:  # else it was checked when it was prepared
+            known = time[~is_unknown], ending[~is_unknown]
+            check_follow_up(table, self.columns.follow_up, *known, horizon)
+
+    def _leave_out_pending(self, stays: pd.DataFrame) -> None:
         """Blank every label of the months whose outcomes are still arriving."""
         blank, own = stays["label"].isna().to_numpy(), self._joined[0].table
         sites = pd.factorize(stays["site"], use_na_sentinel=False)[0]
@@ -164,8 +193,8 @@ class StayTables:
             months = months_of(dates[~blank & ~pending], dates[pending])
             self._read_as = replace(self._read_as, **months)
         elif blank.any() and not self._inherited:
-            start = read_start(source, own, other_columns(own.header, self._used))
-            refuse_undated_pending(source, start, own, blank, sites, "data.columns.date")
+            start = read_start(self._source, own, other_columns(own.header, self._used))
+            refuse_undated_pending(self._source, start, own, blank, sites, "data.columns.date")
 
     def _add_patients(self, stays: pd.DataFrame) -> None:
         """Replace `patient_id` from the column that is named, or that has a usual name."""

@@ -6,10 +6,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from ood_icu.config import ParseOptions, PatientIds
+from ood_icu.config import ParseOptions, PatientIds, TimeUnit
 from ood_icu.config.reading import HorizonOptions
 from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, check_ranges
-from ood_icu.data.parsing.times import TimeUnit
 from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError
@@ -83,9 +82,9 @@ class TableKeys:
     convert: Any = None
     drop: Any = None
     hours: int | None = None
-    time_unit: TimeUnit | None = None
     short_stays: ShortStays = ShortStays.refuse
     # The rest follow the top-level keys of the same names.
+    time_unit: TimeUnit | None = None
     time_format: str | None = None
     encoding: str | None = None
     missing: Any = field(default_factory=list)

@@ -26,6 +26,7 @@ from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
+from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.intervals import Interval, count_interval, wilson
 from ood_icu.stats.stays import Array, ratio
 
@@ -48,12 +49,16 @@ class Lead(Stored):
     high: Amount
     #: The events that were caught by each of the `lead_steps`.
     caught: list[Count]
+    #: Those of them that an earlier site had caught.
+    moved_caught: list[Count] | None = None
 
 
 class Counts(Stored):
     caught: Count
     alarms: Count
     true_alarms: Count
+    #: The events that were caught here, and had been at an earlier site.
+    moved_caught: Count | None = None
     false_variance: Amount
     true_variance: Amount
     lead: Lead | None = None
@@ -91,7 +96,7 @@ class Alarms(Question):
         return {"listed": Cuts(self.options.thresholds, first=True), "curve": Cuts(curve)}
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        if not passed or sites.predictions.events is None:
+        if not passed or sites.predictions.unscored_events is None:
             return []
         ward, listed = Ward(sites, self.options.alarms), self.options.thresholds
         shown = [{*own, *more} for own, more in zip(passed["listed"], passed["curve"], strict=True)]
@@ -106,15 +111,17 @@ class Alarms(Question):
         tried = held_out and ward.counts(held_out)
 
         figures, days = pd.DataFrame(ward.figures()).to_dict("records"), ward.total(ward.days)
-        events = sites.predictions.events
-        every = [*events.reindex(sites.names, fill_value=0), events.reindex(sites.withheld).sum()]
+        by_name = sites.predictions.unscored_events
+        unscored = [
+            *by_name.reindex(sites.names, fill_value=0),
+            by_name.reindex(sites.withheld).sum(),
+        ]
         found: list[dict[str, Any]] = [{} for _ in shown]
         for site in np.flatnonzero(ward.stays.stays).tolist():
             rows = [counts[t][site] | {"threshold": t} for t in sorted(shown[site])]
             for row in (row for row in rows if row["threshold"] in (*listed, chosen[site])):
                 row["lead"] = ward.lead(raised[row["threshold"]], site)
-            unscored = int(every[site] - figures[site]["events"])
-            watched = {"days": days[site], "unscored": unscored, "thresholds": rows}
+            watched = {"days": days[site], "unscored": int(unscored[site]), "thresholds": rows}
             if held_out and tried and chosen[site] is not None:
                 own = tried[site] | {"lead": ward.lead(held_out, site)}
                 watched |= {"chosen": chosen[site], "held_out": own}
@@ -256,6 +263,9 @@ def _rows(summaries: SiteSummaries) -> Iterator[dict[str, Any]]:
                     "lead_hours": lead.get("hours", np.nan),
                     "lead_hours_low": lead.get("low", np.nan),
                     "lead_hours_high": lead.get("high", np.nan),
+                    "moved_events": int(site.figures.get("moved_events", 0)),
+                    "moved_caught": row.get("moved_caught", 0),
+                    "moved_by_then": lead.get("moved_caught", 0),
                     "by_then": lead.get("caught"),
                     "chosen": row["threshold"] == watched.get("chosen"),
                     "held_out": np.isnan(row["threshold"]),
@@ -269,8 +279,13 @@ def _added(rows: pd.DataFrame, steps: Array) -> dict[str, Any]:
         return rows.iloc[0].to_dict() | {"environment": ALL, "sites": 1, "chosen": False}
     found = {"environment": ALL, "threshold": rows["threshold"].iloc[0], "chosen": False}
     found |= {name: rows[name].sum() for name in SUMS} | {"sites": int(rows["is_site"].sum())}
-    if len(timed := rows.dropna(subset="by_then")):
-        by_then = np.sum(list(timed["by_then"]), axis=0)
+    for name in "events", "caught":  # a patient who was moved counts once
+        found[name] -= rows[f"moved_{name}"].sum()
+    timed = rows.dropna(subset="by_then")
+    by_then: Any = sum(
+        map(np.subtract, timed["by_then"], timed["moved_by_then"]), 0 * steps.astype(int)
+    )
+    if by_then[0] >= FEWEST_EVENTS:
         hours = steps.repeat(-np.diff(by_then, append=0))
         low, high = (hours[rank] for rank in median_ranks(len(hours)))
         found |= {"lead_hours": np.median(hours), "lead_hours_low": low, "lead_hours_high": high}

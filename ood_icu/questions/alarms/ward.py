@@ -33,14 +33,18 @@ class Raised(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ward:
-    """Repeated scores by stay. Its arrays have a value for each stay, unless they say otherwise."""
+    """Repeated scores by stay. Its arrays have a value for each stay, unless they say otherwise.
+
+    A patient who is moved has a stay at each site. The counts that begin `moved_` are of those
+    that an earlier site has counted, which the totals over sites leave out.
+    """
 
     sites: Sites
     rules: AlarmRules
 
     @cached_property
     def timeline(self) -> Timeline:
-        return Timeline.of(self._column("stay"), self._column("at"), self.sites.stays.score)
+        return Timeline.of(self._column("visit"), self._column("at"), self.sites.stays.score)
 
     @cached_property
     def stays(self) -> Stays:
@@ -70,8 +74,17 @@ class Ward:
     def figures(self) -> dict[str, Array]:
         """Each site's counts as a reader means them, and its AUROC by stay."""
         rows, stays = self.sites.stays, self.stays
-        events = self.total(self.timeline.highest(self._in_window))
+        has_event = self.timeline.highest(self._in_window)
+        events = self.total(has_event)
         counts = {"stays": stays.stays, "events": events}
+        if self._are_moved:
+            is_first = ~self._is_repeat(np.ones(len(has_event), bool))
+            counts["moved_stays"] = self.total(~is_first)
+            counts["moved_events"] = self.total(self._is_repeat(has_event))
+            first_seen = pd.Series(self.patient[is_first]).groupby(self.site[is_first]).nunique()
+            counts["moved_patients"] = (
+                stays.patients - first_seen.reindex(range(rows.groups), fill_value=0).to_numpy()
+            )
         if self.sites.probabilities:
             whole = self.rules.window - self.rules.lead
             in_a_window = np.maximum(ratio(rows.stays * whole, 24 * self.total(self.days)), 1)
@@ -83,7 +96,7 @@ class Ward:
         """For each of the rising `thresholds`."""
         line, count = self.timeline, len(self.site)
         ahead = self.sites.predictions.stays["ahead"].to_numpy()
-        for rows in line.alarms(thresholds, self.rules.silence * HOUR):
+        for rows in self._alarms(thresholds):
             true, lead = rows[self._in_window[rows]], np.full(count, np.nan)
             first = true[np.diff(line.stay[true], prepend=-1) > 0]
             lead[line.stay[first]] = ahead[self.sites.stays.row[line.row[first]]] / HOUR
@@ -102,6 +115,8 @@ class Ward:
             "alarms": self.total(raised.alarms),
             "true_alarms": self.total(raised.true_alarms),
         }
+        if self._are_moved:
+            sums["moved_caught"] = self.total(self._is_repeat(raised.true_alarms > 0))
         variances = {
             "false_variance": self._variance(false, self.days),
             "true_variance": self._variance(raised.true_alarms, raised.alarms),
@@ -116,7 +131,35 @@ class Ward:
         # An end of the interval is never the least or the greatest, which are one patient's.
         low, high = (hours[rank] for rank in median_ranks(len(hours)))
         by_then = len(hours) - hours.searchsorted(lead_steps(self.rules))
-        return {"hours": np.median(hours), "low": low, "high": high, "caught": by_then.tolist()}
+        found = {"hours": np.median(hours), "low": low, "high": high, "caught": by_then.tolist()}
+        if self._are_moved:
+            again = raised.lead[self._is_repeat(raised.true_alarms > 0) & (self.site == site)]
+            found["moved_caught"] = (again[:, None] >= lead_steps(self.rules)).sum(axis=0).tolist()
+        return found
+
+    def _alarms(self, thresholds: Sequence[float]) -> Iterator[Array]:
+        """The rows of the timeline that raise an alarm. Its silence goes with a moved patient."""
+        line, silence = self.timeline, self.rules.silence * HOUR
+        if not self._are_moved:
+            return line.alarms(thresholds, silence)
+        whole = Timeline.of(self._column("stay")[line.row], line.at.astype(float), line.score)
+        return (np.sort(whole.row[rows]) for rows in whole.alarms(thresholds, silence))
+
+    def _is_repeat(self, among: Array) -> Array:
+        """Which of the stays in a mask continue an earlier one in that mask."""
+        chosen = self._in_order[among[self._in_order.index]]
+        return chosen.duplicated().reindex(range(len(among)), fill_value=False).to_numpy()
+
+    @cached_property
+    def _in_order(self) -> pd.Series:
+        """The code of the whole stay that each is a part of, in order of their first rows."""
+        firsts = self.timeline.starts
+        whole = pd.Series(self._column("stay")[self.timeline.row[firsts]])
+        return whole.iloc[self.timeline.at[firsts].argsort(kind="stable")]
+
+    @cached_property
+    def _are_moved(self) -> bool:
+        return not self._in_order.is_unique
 
     @cached_property
     def _places(self) -> dict[Any, Any]:

@@ -37,7 +37,7 @@ class LeftOut(Question):
     entries: ClassVar = {"left_out": Rows}
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        if (dropped := sites.predictions.dropped).empty:
+        if (dropped := sites.predictions.ledger.rows).empty:
             return []
         own = dropped.reindex(sites.names).to_dict("records")
         together = dropped.reindex(sites.withheld if sites.stays.stays[-1] else []).sum().to_dict()

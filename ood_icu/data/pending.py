@@ -1,6 +1,4 @@
-"""Rows that cannot be used: too many of them, and those whose outcomes are still arriving."""
-
-from collections.abc import Mapping
+"""Outcomes that are still arriving, which show as blanks that gather in the latest dates."""
 
 import numpy as np
 import pandas as pd
@@ -8,25 +6,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ood_icu.data.ledger import HANDFUL
 from ood_icu.data.parsing.input_table import TEXT_TYPES, InputTable
 from ood_icu.data.parsing.scan import TableSource, read_table
 from ood_icu.data.parsing.times import holds_dates, read_dates
-from ood_icu.errors import UserError, listing
+from ood_icu.errors import UserError
 
 #: Outcomes are still arriving where the share of blanks is higher than before by this factor, by
 #: this difference, and by this many standard errors.
 PENDING_RATIO, PENDING_DIFFERENCE, STANDARD_ERRORS = 1.5, 0.03, 4.5
-#: So few rows show nothing, whatever their share.
-HANDFUL = 10
 SHORTEST_DATE = len("1/1/24")
-
-
-def refuse_dropping_most(origin: object, rows: int, lost: Mapping[str, int], limit: float) -> None:
-    """`lost` counts rows by their reason, in words that name what to check."""
-    if (total := sum(lost.values())) == rows or total > max(limit * rows, HANDFUL):
-        reasons = listing(f"{count:,} {reason}" for reason, count in lost.items() if count)
-        cure = " If the rest are the ones that you mean, set max_dropped=1." * int(total < rows)
-        raise UserError(f"{origin}: {total:,} of {rows:,} rows would be left out: {reasons}.{cure}")
 
 
 def still_arriving(blank: NDArray, dates: NDArray, sites: NDArray) -> NDArray[np.bool_]:
