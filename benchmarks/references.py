@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from ood_icu.audit.typical import log_oe_estimates, slope_estimates
+from ood_icu.audit.levels import level_estimates
+from ood_icu.audit.typical import slope_estimates
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.random_effects import RandomEffects
@@ -98,7 +99,7 @@ def biases(trial: pd.DataFrame, draws: int = 100) -> pd.Series:
         ways = {
             "slope, ood_icu": (slope_estimates(sites), 1),
             "slope, own variances": (Estimates(sites.slope, sites.slope_error**2), 1),
-            "log O/E, ood_icu": (log_oe_estimates(sites), log_oe),
+            "log O/E, ood_icu": (level_estimates(sites)[1], log_oe),
             "log O/E, own variances": (
                 Estimates(np.log(events / sites.expected_events), spread / events**2),
                 log_oe,

@@ -132,11 +132,12 @@ class Levels:
 def level_estimates(sites: Evidence) -> tuple[Estimates, Estimates]:
     """Each site's calibration intercept and log O/E, as normal estimates that pool without bias."""
     levels = Levels.of(sites, slope=np.ones(len(sites)))
-    intercepts, near = normal_estimates(levels.likelihood, LEVEL_PRIOR)
-    rate = levels.likelihood.rate(near)
+    intercepts, posterior = normal_estimates(levels.likelihood, LEVEL_PRIOR)
+    # Log O/E is a curved function of the intercept, which is expanded around the posterior mean.
+    rate, gradient = levels.likelihood.rate(posterior.mean), levels.likelihood.gradient
+    derivative, curvature = gradient * (1 - rate), -(gradient**2) * rate * (1 - rate)
     log_oe = np.log(ratio(rate * sites.stays, sites.expected_events))
-    derivative = levels.likelihood.gradient * (1 - rate)
-    log_oe = log_oe + derivative * (intercepts.value - near)
+    log_oe += derivative * (intercepts.value - posterior.mean) + curvature * posterior.variance / 2
     return intercepts, Estimates(log_oe, derivative**2 * intercepts.variance)
 
 

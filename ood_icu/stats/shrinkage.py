@@ -156,13 +156,13 @@ def without_borrowing(likelihood: Likelihood, prior: Hyperprior) -> Update:
     return likelihood.update(np.array(prior.centre), np.array(variance))
 
 
-def normal_estimates(likelihood: Likelihood, prior: Hyperprior) -> tuple[Estimates, Array]:
+def normal_estimates(likelihood: Likelihood, prior: Hyperprior) -> tuple[Estimates, Update]:
     """Normal estimates that can stand in for the likelihoods when sites are pooled.
 
-    Each matches its likelihood around the site's posterior mean, which is returned with them.
+    Each matches its likelihood around the site's posterior, which is returned with them.
     """
     model = _fitted_model(likelihood, prior, None)
-    return model.estimates, likelihood.update(model.centre, model.variance).mean
+    return model.estimates, likelihood.update(model.centre, model.variance)
 
 
 def _fitted_model(
