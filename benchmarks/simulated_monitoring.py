@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.findings import Finding
 from ood_icu.questions.monitor import MonitorOptions
-from ood_icu.questions.monitor.cusum import Watch
+from ood_icu.questions.monitor.cusum import Watch, looked_at
 from ood_icu.stats.stays import Stays
 from tests.simulated.months import draw_months
 
@@ -45,7 +45,9 @@ TRUE_MODELS: dict[str, Callable[[Random], pd.DataFrame]] = {
 
 def watch(frame: pd.DataFrame) -> Watch:
     stays = Stays.of(frame["label"], frame["score"], frame.get("patient"), frame["site"])
-    return Watch.of(stays, frame["time"].to_numpy()[stays.row], MONTHS, fewest=10)
+    time = frame["time"].to_numpy()[stays.row]
+    kept = looked_at(stays, time, fewest=10)
+    return Watch.of(stays.where(kept), time[kept], MONTHS, fewest=10)
 
 
 def watches(draw: Callable[[Random], pd.DataFrame], studies: int) -> Iterator[Watch]:

@@ -69,17 +69,22 @@ def judge(
     sites, count = posteriors.sites, len(posteriors.sites)
     tests = _tests(posteriors, known, typical_without)
     flags = discrimination(tests, known.lacks_inputs) | calibration(tests)
-    ranks_worse = np.isin(flags["verdict"], DROPS) | (flags["p_value"] < IMPROBABLE)
-    auroc = posteriors.arcsine_auroc_given(ranks_worse)
+    least = as_arcsine(posteriors.tolerance.min_auroc)
+    is_flagged = np.isin(flags["verdict"], DROPS)
+    chance_so_low = np.fmin(flags["p_value"], posteriors.arcsine_auroc.lower_tail[:count])
+    auroc = posteriors.arcsine_auroc_given(is_flagged | (chance_so_low < IMPROBABLE))
     chances = pd.DataFrame(np.nan, range(posteriors.places), CHANCES)
-    chances["chance_ranks"] = 1 - auroc.below(as_arcsine(posteriors.tolerance.min_auroc))
+    chances["chance_ranks"] = 1 - auroc.below(least)
     if known.probabilities:
         chances["chance_calibrated"] = posteriors.chance_calibrated
         chances["chance_correction_helps"] = posteriors.chance_correction_helps
 
-    is_unfit = chances["chance_ranks"].to_numpy()[:count] <= 1 - PROBABLE
+    # One site in a hundred is improbably low by luck, which may deny it the model but is no flag.
+    for_flags = posteriors.arcsine_auroc_given(is_flagged)[:count]
+    is_denied = chances["chance_ranks"].to_numpy()[:count] <= 1 - PROBABLE
+    is_unfit = is_denied & (for_flags.below(least) >= PROBABLE)
     unfit_flags = {
-        Verdict.reversed: auroc.below(as_arcsine(REVERSED))[:count] >= PROBABLE,
+        Verdict.reversed: is_unfit & (for_flags.below(as_arcsine(REVERSED)) >= PROBABLE),
         Verdict.poor_discrimination: is_unfit & (flags["verdict"] != Verdict.missing_inputs),
     }
     flags["verdict"] = first_that_holds(unfit_flags, flags["verdict"])

@@ -19,9 +19,9 @@ from ood_icu.config import AuditOptions, Measure, Selection
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.question import Question
-from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.remainder import Remainder
-from ood_icu.stats.stays import Array, Stays
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays
 
 
 def rank_predictions(

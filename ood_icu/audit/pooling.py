@@ -18,7 +18,7 @@ from ood_icu.audit.typical import (
     slope_estimates,
 )
 from ood_icu.config import Tolerance
-from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import LEVEL, Estimates, Interval, wald
 from ood_icu.stats.random_effects import (
     USUAL,
@@ -29,7 +29,7 @@ from ood_icu.stats.random_effects import (
     usual_limits,
     usual_spread,
 )
-from ood_icu.stats.stays import Array
+from ood_icu.stats.stays import FEWEST_EVENTS, Array
 
 _FUNNEL_POINTS = 40
 FUNNEL = ["events", "in_domain", "low", "high", "usual_low", "usual_high"]

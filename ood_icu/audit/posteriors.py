@@ -13,11 +13,11 @@ from ood_icu.audit.corrections import Correction, WorkedRisk, example_risks
 from ood_icu.audit.levels import LEVEL_PRIOR, Levels
 from ood_icu.audit.typical import auroc_noise, null_variance, slope_estimates
 from ood_icu.config import Tolerance
-from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.likelihoods import NormalLikelihood
 from ood_icu.stats.shrinkage import Hyperprior, Posterior, shrink, without_borrowing
-from ood_icu.stats.stays import Array
+from ood_icu.stats.stays import FEWEST_EVENTS, Array
 from ood_icu.stats.testing import q_values
 
 #: The chance from which something counts as probable, and the one under which a site's figure is
@@ -66,15 +66,10 @@ class SitePosteriors:
         """AUROC on the arcsine scale, where its variance hardly depends on its value."""
         return shrink(self._auroc_likelihood, self._auroc_prior, self.region)
 
-    def arcsine_auroc_given(self, ranks_worse: Array) -> Posterior:
-        """`arcsine_auroc`, in which a site that is unlike the others borrows nothing from them.
-
-        That is a site which its tests say `ranks_worse`, or whose AUROC is improbably low beside
-        theirs. The second needs no minimum of events.
-        """
-        unlike = self._padded(ranks_worse, False) | (self.arcsine_auroc.lower_tail < IMPROBABLE)
+    def arcsine_auroc_given(self, unlike: Array) -> Posterior:
+        """`arcsine_auroc`, in which the sites that are `unlike` the others borrow nothing."""
         alone = without_borrowing(self._auroc_likelihood, self._auroc_prior)
-        return self.arcsine_auroc.replaced(unlike, alone)
+        return self.arcsine_auroc.replaced(self._padded(unlike, False), alone)
 
     @property
     def leaky(self) -> Array:

@@ -12,6 +12,7 @@ shown, so three things hold of the cells that pass:
 
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -21,8 +22,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from ood_icu.stats.evidence import FEWEST_EVENTS
-from ood_icu.stats.stays import Array, Stays, ratio
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays, ratio
 
 #: The columns by which a table names the site that a row describes.
 SITE_COLUMNS = ("environment", "site", "tested_on")
@@ -59,6 +59,37 @@ def few_in_each(stays: Stays, among: Array, fewest: int) -> Array:
 def can_join_scores(stays: Stays) -> Array:
     """Whether each group may show what joins scores with outcomes, such as a Brier score."""
     return (stays.rarer_class >= FEWEST_EVENTS) | ((stays.rarer_class == 0) & (stays.stays > 0))
+
+
+def has_telling_weights(stays: Stays) -> Array:
+    """Whether each group's weighted sums of scores would tell the scores of a few patients.
+
+    Weights go by outcome, so such a sum joins scores with outcomes.
+    """
+    return ~can_join_scores(stays) & (stays.stays > 0) & (stays.weight is not None)
+
+
+def with_typical_events(stays: Stays) -> Stays:
+    """The stays, with the few outcomes of a group that `has_telling_weights` moved to other stays.
+
+    Those are the stays whose scores are nearest to what such a patient's usually is. So sums of
+    scores stay about right, and no longer depend on who had the outcome.
+    """
+    if stays.weight is None:
+        return stays
+    label, weight = stays.label.copy(), stays.weight.copy()
+    for group in np.flatnonzero(has_telling_weights(stays)):
+        rows = np.arange(len(label))[stays.slices[group]]
+        is_rare, score = stays.in_rarer_class[rows], stays.score[rows]
+        outcome, rare_weights = label[rows][is_rare][0], np.sort(weight[rows][is_rare])
+        label[rows], weight[rows[is_rare]] = not outcome, np.median(weight[rows[~is_rare]])
+        chance = np.clip(score if outcome else 1 - score, 1e-12, 1)
+        typical = np.abs(score - np.average(score, weights=chance)).argsort(kind="stable")
+        chosen = rows[typical[: len(rare_weights)]]
+        label[chosen], weight[chosen] = outcome, rare_weights
+        others = rows[label[rows] != outcome]
+        weight[others] *= (stays.stays[group] - rare_weights.sum()) / weight[others].sum()
+    return replace(stays, label=label, weight=weight)
 
 
 def can_regress_on(stays: Stays, values: Array, fewest: int) -> Array:

@@ -20,8 +20,9 @@ from ood_icu.config import AuditOptions
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import NO_OUTCOMES, NOT_FOLLOWED
 from ood_icu.results.files import as_json
-from ood_icu.stats.evidence import FEWEST_EVENTS, FEWEST_FOR_SLOPE
+from ood_icu.stats.evidence import FEWEST_FOR_SLOPE
 from ood_icu.stats.random_effects import Pooled
+from ood_icu.stats.stays import FEWEST_EVENTS
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
 
 COLUMNS = """

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ood_icu.audit.privacy import are_few
+from ood_icu.audit.privacy import are_few, with_typical_events
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.stats.evidence import Evidence
@@ -82,7 +82,7 @@ class Sites:
         probabilities = not points and are_probabilities(score)
         classes = not (points or probabilities) and _are_classes(score)
         small = stays.patients < fewest
-        small[names.searchsorted(unjudged)] = dropped.loc[unjudged, "rows"] < fewest
+        small[names.searchsorted(unjudged)] = predictions.patients_read(unjudged) < fewest
         if waiting:
             small[names.searchsorted(waiting.withheld)] = True
             waiting = replace(waiting, probabilities=probabilities)
@@ -139,7 +139,7 @@ def _with_censored(table: pd.DataFrame, group: Array, stays: Stays, fewest: int)
     total, weight = (
         np.bincount(group, each, stays.groups) for each in (sampling * table["score"], sampling)
     )
-    factor = ratio(ratio(total, weight), stays.mean(stays.score))
+    factor = ratio(ratio(total, weight), with_typical_events(stays).mean(stays.score))
     rows = np.bincount(group, minlength=stays.groups)
     endings = {
         name: np.bincount(group, table[name].astype(float), stays.groups)

@@ -9,7 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ood_icu.audit.privacy import Door, Grouping, Passed, can_join_scores, pool_withheld
+from ood_icu.audit.privacy import (
+    Cuts,
+    Door,
+    Grouping,
+    Passed,
+    can_join_scores,
+    has_telling_weights,
+    pool_withheld,
+    with_typical_events,
+)
 from ood_icu.audit.regions import region_of_sites
 from ood_icu.audit.sites import ENDINGS, TOGETHER, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import Intervals, Measure, SummaryOptions
@@ -17,9 +26,9 @@ from ood_icu.cores import on_cores
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import counted
 from ood_icu.stats.bootstrap import percentile_interval
-from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, measure_interval, oe_interval, wilson
-from ood_icu.stats.stays import Array, Stays
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays
 
 MOST_BINS = 10
 #: A calibration curve gets a bin for each this many stays.
@@ -77,10 +86,11 @@ def summarise_sites(
 
 def _measured(stays: Stays, risks: bool, intervals: Intervals) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each group's `Evidence`; and its figures, with whether it `joins` scores with outcomes."""
-    evidence, joins = Evidence.of(stays, risks), can_join_scores(stays)
+    typical, joins = with_typical_events(stays), can_join_scores(stays)
+    evidence = replace(Evidence.of(typical, risks), auroc=stays.auroc)
     found = figures(stays, evidence, intervals) | {"joins": joins}
     found["brier"] = np.where(joins, found["brier"], np.nan)
-    found["outcome_effect"] = stays.outcome_effect if risks else np.nan
+    found["outcome_effect"] = typical.outcome_effect if risks else np.nan
     return pd.DataFrame(vars(evidence)), pd.DataFrame(found)
 
 
@@ -91,6 +101,7 @@ def _through_the_door(
     stays = sites.stays
     doors = [Door(stays, site, sites.fewest, may_cut) for site, may_cut in enumerate(joins)]
     offers = {(q, name): offer for q in questions for name, offer in q.cells(sites).items()}
+    offers = {key: _where_weights_allow(offer, stays) for key, offer in offers.items()}
     found = {key: [door.admit(o) for door in doors] for key, o in offers.items() if o.first}
     counts = np.clip(stays.stays // STAYS_PER_BIN, 1, MOST_BINS).astype(int)
     edges = [door.bins(counts[i]) if sites.probabilities else [] for i, door in enumerate(doors)]
@@ -113,6 +124,14 @@ def _through_the_door(
         parts = (pd.Categorical.from_codes(own, dtype=groups.dtype) for own in (shown, rest))
         passed[question][name] = Passed(*parts)
     return edges, passed
+
+
+def _where_weights_allow(offer: Grouping | Cuts, stays: Stays) -> Grouping | Cuts:
+    """A site whose weights would tell a few scores has no cell, not even one that is pooled."""
+    if isinstance(offer, Cuts):
+        return offer
+    codes = np.where(has_telling_weights(stays)[stays.group], -1, offer.groups.codes)
+    return offer._replace(groups=pd.Categorical.from_codes(codes, dtype=offer.groups.dtype))
 
 
 def _bins(
@@ -160,7 +179,7 @@ def describe(
     What is undefined is None, and `reason` says why. `patient` keeps repeated stays together.
     """
     stays = Stays.of(label, score, patient, weight=weight).rescaled()
-    evidence = Evidence.of(stays, probabilities=True)
+    evidence = Evidence.of(with_typical_events(stays), probabilities=True)
     found = figures(stays, evidence, intervals) | {"calibration_slope": evidence.slope}
     count, events = np.size(label), int(stays.label.sum())
     numbers = {name: None if np.isnan(value[0]) else value.item() for name, value in found.items()}

@@ -17,7 +17,7 @@ from ood_icu.data.parsing.names import fold_spellings, level_key
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.question import Amount, Share, Stored, ask
 from ood_icu.results import files
-from ood_icu.stats.evidence import FEWEST_EVENTS
+from ood_icu.stats.stays import FEWEST_EVENTS
 
 NAME = "summary.json"
 KIND, FORMAT_VERSION = "ood_icu summary", 3

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import PRIOR_EVENTS, Estimates, model_variance
-from ood_icu.stats.stays import Array, ratio
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, ratio
 
 #: However large a site is, it tells the typical site's AUROC no better than to within this.
 AUROC_FLOOR = 0.02

@@ -11,9 +11,9 @@ from scipy.special import betainc, betaincinv, ndtr, ndtri
 
 from ood_icu.audit.typical import Typical, null_variance
 from ood_icu.config import Tolerance
-from ood_icu.stats.evidence import FEWEST_EVENTS, PROFILE_ERRORS, Evidence
+from ood_icu.stats.evidence import PROFILE_ERRORS, Evidence
 from ood_icu.stats.intervals import beta_shapes
-from ood_icu.stats.stays import Array, ratio
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, ratio
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, p_beyond_tolerance, q_values, simes
 
 POWER = 0.8

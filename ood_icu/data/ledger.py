@@ -1,7 +1,7 @@
 """The account of a table's rows and events: each is judged, or left out for one reason."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ood_icu.errors import UserError, listing
 
 #: A row is left out for the first of these that applies.
-REASONS = ("trained_on", "no_score", "no_label", "too_late")
+REASONS = ("trained_on", "no_score", "no_label", "too_late", "after_last_look")
 #: So few rows show nothing, whatever their share.
 HANDFUL = 10
 #: An outcome that no stay has is no chance if this many were due. Scores that are not risks do not
@@ -55,6 +55,13 @@ class Ledger:
     @property
     def no_site(self) -> int:
         return int(self.counts[-1].sum())
+
+    def moved(self, stays: pd.DataFrame, reason: str) -> Self:
+        """A copy in which these judged rows, with their `site` and `label`, are left out."""
+        counts, site = self.counts.copy(), self.sites.get_indexer(stays["site"].astype("str"))
+        for place, change in (-1, -1), (REASONS.index(reason), 1):
+            np.add.at(counts, (site, place, stays["label"].to_numpy()), change)
+        return replace(self, counts=counts)
 
     def refuse_loss_by_outcome(self, origin: object, limit: float) -> None:
         """Stop if what is left out is almost wholly of one outcome, over all sites or at one."""

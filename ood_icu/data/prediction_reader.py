@@ -265,12 +265,19 @@ class _Reader:
         return replace(
             every,
             ledger=ledger,
+            unjudged_patients=self._unjudged_patients(kept),
             record=self._record(ledger, kept),
             horizon=self.saved.horizon if self.saved else self.options.horizon,
             unlabelled=every.unweighted().take(is_unlabelled) if is_unlabelled.any() else None,
             unscored_events=self.repeated.unscored_events(sites, kept) if self.repeated else None,
             simulated=is_simulated(table),
         )
+
+    def _unjudged_patients(self, kept: NDArray) -> pd.Series | None:
+        if "patient" not in self.stays:
+            return None
+        is_unjudged = np.bincount(self._site_codes, kept)[self._site_codes] == 0
+        return self.stays[is_unjudged].groupby("site", observed=False)["patient"].nunique()
 
     def _record(self, ledger: Ledger, kept: NDArray) -> InputRecord:
         table, options, columns, stays = self.table, self.options, self.columns, self.stays

@@ -27,6 +27,8 @@ class Predictions:
     groups: pd.DataFrame
     #: What became of each row of the table.
     ledger: Ledger = field(default_factory=Ledger)
+    #: If any patient has several rows: the patients of each site that has no row to judge.
+    unjudged_patients: pd.Series | None = None
     #: What was read, if they came from a table.
     record: InputRecord = field(default_factory=InputRecord)
     #: The scored rows of the sites that have no outcome at all, or too few at the horizon.
@@ -40,6 +42,11 @@ class Predictions:
     @property
     def is_repeated(self) -> bool:
         return "stay" in self.stays
+
+    def patients_read(self, unjudged: pd.Index) -> pd.Series:
+        """How many patients each of these sites had, though none of its rows could be judged."""
+        rows = self.ledger.rows.loc[unjudged, "rows"]
+        return rows if self.unjudged_patients is None else self.unjudged_patients[unjudged]
 
     @classmethod
     def of(cls, stays: pd.DataFrame) -> Self:

@@ -10,6 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ood_icu.config import Privacy
+
 #: Beyond this many one-hot columns, a sparse matrix is the smaller and the faster.
 MOST_DENSE_LEVELS = 200
 #: Up to this share of stays, or this many, may be wild at either end.
@@ -32,6 +34,8 @@ class StaySummaries:
     patients: NDArray
     #: Gives each static feature as the column that the user had, with nothing filled in.
     static: Callable[[], Mapping[str, pd.Series]]
+    #: `privacy.min_stays`: a model that is shared must show no figure of fewer patients.
+    min_patients: int = Privacy().min_stays
 
     @property
     def names(self) -> list[str]:

@@ -10,7 +10,6 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
 from ood_icu.audit.privacy import are_few
-from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.models.baseline import (
     MOST_DENSE_LEVELS,
     NO_FENCE,
@@ -167,7 +166,7 @@ def _scaler(summaries: StaySummaries) -> dict[str, NDArray]:
     limits, moments = [], []
     for column in summaries.numbers.T.astype(float, order="C"):
         known = ~np.isnan(column)
-        if not known.all() and are_few(summaries.patients[known], MIN_PATIENTS):
+        if not known.all() and are_few(summaries.patients[known], summaries.min_patients):
             low = high = 0.0  # it is not used, or the equation would show a few patients' mean
         else:
             low, high = _rounded_outwards(*fences(column, column))

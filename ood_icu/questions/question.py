@@ -10,6 +10,7 @@ from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
+from ood_icu.data.predictions import Predictions
 from ood_icu.keys import Keys
 from ood_icu.questions import QUESTIONS
 from ood_icu.reporting.exhibits import Exhibit
@@ -62,6 +63,10 @@ class Question:
     def reads(self) -> Sequence[str]:
         """Further columns of the predictions, which it then finds in their `groups`."""
         return ()
+
+    def select(self, predictions: Predictions, min_patients: int) -> Predictions:
+        """The predictions, less any rows that it must hold back from every figure."""
+        return predictions
 
     def agreed(self, sites: Sites) -> dict[str, Any]:
         """The settings that every hospital's summary must share."""

@@ -15,7 +15,7 @@ from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.region_exhibits import of_regions
 from ood_icu.reporting.site_sentences import WAYS, in_tiles
 from ood_icu.reporting.words import counted, number
-from ood_icu.stats.evidence import FEWEST_EVENTS
+from ood_icu.stats.stays import FEWEST_EVENTS
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
 
 #: A wider range of O/E at a new site says only that the sites are few and unlike.

@@ -12,7 +12,7 @@ from ood_icu.audit.decision import BENT_CURVE, Decision, Step, Use
 from ood_icu.reporting import words
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import chance, counted, number, percent
-from ood_icu.stats.evidence import FEWEST_EVENTS
+from ood_icu.stats.stays import FEWEST_EVENTS
 
 #: A row of `Findings.sites`.
 Site = Mapping[Any, Any]

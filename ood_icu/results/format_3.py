@@ -17,7 +17,7 @@ from ood_icu.audit.verdicts import Verdict
 from ood_icu.reporting.words import NO_OUTCOMES, NOT_FOLLOWED, listed
 from ood_icu.results.files import as_json
 from ood_icu.results.folder import Section
-from ood_icu.stats.evidence import FEWEST_EVENTS
+from ood_icu.stats.stays import FEWEST_EVENTS
 
 #: Format 3 raised the corrected risks by about 0.45 events a site: under 2% from this many on.
 ENOUGH_EVENTS = 25

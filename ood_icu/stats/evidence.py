@@ -8,10 +8,8 @@ import numpy as np
 from scipy.special import logit
 
 from ood_icu.stats.regression import Line, fit_intercept, fit_line, normal_score, softplus
-from ood_icu.stats.stays import Array, Stays, ratio
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays, ratio
 
-#: With fewer events, or fewer non-events, than this, no test or paired interval is given.
-FEWEST_EVENTS = 5
 #: Fewer patients give no slope. It would say nothing, and its numbers could outnumber them.
 FEWEST_FOR_SLOPE = 25
 #: A score this near to 0 or 1, such as a forest's unanimous vote, has no log-odds to speak of.
@@ -194,7 +192,7 @@ def _level(stays: Stays, x: Array, line: Line) -> dict[str, Array]:
     level = fit_intercept(stays, x, np.ones(stays.groups), events)
     # Scores that are too extreme claim that the number of events is surer than it is.
     excess = np.fmax(1, ratio(line.level_information, level.level_information))
-    effect = stays.design_effect(level.residual) * excess
+    effect = stays.count_effect(level.residual) * excess
     error = np.sqrt(ratio(effect, level.level_information))
     gain = level.intercept * events - stays.total(softplus(level.log_odds) - softplus(x))
     return {

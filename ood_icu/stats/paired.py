@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ood_icu.stats.bootstrap import bootstrap, percentiles, resampled
-from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import (
     LEVEL,
     UNDEFINED,
@@ -19,7 +19,7 @@ from ood_icu.stats.intervals import (
     oe_interval,
     over_seeds,
 )
-from ood_icu.stats.stays import Array, Stays, ratio
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays, ratio
 
 #: A stay that tests one part's model has trained the other four, so the parts' errors agree more
 #: than the usual variance allows for. At worst, where the adapting is all noise, that doubles it.

@@ -11,6 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+#: With fewer events, or fewer non-events, than this, no test or paired interval is given.
+FEWEST_EVENTS = 5
 #: The weight, in events, of assuming that a patient's stays are copies of each other.
 _PRIOR_EVENTS = 30
 #: Weighted counts are rounded, so that five events are not 4.999.
@@ -316,7 +318,7 @@ class Stays:
     @cached_property
     def outcome_effect(self) -> Array:
         """The design effect on the number of events, given the scores."""
-        return self.design_effect(self.label - self.score * self.oe_ratio[self.group])
+        return self.count_effect(self.label - self.score * self.oe_ratio[self.group])
 
     def variance(self, errors: Array) -> Array:
         """Of a sum of `errors`. A patient's are added before they are squared."""
@@ -329,6 +331,28 @@ class Stays:
         squares = errors**2 + 1e-24  # where there is no error, weights alone count
         of_weights = ratio(self.total(self.weight * squares), self.total(squares))
         return np.fmax(1, of_weights * self._effect_of_repeats(errors))
+
+    def count_effect(self, residuals: Array) -> Array:
+        """The design effect on the number of events, from each stay's label less its risk.
+
+        With a few patients in a class, their residuals would be nearly all of it, and would give
+        their scores away. It is then their mean weight, with a patient's stays taken for copies.
+        """
+        effect = self.design_effect(residuals)
+        is_sparse = (self.rarer_class > 0) & (self.rarer_class < FEWEST_EVENTS)
+        if not is_sparse.any() or (self.weight is None and not self.repeats):
+            return effect
+        rarer = self.where(self.in_rarer_class)
+        weight = ratio(rarer.stays, np.bincount(rarer.group, minlength=self.groups))
+        copies = np.bincount(self.group, self.stays_of_patient, self.groups)
+        copies = ratio(copies, np.bincount(self.group, minlength=self.groups))
+        return np.where(is_sparse, np.fmax(1, weight) * copies, effect)
+
+    @cached_property
+    def in_rarer_class(self) -> Array:
+        """Whether each stay has the outcome that fewer of its group's stays have."""
+        events, stays = (np.bincount(self.group, each, self.groups) for each in (self.label, None))
+        return self.label == (2 * events <= stays)[self.group]
 
     def _effect_of_repeats(self, errors: Array) -> Array:
         """A few events say little about this, so it is drawn towards its worst case, in which a

@@ -14,7 +14,7 @@ from ood_icu.data.cohort_data import AttritionStep
 from ood_icu.protocol.environments import Environments
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
-from ood_icu.study.characteristics import OTHER, Trait, traits
+from ood_icu.study.characteristics import NEARLY_ALL, OTHER, Trait, traits
 
 #: An environment lacks a feature that half of other stays have, if it has it a fifth as often.
 COMMON, RARE = 0.5, 0.2
@@ -120,7 +120,8 @@ def feature_shift(
     in standard deviations. A static category has coverage alone, and a row such as `gender=male`
     for each common level, whose mean is its share.
 
-    A mean that is withheld is no part of the rest, from which it could be worked out.
+    An environment that withholds its mean has no `mean_rest`, which would give that mean back. The
+    rest counts such environments only together, and is empty unless it has nearly all the stays.
     """
     patients, fewest = environments.patients, environments.fewest
     found = {
@@ -133,7 +134,14 @@ def feature_shift(
     per_stay = pd.DataFrame({name: each.own for name, each in found.items()}, cohort.stays.index)
     spread = pd.Series({name: each.overall.std() for name, each in found.items()}, dtype=float)
     coverage, coverage_rest = _here_and_elsewhere(cohort.measured().astype(float), groups)
-    mean, mean_rest = _here_and_elsewhere(per_stay, groups)
+    everyone = pd.DataFrame({name: each.overall for name, each in found.items()}, per_stay.index)
+    sums, counts = per_stay.groupby(groups).sum(), per_stay.groupby(groups).count()
+    mean, rest = sums / counts, everyone.count() - counts
+    measured = cohort.measured().loc[groups.codes >= 0, [each.feature for each in found.values()]]
+    elsewhere = measured.sum().to_numpy() - counts
+    mean_rest = ((everyone.sum() - sums) / rest).where(
+        (counts > 0) & (rest >= NEARLY_ALL * elsewhere)
+    )
     columns = {
         "coverage": coverage,
         "coverage_rest": coverage_rest,

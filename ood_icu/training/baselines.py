@@ -65,8 +65,8 @@ def _fit(job: Job, imputed: ImputedCohort, baseline: Baseline) -> Model:
     scaler = Scaler.fit(imputed, used, job.min_patients)
 
     def examples(rows: Rows) -> Examples:
-        summaries = baseline.read(scaler.summaries(imputed, rows))
-        return WeightedExamples.of(summaries, labels[rows], weights_at(weight, rows))
+        summaries = replace(scaler.summaries(imputed, rows), min_patients=job.min_patients)
+        return WeightedExamples.of(baseline.read(summaries), labels[rows], weights_at(weight, rows))
 
     def log_odds(fit: Fit, rows: Rows) -> NDArray:
         return baseline.log_odds(fit.weights, examples(rows).summaries) if len(rows) else rows

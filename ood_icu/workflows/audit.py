@@ -90,9 +90,9 @@ def checked_keys(command: str, keys: Mapping[str, Any]) -> dict[str, Any]:
 def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Request:
     options, questions = PredictionOptions.among(keys), ask(keys)
     further = [name for question in questions for name in question.reads]
-    within = SummaryOptions.among(keys).within
+    summary = SummaryOptions.among(keys)
     source = Path(source).expanduser() if isinstance(source, str | Path) else source
-    read = read_predictions(source, options, [*dict.fromkeys(further)], within)
+    read = read_predictions(source, options, [*dict.fromkeys(further)], summary.within)
     if isinstance(source, Path):
         inputs = hashes_of(source)
     else:
@@ -100,6 +100,8 @@ def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> 
         tables += [read.unlabelled.stays] if read.unlabelled else []
         content = np.concatenate([pd.util.hash_pandas_object(t, index=False) for t in tables])
         inputs = {"a DataFrame": hashlib.sha256(content.tobytes()).hexdigest()}
+    for question in questions:
+        read = question.select(read, summary.privacy.min_stays)
     for name in "site_table", "events":
         if path := getattr(options, name):
             inputs[f"{path.name} ({name})"] = files.sha256(path)

@@ -43,7 +43,7 @@ def test_rows_without_a_score_or_label_or_that_trained_the_model_are_counted(rea
     got = read(frame)
     left = CLEAN.drop([0, 1, 2, 40, *range(55, 60)]).reset_index(drop=True)
     pd.testing.assert_frame_equal(got.stays.astype({"site": "str"}), left)
-    assert got.ledger.rows.drop(columns="too_late").to_dict("index") == {
+    assert got.ledger.rows.iloc[:, :4].to_dict("index") == {
         "North": {"rows": 30, "trained_on": 0, "no_score": 2, "no_label": 1},
         "South": {"rows": 30, "trained_on": 5, "no_score": 0, "no_label": 1},
     }

@@ -5,12 +5,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 
 from benchmarks.simulated_monitoring import TRUE_MODELS, watch
 from ood_icu import UserError, validate
-from ood_icu.questions.monitor.cusum import limits
+from ood_icu.questions.monitor.cusum import limits, looked_at
 from ood_icu.reporting.cards import site_cards
+from ood_icu.stats.stays import Stays
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.audit import test_privacy as reader
 from tests.simulated.months import draw_months
@@ -129,7 +130,8 @@ def test_a_month_is_judged_once_it_has_ended():
         stays = STAYS[(STAYS["time"] <= end) & (STAYS["site"] == 3)]
         return validate(stays, **KEYS)
 
-    assert months("2021-01-30").facts["monitor"].startswith("Nothing can be checked yet")
+    with pytest.raises(UserError, match="monitor can check nothing yet"):
+        months("2021-01-30")
     assert months("2021-01-31").facts["monitor"].startswith("No signal up to January 2021")
 
 
@@ -195,9 +197,13 @@ def test_copies_of_a_stay_add_no_evidence():
 def test_the_months_set_no_few_patients_apart(tmp_path_factory, frame):
     frame["time"] += pd.to_timedelta(frame.index % 3 * 25 + (frame.index % 11 == 0) * 70, "D")
     folder, month = tmp_path_factory.mktemp("sent"), frame["time"].dt.strftime("%Y-%m")
+    every = Stays.of(frame["label"], frame["score"], frame["patient"], frame["site"].factorize()[0])
+    counted = np.sort(every.row[looked_at(every, frame["time"].to_numpy()[every.row], fewest=10)])
+    assume(len(counted))
     summary = json.loads(
         (summarise(frame, folder, **reader.KEYS, monitor=12).path / "summary.json").read_text()
     )
+    frame, month = frame.iloc[counted], month.iloc[counted]
     cells = [*reader.pooled_cells_of_summary(summary, frame)]
     for site in (site for site in summary["sites"] if "evidence" in site):
         cells += reader.cells_of_summary(site, frame)
@@ -211,10 +217,12 @@ def test_the_months_set_no_few_patients_apart(tmp_path_factory, frame):
     reader.assert_safe(cells, frame["patient"])
 
 
-def test_a_month_that_the_door_withholds_still_counts():
+def test_a_month_whose_counts_are_withheld_still_counts():
     stays = STAYS[(STAYS["site"] == 1) & (STAYS["time"] < "2022-05-01")]
+    # A group that is one month and three more stays would give those three away.
+    is_in_group = (stays["time"] < "2021-02-01") | stays.index.isin(stays.index[-3:])
     whole = validate(stays, **KEYS)
-    # Three stays of a month that has not ended could be subtracted, so another month joins them.
-    later = validate(pd.concat([stays, stays[:3].assign(time=pd.Timestamp("2022-05-02"))]), **KEYS)
-    assert [each.table("monitor")["events"].isna().sum() for each in (whole, later)] == [0, 1]
-    assert signals(later) == signals(whole) != []
+    grouped = validate(stays.assign(ward=np.where(is_in_group, "a", "b")), **KEYS, by=["ward"])
+    assert whole.table("monitor")["events"].notna().all()
+    assert grouped.table("monitor")["events"].isna().any()
+    assert signals(grouped) == signals(whole) != []

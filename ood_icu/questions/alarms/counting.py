@@ -26,9 +26,8 @@ from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
-from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.intervals import Interval, count_interval, wilson
-from ood_icu.stats.stays import Array, ratio
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, ratio
 
 #: The thresholds of the curve, for risks. Hourly risks are mostly small.
 RISKS = (
@@ -93,7 +92,9 @@ class Alarms(Question):
         if not sites.predictions.is_repeated:
             return {}
         curve = RISKS if sites.probabilities else _round_scores(sites.stays.score)
-        return {"listed": Cuts(self.options.thresholds, first=True), "curve": Cuts(curve)}
+        # A budget asks for a threshold of the curve, which then goes before groups and periods.
+        is_asked = bool(self.options.alarms.budget) and len(self.options.thresholds) < 2
+        return {"listed": Cuts(self.options.thresholds, first=True), "curve": Cuts(curve, is_asked)}
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
         if not passed or sites.predictions.unscored_events is None:

@@ -12,6 +12,7 @@ from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.site_sentences import on_corrected_scale
 from ood_icu.reporting.vega import Axis, Layer, Panel, guide, marks
 from ood_icu.reporting.words import Conclusion, counted
+from ood_icu.stats.stays import FEWEST_EVENTS
 
 RATE = "false_alarms_per_100_days"
 #: Up to this many sites have a line of their own.
@@ -30,10 +31,11 @@ def of_alarms(findings: Findings) -> Conclusion | None:
         return Conclusion("That depends on the threshold", cure)
     table = findings.table("alarms")
     if table is None or (row := _leading(table[table["overall"]])) is None:
-        why = "no site has the patients to show it"
-        return Conclusion(
-            "That cannot be said", why + ", or keeps to the budget" * bool(rules["budget"])
-        )
+        fewest = findings.summary["min_stays"]
+        why = f"each site's figures would rest on under {fewest} patients or {FEWEST_EVENTS} events"
+        if rules["budget"] and findings.table("alarm_curve") is not None:
+            why = "no threshold that can be shown keeps to the budget"
+        return Conclusion("That cannot be said", why)
     if row["chosen"]:
         how = f"{_budget(rules)}, each site has its own threshold, "
         how += "tried on patients who did not choose it"

@@ -13,9 +13,8 @@ from ood_icu.audit.sites import Sites
 from ood_icu.data.repeated import HOUR
 from ood_icu.questions.alarms import AlarmRules
 from ood_icu.stats.alarms import Timeline
-from ood_icu.stats.evidence import FEWEST_EVENTS
 from ood_icu.stats.intervals import LEVEL, measure_interval
-from ood_icu.stats.stays import Array, Stays, ratio
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays, ratio
 
 #: A site's patients are divided this many ways, to try a threshold on those who did not choose it.
 PARTS = 5

@@ -20,6 +20,7 @@ CAUSES = {
     "no_score": "with no score",
     "no_label": "with no label",
     "too_late": "too late to warn of the event",
+    "after_last_look": "that wait for their site's next monthly look",
 }
 
 
@@ -29,6 +30,7 @@ class Rows(Stored):
     no_score: Count
     no_label: Count
     too_late: Count | None = None
+    after_last_look: Count | None = None
 
 
 class LeftOut(Question):
@@ -60,8 +62,8 @@ class LeftOut(Question):
         table = pd.DataFrame(rows, columns=[*Rows.model_fields]).astype("Int64")
         table.insert(0, "environment", [site.name for site in summaries.sites])
         share = (table[[*CAUSES]].sum(axis=1) / table["rows"]).astype(float)
-        if not totals["too_late"]:  # only repeated scores can be
-            table, totals = table.drop(columns="too_late"), totals.drop("too_late")
+        unused = [cause for cause in ("too_late", "after_last_look") if not totals[cause]]
+        table, totals = table.drop(columns=unused), totals.drop(unused)
         facts = {"left_out": totals.astype(int).to_dict()}
         return Section(facts, {"left_out": table.assign(share=share)})
 
@@ -103,6 +105,7 @@ def _table(findings: Findings) -> Table | None:
             Column("no_score", "No score", ",.0f"),
             Column("no_label", "No label", ",.0f"),
             Column("too_late", "Too late", ",.0f"),
+            Column("after_last_look", "Not yet looked at", ",.0f"),
             Column("share", "Share left out", ".1%"),
         ],
         sortable=True,

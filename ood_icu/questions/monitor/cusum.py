@@ -52,27 +52,13 @@ class Watch:
     def of(cls, stays: Stays, time: Array, months: int, fewest: int) -> Self:
         """Watch for `months` from each site's first look. `row` becomes the place in `stays`.
 
-        A look needs `fewest` patients since the last, or a signal would tell their outcomes. The
-        stays of a smaller month wait for the next look.
+        Every stay must have had its look: `looked_at` says which have.
         """
-        stays = replace(stays, row=np.arange(len(time))).where(_in_ended_months(stays, time))
-        calendar, month = np.unique(time[stays.row].astype("datetime64[M]"), return_inverse=True)
-        order = month.argsort(kind="stable")
-        of_patient = pd.Series(month[order], order).groupby(stays.patient[order])
-        earlier = of_patient.cumcount().sort_index().to_numpy()
-        previous = of_patient.shift(fill_value=-1).sort_index().to_numpy()
-
-        looks = np.full((stays.groups, len(calendar) + 1), np.inf)
-        waiting, last_look = np.zeros(stays.groups), np.full(stays.groups, -1)
-        for now, rows in enumerate(np.split(order, np.bincount(month).cumsum())[:-1]):
-            site = stays.group[rows]
-            waiting += np.bincount(site, previous[rows] <= last_look[site], stays.groups)
-            due = waiting >= fewest
-            looks[due, now], waiting[due], last_look[due] = calendar[now].astype(int), 0, now
-        next_look = np.minimum.accumulate(looks[:, ::-1], axis=1)[:, ::-1]
-
-        start = np.nan_to_num(next_look[:, 0], posinf=0).astype(int)
-        look = next_look[stays.group, month] - start[stays.group]
+        stays = replace(stays, row=np.arange(len(time)))
+        month, earlier = _looks(stays, time, fewest)
+        first = pd.Series(month).groupby(stays.group).min().reindex(range(stays.groups))
+        start = np.nan_to_num(first, posinf=0).astype(int)
+        look = month - start[stays.group]
         kept = look < months
         overrun = stays.total(np.isfinite(look) & ~kept) > 0
         return cls(stays.where(kept), look[kept].astype(int), earlier[kept], start, overrun, months)
@@ -149,6 +135,36 @@ def limits(spread: Array, chance: float) -> Array:
     nu = (ndtr(half) - 0.5) / half / (half * ndtr(half) + density)
     rate = np.maximum.accumulate(2 * (half * nu) ** 2, axis=1)
     return np.log(np.maximum(rate * spread.shape[1], 1) / chance)
+
+
+def looked_at(stays: Stays, time: Array, fewest: int) -> Array:
+    """Which stays have had their look, at the end of their own month or of a later one."""
+    has_ended, found = _in_ended_months(stays, time), np.zeros(len(time), bool)
+    found[has_ended] = np.isfinite(_looks(stays.where(has_ended), time[has_ended], fewest)[0])
+    return found
+
+
+def _looks(stays: Stays, time: Array, fewest: int) -> tuple[Array, Array]:
+    """For each stay: the month of its look, or infinity; and how many its patient had before it.
+
+    A look needs `fewest` patients since the last, or a signal would tell their outcomes. The stays
+    of a smaller month wait for the next look.
+    """
+    calendar, month = np.unique(time.astype("datetime64[M]"), return_inverse=True)
+    order = month.argsort(kind="stable")
+    of_patient = pd.Series(month[order], order).groupby(stays.patient[order])
+    earlier = of_patient.cumcount().sort_index().to_numpy()
+    previous = of_patient.shift(fill_value=-1).sort_index().to_numpy()
+
+    looks = np.full((stays.groups, len(calendar) + 1), np.inf)
+    waiting, last_look = np.zeros(stays.groups), np.full(stays.groups, -1)
+    for now, rows in enumerate(np.split(order, np.bincount(month).cumsum())[:-1]):
+        site = stays.group[rows]
+        waiting += np.bincount(site, previous[rows] <= last_look[site], stays.groups)
+        due = waiting >= fewest
+        looks[due, now], waiting[due], last_look[due] = calendar[now].astype(int), 0, now
+    next_look = np.minimum.accumulate(looks[:, ::-1], axis=1)[:, ::-1]
+    return next_look[stays.group, month], earlier
 
 
 def _in_ended_months(stays: Stays, time: Array) -> Array:

@@ -1,6 +1,7 @@
 """Each site's looks, month by month, and which of them signal."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from itertools import compress
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -12,14 +13,16 @@ from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
+from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.questions.monitor import MonitorOptions, signals
-from ood_icu.questions.monitor.cusum import Watch
+from ood_icu.questions.monitor.cusum import Watch, looked_at
 from ood_icu.questions.question import Count, Month, Question, Stored
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
+from ood_icu.stats.stays import Array, Stays
 
 COUNTS = ("stays", "events", "expected_events")
 STATES = ("steady", "overrun")
@@ -69,6 +72,29 @@ class Monitor(Question):
         "are right. A dot is a signal, and the shading starts where the change probably did."
     )
     options: MonitorOptions
+
+    def select(self, predictions: Predictions, min_patients: int) -> Predictions:
+        """Each site's stays up to its last look, so that no two runs differ by a few patients."""
+        if not self.options.monitor or "time" not in predictions.stays or predictions.is_repeated:
+            return predictions
+
+        def has_had_its_look(table: pd.DataFrame) -> Array:
+            site = pd.factorize(table["site"])[0]
+            stays = Stays.of(table["label"], table["score"], table.get("patient"), site)
+            found = np.empty(len(table), bool)
+            found[stays.row] = looked_at(stays, table["time"].to_numpy()[stays.row], min_patients)
+            return found
+
+        kept = has_had_its_look(predictions.stays)
+        if len(kept) and not kept.any():
+            raise UserError(
+                f"monitor can check nothing yet: no site has {min_patients} patients in months "
+                "that have ended. Run it again once one has, or leave monitor out."
+            )
+        ledger = predictions.ledger.moved(predictions.stays[~kept], "after_last_look")
+        waiting = predictions.unlabelled
+        unlabelled = waiting and waiting.take(has_had_its_look(waiting.stays))
+        return replace(predictions.take(kept), ledger=ledger, unlabelled=unlabelled)
 
     def agreed(self, sites: Sites) -> dict[str, Any]:
         return vars(self.options) if self.options.monitor else {}

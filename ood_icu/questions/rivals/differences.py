@@ -20,11 +20,11 @@ from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
-from ood_icu.stats.evidence import FEWEST_EVENTS, Evidence
+from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import LEVEL, Estimates, Interval
 from ood_icu.stats.paired import auroc_difference, mean_difference
 from ood_icu.stats.random_effects import RandomEffects
-from ood_icu.stats.stays import Array, Stays, are_probabilities, ratio
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays, are_probabilities, ratio
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 
 #: The judged model's figure less a rival's, and what the page calls each.

@@ -40,8 +40,8 @@ from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
-from ood_icu.stats.evidence import FEWEST_EVENTS, fitted_line
-from ood_icu.stats.stays import ratio
+from ood_icu.stats.evidence import fitted_line
+from ood_icu.stats.stays import FEWEST_EVENTS, ratio
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, contrasts
 
 MOST_GROUPS = 50

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.privacy import few_in_each
+from ood_icu.audit.privacy import few_in_each, with_typical_events
 from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.config import AuditOptions
 from ood_icu.questions.alarms import AlarmOptions
@@ -62,7 +62,7 @@ class Unlabelled(Question):
         return [{"scores": found.get(name)} for name in sites.names]
 
     def _of(self, sites: Sites) -> Iterator[tuple[str, dict[Any, Any]]]:
-        stays, threshold = sites.stays, self.options.main_threshold
+        stays, threshold = with_typical_events(sites.stays), self.options.main_threshold
         x = log_odds_of(stays.score) if sites.probabilities else stays.score
         table = pd.DataFrame({"stays": stays.stays, "patients": stays.patients})
         table = table.assign(mean_score=stays.mean(stays.score), centre=stays.mean(x))
