@@ -111,7 +111,7 @@ def test_a_folder_with_no_ranking_is_refused(tmp_path):
         ),
         (predictions(12, 12, 12), {}, "too small to tell", "Is a low AUROC real"),
         (
-            predictions(40, 40).assign(label=0),
+            predictions(40, 40).assign(label=0).eval("score = score / 10"),
             {},
             "With no events, its own stays cannot show",
             "Is a low AUROC real",
@@ -120,7 +120,7 @@ def test_a_folder_with_no_ranking_is_refused(tmp_path):
         (predictions(300, 300).assign(score=0.1), {}, "Every score is 0.1", "can be used"),
         (predictions(5, 5), {}, "2 sites of fewer than 10 patients", "AUROC is 0"),
         (
-            predictions(40, 40).assign(label=1),
+            predictions(40, 40).assign(label=1).eval("score = 1 - score / 10"),
             {"outcome": "death"},
             "With no survivors",
             "few events",

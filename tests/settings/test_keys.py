@@ -115,7 +115,7 @@ FOR_A_FILE = {
     "events": f"events.csv {HOURLY}",
     "columns.follow_up": f"pair {FOLLOWED}",
     "competing": f"[moved] {FOLLOWED} columns.label=state event=[gone] non_event=[home]",
-    "horizon": f"70 {FOLLOWED}",
+    "horizon": f"55 {FOLLOWED}",
     "columns.weight": "age",
     "prevalence": "0.05",
     "encoding": "cp1252 predictions=latin.csv",
@@ -125,7 +125,7 @@ FOR_A_FILE = {
     "missing": "[-999] columns.score=patchy",
     "non_event": "[home] event=[gone] columns.label=state",
     "time_format": "%Y_%j columns.time=day",
-    "time_unit": f"days {FOLLOWED}",
+    "time_unit": f"days {HOURLY} alarms.window=48",
     "selection": "paper predictions=folds.csv",
     "summaries": "sent predictions=null",
 }
