@@ -69,8 +69,10 @@ _STEPS = {
     Advice.investigate: (Step.investigate,),
     Advice.recalibrate: (Step.apply_correction,),
     Advice.collect_more: (
-        *(Step.collect_stays, Step.collect_outcomes),
-        *(Step.audit_again, Step.heed_shared_flags),
+        Step.collect_stays,
+        Step.collect_outcomes,
+        Step.audit_again,
+        Step.heed_shared_flags,
     ),
     Advice.holds: (Step.audit_on_change,),
 }

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -21,6 +21,14 @@ _WEIGHTS = np.exp(-(_POINTS**2) / 2) / np.exp(-(_POINTS**2) / 2).sum()
 #: A site's own design effect counts for half once it has this many events to expect.
 _EVENTS_FOR_EFFECT = 30
 _LEAST_RATE = 1e-12
+
+
+class Information(NamedTuple):
+    """A stay's Fisher information on a line's height, and where among the log-odds it lies."""
+
+    per_stay: Array
+    centre: Array
+    variance: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +79,16 @@ class CaseMix:
         site = np.arange(len(self.mean)).repeat(len(_POINTS))
         log_odds, rows = self.log_odds.T.ravel(), np.arange(len(site))
         weights = np.tile(_WEIGHTS, len(self.mean))
-        points = Stays(len(self.mean), site, rows < 0, log_odds, rows, rows, weights)
+        no_labels = np.zeros(len(site), bool)  # the fit is to `rate`
+        points = Stays(len(self.mean), site, no_labels, log_odds, rows, rows, weights)
         return fit_intercept(points, log_odds, slope, rate).intercept
 
-    def information(self, intercept: Array, slope: Array) -> tuple[Array, Array, Array]:
-        """A stay's information on a line's height, and the mean and variance of where that lies."""
+    def information(self, intercept: Array, slope: Array) -> Information:
         risk = expit(intercept + slope * self.log_odds)
         weights = _WEIGHTS[:, None] * np.maximum(risk * (1 - risk), _LEAST_RATE**2)
         centre = np.average(self.log_odds, axis=0, weights=weights)
         variance = np.average((self.log_odds - centre) ** 2, axis=0, weights=weights)
-        return weights.sum(axis=0), centre, variance
+        return Information(weights.sum(axis=0), centre, variance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +125,7 @@ class Levels:
         gradient = (logit(mix.rate(base + level + gap, slope)) - logit(rate)) / gap
         gradient = gradient.clip(0.01, 1)
 
-        information = mix.information(base + level, slope)[0][: len(sites)]
+        information = mix.information(base + level, slope).per_stay[: len(sites)]
         stays = np.where(ignored, 0, _effective_stays(sites, information))
         likelihood = BinomialLikelihood(
             trials=np.pad(stays, (0, new)) / gradient,

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import expit, logit, ndtri
 
 from ood_icu.audit.corrections import Correction, WorkedRisk, example_risks
-from ood_icu.audit.levels import LEVEL_PRIOR, Levels
+from ood_icu.audit.levels import LEVEL_PRIOR, Information, Levels
 from ood_icu.audit.typical import auroc_noise, null_variance, slope_estimates
 from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import Evidence
@@ -138,7 +138,7 @@ class SitePosteriors:
         height_error, slope_error = self._errors
         height_change = self._best_level - self.levels.as_predicted
         slope_change = self.levels.slope - 1
-        variance = self._information[2]
+        variance = self._information.variance
         corrected = height_error**2 + variance * slope_error**2
         as_it_is = (height_error + height_change) ** 2
         as_it_is += variance * (slope_error + slope_change) ** 2
@@ -149,7 +149,7 @@ class SitePosteriors:
         risks = example_risks(self._mean_score[place])
         line = Correction.rounded(*(values[place] for values in self.recalibration))
         height_error, slope_error = (errors[:, [place]] for errors in self._errors)
-        errors = height_error + slope_error * (logit(risks) - self._information[1][place])
+        errors = height_error + slope_error * (logit(risks) - self._information.centre[place])
         tails = (1 - PROBABLE) / 2, (1 + PROBABLE) / 2
         best = line.intercept + line.slope * logit(risks)
         low, high = np.quantile(errors, tails, axis=0)
@@ -168,7 +168,7 @@ class SitePosteriors:
         return self.levels.mix.rate()
 
     @cached_property
-    def _information(self) -> tuple[Array, Array, Array]:
+    def _information(self) -> Information:
         return self.levels.mix.information(*self.recalibration)
 
     @cached_property

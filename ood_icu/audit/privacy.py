@@ -81,12 +81,20 @@ def with_typical_events(stays: Stays) -> Stays:
     for group in np.flatnonzero(has_telling_weights(stays)):
         rows = np.arange(len(label))[stays.slices[group]]
         is_rare, score = stays.in_rarer_class[rows], stays.score[rows]
-        outcome, rare_weights = label[rows][is_rare][0], np.sort(weight[rows][is_rare])
-        label[rows], weight[rows[is_rare]] = not outcome, np.median(weight[rows[~is_rare]])
+        outcome = label[rows][is_rare][0]
+        rare_weights = np.sort(weight[rows][is_rare])
+
+        # The few become like all the others.
+        label[rows] = not outcome
+        weight[rows[is_rare]] = np.median(weight[rows[~is_rare]])
+
+        # The most typical stays take their outcome and their weights.
         chance = np.clip(score if outcome else 1 - score, 1e-12, 1)
         typical = np.abs(score - np.average(score, weights=chance)).argsort(kind="stable")
         chosen = rows[typical[: len(rare_weights)]]
         label[chosen], weight[chosen] = outcome, rare_weights
+
+        # The group keeps its total weight.
         others = rows[label[rows] != outcome]
         weight[others] *= (stays.stays[group] - rare_weights.sum()) / weight[others].sum()
     return replace(stays, label=label, weight=weight)

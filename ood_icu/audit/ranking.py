@@ -13,10 +13,11 @@ from ood_icu.audit.decision import Decisions
 from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
 from ood_icu.audit.pooling import PooledMeasure, pool, pooled_columns, typical_site
 from ood_icu.audit.regions import describe_regions
-from ood_icu.audit.sites import ENDINGS, SITE_COUNTS, SiteSummaries, SiteSummary, whole_numbers
+from ood_icu.audit.sites import SITE_COUNTS, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
 from ood_icu.audit.verdicts import UNFIT, Verdict
 from ood_icu.config import AuditOptions
+from ood_icu.data.follow_up import EARLY_ENDINGS
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import NO_OUTCOMES, NOT_FOLLOWED
 from ood_icu.results.files import as_json
@@ -239,15 +240,16 @@ def _totals(summaries: SiteSummaries) -> dict[str, Any]:
         return sum(site.figures.get(f"moved_{name}", 0) for site in sites)
 
     stays, events, due = (sum(site.count(name) for site in sites) for name in SITE_COUNTS)
-    endings = [name for name in ENDINGS if sites and all(name in site.figures for site in sites)]
+    share_unmoved = 1 - moved("events") / max(events, 1)
+    endings = [
+        name for name in EARLY_ENDINGS if sites and all(name in site.figures for site in sites)
+    ]
     return {
         "rows": round(sum(site.count("rows") for site in sites)),
         "stays": round(stays - moved("stays")),
         "patients": round(sum(site.evidence["patients"] for site in sites) - moved("patients")),
         "events": round(events - moved("events")),
-        "expected_events": due * (1 - moved("events") / max(events, 1))
-        if summaries.probabilities
-        else None,
+        "expected_events": due * share_unmoved if summaries.probabilities else None,
         "includes_withheld": len(sites) > len(summaries.shown),
         **{name: round(sum(site.figures[name] for site in sites)) for name in endings},
     }

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ood_icu.audit.privacy import are_few, with_typical_events
+from ood_icu.data.follow_up import EARLY_ENDINGS
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.stats.evidence import Evidence
@@ -20,8 +21,6 @@ ALL = "all"
 TOGETHER = "the small sites together"
 MOST_SITES = 10_000
 SITE_COUNTS = ["stays", "events", "expected_events"]
-#: With a horizon, a site's `figures` count the stays that ended in these ways before it.
-ENDINGS = ["lost", "competing"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,7 @@ class Sites:
     #: Those that have scores and no outcomes. They are among `names` too, with no stay.
     unlabelled: "Sites | None" = None
     #: Where stays are weighted: each group's number of `rows`, the censored included, and the
-    #: factor by which those change the `mean_score`; and any of `ENDINGS`.
+    #: factor by which those change the `mean_score`; and any of `EARLY_ENDINGS`.
     whole: pd.DataFrame | None = None
 
     @classmethod
@@ -143,7 +142,7 @@ def _with_censored(table: pd.DataFrame, group: Array, stays: Stays, fewest: int)
     rows = np.bincount(group, minlength=stays.groups)
     endings = {
         name: np.bincount(group, table[name].astype(float), stays.groups)
-        for name in table.columns.intersection(ENDINGS)
+        for name in table.columns.intersection(EARLY_ENDINGS)
     }
     return pd.DataFrame({"rows": rows, "mean_score": np.where(is_safe, factor, 1)} | endings)
 

@@ -20,9 +20,10 @@ from ood_icu.audit.privacy import (
     with_typical_events,
 )
 from ood_icu.audit.regions import region_of_sites
-from ood_icu.audit.sites import ENDINGS, TOGETHER, Sites, SiteSummaries, SiteSummary
+from ood_icu.audit.sites import TOGETHER, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import Intervals, Measure, SummaryOptions
 from ood_icu.cores import on_cores
+from ood_icu.data.follow_up import EARLY_ENDINGS
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import counted
 from ood_icu.stats.bootstrap import percentile_interval
@@ -48,7 +49,7 @@ def summarise_sites(
     if (whole := sites.whole) is not None:
         evidence["expected_events"] *= whole["mean_score"]
         found[[*OE]] = found[[*OE]].div(whole["mean_score"], axis=0)
-        found = found.join(whole.filter(ENDINGS))
+        found = found.join(whole.filter(EARLY_ENDINGS))
         if stays.weight is not None or (whole["rows"] != stays.stays).any():
             found["rows"] = found["stays"] = whole["rows"]
     edges, passed = _through_the_door(sites, questions, found.pop("joins").to_numpy())

@@ -19,6 +19,8 @@ from ood_icu.stats.censoring import AtHorizon, at_horizon
 FOLLOW_UP, ENDING = "follow_up", "ending"
 #: The further columns of its predictions, which `audit` reads unasked.
 WEIGHT, HORIZON = "censoring_weight", "horizon"
+#: The ways in which a stay can end before the horizon without the event. They are counted by site.
+EARLY_ENDINGS = ["lost", "competing"]
 #: Sites with fewer stays share a curve of censoring. Chosen by size, they are alike in outcome.
 FEWEST_FOR_CURVE = 50
 #: If a smaller share of the events comes by the horizon, it may be in another unit.

@@ -20,7 +20,8 @@ DUE, ASSUMED_SHARE = 10, 0.1
 #: Rows go by outcome if one outcome loses this share, and the other under a tenth as much.
 LOST_SHARE, LOPSIDED = 0.2, 10
 CONFIRM = "If that is as it should be, set max_dropped=1."
-_NON_EVENT, _EVENT, _UNKNOWN = range(3)
+#: Places along the last axis of the counts. The rows without the event are at 0.
+_EVENT, _UNKNOWN = 1, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Ledger:
     def no_site(self) -> int:
         return int(self.counts[-1].sum())
 
-    def moved(self, stays: pd.DataFrame, reason: str) -> Self:
+    def leaving_out(self, stays: pd.DataFrame, reason: str) -> Self:
         """A copy in which these judged rows, with their `site` and `label`, are left out."""
         counts, site = self.counts.copy(), self.sites.get_indexer(stays["site"].astype("str"))
         for place, change in (-1, -1), (REASONS.index(reason), 1):

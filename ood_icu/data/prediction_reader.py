@@ -14,6 +14,7 @@ from ood_icu.config import Columns, PredictionOptions, Scale
 from ood_icu.data import patients
 from ood_icu.data.events import EVENT_AT, FLAG_COLUMNS
 from ood_icu.data.follow_up import (
+    EARLY_ENDINGS,
     ENDING,
     FOLLOW_UP,
     HORIZON,
@@ -244,11 +245,8 @@ class _Reader:
         is_said = self.columns.patient or self.options.patient_ids
         if not kept.any() or is_said or self.folds or per_site or "patient" in stays:
             return
-        sites, labels, key = (
-            self._site_codes,
-            stays["label"].where(kept).to_numpy(),
-            "columns.patient",
-        )
+        sites, key = self._site_codes, "columns.patient"
+        labels = stays["label"].where(kept).to_numpy()
         if self._others:
             patients.refuse_unnamed_ids(self._others, sites, labels, key)
         scores = stays[["score"]][kept]
@@ -283,7 +281,7 @@ class _Reader:
         table, options, columns, stays = self.table, self.options, self.columns, self.stays
         event = event_values(table, self.label) if self.label else ("at the time",)
         has_sites = options.site_table or (columns.site or "") in table
-        endings = stays.filter(["lost", "competing"])[kept].sum().astype(int)
+        endings = stays.filter(EARLY_ENDINGS)[kept].sum().astype(int)
         time_unit = options.time_unit if columns.follow_up else None
         return replace(
             self.record,

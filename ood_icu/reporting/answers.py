@@ -201,10 +201,10 @@ def _how_sure(findings: Findings) -> Answer:
             f"Showing an AUROC takes {FEWEST_EVENTS} {outcome.event}s and {FEWEST_EVENTS} "
             f"{outcome.non_event}s, which {counted(small, 'site')} lack{'s' * (small == 1)}."
         )
-    is_shown = sites["flagged"] | (sites["advice"] == "holds")
+    is_proven = sites["flagged"] | (sites["advice"] == "holds")
     if (sites["advice"] == "holds").all():
         short = "Every site is large enough to show it alone."
-    elif unsettled := (sites["group"].isin(words.USABLE) & ~is_shown).sum():
+    elif unsettled := (sites["group"].isin(words.USABLE) & ~is_proven).sum():
         where = f"{unsettled:,} of {counted(len(sites), 'site')}"
         short = f"At {where} the answer is probable, not proven."
     elif sites["flagged"].any() or sites["concerns"].notna().any():

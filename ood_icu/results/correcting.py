@@ -48,10 +48,8 @@ class Corrector:
         columns = replace(self._learnt_columns, **named)
         self.reading = ParseOptions.among(config.get("reading", {}) | keys)
         self._is_folds = "selection" in learnt.facts.get("ranking", {})
-        self._score, self._site = (
-            columns.scores[0],
-            "environment" if self._is_folds else columns.site,
-        )
+        self._score = columns.scores[0]
+        self._site = "environment" if self._is_folds else columns.site
         self._within = keys.get("within", config.get("within"))
 
     @property
@@ -88,7 +86,8 @@ class Corrector:
                 f"{table.origin} has no column {self._site!r}. Name its own with columns.site. If "
                 "all its rows are from a site that the run never saw, set columns.site=null."
             )
-        if len(names) == 1 and self._given.get("site", "unsaid"):
+        is_said_to_be_one_site = "site" in self._given and not self._given["site"]
+        if len(names) == 1 and not is_said_to_be_one_site:
             self._refuse_several_sites(source, table, names[0])
         return pd.Series(names[0] if len(names) == 1 else None, range(len(table)), dtype="str")
 

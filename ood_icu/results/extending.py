@@ -78,9 +78,8 @@ class UsersTable:
         added = dict.fromkeys(np.concatenate([*every_row]).tolist(), "")
         added |= zip(read.rows.tolist(), cells, strict=True)
         # Where the rows end with a separator and the header does not, it gets one too.
-        is_short = header.names[-1] == "" and not lines[header.line - 1].rstrip().endswith(
-            header.separator
-        )
+        header_line = lines[header.line - 1].rstrip()
+        is_short = header.names[-1] == "" and not header_line.endswith(header.separator)
         added[header.line] = f"{header.separator}{name}" if is_short else name
         for number, cell in added.items():
             line = lines[number - 1]

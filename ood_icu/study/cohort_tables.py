@@ -133,15 +133,17 @@ def feature_shift(
     groups = groups.remove_categories(list(small_groups(patients, groups, fewest)))
     per_stay = pd.DataFrame({name: each.own for name, each in found.items()}, cohort.stays.index)
     spread = pd.Series({name: each.overall.std() for name, each in found.items()}, dtype=float)
-    coverage, coverage_rest = _here_and_elsewhere(cohort.measured().astype(float), groups)
+    measured = cohort.measured()
+    coverage, coverage_rest = _here_and_elsewhere(measured.astype(float), groups)
     everyone = pd.DataFrame({name: each.overall for name, each in found.items()}, per_stay.index)
-    sums, counts = per_stay.groupby(groups).sum(), per_stay.groupby(groups).count()
-    mean, rest = sums / counts, everyone.count() - counts
-    measured = cohort.measured().loc[groups.codes >= 0, [each.feature for each in found.values()]]
-    elsewhere = measured.sum().to_numpy() - counts
-    mean_rest = ((everyone.sum() - sums) / rest).where(
-        (counts > 0) & (rest >= NEARLY_ALL * elsewhere)
-    )
+    by_site = per_stay.groupby(groups)
+    sums, counts = by_site.sum(), by_site.count()
+    mean = sums / counts
+    counted_elsewhere = everyone.count() - counts
+    features = [each.feature for each in found.values()]
+    measured_elsewhere = measured.loc[groups.codes >= 0, features].sum().to_numpy() - counts
+    has_rest = (counts > 0) & (counted_elsewhere >= NEARLY_ALL * measured_elsewhere)
+    mean_rest = ((everyone.sum() - sums) / counted_elsewhere).where(has_rest)
     columns = {
         "coverage": coverage,
         "coverage_rest": coverage_rest,

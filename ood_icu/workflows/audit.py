@@ -11,7 +11,6 @@ import pandas as pd
 
 from ood_icu.audit.judging import rank_folds, rank_predictions
 from ood_icu.audit.privacy import small_groups
-from ood_icu.audit.sites import ENDINGS
 from ood_icu.commands import check_keys
 from ood_icu.config import (
     AuditOptions,
@@ -23,6 +22,7 @@ from ood_icu.config import (
     Selection,
     SummaryOptions,
 )
+from ood_icu.data.follow_up import EARLY_ENDINGS
 from ood_icu.data.parsing.formats import parquet_files
 from ood_icu.data.prediction_reader import read_predictions
 from ood_icu.data.predictions import Predictions
@@ -147,5 +147,5 @@ def _through_the_door(read: Predictions, summary: Mapping[str, Any], fewest: int
     counts = {name: totals[name] for name in ("stays", "patients")}
     if summary["weighted"]:  # those totals are sums of weights, and leave out the censored
         counts = {"stays": totals["rows"], "patients": None}
-    counts |= {name: totals.get(name) for name in ENDINGS}
+    counts |= {name: totals.get(name) for name in EARLY_ENDINGS}
     return replace(record, rows=None if "selection" in summary else rows, **counts)

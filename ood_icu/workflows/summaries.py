@@ -7,11 +7,12 @@ from typing import Any
 import pandas as pd
 
 from ood_icu.audit.judging import rank_summaries
-from ood_icu.audit.sites import ENDINGS, Sites
+from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.summary_file import read_summaries, write_summary
 from ood_icu.commands import check_keys
 from ood_icu.config import AuditOptions, ReferenceOptions, SummaryOptions
+from ood_icu.data.follow_up import EARLY_ENDINGS
 from ood_icu.data.record import InputRecord
 from ood_icu.errors import UserError
 from ood_icu.questions.question import ask
@@ -77,5 +78,5 @@ def audit_summaries(summaries: Path | str, **keys: Any) -> Result:
     inputs = {path.relative_to(folder.parent).as_posix(): files.sha256(path) for path in paths}
     result = Result.of("audit", config, inputs).add(simulated=bool(settings.get("simulated")))
     totals = ranking.summary["totals"]
-    result = result.add(read=InputRecord(**{name: totals.get(name) for name in ENDINGS}))
+    result = result.add(read=InputRecord(**{name: totals.get(name) for name in EARLY_ENDINGS}))
     return result.add(ranking, outcome=options.outcome, from_summaries=True).shareable()

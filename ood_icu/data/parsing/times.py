@@ -78,8 +78,9 @@ def read_times(table: InputTable, name: str, *, may_be_unknown: bool = False) ->
         unit = table.reading.time_unit or TimeUnit.hours
         elapsed = read_seconds(table, name, unit, may_be_unknown)
         assert elapsed is not None
-        times, hours = Times(elapsed, _ELAPSED), elapsed[~np.isnan(elapsed)] / unit.in_seconds
-        are_serials = len(hours) and _SERIALS[0] <= hours.min() and hours.max() < _SERIALS[1]
+        times = Times(elapsed, _ELAPSED)
+        numbers = elapsed[~np.isnan(elapsed)] / unit.in_seconds
+        are_serials = len(numbers) and _SERIALS[0] <= numbers.min() and numbers.max() < _SERIALS[1]
         if are_serials and not table.reading.time_unit:
             table.refuse(name, ~np.isnan(elapsed), f"{_IS_A_SERIAL} If not, set time_unit.")
     if not may_be_unknown:

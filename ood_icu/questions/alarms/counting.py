@@ -283,9 +283,9 @@ def _added(rows: pd.DataFrame, steps: Array) -> dict[str, Any]:
     for name in "events", "caught":  # a patient who was moved counts once
         found[name] -= rows[f"moved_{name}"].sum()
     timed = rows.dropna(subset="by_then")
-    by_then: Any = sum(
-        map(np.subtract, timed["by_then"], timed["moved_by_then"]), 0 * steps.astype(int)
-    )
+    by_then = np.zeros(len(steps), int)
+    for caught, moved in zip(timed["by_then"], timed["moved_by_then"], strict=True):
+        by_then += np.subtract(caught, moved).astype(int)
     if by_then[0] >= FEWEST_EVENTS:
         hours = steps.repeat(-np.diff(by_then, append=0))
         low, high = (hours[rank] for rank in median_ranks(len(hours)))

@@ -91,7 +91,7 @@ class Monitor(Question):
                 f"monitor can check nothing yet: no site has {min_patients} patients in months "
                 "that have ended. Run it again once one has, or leave monitor out."
             )
-        ledger = predictions.ledger.moved(predictions.stays[~kept], "after_last_look")
+        ledger = predictions.ledger.leaving_out(predictions.stays[~kept], "after_last_look")
         waiting = predictions.unlabelled
         unlabelled = waiting and waiting.take(has_had_its_look(waiting.stays))
         return replace(predictions.take(kept), ledger=ledger, unlabelled=unlabelled)
