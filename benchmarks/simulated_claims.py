@@ -30,7 +30,7 @@ def claims(stays: pd.DataFrame) -> list[bool]:
     """Whether each of the `CLAIMS` is made, over all sites or at any one."""
     options, questions = AuditOptions(), ask({"by": ["sex", "age"]})
     predictions = Predictions(stays, stays[["rival"]], stays[["sex", "age"]])
-    sites = Sites.of(predictions, points=False, fewest=options.privacy.min_stays)
+    sites = Sites.of(predictions, points=False, policy=options.privacy.policy)
     summaries = summarise_sites(sites, options, questions)
     tables = {
         k: v for each in questions for k, v in each.combine(summaries, options).tables.items()

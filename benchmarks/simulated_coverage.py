@@ -13,6 +13,7 @@ from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import interval_of, summarise_sites
 from ood_icu.config import IntervalMethod, Intervals, Measure, SummaryOptions
 from ood_icu.data.predictions import Predictions
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.questions.alerts.decisions import alert_figures
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.evidence import Evidence
@@ -86,7 +87,9 @@ def site(
         found |= {n: (alerts[f"{n}_low"], alerts[f"{n}_high"], true) for n, true in shares.items()}
         if fidelity == 1:
             table = pd.DataFrame({"site": 0, "label": sample.label, "score": sample.score})
-            sites = Sites.of(Predictions.of(table.assign(patient=sample.patient)), False, 10)
+            sites = Sites.of(
+                Predictions.of(table.assign(patient=sample.patient)), False, DisclosureControl(10)
+            )
             if bins := summarise_sites(sites, options, []).shown[0].bins:
                 ends = "observed_low", "observed_high", "predicted"
                 found["top calibration bin"] = tuple(bins[-1][end] for end in ends)

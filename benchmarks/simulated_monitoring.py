@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.findings import Finding
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.questions.monitor import MonitorOptions
-from ood_icu.questions.monitor.cusum import Watch, looked_at
+from ood_icu.questions.monitor.cusum import Watch, month_of_look
 from ood_icu.stats.stays import Stays
 from tests.simulated.months import draw_months
 
@@ -46,8 +47,9 @@ TRUE_MODELS: dict[str, Callable[[Random], pd.DataFrame]] = {
 def watch(frame: pd.DataFrame) -> Watch:
     stays = Stays.of(frame["label"], frame["score"], frame.get("patient"), frame["site"])
     time = frame["time"].to_numpy()[stays.row]
-    kept = looked_at(stays, time, fewest=10)
-    return Watch.of(stays.where(kept), time[kept], MONTHS, fewest=10)
+    look = month_of_look(stays, time, DisclosureControl(10))
+    kept = np.isfinite(look)
+    return Watch.of(stays.where(kept), look[kept], MONTHS)
 
 
 def watches(draw: Callable[[Random], pd.DataFrame], studies: int) -> Iterator[Watch]:

@@ -1,1 +1,1 @@
-"""From predictions to a summary of each site, through the door for privacy, to verdicts."""
+"""From predictions to a summary of each site, and from those to verdicts."""

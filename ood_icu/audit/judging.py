@@ -10,7 +10,6 @@ import pandas as pd
 
 from ood_icu.audit.deciding import decide_sites
 from ood_icu.audit.paper_ranking import measurable, p_rank, paper_columns
-from ood_icu.audit.privacy import Cuts, Grouping, can_join_scores
 from ood_icu.audit.ranking import Ranking, rank_sites
 from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.audit.summarising import summarise_sites
@@ -18,6 +17,8 @@ from ood_icu.audit.typical import Typical
 from ood_icu.config import AuditOptions, Measure, Selection
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError, listing
+from ood_icu.privacy.rare_outcomes import has_enough_events
+from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions.question import Question
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.remainder import Remainder
@@ -32,13 +33,15 @@ def rank_predictions(
     questions: Sequence[Question],
 ) -> Ranking:
     """Summarise the sites and rank them, with the paper's columns, which need all their rows."""
-    sites = Sites.of(predictions, points, options.privacy.min_stays)
+    sites = Sites.of(predictions, points, options.privacy.policy)
     measure = options.ranking.measure
     _check_reference([*sites.names, *sites.withheld], reference)
     if measure == Measure.brier and not sites.probabilities:
         raise UserError(
             "ranking.measure=brier needs probabilities, and the scores are not. Use auroc or auprc."
         )
+    if measure == Measure.brier and not sites.shows_brier:
+        raise UserError("monitor withholds Brier scores. Use ranking.measure=auroc or auprc.")
     with ThreadPoolExecutor(1) as beside:
         pooled = beside.submit(_against_the_pool, sites, reference, options)
         summaries, context = summarise_sites(sites, options, questions), pooled.result()
@@ -74,7 +77,7 @@ def rank_summaries(
     if reference and min(standard.events.sum(), standard.non_events.sum()) < FEWEST_EVENTS:
         raise UserError(
             f"The reference sites have fewer than {FEWEST_EVENTS} events or non-events, not "
-            f"counting any of under {options.privacy.min_stays} patients. Name more sites, or none."
+            f"counting any of {options.privacy.policy.too_few}. Name more sites, or none."
         )
 
     typical_without = (lambda _: Typical.of(sites, standard)) if reference else None
@@ -100,7 +103,7 @@ def _check_reference(sites: Collection[str], reference: Sequence[str]) -> None:
 
 
 class _Parts(Question):
-    """Algorithm 1 ranks a site on some of its stays. Their events show only if the door agrees."""
+    """Algorithm 1 ranks a site on some of its stays. Those are a cell, which may be withheld."""
 
     def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
         tested = sites.column(sites.predictions.stays["part"]) == "test"
@@ -129,12 +132,12 @@ def rank_folds(
     site = table["site"].cat.codes.to_numpy(int)
     fold = names.get_indexer(table["fold"].cat.categories.astype(str))[table["fold"].cat.codes]
     held_out = replace(predictions, stays=table).take(np.flatnonzero(site == fold))
-    sites = Sites.of(held_out, points=False, fewest=options.privacy.min_stays)
+    sites = Sites.of(held_out, points=False, policy=options.privacy.policy)
     sites = replace(sites, probabilities=True, classes=False)
     summaries = summarise_sites(sites, options, [_Parts(), *questions])
     shown = [summary.name for summary in summaries.shown]
 
-    # Each fold's model on the test stays of the other sites, as far as those passed the door.
+    # Each fold's model on the test stays of the other sites, as far as those may be shown.
     place = pd.Index(shown).get_indexer(names)[fold]
     hidden = names.isin([] if sites.stays.stays[-1] else sites.withheld)[site]
     rows = np.flatnonzero((site != fold) & (table["part"] == "test") & (place >= 0) & ~hidden)
@@ -143,7 +146,7 @@ def rank_folds(
     patient = None if patient is None else patient[rows] * len(names) + site[rows]
     weight = table["weight"].to_numpy()[rows] if "weight" in table else None
     in_domain = Stays.of(*columns, patient, place[rows], len(shown), weight).rescaled()
-    in_domain = in_domain.where(in_domain.patients[in_domain.group] >= sites.fewest)
+    in_domain = in_domain.where(sites.policy.allows(in_domain.patients)[in_domain.group])
     others = [
         Evidence.of(own.regrouped(site[rows[own.row]], len(names)).rescaled(), probabilities=True)
         for own in map(in_domain.alone, range(len(shown)))
@@ -178,7 +181,7 @@ def _paper_columns(
         "ranked_events": np.where(shows_parts, ranked.events.round(), np.nan),
     }
     if measure == Measure.brier:  # one part's Brier score and the site's give the other part's
-        safe = shows_parts & np.all([can_join_scores(part) for part in parts.values()], axis=0)
+        safe = shows_parts & np.all([has_enough_events(part) for part in parts.values()], axis=0)
         parts = {how: part.where(safe[part.group]) for how, part in parts.items()}
     in_domain = measurable(in_domain, measure)
     return paper_columns(in_domain, parts[options.selection], options).assign(

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.privacy import can_join_scores
 from ood_icu.audit.summarising import interval_of
 from ood_icu.config import AuditOptions, Measure, RankingRule
+from ood_icu.privacy.rare_outcomes import has_enough_events
 from ood_icu.stats.bootstrap import SEED
 from ood_icu.stats.intervals import beta_shapes, measure_interval, model_variance
 from ood_icu.stats.remainder import Remainder
@@ -36,7 +36,7 @@ def paper_columns(
 
 def measurable(stays: Stays, measure: Measure) -> Stays:
     """The stays of the groups that may show `measure`. All but the Brier score rest on ranks."""
-    return stays.where(can_join_scores(stays)[stays.group]) if measure == Measure.brier else stays
+    return stays.where(has_enough_events(stays)[stays.group]) if measure == Measure.brier else stays
 
 
 def candidates(p_ranks: pd.Series, rule: RankingRule) -> pd.Series:

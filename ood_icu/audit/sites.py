@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ood_icu.audit.privacy import are_few, with_typical_events
 from ood_icu.data.follow_up import EARLY_ENDINGS
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
+from ood_icu.privacy.policy import DisclosureControl
+from ood_icu.privacy.rare_outcomes import with_typical_events
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.stays import Array, Stays, are_probabilities, ratio
 
@@ -25,7 +26,7 @@ SITE_COUNTS = ["stays", "events", "expected_events"]
 
 @dataclass(frozen=True, eq=False)
 class Sites:
-    """The stays that passed the door for whole sites. Those of no other site reach any figure."""
+    """The stays of the sites that may be shown. Those of no other site reach any figure."""
 
     #: A site may have no stay, if none of its rows could be judged.
     names: list[str]
@@ -37,8 +38,7 @@ class Sites:
     predictions: Predictions
     #: Whether the scores are risks.
     probabilities: bool
-    #: `privacy.min_stays`.
-    fewest: int
+    policy: DisclosureControl
     #: Whether other sites are summarised elsewhere, so that no choice may depend on these stays.
     apart: bool = False
     #: Whether the scores are a model's predicted classes, 0 and 1, given in place of its risks.
@@ -50,7 +50,9 @@ class Sites:
     whole: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, predictions: Predictions, points: bool, fewest: int, apart: bool = False) -> Self:
+    def of(
+        cls, predictions: Predictions, points: bool, policy: DisclosureControl, apart: bool = False
+    ) -> Self:
         """`points` says that the scores only rank, even if they look like probabilities."""
         table, dropped = predictions.stays, predictions.ledger.rows
         codes, found = pd.factorize(table["site"])
@@ -71,7 +73,7 @@ class Sites:
         if stays.weight is not None:  # a cell must have patients enough among those who count
             stays = stays.where(stays.weight > 0)
         waiting = (
-            cls.of(predictions.unlabelled, points, fewest, apart)
+            cls.of(predictions.unlabelled, points, policy, apart)
             if predictions.unlabelled
             else None
         )
@@ -80,12 +82,12 @@ class Sites:
         )
         probabilities = not points and are_probabilities(score)
         classes = not (points or probabilities) and _are_classes(score)
-        small = stays.patients < fewest
-        small[names.searchsorted(unjudged)] = predictions.patients_read(unjudged) < fewest
+        small = ~policy.allows(stays.patients)
+        small[names.searchsorted(unjudged)] = ~policy.allows(predictions.patients_read(unjudged))
         if waiting:
             small[names.searchsorted(waiting.withheld)] = True
             waiting = replace(waiting, probabilities=probabilities)
-        if are_few(stays.patient[small[stays.group]], fewest):
+        if policy.are_few(stays.patient[small[stays.group]]):
             stays = stays.where(~small[stays.group])
         place = np.where(small, (~small).sum(), (~small).cumsum() - 1)
         group, groups = place[stays.group], int((~small).sum()) + 1
@@ -93,7 +95,7 @@ class Sites:
         stays = (
             stays.regrouped(group, groups) if moves else replace(stays, group=group, groups=groups)
         )
-        whole = _with_censored(table, place[site], stays, fewest) if "weight" in table else None
+        whole = _with_censored(table, place[site], stays, policy) if "weight" in table else None
         stays = stays.rescaled()
         shown, withheld = names[~small].tolist(), names[small].tolist()
         return cls(
@@ -102,7 +104,7 @@ class Sites:
             stays,
             predictions,
             probabilities,
-            fewest,
+            policy,
             apart,
             classes,
             waiting,
@@ -112,6 +114,17 @@ class Sites:
     def column(self, values: pd.Series) -> pd.Series:
         """A column of `predictions`, in the order of `stays`."""
         return values.iloc[self.stays.row]
+
+    @cached_property
+    def looks(self) -> Array | None:
+        """Under `monitor`, the month of each stay's look, in months since 1970."""
+        table = self.predictions.stays
+        return self.column(table["look"]).to_numpy() if "look" in table else None
+
+    @property
+    def shows_brier(self) -> bool:
+        """Two monthly reports' Brier scores would give the score of a month's lone event."""
+        return self.looks is None
 
     @cached_property
     def modelled(self) -> Stays:
@@ -130,11 +143,13 @@ class Sites:
         return replace(self.modelled, row=np.arange(len(kept))).where(kept)
 
 
-def _with_censored(table: pd.DataFrame, group: Array, stays: Stays, fewest: int) -> pd.DataFrame:
+def _with_censored(
+    table: pd.DataFrame, group: Array, stays: Stays, policy: DisclosureControl
+) -> pd.DataFrame:
     """A censored patient's score is known, which makes O/E surer. A few would be given away."""
     sampling = table.get("sampling", table["weight"]).to_numpy()
     lost = table.get("patient", table.index.to_series())[(table["weight"] == 0) & (sampling > 0)]
-    is_safe = lost.groupby(group[lost.index]).nunique().reindex(range(stays.groups)) >= fewest
+    is_safe = policy.allows(lost.groupby(group[lost.index]).nunique().reindex(range(stays.groups)))
     total, weight = (
         np.bincount(group, each, stays.groups) for each in (sampling * table["score"], sampling)
     )

@@ -1,4 +1,4 @@
-"""From stays to each site's summary, through the door. Nothing after this step sees a stay."""
+"""From stays to each site's summary, with small cells suppressed. No later step sees a stay."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -9,21 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ood_icu.audit.privacy import (
-    Cuts,
-    Door,
-    Grouping,
-    Passed,
-    can_join_scores,
-    has_telling_weights,
-    pool_withheld,
-    with_typical_events,
-)
 from ood_icu.audit.regions import region_of_sites
 from ood_icu.audit.sites import TOGETHER, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import Intervals, Measure, SummaryOptions
 from ood_icu.cores import on_cores
 from ood_icu.data.follow_up import EARLY_ENDINGS
+from ood_icu.privacy.rare_outcomes import has_enough_events, with_typical_events
+from ood_icu.privacy.suppression import Shown, suppress_in_each_batch, suppress_small_cells
 from ood_icu.questions.question import Question
 from ood_icu.reporting.words import counted
 from ood_icu.stats.bootstrap import percentile_interval
@@ -52,8 +44,13 @@ def summarise_sites(
         found = found.join(whole.filter(EARLY_ENDINGS))
         if stays.weight is not None or (whole["rows"] != stays.stays).any():
             found["rows"] = found["stays"] = whole["rows"]
-    edges, passed = _through_the_door(sites, questions, found.pop("joins").to_numpy())
-    bins = _bins(stays, edges, found["outcome_effect"].to_numpy())
+    if not sites.shows_brier:
+        found["brier"] = np.nan
+    shown = _shown_cells(sites, questions)
+    passed: dict[Question, dict[str, Any]] = {question: {} for question in questions}
+    for (question, name), cells in shown.cells.items():
+        passed[question][name] = cells
+    bins = _bins(stays, shown.bin_edges, found["outcome_effect"].to_numpy())
     own_evidence, own_figures = evidence.to_dict("records"), found.to_dict("records")
     answers = on_cores(lambda question: question.measure(sites, passed[question]), questions)
 
@@ -76,7 +73,11 @@ def summarise_sites(
         if waiting := read.unlabelled:
             region |= region_of_sites(waiting.stays["site"], waiting.groups[options.within])
         named = [replace(site, region=region.get(site.name)) for site in named]
-    settings = {"probabilities": risks, "min_stays": sites.fewest, "intervals": asdict(intervals)}
+    settings = {
+        "probabilities": risks,
+        "min_stays": options.privacy.min_stays,
+        "intervals": asdict(intervals),
+    }
     settings |= {key: value for each in questions for key, value in each.agreed(sites).items()}
     settings |= {"horizon": horizon} if (horizon := sites.predictions.horizon) else {}
     settings |= {"classes": True} if sites.classes else {}
@@ -86,53 +87,27 @@ def summarise_sites(
 
 
 def _measured(stays: Stays, risks: bool, intervals: Intervals) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each group's `Evidence`; and its figures, with whether it `joins` scores with outcomes."""
-    typical, joins = with_typical_events(stays), can_join_scores(stays)
+    """Each group's `Evidence`, and its figures."""
+    typical = with_typical_events(stays)
     evidence = replace(Evidence.of(typical, risks), auroc=stays.auroc)
-    found = figures(stays, evidence, intervals) | {"joins": joins}
-    found["brier"] = np.where(joins, found["brier"], np.nan)
+    found = figures(stays, evidence, intervals)
+    found["brier"] = np.where(has_enough_events(stays), found["brier"], np.nan)
     found["outcome_effect"] = typical.outcome_effect if risks else np.nan
     return pd.DataFrame(vars(evidence)), pd.DataFrame(found)
 
 
-def _through_the_door(
-    sites: Sites, questions: Sequence[Question], joins: Array
-) -> tuple[list[list[int]], dict[Question, dict[str, Any]]]:
-    """The edges of each site's bins, and for each question those of its cells that passed."""
-    stays = sites.stays
-    doors = [Door(stays, site, sites.fewest, may_cut) for site, may_cut in enumerate(joins)]
-    offers = {(q, name): offer for q in questions for name, offer in q.cells(sites).items()}
-    offers = {key: _where_weights_allow(offer, stays) for key, offer in offers.items()}
-    found = {key: [door.admit(o) for door in doors] for key, o in offers.items() if o.first}
-    counts = np.clip(stays.stays // STAYS_PER_BIN, 1, MOST_BINS).astype(int)
-    edges = [door.bins(counts[i]) if sites.probabilities else [] for i, door in enumerate(doors)]
-    groupings = {key: offer.groups for key, offer in offers.items() if isinstance(offer, Grouping)}
-    for key in (*groupings, *offers):  # finer cuts yield to groups
-        found[key] = found.get(key) or [door.admit(offers[key]) for door in doors]
-
-    passed: dict[Question, dict[str, Any]] = {question: {} for question in questions}
-    for (question, name), result in found.items():
-        passed[question][name] = result
-    at_sites = stays.group < len(sites.names)
-    codes = [
-        (shown := np.concatenate(found[key]), np.where(at_sites & (shown < 0), groups.codes, -1))
-        for key, groups in groupings.items()
-    ]
-    pooled = pool_withheld(stays, doors, codes, sites.fewest)
-    for ((question, name), groups), (shown, _), rest in zip(
-        groupings.items(), codes, pooled, strict=True
-    ):
-        parts = (pd.Categorical.from_codes(own, dtype=groups.dtype) for own in (shown, rest))
-        passed[question][name] = Passed(*parts)
-    return edges, passed
-
-
-def _where_weights_allow(offer: Grouping | Cuts, stays: Stays) -> Grouping | Cuts:
-    """A site whose weights would tell a few scores has no cell, not even one that is pooled."""
-    if isinstance(offer, Cuts):
-        return offer
-    codes = np.where(has_telling_weights(stays)[stays.group], -1, offer.groups.codes)
-    return offer._replace(groups=pd.Categorical.from_codes(codes, dtype=offer.groups.dtype))
+def _shown_cells(sites: Sites, questions: Sequence[Question]) -> Shown:
+    """What may be shown of the calibration curves, and of each (question, name of its cells)."""
+    stays, risks = sites.stays, sites.probabilities
+    requests = {
+        (question, name): request
+        for question in questions
+        for name, request in question.cells(sites).items()
+    }
+    if sites.looks is not None:
+        return suppress_in_each_batch(stays, sites.looks, requests, sites.policy, has_curve=risks)
+    bins = np.clip(stays.stays // STAYS_PER_BIN, 1, MOST_BINS).astype(int)
+    return suppress_small_cells(stays, requests, sites.policy, bins if risks else None)
 
 
 def _bins(

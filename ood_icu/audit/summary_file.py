@@ -186,7 +186,7 @@ def _sites(content: Mapping[str, Any]) -> tuple[list[SiteSummary], list[SiteSumm
         name, region, evidence, figures, bins = (parts.pop(key, None) for key in _Site.model_fields)
         if not (evidence or figures or bins):
             return SiteSummary(name, entries=parts, region=region)
-        _check_site(name, evidence, figures, bins, file.settings.probabilities)
+        _check_site(name, evidence, figures, bins, content["settings"])
         row = {own: evidence.get(key, math.nan) for key, own in STORED_EVIDENCE.items()}
         found = SiteSummary(name, row, figures, bins, parts, region)
         for question in questions:
@@ -198,7 +198,11 @@ def _sites(content: Mapping[str, Any]) -> tuple[list[SiteSummary], list[SiteSumm
 
 
 def _check_site(
-    name: str, evidence: dict[str, float], figures: dict[str, float], bins: list[dict], risks: bool
+    name: str,
+    evidence: dict[str, float],
+    figures: dict[str, float],
+    bins: list[dict],
+    settings: dict,
 ) -> None:
     """Refuse a site that lacks a number that it should have, or whose numbers disagree."""
 
@@ -210,6 +214,7 @@ def _check_site(
         if not all(conditions):
             raise ValueError(f"{what} of {name} are impossible")
 
+    risks = settings["probabilities"]
     need(evidence, *_ALWAYS, *(_OF_RISKS if risks else ["spread"]))
     stays, patients, events, enough, effect = (evidence[key] for key in _ALWAYS)
     weighted = "rows" in figures  # its stays are then a sum of weights, and its events a count
@@ -228,7 +233,9 @@ def _check_site(
     shares = (v for key, v in figures.items() if key.startswith(("auroc", "auprc", "brier")))
     hold("the figures", all(0 <= share <= 1 for share in shares))
     if risks and (expected := evidence["expected_events"]):
-        need(figures, "oe_ratio", "oe_low", "oe_high", "outcome_effect", *["brier"] * int(enough))
+        need(figures, "oe_ratio", "oe_low", "oe_high", "outcome_effect")
+        if enough and not settings.get("monitor"):
+            need(figures, "brier")
         agree = math.isclose(events / expected, figures["oe_ratio"], rel_tol=1e-6)
         hold("the counts and O/E", agree, 0 < expected <= stays or weighted)
     if bins or (risks and enough):

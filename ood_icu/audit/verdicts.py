@@ -135,7 +135,7 @@ class Tests:
 
         The site must pass on all its tests together, which gives one error rate. It must also pass
         without the level's test, and on these alone: a model that is off in one way everywhere
-        would otherwise open the door to false flags of the other kinds.
+        would otherwise let in false flags of the other kinds.
         """
         but_level = [name for name in SHARES if name != "level" or name in tests]
         return np.maximum.reduce([self._q(names) for names in (SHARES, but_level, tests)])

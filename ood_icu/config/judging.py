@@ -2,9 +2,13 @@
 
 from enum import StrEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ood_icu.errors import UserError
 from ood_icu.keys import Keys, key
+
+if TYPE_CHECKING:
+    from ood_icu.privacy.policy import DisclosureControl
 
 
 class Measure(StrEnum):
@@ -34,6 +38,12 @@ class IntervalMethod(StrEnum):
 
 class Privacy(Keys, group="privacy"):
     min_stays: int = key(10, "A site or group of fewer patients shows no count and no figure", ge=1)
+
+    @property
+    def policy(self) -> "DisclosureControl":
+        from ood_icu.privacy.policy import DisclosureControl  # --help must not wait for pandas
+
+        return DisclosureControl(self.min_stays)
 
 
 class Intervals(Keys, group="intervals"):

@@ -16,9 +16,9 @@ from ood_icu.data.cohort_data import Task
 from ood_icu.data.features import HOURLY, Feature
 from ood_icu.data.input_shift import Profile, profile_of, profile_of_quartiles
 from ood_icu.data.parsing.names import column_key, level_key
-from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import as_list
+from ood_icu.privacy.policy import DisclosureControl
 
 #: These fix their own units and spellings, so any difference between two of them is real.
 BUILT_IN = {"synthetic", "eicu", "eicu_demo", "physionet2012", "physionet2019"}
@@ -30,7 +30,7 @@ KNOWN_LEVELS_RATIO = 0.2
 
 @dataclass(frozen=True)
 class InputSchema:
-    """Plain data with no path in it, and nothing that fewer than `min_stays` patients share."""
+    """Plain data with no path in it, and nothing that too few patients share."""
 
     hours: int
     hourly: tuple[Feature, ...]
@@ -50,18 +50,18 @@ class InputSchema:
     profile: Profile = field(default_factory=dict)
 
     @classmethod
-    def of(cls, cohort: Cohort, rows: NDArray, min_stays: int = MIN_PATIENTS) -> Self:
+    def of(cls, cohort: Cohort, rows: NDArray, policy: DisclosureControl) -> Self:
         """From the `rows` of `cohort` that a model was trained on."""
         stays = cohort.stays.iloc[rows]
         quartiles = {
             name: [float(f"{value:.3g}") for value in means.quantile([0.25, 0.5, 0.75])]
             for name, means in cohort.stay_means().iloc[rows].items()
-            if stays["patient_id"][means.notna()].nunique() >= max(min_stays, 1)
+            if policy.allows(stays["patient_id"][means.notna()].nunique())
         }
         levels, shares = {}, {}
         for name in (feature.name for feature in cohort.static if feature.categorical):
             patients = stays.groupby(name)["patient_id"].nunique()
-            levels[name] = patients.index[patients >= min_stays].tolist()
+            levels[name] = patients.index[policy.allows(patients)].tolist()
             is_known = stays[name].dropna().isin(levels[name])
             shares[name] = round(float(is_known.mean()), 2) if len(is_known) else 0.0
         measured = cohort.measured().iloc[rows].any()
@@ -76,7 +76,7 @@ class InputSchema:
             levels,
             shares,
             measured.index[~measured].tolist(),
-            profile_of(cohort, rows, max(min_stays, 1)),
+            profile_of(cohort, rows, policy),
         )
 
     def to_json(self) -> dict[str, Any]:

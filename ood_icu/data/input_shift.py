@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.audit.privacy import are_few, small_groups
 from ood_icu.audit.sites import TOGETHER
 from ood_icu.data.cohort import Cohort
+from ood_icu.privacy.policy import DisclosureControl
 
 #: A share has shifted if Cohen's h is this large, as from 25% to 50%, or from 1% to 12%.
 FAR = 0.5
@@ -37,22 +37,23 @@ class Band(NamedTuple):
     holds: pd.Series
 
 
-def profile_of(cohort: Cohort, rows: NDArray, fewest: int) -> Profile:
-    """Of the training `rows`. No band, and no difference of bands, has under `fewest` patients."""
+def profile_of(cohort: Cohort, rows: NDArray, policy: DisclosureControl) -> Profile:
+    """Of the training `rows`. No band, and no difference of bands, has too few patients."""
     patients, found = pd.factorize(cohort.stays["patient_id"])[0][rows], {}
     for name, values in cohort.stay_values().iloc[rows].items():
         known = values.notna().to_numpy()
-        if (count := _distinct(patients[known])) < fewest:
+        count = _distinct(patients[known])
+        if not policy.allows(count):
             continue
         describe = _of_number if values.dtype == float else _of_category
-        found[str(name)] = describe(values[known], patients[known], fewest) | {
+        found[str(name)] = describe(values[known], patients[known], policy) | {
             "patients": int(str(count)[0].ljust(len(str(count)), "0")),
-            MISSING: 0.0 if are_few(patients[~known], fewest) else _rounded(1 - known.mean()),
+            MISSING: 0.0 if policy.are_few(patients[~known]) else _rounded(1 - known.mean()),
         }
     return found
 
 
-def _of_number(values: pd.Series, patients: NDArray, fewest: int) -> dict[str, Any]:
+def _of_number(values: pd.Series, patients: NDArray, policy: DisclosureControl) -> dict[str, Any]:
     """`cuts` lie near the quartiles, each with the share of values up to it."""
     deciles = np.unique([_rounded(value) for value in values.quantile(np.arange(10) / 10)])
     shares = np.sort(values).searchsorted(deciles, "right") / len(values)
@@ -60,17 +61,17 @@ def _of_number(values: pd.Series, patients: NDArray, fewest: int) -> dict[str, A
     cuts, left = [], np.ones(len(values), bool)
     for i in np.unique(nearest):
         above = (values > deciles[i]).to_numpy()
-        if min(_distinct(patients[part]) for part in (left & ~above, above)) >= fewest:
+        if all(policy.allows(_distinct(patients[part])) for part in (left & ~above, above)):
             cuts.append([float(deciles[i]), _rounded(shares[i])])
             left = above
     # With no cut, all but a few values may be alike, and the mean would tell of those few.
     return {"cuts": cuts, "mean": _rounded(values.mean()) if cuts else None}
 
 
-def _of_category(values: pd.Series, patients: NDArray, fewest: int) -> dict[str, Any]:
-    shares, rare = values.value_counts(normalize=True), small_groups(patients, values, fewest)
+def _of_category(values: pd.Series, patients: NDArray, policy: DisclosureControl) -> dict[str, Any]:
+    shares, rare = values.value_counts(normalize=True), policy.small_groups(patients, values)
     common = [level for level in shares.index[shares >= COMMON_LEVEL] if level not in rare]
-    if are_few(patients[~values.isin(common)], fewest):  # subtraction would count them
+    if policy.are_few(patients[~values.isin(common)]):  # subtraction would count them
         shares = shares / shares[common].sum()
     return {"levels": {level: _rounded(shares[level]) for level in common}}
 
@@ -94,13 +95,13 @@ def _rounded(value: Any) -> float:
     return float(f"{value:.3g}")
 
 
-def shifted_inputs(profile: Profile, cohort: Cohort, fewest: int) -> pd.DataFrame:
+def shifted_inputs(profile: Profile, cohort: Cohort, policy: DisclosureControl) -> pd.DataFrame:
     """For each site and input that has shifted, the band that has grown most. The furthest first.
 
     A `share` that would count a few patients is left out, and the `mean` with it.
     """
     patients, sites = cohort.stays["patient_id"], cohort.stays["site"]
-    sites = sites.mask(sites.isin(small_groups(patients, sites, fewest)), TOGETHER)
+    sites = sites.mask(sites.isin(policy.small_groups(patients, sites)), TOGETHER)
     site, names = pd.factorize(sites, sort=True)
     patient, pairs = pd.factorize(pd.factorize(patients)[0] * len(names) + site)
     site_of_patient = pairs % len(names)
@@ -115,11 +116,11 @@ def shifted_inputs(profile: Profile, cohort: Cohort, fewest: int) -> pd.DataFram
         mean = values.groupby(site).mean() if values.dtype == float else np.nan
         for band, training_share, holds in _bands(values, usual):
             here, inside, outside = map(count_patients, (holds.notna(), holds == 1, holds == 0))
-            share, there = holds.groupby(site).mean().where(here >= fewest), usual["patients"]
+            share, there = holds.groupby(site).mean().where(policy.allows(here)), usual["patients"]
             # Fisher's exact test, with each patient counted once.
             events = np.floor(share.fillna(0) * here + 1e-9)
             everyone = events + np.ceil(training_share * there)
-            is_safe = np.all([(n == 0) | (n >= fewest) for n in (inside, outside)], axis=0)
+            is_safe = ~(policy.is_small_cell(inside) | policy.is_small_cell(outside))
             columns = {
                 "site": names,
                 "feature": name,

@@ -24,7 +24,7 @@ _SCALES = {
 class InputRecord:
     """It goes into shared reports, so it holds no cell's value, no day and no count of events.
 
-    The counts have not passed the door. One that is None is not spoken of.
+    The counts may be of small cells. One that is None is not spoken of.
     """
 
     #: All that the input held, and the stays, patients and sites that are left to work with.

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ood_icu.config import Privacy
+from ood_icu.privacy.policy import DisclosureControl
 
 #: Beyond this many one-hot columns, a sparse matrix is the smaller and the faster.
 MOST_DENSE_LEVELS = 200
@@ -34,8 +35,8 @@ class StaySummaries:
     patients: NDArray
     #: Gives each static feature as the column that the user had, with nothing filled in.
     static: Callable[[], Mapping[str, pd.Series]]
-    #: `privacy.min_stays`: a model that is shared must show no figure of fewer patients.
-    min_patients: int = Privacy().min_stays
+    #: A model that is shared must show no figure of too few patients.
+    policy: DisclosureControl = Privacy().policy
 
     @property
     def names(self) -> list[str]:

@@ -9,7 +9,6 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
-from ood_icu.audit.privacy import are_few
 from ood_icu.models.baseline import (
     MOST_DENSE_LEVELS,
     NO_FENCE,
@@ -166,7 +165,7 @@ def _scaler(summaries: StaySummaries) -> dict[str, NDArray]:
     limits, moments = [], []
     for column in summaries.numbers.T.astype(float, order="C"):
         known = ~np.isnan(column)
-        if not known.all() and are_few(summaries.patients[known], summaries.min_patients):
+        if not known.all() and summaries.policy.are_few(summaries.patients[known]):
             low = high = 0.0  # it is not used, or the equation would show a few patients' mean
         else:
             low, high = _rounded_outwards(*fences(column, column))

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.audit.privacy import are_few, small_groups
 from ood_icu.config import EnvironmentRule
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.follow_up import judging_weights
 from ood_icu.errors import UserError, listing
+from ood_icu.privacy.policy import NO_CONTROL, DisclosureControl
 
 Rows = NDArray[np.int64]
 MOST_ENVIRONMENTS = 2_000
@@ -41,8 +41,7 @@ class Environments:
     patients: NDArray[np.int64]
     #: Whether it has a group at all, be that large enough for an environment or not.
     known: NDArray[np.bool_]
-    #: `privacy.min_stays`.
-    fewest: int = 1
+    policy: DisclosureControl = NO_CONTROL
     #: What it weighs when it is tested, if any stay is censored. NaN throughout an environment that
     #: follows too few patients to the horizon.
     censoring: NDArray[np.float64] | None = None
@@ -64,12 +63,12 @@ class Environments:
         """The stays that totals may count.
 
         Three kinds have no figures of their own: those of no known group, of environments that are
-        left out, and of environments too small to show. Each passes the door only as a whole.
+        left out, and of environments too small to show. Each kind counts only as a whole.
         """
         counts = self._counts
-        small = self.of().isin(small_groups(self.patients[counts], self.of()[counts], self.fewest))
+        small = self.of().isin(self.policy.small_groups(self.patients[counts], self.of()[counts]))
         kinds = ~self.known, self.known & (self.codes < 0), small
-        hidden = [kind & are_few(self.patients[kind & counts], self.fewest) for kind in kinds]
+        hidden = [kind & self.policy.are_few(self.patients[kind & counts]) for kind in kinds]
         return ~np.any(hidden, axis=0)
 
     @cached_property
@@ -107,7 +106,7 @@ class Environments:
 
 
 def assign_environments(
-    cohort: Cohort, rule: EnvironmentRule, split_seed: int, fewest: int = 1
+    cohort: Cohort, rule: EnvironmentRule, split_seed: int, policy: DisclosureControl = NO_CONTROL
 ) -> Environments:
     group = _groups(cohort.stays, rule.by, known=("site", *cohort.attributes))
     sizes = group.value_counts(sort=False)
@@ -131,7 +130,7 @@ def assign_environments(
     if cohort.horizon:
         weights = judging_weights(cohort.stays, cohort.horizon, group.cat.codes.to_numpy())
         censoring = None if (weights == 1).all() else weights
-    return Environments(names, codes, parts, patients.factorize()[0], is_grouped, fewest, censoring)
+    return Environments(names, codes, parts, patients.factorize()[0], is_grouped, policy, censoring)
 
 
 def assign_parts(patient_ids: Iterable[str], seed: int) -> NDArray[np.int8]:

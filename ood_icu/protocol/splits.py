@@ -11,6 +11,7 @@ import yaml
 from ood_icu.config import EnvironmentRule, SplitOptions
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError, listing
+from ood_icu.privacy.policy import NO_CONTROL, DisclosureControl
 from ood_icu.protocol.environments import Environments, assign_environments
 from ood_icu.results import files
 
@@ -106,11 +107,11 @@ def _read(path: Path) -> dict[str, list[str]]:
 
 
 def feature_splits(
-    cohort: Cohort, split_seed: int, fewest: int = 1
+    cohort: Cohort, split_seed: int, policy: DisclosureControl = NO_CONTROL
 ) -> Iterator[tuple[str, Environments, Split]]:
     for name, (by, prefix, which) in TEST_SETS.items():
         rule = EnvironmentRule(by, min_stays=1)
-        environments = assign_environments(cohort, rule, split_seed, fewest)
+        environments = assign_environments(cohort, rule, split_seed, policy)
         bands = [band for band in environments.names if band.startswith(prefix)]
         yield name, environments, named_split(environments.names, {"test": bands[which]})
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from ood_icu.audit.privacy import Passed
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.errors import listing
+from ood_icu.privacy.suppression import ShownGroups
 from ood_icu.questions.question import Amount, Count, Share, Stored, rounding
 from ood_icu.reporting.exhibits import Column
 from ood_icu.reporting.findings import Findings
@@ -72,7 +72,7 @@ def count_columns(findings: Findings) -> tuple[Column, Column]:
     return Column("stays", stays, ",.0f"), Column("events", events, ",.0f")
 
 
-def measure_cells(sites: Sites, passed: Passed) -> pd.DataFrame:
+def measure_cells(sites: Sites, passed: ShownGroups) -> pd.DataFrame:
     """A row for each site and group: its `site`, `name`, `FIELDS`, and whether it is `pooled`."""
     codes, places = passed.codes, sites.stays.groups
     names = passed.groups.categories.astype(str)

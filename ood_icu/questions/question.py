@@ -7,11 +7,12 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.data.predictions import Predictions
 from ood_icu.keys import Keys
+from ood_icu.privacy.policy import DisclosureControl
+from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions import QUESTIONS
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
@@ -37,7 +38,7 @@ def rounding(site: SiteSummary) -> float:
 
 
 class Question:
-    """It goes from one site's stays, through the door, to the page. `options` are its keys."""
+    """One thing that an audit asks, from each site's stays to the page. `options` are its keys."""
 
     #: Of its sentence in run.json, and in the column `concerns`.
     name: ClassVar[str] = ""
@@ -64,7 +65,7 @@ class Question:
         """Further columns of the predictions, which it then finds in their `groups`."""
         return ()
 
-    def select(self, predictions: Predictions, min_patients: int) -> Predictions:
+    def select(self, predictions: Predictions, policy: DisclosureControl) -> Predictions:
         """The predictions, less any rows that it must hold back from every figure."""
         return predictions
 
@@ -79,7 +80,7 @@ class Question:
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
         """For each group of `sites.stays`, its `entries`, and perhaps further `figures`.
 
-        `passed` has the names of `cells`: for a `Grouping` what has `Passed`, and for `Cuts` each
+        `passed` has the names of `cells`: for a `Grouping` its `ShownGroups`, and for `Cuts` each
         site's thresholds. The last group is of all that is withheld, and may be left out.
         """
         return []

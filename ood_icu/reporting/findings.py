@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.decision import Decisions
-from ood_icu.audit.privacy import withhold
+from ood_icu.privacy.policy import suppress_sites
 from ood_icu.reporting import words
 from ood_icu.results import files
 from ood_icu.results.folder import RESTORE
@@ -38,7 +38,7 @@ class Findings:
         """None if the run has no such table, or no row of it. A missing count is NaN."""
         if (table := self.tables.get(name)) is None or table.empty:
             return None
-        table = withhold(table, self.withheld)
+        table = suppress_sites(table, self.withheld)
         return table.astype(dict.fromkeys(table.select_dtypes("Int64"), float))
 
     @cached_property

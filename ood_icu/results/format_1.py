@@ -12,6 +12,7 @@ import pandas as pd
 
 from ood_icu.audit.ranking import COLUMNS, LAST_COLUMNS
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.results import files, folder
 from ood_icu.results.folder import Section
 
@@ -21,7 +22,7 @@ FORMAT_1_TABLES = (
     *("funnel", "learning_curves", "local_data", "models", "ranking", "scenarios", "truth"),
 )
 
-MIN_STAYS = 10
+POLICY = DisclosureControl(10)
 WORDING = {
     "banner": [
         "These verdicts predate the current rules.",
@@ -53,7 +54,7 @@ def _converted(facts: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Sectio
     old, summary = tables["ranking"], facts["ranking"]
     # Under `loho` every figure was of the ranked stays, so those are the counts to show.
     stays, events = (old[f"ranked_{count}"].fillna(old[count]) for count in ("stays", "events"))
-    withheld = stays < MIN_STAYS
+    withheld = ~POLICY.allows(stays)
     flagged = old["verdict"].isin(DROPS) | old["calibration"].isin(MISCALIBRATIONS)
     tables["ranking"] = old.reindex(
         columns=[*dict.fromkeys([*old, *COLUMNS, *LAST_COLUMNS])]
@@ -70,7 +71,7 @@ def _converted(facts: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Sectio
         tables["pooled"] = pd.DataFrame([effects | {"measure": "auroc"}])
     calibration, shown = summary["calibration"] or {}, old[~withheld]
     summary = summary | {
-        "min_stays": MIN_STAYS,
+        "min_stays": POLICY.min_patients,
         "withheld": int(withheld.sum()),
         "totals": {name: int(shown[name].sum()) for name in ("stays", "events")},
         "typical": {

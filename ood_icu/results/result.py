@@ -8,8 +8,8 @@ from typing import Any, Protocol, Self
 
 import pandas as pd
 
-from ood_icu.audit.privacy import withhold
 from ood_icu.errors import UserError
+from ood_icu.privacy.policy import suppress_sites
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.sentences import as_facts
 from ood_icu.results import files, folder
@@ -164,7 +164,7 @@ class Result:
         """The last step of every workflow. It adds the conclusions in words, and withholds from
         every table both the `small_sites` and the environments that the ranking withholds."""
         hidden = {*small_sites, *self.findings.withheld}
-        tables = {name: withhold(table, hidden) for name, table in self.tables.items()}
+        tables = {name: suppress_sites(table, hidden) for name, table in self.tables.items()}
         result = replace(self, tables=tables)
         return result.add(**as_facts(result.findings)) if "ranking" in self.facts else result
 

@@ -1,4 +1,4 @@
-"""Smooth calibration curves from bins of scores, which are all that passes the door."""
+"""Smooth calibration curves from bins of scores, which are all that may be shown."""
 
 from dataclasses import dataclass
 from typing import Self

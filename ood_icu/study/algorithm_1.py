@@ -93,7 +93,7 @@ def rank_environments(
 
     # The candidates test and validate, and the rest train.
     split = _ranked_split(result.sites, environments)
-    traits = describe_environments(cohort, environments.of(), environments.fewest)
+    traits = describe_environments(cohort, environments.of(), environments.policy)
     if short:
         traits["events"] = traits["events"].astype("Int64").mask(traits["environment"].isin(short))
     ranking = _with_failed_folds(result.sites, fitter, traits)

@@ -13,6 +13,7 @@ from ood_icu.audit.decision import Advice
 from ood_icu.audit.verdicts import Verdict, separation
 from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
@@ -150,8 +151,8 @@ def add_causes(
         here, elsewhere = (_one_each(rows, environments) for rows in (test.site_rows, others))
         named = {"charting": test.costliest()} if parts["charting"].low > 0 else {}
         if not alike:  # among patients who are alike, inputs lose their effect with no change
-            fewest, weight = settings.privacy.min_stays, environments.weights()
-            named["relation"] = changed_relations(inputs, labels, here, elsewhere, fewest, weight)
+            policy, weight = settings.privacy.policy, environments.weights()
+            named["relation"] = changed_relations(inputs, labels, here, elsewhere, policy, weight)
         for cause, table in named.items():
             features += (
                 table.head(FEATURES_NAMED).assign(environment=name, cause=cause).to_dict("records")
@@ -275,7 +276,7 @@ def changed_relations(
     label: NDArray,
     here: NDArray,
     elsewhere: NDArray,
-    min_patients: int,
+    policy: DisclosureControl,
     weight: NDArray | None = None,
 ) -> pd.DataFrame:
     """The inputs whose odds ratio differs between two sets of rows beyond chance, clearest first.
@@ -286,7 +287,7 @@ def changed_relations(
     weight = np.ones(len(label)) if weight is None else weight
     (own, own_variance), (other, other_variance) = (
         np.reshape(
-            [_slope(x[rows], label[rows], weight[rows], min_patients) for x in inputs.to_numpy().T],
+            [_slope(x[rows], label[rows], weight[rows], policy) for x in inputs.to_numpy().T],
             (-1, 2),
         ).T
         for rows in (here, elsewhere)
@@ -298,13 +299,15 @@ def changed_relations(
     return table[table["q_value"] <= FALSE_DISCOVERY_RATE]
 
 
-def _slope(x: NDArray, label: NDArray, weight: NDArray, min_patients: int) -> tuple[float, float]:
+def _slope(
+    x: NDArray, label: NDArray, weight: NDArray, policy: DisclosureControl
+) -> tuple[float, float]:
     """A logistic regression's slope and its variance. A weak prior keeps both finite."""
     known = ~np.isnan(x) & (weight > 0)
     x, label = x[known], label[known]
     events = int(label.sum())
     varied = (x != np.median(x)).sum() if len(x) else 0
-    if min(events, len(x) - events) < FEWEST_EVENTS or varied < min_patients:
+    if min(events, len(x) - events) < FEWEST_EVENTS or not policy.allows(varied):
         return np.nan, np.nan
     stays = Stays.of(label, x, weight=weight[known]).rescaled()
     line = fit_line(stays, stays.score, Prior(slope=lambda slope: (-PRECISION * slope, PRECISION)))

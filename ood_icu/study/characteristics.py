@@ -1,4 +1,4 @@
-"""Who the patients are, overall and in each environment, as far as that passes the door."""
+"""Who the patients are, overall and in each environment, as far as that may be shown."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.audit.privacy import Door, Grouping, pool_withheld, small_groups
 from ood_icu.audit.sites import ALL
 from ood_icu.data.cohort import Cohort
+from ood_icu.privacy.policy import DisclosureControl
+from ood_icu.privacy.suppression import Grouping, suppress_small_cells
 from ood_icu.protocol.environments import Environments
 from ood_icu.stats.stays import Stays
 
@@ -27,7 +28,7 @@ class Trait(NamedTuple):
     level: str | None
     #: For each stay. It is NaN if unknown, and throughout an environment that must withhold it.
     own: pd.Series
-    #: With the withheld values too, if they pass the door together.
+    #: With the withheld values too, if they may be shown together.
     overall: pd.Series
     #: Whether they do not.
     partial: bool
@@ -40,15 +41,15 @@ def counted_groups(environments: Environments) -> pd.Categorical:
 
 
 def traits(
-    values: pd.DataFrame, groups: pd.Categorical, patients: NDArray, fewest: int
+    values: pd.DataFrame, groups: pd.Categorical, patients: NDArray, policy: DisclosureControl
 ) -> Iterator[Trait]:
     """Of each column of `values`. All tables take them from here, so none gives another's away."""
     seen: dict[Any, dict[Any, tuple[NDArray, bool]]] = {}
 
-    def door(cells: pd.Series) -> dict[Any, tuple[NDArray, bool]]:
+    def shown(cells: pd.Series) -> dict[Any, tuple[NDArray, bool]]:
         """Many columns divide the stays alike, as where no value is missing."""
         if (key := (*cells.cat.categories, cells.cat.codes.to_numpy().tobytes())) not in seen:
-            seen[key] = _through_the_door(cells, groups, patients, fewest)
+            seen[key] = _shown_shares(cells, groups, patients, policy)
         return seen[key]
 
     for name, column in values.where(pd.Series(groups.codes >= 0, values.index), axis=0).items():
@@ -56,16 +57,16 @@ def traits(
             # Where most values are alike, as in a column of 0 and 1, a mean counts the others.
             usual = column == column.median()
             cells = (usual & (2 * usual.sum() >= column.count())) + 0.0
-            passed = door(cells.where(column.notna()).astype("category")).values()
+            passed = shown(cells.where(column.notna()).astype("category")).values()
             own = np.all([shows for shows, _ in passed], axis=0)
             yield _trait(str(name), None, column, own, all(pools for _, pools in passed))
         else:
             counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-            rare = small_groups(patients, column, fewest)
+            rare = policy.small_groups(patients, column)
             named = [level for level in counts.index[:MOST_LEVELS] if level not in rare]
             levels = column.where(column.isin(named) | column.isna(), OTHER)
             levels = levels.astype(pd.CategoricalDtype([*dict.fromkeys([*named, OTHER])]))
-            for level, (own, pools) in door(levels).items():
+            for level, (own, pools) in shown(levels).items():
                 has = (levels == level).astype(float).where(column.notna())
                 # That nobody, or somebody, has a rare level is itself a count.
                 if level != OTHER or (has.any() and pools):
@@ -75,7 +76,7 @@ def traits(
 def traits_of(cohort: Cohort, environments: Environments) -> list[Trait]:
     """Of each of the cohort's features."""
     groups = counted_groups(environments)
-    return [*traits(cohort.stay_values(), groups, environments.patients, environments.fewest)]
+    return [*traits(cohort.stay_values(), groups, environments.patients, environments.policy)]
 
 
 def _trait(name: str, level: str | None, values: pd.Series, own: NDArray, pools: bool) -> Trait:
@@ -83,8 +84,8 @@ def _trait(name: str, level: str | None, values: pd.Series, own: NDArray, pools:
     return Trait(name, level, shown, values if pools else shown, not pools)
 
 
-def _through_the_door(
-    cells: pd.Series, groups: pd.Categorical, patients: NDArray, fewest: int
+def _shown_shares(
+    cells: pd.Series, groups: pd.Categorical, patients: NDArray, policy: DisclosureControl
 ) -> dict[Any, tuple[NDArray, bool]]:
     """For each category of `cells`: which stays' environments may show its share, and whether the
     stays of the rest may count over all environments."""
@@ -92,14 +93,13 @@ def _through_the_door(
     nothing, places = np.zeros(len(known)), len(groups.categories) + 1
     stays = Stays.of(nothing, nothing, patients[known], groups.codes[known], places)
     grouping = Grouping(pd.Categorical(cells)[known[stays.row]])
-    doors = [Door(stays, site, fewest, may_cut=False) for site in range(stays.groups)]
-    codes, shown = grouping.groups.codes, np.concatenate([door.admit(grouping) for door in doors])
-    (pooled,) = pool_withheld(stays, doors, [(shown, np.where(shown < 0, codes, -1))], fewest)
+    passed = suppress_small_cells(stays, {"cells": grouping}, policy).cells["cells"]
+    codes, shown = grouping.groups.codes, passed.groups.codes
     withholds, found = stays.total(shown < 0) > 0, {}
     for code, category in enumerate(grouping.groups.categories):
         # A share of 0 is shown only where it says nothing of the cells that are withheld.
         shows = (stays.total(shown == code) > 0) | ~withholds
-        passes = (np.maximum(shown, pooled) == code)[codes == code].all()
+        passes = (passed.codes == code)[codes == code].all()
         found[category] = shows[groups.codes], bool(passes)
     return found
 
@@ -113,10 +113,10 @@ def characteristics(
     that are not `missing`. An overall row is `partial` if it lacks environments that withhold it.
     """
     values, groups = cohort.stay_values(), counted_groups(environments)
-    patients, fewest, counted = environments.patients, environments.fewest, groups.codes >= 0
-    missing = {t.feature: t for t in traits(values.isna().astype(float), groups, patients, fewest)}
+    patients, policy, counted = environments.patients, environments.policy, groups.codes >= 0
+    missing = {t.feature: t for t in traits(values.isna().astype(float), groups, patients, policy)}
     everyone = pd.Categorical.from_codes(counted - 1, pd.Index([ALL]))
-    shown = groups.remove_categories(list(small_groups(patients, environments.of(), fewest)))
+    shown = groups.remove_categories(list(policy.small_groups(patients, environments.of())))
     parts = []
     for each in described:
         absent, known = missing[each.feature], values[each.feature][counted].count()

@@ -1,4 +1,4 @@
-"""What the cohort and its environments are like, counting only what has passed the door."""
+"""What the cohort and its environments are like, counting only what may be shown."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.audit.privacy import small_groups
 from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import AttritionStep
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import Environments
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
@@ -52,11 +52,11 @@ def describe_grouped(
 
     `later` are further steps of attrition, whose `left` is worked out here.
     """
-    rule, fewest = options.environment, options.privacy.min_stays
+    rule, policy = options.environment, options.privacy.policy
     counted = environments.countable
     hidden, known, kept = len(cohort) - counted.sum(), environments.known, environments.codes >= 0
     steps = [s._replace(left=s.left - hidden) for s in cohort.attrition if s.unit == "stays"]
-    note = f"These counts leave out groups of fewer than {fewest} patients." * bool(hidden)
+    note = f"These counts leave out groups of {policy.too_few}." if hidden else ""
     left = int(counted.sum())
     for step in (
         AttritionStep(f"Known {rule.by.replace('_', ' and ')}", (counted & ~known).sum(), 0),
@@ -86,13 +86,15 @@ def describe_grouped(
 
 
 def shows_parts(result: Result, environments: Environments) -> NDArray[np.bool_]:
-    """Whether the counts of each environment's test stays passed the door, in the ranking."""
+    """Whether the counts of each environment's test stays are shown in the ranking."""
     ranking = result.table("ranking")
     shown = [] if ranking is None else ranking.dropna(subset="ranked_events")["environment"]
     return np.isin(environments.names, shown)
 
 
-def describe_environments(cohort: Cohort, groups: pd.Categorical, fewest: int) -> pd.DataFrame:
+def describe_environments(
+    cohort: Cohort, groups: pd.Categorical, policy: DisclosureControl
+) -> pd.DataFrame:
     """Per `environment`: `stays, events`, mean `age` and `male_share` where the cohort has them,
     the commonest value of each site attribute, and for simulated sites what was `planted`."""
     stays = cohort.stays
@@ -102,7 +104,7 @@ def describe_environments(cohort: Cohort, groups: pd.Categorical, fewest: int) -
     if "gender" in stays:
         means["male_share"] = stays["gender"].map({"male": 1.0, "female": 0.0})
     table = stays.groupby(groups)["label"].agg(stays="size", events="sum")
-    for each in traits(means.astype(float), groups, stays["patient_id"].factorize()[0], fewest):
+    for each in traits(means.astype(float), groups, stays["patient_id"].factorize()[0], policy):
         table[each.feature] = each.own.groupby(groups).mean()
     for name in cohort.attributes:
         table[name] = stays.groupby(groups)[name].agg(lambda values: values.mode().min())
@@ -123,14 +125,14 @@ def feature_shift(
     An environment that withholds its mean has no `mean_rest`, which would give that mean back. The
     rest counts such environments only together, and is empty unless it has nearly all the stays.
     """
-    patients, fewest = environments.patients, environments.fewest
+    patients, policy = environments.patients, environments.policy
     found = {
         "=".join(filter(None, [each.feature, each.level])): each
         for each in described
         if not each.level or (each.level != OTHER and each.overall.mean() >= COMMON_LEVEL)
     }
     groups = environments.of()
-    groups = groups.remove_categories(list(small_groups(patients, groups, fewest)))
+    groups = groups.remove_categories(list(policy.small_groups(patients, groups)))
     per_stay = pd.DataFrame({name: each.own for name, each in found.items()}, cohort.stays.index)
     spread = pd.Series({name: each.overall.std() for name, each in found.items()}, dtype=float)
     measured = cohort.measured()

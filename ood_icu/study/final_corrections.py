@@ -47,7 +47,7 @@ def final_corrections(
         weight = judging_weights(cohort.stays, cohort.horizon, table["site"].to_numpy())
         table = with_weights(table, weight, cohort.horizon)
     scored = as_predictions(table, groups=cohort.stays[as_list(settings.within)])
-    sites = Sites.of(scored, points=False, fewest=settings.privacy.min_stays)
+    sites = Sites.of(scored, points=False, policy=settings.privacy.policy)
     decisions = decide_sites(summarise_sites(sites, settings, ()), settings.tolerance).decisions
     return Section(
         {"decisions": decisions}, {"recalibration": recalibration_table(decisions.sites)}

@@ -46,7 +46,7 @@ def scenario_job(
         algorithm=s.algorithm.name,
         seed=s.seed,
         local_stays=local_stays,
-        withheld=0 < patients < s.privacy.min_stays,
+        withheld=s.privacy.policy.is_small_cell(patients),
     )
     job = Job(
         s.model,
@@ -55,7 +55,7 @@ def scenario_job(
         s.optimisation,
         s.algorithm,
         environments=environments.codes,
-        min_patients=s.privacy.min_stays,
+        policy=s.privacy.policy,
         tune=s.tune,
         countable=environments.countable,
         test_weights=environments.weights(),

@@ -14,9 +14,9 @@ from ood_icu.audit.assessing import Circumstances, judge
 from ood_icu.audit.deciding import with_decisions
 from ood_icu.audit.decision import Decisions, RemedyResults, after_remedies
 from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.privacy import can_join_scores
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
 from ood_icu.config import Experiment, Tolerance
+from ood_icu.privacy.rare_outcomes import has_enough_events
 from ood_icu.protocol.environments import Environments, Rows, union
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results.result import Result
@@ -202,7 +202,7 @@ def remedy_row(
     row = {"remedy": remedy.value, "stays": len(label), "events": int(label.sum())}
     figures = {"auroc": own.auroc.item(), "brier": own.brier.item()}
     figures |= auroc.columns("delta_auroc") | brier.columns("delta_brier")
-    if np.isnan(brier.low) or not can_join_scores(own).item():
+    if np.isnan(brier.low) or not has_enough_events(own).item():
         figures = dict.fromkeys(figures, np.nan)
         matters = False
     return row | figures | {"helps": bool(matters and low > 0), "hurts": bool(matters and high < 0)}

@@ -51,12 +51,12 @@ def add_transfer(
     jobs = [job for job in [*alone.values(), *drawn] if not obstacle(job, fitter.cohort)]
     scored = {_untuned(each): each for each in fitter.fit("Training on each environment", jobs)}
 
-    fewest, divisible = settings.privacy.min_stays, shows_parts(result, environments)
+    divisible = shows_parts(result, environments)
     rows = [
         (name, *figures)
         for name, job in alone.items()
         if job.label in scored
-        for figures in _by_environment(scored[job.label], fitter, environments, fewest, divisible)
+        for figures in _by_environment(scored[job.label], fitter, environments, divisible)
     ]
     points = [
         (sites, each.record.train_stays, _within_auroc(each, fitter, environments))
@@ -107,11 +107,11 @@ def _untuned(scored: Scored) -> ModelLabel:
 
 
 def _by_environment(
-    scored: Scored, fitter: Fitter, environments: Environments, fewest: int, divisible: NDArray
+    scored: Scored, fitter: Fitter, environments: Environments, divisible: NDArray
 ) -> Iterator[tuple]:
-    """The ranking has each site's counts, so those of only some of its stays must pass the door.
+    """The ranking has each site's counts, so those of only some of its stays may be withheld.
 
-    `divisible` says of each site whether its test stays did.
+    `divisible` says of each site whether its test stays may be counted.
     """
     rows, names, codes = scored.rows, environments.names, environments.codes
     labels, patients = fitter.imputed.labels[rows], environments.patients[rows]
@@ -120,9 +120,10 @@ def _by_environment(
     is_test_part = stays.total(environments.parts[rows][stays.row] != Part.test) == 0
     counts = is_whole | (is_test_part & divisible)
     weighed = replace(stays, weight=environments.weights(rows[stays.row])).rescaled()
+    is_shown = environments.policy.allows(weighed.patients)
     for i, name in enumerate(names):
-        auroc = weighed.auroc[i] if weighed.patients[i] >= fewest else np.nan
-        if weighed.patients[i] >= fewest and counts[i]:
+        auroc = weighed.auroc[i] if is_shown[i] else np.nan
+        if is_shown[i] and counts[i]:
             yield name, int(stays.stays[i]), int(stays.events[i]), auroc, weighed.oe_ratio[i]
         else:
             yield name, np.nan, np.nan, auroc, np.nan

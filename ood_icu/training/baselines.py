@@ -62,10 +62,10 @@ def _fit(job: Job, imputed: ImputedCohort, baseline: Baseline) -> Model:
     stays, labels = job.stays, imputed.labels
     in_domain = np.sort(np.concatenate([stays.train, stays.calibration]))
     used = stays.train if baseline.needs_stopping else in_domain
-    scaler = Scaler.fit(imputed, used, job.min_patients)
+    scaler = Scaler.fit(imputed, used, job.policy)
 
     def examples(rows: Rows) -> Examples:
-        summaries = replace(scaler.summaries(imputed, rows), min_patients=job.min_patients)
+        summaries = replace(scaler.summaries(imputed, rows), policy=job.policy)
         return WeightedExamples.of(baseline.read(summaries), labels[rows], weights_at(weight, rows))
 
     def log_odds(fit: Fit, rows: Rows) -> NDArray:

@@ -112,6 +112,6 @@ class ModelCache:
             self._code[name] = own, outside_code(recipe), libraries
         return digest(
             (self.cohort_key, job.stays.train, job.stays.val, job.stays.calibration, job.groups),
-            (name, self._code[name], job.seed, job.strength, job.min_patients),
+            (name, self._code[name], job.seed, job.strength, job.policy.min_patients),
             start and (start.weights, start.scaler),
         )

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 from ood_icu.config import EnvironmentRule, Sampling, Scenario
 from ood_icu.data.cohort import Cohort
 from ood_icu.models.inputs import Shape
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import Rows, assign_environments
 from ood_icu.protocol.scenarios import StayRoles, scenario_stays
 from ood_icu.protocol.splits import named_split
@@ -66,7 +67,9 @@ class SplitDataModule(LightningDataModule):
         split = named_split(environments.names, {"test": sites})
         stays = scenario_stays(environments, split, Scenario(scenario), Sampling.imbalanced, seed)
         imputed = ImputedCohort.of(cohort).for_model(masks)
-        scaled = ScaledStays(Scaler.fit(imputed, stays.train, min_patients), imputed)
+        scaled = ScaledStays(
+            Scaler.fit(imputed, stays.train, DisclosureControl(min_patients)), imputed
+        )
         return cls(scaled, imputed.labels, stays, Batches(stays.train, batch_size, seed))
 
     @property

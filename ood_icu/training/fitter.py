@@ -169,7 +169,7 @@ class Fitter:
                 test = test if job.test_weights is None else test[job.test_weights[test] > 0]
                 outcomes = self.imputed.labels[test], weights_at(job.test_weights, test)
                 figure = defined_auroc(log_odds[rows.searchsorted(test)], *outcomes)
-                if len(np.unique(self.imputed.patients[test])) < job.min_patients:
+                if not job.policy.allows(len(np.unique(self.imputed.patients[test]))):
                     figure = None
                 record = record_of(job, model, reused, chosen=True, auroc=figure)
                 self.records.add(record)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ood_icu.config import Optimisation
 from ood_icu.errors import UserError
 from ood_icu.models.spec import ModelSpec
+from ood_icu.privacy.policy import NO_CONTROL, DisclosureControl
 from ood_icu.protocol.environments import Rows, union
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.results.observer import ModelLabel
@@ -39,8 +40,8 @@ class Job:
     adapts: "Job | None" = None
     #: Whether to leave that model's weights alone, and refit only its level and slope.
     recalibrates: bool = False
-    #: A category that fewer training patients have is unknown to the model, and so never stored.
-    min_patients: int = 1
+    #: A category that too few training patients have is unknown to the model, and so never stored.
+    policy: DisclosureControl = NO_CONTROL
     #: For each setting, the values to try. The best on the validation stays is kept.
     tune: Mapping[str, Any] = field(default_factory=dict)
     #: Stays to score as well as the test stays.
@@ -72,7 +73,7 @@ class Job:
     def scaler(self, imputed: ImputedCohort) -> Scaler:
         if self.start:
             return self.start.scaler
-        return Scaler.fit(imputed, self.stays.train, self.min_patients)
+        return Scaler.fit(imputed, self.stays.train, self.policy)
 
     def obstacle(self, labels: NDArray) -> str | None:
         """Why this job cannot be fitted, if it cannot."""

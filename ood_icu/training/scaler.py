@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ood_icu.data.features import Feature
 from ood_icu.models.baseline import NO_FENCE, StaySummaries, fences
 from ood_icu.models.inputs import CohortArrays, Shape
+from ood_icu.privacy.policy import NO_CONTROL, DisclosureControl
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort, split_kinds, summary_names
 
@@ -33,8 +34,10 @@ class Scaler:
     masks: bool = False
 
     @classmethod
-    def fit(cls, imputed: ImputedCohort, rows: Rows, min_patients: int = 1) -> Self:
-        """A static category enters the vocabulary only if `min_patients` patients have it."""
+    def fit(
+        cls, imputed: ImputedCohort, rows: Rows, policy: DisclosureControl = NO_CONTROL
+    ) -> Self:
+        """A static category enters the vocabulary only if enough patients have it."""
         cohort, moments = imputed.cohort, imputed.moments.take(rows, 0)
         low, high = np.full((2, moments.shape[2]), [[-NO_FENCE], [NO_FENCE]])
         for i, extremes in imputed.extremes.items():
@@ -53,7 +56,7 @@ class Scaler:
             scale.tolist(),
             low.tolist(),
             high.tolist(),
-            _vocabulary(imputed, rows, min_patients),
+            _vocabulary(imputed, rows, policy),
             list(imputed.measured.columns[~imputed.measured.to_numpy().T.take(rows, 1).any(1)]),
             imputed.masks,
         )
@@ -136,12 +139,14 @@ def _scaled(values: NDArray, mean: NDArray, scale: NDArray, low: NDArray, high: 
     return scaled
 
 
-def _vocabulary(imputed: ImputedCohort, rows: Rows, min_patients: int) -> dict[str, list[str]]:
+def _vocabulary(
+    imputed: ImputedCohort, rows: Rows, policy: DisclosureControl
+) -> dict[str, list[str]]:
     codes, patients = imputed.arrays.static_codes.take(rows, 0), imputed.patients[rows]
     if np.bincount(patients).max(initial=0) > 1:  # count a patient once for each level
         pairs = np.unique(patients[:, None] * len(imputed.levels) + codes)
         codes = pairs % len(imputed.levels)
-    common = np.flatnonzero(np.bincount(codes.ravel()) >= min_patients)
+    common = np.flatnonzero(policy.allows(np.bincount(codes.ravel())))
     seen = np.union1d(np.flatnonzero(imputed.hourly_levels[rows].any(0)), common)
     features = imputed.cohort.hourly + imputed.cohort.static
     vocabulary: dict[str, list[str]] = {f.name: [] for f in features if f.categorical}

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.judging import rank_folds, rank_predictions
-from ood_icu.audit.privacy import small_groups
 from ood_icu.commands import check_keys
 from ood_icu.config import (
     AuditOptions,
@@ -28,6 +27,7 @@ from ood_icu.data.prediction_reader import read_predictions
 from ood_icu.data.predictions import Predictions
 from ood_icu.data.record import InputRecord, months_of
 from ood_icu.errors import UserError
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.questions.question import Question, ask
 from ood_icu.results import files
 from ood_icu.results.result import Result
@@ -101,7 +101,7 @@ def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> 
         content = np.concatenate([pd.util.hash_pandas_object(t, index=False) for t in tables])
         inputs = {"a DataFrame": hashlib.sha256(content.tobytes()).hexdigest()}
     for question in questions:
-        read = question.select(read, summary.privacy.min_stays)
+        read = question.select(read, summary.privacy.policy)
     for name in "site_table", "events":
         if path := getattr(options, name):
             inputs[f"{path.name} ({name})"] = files.sha256(path)
@@ -131,16 +131,21 @@ def _audited(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Resu
     result = Result.of("audit", config | {"reference": reference} | vars(options) | asked, inputs)
     model = config["columns"].scores[0]
     result = result.add(simulated=read.simulated)
-    record = _through_the_door(read, ranking.summary, options.privacy.min_stays)
+    record = _shareable_record(read, ranking.summary, options.privacy.policy)
     return result.add(ranking, outcome=options.outcome, model=model, read=record).shareable()
 
 
-def _through_the_door(read: Predictions, summary: Mapping[str, Any], fewest: int) -> InputRecord:
-    """With the counts that the totals have, and the months of the sites that are shown."""
+def _shareable_record(
+    read: Predictions, summary: Mapping[str, Any], policy: DisclosureControl
+) -> InputRecord:
+    """The record of what was read, with the counts that the totals have.
+
+    Its months are those of the sites that are shown.
+    """
     record, stays = read.record, read.stays
     if "time" in stays:
         patients = stays.get("patient", stays.index.to_series())
-        shown = ~stays["site"].isin(small_groups(patients, stays["site"], fewest))
+        shown = ~stays["site"].isin(policy.small_groups(patients, stays["site"]))
         record = replace(record, **months_of(stays["time"].to_numpy()[shown]))
     totals = summary["totals"]
     rows = totals["rows"] + sum(summary.get("left_out", {}).values()) + (record.no_site or 0)

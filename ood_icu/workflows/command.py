@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ood_icu.audit.privacy import small_groups
 from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import Incomplete
@@ -53,7 +52,7 @@ def run_command(
 
 def environments_of(cohort: Cohort, settings: Experiment) -> Environments:
     rule, seed = settings.environment, settings.split.seed
-    return assign_environments(cohort, rule, seed, settings.privacy.min_stays)
+    return assign_environments(cohort, rule, seed, settings.privacy.policy)
 
 
 def finish(result: Result, fitter: Fitter, settings: Experiment) -> Result:
@@ -62,7 +61,7 @@ def finish(result: Result, fitter: Fitter, settings: Experiment) -> Result:
     if settings.outcome:
         result = result.add(outcome=settings.outcome)
     stays = fitter.cohort.stays
-    small = small_groups(stays["patient_id"], stays["site"], settings.privacy.min_stays)
+    small = settings.privacy.policy.small_groups(stays["patient_id"], stays["site"])
     return result.shareable(small)
 
 

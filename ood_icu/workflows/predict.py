@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.applying import apply_decisions, tally
-from ood_icu.audit.privacy import small_groups
 from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, TrainerSettings
 from ood_icu.data.cohort import Cohort, Source, source_config
 from ood_icu.data.follow_up import judging_weights, with_weights
@@ -19,6 +18,7 @@ from ood_icu.data.input_shift import shifted_inputs
 from ood_icu.data.parsing.names import column_key
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import key
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.shift_sentences import of_input_shift
 from ood_icu.results import files
@@ -71,7 +71,7 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
     imputed, rows = ImputedCohort.of(conformed), np.arange(len(cohort))
     with _reading_model(run, model, trained):
         raw = log_odds(model, imputed, rows, options.trainer)
-        shift = _input_shift(schema, conformed, options.privacy.min_stays)
+        shift = _input_shift(schema, conformed, options.privacy.policy)
 
     # Labels are read apart, so that a stay whose outcome is unknown is scored all the same.
     labels, labelled, why_unlabelled = pd.Series([], dtype="Int8"), None, None
@@ -112,7 +112,7 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
         outdated_corrections=trained.get("outdated_corrections"),
         trained_on_simulated=trained["simulated"],
     )
-    small = small_groups(stays["patient_id"], stays["site"], options.privacy.min_stays)
+    small = options.privacy.policy.small_groups(stays["patient_id"], stays["site"])
     result = result.shareable(small)
     result = result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
     return result if found is None else result.add(corrected=tally(found))
@@ -160,8 +160,8 @@ def _with_censoring(stays: pd.DataFrame, followed: pd.DataFrame, horizon: float)
     return with_weights(stays, weight.reindex(stays.index).to_numpy(), horizon).reset_index()
 
 
-def _input_shift(schema: InputSchema, cohort: Cohort, fewest: int) -> Section:
-    table = shifted_inputs(schema.profile, cohort, fewest)
+def _input_shift(schema: InputSchema, cohort: Cohort, policy: DisclosureControl) -> Section:
+    table = shifted_inputs(schema.profile, cohort, policy)
     names = [f.name for f in schema.hourly + schema.static if f.name not in schema.unmeasured]
     unchecked = [name for name in names if name not in schema.profile]
     said = of_input_shift(table, unchecked, len(names))

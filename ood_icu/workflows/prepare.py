@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ood_icu.audit.privacy import small_groups
 from ood_icu.config import OutcomeOptions, PrivacyOptions, StoreOptions, TaskOptions
 from ood_icu.data.cohort import Source, save_cohort, source_config
 from ood_icu.results import files
@@ -42,5 +41,5 @@ def prepare(data: Source, out: Path | str, **keys: Any) -> Result:
 
     result = Result.of("prepare", config, inputs).add(describe_cohort(cohort))
     stays = cohort.stays
-    small = small_groups(stays["patient_id"], stays["site"], options.privacy.min_stays)
+    small = options.privacy.policy.small_groups(stays["patient_id"], stays["site"])
     return result.shareable(small).with_attachment(write_cohort).save(out)

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.audit.privacy import are_few
 from ood_icu.config import Sampling
 from ood_icu.data.cohort import Cohort
 from ood_icu.errors import UserError, listing
@@ -145,7 +144,7 @@ def compare(
 
 
 def _may_show(result: Result, compared: ComparedSplit, scored: Sequence[Scored]) -> NDArray:
-    """Whether each of the models' predictions passes the door, and so counts in the comparison.
+    """Whether each of the models' predictions may be shown, and so counts in the comparison.
 
     The ranking gives some sites' test stays' counts. The rest pass only together, and only if they
     and their sites' other stays are patients enough.
@@ -156,7 +155,7 @@ def _may_show(result: Result, compared: ComparedSplit, scored: Sequence[Scored])
     known = np.array(environments.names)[shows_parts(result, environments)]
     rest = test - set(known)
     parts = environments.rows(rest, Part.test), environments.rows(rest, Part.train, Part.val)
-    if any(are_few(environments.counted_patients(rows), environments.fewest) for rows in parts):
+    if any(environments.policy.are_few(environments.counted_patients(rows)) for rows in parts):
         tested = np.setdiff1d(tested, parts[0])
     has_outcomes = len(environments.counted_patients(tested)) > 0
     return np.isin(np.concatenate([each.rows for each in scored]), tested) & has_outcomes
@@ -174,7 +173,7 @@ def _paper_splits(
     if "train" in published and set(published["test"]) & set(names):
         yield ComparedSplit("appendix_a1", environments, source_split(names, published), grid)
     resampled = replace(grid, samplings=[Sampling.resampled], models=grid.models[:1])
-    for name, bands, split in feature_splits(cohort, settings.split.seed, environments.fewest):
+    for name, bands, split in feature_splits(cohort, settings.split.seed, environments.policy):
         yield ComparedSplit(name, bands, split, resampled)
 
 

@@ -39,7 +39,7 @@ def summarise(predictions: Path | str | pd.DataFrame, out: Path | str, **keys: A
     read, questions, points, inputs, config = read_request(predictions, keys)
     if "fold" in read.stays:
         raise UserError("These are the folds of loho, which hold every site. Give them to audit.")
-    sites = Sites.of(read, points, options.privacy.min_stays, apart=True)
+    sites = Sites.of(read, points, options.privacy.policy, apart=True)
     summaries = summarise_sites(sites, options, questions)
     config |= {"outcome": options.outcome, "within": options.within} | summaries.settings
     result = Result.of("summarise", config, inputs).add(

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.privacy import are_few
 from ood_icu.audit.sites import ALL, Sites
 from ood_icu.audit.summarising import OE, describe
 from ood_icu.config import Sampling, Scenario
@@ -99,7 +98,7 @@ def _train_one(
     stays = predictions(cohort, environments, fitted).drop(columns="part")
     metrics = _metrics(stays, scored, settings) | {"simulated": cohort.simulated}
     seen = np.concatenate([rows for j in (job, job.adapts) if j for rows in j.stays[:3]])
-    schema = InputSchema.of(cohort, (job.adapts or job).stays.train, settings.privacy.min_stays)
+    schema = InputSchema.of(cohort, (job.adapts or job).stays.train, settings.privacy.policy)
     model = replace(scored.model, recipe=schema.to_json())
 
     def write_files(folder: Path) -> None:
@@ -130,19 +129,19 @@ def _write_equation(findings: Findings, folder: Path) -> None:
 
 
 def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[str, Any]:
-    fewest, tested = settings.privacy.min_stays, as_predictions(stays.assign(site=ALL))
+    policy, tested = settings.privacy.policy, as_predictions(stays.assign(site=ALL))
     own, weight = tested.stays, tested.stays.get("weight")
     metrics = describe(own["label"], own["score"], own["patient"], settings.intervals, weight)
     counted = own["patient"] if weight is None else own["patient"][weight > 0]
-    if scored.record.withheld or are_few(counted, fewest):
-        reason = f"fewer than {fewest} patients, so its figures are withheld"
+    if scored.record.withheld or policy.are_few(counted):
+        reason = f"{policy.too_few}, so its figures are withheld"
         metrics = dict.fromkeys(metrics) | {"reason": reason}
     elif settings.scenario is Scenario.final:
         metrics["reason"] = NO_TEST
     elif len(stays) and counted.empty:
         metrics = dict.fromkeys(metrics) | {"reason": NOT_FOLLOWED}
     elif weight is not None:  # as in an audit, the scores of the censored count too
-        whole = Sites.of(Predictions.of(own), points=False, fewest=fewest).whole
+        whole = Sites.of(Predictions.of(own), points=False, policy=policy).whole
         assert whole is not None
         metrics |= {k: metrics[k] and metrics[k] / whole["mean_score"][0] for k in OE}
     return metrics | {name: getattr(scored.record, name) for name in FROM_RECORD}

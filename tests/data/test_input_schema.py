@@ -12,6 +12,7 @@ from ood_icu.data.input_schema import InputSchema
 from ood_icu.data.physionet2012 import PhysioNet2012
 from ood_icu.data.table.source import Tables
 from ood_icu.errors import UserError
+from ood_icu.privacy.policy import DisclosureControl
 
 RNG = np.random.default_rng(0)
 STAYS = pd.DataFrame(
@@ -50,7 +51,7 @@ def write(folder, stays=STAYS, rows=ROWS):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     cohort = Tables(write(tmp_path_factory.mktemp("own")), **KEYS).read("mortality", {})
-    saved = json.dumps(InputSchema.of(cohort, np.arange(60)).to_json())
+    saved = json.dumps(InputSchema.of(cohort, np.arange(60), DisclosureControl(10)).to_json())
     return cohort, InputSchema.from_json(json.loads(saved))
 
 
@@ -114,8 +115,8 @@ def test_a_recipe_holds_only_what_its_own_stays_share(trained):
     cohort, recipe = trained
     assert recipe.levels == {"diagnosis": ["Sepsis", "Trauma"]}
     sepsis = np.flatnonzero(cohort.stays["diagnosis"] == "Sepsis")
-    assert InputSchema.of(cohort, sepsis).levels == {"diagnosis": ["Sepsis"]}
-    assert not InputSchema.of(cohort, sepsis[:9]).quartiles
+    assert InputSchema.of(cohort, sepsis, DisclosureControl(10)).levels == {"diagnosis": ["Sepsis"]}
+    assert not InputSchema.of(cohort, sepsis[:9], DisclosureControl(10)).quartiles
 
 
 def test_built_in_sources_follow_the_model_where_the_user_is_silent(trained):

@@ -9,6 +9,7 @@ import pytest
 from ood_icu import Cohort
 from ood_icu.data.input_schema import InputSchema
 from ood_icu.data.input_shift import profile_of, shifted_inputs
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.reporting.shift_sentences import of_input_shift
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -37,7 +38,9 @@ def cohort(stays):
 @pytest.fixture(scope="module")
 def profiles():
     """As this release keeps it, and as the last one did."""
-    saved = InputSchema.of(cohort(draw(0, [2000])), np.arange(2000)).to_json()
+    saved = InputSchema.of(
+        cohort(draw(0, [2000])), np.arange(2000), DisclosureControl(10)
+    ).to_json()
     earlier = {key: value for key, value in saved.items() if key != "profile"}
     return [InputSchema.from_json(each).profile for each in (saved, earlier)]
 
@@ -45,7 +48,7 @@ def profiles():
 def test_a_fresh_sample_raises_nothing_at_any_of_300_sites(profiles):
     fresh = cohort(draw(1, [4, 10, 15, 30, 60, 300] * 50))
     for profile in profiles:
-        assert shifted_inputs(profile, fresh, 10).empty
+        assert shifted_inputs(profile, fresh, DisclosureControl(10)).empty
 
 
 def test_each_kind_of_shift_is_found_at_its_own_site(profiles):
@@ -55,7 +58,9 @@ def test_each_kind_of_shift_is_found_at_its_own_site(profiles):
     stays.loc[stays["site"] == "S1", "lactate"] = np.nan
     stays.loc[stays["site"] == "S2", "smoker"] = [1] * 147 + [0] * 3
     stays.loc[stays["site"] == "S3", "state"] = ["drowsy", "drowsy", "alert"] * 50
-    table, earlier = (shifted_inputs(profile, cohort(stays), 10) for profile in profiles)
+    table, earlier = (
+        shifted_inputs(profile, cohort(stays), DisclosureControl(10)) for profile in profiles
+    )
     found = table.set_index(["site", "feature"])
     assert set(found.index) == {
         *[("S0", "age"), ("S0", "state"), ("S1", "lactate"), ("S2", "smoker"), ("S3", "state")],
@@ -74,7 +79,7 @@ def test_a_model_keeps_nothing_of_a_few_patients():
     for few in 2, 7:
         stays.loc[: few - 1, ["smoker", "state", "age"]] = 1.0 + few, f"bitten {few}", np.nan
         stays["lactate"] = np.where(stays.index < few, few, np.nan)
-        profile = profile_of(cohort(stays), np.arange(200), 10)
+        profile = profile_of(cohort(stays), np.arange(200), DisclosureControl(10))
         kept.append(json.dumps([profile["smoker"], profile["state"], profile["age"]["missing"]]))
         assert "lactate" not in profile
     assert kept[0] == kept[1]

@@ -14,6 +14,7 @@ from ood_icu.data.input_schema import InputSchema
 from ood_icu.data.meds.dataset import MINUTE, Timeline
 from ood_icu.data.meds.source import Meds
 from ood_icu.errors import UserError
+from ood_icu.privacy.policy import DisclosureControl
 
 NOON = pd.Timestamp("2150-06-01 12:00")
 HOUR, MOMENT = pd.Timedelta(hours=1), pd.Timedelta(microseconds=1)
@@ -87,7 +88,7 @@ def test_only_codes_that_enough_patients_share_are_taken_and_a_model_keeps_them(
     rare = [(2, NOON, "NOTE//Mrs Jansen", 1)] * 20
     cohort = read(write(tmp_path, EVENTS + rare, LABELS), min_stays=2)
     assert "Jansen" not in str([cohort.hourly, cohort.attrition, cohort.reading])
-    source = InputSchema.of(cohort, np.arange(2)).reading(
+    source = InputSchema.of(cohort, np.arange(2), DisclosureControl(10)).reading(
         Meds(tmp_path, "labels.parquet", min_stays=1)
     )
     assert source.read(None, {}).hourly == cohort.hourly

@@ -32,6 +32,7 @@ from ood_icu import Cohort, UserError
 from ood_icu.config import TrainerSettings
 from ood_icu.models.baseline import Examples
 from ood_icu.models.spec import ModelSpec
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.handover import check_model
@@ -61,7 +62,10 @@ STAYS = table()
 def fitted(estimator, stays=STAYS, features=FEATURES, seed=0, **keys):
     """Its weights from the training stays, and a function from weights to the test stays' risks."""
     imputed = ImputedCohort.of(Cohort.from_frames(stays, static=features, **keys))
-    scaler, model = Scaler.fit(imputed, TRAIN, 10), ModelSpec.of(estimator).build()
+    scaler, model = (
+        Scaler.fit(imputed, TRAIN, DisclosureControl(10)),
+        ModelSpec.of(estimator).build(),
+    )
     train, val, test = (
         Examples(scaler.summaries(imputed, rows), imputed.labels[rows])
         for rows in (TRAIN, VAL, TEST)

@@ -1,19 +1,16 @@
-"""Monitoring: against a plain loop, over later runs, and before a reader who subtracts."""
+"""Monitoring: against a plain loop, and over later runs."""
 
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import assume, given, settings
 
 from benchmarks.simulated_monitoring import TRUE_MODELS, watch
 from ood_icu import UserError, validate
-from ood_icu.questions.monitor.cusum import limits, looked_at
+from ood_icu.questions.monitor.cusum import limits
 from ood_icu.reporting.cards import site_cards
-from ood_icu.stats.stays import Stays
 from ood_icu.workflows.summaries import audit_summaries, summarise
-from tests.audit import test_privacy as reader
 from tests.simulated.months import draw_months
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -191,38 +188,11 @@ def test_copies_of_a_stay_add_no_evidence():
     assert watch(pd.concat([once] * 3)).signals(10) == watch(once).signals(10) != []
 
 
-@pytest.mark.slow
-@settings(max_examples=10)
-@given(reader.hospitals())
-def test_the_months_set_no_few_patients_apart(tmp_path_factory, frame):
-    frame["time"] += pd.to_timedelta(frame.index % 3 * 25 + (frame.index % 11 == 0) * 70, "D")
-    folder, month = tmp_path_factory.mktemp("sent"), frame["time"].dt.strftime("%Y-%m")
-    every = Stays.of(frame["label"], frame["score"], frame["patient"], frame["site"].factorize()[0])
-    counted = np.sort(every.row[looked_at(every, frame["time"].to_numpy()[every.row], fewest=10)])
-    assume(len(counted))
-    summary = json.loads(
-        (summarise(frame, folder, **reader.KEYS, monitor=12).path / "summary.json").read_text()
-    )
-    frame, month = frame.iloc[counted], month.iloc[counted]
-    cells = [*reader.pooled_cells_of_summary(summary, frame)]
-    for site in (site for site in summary["sites"] if "evidence" in site):
-        cells += reader.cells_of_summary(site, frame)
-        here, after = frame["site"] == site["name"], ""
-        for look in site.get("monitor", {}).get("looks", ()):
-            stays, after = here & (month > after) & (month <= look["period"]), look["period"]
-            assert frame["patient"][stays].nunique() >= 10  # or a signal would speak of a few
-            if look.keys() - {"period", "signal", "since"}:
-                assert (look["stays"], look["events"]) == (stays.sum(), frame["label"][stays].sum())
-                cells += [stays, here & ~stays]
-    reader.assert_safe(cells, frame["patient"])
-
-
-def test_a_month_whose_counts_are_withheld_still_counts():
+def test_a_group_that_is_withheld_in_some_months_changes_no_look():
     stays = STAYS[(STAYS["site"] == 1) & (STAYS["time"] < "2022-05-01")]
     # A group that is one month and three more stays would give those three away.
     is_in_group = (stays["time"] < "2021-02-01") | stays.index.isin(stays.index[-3:])
     whole = validate(stays, **KEYS)
     grouped = validate(stays.assign(ward=np.where(is_in_group, "a", "b")), **KEYS, by=["ward"])
-    assert whole.table("monitor")["events"].notna().all()
-    assert grouped.table("monitor")["events"].isna().any()
-    assert signals(grouped) == signals(whole) != []
+    pd.testing.assert_frame_equal(grouped.table("monitor"), whole.table("monitor"))
+    assert (grouped.table("subgroups")["unlisted_stays"] > 0).all()

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from ood_icu.audit.privacy import Grouping
 from ood_icu.keys import Keys, key
+from ood_icu.privacy.suppression import Grouping
 from ood_icu.questions.question import Count, Question, Stored
 from ood_icu.reporting.exhibits import SITE, Column, Table
 from ood_icu.reporting.words import Conclusion

@@ -6,6 +6,7 @@ import pytest
 
 from ood_icu import Cohort
 from ood_icu.config import EnvironmentRule
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import assign_environments
 from ood_icu.study.characteristics import characteristics, traits_of
 from ood_icu.study.cohort_tables import describe_environments, feature_shift
@@ -31,12 +32,14 @@ def draw(sizes):
 
 def tables(stays):
     cohort = Cohort.from_frames(stays, static=INPUTS)
-    environments = assign_environments(cohort, EnvironmentRule(min_stays=1), 0, fewest=10)
+    environments = assign_environments(
+        cohort, EnvironmentRule(min_stays=1), 0, DisclosureControl(10)
+    )
     described = traits_of(cohort, environments)
     return (
         characteristics(cohort, environments, described),
         feature_shift(cohort, environments, described),
-        describe_environments(cohort, environments.of(), 10),
+        describe_environments(cohort, environments.of(), DisclosureControl(10)),
     )
 
 

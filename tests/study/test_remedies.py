@@ -14,6 +14,7 @@ from ood_icu.audit.corrections import Correction
 from ood_icu.audit.decision import Decision, RemedyResults, Step, Use, after_remedies
 from ood_icu.config import Tolerance
 from ood_icu.data.synthetic import Synthetic
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.stats.stays import Stays
 from ood_icu.study.causes import changed_relations, divide_drop, shares_to_keep, thinned
 from ood_icu.study.remedies import Remedy, cross_corrected, divide, remedy_row
@@ -125,7 +126,9 @@ def test_only_the_input_whose_relation_changed_is_named():
         inputs["same"] + np.where(here, -0.6, 0.6) * inputs["changed"] - 2
     )
     rows = np.flatnonzero(here), np.flatnonzero(~here)
-    (found,) = changed_relations(inputs, label.to_numpy(), *rows, 10).to_dict("records")
+    (found,) = changed_relations(inputs, label.to_numpy(), *rows, DisclosureControl(10)).to_dict(
+        "records"
+    )
     theirs = sm.Logit(label[here], sm.add_constant(inputs["changed"][here])).fit(disp=0)
     assert found["feature"] == "changed"
     assert found["odds_here"] == pytest.approx(np.exp(theirs.params["changed"]), rel=0.01)

@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from ood_icu.config import Kernel, Optimisation
 from ood_icu.models.gru import Gru
 from ood_icu.models.spec import SMALL
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.data_module import SplitDataModule
 from ood_icu.training.job import Job
@@ -53,7 +54,9 @@ def test_own_trainer_with_early_stopping_and_a_reloaded_checkpoint(cohort, tmp_p
 def test_the_stack_equals_a_users_own_trainer_after_two_epochs(cohort, fit):
     data = SplitDataModule.holding_out(cohort, "H2")
     # Validated on its own training stays, the second epoch is the best, and so the one kept.
-    (stacked,) = fit([Job(SMALL, data.stays._replace(val=data.stays.train), min_patients=10)])
+    (stacked,) = fit(
+        [Job(SMALL, data.stays._replace(val=data.stays.train), policy=DisclosureControl(10))]
+    )
     assert stacked.best_epoch == 2
     module = RiskModule(small_gru(data))
     Trainer(accelerator="cpu", max_epochs=2, enable_checkpointing=False, **QUIET).fit(module, data)

@@ -6,6 +6,7 @@ import pytest
 from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.data.features import Feature
 from ood_icu.models.spec import SMALL, ModelSpec
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.fitting import log_odds
 from ood_icu.training.imputed import ImputedCohort
@@ -60,7 +61,9 @@ def test_a_category_counts_by_its_patients_and_not_by_its_stays(cohort):
     stays.loc[:19, ["diagnosis", "patient_id"]] = "One patient's", "frequent visitor"
     stays.loc[20:29, "diagnosis"] = "Ten patients'"
     stays.loc[20:29, "patient_id"] = list("abcdefghij")
-    scaler = Scaler.fit(ImputedCohort.of(replace(cohort, stays=stays)), np.arange(30), 10)
+    scaler = Scaler.fit(
+        ImputedCohort.of(replace(cohort, stays=stays)), np.arange(30), DisclosureControl(10)
+    )
     assert scaler.vocabulary["diagnosis"] == ["Ten patients'"]
 
 

@@ -14,8 +14,8 @@ from ood_icu.data.cohort_data import Attrition, AttritionStep
 from ood_icu.data.eicu.layouts import STAY, EicuLayout, decode
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.scan import scan
-from ood_icu.data.text_counts import TextCounts
 from ood_icu.errors import UserError
+from ood_icu.privacy.texts import TextCounts
 
 #: No real stay comes near this; it keeps a mistyped length from filling the memory.
 LONGEST_STAY_MINUTES = 60 * 24 * 365 * 2

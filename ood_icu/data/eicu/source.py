@@ -19,9 +19,9 @@ from ood_icu.data.eicu.patients import (
     select_stays,
 )
 from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
-from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import check_types
+from ood_icu.privacy.texts import MIN_PATIENTS
 from ood_icu.results.files import sha256
 
 CHECKSUMS = "SHA256SUMS.txt"

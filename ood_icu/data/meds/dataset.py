@@ -18,8 +18,8 @@ from ood_icu.data.parsing.names import column_key
 from ood_icu.data.parsing.outcomes import read_labels
 from ood_icu.data.parsing.scan import read_table, scan
 from ood_icu.data.parsing.times import read_timestamps
-from ood_icu.data.text_counts import TextCounts
 from ood_icu.errors import UserError
+from ood_icu.privacy.texts import TextCounts
 
 #: The time of a static fact, which comes before everything.
 TIMELESS = np.iinfo(np.int64).min

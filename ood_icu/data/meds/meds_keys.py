@@ -15,10 +15,10 @@ from ood_icu.data.features import (
     customised,
 )
 from ood_icu.data.meds.dataset import Dataset
-from ood_icu.data.text_counts import MIN_PATIENTS, TextCounts
 from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError
 from ood_icu.keys import as_list, check_types
+from ood_icu.privacy.texts import MIN_PATIENTS, TextCounts
 
 COMMONEST_CODES = 50
 KNOWN = {feature.name: feature for feature in HOURLY + STATIC}

@@ -34,10 +34,10 @@ from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import fold_spellings
 from ood_icu.data.parsing.scan import scan
 from ood_icu.data.record import InputRecord
-from ood_icu.data.text_counts import TextCounts
 from ood_icu.data.units import Converter, parse_conversions, refuse_odd_values
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import as_list
+from ood_icu.privacy.texts import TextCounts
 
 HOURS = 24
 #: In microseconds, as the times of events are.

@@ -14,9 +14,9 @@ from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.scan import TableSource, read_header, scan
 from ood_icu.data.record import SIMULATED
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
-from ood_icu.data.text_counts import TextCounts
 from ood_icu.data.units import Converter
 from ood_icu.errors import UserError, listing
+from ood_icu.privacy.texts import TextCounts
 
 #: If the typical stay is charted for longer than this, its times are in a smaller unit.
 LONGEST_USUAL_MINUTES = 14 * 24 * 60

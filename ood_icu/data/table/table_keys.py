@@ -9,10 +9,10 @@ from typing import Any
 from ood_icu.config import ParseOptions, PatientIds, TimeUnit
 from ood_icu.config.reading import HorizonOptions
 from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, check_ranges
-from ood_icu.data.text_counts import MIN_PATIENTS
 from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError
 from ood_icu.keys import check_types, fill
+from ood_icu.privacy.texts import MIN_PATIENTS
 
 #: The keys that say how to read tables rather than which to read. A model keeps them.
 RECIPE_KEYS = (

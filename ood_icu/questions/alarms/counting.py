@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
+from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions.alarms import AlarmOptions
 from ood_icu.questions.alarms.on_the_ward import (
     alarm_table,

@@ -10,10 +10,10 @@ import pandas as pd
 from scipy.special import expit, logit, ndtr
 
 from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.errors import UserError, listing
+from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions.alerts import AlertOptions
 from ood_icu.questions.alerts.curves import (
     alert_table,

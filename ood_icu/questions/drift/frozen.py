@@ -24,6 +24,6 @@ def frozen_since(sites: Sites) -> dict[str, str]:
         in_run = time > time[~is_latest_score].max()
         patients = len(np.unique(stays.patient[rows][dated][in_run]))
         usual_share = (is_latest_score[~in_run].sum() + 1) / ((~in_run).sum() + 2)
-        if patients >= sites.fewest and usual_share**patients < MOST_CHANCE:
+        if sites.policy.allows(patients) and usual_share**patients < MOST_CHANCE:
             found[name] = str(pd.Period(time[in_run].min(), "M"))
     return found

@@ -8,10 +8,10 @@ import pandas as pd
 from pydantic import Field
 
 from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.privacy import Cuts, Grouping, can_regress_on
 from ood_icu.audit.sites import ALL, TOGETHER, Sites, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.errors import UserError
+from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions.cells import (
     OVERALL_SHARE,
     SCORES,
@@ -150,7 +150,7 @@ def _trends(sites: Sites, start: pd.Series) -> list[dict[Any, float]]:
     table = pd.DataFrame(np.vstack(contrasts(line, years)).T, columns=list(SCORES))
     dates = pd.Series(years).groupby(line.stays.group)
     table["years"] = dates.max() - dates.min()
-    shown = can_regress_on(line.stays, years, sites.fewest)
+    shown = sites.policy.can_regress_on(line.stays, years)
     shown &= (table.index < len(sites.names)) & (table["years"] > 0).to_numpy()
     return [row if ok else {} for row, ok in zip(table.to_dict("records"), shown, strict=True)]
 

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.stats.regression import fit_intercept, log_odds_of
 from ood_icu.stats.stays import Array, Stays, ratio
 
@@ -49,18 +50,18 @@ class Watch:
     months: int
 
     @classmethod
-    def of(cls, stays: Stays, time: Array, months: int, fewest: int) -> Self:
+    def of(cls, stays: Stays, month: Array, months: int) -> Self:
         """Watch for `months` from each site's first look. `row` becomes the place in `stays`.
 
-        Every stay must have had its look: `looked_at` says which have.
+        `month` is that of each stay's look, from `month_of_look`.
         """
-        stays = replace(stays, row=np.arange(len(time)))
-        month, earlier = _looks(stays, time, fewest)
+        stays = replace(stays, row=np.arange(len(month)))
+        earlier = pd.Series(month).groupby(stays.patient).rank(method="first").to_numpy() - 1
         first = pd.Series(month).groupby(stays.group).min().reindex(range(stays.groups))
         start = np.nan_to_num(first, posinf=0).astype(int)
         look = month - start[stays.group]
         kept = look < months
-        overrun = stays.total(np.isfinite(look) & ~kept) > 0
+        overrun = stays.total(~kept) > 0
         return cls(stays.where(kept), look[kept].astype(int), earlier[kept], start, overrun, months)
 
     def total(self, values: Array | None = None) -> Array:
@@ -137,23 +138,21 @@ def limits(spread: Array, chance: float) -> Array:
     return np.log(np.maximum(rate * spread.shape[1], 1) / chance)
 
 
-def looked_at(stays: Stays, time: Array, fewest: int) -> Array:
-    """Which stays have had their look, at the end of their own month or of a later one."""
-    has_ended, found = _in_ended_months(stays, time), np.zeros(len(time), bool)
-    found[has_ended] = np.isfinite(_looks(stays.where(has_ended), time[has_ended], fewest)[0])
+def month_of_look(stays: Stays, time: Array, policy: DisclosureControl) -> Array:
+    """For each stay, the month at whose end it is looked at, or infinity if it still waits.
+
+    A look needs enough patients since the last, or a signal would tell their outcomes. The stays
+    of a smaller month wait for the next look.
+    """
+    has_ended, found = _in_ended_months(stays, time), np.full(len(time), np.inf)
+    found[has_ended] = _next_looks(stays.where(has_ended), time[has_ended], policy)
     return found
 
 
-def _looks(stays: Stays, time: Array, fewest: int) -> tuple[Array, Array]:
-    """For each stay: the month of its look, or infinity; and how many its patient had before it.
-
-    A look needs `fewest` patients since the last, or a signal would tell their outcomes. The stays
-    of a smaller month wait for the next look.
-    """
+def _next_looks(stays: Stays, time: Array, policy: DisclosureControl) -> Array:
     calendar, month = np.unique(time.astype("datetime64[M]"), return_inverse=True)
     order = month.argsort(kind="stable")
     of_patient = pd.Series(month[order], order).groupby(stays.patient[order])
-    earlier = of_patient.cumcount().sort_index().to_numpy()
     previous = of_patient.shift(fill_value=-1).sort_index().to_numpy()
 
     looks = np.full((stays.groups, len(calendar) + 1), np.inf)
@@ -161,10 +160,10 @@ def _looks(stays: Stays, time: Array, fewest: int) -> tuple[Array, Array]:
     for now, rows in enumerate(np.split(order, np.bincount(month).cumsum())[:-1]):
         site = stays.group[rows]
         waiting += np.bincount(site, previous[rows] <= last_look[site], stays.groups)
-        due = waiting >= fewest
+        due = policy.allows(waiting)
         looks[due, now], waiting[due], last_look[due] = calendar[now].astype(int), 0, now
     next_look = np.minimum.accumulate(looks[:, ::-1], axis=1)[:, ::-1]
-    return next_look[stays.group, month], earlier
+    return next_look[stays.group, month]
 
 
 def _in_ended_months(stays: Stays, time: Array) -> Array:

@@ -10,13 +10,14 @@ import pandas as pd
 from pydantic import Field
 
 from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.privacy import Cuts, Grouping
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.data.predictions import Predictions
 from ood_icu.errors import UserError
+from ood_icu.privacy.policy import DisclosureControl
+from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions.monitor import MonitorOptions, signals
-from ood_icu.questions.monitor.cusum import Watch, looked_at
+from ood_icu.questions.monitor.cusum import Watch, month_of_look
 from ood_icu.questions.question import Count, Month, Question, Stored
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
@@ -34,7 +35,7 @@ COLUMNS = {
 
 
 class Look(Stored):
-    """It has its counts only if they passed the door. The CUSUM's height would give the others."""
+    """One look at one site. Summaries of format 2 withheld the counts of some."""
 
     period: Month
     signal: Literal["more_events", "fewer_events"] | None = None
@@ -73,54 +74,56 @@ class Monitor(Question):
     )
     options: MonitorOptions
 
-    def select(self, predictions: Predictions, min_patients: int) -> Predictions:
-        """Each site's stays up to its last look, so that no two runs differ by a few patients."""
+    def select(self, predictions: Predictions, policy: DisclosureControl) -> Predictions:
+        """Each site's stays up to its last look, with the month of their `look`.
+
+        So two runs differ by whole looks, and never by a few patients.
+        """
         if not self.options.monitor or "time" not in predictions.stays or predictions.is_repeated:
             return predictions
 
-        def has_had_its_look(table: pd.DataFrame) -> Array:
+        def looks(table: pd.DataFrame) -> Array:
             site = pd.factorize(table["site"])[0]
             stays = Stays.of(table["label"], table["score"], table.get("patient"), site)
-            found = np.empty(len(table), bool)
-            found[stays.row] = looked_at(stays, table["time"].to_numpy()[stays.row], min_patients)
+            found = np.empty(len(table))
+            found[stays.row] = month_of_look(stays, table["time"].to_numpy()[stays.row], policy)
             return found
 
-        kept = has_had_its_look(predictions.stays)
+        look = looks(predictions.stays)
+        predictions = replace(predictions, stays=predictions.stays.assign(look=look))
+        kept = np.isfinite(look)
         if len(kept) and not kept.any():
             raise UserError(
-                f"monitor can check nothing yet: no site has {min_patients} patients in months "
-                "that have ended. Run it again once one has, or leave monitor out."
+                f"monitor can check nothing yet: each site has {policy.too_few} in months that "
+                "have ended. Run it again once one has more, or leave monitor out."
             )
         ledger = predictions.ledger.leaving_out(predictions.stays[~kept], "after_last_look")
         waiting = predictions.unlabelled
-        unlabelled = waiting and waiting.take(has_had_its_look(waiting.stays))
+        unlabelled = waiting and waiting.take(np.isfinite(looks(waiting.stays)))
         return replace(predictions.take(kept), ledger=ledger, unlabelled=unlabelled)
 
     def agreed(self, sites: Sites) -> dict[str, Any]:
         return vars(self.options) if self.options.monitor else {}
 
     def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
-        if not (months := self.options.monitor):
-            if self.options != MonitorOptions():
-                raise UserError("monitor_sites needs the months to watch for, as in monitor=36.")
-            return {}
-        _refuse_unfit(sites)
-        watch, look = _watch(sites, months), np.full(len(sites.stays.row), -1)
-        self._refuse_more_sites(watch.is_look[:-1].any(axis=1).sum())
-        look[watch.stays.row] = watch.look
-        return {"looks": Grouping(pd.Categorical.from_codes(look, pd.RangeIndex(months)))}
+        """The looks are no further cells, since every other cell is checked look by look."""
+        if self.options.monitor:
+            _refuse_unfit(sites)
+        elif self.options != MonitorOptions():
+            raise UserError("monitor_sites needs the months to watch for, as in monitor=36.")
+        return {}
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        if not (months := self.options.monitor):
+        if sites.looks is None:
             return []
-        watch = _watch(sites, months)
-        shown = watch.total(passed["looks"].groups.codes[watch.stays.row] >= 0) > 0
+        watch = Watch.of(sites.stays, sites.looks, self.options.monitor or 0)
+        self._refuse_more_sites(watch.is_look[:-1].any(axis=1).sum())
         sums = (watch.total(values) for values in (None, watch.stays.label, watch.stays.score))
         counts = np.dstack([*sums]).tolist()
         names = (watch.start[:, None] + range(watch.months)).astype("M8[M]").astype(str).tolist()
         looks: list[dict[int, dict[str, Any]]] = [{} for _ in names]
         for site, month in np.argwhere(watch.is_look).tolist():
-            numbers = zip(COUNTS, counts[site][month], strict=True) if shown[site, month] else ()
+            numbers = zip(COUNTS, counts[site][month], strict=True)
             looks[site][month] = {"period": names[site][month], **dict(numbers)}
         signalled = np.zeros(len(names), bool)
         for site, month, since, kind in watch.signals(self.options.monitor_sites):
@@ -204,8 +207,3 @@ def _refuse_unfit(sites: Sites) -> None:
         )
     if sites.stays.weight is not None:
         raise UserError("monitor cannot allow for weighted or censored stays. Leave it out.")
-
-
-def _watch(sites: Sites, months: int) -> Watch:
-    time = sites.column(sites.predictions.stays["time"]).to_numpy()
-    return Watch.of(sites.stays, time, months, sites.fewest)

@@ -9,7 +9,6 @@ import pandas as pd
 from pydantic import Field
 from scipy.special import stdtr, stdtrit
 
-from ood_icu.audit.privacy import few_in_each
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.questions.alerts import AlertOptions
@@ -77,21 +76,23 @@ class Rivals(Question):
             )
         }
         table = pd.DataFrame({"auroc": first.auroc})
-        if sites.probabilities and are_probabilities(other):
+        are_risks = sites.probabilities and are_probabilities(other)
+        if are_risks:
             table["rival_oe"] = ratio(first.events, first.total(other))
+        if are_risks and sites.shows_brier:
             found["delta_brier"] = mean_difference(first, first.loss - (first.label - other) ** 2)
             threshold = self.options.main_threshold
             if threshold is not None and not sites.predictions.is_repeated:
                 worth = np.where(first.label, 1, -threshold / (1 - threshold))
                 changed = (first.score >= threshold).astype(float) - (other >= threshold)
                 # The difference is a sum over the stays on which the models disagree.
-                unknown = np.where(few_in_each(first, changed != 0, sites.fewest), np.nan, 0)
+                unknown = np.where(sites.policy.few_in_each(first, changed != 0), np.nan, 0)
                 difference = np.add(mean_difference(first, worth * changed), unknown)
                 found["delta_net_benefit"] = Estimates(*difference)
         for name, (value, variance) in found.items():
             table[name], table[f"{name}_variance"] = value, variance
-        shown = (first.rarer_class >= FEWEST_EVENTS) & (first.patients >= sites.fewest)
-        shown &= ~few_in_each(first, first.score != other, sites.fewest)
+        shown = (first.rarer_class >= FEWEST_EVENTS) & sites.policy.allows(first.patients)
+        shown &= ~sites.policy.few_in_each(first, first.score != other)
         return [row if ok else {} for row, ok in zip(table.to_dict("records"), shown, strict=True)]
 
     def check(self, site: SiteSummary) -> None:

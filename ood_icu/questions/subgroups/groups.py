@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.privacy import Cuts, Grouping, Passed
 from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary, whole_numbers
 from ood_icu.audit.verdicts import Verdict
 from ood_icu.config import AuditOptions, Tolerance
 from ood_icu.data.parsing.names import level_key
 from ood_icu.errors import UserError, listing
+from ood_icu.privacy.suppression import Cuts, Grouping, ShownGroups
 from ood_icu.questions.cells import (
     OVERALL_SHARE,
     SCORES,
@@ -75,8 +75,9 @@ class Subgroups(Question):
         columns, bands = sites.predictions.groups[self.options.by], self.options.bands
         if unused := sorted(set(bands) - set(columns.select_dtypes("number"))):
             raise UserError(f"bands names {listing(unused)}, which is no column of numbers in by.")
+        fixed_cuts = sites.apart or sites.looks is not None  # other runs must cut alike
         return {
-            by: Grouping(_grouped(sites.column(columns[by]), bands.get(by), sites.apart))
+            by: Grouping(_grouped(sites.column(columns[by]), bands.get(by), fixed_cuts))
             for by in self.options.by
         }
 
@@ -158,7 +159,7 @@ def _default_cuts(values: pd.Series, fixed_cuts: bool) -> Sequence[float]:
         return ()
     if fixed_cuts:
         raise UserError(
-            f"by names {values.name}, a number that every hospital must cut alike. "
+            f"by names {values.name}, a number that every summary and every month must cut alike. "
             f"Say where, as in '+bands.{values.name}=[10,20]'."
         )
     quartiles = values.quantile([0.25, 0.5, 0.75]).drop_duplicates()
@@ -167,16 +168,18 @@ def _default_cuts(values: pd.Series, fixed_cuts: bool) -> Sequence[float]:
     return sorted({float(f"{round(cut / step) * step:.12g}") for cut in quartiles})
 
 
-def _compared(sites: Sites, by: str, passed: Passed) -> pd.DataFrame:
+def _compared(sites: Sites, by: str, passed: ShownGroups) -> pd.DataFrame:
     """The cells that passed, each with its `Contrasts` against the rest of its site."""
     cells, count = measure_cells(sites, passed), len(passed.groups.categories)
     cells.insert(1, "by", by)
     if not count:
         return cells
     # The withheld groups are among the rest only if they are all that is left of their site.
-    # Beside stays of no known group, they would be a cell that the door has not seen.
+    # Beside stays of no known group, they would be a cell that was never checked. Under `monitor`
+    # they may be more stays of a group that is shown.
     unknown = sites.stays.total(sites.column(sites.predictions.groups[by]).isna().to_numpy())
-    compared = (passed.groups.codes >= 0) | (unknown == 0)[sites.stays.group]
+    compares_withheld = (unknown == 0) & (sites.looks is None)
+    compared = (passed.groups.codes >= 0) | compares_withheld[sites.stays.group]
     line = fitted_line(sites.modelled_where(compared), sites.probabilities)
     own = passed.codes[line.stays.row]
     scores = [np.vstack(contrasts(line, 1.0 * (own == group))) for group in range(count)]
@@ -187,7 +190,7 @@ def _compared(sites: Sites, by: str, passed: Passed) -> pd.DataFrame:
     cells[list(SCORES[3:])] = cells[list(SCORES[3:])].mul(both, axis=0)
     # A pooled cell's sums come from the sites with a line, which may hold few of its patients.
     tested = cells["patients"] * cells["pooled"] * (cells["level_variance"] > 0)
-    few = tested.groupby(cells["name"]).transform("sum") < sites.fewest
+    few = ~sites.policy.allows(tested.groupby(cells["name"]).transform("sum"))
     cells.loc[cells["pooled"] & few, list(SCORES)] = 0
     return cells
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.privacy import few_in_each, with_typical_events
 from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.config import AuditOptions
+from ood_icu.privacy.rare_outcomes import with_typical_events
 from ood_icu.questions.alarms import AlarmOptions
 from ood_icu.questions.alarms.ward import Ward
 from ood_icu.questions.question import Amount, Count, Question, Share, Stored
@@ -74,9 +74,8 @@ class Unlabelled(Question):
             alerts = (
                 ward.total(next(ward.raised([threshold])).alarms) if ward else stays.total(alert)
             )
-            is_few = few_in_each(stays, alert, sites.fewest) | few_in_each(
-                stays, ~alert, sites.fewest
-            )
+            is_few = sites.policy.few_in_each(stays, alert)
+            is_few |= sites.policy.few_in_each(stays, ~alert)
             alerts = np.where(is_few, np.nan, alerts)
             if ward:
                 table["alarms_per_100_days"] = 100 * ratio(alerts, ward.total(ward.days))

@@ -1,145 +1,30 @@
-"""A reader who knows who is in every cell adds and subtracts all that is shown."""
+"""The reader of `reader.py` plays against every design, and can set no few patients apart."""
 
+import ast
 import json
-from itertools import combinations, pairwise
+from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from scipy.linalg import orth
 
-from ood_icu import Cohort, Result, leave_one_out, validate
+import ood_icu
+from ood_icu import Cohort, Result, UserError, leave_one_out, validate
 from ood_icu.data.table.source import Tables
-from ood_icu.workflows.audit import audit
+from ood_icu.workflows.audit import audit, checked_keys, read_request
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.study import study
 from ood_icu.workflows.summaries import summarise
+from tests.privacy.reader import STUDY_TABLES, Reader, assert_safe, isolated
 from tests.simulated.questions import draw
 
 pytestmark = pytest.mark.filterwarnings("error")
 KEYS = {"by": ["first", "second", "third"], "time": "time", "period": "quarter", "threshold": 0.3}
-
-
-def isolated(cells, patient, most=4):
-    """Up to `most` patients whom some sum or difference of the cells sets apart from all others.
-
-    Such a sum is a vector that the hat matrix leaves whole, so its patients' block of that matrix
-    has an eigenvalue of 1. The block's trace is then 1 or more, which prunes an exact search.
-    """
-    basis = orth(np.array(cells, float).T)
-    codes, names = pd.factorize(patient)
-    traces = np.bincount(codes, (basis**2).sum(axis=1))
-    order = np.argsort(-traces)
-
-    def search(chosen, start):
-        rows = basis[np.isin(codes, chosen)]
-        if chosen and np.linalg.norm(rows, 2) > 1 - 1e-8:
-            return list(names[chosen])
-        for i in range(start, len(order) * (len(chosen) < most)):
-            if traces[chosen].sum() + traces[order[i : i + most - len(chosen)]].sum() < 1 - 1e-8:
-                break
-            if found := search([*chosen, order[i]], i + 1):
-                return found
-        return []
-
-    return search([], 0)
-
-
-def assert_safe(cells, patient):
-    cells, patient = [np.asarray(cell, bool) for cell in cells], np.asarray(patient)
-    for one, other in combinations([np.zeros(len(patient), bool), *cells], 2):
-        assert not 0 < len(set(patient[one ^ other])) < 10
-    assert not cells or not isolated(cells, patient)
-
-
-def lowest(here, score, count):
-    return here & (score.where(here).rank(method="first") <= count)
-
-
-def cells_of_result(result, frame):
-    """Every set of stays whose count of events a result gives. Each count is checked on the way."""
-    cells = []
-
-    def add(stays, count, events=None):
-        assert (stays.sum(), frame["label"][stays].sum()) == (count, events or 0) or events is None
-        cells.append(stays)
-
-    def rows(name, site):
-        table = result.tables.get(name, pd.DataFrame(columns=["environment"]))
-        return table[table["environment"] == site].to_dict("records")
-
-    shown = result.sites.dropna(subset="stays")
-    for site in shown.to_dict("records"):
-        add(here := frame["site"] == site["environment"], site["stays"], site["events"])
-        within = []
-        if "part" in frame and pd.notna(site["ranked_events"]):
-            add(here & (frame["part"] != "test"), site["ranked_stays"], site["ranked_events"])
-            within.append(cells[-1])
-        ends = np.cumsum(
-            [0, *(point["stays"] for point in rows("calibration", site["environment"]))]
-        )
-        for start, end in pairwise(ends):
-            within.append(lowest(here, frame["score"], end) ^ lowest(here, frame["score"], start))
-        at = [point["threshold"] for point in rows("decision_curve", site["environment"])]
-        at += [result.facts["ranking"]["alert_threshold"]] * pd.notna(site.get("alert_rate"))
-        within += [here & (frame["score"] >= threshold) for threshold in at]
-        for group in rows("subgroups", site["environment"]):
-            if not group["withheld"]:
-                add(here & (frame[group["by"]] == group["group"]), group["stays"], group["events"])
-                within.append(cells[-1])
-        cells += [*within, *(here & ~cell for cell in within)]
-
-    totals, listed = result.facts["ranking"]["totals"], frame["site"].isin(shown["environment"])
-    counted = listed | (
-        totals["includes_withheld"] & frame["site"].isin(result.sites["environment"])
-    )
-    add(counted, totals["stays"], totals["events"])
-    # A row over all sites holds either just the cells that its sites show, or every one of them.
-    for group in rows("subgroups", "all"):
-        own = result.table("subgroups").query("~overall and ~withheld")
-        own = own[(own["by"] == group["by"]) & (own["group"] == group["group"])]
-        among = frame["site"].isin(own["environment"])
-        among = among if own["stays"].sum() == group["stays"] else listed
-        add(among & (frame[group["by"]] == group["group"]), group["stays"], group["events"])
-    return cells
-
-
-def members(cell, frame):
-    """The stays of a summary's subgroup or period, at any site."""
-    return (frame[cell["by"]] if "by" in cell else frame["time"].dt.to_period("Q")) == cell["name"]
-
-
-def pooled_cells_of_summary(summary, frame):
-    """Each cell that was added up over the sites which withhold it."""
-    for kind in "groups", "periods":
-        for cell in (summary.get("small_sites_together") or {}).get(kind, ()):
-            withholding = [
-                site["name"]
-                for site in summary["sites"]
-                if "evidence" in site
-                and not any(
-                    members(c, frame).equals(members(cell, frame)) for c in site.get(kind, ())
-                )
-            ]
-            stays = members(cell, frame) & frame["site"].isin(withholding)
-            assert (stays.sum(), frame["label"][stays].sum()) == (cell["stays"], cell["events"])
-            yield stays
-
-
-def cells_of_summary(site, frame):
-    here, score = frame["site"] == site["name"], frame["score"]
-    ends = np.cumsum([0, *(point["stays"] for point in site.get("bins", ()))])
-    at = [point["threshold"] for point in site.get("alerts", ())]
-    at += [KEYS["threshold"]] * ("alert_rate" in site["figures"])
-    cells = [
-        *(lowest(here, score, end) ^ lowest(here, score, start) for start, end in pairwise(ends)),
-        *(score >= threshold for threshold in at),
-        *(members(cell, frame) for cell in (*site.get("groups", ()), *site.get("periods", ()))),
-    ]
-    return [here, *(here & cell for cell in cells), *(here & ~cell for cell in cells)]
 
 
 @st.composite
@@ -179,24 +64,120 @@ def test_the_reader_finds_a_patient_whom_three_cells_give_away():
     assert isolated([age == 0, age == 1, age == 2, age == 3], np.arange(40)) == []
 
 
-@settings(max_examples=60)
-@given(hospitals())
-def test_an_audit_and_its_summary_set_no_few_patients_apart(tmp_path_factory, frame):
-    folder = tmp_path_factory.mktemp("folder")
-    result = Result.open(validate(frame, **KEYS).save(folder / "audit", report=False).path)
-    assert_safe(cells_of_result(result, frame), frame["patient"])
+def plain(frame):
+    return frame, {}
 
-    path = summarise(frame, folder / "sent", **KEYS).path / "summary.json"
-    summary = json.loads(path.read_text())
-    sites = [site for site in summary["sites"] if "evidence" in site]
-    cells = [cell for site in sites for cell in cells_of_summary(site, frame)]
-    assert_safe([*cells, *pooled_cells_of_summary(summary, frame)], frame["patient"])
-    # The audit's periods are sums of those that the summary was just shown to give safely.
-    sites.append(summary.get("small_sites_together") or {})
-    periods = pd.DataFrame(cell for site in sites for cell in site.get("periods", ()))
-    if "periods" in result.tables:
-        shown = result.table("periods").dropna(subset="stays").set_index("period")["events"]
-        assert shown.to_dict() == periods.groupby("name")["events"].sum().to_dict()
+
+def weighted(frame):
+    return frame.assign(w=np.where(frame["label"], 1, 2 + frame.index % 3)), {"weight": "w"}
+
+
+def censored(frame):
+    is_lost = ~frame["label"] & (frame.index % 5 == 3)
+    days = np.where(frame["label"] | is_lost, 1 + frame.index * 7 % 26, 40)
+    return frame.assign(days=days, patient=frame.index), {"follow_up": "days", "horizon": 28}
+
+
+def hourly(frame):
+    """Each stay has three scores, and any event two hours after the last."""
+    stays = frame.assign(stay=frame.index, onset=np.where(frame["label"], 4.0, np.nan))
+    rows = [stays.assign(hour=hour, score=stays["score"] ** (3 - hour)) for hour in range(3)]
+    keys = {"stay": "stay", "scored_at": "hour", "event_at": "onset", "time_unit": "hours"}
+    return pd.concat(rows, ignore_index=True).drop(columns="label"), keys | {
+        "alarms": {"budget": 400}
+    }
+
+
+def regions(frame):
+    region = frame["site"].str[1:].astype(int) % 3
+    rival = frame["score"].sample(frac=1, random_state=0).to_numpy()
+    keys = {"within": "region", "score": ["score", "rival"], "threshold": [0.3, 0.6]}
+    return frame.assign(region="R" + region.astype(str), rival=rival), keys
+
+
+def judged_stays(frame, keys):
+    """The rows that can be judged, with their labels and weights."""
+    read = read_request(frame, checked_keys("audit", keys)).predictions
+    stays = pd.concat([read.stays, read.groups], axis=1).astype({"site": str})
+    stays["patient"] = stays.get("patient", stays.index.to_series())
+    return stays[stays.get("weight", stays["score"] * 0 + 1) > 0].reset_index(drop=True)
+
+
+def read_all(reader, frame, keys, folder):
+    """An audit's tables as they were stored, and the summary of the same stays."""
+    result = Result.open(validate(frame, **keys).save(folder / "audit", report=False).path)
+    summary = summarise(frame, folder / "sent", **keys).path / "summary.json"
+    reader.result(result)
+    reader.summary(json.loads(summary.read_text()), KEYS["threshold"], result.table("periods"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("design", [plain, weighted, censored, hourly, regions])
+@settings(max_examples=15)
+@given(frame=hospitals())
+def test_an_audit_and_its_summary_set_no_few_patients_apart(tmp_path_factory, design, frame):
+    frame, keys = design(frame)
+    reader = Reader(judged_stays(frame, KEYS | keys))
+    read_all(reader, frame, KEYS | keys, tmp_path_factory.mktemp("folder"))
+    reader.assert_safe()
+
+
+@pytest.mark.slow
+@settings(max_examples=15)
+@given(hospitals(), st.integers(0, 10**6), st.integers(2, 4))
+def test_successive_months_together_set_no_few_patients_apart(
+    tmp_path_factory, frame, seed, months
+):
+    month = np.random.default_rng(seed).choice(months, len(frame), p=_falling(months))
+    ends = pd.date_range("2020-01-01", periods=months, freq="ME")
+    frame = frame.assign(time=ends[month])
+    reader = Reader(judged_stays(frame, KEYS))
+    for end in ends:
+        try:
+            so_far = frame[frame["time"] <= end]
+            read_all(reader, so_far, KEYS | {"monitor": 12}, tmp_path_factory.mktemp("month"))
+        except UserError:  # no site has had a look yet, or an event
+            assume(end != ends[-1])
+    reader.assert_safe()
+
+
+def _falling(months):
+    """Each month's share of the stays: many at first, and then a few."""
+    shares = 0.4 ** np.arange(months)
+    return shares / shares.sum()
+
+
+def test_a_large_site_keeps_its_groups_and_its_threshold_under_monitor():
+    stays = draw(np.random.default_rng(0), np.array([14_000]), False, False)
+    stays = stays[stays["time"] < "2020-07-01"]
+    result = validate(stays, time="time", by="sex", threshold=0.2, monitor=12)
+    assert result.sites["sensitivity"].notna().all()
+    assert (result.table("subgroups")["unlisted_stays"] == 0).all()
+    assert result.sites["brier"].isna().all()
+
+
+def test_the_reader_refuses_a_table_or_an_entry_that_it_does_not_know(tmp_path):
+    stays = draw(np.random.default_rng(0), np.array([100]), False, False)
+    reader, result = Reader(judged_stays(stays, {})), validate(stays)
+    with pytest.raises(AssertionError, match="does not know the table wards"):
+        reader.result(replace(result, tables=result.tables | {"wards": result.sites}))
+    summary = json.loads((summarise(stays, tmp_path).path / "summary.json").read_text())
+    summary["sites"][0]["wards"] = []
+    with pytest.raises(AssertionError, match="does not know the entry wards"):
+        reader.summary(summary, None, None)
+
+
+def test_only_the_privacy_package_compares_a_count_with_the_threshold():
+    package = Path(ood_icu.__file__).parent
+    comparing = {
+        path.relative_to(package).parts[0]
+        for path in package.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Compare)
+        and any(name in ast.unparse(node).lower() for name in ("min_patients", "min_stays"))
+        and "rule.min_stays" not in ast.unparse(node)  # that is environment.min_stays
+    }
+    assert comparing == {"privacy"}
 
 
 def test_a_group_too_small_at_every_site_still_counts_over_all_of_them():
@@ -247,11 +228,13 @@ def test_a_study_sets_no_few_patients_apart(tmp_path_factory, seed, small, keeps
     frame["gender"] = frame["gender"].map({"F": "female", "M": "male"})
     names = ["under 50", "50 to under 65", "65 to under 80", "80 and over"]
     frame["age"] = pd.cut(frame["age"], [0, 50, 65, 80, 99], right=False, labels=names)
-    cells = cells_of_result(result, frame)
+    reader = Reader(frame.assign(patient=frame["stay_id"], score=frame["score"].fillna(0)))
+    reader.result(result, by_the_test=STUDY_TABLES)
+    cells = reader.cells
 
     # The cohort's totals, each step of attrition, and each test set hold stays that are known.
     sizes = frame.groupby("site")["site"].transform("size")
-    known = [cells[-1], sizes >= 1, sizes >= 10, sizes >= 50]
+    known = [reader.total, sizes >= 1, sizes >= 10, sizes >= 50]
     steps = result.table("attrition").query("unit == 'stays'")["left"]
     cells += [
         next(cell for cell in known if cell.sum() == n) for n in (*steps, result.facts["stays"])
