@@ -1,5 +1,6 @@
-"""A cohort's follow-up: its label by the horizon, and what each stay weighs for the censored."""
+"""Follow-up and the label by the horizon, and what each stay weighs for the censored or sampled."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
@@ -8,11 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ood_icu.config import PredictionOptions
 from ood_icu.data.ledger import HANDFUL
 from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.parsing.names import level_key
 from ood_icu.data.parsing.outcomes import PLACEHOLDERS, as_decimals
 from ood_icu.data.parsing.times import holds_dates, read_seconds, unit_in_name
-from ood_icu.errors import UserError
+from ood_icu.errors import UserError, listing
 from ood_icu.stats.censoring import AtHorizon, at_horizon
 
 #: The further columns of the stays of a cohort with a horizon.
@@ -25,6 +28,8 @@ EARLY_ENDINGS = ["lost", "competing"]
 FEWEST_FOR_CURVE = 50
 #: If a smaller share of the events comes by the horizon, it may be in another unit.
 EARLY_SHARE = 0.1
+#: No survey or sampling of controls makes one stay count this many times another.
+WIDEST_WEIGHTS = 1e6
 #: So that 27.999999999999996 days are 28.
 _DECIMALS = 7
 
@@ -40,7 +45,8 @@ class Ending(IntEnum):
 def read_follow_up(table: InputTable, name: str) -> NDArray[np.float64]:
     """Each row's time to its event or last contact, in the horizon's unit. NaN where unknown."""
     unit = table.reading.time_unit
-    if holds_dates(table, name) or (seconds := read_seconds(table, name, None)) is None:
+    seconds = None if holds_dates(table, name) else read_seconds(table, name, None)
+    if seconds is None:
         time = as_decimals(table.numbers(name, allow_missing=True, or_listed=True))
     elif unit:
         time = seconds / unit.in_seconds
@@ -162,6 +168,64 @@ def saved_weights(table: InputTable) -> SavedWeights | None:
     return SavedWeights(weight, float(horizon[0]))
 
 
+def weighed(
+    table: InputTable, stays: pd.DataFrame, keep: NDArray, options: PredictionOptions
+) -> tuple[pd.DataFrame, NDArray[np.bool_]]:
+    """`stays` with any `weight`, and the rows of the sites that follow too few to the horizon.
+
+    With a horizon, the `label` becomes the event by then, and `sampling` is the weight before
+    censoring. `lost` and `competing` mark those endings. Only the rows to `keep` have a say.
+    """
+    columns, is_short = options.columns, np.zeros(len(stays), bool)
+    if columns.weight:
+        stays = stays.assign(weight=_amounts(table, columns.weight, keep))
+        positive = stays["weight"][keep & (stays["weight"] > 0)]
+        if keep.any() and not positive.max() <= WIDEST_WEIGHTS * positive.min():
+            raise UserError(
+                f"{table.origin}, column {columns.weight!r}: the weights are all 0, or some are a "
+                "million times others. Check columns.weight."
+            )
+    elif options.prevalence is not None:
+        stays = stays.assign(weight=_of_sampled_controls(stays[keep], options.prevalence))
+    if columns.follow_up and options.horizon and keep.any():
+        own, horizon = stays[keep], options.horizon
+        time, ending = own[FOLLOW_UP].to_numpy(), own[ENDING].to_numpy()
+        check_follow_up(table, columns.follow_up, time, ending, horizon)
+        sampling = own["weight"].to_numpy() if "weight" in own else np.ones(len(own))
+        found = _by_stratum(own, horizon, pd.factorize(own["site"])[0], sampling)
+        is_short[keep] = found.is_short
+        new = {"label": 1.0 * found.label, "weight": found.weight, "sampling": sampling}
+        stays = stays.assign(**pd.DataFrame(new | early_endings(time, ending, horizon), own.index))
+    return stays, is_short
+
+
+def _amounts(table: InputTable, name: str, needed: NDArray) -> NDArray[np.float64]:
+    values = table.numbers(name, allow_missing=True, or_listed=True)
+    table.refuse_blanks(name, np.isnan(values) & needed)
+    table.refuse(name, values < 0, "is negative. Correct it.")
+    return values
+
+
+def _of_sampled_controls(stays: pd.DataFrame, prevalence: float | Mapping[str, float]) -> pd.Series:
+    """Events weigh 1, and the other stays as much as gives that share of events.
+
+    One number is the share over all sites, which then keep their real differences.
+    """
+    seen = stays.groupby("site")["label"].mean()
+    if isinstance(prevalence, Mapping):
+        given = {level_key(name): share for name, share in prevalence.items()}
+        true = pd.Series([given.get(level_key(name), np.nan) for name in seen.index], seen.index)
+        if true.isna().any():
+            raise UserError(
+                f"prevalence lacks {listing(true.index[true.isna()])}. Give every site's."
+            )
+    else:
+        seen = pd.Series(stays["label"].mean(), seen.index)
+        true = pd.Series(prevalence, seen.index)
+    of_controls = (seen / (1 - seen) * (1 - true) / true).where(seen.between(0, 1, "neither"), 1)
+    return stays["site"].map(of_controls).astype(float).mask(stays["label"] == 1, 1)
+
+
 def _by_site(stays: pd.DataFrame, horizon: float, groups: NDArray) -> AtHorizon:
     site = pd.factorize(stays["site"])[0] + 1
     first = groups * (site.max(initial=0) + 1)
@@ -170,6 +234,9 @@ def _by_site(stays: pd.DataFrame, horizon: float, groups: NDArray) -> AtHorizon:
     return _by_stratum(stays, horizon, pd.factorize(first + site * is_large)[0])
 
 
-def _by_stratum(stays: pd.DataFrame, horizon: float, strata: NDArray) -> AtHorizon:
+def _by_stratum(
+    stays: pd.DataFrame, horizon: float, strata: NDArray, sampling: NDArray | None = None
+) -> AtHorizon:
     time, ending = stays[FOLLOW_UP].to_numpy(), stays[ENDING].to_numpy()
-    return at_horizon(time, ending == Ending.event, ending == Ending.competing, strata, horizon)
+    is_event, is_competing = ending == Ending.event, ending == Ending.competing
+    return at_horizon(time, is_event, is_competing, strata, horizon, sampling)

@@ -39,19 +39,17 @@ class Ledger:
         for name in reversed(REASONS):
             reason[faults.get(name, False)] = REASONS.index(name)
         shape = len(names) + 1, len(REASONS) + 1, 3
-        kind = np.nan_to_num(outcome, nan=_UNKNOWN).astype(np.int8)
+        kind = np.where(np.isnan(outcome), _UNKNOWN, outcome).astype(np.int8)
         cell = np.ravel_multi_index((code, reason, kind), shape, mode="wrap")
         return cls(pd.Index(names), np.bincount(cell, minlength=np.prod(shape)).reshape(shape))
 
     @property
     def rows(self) -> pd.DataFrame:
         """For each site: all its `rows`, and how many were left out for each reason."""
-        return self._by_site(self.counts.sum(axis=2))
-
-    @property
-    def events(self) -> pd.DataFrame:
-        """The same, for the rows that have the event."""
-        return self._by_site(self.counts[:, :, _EVENT])
+        counts = self.counts[:-1].sum(axis=2)
+        table = pd.DataFrame(counts[:, :-1], self.sites, list(REASONS))
+        table.insert(0, "rows", counts.sum(axis=1))
+        return table
 
     @property
     def no_site(self) -> int:
@@ -61,7 +59,7 @@ class Ledger:
         """A copy in which these judged rows, with their `site` and `label`, are left out."""
         counts, site = self.counts.copy(), self.sites.get_indexer(stays["site"].astype("str"))
         for place, change in (-1, -1), (REASONS.index(reason), 1):
-            np.add.at(counts, (site, place, stays["label"].to_numpy()), change)
+            np.add.at(counts, (site, place, stays["label"].to_numpy(int)), change)
         return replace(self, counts=counts)
 
     def refuse_loss_by_outcome(self, origin: object, limit: float) -> None:
@@ -87,21 +85,29 @@ class Ledger:
                 f"them out would change the share of events, so fill them in. {CONFIRM}"
             )
 
-    def refuse_one_outcome(self, origin: object, mean_risk: NDArray | None, limit: float) -> None:
+    def refuse_one_outcome(
+        self, origin: object, site: NDArray, label: NDArray, risk: NDArray | None, limit: float
+    ) -> None:
         """Stop if all the judged rows have one outcome, or all of a site's beside many blanks.
 
-        `mean_risk` is each site's, over its judged rows. It is None if the scores are not risks.
+        The arrays are of the judged rows: the place among `sites`, the label by any horizon, and
+        the score if it is a risk.
         """
-        kept = self.counts[:-1, -1, :_UNKNOWN]
-        shares = ASSUMED_SHARE if mean_risk is None else np.column_stack([1 - mean_risk, mean_risk])
-        due = kept.sum(axis=1, keepdims=True) * shares * np.ones(2)
-        if (absent := (kept.sum(axis=0) == 0) & (due.sum(axis=0) >= DUE)).any():
+
+        def by_site(share_with_event: NDArray) -> NDArray:
+            events = np.bincount(site, share_with_event, len(self.sites))
+            return np.column_stack([self.counts[:-1, -1].sum(axis=1) - events, events])
+
+        kept = by_site(label).astype(int)
+        due = ASSUMED_SHARE * kept.sum(axis=1, keepdims=True) if risk is None else by_site(risk)
+        absent = (kept.sum(axis=0) == 0) & (due.sum(axis=0) >= DUE)
+        if absent.any():
             raise UserError(
                 f"{origin}: {'none' if absent[_EVENT] else 'every one'} of the {kept.sum():,} rows "
                 "that can be judged has the event. Check the column of outcomes, event, non_event "
                 "and any horizon. If there are no outcomes yet, set columns.label=null."
             )
-        blanks = self.counts[:-1, REASONS.index("no_label"), _UNKNOWN]
+        blanks = self.counts[:-1, REASONS.index("no_label")].sum(axis=1)
         stand_for_it = (kept == 0) & (due >= DUE) & (blanks > HANDFUL)[:, None]
         for site, outcome in np.argwhere(stand_for_it & (limit < 1))[:1]:
             raise UserError(
@@ -109,11 +115,6 @@ class Ledger:
                 f"{'an event' if outcome == _EVENT else 'a non-event'}, as if a blank meant that. "
                 f"Fill them in. {CONFIRM}"
             )
-
-    def _by_site(self, counts: NDArray) -> pd.DataFrame:
-        table = pd.DataFrame(counts[:-1, :-1], self.sites, list(REASONS))
-        table.insert(0, "rows", counts[:-1].sum(axis=1))
-        return table
 
 
 def refuse_dropping_most(
@@ -123,9 +124,6 @@ def refuse_dropping_most(
     total = sum(lost.values())
     if total == count or total > max(limit * count, HANDFUL):
         reasons = listing(f"{number:,} {reason}" for reason, number in lost.items() if number)
-        cure = (
-            " If the rest are the ones that you mean, set max_dropped=1." if total < count else ""
-        )
-        raise UserError(
-            f"{origin}: {total:,} of {count:,} {unit} would be left out: {reasons}.{cure}"
-        )
+        message = f"{origin}: {total:,} of {count:,} {unit} would be left out: {reasons}."
+        cure = "If the rest are the ones that you mean, set max_dropped=1."
+        raise UserError(f"{message} {cure}" if total < count else message)

@@ -25,7 +25,7 @@ from ood_icu.data.cohort_data import (
 )
 from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.open_data import cache_folder, download, read_small_files
-from ood_icu.data.parsing.outcomes import read_known_labels
+from ood_icu.data.parsing.outcomes import Outcomes
 from ood_icu.data.parsing.scan import read_table
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import check_types
@@ -191,7 +191,9 @@ def _labels(files: list[Path], task: str, cut: float) -> dict[str, int]:
         table = read_table(path, ["RecordID", "Length_of_stay", "In-hospital_death"])
         ids = table.unique("RecordID")
         if task == Task.mortality:
-            labels.update(zip(ids, read_known_labels(table, "In-hospital_death"), strict=True))
+            labels.update(
+                zip(ids, Outcomes(table, "In-hospital_death").known_labels(), strict=True)
+            )
         else:
             days = table.numbers("Length_of_stay")
             labels.update(zip(ids[days >= 0], 1 * (days[days >= 0] > cut), strict=True))

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from ood_icu.config import Columns, PredictionOptions, Scale
 from ood_icu.data import patients
-from ood_icu.data.events import EVENT_AT, FLAG_COLUMNS
 from ood_icu.data.follow_up import (
     EARLY_ENDINGS,
     ENDING,
@@ -23,20 +22,18 @@ from ood_icu.data.follow_up import (
     read_follow_up,
     refuse_split_follow_up,
     saved_weights,
+    weighed,
 )
 from ood_icu.data.ledger import Ledger, refuse_dropping_most
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, other_columns
 from ood_icu.data.parsing.outcomes import (
+    Outcomes,
     as_decimals,
-    event_values,
     is_simulated,
-    read_endings,
-    read_flags,
     read_log_odds,
     read_scores,
-    refuse_absent_outcomes,
     scale_read,
 )
 from ood_icu.data.parsing.scan import TableSource, read_start, read_table
@@ -44,15 +41,16 @@ from ood_icu.data.parsing.times import read_dates
 from ood_icu.data.pending import refuse_undated_pending, still_arriving
 from ood_icu.data.predictions import Predictions
 from ood_icu.data.record import SIMULATED, InputRecord, months_of
-from ood_icu.data.repeated import Repeated, read_repeated
+from ood_icu.data.repeated import EVENT_AT, FLAG_COLUMNS, Repeated, read_repeated
 from ood_icu.data.site_column import NOT_SITES, STAY_COLUMNS, joined_sites, no_column, read_sites
-from ood_icu.data.weights import weighed
 from ood_icu.errors import UserError
 from ood_icu.keys import as_list
-from ood_icu.stats.stays import are_probabilities, ratio
+from ood_icu.stats.stays import are_probabilities
 
 #: What meds-evaluation calls the columns.
 MEDS_NAMES = {"label": "boolean_value", "score": "predicted_boolean_probability"}
+#: The parts that a column plays only if the user names it.
+NAMED_ROLES = ("patient", "time", "stay", "scored_at", "weight", "follow_up")
 #: A file of `loho` holds each stay once for each fold, and the error of that fold's calibration.
 FOLD_NAMES, FOLD_NUMBERS = ("fold", "part", "environment"), ("level_error", "slope_error")
 #: A column with more values than this is not taken for an outcome under another name.
@@ -86,8 +84,11 @@ class _Reader:
         columns = options.columns
         _refuse_two_roles(columns)
         self.table = table = _read_columns(source, columns, options, [*by, *as_list(within)])
-        self.scores = [_find(table, "score", name) for name in columns.scores]
-        self.label = None if columns.stay else _label_column(table, columns.label)
+        self.scores = [_own_or_meds_name(table, name) for name in columns.scores]
+        if absent := [name for name in self.scores if name not in table]:
+            raise UserError(no_column(table, "score", absent[0]))
+        label = None if columns.stay else columns.label and _own_or_meds_name(table, columns.label)
+        self.label = label if label and label in table else None
         self.patient = columns.patient or patients.patient_column(table)
         self.event_at = (columns.event_at or EVENT_AT) if columns.stay else None
         self.folds = _folds(table)
@@ -96,6 +97,7 @@ class _Reader:
 
         self.stays = pd.DataFrame(index=range(len(table)))
         self.repeated: Repeated | None = None
+        self.event: tuple[str, ...] = ("at the time",)
         self.record = InputRecord(rows=len(table), unread=self._unread_columns())
 
     def read(self) -> tuple[Predictions, NDArray[np.bool_]]:
@@ -115,13 +117,13 @@ class _Reader:
         self._check_losses(ledger, kept | is_unlabelled, faults["trained_on"], is_unlabelled)
         self._read_patients(kept, is_unlabelled)
 
-        self.stays, is_short = weighed(self.table, self.stays, kept, self.options)
+        as_written = self.stays
+        self.stays, is_short = weighed(self.table, as_written, kept, self.options)
         if is_short.any():  # at a site that follows too few, only the scores can be described
             kept, is_unlabelled = kept & ~is_short, is_unlabelled | is_short
-            faults["no_label"] = faults["no_label"] | is_short
-            ledger = Ledger.of(self.stays["site"], outcome, faults)
+            ledger = ledger.leaving_out(as_written[is_short], "no_label")
         if not self.repeated:
-            self._check_outcomes(kept, faults)
+            self._check_outcomes(ledger, kept)
         return self._predictions(ledger, kept, is_unlabelled), kept
 
     def _read_sites_and_scores(self) -> None:
@@ -131,7 +133,7 @@ class _Reader:
         else:
             only_site = self.source.stem if isinstance(self.source, Path) else "site"
             sites = read_sites(table, self.columns.site, lambda: self._others, only_site)
-        self.stays["site"] = pd.Categorical.from_codes(*pd.factorize(sites, sort=True))
+        self.stays["site"] = sites
         self.stays["label"] = np.nan
         self.stays["score"] = read_scores(table, self.scores[0], sites)
         if (log_odds := read_log_odds(table, self.scores[0])) is not None:
@@ -147,12 +149,12 @@ class _Reader:
         if not self.label:
             _refuse_unnamed_label(table, self.columns, self._others)
             return stays["label"].to_numpy()
-        listed = {key: getattr(options, key) for key in ("event", "non_event", "competing")}
-        refuse_absent_outcomes(table, self.label, listed)
-        outcome, competing = read_endings(table, self.label, options.competing)
+        outcomes = Outcomes(table, self.label, options.competing)
+        outcomes.refuse_absent(vars(options))
+        outcome, self.event = outcomes.labels(), outcomes.event_values()
         if self.columns.follow_up:  # with no time, the outcome by the horizon is not known
             stays[FOLLOW_UP] = read_follow_up(table, self.columns.follow_up)
-            stays[ENDING] = np.where(competing, Ending.competing, outcome)
+            stays[ENDING] = np.where(outcomes.is_competing(), Ending.competing, outcome)
             stays["label"] = np.where(stays[FOLLOW_UP].isna(), np.nan, outcome)
             return outcome
         if self.saved:  # as `loho`, `train` and `predict` write them, with no label if censored
@@ -175,9 +177,8 @@ class _Reader:
             self.stays["time"] = dates = read_dates(self.table, self.columns.time)
             pending = still_arriving(is_late, dates, sites)
             self.stays["label"] = self.stays["label"].mask(pending)
-            self.record = replace(
-                self.record, **months_of(dates[~blank & ~pending], dates[pending])
-            )
+            months = months_of(dates[~blank & ~pending], dates[pending])
+            self.record = replace(self.record, **months)
         elif is_late.any() and self._others:
             refuse_undated_pending(
                 self.source, self._others, self.table, is_late, sites, "columns.time"
@@ -186,8 +187,9 @@ class _Reader:
     def _faults(self) -> dict[str, NDArray[np.bool_]]:
         """For each of the ledger's reasons, the rows that it applies to."""
         table, none = self.table, np.zeros(len(self.table), bool)
+        trained_on = Outcomes(table, "trained_on").flags() == 1 if "trained_on" in table else none
         return {
-            "trained_on": read_flags(table, "trained_on") == 1 if "trained_on" in table else none,
+            "trained_on": trained_on,
             "no_score": self.stays["score"].isna().to_numpy(),
             "no_label": self.stays["label"].isna().to_numpy(),
             "too_late": self.repeated.too_late if self.repeated else none,
@@ -219,15 +221,12 @@ class _Reader:
             why = "have no scored row before their event (check the times, and missing)"
             refuse_dropping_most(origin, stays, {why: stays - used}, limit, "stays")
 
-    def _check_outcomes(self, kept: NDArray, faults: dict[str, NDArray]) -> None:
+    def _check_outcomes(self, ledger: Ledger, kept: NDArray) -> None:
         """This comes after the horizon, by which the labels may have changed."""
-        stays, score = self.stays, self.stays["score"].to_numpy()[kept]
-        ledger, mean_risk = Ledger.of(stays["site"], stays["label"].to_numpy(), faults), None
-        if are_probabilities(score) and self.options.scale != Scale.points:
-            site, count = self._site_codes[kept] - 1, len(ledger.sites)
-            means = ratio(np.bincount(site, score, count), np.bincount(site, minlength=count))
-            mean_risk = np.nan_to_num(means)
-        ledger.refuse_one_outcome(self.table.origin, mean_risk, self.options.max_dropped)
+        label, score = (self.stays[name].to_numpy()[kept] for name in ("label", "score"))
+        risk = score if are_probabilities(score) and self.options.scale != Scale.points else None
+        site = self._site_codes[kept] - 1
+        ledger.refuse_one_outcome(self.table.origin, site, label, risk, self.options.max_dropped)
 
     def _read_patients(self, kept: NDArray, is_unlabelled: NDArray) -> None:
         """Add a `patient` if any has several rows, and refuse rows that pass for more patients."""
@@ -256,7 +255,7 @@ class _Reader:
         table, sites = self.table, self.stays["site"]
         rivals = {name: read_scores(table, name, sites, is_rival=True) for name in self.scores[1:]}
         groups = {name: _groups(table, name) for name in self.by}
-        groups |= {name: table.names(name) for name in as_list(self.within)}
+        groups |= {name: table.names(name).astype("str") for name in as_list(self.within)}
         stays = self.stays.drop(columns=[FOLLOW_UP, ENDING], errors="ignore")
         stays["label"] = stays["label"].where(kept, 0).astype(np.int8)
         every = Predictions(stays, *(pd.DataFrame(part, stays.index) for part in (rivals, groups)))
@@ -279,7 +278,6 @@ class _Reader:
 
     def _record(self, ledger: Ledger, kept: NDArray) -> InputRecord:
         table, options, columns, stays = self.table, self.options, self.columns, self.stays
-        event = event_values(table, self.label) if self.label else ("at the time",)
         has_sites = options.site_table or (columns.site or "") in table
         endings = stays.filter(EARLY_ENDINGS)[kept].sum().astype(int)
         time_unit = options.time_unit if columns.follow_up else None
@@ -293,7 +291,7 @@ class _Reader:
             patient_column=self.patient or columns.stay,
             label_column=options.events.name if options.events else self.label or self.event_at,
             score_column=self.scores[0],
-            event=event if kept.any() else (),
+            event=self.event if kept.any() else (),
             scale=scale_read(table, self.scores[0], stays["score"].to_numpy()),
             time_unit=self.repeated.unit if self.repeated else time_unit,
             lost=endings.get("lost"),
@@ -303,8 +301,8 @@ class _Reader:
     def _unread_columns(self) -> tuple[str, ...]:
         columns = self.columns
         used = [self.label, *self.scores, *self.by, self.within, self.patient, *self.folds]
-        used += [columns.site, columns.time, columns.stay, columns.scored_at]
-        used += [columns.weight, columns.follow_up, "trained_on", *STAY_COLUMNS]
+        used += [columns.site, "trained_on", *STAY_COLUMNS]
+        used += [getattr(columns, role) for role in NAMED_ROLES]
         if not self.options.events:
             used.append(self.event_at)
         if self.saved:
@@ -343,11 +341,7 @@ def _read_columns(
 ) -> InputTable:
     named = [*columns.scores, *as_list(columns.label)]
     required = [name for name in named if name not in MEDS_NAMES]
-    required += [
-        *filter(None, (columns.patient, columns.time, columns.stay, columns.scored_at)),
-        *by,
-    ]
-    required += filter(None, (columns.weight, columns.follow_up))
+    required += [*filter(None, (getattr(columns, role) for role in NAMED_ROLES)), *by]
     required += as_list(None if reading.events else columns.event_at)
     optional = [*named, *MEDS_NAMES.values(), *filter(None, [columns.site]), "trained_on"]
     optional += [*patients.ID_COLUMNS, *STAY_COLUMNS, *FOLD_NAMES, *FOLD_NUMBERS, "prediction_time"]
@@ -357,17 +351,9 @@ def _read_columns(
     return read_table(source, required, optional, reading)
 
 
-def _find(table: InputTable, role: str, name: str) -> str:
-    """The column `name`, or its name in MEDS."""
-    for candidate in (name, MEDS_NAMES.get(name, name)):
-        if candidate in table:
-            return candidate
-    raise UserError(no_column(table, role, name))
-
-
-def _label_column(table: InputTable, name: str | None) -> str | None:
-    found = (each for each in (name, MEDS_NAMES.get(name or "")) if each and each in table)
-    return next(found, None)
+def _own_or_meds_name(table: InputTable, name: str) -> str:
+    in_meds = MEDS_NAMES.get(name, name)
+    return in_meds if name not in table and in_meds in table else name
 
 
 def _refuse_unnamed_label(table: InputTable, columns: Columns, others: InputTable | None) -> None:

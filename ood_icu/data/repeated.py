@@ -1,5 +1,6 @@
 """Scores that are issued again and again: each row's stay and time, and how soon the event came."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.config import PatientIds, PredictionOptions, TimeUnit
-from ood_icu.data.events import EVENT_AT, event_of_each, events_from_table
-from ood_icu.data.ledger import DUE, HANDFUL
+from ood_icu.data.ledger import CONFIRM, DUE, HANDFUL
 from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.times import Times, holds_numbers, read_times, unit_in_name
-from ood_icu.errors import UserError
+from ood_icu.data.parsing.names import level_key
+from ood_icu.data.parsing.outcomes import DIGITS, WORDS
+from ood_icu.data.parsing.scan import read_table
+from ood_icu.data.parsing.times import Times, holds_durations, read_times, unit_in_name
+from ood_icu.errors import UserError, listing
 
 HOUR = 3600
 #: Numbers are taken for hours unasked only if the median stay then lasts this many.
@@ -20,6 +23,12 @@ USUAL_HOURS = 4, 30 * 24
 MOST_MOVES = 6
 #: From this many stays on, it is no chance that every one has the event.
 MANY_STAYS = 50
+#: The column of the events' times, unless `columns.event_at` names another.
+EVENT_AT = "event_at"
+#: Columns that may say whether the event happened, beside a time that every row has.
+FLAG_COLUMNS = ("label", "event", "outcome", "status", "confirmed", "occurred", "had_event")
+#: One event, or this share of them, may match no stay.
+STRAY_SHARE = 0.02
 
 
 class Repeated(NamedTuple):
@@ -49,7 +58,7 @@ def read_repeated(
     assert columns.stay and columns.scored_at
     scored_at = read_times(table, columns.scored_at)
     visit, visits = _visits(table, columns.stay, sites, scored_at.seconds)
-    if not options.time_unit and holds_numbers(table, columns.scored_at):
+    if not (options.time_unit or scored_at.are_dates or holds_durations(table, columns.scored_at)):
         _refuse_other_units(table, visits, options)
     visits["stay"] = _stays(visit, visits, scored_at.seconds, options)
     stay = visits["stay"].to_numpy()[visit]
@@ -76,10 +85,8 @@ def read_repeated(
 
 def _codes(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Index]:
     """Each row's place among a column's ids in their order, or -1 for none, and those ids."""
-    codes = table.distinct(name)[0]
-    firsts = np.empty(codes.max() + 1, np.intp)
-    firsts[codes] = np.arange(len(codes))
-    places, ids = pd.factorize(table.take(firsts).patients(name), sort=True)
+    codes, given = table.distinct_known(name)
+    places, ids = pd.factorize(given, sort=True)
     return places[codes], ids
 
 
@@ -87,13 +94,13 @@ def _visits(
     table: InputTable, name: str, sites: pd.Series, at: NDArray
 ) -> tuple[NDArray[np.intp], pd.DataFrame]:
     """Each row's visit, which is one id at one site; and each visit's times and count of rows."""
-    site, site_names = pd.factorize(sites, sort=True)
     own, ids = _codes(table, name)
     table.refuse_blanks(name, own < 0)
-    visit, keys = pd.factorize((site + 1) * len(ids) + own, sort=True)
-    visits = pd.Series(at).groupby(visit).agg(first="min", last="max", rows="size")
-    site_of_visit = pd.Categorical.from_codes(keys // len(ids) - 1, site_names)
-    return visit, visits.assign(site=site_of_visit, id=ids[keys % len(ids)])
+    groups = pd.Series(at).groupby((sites.cat.codes.to_numpy(np.intp) + 1) * len(ids) + own)
+    visits = groups.agg(["min", "max", "size"]).set_axis(["first", "last", "rows"], axis=1)
+    site, place = np.divmod(visits.index.to_numpy(), len(ids))
+    visits["site"] = pd.Categorical.from_codes(site - 1, dtype=sites.dtype)
+    return groups.ngroup().to_numpy(), visits.assign(id=ids[place]).reset_index(drop=True)
 
 
 def _stays(
@@ -141,15 +148,101 @@ def _events(
     """Each stay's time of event, and the site of each event that matches no stay."""
     columns, stays, none = options.columns, visits["stay"].max() + 1, pd.Series(dtype="str")
     if options.events:
-        return events_from_table(options.events, visits, at, options)
+        return _events_from_table(options.events, visits, at, options)
     if columns.event_at or EVENT_AT in table:
-        return event_of_each(table, columns.event_at or EVENT_AT, stay, stays, at), none
+        name = columns.event_at or EVENT_AT
+        times = read_times(table, name, may_be_unknown=True)
+        return _event_of_each(table, name, times, stay, stays, at), none
     if columns.label and columns.label in table:
         raise UserError(
             f"{table.origin} has a {columns.label!r}, but repeated scores take their label from "
             "the event's time. Name that with columns.event_at, or give events=FILE."
         )
     return np.full(stays, np.nan), none
+
+
+def _event_of_each(
+    table: InputTable, name: str, times: Times, stay: NDArray, stays: int, scored_at: Times
+) -> NDArray[np.float64]:
+    """Each stay's time of event, which any of its rows may give. `stay` is each row's, or -1."""
+    seconds, kind = times
+    known = ~np.isnan(seconds) & (stay >= 0)
+    if known.any() and kind != scored_at.kind:
+        raise UserError(
+            f"{table.origin}, column {name!r} holds {kind}, and the scores' times are "
+            f"{scored_at.kind}. Give both in the same way."
+        )
+    found = np.full(stays, np.nan)
+    found[stay[known]] = seconds[known]
+    differs = known & (np.abs(found[stay] - seconds) > 1)
+    table.refuse(name, differs, "is not its stay's only event. Keep the first.")
+    _refuse_denied_events(table, name, stay, known)
+    sample = scored_at.seconds[:: len(scored_at.seconds) // 10_000 + 1]
+    if scored_at.are_dates and _has_one_time_of_day(found) and not _has_one_time_of_day(sample):
+        raise UserError(
+            f"{table.origin}, column {name!r}: most events have the same time of day, as if only "
+            "their day were known. Their warnings cannot be timed, so give their real times."
+        )
+    return found
+
+
+def _events_from_table(
+    path: Path, visits: pd.DataFrame, scored_at: Times, options: PredictionOptions
+) -> tuple[NDArray[np.float64], pd.Series]:
+    """Each stay's time of event, and the site of each event that matches no stay.
+
+    `visits` has the `site`, the `id` and the `stay` of each stay at each of its sites.
+    """
+    columns, name = options.columns, options.columns.event_at or EVENT_AT
+    assert columns.stay
+    optional = [*filter(None, [columns.site]), *FLAG_COLUMNS]
+    table = read_table(path, [columns.stay, name], optional, options)
+    theirs = pd.DataFrame({"id": table.patients(columns.stay)})
+    if columns.site and columns.site in table:
+        spelled = {level_key(site): site for site in visits["site"].dropna().unique()}
+        sites = table.text(columns.site, allow_missing=True)
+        theirs["site"] = sites.map(level_key, "ignore").map(spelled)
+    keys = list(theirs)
+    ours = visits[[*keys, "stay"]].astype(dict.fromkeys(keys, "str")).drop_duplicates()
+    matches = theirs.astype("str").reset_index().merge(ours.dropna(), how="left")
+    if matches["index"].duplicated().any():
+        raise UserError(
+            f"The sites of the scores use the same ids for their stays, so {path} must say whose "
+            f"each event is. Give it the column {columns.site!r}."
+        )
+    stay = matches["stay"].fillna(-1).to_numpy(int)
+    times = read_times(table, name, may_be_unknown=True)
+    has_time = ~np.isnan(times.seconds)
+    unmatched, events = theirs[has_time & (stay < 0)].drop_duplicates(), len(theirs[has_time])
+    is_stray = len(unmatched) <= max(1, STRAY_SHARE * events) or options.max_dropped == 1
+    if (stay < 0).all() or not is_stray:
+        raise UserError(
+            f"{path}: {len(unmatched):,} of {events:,} events match no stay that has a score, such "
+            f"as {listing(map(repr, unmatched['id']), 3)}. Spell the ids and the sites alike in "
+            f"both tables, leading zeros included. {CONFIRM}"
+        )
+    found = _event_of_each(table, name, times, stay, visits["stay"].max() + 1, scored_at)
+    return found, unmatched.reindex(columns=["site"])["site"]
+
+
+def _refuse_denied_events(table: InputTable, name: str, stay: NDArray, timed: NDArray) -> None:
+    """Stop if a column says "no" in every row of many stays that have a time of event."""
+    for column in filter(table.__contains__, FLAG_COLUMNS):
+        codes, values = table.distinct_names(column)
+        flags = values.str.lower().map(WORDS | DIGITS).to_numpy(float)[codes]
+        said = pd.Series(flags[timed]).groupby(stay[timed]).max()
+        # A label for each hour is 0 throughout for the few events that come long after any row.
+        allowed = 0.2 * len(said) if len(said) < timed.sum() else 0
+        if (said == 0).sum() > max(1, allowed):
+            raise UserError(
+                f"{table.origin}: column {table.spelled(column)!r} says that {(said == 0).sum():,} "
+                f"stays had no event, yet {name!r} gives them a time. Leave their times blank."
+            )
+
+
+def _has_one_time_of_day(seconds: NDArray[np.float64]) -> bool:
+    times_of_day = pd.Series(seconds % (24 * HOUR)).dropna()
+    return len(times_of_day) > HANDFUL and times_of_day.value_counts(normalize=True).iloc[0] > 0.6
 
 
 def _refuse_invented_events(origin: str, visits: pd.DataFrame, window: float) -> None:

@@ -1,4 +1,4 @@
-"""The site of each row of predictions, from a column or from another table. Null if it has none."""
+"""The site of each row of predictions, as a category, from a column or from another table."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,7 +11,7 @@ from ood_icu.config import Columns
 from ood_icu.data.features import GENDERS
 from ood_icu.data.parsing.input_table import MISSING, InputTable
 from ood_icu.data.parsing.names import column_key
-from ood_icu.data.parsing.outcomes import WORDS
+from ood_icu.data.parsing.outcomes import DIGITS, WORDS
 from ood_icu.data.parsing.scan import read_table
 from ood_icu.data.parsing.times import read_timestamps
 from ood_icu.data.patients import ID_COLUMNS
@@ -43,7 +43,7 @@ def read_sites(
                 f"{no_column(table, 'site', column)} {example if likely else ''}"
                 "If all rows are one site's, set columns.site=null."
             )
-    return pd.Series(only_site, range(len(table)), dtype="str")
+    return pd.Series(only_site, range(len(table)), dtype="category")
 
 
 def likely_sites(start: InputTable, rows: int, not_these: Iterable[str] = ()) -> list[str]:
@@ -66,7 +66,7 @@ def _has_few_names(start: InputTable, name: str, rows: int) -> bool:
         return False
     text = start.distinct(name)[1].str.lower()
     text = text[~text.isin(MISSING)]
-    is_flag = text.isin([*WORDS, *GENDERS, "0", "1"]).all() and len(start) == rows
+    is_flag = text.isin([*WORDS, *DIGITS, *GENDERS]).all() and len(start) == rows
     is_measure = text.str.match(r"-?[0-9]*[.,][0-9]*[1-9]|[0-9]{1,4}[-/][0-9]{1,2}[-/][0-9]").any()
     is_few = int(len(start) == rows) < len(text) <= len(start) / ROWS_OF_A_SITE
     return is_few and not (is_flag or is_measure)
@@ -100,4 +100,4 @@ def joined_sites(table: InputTable, path: Path, columns: Columns) -> pd.Series:
     twice = known.index[known.drop(columns="site").duplicated()]
     cure = "Give it one, or add the column prediction_time."
     sites.refuse(key, np.isin(np.arange(len(sites)), twice), f"has two sites. {cure}")
-    return keys(table).merge(known, how="left")["site"]
+    return keys(table).merge(known, how="left")["site"].cat.remove_unused_categories()

@@ -51,7 +51,7 @@ def audited(stays, events, keys):
     ledger, judged = read.predictions.ledger, read.predictions.stays
     left_out = ledger.rows.drop(columns="rows").sum(axis=None)
     assert len(stays) == len(judged) + left_out + ledger.no_site
-    events_judged = ledger.events["rows"].sum() - ledger.events.drop(columns="rows").sum(axis=None)
+    events_judged = ledger.counts[:-1, -1, 1].sum()  # with a site, not left out, and with the event
     assert events_judged == (
         judged["label"].sum() if "horizon" not in keys else (stays["label"] == 1).sum()
     )

@@ -11,7 +11,7 @@ from ood_icu.config import ParseOptions
 from ood_icu.data.parsing import delimited
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.input_table import parse_numbers
-from ood_icu.data.parsing.outcomes import read_known_labels
+from ood_icu.data.parsing.outcomes import Outcomes
 from ood_icu.data.parsing.scan import read_table
 from ood_icu.data.parsing.times import read_seconds, read_timestamps
 from ood_icu.errors import UserError
@@ -48,7 +48,7 @@ def read(path, **keys):
     assert "patient" not in table
     return (
         list(table.text("site")),
-        list(read_known_labels(table, "label")),
+        list(Outcomes(table, "label").known_labels()),
         list(table.numbers("score")),
     )
 

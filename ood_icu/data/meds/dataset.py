@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ood_icu.data.parsing.formats import parquet_files
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key
-from ood_icu.data.parsing.outcomes import read_labels
+from ood_icu.data.parsing.outcomes import Outcomes
 from ood_icu.data.parsing.scan import read_table, scan
 from ood_icu.data.parsing.times import read_timestamps
 from ood_icu.data.text_counts import TextCounts
@@ -70,7 +70,7 @@ class Dataset:
         cure = "has two labels at one prediction_time. Keep one, or name the folder of one task."
         table.refuse("subject_id", labels.duplicated().to_numpy(), cure)
         if labelled:
-            labels["label"] = read_labels(table, "boolean_value")
+            labels["label"] = Outcomes(table, "boolean_value").labels()
         return labels.sort_values(["subject", "time"], ignore_index=True)
 
 

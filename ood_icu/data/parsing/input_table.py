@@ -166,11 +166,24 @@ class InputTable:
 
     def distinct_names(self, name: str) -> tuple[NDArray[np.intp], pd.Series]:
         """As `distinct`, for ids and names: null where absent, and `73.0` as `73`."""
-        codes, names = self.distinct(name)
-        names = as_whole_numbers(names)
+        codes, text = self.distinct(name)
+        return codes, self.as_shown(name, as_whole_numbers(text))
+
+    def as_shown(self, name: str, stored: pd.Series) -> pd.Series:
+        """Values of a column, with Stata's or SPSS's words for its codes, and null where absent."""
         if words := self.value_labels.get(column_key(name)):
-            names = names.map(words).fillna(names).astype("str")
-        return codes, names.mask(names.isin(NO_NAME))
+            stored = stored.map(words).fillna(stored).astype("str")
+        return stored.mask(stored.isin(NO_NAME))
+
+    def distinct_known(self, name: str) -> tuple[NDArray[np.intp], pd.Series]:
+        """As `distinct_names`, with null also for a placeholder such as `NA`."""
+        codes, ids = self.distinct_names(name)
+        return codes, ids.mask(ids.str.lower().isin(self.unknown_words))
+
+    @property
+    def unknown_words(self) -> set[str]:
+        """What means "not known" here, in lower case."""
+        return {*MISSING, *spellings(self.reading.missing)}
 
     def text(self, name: str, *, allow_missing: bool = False) -> pd.Series:
         """Ids or names as they are written: `007` and `NA` stay."""
@@ -181,8 +194,9 @@ class InputTable:
         return text
 
     def names(self, name: str) -> pd.Series:
-        """Sites or regions: as they are written, with one spelling for each, and null if blank."""
-        return fold_spellings(self.text(name, allow_missing=True))
+        """Sites or regions, as a category: with one spelling for each, and null if blank."""
+        codes, names = self.distinct_names(name)
+        return pd.Series(pd.Categorical(fold_spellings(names, np.bincount(codes)))[codes])
 
     def unique(self, name: str) -> pd.Series:
         """The text of a column that names each row."""
@@ -194,8 +208,7 @@ class InputTable:
     def patients(self, name: str) -> pd.Series:
         """Patients' ids. A placeholder such as `NA` is null, or it would make many people one."""
         self._refuse_rounded_ids(name)
-        codes, ids = self.distinct_names(name)
-        ids = ids.mask(ids.str.lower().isin([*MISSING, *spellings(self.reading.missing)]))
+        codes, ids = self.distinct_known(name)
         return ids.take(codes).reset_index(drop=True)
 
     def levels(self, name: str) -> pd.Series:

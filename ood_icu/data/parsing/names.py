@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
+from numpy.typing import NDArray
 
 from ood_icu.errors import UserError, listing
 
@@ -55,9 +56,13 @@ def as_whole_numbers(names: pd.Series) -> pd.Series:
     return names
 
 
-def fold_spellings(names: pd.Series) -> pd.Series:
-    """Names that differ only in letter case or spacing, all in their commonest spelling."""
-    counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+def fold_spellings(names: pd.Series, rows: NDArray | int = 1) -> pd.Series:
+    """Names that differ only in letter case or spacing, all in their commonest spelling.
+
+    `rows` is how many rows each of `names` stands for.
+    """
+    counts = pd.Series(rows, names.index).groupby(names).sum()
+    counts = counts.sort_values(ascending=False, kind="stable")
     commonest: dict[str, str] = {}
     spelled = {name: commonest.setdefault(level_key(name), name) for name in counts.index}
     return names if len(commonest) == len(spelled) else names.map(spelled).astype("str")

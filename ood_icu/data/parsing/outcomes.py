@@ -1,6 +1,6 @@
 """Columns of outcomes and of scores into numbers, refusing what would pass for a model's faults."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from ood_icu.data.parsing.input_table import MISSING, InputTable, parse_numbers
 from ood_icu.data.parsing.names import as_whole_numbers, column_key
 from ood_icu.data.record import SIMULATED
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import as_list
 
 #: Words such as "dead" are not here: whether they are the event depends on the question.
 WORDS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0)
+DIGITS = {"1": 1.0, "0": 0.0}
 #: How far rounding can carry a probability past 0 or 1.
 ROUNDING = 1e-6
 #: What systems write for "not scored".
@@ -28,80 +30,119 @@ IN_RANGE = 0.99
 FLOAT32_DIGITS = 6
 
 
-def read_labels(table: InputTable, name: str) -> NDArray[np.float64]:
-    """1 for an event, 0 for none, and NaN where the outcome is not known."""
-    if not table.reading.event and not table.reading.non_event:
-        cure = "Say which values count, as in event=[EXPIRED] non_event=[ALIVE]."
-        labels = read_flags(table, name, cure)
-        if column_key(name) in table.value_labels:  # the code of "Dead" may well be 0
-            codes, shown, stored = _values(table, name)
-            is_word = ((shown != stored) & ~shown.isin(WORDS)).to_numpy()[codes]
-            if len(words := table.text(name, allow_missing=True)[is_word & ~np.isnan(labels)]):
+class Outcomes:
+    """A column of outcomes or of flags. Its meaning is worked out once for each distinct value."""
+
+    def __init__(self, table: InputTable, name: str, competing: Sequence[Any] = ()) -> None:
+        """`competing` lists the values that are other kinds of event."""
+        self._table, self._name = table, name
+        self._codes, text = table.distinct(name)
+        text = as_whole_numbers(text)
+        # Stata and SPSS store a code and show a word, and the user may name either.
+        self._words = table.as_shown(name, text)
+        self._shown, self._stored = self._words.fillna("").str.lower(), text.str.lower()
+        self._competing = spellings(list(competing))
+        self._competes = self._among(self._competing)
+
+    def labels(self) -> NDArray[np.float64]:
+        """1 for the event, 0 for none or a competing one, and NaN where it is not known."""
+        reading = self._table.reading
+        if self._competing & spellings(reading.event) or self._competes.all():
+            raise UserError("competing lists the event itself. List only the other kinds of event.")
+        labels = self._as_listed() if reading.event or reading.non_event else self._as_flags()
+        return np.where(self._competes, 0, labels)[self._codes]
+
+    def known_labels(self) -> NDArray[np.float64]:
+        """As `labels`, but an outcome is unknown only where the user has said how it looks.
+
+        A blank may as well be how a registry writes "survived".
+        """
+        labels, reading = self.labels(), self._table.reading
+        if not (reading.event and reading.non_event):
+            is_listed = self._among(spellings(reading.missing))[self._codes]
+            cure = (
+                "Fill it in, or leave such stays out by naming the rest: event=[1] non_event=[0]."
+            )
+            self._table.refuse_blanks(self._name, np.isnan(labels) & ~is_listed, cure)
+        return labels
+
+    def is_competing(self) -> NDArray[np.bool_]:
+        return self._competes[self._codes]
+
+    def flags(self) -> NDArray[np.float64]:
+        """A column of 1 and 0, true and false, or yes and no; NaN where it is blank."""
+        return self._flags("Correct it.")[self._codes]
+
+    def event_values(self) -> tuple[str, ...]:
+        """What `labels` takes for the event, in words that quote only the user's keys or flags."""
+        reading, shown = self._table.reading, set(self._shown)
+        if reading.event:
+            return tuple(map(str, reading.event))
+        if reading.non_event:
+            return (f"anything but {listing(reading.non_event)}",)
+        return tuple(word for word in WORDS if WORDS[word] and word in shown) or ("1",)
+
+    def refuse_absent(self, keys: Mapping[str, Any]) -> None:
+        """Stop if one of the `keys` lists an outcome that no row has, unless all are blank."""
+        present = {*self._shown, *self._stored}
+        for key in ("event", "non_event", "competing"):
+            absent = spellings(as_list(keys[key])) - present
+            if absent and present - {*MISSING}:
                 raise UserError(
-                    f"{table.origin}, column {name!r} shows {listing(sorted(words.unique()))}. "
+                    f"{key} lists {listing(sorted(absent))}, which no row of {self._table.origin} "
+                    f"has in column {self._name!r}. Check its spelling, or take it out of the list."
+                )
+
+    def _as_listed(self) -> NDArray[np.float64]:
+        reading = self._table.reading
+        event = self._among(spellings(reading.event))
+        non_event = self._among(spellings(reading.non_event))
+        if not (reading.event and reading.non_event):
+            others = ~(event | non_event | self._competes | self._among(self._table.unknown_words))
+            # One list is enough when a single other value is left to be its opposite.
+            if self._shown[others].nunique() > 1:
+                self._table.refuse(
+                    self._name,
+                    others[self._codes],
+                    "is one of several values that are not listed. Give both event=[..] and "
+                    "non_event=[..]; any other value then counts as an unknown outcome.",
+                )
+            event, non_event = (event, others) if reading.event else (others, non_event)
+        return np.select([event, non_event], [1.0, 0.0], np.nan)
+
+    def _as_flags(self) -> NDArray[np.float64]:
+        flags = self._flags("Say which values count, as in event=[EXPIRED] non_event=[ALIVE].")
+        if column_key(self._name) in self._table.value_labels:  # the code of "Dead" may well be 0
+            is_word = (self._shown != self._stored) & ~self._shown.isin(WORDS)
+            if words := sorted(set(self._words[is_word & ~np.isnan(flags) & ~self._competes])):
+                raise UserError(
+                    f"{self._table.origin}, column {self._name!r} shows {listing(words)}. "
                     "Say which is the event, with event=[..]."
                 )
-        return labels
-    codes, shown, stored = _values(table, name)
+        return flags
 
-    def among(values: set[str]) -> NDArray[np.bool_]:
-        return (shown.isin(values) | stored.isin(values)).to_numpy()
+    def _flags(self, cure: str) -> NDArray[np.float64]:
+        pairs = zip(self._shown, self._stored, strict=True)
+        values = np.array([WORDS.get(shown, DIGITS.get(stored, np.nan)) for shown, stored in pairs])
+        is_open = np.isnan(values) & ~self._stored.isin(MISSING).to_numpy() & ~self._competes
+        if is_open.any():  # it may be another spelling of a number, such as 1,0
+            values = np.where(is_open, parse_numbers(self._stored).values, values)
+            is_flag = np.isin(values, [0, 1])
+            wrong = is_open & ~is_flag & ~self._stored.isin(self._table.unknown_words).to_numpy()
+            self._table.refuse(self._name, wrong[self._codes], f"is not 0 or 1. {cure}")
+            values[~is_flag] = np.nan
+        return values
 
-    event, non_event = (
-        among(spellings(values)) for values in (table.reading.event, table.reading.non_event)
-    )
-    others = ~(event | non_event | among({*MISSING, *spellings(table.reading.missing)}))
-    if not (table.reading.event and table.reading.non_event):
-        # One list is enough when a single other value is left to be its opposite.
-        if shown[others].nunique() > 1:
-            table.refuse(
-                name,
-                others[codes],
-                "is one of several values that are not listed. Give both event=[..] and "
-                "non_event=[..]; any other value then counts as an unknown outcome.",
-            )
-        event, non_event = (event, others) if table.reading.event else (others, non_event)
-    return np.select([event, non_event], [1.0, 0.0], np.nan)[codes]
+    def _among(self, values: Collection[str]) -> NDArray[np.bool_]:
+        pairs = zip(self._shown, self._stored, strict=True)
+        return np.array([shown in values or stored in values for shown, stored in pairs], bool)
 
 
-def read_endings(
-    table: InputTable, name: str, competing: Sequence[Any]
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """As `read_labels`, with 0 for the values of `competing` events, and a mask of those."""
-    if not competing:
-        return read_labels(table, name), np.zeros(len(table), bool)
-    codes, shown, stored = _values(table, name)
-    listed = spellings(list(competing))
-    is_other = (shown.isin(listed) | stored.isin(listed)).to_numpy()[codes]
-    if listed & spellings(table.reading.event) or is_other.all():
-        raise UserError("competing lists the event itself. List only the other kinds of event.")
-    labels = np.zeros(len(table))
-    labels[~is_other] = read_labels(table.take(~is_other), name)
-    return labels, is_other
-
-
-def refuse_absent_outcomes(table: InputTable, name: str, keys: Mapping[str, Sequence[Any]]) -> None:
-    """Stop if one of the `keys` lists a value that no row of a column with outcomes has."""
-    if not any(keys.values()):
-        return
-    _, shown, stored = _values(table, name)
-    present = {*shown, *stored}
-    for key, values in keys.items():
-        if present - {*MISSING} and (absent := spellings(list(values)) - present):
-            raise UserError(
-                f"{key} lists {listing(sorted(absent))}, which no row of {table.origin} has in "
-                f"column {name!r}. Check its spelling, or take it out of the list."
-            )
-
-
-def event_values(table: InputTable, name: str) -> tuple[str, ...]:
-    """What `read_labels` takes for the event, in words that quote only the user's keys or flags."""
-    if table.reading.event:
-        return tuple(map(str, table.reading.event))
-    if table.reading.non_event:
-        return (f"anything but {listing(table.reading.non_event)}",)
-    shown = set(_values(table, name)[1])
-    return tuple(word for word in WORDS if WORDS[word] and word in shown) or ("1",)
+def is_simulated(table: InputTable) -> bool:
+    """Whether any of its rows says so, as those of `sample` and of a simulated study do."""
+    if SIMULATED not in table:
+        return False
+    return "true" in set(table.distinct_names(SIMULATED)[1].str.lower())
 
 
 def scale_read(table: InputTable, name: str, scores: NDArray[np.float64]) -> Scale:
@@ -113,42 +154,6 @@ def scale_read(table: InputTable, name: str, scores: NDArray[np.float64]) -> Sca
     first = table.take(np.flatnonzero(~np.isnan(scores))[:1000])
     is_percent = first.distinct(name)[1].str.endswith("%").any()
     return Scale.percent if is_percent else Scale.probability
-
-
-def read_known_labels(table: InputTable, name: str) -> NDArray[np.float64]:
-    """As `read_labels`, but an outcome is unknown only where the user has said how it looks.
-
-    A blank may as well be how a registry writes "survived".
-    """
-    labels, reading = read_labels(table, name), table.reading
-    if not (reading.event and reading.non_event):
-        codes, shown, stored = _values(table, name)
-        listed = shown.isin(spellings(reading.missing)) | stored.isin(spellings(reading.missing))
-        cure = "Fill it in, or leave such stays out by naming the rest: event=[1] non_event=[0]."
-        table.refuse_blanks(name, np.isnan(labels) & ~listed.to_numpy()[codes], cure)
-    return labels
-
-
-def read_flags(table: InputTable, name: str, cure: str = "Correct it.") -> NDArray[np.float64]:
-    """A column of 1 and 0, true and false, or yes and no; NaN where it is blank."""
-    codes, shown, stored = _values(table, name)
-    values = shown.map(WORDS).astype(float).fillna(pd.Series(parse_numbers(stored).values))
-    is_flag = values.isin([0, 1])
-    unknown = stored.isin([*MISSING, *spellings(table.reading.missing)])
-    table.refuse(name, ~(is_flag | unknown).to_numpy()[codes], f"is not 0 or 1. {cure}")
-    return values.where(is_flag).to_numpy()[codes]
-
-
-def is_simulated(table: InputTable) -> bool:
-    """Whether any of its rows says so, as those of `sample` and of a simulated study do."""
-    return SIMULATED in table and "true" in set(_values(table, SIMULATED)[1])
-
-
-def _values(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Series, pd.Series]:
-    """The distinct values as Stata or SPSS shows them, and as they are stored."""
-    codes, stored = table.distinct(name)
-    shown = table.distinct_names(name)[1].fillna("")
-    return codes, shown.str.lower(), as_whole_numbers(stored).str.lower()
 
 
 def read_scores(
@@ -178,11 +183,8 @@ def read_scores(
     is_percent = numbers.percent | (scale == Scale.percent)
     written = np.where(numbers.percent, scores * (1 if scale == Scale.percent else 0.01), scores)
     _refuse_mixed_scales(where, written, sites)
-    if (
-        scale == Scale.percent
-        and _are_fractions(scores[~numbers.percent])
-        and not (scores > 1).any()
-    ):
+    are_fractions = scale == Scale.percent and _are_fractions(scores[~numbers.percent])
+    if are_fractions and not (scores > 1).any():
         raise UserError(
             f"{where}: scale is percent, but every score is a fraction. Put all the scores on one "
             "scale, and if that is from 0 to 1, leave scale out."

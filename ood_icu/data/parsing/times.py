@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from ood_icu.config import TimeUnit, spellings
-from ood_icu.data.parsing.input_table import MISSING, TEXT_TYPES, InputTable, parse_numbers
+from ood_icu.data.parsing.input_table import TEXT_TYPES, InputTable, parse_numbers
 from ood_icu.data.parsing.names import as_whole_numbers, column_key
 from ood_icu.errors import UserError
 
@@ -72,7 +72,7 @@ def read_times(table: InputTable, name: str, *, may_be_unknown: bool = False) ->
     """A whole column of dates, of durations, or of numbers in `time_unit`, which is else hours."""
     if holds_dates(table, name) or table.reading.time_format:
         seconds, has_zone = read_timestamps(table, name)
-        _refuse_stray_dates(table, name, _days(seconds))
+        _refuse_stray_dates(table, name, seconds.astype("datetime64[s]"))
         times = Times(seconds, "dates with a time zone" if has_zone else "dates with no time zone")
     else:
         unit = table.reading.time_unit or TimeUnit.hours
@@ -93,13 +93,7 @@ def unit_in_name(name: str) -> TimeUnit | None:
     return TimeUnit.__members__.get(column_key(name).split("_")[-1].removesuffix("s") + "s")
 
 
-def holds_numbers(table: InputTable, name: str) -> bool:
-    """Whether a column of times holds plain numbers, which need a unit."""
-    is_dated = table.reading.time_format or holds_dates(table, name)
-    return not (is_dated or _holds_durations(table, name))
-
-
-def _holds_durations(table: InputTable, name: str) -> bool:
+def holds_durations(table: InputTable, name: str) -> bool:
     kind = table.column(name).type
     is_text = kind in TEXT_TYPES and _first_values(table, name).str.contains(":|day").any()
     return bool(is_text or pa.types.is_duration(kind))
@@ -125,7 +119,7 @@ def read_seconds(
     column = table.column(name)
     if pa.types.is_duration(column.type):
         return np.round(column.to_numpy() / np.timedelta64(1, "s"))
-    if _holds_durations(table, name):
+    if holds_durations(table, name):
         codes, text = _known_text(table, name)
         parts = text.str.extract(_DURATION)
         sign = np.where(parts.pop("sign") == "-", -1, 1)
@@ -163,7 +157,7 @@ def read_timestamps(table: InputTable, name: str, *, need_clock: bool = True) ->
         if has_clock[codes].sum() <= given[codes].sum() / 2:
             wrong = wrong | ~has_clock
     if (wrong & given).any():  # a placeholder seldom has a time of day, and is the cause to name
-        _refuse_stray_dates(table, name, parsed[codes].astype("datetime64[D]"))
+        _refuse_stray_dates(table, name, parsed[codes])
     _refuse_unread_dates(table, name, codes, text.where(wrong), need_clock)
     zoned = text.str.contains(_ZONE, na=False).to_numpy()
     if need_clock and zoned.any():
@@ -185,7 +179,7 @@ def read_dates(table: InputTable, name: str) -> NDArray[np.datetime64]:
         _refuse_unread_dates(table, name, codes, text.where(np.isnat(parsed)), need_clock=False)
         dates = parsed[codes]
     dates = _without_listed(table, dates)
-    _refuse_stray_dates(table, name, dates.astype("datetime64[D]"))
+    _refuse_stray_dates(table, name, dates)
     return dates
 
 
@@ -198,31 +192,25 @@ def _without_listed(table: InputTable, dates: NDArray[np.datetime64]) -> NDArray
     return np.where(np.isin(dates.astype("datetime64[D]"), days), np.datetime64("NaT"), dates)
 
 
-def _days(seconds: NDArray[np.float64]) -> NDArray[np.datetime64]:
-    return np.datetime64(0, "D") + (seconds // 86_400).astype("timedelta64[D]")
-
-
 def _refuse_unread_dates(
     table: InputTable, name: str, codes: NDArray, unread: pd.Series, need_clock: bool
 ) -> None:
     """`unread` is the column's distinct texts, null for those that are in order."""
     if not table.reading.time_format:
-        table.refuse(
-            name,
-            unread.str.fullmatch(r"[345][0-9]{4}(?:\.[0-9]+)?", na=False).to_numpy()[codes],
-            _IS_A_SERIAL,
-        )
+        is_serial = unread.str.fullmatch(r"[345][0-9]{4}(?:\.[0-9]+)?", na=False)
+        table.refuse(name, is_serial.to_numpy()[codes], _IS_A_SERIAL)
     example = "and time such as 2024-03-01 14:30" if need_clock else "such as 2024-03-01"
     table.refuse(
         name,
         unread.notna().to_numpy()[codes],
         f"is not a date {example}, or could be read in two ways. Give the order, as in "
-        f"\"time_format='%d/%m/%Y{' %H:%M' * need_clock}'\".",
+        f"\"time_format='%d/%m/%Y{' %H:%M' if need_clock else ''}'\".",
     )
 
 
-def _refuse_stray_dates(table: InputTable, name: str, days: NDArray[np.datetime64]) -> None:
+def _refuse_stray_dates(table: InputTable, name: str, dates: NDArray[np.datetime64]) -> None:
     """Three dates of 1900 would outweigh all the others in a trend."""
+    days = dates.astype("datetime64[D]")
     counts = pd.Series(days.view(np.int64)[~np.isnat(days)]).value_counts().sort_index()
     distinct = counts.index.to_numpy().view(days.dtype)
     if len(distinct) < 3:
@@ -290,8 +278,7 @@ def _fits(text: str, ways: list[str]) -> bool:
 
 def _known_text(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Series]:
     codes, text = table.distinct(name)
-    unknown = text.str.lower().isin([*MISSING, *spellings(table.reading.missing)])
-    return codes, as_whole_numbers(text).mask(unknown)
+    return codes, as_whole_numbers(text).mask(text.str.lower().isin(table.unknown_words))
 
 
 def _first_values(table: InputTable, name: str) -> pd.Series:

@@ -24,20 +24,13 @@ from ood_icu.data.follow_up import (
 from ood_icu.data.ledger import Ledger
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, fold_spellings, other_columns
-from ood_icu.data.parsing.outcomes import (
-    event_values,
-    is_simulated,
-    read_endings,
-    read_known_labels,
-    refuse_absent_outcomes,
-)
+from ood_icu.data.parsing.outcomes import Outcomes, is_simulated
 from ood_icu.data.parsing.scan import TableSource, read_start, read_table
 from ood_icu.data.parsing.times import read_dates
 from ood_icu.data.pending import refuse_undated_pending, still_arriving
 from ood_icu.data.record import SIMULATED, InputRecord, months_of
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import as_list
 
 
 class Joined(NamedTuple):
@@ -63,22 +56,21 @@ class StayTables:
         self._hospitals: InputTable | None = None
         ids = self._read_and_join(tables)
         self.simulated = is_simulated(self._joined[0].table)
-        self._used += [SIMULATED] * self.simulated
+        if self.simulated:
+            self._used.append(SIMULATED)
         stays = pd.DataFrame({"stay_id": ids, "patient_id": ids})
         self._read_as = InputRecord(site_column=columns.column("site"))
         stays["site"] = fold_spellings(self._text("site"))
         self._add_patients(stays)
         if columns.label:
             joined = self._find_column(columns.label, columns.label_key)
+            outcomes = Outcomes(joined.table, columns.label, columns.competing)
             if not inherited:
-                keys = ("event", "non_event", "competing")
-                listed = {key: as_list(getattr(columns.settings, key)) for key in keys}
-                refuse_absent_outcomes(joined.table, columns.label, listed)
+                outcomes.refuse_absent(vars(columns.settings))
+            stays["label"] = joined.spread(outcomes.known_labels())
             if columns.horizon:
-                self._add_follow_up(stays, joined, columns.horizon)
-            else:
-                stays["label"] = joined.spread(read_known_labels(joined.table, columns.label))
-            event = event_values(joined.table, columns.label)
+                self._add_follow_up(stays, joined.spread(outcomes.is_competing()), columns.horizon)
+            event = outcomes.event_values()
             self._read_as = replace(self._read_as, label_column=columns.label, event=event)
             self._leave_out_pending(stays)
         self.attributes = [w.name for w in columns.attributes if w.asked or w.columns[0] in self]
@@ -153,15 +145,12 @@ class StayTables:
             rows = self._joined[0].rows
             patients.refuse_copied_rows(own.origin, inputs, sites[rows], labels[rows], key)
 
-    def _add_follow_up(self, stays: pd.DataFrame, outcomes: Joined, horizon: float) -> None:
-        """With no time, a stay's outcome by the horizon is not known."""
+    def _add_follow_up(self, stays: pd.DataFrame, competes: pd.Series, horizon: float) -> None:
+        """The `label` becomes the event by the horizon, which is not known without a time."""
         columns = self.columns
-        competes = read_endings(outcomes.table, columns.label, columns.competing)[1]
-        ending = np.full(len(competes), float(Ending.competing))
-        ending[~competes] = read_known_labels(outcomes.table.take(~competes), columns.label)
         joined = self._find_column(columns.follow_up, "data.columns.follow_up")
-        time = read_follow_up(joined.table, columns.follow_up)
-        stays[FOLLOW_UP], stays[ENDING] = joined.spread(time), outcomes.spread(ending)
+        stays[FOLLOW_UP] = joined.spread(read_follow_up(joined.table, columns.follow_up))
+        stays[ENDING] = stays["label"].mask(competes == 1, Ending.competing)
         is_known = stays[FOLLOW_UP].notna() & stays[ENDING].notna()
         stays["label"] = labels_by(stays, horizon).where(is_known)
         if not self._inherited:
