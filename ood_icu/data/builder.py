@@ -170,8 +170,9 @@ class CohortBuilder:
         for i, feature in enumerate(self.hourly):
             if chart := self._charts.pop(feature.name, None):
                 hours[:, :, i] = chart.values()[stays.index, : self.hours]
-        names = ["stay_id", "patient_id", "site", *["label"] * bool(task)]
-        names += [FOLLOW_UP, ENDING] * bool(description.get("horizon"))
+        names = ["stay_id", "patient_id", "site"]
+        if task:
+            names += ["label", FOLLOW_UP, ENDING] if description.get("horizon") else ["label"]
         stays = stays[[*names, *(feature.name for feature in self.static), *attributes]]
         description.setdefault("outcome", task and outcome_in_words(task))
         return CohortData(

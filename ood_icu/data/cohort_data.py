@@ -35,6 +35,11 @@ def outcome_in_words(task: str) -> str:
     return "death" if task == Task.mortality else task.replace("_", " ")
 
 
+def users_outcome(task: str | None) -> str | None:
+    """`mortality` is also the default, so it does not show that a user's label is one of death."""
+    return outcome_in_words(task) if task and task != Task.mortality else None
+
+
 def long_stay_cut(task: str | None, horizon: float | None, days: float, hours: int) -> float:
     """The days beyond which a stay is long, for a source whose usual cut is `days`."""
     if horizon is not None and task not in (None, Task.long_stay):
@@ -95,6 +100,14 @@ class Attrition:
         """Count the stays that went unasked, not those of a rule that the user chose."""
         lost = {_UNASKED[step.step]: step.dropped for step in self.steps if step.step in _UNASKED}
         refuse_dropping_most(origin, self.steps[0].left, lost, limit)
+
+
+def row_steps(table: str, left: NDArray, rules: list[str], note: str = "") -> list[AttritionStep]:
+    """`left` counts a table's rows, and those left after each rule. `note` is the last rule's."""
+    rows = Attrition(f"{table}: all rows", left[0], "rows")
+    for rule, dropped in zip(rules, -np.diff(left), strict=True):
+        rows.drop(f"{table}: {rule}", dropped, note if rule == rules[-1] else "")
+    return rows.steps
 
 
 @dataclass(frozen=True, eq=False, repr=False)

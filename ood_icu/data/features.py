@@ -1,14 +1,19 @@
 """What a model may read, and the features that the built-in sources share."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from math import nan
+from typing import Any, NamedTuple
 
+from ood_icu.config import ParseOptions
 from ood_icu.data.parsing.names import column_key
 from ood_icu.errors import UserError, listing
+from ood_icu.keys import check_types
 
 #: The paper's window, and the longest that may be asked for.
 HOURS, MOST_HOURS = 48, 720
+#: A cohort's own columns, which no feature or attribute can be named after.
+TAKEN_NAMES = frozenset({"stay_id", "patient_id", "site", "label", "hour"})
 
 
 @dataclass(frozen=True)
@@ -116,40 +121,84 @@ def choose_hourly(choice: Any, available: Sequence[str]) -> tuple[Feature, ...]:
     return tuple(feature for name, feature in known.items() if name in choice)
 
 
-def customised(
-    feature: Feature,
-    ranges: Mapping[str, Any],
-    normals: Mapping[str, float],
-    categorical: Sequence[str],
-) -> Feature:
-    """`feature` with what the keys of these names say about it."""
-    key = column_key(feature.name)
-    limits = {column_key(name): pair for name, pair in ranges.items()}
-    low, high = limits.get(key, (feature.low, feature.high))
-    normal = {column_key(name): value for name, value in normals.items()}.get(key)
-    if normal is None and (low, high) == (feature.low, feature.high):
-        normal = feature.normal  # another range may mean another unit
-    is_category = feature.categorical or key in map(column_key, categorical)
-    return Feature(feature.name, low, high, normal, is_category)
-
-
-def check_feature_names(
-    features: Iterable[str], cure: str, named_by_key: Mapping[str, Iterable[str]]
-) -> None:
-    known = set(map(column_key, features))
-    for key, names in named_by_key.items():
-        if unknown := [name for name in names if column_key(name) not in known]:
-            raise UserError(f"{key} names {unknown[0]!r}, which is no feature. {cure}")
-
-
 def check_hours(hours: int | None, most: int = MOST_HOURS) -> None:
     if hours is not None and not 1 <= hours <= most:
         raise UserError(f"data.hours is {hours}. Choose from 1 to {most}.")
 
 
-def check_ranges(ranges: Mapping[str, Any]) -> None:
-    for name, limits in ranges.items():
-        is_pair = isinstance(limits, list | tuple) and len(limits) == 2
-        are_numbers = is_pair and all(isinstance(limit, int | float) for limit in limits)
-        if not (are_numbers and limits[0] < limits[1]):
-            raise UserError(f"data.ranges.{name} is {limits}. Give it as [low,high].")
+class Conversion(NamedTuple):
+    """An entry of `data.convert`, or with a factor of NaN one of `data.drop`."""
+
+    feature: str
+    #: None is every site.
+    site: str | None
+    factor: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureKeys:
+    """What users say about their own data's features, in tables or in a MEDS dataset."""
+
+    hours: int | None = None
+    categorical: list[str] = field(default_factory=list)
+    #: Each is [low, high]. Loosely typed: OmegaConf refuses an int in a nested list of floats.
+    ranges: dict[str, Any] = field(default_factory=dict)
+    normals: dict[str, float] = field(default_factory=dict)
+    convert: Any = None
+    drop: Any = None
+    accept: list[str] = field(default_factory=list)
+    max_dropped: float = ParseOptions().max_dropped
+
+    def __post_init__(self) -> None:
+        check_types(self)
+        check_hours(self.hours)
+        self.conversions()
+        for name, limits in self.ranges.items():
+            are_numbers = _is_list(limits, 2) and all(isinstance(n, int | float) for n in limits)
+            if not (are_numbers and limits[0] < limits[1]):
+                raise UserError(f"data.ranges.{name} is {limits}. Give it as [low,high].")
+
+    def conversions(self) -> list[Conversion]:
+        conversions = []
+        for entry in self.convert or ():
+            if not (_is_list(entry, 2, 3) and isinstance(entry[-1], int | float) and entry[-1] > 0):
+                raise UserError(
+                    f"data.convert holds {entry}. Give [feature,site,factor] or [feature,factor] "
+                    "for each, as in 'data.convert=[[glucose,North,18]]'."
+                )
+            site = str(entry[1]) if len(entry) == 3 else None
+            conversions.append(Conversion(str(entry[0]), site, entry[-1]))
+        for entry in self.drop or ():
+            if not _is_list(entry, 2):
+                cure = "Give it as 'data.drop=[[glucose,North]]'."
+                raise UserError(f"data.drop holds {entry}. {cure}")
+            conversions.append(Conversion(str(entry[0]), str(entry[1]), nan))
+        return conversions
+
+    def feature(self, name: str, known: Iterable[Feature] = HOURLY + STATIC) -> Feature:
+        """The `known` feature of that name, or a new one, with what these keys say about it."""
+        usual = {feature.name: feature for feature in known}.get(name, Feature(name))
+        key = column_key(name)
+        limits = {column_key(given): pair for given, pair in self.ranges.items()}
+        low, high = limits.get(key, (usual.low, usual.high))
+        normal = {column_key(given): value for given, value in self.normals.items()}.get(key)
+        if normal is None and (low, high) == (usual.low, usual.high):
+            normal = usual.normal  # another range may mean another unit
+        is_category = usual.categorical or key in map(column_key, self.categorical)
+        return Feature(name, low, high, normal, is_category)
+
+    def check_names(self, features: Iterable[str], cure: str) -> None:
+        """Stop if a key names none of `features`."""
+        known = set(map(column_key, features))
+        for key, names in (
+            ("data.categorical", self.categorical),
+            ("data.ranges", list(self.ranges)),
+            ("data.normals", list(self.normals)),
+            ("data.convert or data.drop", [each.feature for each in self.conversions()]),
+        ):
+            if unknown := [name for name in names if column_key(name) not in known]:
+                raise UserError(f"{key} names {unknown[0]!r}, which is no feature. {cure}")
+
+
+def _is_list(entry: Any, *lengths: int) -> bool:
+    return isinstance(entry, list | tuple) and len(entry) in lengths

@@ -7,13 +7,20 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+import pandas as pd
 import pooch
+import pyarrow as pa
+import pyarrow.csv
 
 from ood_icu.console import progress_bars
 from ood_icu.errors import UserError
+
+#: Its place, its stem and its content.
+SmallFile = tuple[str, str, bytes]
 
 
 def cache_folder(cache: Path | None, name: str, url: str) -> Path:
@@ -45,8 +52,8 @@ def download(url: str, path: Path, is_whole: Callable[[Path], bool]) -> None:
         raise UserError(f"Could not download {address} ({cause}). {cure}") from None
 
 
-def read_small_files(paths: Iterable[Path], name: re.Pattern) -> Iterator[tuple[str, str, bytes]]:
-    """The place, the stem and the content of each file so named, among and inside `paths`."""
+def read_small_files(paths: Iterable[Path], name: re.Pattern) -> Iterator[SmallFile]:
+    """Each file so named, among and inside `paths`."""
     for path in paths:
         if name.fullmatch(path.name):
             yield str(path), path.stem, path.read_bytes()
@@ -59,6 +66,43 @@ def read_small_files(paths: Iterable[Path], name: re.Pattern) -> Iterator[tuple[
             raise UserError(
                 f"{path} is truncated or corrupt ({error}). Download it again."
             ) from None
+
+
+def read_records(
+    records: Sequence[SmallFile], types: Mapping[str, pa.DataType], separator: str, check: Callable
+) -> pd.DataFrame:
+    """The rows of files whose columns have these `types`, indexed by their file's position.
+
+    They are parsed together. `check` takes their rows, and raises a `ValueError` at a wrong one.
+    """
+
+    def parse(records: Sequence[SmallFile]) -> pd.DataFrame:
+        bodies, counts, expected = [], [], separator.join(types).encode()
+        for _, _, content in records:
+            header, *rows = list(filter(bytes.strip, content.splitlines())) or [b""]
+            if not header.rstrip().endswith(expected) or not rows:
+                raise ValueError("it lacks the challenge's header, or has no rows")
+            bodies.append(b"\n".join(rows) + b"\n")
+            counts.append(len(rows))
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(b"".join(bodies)),
+            pyarrow.csv.ReadOptions(column_names=list(types)),
+            pyarrow.csv.ParseOptions(delimiter=separator, quote_char=False),
+            pyarrow.csv.ConvertOptions(column_types=types),
+        ).to_pandas()
+        check(table)
+        return table.set_index(np.arange(len(records)).repeat(counts))
+
+    try:
+        return parse(records)
+    except ValueError:
+        for record in records:
+            try:
+                parse([record])
+            except ValueError as error:
+                cause = str(error)[:100]
+                raise UserError(f"{record[0]} cannot be read: {cause}. Fetch it again.") from None
+        raise
 
 
 def _members(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:

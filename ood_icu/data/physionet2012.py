@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 
 from ood_icu.data.builder import CohortBuilder, Readings, in_range
 from ood_icu.data.cohort import Cohort
@@ -22,9 +21,10 @@ from ood_icu.data.cohort_data import (
     check_task,
     long_stay_cut,
     long_stay_facts,
+    row_steps,
 )
 from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
-from ood_icu.data.open_data import cache_folder, download, read_small_files
+from ood_icu.data.open_data import cache_folder, download, read_records, read_small_files
 from ood_icu.data.parsing.outcomes import Outcomes
 from ood_icu.data.parsing.scan import read_table
 from ood_icu.errors import UserError, listing
@@ -71,7 +71,8 @@ PARAMETERS = {
 }
 DESCRIPTORS = {"age": "Age", "gender": "Gender", "height": "Height", "weight": "Weight"}
 RECORD_NAME = re.compile(r"[0-9]+\.txt")
-HEADER = b"Time,Parameter,Value"
+_WORDS = pa.dictionary(pa.int32(), pa.string())
+COLUMNS = {"Time": _WORDS, "Parameter": _WORDS, "Value": pa.float64()}
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class PhysioNet2012:
         days = long_stay_cut(task, self.horizon, LONG_STAY_DAYS, self.hours or HOURS)
         hourly = choose_hourly(self.features, list(PARAMETERS))
         records, outcomes = self._locate()
-        ids, rows = read_records(records)
+        ids, rows = _read_rows(records)
         stays = _describe(ids, rows)
         attrition = Attrition("All stays", len(stays))
         stays = attrition.keep("Age 18-89", stays, stays["age"].between(18, 89))
@@ -112,7 +113,7 @@ class PhysioNet2012:
 
         static = [feature for feature in STATIC if feature.name in DESCRIPTORS]
         builder = CohortBuilder(stays, attrition, hourly, static, self.hours or HOURS)
-        steps = _add_rows(builder, rows.assign(stay=stays.index.get_indexer(rows["record"])))
+        steps = _add_rows(builder, rows.assign(stay=stays.index.get_indexer(rows.index)))
         facts: dict[str, Any] = {
             "default_split": {"test": ["medical"]},
             **long_stay_facts(task, days),
@@ -151,15 +152,15 @@ def _describe(ids: list[str], rows: pd.DataFrame) -> pd.DataFrame:
     """A row for each record, from its descriptors at 00:00."""
     admission = rows[(rows["minute"] == 0) & (rows["value"] != UNKNOWN)]
     stays = pd.DataFrame({"stay_id": ids, "patient_id": ids})
-    unit = admission[admission["parameter"] == "ICUType"].groupby("record")["value"].first()
+    unit = admission[admission["parameter"] == "ICUType"].groupby(level=0)["value"].first()
     stays["site"] = unit.map(UNITS)
     for feature in STATIC:
         if feature.name in DESCRIPTORS:
             given = admission[admission["parameter"] == DESCRIPTORS[feature.name]]
             valid = given[in_range(feature, given["value"].to_numpy())]
-            stays[feature.name] = valid.groupby("record")["value"].mean()
+            stays[feature.name] = valid.groupby(level=0)["value"].mean()
             # Where none is valid, one is kept so that it is counted as rejected.
-            first = given.groupby("record")["value"].first()
+            first = given.groupby(level=0)["value"].first()
             stays[feature.name] = stays[feature.name].fillna(first)
     stays["gender"] = stays["gender"].map({0: "female", 1: "male"}).astype("str")
     return stays
@@ -169,18 +170,18 @@ def _add_rows(builder: CohortBuilder, rows: pd.DataFrame) -> list[AttritionStep]
     positions = {name: i for i, f in enumerate(builder.hourly) for name in PARAMETERS[f.name]}
     feature = [positions.get(name, -1) for name in rows["parameter"].cat.categories]
     rows = rows.assign(feature=np.array(feature)[rows["parameter"].cat.codes])
-    attrition = Attrition("Records: all rows", len(rows), "rows")
-    for step, rule in {
-        "of a stay in the cohort": lambda rows: rows["stay"] >= 0,
-        "of an hourly feature": lambda rows: rows["feature"] >= 0,
-        f"in the first {builder.hours} h": lambda rows: rows["minute"] < 60 * builder.hours,
-        "known value": lambda rows: rows["value"] != UNKNOWN,
-    }.items():
-        before, rows = len(rows), rows[rule(rows)]
-        attrition.drop(f"Records: {step}", before - len(rows))
-    valid = builder.add(Readings(*(rows[name].to_numpy() for name in Readings._fields)))
-    attrition.drop("Records: valid value", len(rows) - valid)
-    return attrition.steps
+    rules = {
+        "of a stay in the cohort": rows["stay"] >= 0,
+        "of an hourly feature": rows["feature"] >= 0,
+        f"in the first {builder.hours} h": rows["minute"] < 60 * builder.hours,
+        "known value": rows["value"] != UNKNOWN,
+    }
+    is_left = np.logical_and.accumulate(list(rules.values()))
+    valid = builder.add(
+        Readings(*(rows[name].to_numpy()[is_left[-1]] for name in Readings._fields))
+    )
+    left = np.array([len(rows), *is_left.sum(axis=1), valid])
+    return row_steps("Records", left, [*rules, "valid value"])
 
 
 def _labels(files: list[Path], task: str, cut: float) -> dict[str, int]:
@@ -211,46 +212,25 @@ def _is_outcomes(path: Path) -> bool:
     return path.read_bytes().startswith(b"RecordID,")
 
 
-def read_records(files: list[Path]) -> tuple[list[str], pd.DataFrame]:
+def _read_rows(files: list[Path]) -> tuple[list[str], pd.DataFrame]:
     """The ids of the records in these archives and files, and all their rows.
 
-    The columns are `record` (a position among the ids), `minute`, `parameter` and `value`.
+    Those have `minute`, `parameter` and `value`, and are indexed by a position among the ids.
     """
+    records = list(read_small_files(files, RECORD_NAME))
+    if not records:
+        raise UserError(f"{files[0]} holds no record, such as 132539.txt. Download it again.")
     places: dict[str, str] = {}
-    bodies = []
-    for place, stay_id, text in read_small_files(files, RECORD_NAME):
+    for place, stay_id, _ in records:
         if stay_id in places:
             raise UserError(f"{place} is a duplicate of {places[stay_id]}. Remove one of them.")
-        header, *lines = [line for line in text.splitlines() if line.strip()] or [b""]
-        if not header.endswith(HEADER) or not lines:
-            raise UserError(f"{place} is not a record: it must start with {HEADER.decode()}.")
         places[stay_id] = place
-        bodies.append(b"\n".join(lines) + b"\n")
-    if not bodies:
-        raise UserError(f"{files[0]} holds no record, such as 132539.txt. Download it again.")
-    try:
-        rows = _parse(b"".join(bodies))
-    except ValueError:
-        for place, body in zip(places.values(), bodies, strict=True):
-            try:
-                _parse(body)
-            except ValueError as error:
-                raise UserError(f"{place} cannot be read: {error}. Download it again.") from None
-        raise
-    record = np.arange(len(bodies)).repeat([body.count(b"\n") for body in bodies])
-    return list(places), rows.assign(record=record)
+    rows = read_records(records, COLUMNS, ",", _minutes)
+    return list(places), rows.assign(minute=_minutes(rows)).rename(columns=str.lower)
 
 
-def _parse(text: bytes) -> pd.DataFrame:
-    words = pa.dictionary(pa.int32(), pa.string())
-    types = {"time": words, "parameter": words, "value": pa.float64()}
-    rows = pyarrow.csv.read_csv(
-        pa.BufferReader(text),
-        pyarrow.csv.ReadOptions(column_names=list(types)),
-        pyarrow.csv.ParseOptions(quote_char=False),
-        pyarrow.csv.ConvertOptions(column_types=types),
-    ).to_pandas()
-    return rows.assign(minute=rows.pop("time").map(_minute).astype(np.int64))
+def _minutes(rows: pd.DataFrame) -> pd.Series:
+    return rows["Time"].map(_minute).astype(np.int64)
 
 
 def _minute(time: str) -> int:

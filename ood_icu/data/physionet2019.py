@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 
 from ood_icu.data.builder import CohortBuilder, Readings
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import Attrition, Task, check_task
 from ood_icu.data.features import STATIC, Feature, check_hours, choose_hourly
-from ood_icu.data.open_data import read_small_files
+from ood_icu.data.open_data import read_records, read_small_files
 from ood_icu.errors import UserError
 from ood_icu.keys import check_types
 
@@ -139,42 +138,18 @@ class PhysioNet2019:
 def _read_records(paths: list[Path]) -> Iterator[pd.DataFrame]:
     """The rows of many records at a time, indexed by their record's name."""
     records = read_small_files(paths, RECORD_NAME)
-    if not (batch := list(islice(records, RECORDS_AT_A_TIME))):
+    batch = list(islice(records, RECORDS_AT_A_TIME))
+    if not batch:
         raise UserError(f"{paths[0]} holds no record, such as p000001.psv. Fetch it again.")
     while batch:
-        try:
-            yield _parse(batch)
-        except ValueError:
-            for record in batch:
-                try:
-                    _parse([record])
-                except ValueError as error:
-                    cause = str(error)[:100]
-                    raise UserError(
-                        f"{record[0]} cannot be read: {cause}. Fetch it again."
-                    ) from None
-            raise
+        rows = read_records(batch, dict.fromkeys(HEADER, pa.float64()), "|", _check_rows)
+        yield rows.set_index(pd.Index([name for _, name, _ in batch])[rows.index])
         batch = list(islice(records, RECORDS_AT_A_TIME))
 
 
-def _parse(records: list[tuple[str, str, bytes]]) -> pd.DataFrame:
-    lines: list[bytes] = []
-    counts, expected = [], "|".join(HEADER).encode()
-    for _, _, content in records:
-        header, *rows = content.split() or [b""]
-        if not header.endswith(expected) or not rows:
-            raise ValueError("it lacks the challenge's header, or has no rows")
-        lines += rows
-        counts.append(len(rows))
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(b"\n".join(lines) + b"\n"),
-        pyarrow.csv.ReadOptions(column_names=HEADER),
-        pyarrow.csv.ParseOptions(delimiter="|", quote_char=False),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(HEADER, pa.float64())),
-    ).to_pandas()
-    if not (table["SepsisLabel"].isin([0, 1]) & (table["ICULOS"] >= 1)).all():
+def _check_rows(rows: pd.DataFrame) -> None:
+    if not (rows["SepsisLabel"].isin([0, 1]) & (rows["ICULOS"] >= 1)).all():
         raise ValueError("a row lacks its ICULOS or its SepsisLabel")
-    return table.set_index(pd.Index([name for _, name, _ in records]).repeat(counts))
 
 
 def _split_at(landmark: int, rows: pd.DataFrame, site: str) -> tuple[pd.DataFrame, pd.DataFrame]:

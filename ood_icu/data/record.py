@@ -1,6 +1,6 @@
 """What a run read, which it says in the terminal and on the page."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -61,45 +61,53 @@ class InputRecord:
         return cls(**{**saved, **kinds, "scale": saved.get("scale") and Scale(saved["scale"])})
 
     def sentences(self) -> list[str]:
-        said = [self._counts(), self._patients(), self._meanings(), self._dates(), self._times()]
-        said.append(f"Columns not read: {listing(self.unread, 20)}." * bool(self.unread))
+        """A paragraph for each subject on which there is something to say."""
+        subjects = self._counts(), self._patients(), self._meanings(), self._dates(), self._times()
+        said = [" ".join(sentences) for sentences in subjects]
+        if self.unread:
+            said.append(f"Columns not read: {listing(self.unread, 20)}.")
         return list(filter(None, said))
 
-    def _counts(self) -> str:
+    def _counts(self) -> Iterator[str]:
         parts = [("Read ", self.rows, "row"), (": " if self.rows else "Read ", self.stays, "stay")]
         parts += [(" of ", self.patients, "patient"), (" at ", self.sites, "site")]
-        text = "".join(word + _counted(count, noun) for word, count, noun in parts if count)
-        no_site = f" Left out for having no site: {_counted(self.no_site or 0, 'row')}."
-        return f"{text}.{no_site * bool(self.no_site)}" if self.rows or self.stays else ""
+        if self.rows or self.stays:
+            yield "".join(word + _counted(n, noun) for word, n, noun in parts if n) + "."
+            if self.no_site:
+                yield f"Left out for having no site: {_counted(self.no_site, 'row')}."
 
-    def _patients(self) -> str:
-        sites = f"Sites are in {self.site_column!r}." if self.site_column else ""
+    def _patients(self) -> Iterator[str]:
+        if self.site_column:
+            yield f"Sites are in {self.site_column!r}."
         if self.patient_column:
-            scope = ", numbered within each site" * self.ids_per_site
-            return _joined([sites, f"Patients are in {self.patient_column!r}{scope}."])
-        return _joined([sites, "Each row counts as another patient." * bool(self.label_column)])
+            scope = ", numbered within each site" if self.ids_per_site else ""
+            yield f"Patients are in {self.patient_column!r}{scope}."
+        elif self.label_column:
+            yield "Each row counts as another patient."
 
-    def _meanings(self) -> str:
-        column = f" in {self.label_column!r}" if self.label_column else ""
-        event = f"The event is {' or '.join(self.event)}{column}."
-        scale = self.scale and f"The scores in {self.score_column!r} are {_SCALES[self.scale]}."
-        return _joined([event * bool(self.event), scale])
+    def _meanings(self) -> Iterator[str]:
+        if self.event:
+            column = f" in {self.label_column!r}" if self.label_column else ""
+            yield f"The event is {' or '.join(self.event)}{column}."
+        if self.scale:
+            yield f"The scores in {self.score_column!r} are {_SCALES[self.scale]}."
 
-    def _times(self) -> str:
-        said = [f"Times are in {self.time_unit}." if self.time_unit else None]
+    def _times(self) -> Iterator[str]:
+        if self.time_unit:
+            yield f"Times are in {self.time_unit}."
         if self.lost is not None:
-            said.append(f"Lost before the horizon: {_counted(self.lost, 'patient')}.")
+            yield f"Lost before the horizon: {_counted(self.lost, 'patient')}."
         if self.competing is not None:
-            said.append(f"With a competing event: {self.competing:,}.")
-        return _joined(said)
+            yield f"With a competing event: {self.competing:,}."
 
-    def _dates(self) -> str:
-        dates = f"The dates run from {self.first_month} to {self.last_month}."
-        pending = (
-            f"Outcomes were still arriving from {self.pending_from}, so the sites that lack some "
-            "of them have those months left out."
-        )
-        return _joined([dates * bool(self.first_month), pending * bool(self.pending_from)])
+    def _dates(self) -> Iterator[str]:
+        if self.first_month:
+            yield f"The dates run from {self.first_month} to {self.last_month}."
+        if self.pending_from:
+            yield (
+                f"Outcomes were still arriving from {self.pending_from}, so the sites that lack "
+                "some of them have those months left out."
+            )
 
 
 def months_of(dates: NDArray, pending: NDArray | None = None) -> dict[str, Any]:
@@ -114,8 +122,4 @@ def months_of(dates: NDArray, pending: NDArray | None = None) -> dict[str, Any]:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _joined(sentences: Iterable[str | None]) -> str:
-    return " ".join(filter(None, sentences))
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -253,9 +253,10 @@ def _refuse_invented_events(origin: str, visits: pd.DataFrame, window: float) ->
     # A placeholder is one time for most of a site's stays, which no row of theirs could warn of.
     is_outside = ~visits["event_at"].between(visits["first"], visits["last"] + window, "right")
     alike = visits[is_outside].groupby(["site", "event_at"], observed=True).size()
-    stays = visits["site"].value_counts().reindex(alike.index.get_level_values("site")).to_numpy()
-    for (site, _), count in alike[(alike > HANDFUL) & (alike > stays / 2)].head(1).items():
-        raise UserError(f"{origin}: {count:,} stays at {site} have the same time of event. {cure}")
+    for (site, _), count in alike[alike > HANDFUL].items():
+        if count > (visits["site"] == site).sum() / 2:
+            problem = f"{count:,} stays at {site} have the same time of event"
+            raise UserError(f"{origin}: {problem}. {cure}")
 
 
 def _has_sent_no_outcomes(visits: pd.DataFrame) -> NDArray[np.bool_]:

@@ -1,7 +1,6 @@
 """Units: converting them, and refusing values that are in another or cannot be what they claim."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ood_icu.data.builder import CohortBuilder, Readings
 from ood_icu.data.cohort_data import CohortData
-from ood_icu.data.features import HOURLY, STATIC, Feature
+from ood_icu.data.features import HOURLY, STATIC, Conversion, Feature
 from ood_icu.data.parsing.names import column_key, level_key
 from ood_icu.data.parsing.outcomes import PLACEHOLDERS
 from ood_icu.errors import UserError, listing
@@ -48,35 +47,6 @@ def in_standard_unit(feature: str, values: ArrayLike) -> NDArray[np.float64]:
     return values
 
 
-class Conversion(NamedTuple):
-    """An entry of `data.convert`, or with a factor of NaN one of `data.drop`."""
-
-    feature: str
-    #: None is every site.
-    site: str | None
-    factor: float
-
-
-def parse_conversions(convert: Any, drop: Any) -> list[Conversion]:
-    def is_list(entry: Any, *lengths: int) -> bool:
-        return isinstance(entry, list | tuple) and len(entry) in lengths
-
-    conversions = []
-    for entry in convert or ():
-        if not (is_list(entry, 2, 3) and isinstance(entry[-1], int | float) and entry[-1] > 0):
-            raise UserError(
-                f"data.convert holds {entry}. Give [feature,site,factor] or [feature,factor] for "
-                "each, as in 'data.convert=[[glucose,North,18]]'."
-            )
-        site = str(entry[1]) if len(entry) == 3 else None
-        conversions.append(Conversion(str(entry[0]), site, entry[-1]))
-    for entry in drop or ():
-        if not is_list(entry, 2):
-            raise UserError(f"data.drop holds {entry}. Give it as 'data.drop=[[glucose,North]]'.")
-        conversions.append(Conversion(str(entry[0]), str(entry[1]), np.nan))
-    return conversions
-
-
 class Converter:
     """Brings a user's values into each feature's unit, before their range is checked."""
 
@@ -100,7 +70,14 @@ class Converter:
         factors = self._factors.get(column_key(feature.name))
         return np.zeros(len(stay), bool) if factors is None else np.isnan(factors[stay])
 
-    def values(self, feature: Feature, stay: NDArray, values: NDArray) -> NDArray[np.float64]:
+    def static(self, feature: Feature, values: pd.Series) -> pd.Series:
+        """Each stay's number or level."""
+        everyone = np.arange(len(values))
+        if pd.api.types.is_numeric_dtype(values):
+            return pd.Series(self._values(feature, everyone, values.to_numpy(float)), values.index)
+        return values.mask(self.is_dropped(feature, everyone))
+
+    def _values(self, feature: Feature, stay: NDArray, values: NDArray) -> NDArray[np.float64]:
         if (factors := self._factors.get(column_key(feature.name))) is not None:
             values = values * factors[stay]
         is_standard = (feature.name, feature.low, feature.high) in STANDARD
@@ -111,7 +88,7 @@ class Converter:
         for i, feature in enumerate(hourly):
             if feature.name in ("temperature", "fio2") or column_key(feature.name) in self._factors:
                 own = np.flatnonzero(readings.feature == i)
-                values[own] = self.values(feature, readings.stay[own], values[own])
+                values[own] = self._values(feature, readings.stay[own], values[own])
                 dropped[own] = self.is_dropped(feature, readings.stay[own])
         readings = readings._replace(value=values)
         return readings.take(~dropped) if dropped.any() else readings
@@ -272,19 +249,17 @@ def _site_placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
 
 def _rejected_message(feature: Feature, counts: pd.Series, site: str | None) -> str:
     values = f"{counts['rejected']:,} of {counts['given']:,} values of {feature.name!r}"
-    return f"{values}{f' at site {site}' if site else ''} {_cause(feature, site)}"
-
-
-def _cause(feature: Feature, site: str | None) -> str:
+    values += f" at site {site}" if site else ""
     placeholder = "If they stand for no value, list them in missing=[..]."
     if feature.name == "gender":
-        return "are not female, male, F or M. Spell them so, or leave it out of data.static."
+        cure = "Spell them so, or leave it out of data.static."
+        return f"{values} are not female, male, F or M. {cure}"
     if feature.low is None:
         return (
-            "are not numbers. Give levels as numbers, or list a static one in data.categorical. "
-            f"{placeholder}"
+            f"{values} are not numbers. Give levels as numbers, or list a static one in "
+            f"data.categorical. {placeholder}"
         )
-    limits = f"are not numbers from {feature.low:g} to {feature.high:g}"
+    limits = f"{values} are not numbers from {feature.low:g} to {feature.high:g}"
     if site:
         return f"{limits}, which looks like another unit. {unit_cures(feature.name, site)}"
     return (

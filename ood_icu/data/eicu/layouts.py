@@ -46,8 +46,6 @@ class EicuLayout:
     values: tuple[str, ...] = ()
     #: The feature of each signal. A signal of fewer parts than `keys` matches any rest.
     signals: dict[tuple[str, ...], str] = field(default_factory=dict)
-    #: The same for features beyond the paper's.
-    more_signals: dict[tuple[str, ...], str] = field(default_factory=dict)
     #: Signals that give the size of a negative value, with or without its sign.
     deficits: tuple[tuple[str, ...], ...] = ()
     #: The feature of each column.
@@ -62,10 +60,9 @@ class EicuLayout:
 
     def limited_to(self, features: Collection[str]) -> "EicuLayout":
         """The layout that reads these features and no others."""
-        signals = self.signals | self.more_signals
         return replace(
             self,
-            signals={key: name for key, name in signals.items() if name in features},
+            signals={key: name for key, name in self.signals.items() if name in features},
             columns={key: name for key, name in self.columns.items() if name in features},
         )
 
@@ -126,8 +123,6 @@ LAB = EicuLayout(
         ("bedside glucose",): "glucose",
         ("FiO2",): "fio2",
         ("pH",): "ph",
-    },
-    more_signals={
         ("albumin",): "albumin",
         ("alkaline phos.",): "alp",
         ("ALT (SGPT)",): "alt",

@@ -1,6 +1,6 @@
 """The cohort's hourly charts, filled from eICU's measurement tables in one pass over each."""
 
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ood_icu.data.builder import CohortBuilder, Readings, in_range
-from ood_icu.data.cohort_data import Attrition, AttritionStep
+from ood_icu.data.cohort_data import Attrition, AttritionStep, row_steps
 from ood_icu.data.eicu.layouts import STAY, EicuLayout, decode
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.scan import scan
@@ -42,44 +42,6 @@ class Extract(NamedTuple):
     rows_left: list[int]
     unread_labels: TextCounts
     unread_texts: TextCounts
-
-
-@dataclass(frozen=True, eq=False)
-class Extractor:
-    """Takes the readings of the stays in `keys`, from minute 0 to each one's `until`."""
-
-    layout: EicuLayout
-    keys: pd.Index
-    until: NDArray
-    #: The minutes that a model may read.
-    window: int
-    min_patients: int
-
-    def __call__(self, table: InputTable) -> Extract:
-        layout = self.layout
-        stay = self.keys.get_indexer(table.numbers(STAY, allow_missing=True))
-        minute = table.numbers(layout.offset, allow_missing=True)
-        entered = table.numbers(layout.entered, allow_missing=True) if layout.entered else minute
-        entered = np.where(np.isnan(entered), minute, entered)
-        in_cohort = stay >= 0
-        in_window = in_cohort & (minute >= 0) & (minute < self.window)
-        in_time = in_window & (entered < self.window)
-
-        rows = np.flatnonzero(in_cohort & (minute >= 0) & (minute < self.until[stay]))
-        block = pa.table({name: table.column(name) for name in layout.text_columns}).take(rows)
-        # The cohort has one stay for each patient, so to count stays is to count patients.
-        labels, texts = TextCounts(self.min_patients), TextCounts(self.min_patients)
-        if layout.keys:
-            row, signal, value = _named_signals(layout, block, stay[rows], labels, texts)
-        else:
-            row, signal, value = _column_signals(layout, block)
-        row = rows[row]
-        of_feature = np.zeros(len(table), bool)
-        of_feature[row] = True
-        masks = (in_cohort, in_window, in_time, in_time & of_feature)
-        left = [len(table), *(int(np.count_nonzero(mask)) for mask in masks)]
-        readings = SignalReadings(stay[row], minute[row], entered[row], signal, value)
-        return Extract(readings, left, labels, texts)
 
 
 def _named_signals(
@@ -134,8 +96,6 @@ def _decode(layout: EicuLayout, signal: NDArray, column: pa.ChunkedArray) -> NDA
 
 def _distinct(column: pa.ChunkedArray) -> tuple[NDArray[np.intp], list[str]]:
     """Each row's position among the column's distinct values, and those values as text."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
     encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
     values = encoded.dictionary
     if not pa.types.is_binary(values.type):
@@ -159,11 +119,14 @@ class EicuMeasurements:
         self._charted = np.zeros(self._first_hour[-1], bool)
 
     def read(self, layout: EicuLayout, path: Path) -> None:
+        layout = layout.limited_to([feature.name for feature in self._builder.hourly])
+        if not layout.features:
+            return
         left = np.zeros(5, np.int64)
         labels, texts = TextCounts(self._min_patients), TextCounts(self._min_patients)
         found = valid = 0
         held = []
-        work = Extractor(layout, self._keys, self._until, self._window, self._min_patients)
+        work = partial(self._extract, layout)
         columns = [*layout.number_columns, *layout.text_columns]
         for extract in scan(path, columns, (), work, numbers=layout.number_columns):
             left += extract.rows_left
@@ -181,15 +144,10 @@ class EicuMeasurements:
         if not left[0]:
             raise UserError(f"{path} has a header and no rows. Leave it out of data.tables.")
 
-        rows = Attrition(f"{layout.name}: all rows", left[0], "rows")
-        notes = {
-            "of a stay in the cohort": "",
-            f"in the first {self._builder.hours} h": "",
-            f"entered or revised before {self._builder.hours} h": "",
-            "of a feature": labels.note("commonest labels not read", 20),
-        }
-        for (step, note), dropped in zip(notes.items(), -np.diff(left), strict=True):
-            rows.drop(f"{layout.name}: {step}", dropped, note)
+        end = f"{self._builder.hours} h"
+        rules = ["of a stay in the cohort", f"in the first {end}"]
+        rules += [f"entered or revised before {end}", "of a feature"]
+        rows = row_steps(layout.name, left, rules, labels.note("commonest labels not read", 20))
         values = Attrition(f"{layout.name}: values in those rows", found, "values")
         if layout.has_revisions:
             latest = _latest_revisions(held)
@@ -197,11 +155,37 @@ class EicuMeasurements:
             found, valid = len(latest.stay), self._builder.add(self._by_feature(layout, latest))
         note = texts.note("commonest texts not read", 20)
         values.drop(f"{layout.name}: valid value", found - valid, note)
-        self.steps += rows.steps + values.steps
+        self.steps += rows + values.steps
 
     def charted_hours(self) -> NDArray[np.intp]:
         """For each stay, the hours from admission to discharge that hold a valid reading."""
         return np.add.reduceat(self._charted, self._first_hour[:-1], dtype=np.intp)
+
+    def _extract(self, layout: EicuLayout, table: InputTable) -> Extract:
+        """A block's readings of the cohort's stays, from minute 0 to each one's `_until`."""
+        stay = self._keys.get_indexer(table.numbers(STAY, allow_missing=True))
+        minute = table.numbers(layout.offset, allow_missing=True)
+        entered = table.numbers(layout.entered, allow_missing=True) if layout.entered else minute
+        entered = np.where(np.isnan(entered), minute, entered)
+        in_cohort = stay >= 0
+        in_window = in_cohort & (minute >= 0) & (minute < self._window)
+        in_time = in_window & (entered < self._window)
+
+        rows = np.flatnonzero(in_cohort & (minute >= 0) & (minute < self._until[stay]))
+        block = pa.table({name: table.column(name) for name in layout.text_columns}).take(rows)
+        # The cohort has one stay for each patient, so to count stays is to count patients.
+        labels, texts = TextCounts(self._min_patients), TextCounts(self._min_patients)
+        if layout.keys:
+            row, signal, value = _named_signals(layout, block, stay[rows], labels, texts)
+        else:
+            row, signal, value = _column_signals(layout, block)
+        row = rows[row]
+        of_feature = np.zeros(len(table), bool)
+        of_feature[row] = True
+        masks = (in_cohort, in_window, in_time, in_time & of_feature)
+        left = [len(table), *(int(np.count_nonzero(mask)) for mask in masks)]
+        readings = SignalReadings(stay[row], minute[row], entered[row], signal, value)
+        return Extract(readings, left, labels, texts)
 
     def _by_feature(self, layout: EicuLayout, readings: SignalReadings) -> Readings:
         names = [feature.name for feature in self._builder.hourly]

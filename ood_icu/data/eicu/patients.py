@@ -28,13 +28,6 @@ LONG_STAY_MINUTES = LONG_STAY_DAYS * 24 * 60
 #: A stay in another ICU that starts within this of the last one's end continues it.
 TRANSFER_MINUTES = 15
 STEP_DOWN = "stepdown/other"
-STATIC_COLUMNS = {
-    "age": "age",
-    "gender": "gender",
-    "height": "admissionheight",
-    "weight": "admissionweight",
-    "diagnosis": "apacheadmissiondx",
-}
 ATTRIBUTES = {"region": "region", "beds": "numbedscategory", "teaching": "teachingstatus"}
 _TEXT = {
     "gender": "gender",
@@ -50,11 +43,12 @@ _NUMBERS = {
     "visit": "unitvisitnumber",
     "minutes": "unitdischargeoffset",
 }
+STAY_COLUMNS = _TEXT | _NUMBERS
 
 
 def read_stays(patient: Path, hospital: Path) -> pd.DataFrame:
     """Every stay, with its hospital's attributes. `key` is the stay's id as a number."""
-    required = [STAY, "uniquepid", "hospitalid", "age", *_TEXT.values(), *_NUMBERS.values()]
+    required = [STAY, "uniquepid", "hospitalid", "age", *STAY_COLUMNS.values()]
     table = read_table(patient, required, ["unitstaytype", "hospitaladmitoffset"])
     ids = table.unique(STAY)
     is_whole = ids.str.fullmatch("0|[1-9][0-9]{0,14}").to_numpy()
@@ -66,12 +60,12 @@ def read_stays(patient: Path, hospital: Path) -> pd.DataFrame:
             "site": table.text("hospitalid"),
             "key": ids.astype(np.int64),
             "age": _ages(table),
-            **{name: table.text(column, allow_missing=True) for name, column in _TEXT.items()},
-            **{
-                name: table.numbers(column, allow_missing=True) for name, column in _NUMBERS.items()
-            },
         }
     )
+    for name, column in _TEXT.items():
+        stays[name] = table.text(column, allow_missing=True)
+    for name, column in _NUMBERS.items():
+        stays[name] = table.numbers(column, allow_missing=True)
     stays["is_icu"], stays["start"] = True, np.nan
     if "unitstaytype" in table:
         stays["is_icu"] = table.text("unitstaytype", allow_missing=True).str.lower() != STEP_DOWN

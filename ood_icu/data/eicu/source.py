@@ -60,7 +60,7 @@ class Eicu:
         check_task(task, "eicu", Task.mortality, Task.long_stay)
         hours = self.hours or HOURS
         days = long_stay_cut(task, self.horizon, LONG_STAY_DAYS, hours)
-        offered = [n for t in self._layouts() for n in (*t.features, *t.more_signals.values())]
+        offered = [name for layout in self._layouts() for name in layout.features]
         hourly = choose_hourly(self.features, offered)
         root = self.folder()
         paths = find_tables(root, self.table_names())
@@ -72,8 +72,7 @@ class Eicu:
         builder = CohortBuilder(stays, attrition, hourly, STATIC, hours)
         measurements = EicuMeasurements(builder, self.paper_cohort, self.min_stays)
         for layout in self._layouts():
-            if (layout := layout.limited_to([feature.name for feature in hourly])).features:
-                measurements.read(layout, paths[layout.name])
+            measurements.read(layout, paths[layout.name])
         if self.paper_cohort:
             charted = measurements.charted_hours()
             builder.keep("15-200 charted hours", (charted >= 15) & (charted <= 200))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ood_icu.data.builder import Readings
 from ood_icu.data.parsing.formats import parquet_files
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key
@@ -61,8 +62,8 @@ class Dataset:
 
     def read_labels(self, labelled: bool) -> pd.DataFrame:
         """`subject`, `time` and `label`, in order. Each row becomes a stay."""
-        required = ["subject_id", "prediction_time", *["boolean_value"] * labelled]
-        table = read_table(self.labels, required)
+        required = ["subject_id", "prediction_time"]
+        table = read_table(self.labels, [*required, "boolean_value"] if labelled else required)
         labels = pd.DataFrame(
             {"subject": table.text("subject_id"), "time": microseconds(table, "prediction_time")}
         )
@@ -173,6 +174,35 @@ def survey(
     latest = _latest(pd.concat(parts))
     facts = {name: _carried(latest[latest["fact"] == i], timeline) for i, name in enumerate(names)}
     return Survey(facts, numeric_codes)
+
+
+def read_events(
+    dataset: Dataset, timeline: Timeline, feature_of: Mapping[str, int], hours: int
+) -> Iterator[tuple[Readings, list[int]]]:
+    """Each block's readings, whose `stay` is a label's position, and its rows left by each rule.
+
+    `feature_of` gives each wanted code's position among the hourly features.
+    """
+    minutes = 60 * hours
+
+    def read(block: InputTable) -> tuple[Readings, list[int]]:
+        subject, time = timeline.subjects(block), microseconds(block, "time")
+        codes, distinct = block.distinct("code")
+        feature = np.array([feature_of.get(code, -1) for code in distinct], np.intp)[codes]
+        value = numeric_values(block)
+        rows = np.flatnonzero((subject >= 0) & (feature >= 0) & ~np.isnan(value))
+        timed = rows[time[rows] != TIMELESS]
+        event, label = timeline.labels_within(subject[timed], time[timed], minutes)
+        event = timed[event]
+        # MEDS lets a prediction see an event at its very time, which joins the last hour.
+        minute = np.minimum(
+            minutes - (timeline.times[label] - time[event]) / MINUTE, minutes - 0.01
+        )
+        used = int(np.count_nonzero(np.diff(event, prepend=-1)))
+        left = [len(block), int((subject >= 0).sum()), len(rows), used]
+        return Readings(label, minute, feature[event], value[event]), left
+
+    return scan(dataset.events, EVENT_COLUMNS, ["numeric_value"], read)
 
 
 def numeric_values(block: InputTable) -> NDArray[np.float64]:

@@ -1,45 +1,34 @@
 """`data=meds`: one or several MEDS datasets. Each label is a stay, read up to its time."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.builder import CohortBuilder, Readings
+from ood_icu.data.builder import CohortBuilder
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import (
     KNOWN_OUTCOME,
     KNOWN_SITE,
     Attrition,
     AttritionStep,
-    Task,
-    outcome_in_words,
+    row_steps,
+    users_outcome,
 )
-from ood_icu.data.features import GENDERS, Feature
-from ood_icu.data.meds.dataset import (
-    EVENT_COLUMNS,
-    MINUTE,
-    TIMELESS,
-    Dataset,
-    Timeline,
-    microseconds,
-    numeric_values,
-    survey,
-)
-from ood_icu.data.meds.meds_keys import MedsSettings
-from ood_icu.data.parsing.input_table import InputTable
+from ood_icu.data.features import GENDERS, TAKEN_NAMES, Feature, FeatureKeys
+from ood_icu.data.meds.dataset import Dataset, Timeline, read_events, survey
 from ood_icu.data.parsing.names import fold_spellings
-from ood_icu.data.parsing.scan import scan
 from ood_icu.data.record import InputRecord
-from ood_icu.data.text_counts import TextCounts
-from ood_icu.data.units import Converter, parse_conversions, refuse_odd_values
+from ood_icu.data.text_counts import MIN_PATIENTS, TextCounts
+from ood_icu.data.units import Converter, refuse_odd_values
 from ood_icu.errors import UserError, listing
 from ood_icu.keys import as_list
 
 HOURS = 24
+COMMONEST_CODES = 50
 #: In microseconds, as the times of events are.
 YEAR = 365.25 * 24 * 60 * 60 * 1_000_000
 #: Where a fact is looked for, unless `data.codes` or `data.site` says otherwise.
@@ -54,8 +43,76 @@ class Surveyed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Meds(MedsSettings):
-    """The events are streamed twice: for the stays and the codes, and then for the hours."""
+class Meds(FeatureKeys):
+    """The events are streamed twice: for the stays and the codes, and then for the hours.
+
+    `conf/data/meds.yaml` explains the keys.
+    """
+
+    #: Each is a path, or a list with one for each dataset.
+    root: Any = None
+    labels: Any = None
+    site: str | None = None
+    features: Any = None
+    codes: dict[str, Any] = field(default_factory=dict)
+    static: list[str] | None = None
+    attributes: list[str] = field(default_factory=list)
+    min_stays: int = MIN_PATIENTS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # As text, since a folder's name may name a site and so is part of what the store keys on.
+        object.__setattr__(self, "root", [str(root) for root in as_list(self.root)])
+        is_count = isinstance(self.features, int) and self.features > 0
+        if not (is_count or self.features in (None, "all") or isinstance(self.features, list)):
+            raise UserError(
+                f"data.features is {self.features}. A MEDS dataset has its own codes: give all, "
+                "how many of the commonest to take, or a list of them."
+            )
+        if taken := TAKEN_NAMES & {*self.codes, *self.static_names, *self.attributes}:
+            raise UserError(f"{min(taken)!r} cannot name a feature or attribute: it is taken.")
+
+    @property
+    def static_names(self) -> list[str]:
+        return ["age", "gender"] if self.static is None else self.static
+
+    def datasets(self) -> list[Dataset]:
+        roots = [Path(root).expanduser() for root in self.root]
+        labels = [Path(str(path)).expanduser() for path in as_list(self.labels)]
+        if not roots or not labels:
+            raise UserError(
+                "Set data.root to the MEDS dataset's folder, which holds data/, and data.labels to "
+                "its file or folder of labels."
+            )
+        names = [root.resolve().name for root in roots]
+        shared = len(labels) == 1 and all((root / labels[0]).exists() for root in roots)
+        if shared and not labels[0].is_absolute():
+            labels = [root / labels[0] for root in roots]
+        if len(labels) != len(roots) or len(set(names)) < len(names):
+            raise UserError(
+                "Several datasets need folders of different names, and labels each: list one path "
+                "for each in data.labels, or give one that lies inside each folder."
+            )
+        return list(map(Dataset, names, roots, labels))
+
+    def hourly_codes(self, numeric: TextCounts) -> dict[str, list[str]]:
+        """The user's lists, then the codes that `features` takes, chosen without the labels."""
+        others = {*self.static_names, *self.attributes}
+        named = {name: list(map(str, as_list(codes))) for name, codes in self.codes.items()}
+        taken = {code for codes in named.values() for code in codes} | others
+        named = {name: codes for name, codes in named.items() if name not in others}
+        if isinstance(self.features, list):
+            chosen = list(map(str, self.features))
+        else:
+            count = self.features or (0 if named else COMMONEST_CODES)
+            commonest = [code for code in numeric.shared() if code not in taken]
+            chosen = commonest if count == "all" else commonest[:count]
+        if not (named or chosen):
+            raise UserError(
+                f"No numeric code is shared by {self.min_stays} patients in the hours before their "
+                "labels. Check that the labels are this dataset's, or list codes in data.features."
+            )
+        return named | {code: [code] for code in chosen}
 
     def files(self) -> list[Path]:
         return [path for dataset in self.datasets() for path in dataset.files()]
@@ -70,30 +127,28 @@ class Meds(MedsSettings):
             stays = attrition.keep(KNOWN_OUTCOME, stays, stays["label"].notna())
 
         codes = self.hourly_codes(numeric_codes)
-        converter = Converter(parse_conversions(self.convert, self.drop), stays["site"])
-        stays, static = with_static_features(self, stays, converter)
+        converter = Converter(self.conversions(), stays["site"])
+        stays, static = self._with_static_features(stays, converter)
         hourly = [self.feature(name) for name in codes]
-        self.check_names([*hourly, *static])
+        self.check_names([f.name for f in (*hourly, *static)], "Give it codes in data.codes.")
         builder = CohortBuilder(stays, attrition, hourly, static, hours)
         steps = _add_events(builder, stays.index, datasets, codes, converter)
         # `features=[]` marks a model's own codes, whose absence is for `predict` to judge.
         if self.features != []:
             _refuse_absent_codes(builder, codes, numeric_codes)
         if not builder.is_measured().any():
-            refuse_odd_values(builder, None, as_list(self.accept))
+            refuse_odd_values(builder, None, self.accept)
 
-        # `mortality` is also the default, so it does not show that the labels are of death.
-        outcome = outcome_in_words(task) if task and task != Task.mortality else None
         reading = self._reading(codes, [feature.name for feature in static])
         read_as = InputRecord(
             site_column=self.site,
             patient_column="subject_id",
             label_column=task and "boolean_value",
-            event=("true",) * bool(task),
+            event=("true",) if task else (),
         )
-        described = {"outcome": outcome, "reading": reading, "read_as": read_as}
+        described = {"outcome": users_outcome(task), "reading": reading, "read_as": read_as}
         cohort = Cohort.of(builder.build("meds", task, steps, self.attributes, **described))
-        refuse_odd_values(builder, cohort, as_list(self.accept))
+        refuse_odd_values(builder, cohort, self.accept)
         attrition.refuse_dropping_most(listing(self.root), self.max_dropped)
         return cohort
 
@@ -104,14 +159,62 @@ class Meds(MedsSettings):
         tables, datasets, codes, start = [], [], TextCounts(self.min_stays), 0
         for dataset in self.datasets():
             labels = dataset.read_labels(labelled)
-            timeline, sources = Timeline(labels), fact_sources(self, dataset)
+            timeline, sources = Timeline(labels), self._fact_sources(dataset)
             found = survey(dataset, timeline, sources, 60 * hours, self.min_stays, start)
-            tables.append(stays_of(self, dataset, labels, found.facts))
+            tables.append(self._stays_of(dataset, labels, found.facts))
             datasets.append(Surveyed(dataset, timeline, range(start, start + len(labels))))
             codes.add(found.numeric_codes)
             start += len(labels)
         stays = pd.concat(tables, ignore_index=True)
         return stays.assign(site=fold_spellings(stays["site"])), datasets, codes
+
+    def _fact_sources(self, dataset: Dataset) -> dict[str, list[str]]:
+        """The columns or codes that give the site, each static feature and each attribute."""
+        sources = {
+            name: list(map(str, as_list(self.codes.get(name)))) or USUAL_CODES.get(name, [name])
+            for name in (*self.static_names, *self.attributes)
+        }
+        site = self.site or dataset.site_column()
+        return sources | {"site": [site] if site else USUAL_CODES["site"]}
+
+    def _stays_of(
+        self, dataset: Dataset, labels: pd.DataFrame, facts: dict[str, pd.DataFrame]
+    ) -> pd.DataFrame:
+        is_one_of_several = len(self.root) > 1
+        patients = (f"{dataset.name}/" if is_one_of_several else "") + labels["subject"]
+        times = np.datetime_as_string(labels["time"].to_numpy().astype("datetime64[us]"))
+        ids = patients + "@" + pd.Series(times, dtype="str").str.removesuffix(".000000")
+        stays = labels.filter(["label"]).assign(stay_id=ids, patient_id=patients)
+        stays["site"] = facts["site"]["text"].astype("str")
+        if not self.site and (is_one_of_several or stays["site"].isna().all()):
+            stays["site"] = dataset.name
+        elif not (self.site or dataset.site_column()) and stays["site"].str.contains("//").any():
+            raise UserError(
+                f"{dataset.root}: its codes ICU_ADMISSION//..//.. have several parts, so they may "
+                "name the source of an admission and not a site. Say where the site is: eICU_MEDS "
+                "needs data.site=hadm_id. If the codes do name sites, set data.site=ICU_ADMISSION."
+            )
+        for name in self.attributes:
+            stays[name] = facts[name]["text"].astype("str").fillna("Missing")
+        for name in self.static_names:
+            stays[name] = _static_values(self.feature(name), facts[name], labels["time"])
+        return stays
+
+    def _with_static_features(
+        self, stays: pd.DataFrame, converter: Converter
+    ) -> tuple[pd.DataFrame, list[Feature]]:
+        """The stays with numbers converted and one spelling for each level, and the features."""
+        static, columns = [], {}
+        for name in self.static_names:
+            feature, values = self.feature(name), stays[name]
+            if self.static is None and values.isna().all():
+                continue
+            if not pd.api.types.is_numeric_dtype(values):
+                feature = replace(feature, categorical=True)
+                values = fold_spellings(values.astype("str"))
+            columns[name] = converter.static(feature, values)
+            static.append(feature)
+        return stays.assign(**columns), static
 
     def _reading(self, codes: dict[str, list[str]], static: list[str]) -> dict[str, Any]:
         """The keys that give the same features from another dataset, whatever is common there."""
@@ -121,7 +224,7 @@ class Meds(MedsSettings):
             "features": [],
             "static": static,
             "convert": [entry for entry in self.convert or () if len(entry) == 2],
-            "accept": as_list(self.accept),
+            "accept": self.accept,
         }
 
 
@@ -142,13 +245,14 @@ def _add_events(
             readings = converter.readings(builder.hourly, readings.take(readings.stay >= 0))
             left += rows_left
             given, valid = given + len(readings.stay), valid + builder.add(readings)
-    rows = Attrition("Events: all rows", left[0], "rows")
-    steps = "of a subject with a label", "of a feature", f"in the {builder.hours} h before a label"
-    for step, dropped in zip(steps, -np.diff(left), strict=True):
-        rows.drop(f"Events: {step}", dropped)
+    rules = [
+        "of a subject with a label",
+        "of a feature",
+        f"in the {builder.hours} h before a label",
+    ]
     values = Attrition("Events: values in those rows, once for each label", given, "values")
     values.drop("Events: valid value", given - valid)
-    return rows.steps + values.steps
+    return row_steps("Events", left, rules) + values.steps
 
 
 def _refuse_absent_codes(
@@ -162,59 +266,6 @@ def _refuse_absent_codes(
         )
 
 
-def fact_sources(settings: MedsSettings, dataset: Dataset) -> dict[str, list[str]]:
-    """The columns or codes that give the site, each static feature and each attribute."""
-    sources = {
-        name: list(map(str, as_list(settings.codes.get(name)))) or USUAL_CODES.get(name, [name])
-        for name in (*settings.static_names, *settings.attributes)
-    }
-    site = settings.site or dataset.site_column()
-    return sources | {"site": [site] if site else USUAL_CODES["site"]}
-
-
-def stays_of(
-    settings: MedsSettings, dataset: Dataset, labels: pd.DataFrame, facts: dict[str, pd.DataFrame]
-) -> pd.DataFrame:
-    is_one_of_several = len(settings.root) > 1
-    patients = (f"{dataset.name}/" if is_one_of_several else "") + labels["subject"]
-    times = np.datetime_as_string(labels["time"].to_numpy().astype("datetime64[us]"))
-    ids = patients + "@" + pd.Series(times, dtype="str").str.removesuffix(".000000")
-    stays = labels.filter(["label"]).assign(stay_id=ids, patient_id=patients)
-    stays["site"] = facts["site"]["text"].astype("str")
-    if not settings.site and (is_one_of_several or stays["site"].isna().all()):
-        stays["site"] = dataset.name
-    elif not (settings.site or dataset.site_column()) and stays["site"].str.contains("//").any():
-        raise UserError(
-            f"{dataset.root}: its codes ICU_ADMISSION//..//.. have several parts, so they may name "
-            "the source of an admission and not a site. Say where the site is: eICU_MEDS needs "
-            "data.site=hadm_id. If the codes do name sites, set data.site=ICU_ADMISSION."
-        )
-    for name in settings.attributes:
-        stays[name] = facts[name]["text"].astype("str").fillna("Missing")
-    for name in settings.static_names:
-        stays[name] = _static_values(settings.feature(name), facts[name], labels["time"])
-    return stays
-
-
-def with_static_features(
-    settings: MedsSettings, stays: pd.DataFrame, converter: Converter
-) -> tuple[pd.DataFrame, list[Feature]]:
-    """The stays with their numbers converted and one spelling for each level, and the features."""
-    static, columns, everyone = [], {}, np.arange(len(stays))
-    for name in settings.static_names:
-        feature, values = settings.feature(name), stays[name]
-        if settings.static is None and values.isna().all():
-            continue
-        if pd.api.types.is_numeric_dtype(values):
-            columns[name] = converter.values(feature, everyone, values.to_numpy(float))
-        else:
-            feature = replace(feature, categorical=True)
-            values = fold_spellings(values.astype("str"))
-            columns[name] = values.mask(converter.is_dropped(feature, everyone))
-        static.append(feature)
-    return stays.assign(**columns), static
-
-
 def _static_values(feature: Feature, events: pd.DataFrame, label_times: pd.Series) -> pd.Series:
     number, text = events["number"], events["text"].astype("str")
     if feature.name == "age":  # from the time of birth, unless the event holds an age
@@ -224,36 +275,3 @@ def _static_values(feature: Feature, events: pd.DataFrame, label_times: pd.Serie
     if feature.categorical:
         return text.fillna(number.dropna().map("{:.7g}".format)).astype("str")
     return number if number.notna().any() or text.isna().all() else text
-
-
-class EventBlock(NamedTuple):
-    #: Its `stay` is a position among the dataset's labels.
-    readings: Readings
-    #: The events, and those left that are of a labelled subject, of a feature, and in the hours.
-    rows_left: list[int]
-
-
-def read_events(
-    dataset: Dataset, timeline: Timeline, feature_of: Mapping[str, int], hours: int
-) -> Iterator[EventBlock]:
-    """`feature_of` gives each wanted code's position among the hourly features."""
-    minutes = 60 * hours
-
-    def read(block: InputTable) -> EventBlock:
-        subject, time = timeline.subjects(block), microseconds(block, "time")
-        codes, distinct = block.distinct("code")
-        feature = np.array([feature_of.get(code, -1) for code in distinct], np.intp)[codes]
-        value = numeric_values(block)
-        rows = np.flatnonzero((subject >= 0) & (feature >= 0) & ~np.isnan(value))
-        timed = rows[time[rows] != TIMELESS]
-        event, label = timeline.labels_within(subject[timed], time[timed], minutes)
-        event = timed[event]
-        # MEDS lets a prediction see an event at its very time, which joins the last hour.
-        minute = np.minimum(
-            minutes - (timeline.times[label] - time[event]) / MINUTE, minutes - 0.01
-        )
-        used = int(np.count_nonzero(np.diff(event, prepend=-1)))
-        left = [len(block), int((subject >= 0).sum()), len(rows), used]
-        return EventBlock(Readings(label, minute, feature[event], value[event]), left)
-
-    return scan(dataset.events, EVENT_COLUMNS, ["numeric_value"], read)

@@ -9,8 +9,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.data.builder import CohortBuilder
-from ood_icu.data.cohort_data import AttritionStep, CohortData, Task, outcome_in_words
-from ood_icu.data.features import HOURS, check_feature_names
+from ood_icu.data.cohort_data import AttritionStep, CohortData, Task, users_outcome
+from ood_icu.data.features import HOURS
 from ood_icu.data.follow_up import ENDING
 from ood_icu.data.parsing.formats import Frame
 from ood_icu.data.parsing.scan import TableSource
@@ -18,7 +18,7 @@ from ood_icu.data.table.columns import USUAL_NAMES, ColumnMap
 from ood_icu.data.table.measurement_table import Measurements, all_feature_names
 from ood_icu.data.table.stay_tables import StayTables
 from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys
-from ood_icu.data.units import Converter, parse_conversions, refuse_odd_values
+from ood_icu.data.units import Converter, refuse_odd_values
 from ood_icu.errors import UserError, did_you_mean, listing
 
 #: The AUROC of the last charted hour that is refused, if events end earlier and if they end later.
@@ -40,8 +40,7 @@ def assemble(
     """`inherited` settings come from a model, and may name sites that these tables lack."""
     columns = _column_map(tables, settings, defaults, task)
     stay_tables = StayTables(tables, columns, inherited=inherited)
-    conversions = parse_conversions(settings.convert, settings.drop)
-    converter = Converter(conversions, stay_tables.stays["site"], strict=not inherited)
+    converter = Converter(settings.conversions(), stay_tables.stays["site"], strict=not inherited)
     builder = _builder_with_static(stay_tables, converter)
     steps: list[AttritionStep] = []
     unread: tuple[str, ...] = ()
@@ -100,35 +99,20 @@ def _column_map(
         names = all_feature_names(tables["measurements"], usual, StayTables(tables, usual).stays)
         settings = replace(settings, features="paper", hourly=names or None)
     columns = ColumnMap(settings, defaults, task)
-    conversions = parse_conversions(settings.convert, settings.drop)
-    check_feature_names(
-        [wanted.name for wanted in (*columns.hourly, *columns.static)],
-        "List it in data.hourly or data.static too.",
-        {
-            "data.categorical": settings.categorical,
-            "data.ranges": settings.ranges,
-            "data.normals": settings.normals,
-            "data.convert or data.drop": [conversion.feature for conversion in conversions],
-        },
-    )
+    names = [wanted.name for wanted in (*columns.hourly, *columns.static)]
+    settings.check_names(names, "List it in data.hourly or data.static too.")
     return columns
 
 
 def _builder_with_static(stay_tables: StayTables, converter: Converter) -> CohortBuilder:
     columns, stays = stay_tables.columns, stay_tables.stays
-    everyone = np.arange(len(stays))
-    static, values = [], {}
-    unreadable: dict[str, NDArray] = {}
+    static, values, unreadable = [], {}, {}
     for name, (column,), asked in columns.static:
         if asked or column in stay_tables:
             feature, given, wrong = stay_tables.static(name)
-            dropped = converter.is_dropped(feature, everyone)
-            if feature.categorical:
-                values[name] = given.mask(dropped)
-            else:
-                values[name] = converter.values(feature, everyone, given.to_numpy(float))
             static.append(feature)
-            unreadable[name] = wrong & ~dropped
+            values[name] = converter.static(feature, given)
+            unreadable[name] = wrong & ~converter.is_dropped(feature, np.arange(len(stays)))
     hourly = [columns.feature(wanted.name) for wanted in columns.hourly]
     hours = (columns.settings.hours or columns.defaults.hours or HOURS) if hourly else 0
     builder = CohortBuilder(stays.assign(**values), stay_tables.attrition, hourly, static, hours)
@@ -158,8 +142,6 @@ def _add_measurements(
 def _description(columns: ColumnMap) -> dict[str, Any]:
     defaults, same_sites = columns.defaults, not columns.is_mapped("site")
     task = columns.task or defaults.task or Task.mortality
-    # `mortality` is also the default, so it does not show that a user's label is one of death.
-    outcome = None if task == Task.mortality else outcome_in_words(task)
     is_own_label = task == defaults.task and columns.label in ("", "label", ENDING)
     reading = {key: getattr(columns.settings, key) for key in RECIPE_KEYS}
     mapped = columns.settings.columns.items()
@@ -170,7 +152,7 @@ def _description(columns: ColumnMap) -> dict[str, Any]:
     }
     reading["horizon"] = columns.horizon
     return {
-        "outcome": defaults.outcome if is_own_label else outcome,
+        "outcome": defaults.outcome if is_own_label else users_outcome(task),
         "horizon": columns.horizon,
         "default_split": defaults.default_split if same_sites else {},
         "truth": defaults.truth if same_sites else {},
@@ -190,7 +172,7 @@ def read_frames(
 ) -> CohortData:
     known = [field.name for field in fields(TableKeys) if field.name not in ("root", "encoding")]
     for key in sorted(keys.keys() - known):
-        cure = f' Did you mean columns={{"{key}": ...}}?' * (key in USUAL_NAMES)
+        cure = f' Did you mean columns={{"{key}": ...}}?' if key in USUAL_NAMES else ""
         cure = cure or did_you_mean(key, known) or " It takes the keys of data=table."
         raise UserError(f"from_frames has no keyword {key}.{cure}")
     frames = {

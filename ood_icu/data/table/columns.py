@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ood_icu.config import ParseOptions
 from ood_icu.data.cohort_data import AttritionStep, Task
-from ood_icu.data.features import HOURLY, STATIC, Feature, customised
+from ood_icu.data.features import HOURLY, STATIC, TAKEN_NAMES, Feature
 from ood_icu.data.follow_up import ENDING, FOLLOW_UP, Ending
 from ood_icu.data.parsing.input_table import InputTable
 from ood_icu.data.parsing.names import column_key, other_columns
@@ -98,13 +98,11 @@ class ColumnMap:
 
     def is_known(self, name: str) -> bool:
         """Whether anything but its values says what kind of feature this is."""
-        known = {f.name for f in (*self.defaults.hourly, *self.defaults.static)}
-        return name in known or self.feature(name) != Feature(name)
+        is_usual = any(f.name == name for f in (*self.defaults.hourly, *self.defaults.static))
+        return is_usual or self.feature(name) != Feature(name)
 
     def feature(self, name: str) -> Feature:
-        known = {f.name: f for f in (*self.defaults.hourly, *self.defaults.static)}
-        s = self.settings
-        return customised(known.get(name, Feature(name)), s.ranges, s.normals, s.categorical)
+        return self.settings.feature(name, (*self.defaults.hourly, *self.defaults.static))
 
     def _usual(self, name: str) -> str:
         return self.defaults.columns.get(name) or ROLES.get(name, name)
@@ -139,9 +137,10 @@ class ColumnMap:
             )
         if not column and (self.horizon or self.competing):
             timed = listing(name for name, each in self.settings.labels.items() if each.follow_up)
+            other = f", or set task to {timed}" if timed else ""
             raise UserError(
                 f"{'horizon' if self.horizon else 'competing'} needs the times of task={task}. "
-                f"Name them with data.columns.follow_up{f', or set task to {timed}' * bool(timed)}."
+                f"Name them with data.columns.follow_up{other}."
             )
         return column
 
@@ -166,8 +165,7 @@ class ColumnMap:
 
     def _check_names(self) -> None:
         inputs = [*self.hourly, *self.static]
-        taken = {"stay_id", "patient_id", "site", "label", "hour"}
-        taken |= {FOLLOW_UP, ENDING} if self.horizon else set()
+        taken = {*TAKEN_NAMES, FOLLOW_UP, ENDING} if self.horizon else set(TAKEN_NAMES)
         for name, _, _ in [*inputs, *self.attributes]:
             if column_key(name) in taken:
                 raise UserError(

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.data.builder import CohortBuilder, Readings
-from ood_icu.data.cohort_data import Attrition, AttritionStep
+from ood_icu.data.cohort_data import Attrition, AttritionStep, row_steps
 from ood_icu.data.features import HOURS
 from ood_icu.data.parsing.input_table import InputTable, Numbers
 from ood_icu.data.parsing.names import column_key, other_columns
@@ -99,24 +99,18 @@ class Measurements:
             builder.hours = int(min(HOURS, latest // 60 + 1))
         self._refuse_wrong_time_unit(left[2], left[3])
 
-        rows = Attrition("Measurements: all rows", left[0], "rows")
-        notes = {
-            "of a stay in the cohort": "",
-            "known time": "",
-            f"in the first {builder.hours} h": "",
-            "with a feature's value": unread.note("not used", 40),
-        }
-        for (step, note), count in zip(notes.items(), -np.diff(left), strict=True):
-            rows.drop(f"Measurements: {step}", count, note)
+        window = f"in the first {builder.hours} h"
+        rules = ["of a stay in the cohort", "known time", window, "with a feature's value"]
+        rows = row_steps("Measurements", left, rules, unread.note("not used", 40))
         values = Attrition("Measurements: values in those rows", given + dropped, "values")
         if dropped:
             values.drop("Measurements: not in data.drop", dropped)
-        note = f"{censored:,} were limits such as <0.01, and are read as the limit" * bool(censored)
-        values.drop("Measurements: valid value", given - valid, note)
+        note = f"{censored:,} were limits such as <0.01, and are read as the limit"
+        values.drop("Measurements: valid value", given - valid, note if censored else "")
         used = [*required, *optional, SIMULATED]
         unused = unused_columns("Measurements: columns", self._header, used)
         self.unread = other_columns(self._header, used)
-        return [*rows.steps, *values.steps, unused]
+        return [*rows, *values.steps, unused]
 
     def _read_block(self, block: InputTable) -> BlockReadings:
         codes, ids = block.distinct_names(self._columns.column("stay_id"))

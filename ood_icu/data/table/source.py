@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar
 
 import pyarrow.parquet as pq
 
@@ -48,18 +48,21 @@ class Tables(TableKeys):
 
     def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         paths, settings, defaults = self.locate(), self, self.defaults()
-        if prepared := describe_prepared(paths):
-            # Its values are converted and its columns renamed, so no model's keys apply.
-            defaults, overrides = prepared
+        if facts := describe_prepared(paths):
+            # Its values are converted and its columns renamed, so no model's keys apply. What the
+            # user overrode in order to prepare it still holds.
+            overrides = facts.pop("reading")
+            defaults = Defaults(**facts)
             if not defaults.hourly:
                 paths.pop("measurements", None)
             elif "measurements" not in paths and self.hourly != []:
                 raise UserError(f"{self.root} lacks its hours.parquet. Copy or prepare it again.")
-            settings = replace(settings, accept=[*self.accept, *overrides["accept"]])
-            if not defaults.horizon and self.horizon == overrides["horizon"]:
+            settings = replace(settings, accept=[*self.accept, *as_list(overrides.get("accept"))])
+            if not defaults.horizon and self.horizon == overrides.get("horizon"):
                 settings = replace(settings, horizon=None)  # the cut of its long stays
-            if self.short_stays == ShortStays.refuse and "short_stays" in overrides:
-                settings = replace(settings, short_stays=overrides["short_stays"])
+            was_settled = overrides.get("short_stays", ShortStays.refuse) != ShortStays.refuse
+            if self.short_stays == ShortStays.refuse and was_settled:
+                settings = replace(settings, short_stays=ShortStays.keep)
         elif self.recipe:
             if not self.recipe["hourly"]:
                 paths.pop("measurements", None)
@@ -137,13 +140,7 @@ class Tables(TableKeys):
         raise UserError(f"{self.root} holds {holds}. {cure}.")
 
 
-class PreparedFolder(NamedTuple):
-    defaults: Defaults
-    #: What the user overrode in order to prepare it, which still holds.
-    overrides: dict[str, Any]
-
-
-def describe_prepared(paths: Mapping[str, Path]) -> PreparedFolder | None:
+def describe_prepared(paths: Mapping[str, Path]) -> dict[str, Any] | None:
     """From `cohort.json`, or else from its copy inside `hours.parquet`; None for other tables."""
     source = paths["stays"].with_name("cohort.json")
     try:
@@ -154,28 +151,19 @@ def describe_prepared(paths: Mapping[str, Path]) -> PreparedFolder | None:
             if not (source.is_file() and is_parquet(source)):
                 return None
             metadata = pq.read_schema(source).metadata or {}
-            if (saved := json.loads(metadata.get(FACTS_KEY, b"{}")).get("ood_icu")) is None:
+            saved = json.loads(metadata.get(FACTS_KEY, b"{}")).get("ood_icu")
+            if saved is None:
                 return None
-        facts = parse_description(saved)
-        reading = facts.pop("reading")
-        overrides: dict[str, Any] = {"accept": list(reading.get("accept", []))}
-        overrides["horizon"] = reading.get("horizon")
-        if reading.get("short_stays", ShortStays.refuse) != ShortStays.refuse:
-            overrides["short_stays"] = ShortStays.keep
-        del facts["source"]
-        return PreparedFolder(Defaults(**facts), overrides)
+        return {key: fact for key, fact in parse_description(saved).items() if key != "source"}
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise UserError(
             f"{source} is damaged ({type(error).__name__}: {error}). Copy or prepare it again."
         ) from None
 
 
-AnySettings = TypeVar("AnySettings", bound=TableKeys)
-
-
 def inherit(
-    settings: AnySettings, defaults: Defaults, recipe: Mapping[str, Any], paths: Mapping[str, Path]
-) -> tuple[AnySettings, Defaults]:
+    settings: Tables, defaults: Defaults, recipe: Mapping[str, Any], paths: Mapping[str, Path]
+) -> tuple[Tables, Defaults]:
     """The model's features become the defaults, and its keys fill those that are not set."""
     hourly, static = ([Feature.from_json(f) for f in recipe[kind]] for kind in ("hourly", "static"))
     defaults = replace(defaults, hourly=hourly, static=static, hours=recipe["hours"] or None)

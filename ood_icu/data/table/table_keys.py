@@ -8,11 +8,10 @@ from typing import Any
 
 from ood_icu.config import ParseOptions, PatientIds, TimeUnit
 from ood_icu.config.reading import HorizonOptions
-from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, check_hours, check_ranges
+from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, FeatureKeys
 from ood_icu.data.text_counts import MIN_PATIENTS
-from ood_icu.data.units import parse_conversions
 from ood_icu.errors import UserError
-from ood_icu.keys import check_types, fill
+from ood_icu.keys import fill
 
 #: The keys that say how to read tables rather than which to read. A model keeps them.
 RECIPE_KEYS = (
@@ -59,7 +58,7 @@ class Label:
 
 
 @dataclass(frozen=True)
-class TableKeys:
+class TableKeys(FeatureKeys):
     """The keys of `data=table` and `data=yaib`, which their YAML files explain."""
 
     root: Path | None = None
@@ -75,13 +74,6 @@ class TableKeys:
     hourly: list[str] | None = None
     static: list[str] | None = None
     attributes: list[str] | None = None
-    categorical: list[str] = field(default_factory=list)
-    #: Each is [low, high]. Loosely typed: OmegaConf refuses an int in a nested list of floats.
-    ranges: dict[str, Any] = field(default_factory=dict)
-    normals: dict[str, float] = field(default_factory=dict)
-    convert: Any = None
-    drop: Any = None
-    hours: int | None = None
     short_stays: ShortStays = ShortStays.refuse
     # The rest follow the top-level keys of the same names.
     time_unit: TimeUnit | None = None
@@ -91,8 +83,6 @@ class TableKeys:
     event: Any = field(default_factory=list)
     non_event: Any = field(default_factory=list)
     patient_ids: PatientIds | None = None
-    max_dropped: float = ParseOptions().max_dropped
-    accept: list[str] = field(default_factory=list)
     min_stays: int = MIN_PATIENTS
     horizon: float | None = None
     competing: Any = field(default_factory=list)
@@ -105,12 +95,9 @@ class TableKeys:
         }
 
     def __post_init__(self) -> None:
-        check_types(self)
-        check_hours(self.hours)
+        super().__post_init__()
         ParseOptions.among(vars(self))
         HorizonOptions.among(vars(self))
-        parse_conversions(self.convert, self.drop)
-        check_ranges(self.ranges)
         if self.features not in ("paper", "all"):
             raise UserError(
                 f"data.features is {self.features}. Choose paper or all, or list data.hourly."

@@ -86,7 +86,9 @@ def _blocks(maker: RowMaker, patients: pd.DataFrame, total: int) -> Iterator[pa.
             "entered": rows["entered"].to_numpy(),
         }
         columns = [pa.array(values).cast(pa.large_string()) for values in numbers.values()]
-        columns.insert(3 if maker.layout is LAB else 4, maker.texts.take(rows["cells"].to_numpy()))
+        columns.insert(
+            3 if maker.layout.name == LAB.name else 4, maker.texts.take(rows["cells"].to_numpy())
+        )
         comma, newline, nothing = (pa.scalar(text, pa.large_string()) for text in (",", "\n", ""))
         columns[-1] = pc.binary_join_element_wise(columns[-1], newline, nothing)
         lines = pc.binary_join_element_wise(*columns, comma)

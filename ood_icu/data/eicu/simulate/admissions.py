@@ -5,8 +5,8 @@ import pandas as pd
 
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.cohort_data import Task
-from ood_icu.data.eicu.patients import APPENDIX_A1, ATTRIBUTES, LONG_STAY_MINUTES, STATIC_COLUMNS
-from ood_icu.data.features import HOURS
+from ood_icu.data.eicu.patients import APPENDIX_A1, ATTRIBUTES, LONG_STAY_MINUTES, STAY_COLUMNS
+from ood_icu.data.features import HOURS, STATIC
 
 WINDOW = 60 * HOURS
 
@@ -44,8 +44,9 @@ def patient_table(cohort: Cohort, others: int, rng: np.random.Generator) -> pd.D
             "hospitaldischargestatus": np.where(died, "Expired", "Alive"),
         }
     )
-    for feature, column in STATIC_COLUMNS.items():
-        own[column] = stays[feature].map(_spell, na_action="ignore") if feature in stays else ""
+    for name in (feature.name for feature in STATIC):
+        column = STAY_COLUMNS.get(name, name)
+        own[column] = stays[name].map(_spell, na_action="ignore") if name in stays else ""
     own["gender"] = own["gender"].fillna("Unknown").str.capitalize()
     table = pd.concat([own, _other_stays(own, others, rng)], ignore_index=True)
     table.insert(1, "patienthealthsystemstayid", pd.factorize(table["uniquepid"])[0] + 100_000)

@@ -1,18 +1,18 @@
 """Simulated `nurseCharting` and `lab` rows: a cohort's values, among rows that must not count."""
 
 from collections.abc import Iterator
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.eicu.layouts import GCS_WORDS, LAB, NURSE_CHARTING, EicuLayout
 from ood_icu.data.eicu.simulate.admissions import SHORTEST_HOURS, WINDOW
-from ood_icu.data.features import HOURS
+from ood_icu.data.features import HOURLY, HOURS
 
 _ASSESSED = ["Pain", "Neurological", "Gastrointestinal", "Respiratory", "Eye, Ear, Nose, Throat"]
 _CHEMISTRY = {"potassium": 4, "sodium": 139, "chloride": 104, "creatinine": 1.4, "BUN": 25}
@@ -115,14 +115,14 @@ class RowMaker:
     """
 
     def __init__(self, layout: EicuLayout, cohort: Cohort, rng: np.random.Generator) -> None:
-        self.layout, self.cohort, self.rng = layout, cohort, rng
+        self.layout = layout.limited_to([feature.name for feature in HOURLY])
+        self.cohort, self.rng = cohort, rng
         self.features = [feature.name for feature in cohort.hourly]
-        self._positions: dict[tuple[tuple[str, ...], str], int] = {}
-        self._texts: list[str] = []
+        self._positions: dict[str, int] = {}
 
     @property
     def texts(self) -> pa.Array:
-        return pa.array(self._texts, pa.large_string())
+        return pa.array(list(self._positions), pa.large_string())
 
     def block(self, stays: NDArray, minutes: NDArray, rows: int) -> pd.DataFrame:
         """At least `rows` rows, grouped by stay and in no order within one, as in the real files.
@@ -144,7 +144,7 @@ class RowMaker:
             keys = [key for key, name in self.layout.signals.items() if name == feature]
             stay, hour = np.nonzero(~np.isnan(hours[:, :, i]))
             if feature in LAB.features and feature in NURSE_CHARTING.features:
-                here = (hour % 4 == 0) == (self.layout is NURSE_CHARTING)
+                here = (hour % 4 == 0) == (self.layout.name == NURSE_CHARTING.name)
                 stay, hour = stay[here], hour[here]
             if not keys or not len(stay):
                 continue
@@ -176,7 +176,7 @@ class RowMaker:
 
     def _third_day(self, own: NDArray) -> Iterator[pd.DataFrame]:
         """Heart rates from minute 2880 on, which give each stay the paper's 15 charted hours."""
-        if self.layout is NURSE_CHARTING:
+        if self.layout.name == NURSE_CHARTING.name:
             minute = np.tile(60 * np.arange(HOURS, SHORTEST_HOURS), len(own))
             rate = self._grid([("Heart Rate", "Heart Rate")], ["199"]).item()
             yield _rows(own.repeat(SHORTEST_HOURS - HOURS), minute, minute, rate)
@@ -200,9 +200,7 @@ class RowMaker:
         at = at[(column[kind[at]] < 0) | np.isnan(hours[stay[at], hour[at], column[kind[at]]])]
         kind[at] = rng.choice(np.flatnonzero(~is_feature), len(at))
 
-        z = [
-            NormalDist().inv_cdf((i + 0.5) / VALUES_OF_A_SIGNAL) for i in range(VALUES_OF_A_SIGNAL)
-        ]
+        z = ndtri((np.arange(VALUES_OF_A_SIGNAL) + 0.5) / VALUES_OF_A_SIGNAL)
         typical = np.concatenate(
             [
                 self._grid([s.key], [f"{s.mean + s.sd * x:.{s.decimals}f}" for x in z])
@@ -216,12 +214,9 @@ class RowMaker:
 
     def _grid(self, keys: list[tuple[str, ...]], texts: list[str]) -> NDArray:
         """The position in `self.texts` of each signal with each text."""
-        for key in keys:
-            for text in texts:
-                if (key, text) not in self._positions:
-                    self._positions[key, text] = len(self._texts)
-                    self._texts.append(cells(self.layout.name, key, text))
-        return np.array([[self._positions[key, text] for text in texts] for key in keys])
+        lines = [cells(self.layout.name, key, text) for key in keys for text in texts]
+        positions = [self._positions.setdefault(line, len(self._positions)) for line in lines]
+        return np.reshape(positions, (len(keys), len(texts)))
 
 
 def _rows(stay: NDArray, minute: NDArray, entered: NDArray, cells: NDArray) -> pd.DataFrame:
