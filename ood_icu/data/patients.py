@@ -141,11 +141,11 @@ def _repeat_outcomes(sites: NDArray, ranks: NDArray, labels: NDArray, copies: bo
             return True
 
     def total(disagreement: NDArray) -> NDArray:
-        return np.bincount(site, disagreement * (size > 1)) * is_searched
+        return np.bincount(site, np.where((size > 1) & is_searched[site], disagreement, 0))
 
     def with_neighbour(step: int) -> NDArray:
         rate, other = events / size, np.roll(events / size, step)
-        return total((rate + other - 2 * rate * other) * (site == np.roll(site, step)))
+        return total(np.where(site == np.roll(site, step), rate + other - 2 * rate * other, 0))
 
     own = total(2 * events * (size - events) / (size * (size - 1)).clip(1))
     # Two steps away too, since a feature of two levels sets every nearest neighbour apart. An

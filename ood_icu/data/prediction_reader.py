@@ -87,8 +87,8 @@ class _Reader:
         self.scores = [_own_or_meds_name(table, name) for name in columns.scores]
         if absent := [name for name in self.scores if name not in table]:
             raise UserError(no_column(table, "score", absent[0]))
-        label = None if columns.stay else columns.label and _own_or_meds_name(table, columns.label)
-        self.label = label if label and label in table else None
+        label = _own_or_meds_name(table, columns.label or "")
+        self.label = label if label in table and not columns.stay else None
         self.patient = columns.patient or patients.patient_column(table)
         self.event_at = (columns.event_at or EVENT_AT) if columns.stay else None
         self.folds = _folds(table)
@@ -279,7 +279,7 @@ class _Reader:
     def _record(self, ledger: Ledger, kept: NDArray) -> InputRecord:
         table, options, columns, stays = self.table, self.options, self.columns, self.stays
         has_sites = options.site_table or (columns.site or "") in table
-        endings = stays.filter(EARLY_ENDINGS)[kept].sum().astype(int)
+        endings = {name: int(stays[name][kept].sum()) for name in EARLY_ENDINGS if name in stays}
         time_unit = options.time_unit if columns.follow_up else None
         return replace(
             self.record,

@@ -45,9 +45,10 @@ class Repeated(NamedTuple):
 
     def unscored_events(self, sites: pd.Series, kept: NDArray[np.bool_]) -> pd.Series:
         """By site: the events that have no judged row in their window, at their stay's last."""
-        rows = self.rows.assign(site=sites, warns=kept & (self.rows["label"] == 1))
-        stays = rows[np.isfinite(rows["ahead"])].groupby("stay")
-        last_rows = stays["at"].idxmax()[~stays["warns"].any()]
+        stay = self.rows["stay"].to_numpy()
+        is_warned = np.bincount(stay, kept & (self.rows["label"] == 1)) > 0
+        unwarned = self.rows[np.isfinite(self.rows["ahead"]) & ~is_warned[stay]]
+        last_rows = unwarned.groupby("stay")["at"].idxmax()
         return pd.concat([sites[last_rows], self.unmatched]).astype("str").value_counts()
 
 
@@ -261,7 +262,8 @@ def _refuse_invented_events(origin: str, visits: pd.DataFrame, window: float) ->
 
 def _has_sent_no_outcomes(visits: pd.DataFrame) -> NDArray[np.bool_]:
     """For each visit: whether its site has no event, where the others' rate would give it many."""
-    at_site = visits["event_at"].notna().groupby(visits["site"], observed=True)
-    events, stays = at_site.transform("sum"), at_site.transform("size")
-    rate = visits["event_at"][events > 0].notna().mean() if events.any() else np.inf
-    return ((events == 0) & (rate * stays >= DUE)).to_numpy()
+    site = visits["site"].cat.codes.to_numpy(np.intp) + 1
+    has_event = visits["event_at"].notna().to_numpy() & (site > 0)
+    events, stays = np.bincount(site, has_event)[site], np.bincount(site)[site]
+    rate = has_event[events > 0].mean() if has_event.any() else np.inf
+    return (site > 0) & (events == 0) & (rate * stays >= DUE)

@@ -229,7 +229,7 @@ def _site_placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
             if counts.max(initial=0) < ENOUGH_STAYS or name == "age":
                 continue
             shares, rest = counts / stays.clip(1), values[values != placeholder]
-            worst = np.argmax(shares * (counts >= ENOUGH_STAYS))
+            worst = np.argmax(np.where(counts >= ENOUGH_STAYS, shares, 0))
             elsewhere = shares[(stays >= ENOUGH_STAYS) & (shares < SITE_SPIKE)]
             is_rare = len(elsewhere) and np.median(elsewhere) < SPIKE_SHARE
             if not is_rare or shares[worst] < SITE_SPIKE or len(np.unique(rest)) <= MOST_LEVELS:

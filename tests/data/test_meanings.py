@@ -8,7 +8,10 @@ import pytest
 import yaml
 
 from ood_icu import Cohort, UserError
+from ood_icu.config import PredictionOptions
 from ood_icu.data.cohort import load_cohort, save_cohort
+from ood_icu.data.prediction_reader import read_predictions
+from ood_icu.data.sample import sample_tables
 from ood_icu.data.table.source import Tables
 from ood_icu.results.files import as_json
 from tests.data.test_who_is_who import audit, draw
@@ -195,3 +198,11 @@ def test_a_stored_cohort_says_what_it_read(tmp_path):
         "The event is 2 in 'label'.",
         "Columns not read: note.",
     ]
+
+
+def test_the_record_of_predictions_with_follow_up_can_be_put_in_words():
+    options = PredictionOptions(horizon=28, competing=[2], columns={"follow_up": "days"})
+    followed = sample_tables()["followed"]
+    lost = ((followed["label"] == 0) & (followed["days"] < 28)).sum()
+    said = read_predictions(followed, options).record.sentences()
+    assert f"Lost before the horizon: {lost:,} patients." in " ".join(said)
