@@ -15,7 +15,8 @@ from ood_icu.data.ledger import refuse_dropping_most
 from ood_icu.data.record import InputRecord
 from ood_icu.errors import UserError, listing
 
-KNOWN_SITE, KNOWN_OUTCOME, MEASURED = "Known site", "Known outcome", "Measured"
+#: A study adds its own step for what it groups by, such as "Known site" or "Known region".
+KNOWN_SITE, KNOWN_OUTCOME, MEASURED = "Site recorded", "Known outcome", "Measured"
 _UNASKED = {
     KNOWN_SITE: "have no site (check the column of sites)",
     KNOWN_OUTCOME: "have no known outcome (check task, event and non_event)",

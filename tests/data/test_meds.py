@@ -134,7 +134,7 @@ def test_what_cannot_be_read_is_named(tmp_path):
     with pytest.raises(UserError, match="two labels at one prediction_time"):
         read(write(tmp_path, EVENTS, LABELS * 2))
     write(tmp_path, EVENTS, LABELS)
-    with pytest.raises(UserError, match=r"'Known site'.*data\.site=WARD"):
+    with pytest.raises(UserError, match=r"'Site recorded'.*data\.site=WARD"):
         read(tmp_path, site="WARD")
     with pytest.raises(UserError, match="No numeric code is shared by 10 patients"):
         read(tmp_path, min_stays=10)

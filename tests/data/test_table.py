@@ -177,7 +177,7 @@ def test_sites_from_joined_tables(read, tmp_path, dropped):
         columns={"site_table_id": "id"},
     )
     assert list(cohort.stays["site"]) == ["Missing", "West"]
-    assert dropped(cohort)["Known site"] == 1
+    assert dropped(cohort)["Site recorded"] == 1
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,7 @@ def test_an_export_from_r_or_sql(read, charted, dropped):
         ["99999", "a"],
     ]
     assert (cohort.stays["age"][0], charted(cohort, "glucose")) == (90, {1: 600})
-    steps = "Known site", "Measurements: of a stay in the cohort", "Measurements: known time"
+    steps = "Site recorded", "Measurements: of a stay in the cohort", "Measurements: known time"
     assert [dropped(cohort)[step] for step in steps] == [1, 1, 1]
     assert "1 were limits" in str(cohort.attrition) and not cohort.rejected
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from ood_icu import Cohort, UserError
+from ood_icu import Cohort, UserError, leave_one_out
 from ood_icu.config import EnvironmentRule, PredictionOptions, Sampling, Scenario
 from ood_icu.data.prediction_reader import read_predictions
 from ood_icu.protocol.environments import assign_environments
@@ -173,3 +173,10 @@ def test_rows_with_no_site_are_left_out_and_counted():
     read, cohort = audit(frame), Cohort.from_frames(frame, static=["score"])
     assert read.stays["score"].tolist() == STAYS["score"][7:].tolist()
     assert (read.record.no_site, cohort.record.no_site) == (7, 7)
+
+
+@pytest.mark.slow
+def test_no_step_of_a_study_s_attrition_is_listed_twice():
+    frame = STAYS.assign(site=STAYS["site"].mask(STAYS.index < 7))
+    result = leave_one_out(Cohort.from_frames(frame, static=["score"]), "logistic")
+    assert result.table("attrition")["step"].is_unique
