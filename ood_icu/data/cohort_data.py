@@ -15,7 +15,8 @@ from ood_icu.data.ledger import refuse_dropping_most
 from ood_icu.data.record import InputRecord
 from ood_icu.errors import UserError, listing
 
-KNOWN_SITE, KNOWN_OUTCOME, MEASURED = "Known site", "Known outcome", "Measured"
+#: A study adds its own step for what it groups by, such as "Known site" or "Known region".
+KNOWN_SITE, KNOWN_OUTCOME, MEASURED = "Site recorded", "Known outcome", "Measured"
 _UNASKED = {
     KNOWN_SITE: "have no site (check the column of sites)",
     KNOWN_OUTCOME: "have no known outcome (check task, event and non_event)",
@@ -33,6 +34,11 @@ class Task(StrEnum):
 
 def outcome_in_words(task: str) -> str:
     return "death" if task == Task.mortality else task.replace("_", " ")
+
+
+def users_outcome(task: str | None) -> str | None:
+    """`mortality` is also the default, so it does not show that a user's label is one of death."""
+    return outcome_in_words(task) if task and task != Task.mortality else None
 
 
 def long_stay_cut(task: str | None, horizon: float | None, days: float, hours: int) -> float:
@@ -95,6 +101,14 @@ class Attrition:
         """Count the stays that went unasked, not those of a rule that the user chose."""
         lost = {_UNASKED[step.step]: step.dropped for step in self.steps if step.step in _UNASKED}
         refuse_dropping_most(origin, self.steps[0].left, lost, limit)
+
+
+def row_steps(table: str, left: NDArray, rules: list[str], note: str = "") -> list[AttritionStep]:
+    """`left` counts a table's rows, and those left after each rule. `note` is the last rule's."""
+    rows = Attrition(f"{table}: all rows", left[0], "rows")
+    for rule, dropped in zip(rules, -np.diff(left), strict=True):
+        rows.drop(f"{table}: {rule}", dropped, note if rule == rules[-1] else "")
+    return rows.steps
 
 
 @dataclass(frozen=True, eq=False, repr=False)
