@@ -9,10 +9,11 @@ from rich.console import JustifyMethod
 from rich.table import Table
 
 from ood_icu.errors import listing
-from ood_icu.reporting import words
+from ood_icu.reporting import overview, words
 from ood_icu.reporting.answers import answers
+from ood_icu.reporting.cards import Card, site_cards
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.sentences import headline, of_scenarios, suspicions, what_was_read
+from ood_icu.reporting.scenario_answers import main_scenario_answer
 from ood_icu.results import files
 from ood_icu.results.result import Result
 
@@ -29,7 +30,7 @@ BASES = {
 
 def epilogue(result: Result) -> Iterator[str | Table]:
     facts = result.facts
-    if read := what_was_read(facts):
+    if read := overview.what_was_read(facts):
         yield "\n".join(read)
     if facts["command"] in ("prepare", "predict"):
         yield from _cohort(result)
@@ -62,23 +63,26 @@ def epilogue(result: Result) -> Iterator[str | Table]:
 
 
 def _judgement(findings: Findings) -> Iterator[str | Table]:
-    """The sites that need a look, and last the short answers of the page's first screen."""
+    """The page's first screen: the sites that need action, and last each question's headline."""
     facts = findings.facts
-    if notes := facts["ranking"]["notes"]:
-        yield " ".join(notes)
+    if notes := [*overview.left_out(findings), *facts["ranking"]["notes"]]:
+        yield "\n".join(map(words.printable, notes))
     if (truth := findings.table("truth")) is not None:
         yield _planted(truth)
-    sites = findings.by_use
-    odd = sites["flagged"] | sites["concerns"].notna() | sites["group"].isin(["no", "failed"])
-    if len(sites := sites[odd | findings.is_one_site]):
-        yield _sites(sites)
+    cards = [card for card in site_cards(findings) if card.needs_action or findings.is_one_site]
+    if cards:
+        yield _actions(cards)
     if facts.get("splits") == {}:
         yield "No ranked environment is left to train on, so there is no split. Try larger ones."
-    said = [alarm for alarm, _ in suspicions(findings)]
-    said += [headline(findings)] * (len(findings.sites) == 1)
-    said += (f"{each.question} {each.short}" for each in answers(findings))
-    if found := facts.get("scenario_answers", {}).get(facts.get("main_split")):
-        said.append(f"And by the paper's comparison? {of_scenarios(found).headline}.")
+    said = [suspicion.label for suspicion in overview.suspicions(findings)]
+    said.append(f"{overview.title(findings)} {overview.headline(findings)}")
+    if len(findings.sites) > 1:
+        counts = overview.counts_by_use(findings).items()
+        said.append("  " + ", ".join(f"{n:,} {words.GROUPS[g].label.lower()}" for g, n in counts))
+    found = answers(findings)
+    if (paper := main_scenario_answer(findings)) and paper not in found:
+        found.append(paper)
+    said += (f"{answer.question} {answer.headline}" for answer in found)
     yield "\n".join(map(words.printable, said))
 
 
@@ -144,21 +148,20 @@ def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iter
         )
 
 
-def _sites(sites: pd.DataFrame) -> Table:
-    shown = sites.head(MOST_ROWS)
-    flags = shown[["verdict", "calibration"]].where(lambda found: found.isin(list(words.FLAGS)))
+def _actions(cards: list[Card]) -> Table:
+    shown = cards[:MOST_ROWS]
     columns = {
-        "Site": shown["environment"],
-        "Stays": shown["stays"],
-        "Events": shown["events"],
-        "AUROC": _number(shown["auroc"], ".2f"),
-        "O/E": _number(shown["oe_ratio"], ".2f"),
-        "Use": shown["group"],
-        "Advice": shown["advice"].mask(shown["withheld"]).fillna(""),
-        "Flags": flags.join(shown["concerns"]).apply(lambda row: " ".join(row.dropna()), axis=1),
+        "Site": [card.name for card in shown],
+        "Use": [words.GROUPS[card.group].label for card in shown],
+        "What is wrong": [
+            "\n".join(words.printable(f"{row.label}. {row.value}") for row in card.problems[:2])
+            for card in shown
+        ],
+        "What to do": [card.next_step for card in shown],
     }
-    more = f", and {len(sites) - len(shown)} more in ranking.csv" * (len(sites) > len(shown))
-    return _table(f"Sites to look at{more}", columns)
+    more = f", and {len(cards) - len(shown):,} more in the report" if cards[MOST_ROWS:] else ""
+    title = f"Needs action{more}" if cards[0].needs_action else "This site"
+    return _table(title, {name: pd.Series(cells, dtype="str") for name, cells in columns.items()})
 
 
 def _planted(truth: pd.DataFrame) -> str:
@@ -180,7 +183,7 @@ def _table(title: str, columns: Mapping[str, pd.Series]) -> Table:
     for name, column in columns.items():
         counts = pd.api.types.is_numeric_dtype(column)
         # Where the terminal is narrow, text and intervals wrap; a lone figure never does.
-        wraps = name in ("Site", "Flags", "Step")
+        wraps = name in ("Site", "What is wrong", "What to do", "Step")
         justify: JustifyMethod = "right" if counts else "left"
         least = len(name) if wraps else None
         table.add_column(name, justify=justify, overflow="fold", no_wrap=not wraps, min_width=least)

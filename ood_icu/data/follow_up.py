@@ -42,6 +42,11 @@ class Ending(IntEnum):
     competing = 2
 
 
+def follow_up_unit(table: InputTable, name: str) -> str | None:
+    """The unit of a follow-up, if `time_unit` or the column's name says it."""
+    return table.reading.time_unit or unit_in_name(name)
+
+
 def read_follow_up(table: InputTable, name: str) -> NDArray[np.float64]:
     """Each row's time to its event or last contact, in the horizon's unit. NaN where unknown."""
     unit = table.reading.time_unit
@@ -79,7 +84,7 @@ def check_follow_up(
             f"that it is not known, set 'missing=[{value:g}]'."
         )
     is_early = len(event_time) > HANDFUL and (event_time <= horizon).mean() < EARLY_SHARE
-    if is_early and not (table.reading.time_unit or unit_in_name(name)):
+    if is_early and not follow_up_unit(table, name):
         raise UserError(
             f"{where}: nearly all events come after the horizon of {horizon:g}. Give the horizon "
             "in that column's unit, and name the unit with time_unit."

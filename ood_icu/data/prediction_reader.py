@@ -19,6 +19,7 @@ from ood_icu.data.follow_up import (
     HORIZON,
     WEIGHT,
     Ending,
+    follow_up_unit,
     read_follow_up,
     refuse_split_follow_up,
     saved_weights,
@@ -280,7 +281,7 @@ class _Reader:
         table, options, columns, stays = self.table, self.options, self.columns, self.stays
         has_sites = options.site_table or (columns.site or "") in table
         endings = {name: int(stays[name][kept].sum()) for name in EARLY_ENDINGS if name in stays}
-        time_unit = options.time_unit if columns.follow_up else None
+        time_unit = columns.follow_up and follow_up_unit(self.table, columns.follow_up)
         return replace(
             self.record,
             stays=stays["stay"][kept].nunique() if self.repeated else int(kept.sum()),

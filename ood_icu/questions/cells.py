@@ -162,3 +162,11 @@ def flagged_rows(table: pd.DataFrame | None, flag: str) -> list[tuple[str | None
     """Those with a value in the column `flag`, each after its site, or None if it is `overall`."""
     rows = [] if table is None else table.dropna(subset=flag).to_dict("records")
     return [(None if row["overall"] else row["environment"], row) for row in rows]
+
+
+def flagged_at_sites(findings: Findings, name: str, flag: str) -> list[tuple[str, dict[Any, Any]]]:
+    """The flagged rows of a table that belong on a card. A lone site also has those over all."""
+    rows = flagged_rows(findings.table(name), flag)
+    if len(findings.sites) == 1:
+        return [(findings.sites["environment"].iloc[0], row) for _, row in rows]
+    return [(site, row) for site, row in rows if site is not None]

@@ -14,9 +14,10 @@ from ood_icu.keys import Keys
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions import QUESTIONS
+from ood_icu.reporting.blocks import Answer, CardRow
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion
+from ood_icu.reporting.words import NextStep
 from ood_icu.results.folder import Section
 
 Count = Annotated[int, Field(ge=0)]
@@ -40,20 +41,18 @@ def rounding(site: SiteSummary) -> float:
 class Question:
     """One thing that an audit asks, from each site's stays to the page. `options` are its keys."""
 
-    #: Of its sentence in run.json, and in the column `concerns`.
+    #: Of its answer in run.json, and in the column `concerns`.
     name: ClassVar[str] = ""
-    #: What a site that it flags should do, and then what if that finds nothing.
-    next_step: ClassVar[str] = "Look into it. If nothing is found, audit again with more stays."
-    #: The question in words, for the first screen.
-    asks: ClassVar[str] = ""
+    #: What a site that it flags should do.
+    next_step: ClassVar[NextStep] = NextStep("Look into it.", "Audit it again with more stays.")
     #: The anchor and the heading of its section of the page.
     section: ClassVar[tuple[str, str]] = ("", "")
     #: The type of each entry that it adds to a site's summary.
     entries: ClassVar[Mapping[str, Any]] = {}
     #: Its tables that go to W&B.
     logged: ClassVar[tuple[str, ...]] = ()
-    #: What to say above the cards, if it draws on them.
-    card_legend: ClassVar[str] = ""
+    #: The caption of its chart on a card, if it draws one.
+    chart_caption: ClassVar[str] = ""
 
     def __init__(self, options: Any = None) -> None:
         self.options = options
@@ -110,20 +109,16 @@ class Question:
 
     # In words and pictures
 
-    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
-        """Its answers, for the first screen, the terminal and W&B."""
-        return ()
+    def answer(self, findings: Findings) -> Answer | None:
+        """For the first screen, the terminal and W&B."""
+        return None
 
     def notes(self, findings: Findings) -> Iterable[str]:
         """What a reader of the ranking needs to know."""
         return ()
 
-    def concerns(self, findings: Findings) -> Iterable[tuple[str | None, str]]:
-        """What was `flagged`, in a sentence for that site's card, or with None for every card."""
-        return ()
-
-    def remarks(self, findings: Findings) -> Iterable[tuple[str, str]]:
-        """Sites, each with a further sentence for its card."""
+    def card_rows(self, findings: Findings) -> Iterable[tuple[str, CardRow]]:
+        """Sites, each with a row for its card. A site that is `flagged` needs a problem row."""
         return ()
 
     def card_charts(self, findings: Findings, sites: Collection[str]) -> Mapping[str, str]:

@@ -1,15 +1,16 @@
 """Calibration curves: each card's, the one over all sites, and their range at a new site."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from ood_icu.reporting import vega
+from ood_icu.reporting import vega, words
 from ood_icu.reporting.exhibits import Column, Figure, Table, render
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.vega import Axis, Panel, marks
+from ood_icu.reporting.vega import Axis, Drawn, Panel, marks
 from ood_icu.stats.intervals import Estimates, Interval, Z, wald
 from ood_icu.stats.random_effects import RandomEffects
 from ood_icu.stats.smoothing import Curves
@@ -23,6 +24,11 @@ SITE_KNOTS, OVERALL_KNOTS = 3, 4
 #: The curve over all sites leaves out this share of the stays at each end, where bins are lone.
 TAIL = 0.01
 _EDGE = 1e-6
+MOST_ON_SHEETS = 120
+CARD_CAPTION = (
+    "The curve, with its 95% band, is on the dashed line where the risks are right, and below it "
+    "where they are too high. The axes are square roots, and each dot is a bin of scores."
+)
 
 
 class SiteCurve(NamedTuple):
@@ -31,7 +37,7 @@ class SiteCurve(NamedTuple):
     bins: Array
     smooth: Array
 
-    def svg(self, title: str, names_x: bool, names_y: bool) -> str:
+    def svg(self, title: str = "") -> str:
         """From a template: Vega takes some 50 ms a chart, too long for hundreds of sites."""
         top = next((top for top in TOPS if top >= self.bins[:, :2].max()), 1.0)
         # On a linear scale most bins, which are of low risk, would crowd into the corner.
@@ -48,10 +54,24 @@ class SiteCurve(NamedTuple):
             top=top,
             side=SIDE,
             title=title,
-            names_x=names_x,
-            names_y=names_y,
             vega=vega,
         )
+
+
+def card_charts(findings: Findings, sites: Collection[str]) -> dict[str, str]:
+    curves = findings.once(site_curves)
+    return {name: curves[name].svg() for name in sites if name in curves}
+
+
+def curves_by_site(findings: Findings) -> Figure:
+    """The first cards' curves, as one figure to export."""
+    curves, sites = findings.once(site_curves), findings.by_use
+    sites = sites[sites["environment"].isin(curves)][:MOST_ON_SHEETS]
+    panels = [
+        Drawn(curves[key].svg(words.shortened(name, 22)))
+        for key, name in zip(sites["environment"], sites["name"], strict=True)
+    ]
+    return Figure("calibration", "Calibration by site", CARD_CAPTION, panels)
 
 
 def site_curves(findings: Findings) -> dict[str, SiteCurve]:

@@ -1,5 +1,6 @@
 """The charts that figures share: labelled rows, scatters, forests and calibration curves."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,8 +17,8 @@ MOST_NAMES = 30
 LETTER, LINE, RADIUS, AXIS = 6.4, 12, 8, 60
 #: Where a name may stand, in order of choice: in half-widths and half-heights from its point.
 SPOTS = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (1, 1), (-1, -1), (-1, 1))
-#: Up to `NAMED` rows are `ROW` pixels each. More are sorted into `HEIGHT` pixels, with no names.
-NAMED, ROW, HEIGHT = 40, 17, 400
+#: A forest has rows of `ROW` pixels. More than `MOST_ROWS` of them go on in another panel.
+ROW, MOST_ROWS = 17, 40
 MOST_IN_A_FOREST = 120
 _ENDS = ["value", "low", "high"]
 
@@ -74,7 +75,7 @@ def _is_free(box: np.ndarray, taken: np.ndarray, plot: Sequence[int]) -> bool:
     return bool(inside and not overlaps.any())
 
 
-def forest_panel(
+def forest_panels(
     rows: pd.DataFrame,
     title: str,
     right: float | None,
@@ -82,24 +83,43 @@ def forest_panel(
     mark: str,
     log: bool = False,
     width: int = vega.THIRD,
-) -> Panel:
+) -> list[Panel]:
     """`rows` has `name, value, low, high` and `marked`, which the key explains as `mark`.
 
     A dashed line stands at the `right` value. `summary` has a value and its ends, by label.
     """
-    named = len(rows) <= NAMED
-    rows = rows if named else rows.dropna(subset="value").sort_values("value")
-    step = ROW if named else HEIGHT / len(rows)
-    rows = rows.assign(at=[ROW / 2 + step * place for place in range(len(rows))])
-    sums = pd.DataFrame(list(summary.values()), columns=_ENDS, dtype=float).assign(
-        name=list(summary), at=[rows["at"].max() + ROW * (1.5 + i) for i in range(len(summary))]
-    )
-    height = int(max([*rows["at"], *sums["at"]]) + ROW)
-
+    if rows.empty:
+        return []
     # A tiny site's interval would flatten all the others.
-    cut = 0.1 * (len(rows) > 12)
-    ends = [rows["low"].quantile(cut), rows["high"].quantile(1 - cut), right]
-    x = Axis.around(" ", rows["value"], pd.Series(ends, dtype=float), sums[_ENDS], log=log)
+    cut = 0.1 if len(rows) > 12 else 0
+    ends = pd.Series(
+        [rows["low"].quantile(cut), rows["high"].quantile(1 - cut), right], dtype=float
+    )
+    sums = pd.DataFrame(list(summary.values()), columns=_ENDS, dtype=float).assign(
+        name=list(summary)
+    )
+    x = Axis.around(" ", rows["value"], ends, sums[_ENDS], log=log)
+    size = math.ceil(len(rows) / math.ceil(len(rows) / MOST_ROWS))
+    parts = [rows[at : at + size] for at in range(0, len(rows), size)]
+    titles = [f"{title}, {i + 1} of {len(parts)}" for i in range(len(parts))]
+    return [
+        _forest(part, sums, x, right, mark, width, own if len(parts) > 1 else title)
+        for part, own in zip(parts, titles, strict=True)
+    ]
+
+
+def _forest(
+    rows: pd.DataFrame,
+    sums: pd.DataFrame,
+    x: Axis,
+    right: float | None,
+    mark: str,
+    width: int,
+    title: str,
+) -> Panel:
+    rows = rows.assign(at=ROW * (np.arange(len(rows)) + 0.5))
+    sums = sums.assign(at=ROW * (len(rows) + 1 + np.arange(len(sums))))
+    height = int(max([*rows["at"], *sums["at"]]) + ROW)
     y = Axis(None, height, 0)
     points = rows.dropna(subset="value")
     points = points.assign(
@@ -114,9 +134,9 @@ def forest_panel(
     for channel in key.values():
         channel["legend"] = channel["legend"] | shown if points["marked"].any() else None
     span: dict[str, Any] = {"x": x("low"), "x2": "high", "y": y("at")}
-    dot = POINT | {"size": 45 if named else 22, "opacity": 1}
+    dot = POINT | {"size": 45, "opacity": 1}
     diamond = POINT | {"color": vega.INK, "shape": "diamond", "size": 130}
-    labels = pd.concat([rows, sums]) if named else sums
+    labels = pd.concat([rows, sums])
     labels = labels.assign(label=[shortened(name, width // 16) for name in labels["name"]])
     layers = [
         *([] if right is None else [guide("x", x, right)]),

@@ -10,6 +10,7 @@ import pandas as pd
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from ood_icu.reporting import words
+from ood_icu.reporting.blocks import MOST_ROWS
 from ood_icu.reporting.vega import FONT, MUTED, Drawn, Panel, Spec
 from ood_icu.results.folder import marked
 
@@ -25,21 +26,26 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters["number"] = words.number
-_TEMPLATES.filters["verdict"] = words.VERDICTS.get
-_TEMPLATES.globals["words"] = words
-GAP = 16
+_TEMPLATES.globals |= {"words": words, "MOST_ROWS": MOST_ROWS}
+#: In pixels. Set 16 cm wide, a sheet of this size fits an A4 page with its 11.5 px text at 8 pt.
+GAP, SHEET_WIDTH, SHEET_HEIGHT = 16, 640, 900
+#: A figure of more panels is folded away on the page.
+MOST_PANELS = 4
 
 
 @dataclass(frozen=True, repr=False)
 class Figure:
-    """`panels` wrap on a narrow page, and stand `columns` to a row in a file or a notebook."""
+    """`panels` wrap on a narrow page, and in a file they fill as many sheets as they need."""
 
     name: str
     title: str
     caption: str
     panels: Sequence[Panel | Drawn]
-    columns: int = 3
     simulated: bool = False
+
+    @property
+    def folded(self) -> bool:
+        return len(self.panels) > MOST_PANELS
 
     @property
     def spec(self) -> Spec | None:
@@ -50,11 +56,26 @@ class Figure:
         shared = {key: specs[0][key] for key in ("$schema", "config")}
         parts = [{k: v for k, v in s.items() if k not in (*shared, "autosize")} for s in specs]
         legends = {"scale": {"color": "independent", "shape": "independent"}}
-        return shared | {"concat": parts, "columns": self.columns, "resolve": legends}
+        return shared | {
+            "concat": parts,
+            "columns": _columns(specs[0]["width"]),
+            "resolve": legends,
+        }
 
     def svg(self) -> str:
-        footnote = "Simulated data" if self.simulated else ""
-        return sheet([panel.svg for panel in self.panels], self.columns, footnote)
+        """All of it as one picture."""
+        return self._sheet([panel.svg for panel in self.panels])
+
+    def sheets(self) -> list[str]:
+        """Pictures that each fit a printed page."""
+        panels = [panel.svg for panel in self.panels]
+        widths, heights = zip(*map(_size, panels), strict=True)
+        rows = max(1, SHEET_HEIGHT // (max(heights) + GAP))
+        count = rows * _columns(max(widths))
+        return [self._sheet(panels[at : at + count]) for at in range(0, len(panels), count)]
+
+    def _sheet(self, panels: Sequence[str]) -> str:
+        return sheet(panels, "Simulated data" if self.simulated else "")
 
     def _repr_svg_(self) -> str:
         return self.svg()
@@ -115,6 +136,8 @@ class Table:
     sortable: bool = False
     #: Whether the page shows only its title until that is selected.
     folded: bool = False
+    #: How many of its first columns name a row, and so stay in view as the rest scroll.
+    pinned: int = 1
 
     @cached_property
     def shown(self) -> list[Column]:
@@ -152,9 +175,10 @@ def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 
-def sheet(panels: Sequence[str], columns: int, footnote: str = "") -> str:
+def sheet(panels: Sequence[str], footnote: str = "") -> str:
     """`footnote` is the package's own text, and is not escaped."""
     widths, heights = zip(*map(_size, panels), strict=True)
+    columns = _columns(max(widths))
     across, down = max(widths) + GAP, max(heights) + GAP
     width = across * min(columns, len(panels)) - GAP
     height = down * -(-len(panels) // columns) - (0 if footnote else GAP)
@@ -162,12 +186,16 @@ def sheet(panels: Sequence[str], columns: int, footnote: str = "") -> str:
         f'<g transform="translate({i % columns * across},{i // columns * down})">{panel}</g>'
         for i, panel in enumerate(panels)
     )
-    note = f'<text x="5" y="{height - 5}" font-size="11" fill="{MUTED}">{footnote}</text>'
+    note = f'<text x="5" y="{height - 5}" font-size="11.5" fill="{MUTED}">{footnote}</text>'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" font-family="{FONT}">'
         f'<rect width="{width}" height="{height}" fill="white"/>{placed}{note}</svg>\n'
     )
+
+
+def _columns(panel_width: int) -> int:
+    return max(1, (SHEET_WIDTH + GAP) // (panel_width + GAP))
 
 
 def _size(svg: str) -> tuple[int, int]:

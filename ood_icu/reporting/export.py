@@ -1,61 +1,44 @@
 """The report's files: the page, each figure as SVG and PDF, and each table as CSV and LaTeX."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ood_icu.errors import UserError, listing
 from ood_icu.reporting.converter import to_pdf
-from ood_icu.reporting.exhibits import Exhibit, Figure, Table
+from ood_icu.reporting.exhibits import Figure, Table
 from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.latex import latex
 from ood_icu.reporting.page import Page, signature
 from ood_icu.reporting.vega import Panel
-from ood_icu.reporting.words import printable
 from ood_icu.results import files
 
-PAGE, FIGURES = "report.html", "figures"
-#: A float cannot run over a page, so a longer table goes on in another.
-ROWS = 45
-_ESCAPES = str.maketrans(
-    {
-        **{sign: rf"\{sign}" for sign in "&%$#_{}"},
-        # After the end of a row, LaTeX would read these as its options.
-        **{sign: f"{{{sign}}}" for sign in "[]*"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        '"': r"\texttt{\char34}",
-        "\N{MINUS SIGN}": "$-$",
-        "\N{EN DASH}": r"\textendash{}",
-        "±": r"$\pm$",
-    }
-)
-
-
-def file_names(exhibit: Exhibit) -> list[str]:
-    kinds = ("svg", "pdf") if isinstance(exhibit, Figure) else ("csv", "tex")
-    return [f"{exhibit.name}.{kind}" for kind in kinds]
+PAGE, FIGURES, CAPTION = "report.html", "figures", ".caption.txt"
 
 
 def write_table(table: Table, folder: Path, simulated: bool) -> None:
-    plain, typeset = (folder / name for name in file_names(table))
-    files.write_csv(plain, table.numbers(simulated))
-    files.write_text(typeset, latex(table, simulated))
+    files.write_csv(folder / f"{table.name}.csv", table.numbers(simulated))
+    files.write_text(folder / f"{table.name}.tex", latex(table, simulated))
 
 
-def _converted(figures: Iterable[Figure]) -> Iterator[tuple[Figure, str, Callable[[], bytes]]]:
-    """Each figure's SVG and PDF. While Vega draws in the background, this process converts what it
-    has finished. The sheet of curves needs no Vega, and joins its queue at once."""
+def _converted(figures: Iterable[Figure]) -> Iterator[tuple[str, str, Callable[[], bytes]]]:
+    """Each sheet's name, SVG and PDF. A figure's second sheet is NAME_2, and so on.
+
+    While Vega draws in the background, this process converts what it has finished. A figure that
+    needs no Vega joins the background's queue at once.
+    """
 
     def needs_vega(figure: Figure) -> bool:
         return isinstance(figure.panels[0], Panel)
 
     for figure in sorted(figures, key=needs_vega):
-        yield figure, (svg := figure.svg()), to_pdf(svg, here=needs_vega(figure))
+        for number, svg in enumerate(figure.sheets(), 1):
+            name = f"{figure.name}_{number}" if number > 1 else figure.name
+            yield name, svg, to_pdf(svg, here=needs_vega(figure))
+
+
+def _caption(figure: Figure) -> str:
+    title = figure.title if figure.title.endswith("?") else f"{figure.title}."
+    return f"{title} {figure.caption}{' The data is simulated.' if figure.simulated else ''}\n"
 
 
 def figures(findings: Findings) -> dict[str, Figure]:
@@ -67,23 +50,28 @@ def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
     """Write the page and `figures/`, and give the page's path."""
     page, mark = Page.draw(findings), signature(findings)
     exhibits = list(page.exhibits())
+    drawings = [each for each in exhibits if isinstance(each, Figure)]
+    tables = [each for each in exhibits if isinstance(each, Table)]
+    sheets, folder = list(_converted(drawings)), out / FIGURES
     if not is_own_folder:
-        names = [f"{FIGURES}/{name}" for exhibit in exhibits for name in file_names(exhibit)]
-        _refuse_to_overwrite(out, [PAGE, *names], mark)
+        names = [f"{name}.{kind}" for name, _, _ in sheets for kind in ("svg", "pdf")]
+        names += [f"{table.name}.{kind}" for table in tables for kind in ("csv", "tex")]
+        names += [f"{figure.name}{CAPTION}" for figure in drawings]
+        _refuse_to_overwrite(out, [PAGE, *(f"{FIGURES}/{name}" for name in names)], mark)
     if (outdated := findings.summary.get("outdated_files")) and _drawn_before(out, mark):
         for file in (out / FIGURES).glob("*"):
             if file.name in outdated:
                 file.unlink()
-    converted = list(_converted(each for each in exhibits if isinstance(each, Figure)))
     # The page goes first: it is what marks the figures beside it as this run's.
     files.write_text(out / PAGE, page.html())
     # File by file, so that whatever else a user keeps among the figures stays.
-    for table in (each for each in exhibits if isinstance(each, Table)):
-        write_table(table, out / FIGURES, findings.simulated)
-    for figure, svg, pdf in converted:
-        plain, typeset = (out / FIGURES / name for name in file_names(figure))
-        files.write_text(plain, svg)
-        files.write_bytes(typeset, pdf())
+    for table in tables:
+        write_table(table, folder, findings.simulated)
+    for figure in drawings:
+        files.write_text(folder / f"{figure.name}{CAPTION}", _caption(figure))
+    for name, svg, pdf in sheets:
+        files.write_text(folder / f"{name}.svg", svg)
+        files.write_bytes(folder / f"{name}.pdf", pdf())
     return out / PAGE
 
 
@@ -98,37 +86,3 @@ def _refuse_to_overwrite(out: Path, names: list[str], mark: str) -> None:
     taken = [name for name in names if (out / name).exists()]
     if taken and not _drawn_before(out, mark):
         raise UserError(f"{out} already holds {listing(taken, 3)}, and not of this run. {cure}")
-
-
-def escape(text: str) -> str:
-    escaped = printable(text).translate(_ESCAPES)
-    return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
-
-
-def latex(table: Table, simulated: bool) -> str:
-    title = re.sub(r"^Table [^.]*(\. \d)?\. ", "", table.title)  # LaTeX does the numbering
-    caption = f"{title}. {table.caption}{' The data is simulated.' * simulated}"
-    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
-    for start in range(0, len(table.rows), ROWS):
-        rows = table.rows[start : start + ROWS]
-        lines += [
-            r"\begin{table}[htbp]",
-            r"\centering\small",
-            rf"\caption{{{escape(f'{title}, continued.' if start else caption)}}}",
-            *([] if start else [rf"\label{{tab:{table.name}}}"]),
-            r"\smallskip",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{''.join('r' if c.form else 'l' for c in table.shown)}}}",
-            r"\toprule",
-            _row(column.label for column in table.shown),
-            r"\midrule",
-            *(_row(f"{cell.text} {cell.spread}".strip() for cell in row) for row in rows),
-            r"\bottomrule",
-            r"\end{tabular}}",
-            r"\end{table}",
-        ]
-    return "\n".join(lines) + "\n"
-
-
-def _row(cells: Iterable[str]) -> str:
-    return " & ".join(map(escape, cells)) + r" \\"

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.decision import Decisions
+from ood_icu.data.record import InputRecord
 from ood_icu.privacy.policy import suppress_sites
-from ood_icu.reporting import words
+from ood_icu.reporting import names, words
 from ood_icu.results import files
 from ood_icu.results.folder import RESTORE
 from ood_icu.results.identity import digest
@@ -98,14 +99,14 @@ class Findings:
         group = sites.get("group", sites["use"]).fillna("failed")
         return sites.assign(
             **{count: sites.get(f"judged_{count}", sites[count]) for count in ("stays", "events")},
-            name=sites["environment"].map(words.printable),
+            name=sites["environment"].map(self.site_name),
             anchor=[words.anchor("site", name) for name in sites["environment"]],
             withheld=withheld,
             candidate=sites["candidate"] & ~withheld,
             flagged=flagged,
             unlabelled=sites["reason"].isin([words.NO_OUTCOMES, words.NOT_FOLLOWED]),
             flag_q=q_values.min(axis=1),
-            group=group.mask(withheld, "withheld"),
+            group=group.mask(withheld & self.is_earlier_release, "withheld"),
         )
 
     @cached_property
@@ -125,6 +126,7 @@ class Findings:
             {
                 "group": sites["group"].map(list(words.GROUPS).index),
                 "advice": pd.Index(list(words.ADVICE)).get_indexer(sites["advice"]),
+                "withheld": sites["withheld"],
                 "harm": -harm.where(sites["flagged"], doubt),
             }
         )
@@ -143,9 +145,53 @@ class Findings:
         return {} if table is None else {row["measure"]: row for row in table.to_dict("records")}
 
     @cached_property
-    def regions(self) -> set[str]:
-        """Those that have a row and a card."""
-        return set(self.tables["regions"]["region"]) if "regions" in self.tables else set()
+    def regions(self) -> dict[str, dict[Any, Any]]:
+        """The rows of regions.csv, by region."""
+        table = self.table("regions")
+        return {} if table is None else {row["region"]: row for row in table.to_dict("records")}
+
+    def region_of(self, site: Mapping[Any, Any]) -> str | None:
+        """The site's region, if that has figures."""
+        return site["region"] if site["region"] in self.regions else None
+
+    def region_name(self, region: str) -> str:
+        codes = names.REGIONS.get(self.facts.get("source", ""), {})
+        return words.printable(codes.get(region, region))
+
+    def site_name(self, site: str) -> str:
+        """Where stays are grouped by country, a site is one."""
+        return words.printable(site) if self.environment == "site" else self.region_name(site)
+
+    @cached_property
+    def record(self) -> InputRecord:
+        return InputRecord.from_json(self.facts.get("read") or {})
+
+    @property
+    def is_earlier_release(self) -> bool:
+        """Whether its advice was given by other rules, which did not say what it rests on."""
+        return bool(self.wording("banner"))
+
+    @property
+    def shared_flags(self) -> list[str]:
+        """The questions that raised a flag over all sites."""
+        return self.summary.get("shared_flags", [])
+
+    @property
+    def horizon(self) -> str:
+        """As in "day 28", or empty with no horizon."""
+        if not (horizon := self.summary.get("horizon")):
+            return ""
+        unit = self.record.time_unit
+        return f"{unit.removesuffix('s')} {horizon:g}" if unit else f"time {horizon:g} of follow-up"
+
+    @property
+    def target(self) -> str:
+        """What is predicted, as in "death by day 28". It is empty if nothing is known of that."""
+        if self.horizon:
+            return f"{self.outcome.name or 'the outcome'} by {self.horizon}"
+        if alarms := self.summary.get("alarms"):
+            return f"{self.outcome.name or 'the event'} within {alarms['window']:g} hours"
+        return self.outcome.name or ""
 
     @property
     def row(self) -> str:
@@ -215,8 +261,8 @@ class Findings:
     def site_splits(self) -> list[str]:
         """The splits of sites, the headline one first. Appendix D.3's are splits of patients."""
         splits = self.facts.get("splits", {})
-        names = self.facts.get("main_split", "loho"), "appendix_a1"
-        return [name for name in names if name in splits]
+        wanted = self.facts.get("main_split", "loho"), "appendix_a1"
+        return [name for name in wanted if name in splits]
 
     def roles(self, split: str) -> dict[str, str]:
         """Whether each environment of a split is for training, validation or the test."""

@@ -3,33 +3,32 @@
 import base64
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any, Self
 
 import yaml
 
-from ood_icu.errors import listing
 from ood_icu.questions.question import ask
 from ood_icu.reporting import (
     calibration,
+    overview,
     paper_figures,
     paper_tables,
     region_exhibits,
     remedy_exhibits,
-    remedy_sentences,
     reviewer_tables,
     scenario_exhibits,
-    sentences,
     site_exhibits,
-    words,
 )
-from ood_icu.reporting.answers import answers, use_groups, warnings
-from ood_icu.reporting.cards import Card, calibration_sheet, site_cards
+from ood_icu.reporting.answers import answers
+from ood_icu.reporting.cards import Card, region_cards, site_cards
 from ood_icu.reporting.exhibits import Exhibit, drawn, render
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import counted
+from ood_icu.reporting.scenario_answers import curve_answer, main_scenario_answer
 
 #: A new figure or table is one function, listed here. The questions' sections follow the third.
 SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]] = {
@@ -50,6 +49,8 @@ SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]
         scenario_exhibits.local_curve,
         scenario_exhibits.local_data,
     ),
+    ("cohort", "Cohort"): (paper_tables.attrition, reviewer_tables.characteristics),
+    ("model", "Model"): (reviewer_tables.coefficients,),
     ("paper", "The paper\N{RIGHT SINGLE QUOTATION MARK}s analyses"): (
         scenario_exhibits.paired_differences,
         scenario_exhibits.scenarios,
@@ -65,9 +66,11 @@ SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]
         paper_figures.split_design,
         paper_tables.split_characteristics,
     ),
-    ("cohort", "Cohort"): (paper_tables.attrition, reviewer_tables.characteristics),
-    ("model", "Model"): (reviewer_tables.coefficients,),
 }
+#: The sections that show only their heading until it is selected.
+FOLDED = "paper", "cohort", "model"
+#: The rows of the table of the sites that need action, and the cards that have charts.
+MOST_ACTIONS, MOST_CHARTED = 8, 500
 #: A path from the root, a drive or the home folder, alone or as quoted in an object's description.
 _LOCAL_PATH = re.compile(r"""(?:^|(?<=['"]))(?:~|[A-Za-z]:)?[/\\][^'"]+""")
 
@@ -96,27 +99,51 @@ class Page:
     def exhibits(self) -> Iterator[Exhibit]:
         for exhibits in self.sections.values():
             yield from exhibits
-        if curves := drawn(calibration_sheet(self.cards), self.findings.simulated):
+        if curves := drawn(calibration.curves_by_site(self.findings), self.findings.simulated):
             yield curves
+
+    @cached_property
+    def charts(self) -> dict[str, dict[str, str]]:
+        """For each site, the SVGs of its card by their captions."""
+        findings, sites = self.findings, {card.key for card in self.cards[:MOST_CHARTED]}
+        kinds = {each.chart_caption: each.card_charts(findings, sites) for each in ask()}
+        kinds[calibration.CARD_CAPTION] = calibration.card_charts(findings, sites)
+        kinds["The parts of the drop in AUROC."] = remedy_exhibits.cause_charts(findings)
+        charts: dict[str, dict[str, str]] = defaultdict(dict)
+        for caption, drawings in kinds.items():
+            for site, svg in drawings.items():
+                if svg:
+                    charts[site][caption] = svg
+        return charts
 
     def html(self) -> str:
         findings, script = self.findings, render("report.js")
-        sections = {anchor: exhibits for (anchor, _), exhibits in self.sections.items()}
+        facts = findings.facts
+        hidden = {"sites"} if findings.is_one_site else set()
+        if facts["command"] != "study":
+            hidden.add("paper")
         return render(
             "report.html",
+            page=self,
             findings=findings,
-            about=_about(findings),
-            warnings=warnings(findings),
+            title=overview.title(findings),
+            about=overview.about(findings),
+            warnings=list(overview.warnings(findings)),
+            headline=overview.headline(findings),
+            counts=overview.counts_by_use(findings),
+            left_out=list(overview.left_out(findings)),
+            actions=[card for card in self.cards if card.needs_action],
+            most_actions=MOST_ACTIONS,
             answers=answers(findings),
-            paper_answer=_paper_answer(findings),
-            read=sentences.what_was_read(findings.facts),
-            notes=list(sentences.notes(findings)),
-            groups=use_groups(findings),
-            headings={"cards": "Site by site"} | dict(self.sections.keys()),
-            sections=sections | ({"sites": []} if findings.is_one_site else {}),
-            regions=region_exhibits.region_cards(findings),
-            legends=list(dict.fromkeys(legend for card in self.cards for legend in card.charts)),
-            cards=self.cards,
+            notes=list(overview.notes(findings)),
+            regions=region_cards(findings),
+            sections={
+                key: own for key, own in self.sections.items() if own and key[0] not in hidden
+            },
+            folded=FOLDED,
+            paper_answer=main_scenario_answer(findings),
+            curve_answer="curve_answer" in facts and curve_answer(facts["curve_answer"]),
+            read=overview.what_was_read(facts),
             config=yaml.safe_dump(
                 _pathless(findings.facts["config"]), sort_keys=False, allow_unicode=True
             ),
@@ -138,31 +165,3 @@ def _pathless(config: Any) -> Any:
     if isinstance(config, list):
         return [*map(_pathless, config)]
     return _LOCAL_PATH.sub("(a local path)", config) if isinstance(config, str) else config
-
-
-def _paper_answer(findings: Findings) -> str:
-    found = findings.facts.get("scenario_answers", {}).get(findings.facts.get("main_split"))
-    if not found:
-        return ""
-    return f"{sentences.of_scenarios(found)} {remedy_sentences.beside_scenarios(findings)}".strip()
-
-
-def _about(findings: Findings) -> list[str]:
-    facts, totals, outcome = findings.facts, findings.summary["totals"], findings.outcome
-    predicting = outcome.name and f"predicting {outcome.name}"
-    if findings.is_audit:
-        subject = f"Audit of {listing(facts['inputs'], 3)}" if facts["inputs"] else "Audit"
-    else:
-        subject = words.SOURCES.get(facts["source"], facts["source"])
-        if findings.simulated and facts["source"] != "synthetic":
-            subject = f"Simulated files in the layout of {subject}"
-        if predicting and facts["hours"]:
-            predicting += f" from the first {facts['hours']} hours"
-    parts = (
-        subject,
-        predicting,
-        len(findings.sites) > 1 and counted(len(findings.sites), findings.environment),
-        totals["stays"] and counted(totals["stays"], "stay"),
-        totals["stays"] and counted(totals["events"], outcome.event),
-    )
-    return [part for part in parts if part]

@@ -6,9 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_icu.errors import listing
 from ood_icu.reporting.exhibits import Column, Table
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import FEATURE_SPLITS, ROLES, SCENARIO_NAMES, SPLITS, capitalised
+from ood_icu.reporting.words import (
+    FEATURE_SPLITS,
+    ROLES,
+    SCENARIO_NAMES,
+    SCENARIOS,
+    SPLITS,
+    capitalised,
+)
 
 #: What Spathis and Hyland (ML4H 2022, arXiv:2205.13398) published for eICU comes first.
 #: AUROC and its 95% interval, by model, sampling and scenario: Tables 1 and 2.
@@ -60,6 +68,30 @@ def caveat(findings: Findings) -> str:
     return " Published figures are from Spathis and Hyland (2022)."
 
 
+def defined(rows: pd.DataFrame) -> str:
+    """What each scenario among these rows is."""
+    terms = [SCENARIOS[name] for name in SCENARIOS if name in set(rows["scenario"])]
+    said = [f"{term.label} {term.meaning}" for term in terms]
+    if (rows["sampling"] == "resampled").any():
+        said.append("A resampled training set is cut to the number of local stays.")
+    if (rows["sampling"] == "imbalanced").any():
+        said.append("An imbalanced training set is whole.")
+    return " ".join([*said, "Local stays are the test sites' own, less those that are tested."])
+
+
+def tested_on(rows: pd.DataFrame, findings: Findings) -> str:
+    """Whose stays each split of these rows tests."""
+    said = []
+    for row in rows.drop_duplicates("split").to_dict("records"):
+        sites = listing(findings.facts["splits"][row["split"]]["test"], 12)
+        split = (
+            f"{SPLITS[row['split']]} split tests" if rows["split"].nunique() > 1 else "Tested on"
+        )
+        counts = f"{row['test_stays']:,.0f} stays with {row['test_events']:,.0f} events"
+        said.append(f"{split} {counts}, from these sites: {sites}.")
+    return " ".join(said)
+
+
 def selection_remark(findings: Findings) -> str:
     if not (findings.beside_paper and "appendix_a1" in findings.site_splits):
         return ""
@@ -79,8 +111,8 @@ def table1(findings: Findings) -> Table | None:
     return Table(
         "table1",
         "Table 1. Impact of resampling",
-        f"{MEANS}, for the {model} model. Imbalanced models train on all the stays they may; "
-        f"resampled ones on as many as ERMID has.{caveat(findings)}{other}"
+        f"{MEANS}, for the {model} model. {tested_on(rows, findings)} {defined(rows)}"
+        f"{caveat(findings)}{other}"
         f"{selection_remark(findings)}",
         *_side_by_side(findings, rows[rows["model"] == model], "sampling", paper),
     )
@@ -95,7 +127,8 @@ def table2(findings: Findings) -> Table | None:
     return Table(
         "table2",
         "Table 2. Impact of the model's size",
-        f"{MEANS}, on {sampling} training sets.{caveat(findings)}",
+        f"{MEANS}, on {sampling} training sets. {tested_on(rows, findings)} {defined(rows)}"
+        f"{caveat(findings)}",
         *_side_by_side(findings, rows[rows["sampling"] == sampling], "model", paper),
     )
 

@@ -7,7 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.reporting import vega, words
-from ood_icu.reporting.charts import POINT, forest_panel, forest_rows, labelled_rows
+from ood_icu.reporting.charts import (
+    MOST_IN_A_FOREST,
+    POINT,
+    forest_panels,
+    forest_rows,
+    labelled_rows,
+)
 from ood_icu.reporting.exhibits import SITE, Column, Figure, Table, render
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.vega import Axis, Panel, marks
@@ -31,10 +37,9 @@ def remedies(findings: Findings) -> Figure | None:
     for remedy, (column, title, ascending) in JUDGED_BY.items():
         rows = table[table["remedy"] == remedy].dropna(subset=f"{column}_low")
         if len(rows):
+            rows = rows.nlargest(MOST_IN_A_FOREST, "stays")
             rows = forest_rows(rows.sort_values(column, ascending=ascending), column)
-            panels.append(
-                forest_panel(rows, title, 0, {}, "Shown to help or harm", width=vega.HALF)
-            )
+            panels += forest_panels(rows, title, 0, {}, "Shown to help or harm", width=vega.HALF)
     return Figure(
         "remedies",
         "What each site gains from its own stays",
@@ -45,7 +50,13 @@ def remedies(findings: Findings) -> Figure | None:
     )
 
 
-def cause_bars(cause: Mapping[Any, Any]) -> str:
+def cause_charts(findings: Findings) -> dict[str, str]:
+    table = findings.table("causes")
+    causes = [] if table is None else table.to_dict("records")
+    return {cause["environment"]: _cause_bars(cause) for cause in causes}
+
+
+def _cause_bars(cause: Mapping[Any, Any]) -> str:
     """For a card: each part of the drop as a bar, with its interval."""
     parts = np.array(
         [[cause[name + end] for end in ("", "_low", "_high")] for name in CAUSES], float
@@ -85,6 +96,8 @@ def remedy_table(findings: Findings) -> Table | None:
             Column("delta_brier", "Brier", "+.4f", ends="delta_brier"),
         ],
         sortable=True,
+        pinned=2,
+        folded=True,
     )
 
 

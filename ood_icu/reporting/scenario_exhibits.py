@@ -2,14 +2,13 @@
 
 import pandas as pd
 
-from ood_icu.errors import listing
 from ood_icu.reporting import vega
 from ood_icu.reporting.charts import POINT, labelled_rows
 from ood_icu.reporting.exhibits import Column, Figure, Table
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.sentences import of_local_curve
+from ood_icu.reporting.paper_tables import defined, tested_on
 from ood_icu.reporting.vega import Axis, Key, Panel, guide, marks
-from ood_icu.reporting.words import SCENARIO_NAMES, number
+from ood_icu.reporting.words import ALGORITHMS, SCENARIO_NAMES, number
 
 #: Each remedy's colour and shape, and a nudge sideways that keeps their bars apart.
 REMEDIES = {
@@ -24,7 +23,7 @@ PANELS = (
     ("brier", "brier", "Brier score (lower is better)"),
 )
 WITHIN = Column("within_auroc", "Within-site AUROC", ".3f", ends="within")
-GAIN = Column("within_delta", "Against ERM", "+.3f", ends="within_delta")
+GAIN = Column("within_delta", "Change in within-site AUROC", "+.3f", ends="within_delta")
 OE = Column("oe_ratio", "O/E", ".2f", ends="oe")
 
 
@@ -52,9 +51,11 @@ def paired_differences(findings: Findings) -> Figure | None:
     return Figure(
         "paired_differences",
         "What each scenario changes",
-        "Each row is compared with ERM, which saw no local stay, on the same test stays and with "
+        "One panel is about the ranking of patients, and the other about the risks, which can "
+        "improve while the ranking does not. Each row is compared with ERM, which saw no local "
+        "stay, on the same test stays and with "
         "the same seeds. Bars are 95% intervals: one that crosses the dashed line cannot be told "
-        "from no change. Unlike the sentence above, the bars make no allowance "
+        "from no change. The bars make no allowance "
         f"for trying several scenarios.{matched}",
         panels,
     )
@@ -84,9 +85,8 @@ def local_curve(findings: Findings) -> Figure | None:
     return Figure(
         "local_curve",
         "How many local stays does it take?",
-        f"{of_local_curve(findings.facts['curve_answer'])} The dashed line is ERM, with no local "
-        "stay. Bars are 95% intervals of each point, and overlap more than the paired comparison "
-        "does.",
+        "The dashed line is ERM, with no local stay. Bars are 95% intervals of each point, and "
+        "overlap more than the paired comparison does.",
         [_curve(table, *which) for which in PANELS if table[which[0]].notna().any()],
     )
 
@@ -117,31 +117,34 @@ def _curve(table: pd.DataFrame, column: str, ends: str, title: str) -> Panel:
 def scenarios(findings: Findings) -> Table | None:
     if (rows := findings.scenarios(findings.site_splits[:1])) is None:
         return None
-    first = rows.iloc[0]
-    test = findings.facts["splits"][first["split"]]["test"]
+    test = findings.facts["splits"][rows["split"].iloc[0]]["test"]
     varied = [key for key in ("model", "sampling") if rows[key].nunique() > 1]
-    pooled = [
-        Column("auroc", "Pooled AUROC", ".3f", ends="auroc"),
-        Column("delta", "Against ERM", "+.3f", ends="delta"),
-    ] * (len(test) > 1)
-    why = " Pooled AUROC also rewards a model for telling sites apart; within-site AUROC does not."
+    caption = f"{tested_on(rows, findings)} Figures are means over seeds, with 95% intervals. "
+    caption += f"Each change is from the row that is named as its baseline. {defined(rows)}"
+    pooled = []
+    if len(test) > 1:
+        caption += " Pooled AUROC also rewards a model for telling sites apart."
+        pooled = [
+            Column("auroc", "Pooled AUROC", ".3f", ends="auroc"),
+            Column("delta", "Change in pooled AUROC", "+.3f", ends="delta"),
+        ]
     return Table(
         "scenarios",
         "The scenarios side by side",
-        f"Tested on {first['test_stays']:,} stays with {first['test_events']:,} events, from "
-        f"{listing(test, 12)}. Figures are means over seeds, with 95% intervals."
-        f"{why if pooled else ''}",
+        caption,
         rows,
         [
             Column("method", "Scenario"),
             *(Column(key, key.capitalize()) for key in varied),
             Column("train_stays", "Trained on", ",.0f"),
             WITHIN,
+            Column("baseline", "Baseline", names=ALGORITHMS),
             GAIN,
             *pooled,
             OE,
             Column("brier", "Brier", ".3f"),
         ],
+        pinned=1 + len(varied),
     )
 
 
@@ -181,7 +184,9 @@ def local_data(findings: Findings) -> Table | None:
             GAIN,
             OE,
             Column("brier", "Brier", ".3f"),
-            Column("brier_delta", "Against ERM", "+.4f", ends="brier_delta"),
+            Column("brier_delta", "Change in Brier", "+.4f", ends="brier_delta"),
             Column("enough", "Enough", names={True: "yes", False: "no"}),
         ],
+        pinned=2,
+        folded=True,
     )

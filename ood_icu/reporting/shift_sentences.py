@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ood_icu.errors import listing
-from ood_icu.reporting import words
+from ood_icu.reporting import names, words
 
 MOST_SITES, MOST_INPUTS = 5, 4
 
@@ -17,8 +17,8 @@ def of_input_shift(table: pd.DataFrame, unchecked: Sequence[str], inputs: int) -
     if not lines and len(unchecked) < inputs:
         lines = ["No input was found to lie far from the training stays'."]
     if unchecked:
-        names = "any input" if len(unchecked) == inputs else listing(unchecked, 6)
-        lines.append(f"The model kept too little of its training stays to check {names}.")
+        which = "any input" if len(unchecked) == inputs else listing(unchecked, 6)
+        lines.append(f"The model kept too little of its training stays to check {which}.")
     return "\n".join(map(words.printable, lines))
 
 
@@ -38,7 +38,7 @@ def _shifts(table: pd.DataFrame) -> Iterator[str]:
 
 
 def _shift(row: Mapping[Any, Any]) -> str:
-    level = words.FEATURES.get(f"{row['feature']}={row['band']}")
+    level = names.LEVELS.get(f"{row['feature']}={row['band']}")
     said = f"{row['feature']} is {row['band']}{f' ({level})' if level else ''}"
     usual = words.percent(row["training_share"])
     if pd.isna(row["share"]):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.reporting import site_sentences, vega, words
-from ood_icu.reporting.charts import MOST_IN_A_FOREST, NAMED, forest_panel, forest_rows, scatter
+from ood_icu.reporting import vega, words
+from ood_icu.reporting.charts import MOST_IN_A_FOREST, forest_panels, forest_rows, scatter
+from ood_icu.reporting.decision_rows import Site, shortage
 from ood_icu.reporting.exhibits import SITE, Column, Figure, Table
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.site_sentences import Site
 from ood_icu.reporting.vega import Axis, Key, Layer, Panel, guide, marks
 from ood_icu.reporting.words import FLAGS, VERDICTS, counted
 
@@ -147,41 +147,47 @@ def _points(findings: Findings, figure: str, verdict: str, size: str) -> pd.Data
 
 def forest(findings: Findings) -> Figure | None:
     known = findings.by_use.dropna(subset=list(MEASURES), how="all")
-    sites = known.loc[known.index.isin(known.nlargest(MOST_IN_A_FOREST, "stays").index)]
+    drawn = known.sort_values(["flagged", "stays"], ascending=False).index[:MOST_IN_A_FOREST]
+    sites = known[known.index.isin(drawn)]
     if len(sites) < 2:
         return None
-    order = ""
-    if len(sites) > NAMED:
-        which = f"The {len(sites)} largest sites" if len(known) > len(sites) else "The sites"
-        order = f" {which} are drawn, sorted within each panel."
+    which = ""
+    if len(known) > len(sites):
+        which = f" The flagged sites and the largest are drawn: {len(sites)} of {len(known):,}."
+    measures = [
+        _forest(sites, name, findings.pooled.get(name, {}))
+        for name in MEASURES
+        if sites[name].notna().any()
+    ]
     return Figure(
         "forest",
         "How much do the sites differ?",
-        "Each site has its 95% interval, with an arrow where it runs on. Beneath them are the mean "
-        "over sites with its interval, "
-        f"and the range to expect at a new site, where there are sites enough to tell.{order}",
-        [
-            _forest(sites, name, findings.pooled.get(name, {}))
-            for name in MEASURES
-            if sites[name].notna().any()
-        ],
+        "Each site has its 95% interval, with an arrow where it runs on. The urgent come first. "
+        "Beneath them are the mean over sites with its interval, and the range to expect at a new "
+        f"site, where there are sites enough to tell.{which}",
+        [panel for panels in measures for panel in panels],
     )
 
 
-def _forest(sites: pd.DataFrame, name: str, pooled: Mapping[Any, Any]) -> Panel:
+def _forest(sites: pd.DataFrame, name: str, pooled: Mapping[Any, Any]) -> list[Panel]:
     title, stem, right = MEASURES[name]
-    rows = sites.assign(marked=sites["unusual"].str.contains(name, na=False))
+    flags = {
+        "auroc": sites["verdict"].isin(FLAGS),
+        "oe_ratio": sites["calibration"].isin(["overpredicts", "underpredicts"]),
+        "calibration_slope": sites["calibration"] == "wrong_slope",
+    }
+    rows = sites.assign(marked=flags[name])
     summary: dict[str, Any] = {
         label: (value, pooled[f"{end}_low"], pooled[f"{end}_high"])
         for label, end, value in (("Mean", "mean", pooled.get("mean")), ("New site", "new", np.nan))
         if pd.notna(pooled.get("mean"))
     }
-    return forest_panel(
+    return forest_panels(
         forest_rows(rows, name, stem),
         title,
         right,
         summary,
-        mark="Outside the usual spread",
+        mark="Flagged",
         log=name == "oe_ratio",
     )
 
@@ -194,7 +200,8 @@ def sites(findings: Findings) -> Table:
     rows, labels = data.to_dict("records"), {k: term.label for k, term in words.GROUPS.items()}
     data = data.assign(
         use=data["group"].mask(data["group"].isin(words.ADVICE)),
-        advice=data["advice"].mask(data["withheld"]),
+        advice=data["advice"].mask(data["group"] == "withheld"),
+        region_name=data["region"].map(findings.region_name, na_action="ignore").fillna(""),
         verdict_text=[_verdict(row, "verdict", findings) for row in rows],
         calibration_text=[_verdict(row, "calibration", findings) for row in rows],
     )
@@ -207,7 +214,7 @@ def sites(findings: Findings) -> Table:
         data,
         [
             SITE,
-            Column("region", words.capitalised(findings.within)),
+            Column("region", words.capitalised(findings.within), wording="region_name"),
             Column("use", "Use", names=labels),
             Column("advice", "Advice", names=labels),
             Column("stays", "Stays", ",.0f"),
@@ -222,6 +229,7 @@ def sites(findings: Findings) -> Table:
             Column("planted", "Planted", names=PLANTED),
         ],
         sortable=True,
+        folded=True,
     )
 
 
@@ -246,16 +254,15 @@ def pooled(findings: Findings) -> Table | None:
             Column("new_low", "New site, from", ".2f"),
             Column("new_high", "to", ".2f"),
         ],
+        folded=True,
     )
 
 
 def _verdict(site: Site, column: str, findings: Findings) -> str:
-    if site["group"] in ("withheld", "failed"):
+    if site["withheld"] or site["group"] == "failed":
         return ""
     if site["unlabelled"]:
         return words.capitalised(site["reason"])
-    if site[column] == "too_few_events" and (
-        short := site_sentences.shortage(site, findings.outcome)
-    ):
+    if site[column] == "too_few_events" and (short := shortage(site, findings.outcome)):
         return words.capitalised(short)
     return words.VERDICTS.get(site[column], "")

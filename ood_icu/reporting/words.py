@@ -1,5 +1,6 @@
 """What the report calls things, and how it writes numbers and users' text."""
 
+import calendar
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -19,14 +20,10 @@ class Term(NamedTuple):
     meaning: str
 
 
-class Conclusion(NamedTuple):
-    """Both parts are without their full stops."""
-
-    headline: str
-    detail: str
-
-    def __str__(self) -> str:
-        return ": ".join(filter(None, self)) + "."
+class NextStep(NamedTuple):
+    now: str
+    #: What to do if that finds no cause.
+    otherwise: str = ""
 
 
 class Outcome(NamedTuple):
@@ -74,8 +71,8 @@ MISCALIBRATIONS = {
     "underpredicts": Term("Understates risk", "More events occur here than the model predicts."),
     "wrong_slope": Term(
         "Wrong slope",
-        "The risks are too extreme (a slope under 1) or too timid (over 1), though their level is "
-        "not flagged.",
+        "The spread of the risks is too wide (a slope under 1) or too narrow (over 1), though "
+        "their level is not flagged.",
     ),
 }
 FLAGS = UNFIT | DROPS | MISCALIBRATIONS
@@ -83,35 +80,43 @@ VERDICTS = {name: term.label for name, term in FLAGS.items()} | {
     "no_evidence": "No flag",
     "too_few_events": "Too small to judge",
 }
-#: The `concerns` that no question raises: what to do, and what was found.
+SPREADS = {
+    "extreme": Term("Too wide", "high risks overstated, low ones understated"),
+    "timid": Term("Too narrow", "high risks understated, low ones overstated"),
+}
+#: The `concerns` that no question raises, as rows of a card.
 SUSPICIONS = {
     "leak": Term(
-        "Look for an input that gives the outcome away, such as one that is recorded after it. If "
-        "there is none, audit it again with tolerance.max_auroc=1.",
-        "The scores tell outcomes apart almost perfectly, which real predictions seldom do.",
+        "Likely leak", "Scores tell outcomes apart almost perfectly, as real ones seldom do"
     ),
     "classes": Term(
-        "Export the model's risks and audit those. If it gives none, audit it with scale=points.",
-        "Every score is 0 or 1, as if the model's yes or no had been exported for its risk.",
+        "Scores", "Every score is 0 or 1, as if the model's yes or no had been exported"
     ),
-    "outcomes": Term(
-        "Check that outcomes are recorded and coded here as at the other sites. If they are, the "
-        "model does not describe these patients: leave it off here.",
-        "Every patient here has the same outcome, which chance cannot explain.",
+    "outcomes": Term("Outcomes", "Every patient has the same one, which chance cannot explain"),
+}
+STEPS_FOR_SUSPICIONS = {
+    "leak": NextStep(
+        "Look for an input that gives the outcome away, such as one that is recorded after it.",
+        "Audit it again with tolerance.max_auroc=1.",
+    ),
+    "classes": NextStep(
+        "Export the model's risks, and audit those.", "Audit it again with scale=points."
+    ),
+    "outcomes": NextStep(
+        "Check that outcomes are recorded and coded here as at the other sites.",
+        "The model does not describe these patients, so leave it off here.",
     ),
 }
 CAUSES = {"charting": "Charting", "case_mix": "Case mix", "relation": "Relation"}
-#: Each one's meaning is the first line of a card.
+#: Each one's meaning is the order at the top of a card.
 USES = {
     "no": Term("Do not use", "Do not use it here."),
-    "not_yet": Term("Not yet", "Do not use it here until this is looked into."),
-    "unknown": Term("Cannot say", "There are too few patients to say."),
-    "corrected": Term("Use with correction", "The evidence supports using it with a correction."),
-    "provisional": Term(
-        "Use as it is for now", "Use it as it is for now: no correction is likely to help."
-    ),
-    "ranking_only": Term("Use to rank only", "It orders patients, but its numbers are no risks."),
-    "as_is": Term("Use as it is", "The evidence supports using it as it is."),
+    "not_yet": Term("Not yet", "Do not use it here yet."),
+    "unknown": Term("Cannot say", "It is too soon to say."),
+    "corrected": Term("With a correction", "Use it with a correction."),
+    "provisional": Term("As it is for now", "Use it as it is for now."),
+    "ranking_only": Term("To rank only", "Use it only to rank patients."),
+    "as_is": Term("As it is", "Use it as it is."),
 }
 USABLE = ("corrected", "provisional", "ranking_only", "as_is")
 ADVICE = {
@@ -127,10 +132,10 @@ GROUPS = (
     USES
     | ADVICE
     | {
-        "flagged": Term("Flagged", "By the rules of the release that ran this."),
-        "not_flagged": Term("Not flagged", "That is no all-clear."),
+        "flagged": Term("Flagged", "It was flagged here."),
+        "not_flagged": Term("Not flagged", "It was not flagged, which is no all-clear."),
         "failed": Term("Model failed", "The model that left this site out did not train."),
-        "withheld": Term("Too small to show", "Its figures would describe single patients."),
+        "withheld": Term("Too small to show", "It is too small to show."),
     }
 )
 
@@ -166,52 +171,6 @@ ENVIRONMENTS = {
     "age": "age band",
     "age_gender": "age and gender group",
 }
-SOURCES = {
-    "synthetic": "Simulated cohort",
-    "physionet2012": "PhysioNet 2012",
-    "physionet2019": "PhysioNet 2019",
-    "ist": "International Stroke Trial",
-    "meds": "MEDS dataset",
-    "eicu": "eICU",
-    "eicu_demo": "eICU demo",
-    "table": "Your own tables",
-    "yaib": "YAIB cohort",
-}
-FEATURES = {
-    "map": "MAP",
-    "diastolic_bp": "diastolic BP",
-    "systolic_bp": "systolic BP",
-    "spo2": "SpO2",
-    "fio2": "FiO2",
-    "ph": "pH",
-    **{
-        name.lower(): name
-        for name in ("SaO2", "PaO2", "PaCO2", "EtCO2", "WBC", "BUN", "AST", "PTT")
-    },
-    **{f"gcs_{part}": f"GCS {part}" for part in ("total", "eyes", "motor", "verbal")},
-    # The International Stroke Trial's codes.
-    "RSBP": "systolic BP",
-    "RDELAY": "hours since the stroke",
-    "RCONSC=F": "fully alert",
-    "RCONSC=D": "drowsy",
-    "RCONSC=U": "unconscious",
-    "RCONSC": "consciousness",
-    "RSLEEP": "stroke noted on waking",
-    "RATRIAL": "atrial fibrillation",
-    "RVISINF": "infarct visible on CT",
-    "STYPE": "type of stroke",
-    **{
-        f"RDEF{number}": deficit
-        for number, deficit in enumerate(
-            (
-                *("face deficit", "arm or hand deficit", "leg or foot deficit", "dysphasia"),
-                *("hemianopia", "visuospatial disorder", "brainstem signs", "other deficit"),
-            ),
-            1,
-        )
-    },
-}
-LEVELS = {"Y": "yes", "N": "no"}
 
 
 def number(value: Any, form: str) -> str:
@@ -229,8 +188,9 @@ def counted(count: float, noun: str) -> str:
 
 
 def predicted(expected: float, events: float, outcome: Outcome) -> str:
-    due = counted(expected, outcome.event) if expected >= 0.05 else f"next to no {outcome.event}s"
-    return f"it predicted {due} and {events:,.0f} occurred"
+    """As in "39 deaths, where 65 were predicted"."""
+    due = f"{expected:,.0f}" if expected >= 9.5 else f"{expected:.1f}"
+    return f"{counted(round(events), outcome.event)}, where {due} were predicted"
 
 
 def per_hundred(ratio: float) -> str:
@@ -247,6 +207,11 @@ def chance(share: float) -> str:
     if not 0.01 <= share <= 0.99:
         return "under 1%" if share < 0.5 else "over 99%"
     return f"{math.floor(100 * share) if share > 0.5 else math.ceil(100 * share)}%"
+
+
+def month(period: str) -> str:
+    """From "2025-01" to "January 2025"."""
+    return f"{calendar.month_name[int(period[5:])]} {period[:4]}"
 
 
 def listed(cell: Any) -> list[str]:
@@ -274,20 +239,6 @@ def places(names: Iterable[Any], most: int) -> str:
     shown = [printable(str(name)) for name in names]
     noun = f"site{'s' * (len(shown) > 1)} " * any(name.isdigit() for name in shown[:most])
     return noun + (joined(shown) if len(shown) <= most else listing(shown, most))
-
-
-def signed(text: str) -> str:
-    """With true minus signs, at which no line breaks."""
-    return re.sub(r"(?<=[ (])-(?=\d\.\d)", "\N{MINUS SIGN}", text)
-
-
-def feature(name: str) -> str:
-    """An input's name, or that of one of its levels, as in `gender=male`."""
-    own, _, level = name.partition("=")
-    if name in FEATURES or not level:
-        return FEATURES.get(name, name.replace("_", " "))
-    level = LEVELS.get(level, level)
-    return f"{feature(own)}: {'cannot be assessed' if (own[:4], level) == ('RDEF', 'C') else level}"
 
 
 def capitalised(text: str) -> str:

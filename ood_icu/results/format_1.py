@@ -29,10 +29,8 @@ WORDING = {
         "They compared each site with all other patients pooled, and calibration only with theirs. "
         "Run the command again for today's verdicts, and for advice.",
     ],
-    "false_alarms_among": "the flags of each kind",
-    "compared_with": "at the other sites",
-    "overpredicts": "That is fewer than the same scores bring at the other sites.",
-    "underpredicts": "That is more than the same scores bring at the other sites.",
+    "overpredicts": "Overstated, compared with the other sites",
+    "underpredicts": "Understated, compared with the other sites",
 }
 #: An audit drew these, with its smallest sites in them, and no longer does.
 OUTDATED_IN_AUDITS = [

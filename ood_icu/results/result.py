@@ -10,8 +10,8 @@ import pandas as pd
 
 from ood_icu.errors import UserError
 from ood_icu.privacy.policy import suppress_sites
+from ood_icu.reporting.answers import as_facts
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.sentences import as_facts
 from ood_icu.results import files, folder
 from ood_icu.results.identity import library_versions
 

@@ -17,6 +17,7 @@ from ood_icu.data.follow_up import (
     FOLLOW_UP,
     Ending,
     check_follow_up,
+    follow_up_unit,
     labels_by,
     read_follow_up,
     refuse_split_follow_up,
@@ -150,6 +151,8 @@ class StayTables:
         columns = self.columns
         joined = self._find_column(columns.follow_up, "data.columns.follow_up")
         stays[FOLLOW_UP] = joined.spread(read_follow_up(joined.table, columns.follow_up))
+        unit = follow_up_unit(joined.table, columns.follow_up)
+        self._read_as = replace(self._read_as, time_unit=unit)
         stays[ENDING] = stays["label"].mask(competes == 1, Ending.competing)
         is_known = stays[FOLLOW_UP].notna() & stays[ENDING].notna()
         stays["label"] = labels_by(stays, horizon).where(is_known)

@@ -1,6 +1,6 @@
 """The alarms as a question: from each site's counts to their shares, and each site's threshold."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar
 
@@ -13,18 +13,19 @@ from ood_icu.config import AuditOptions
 from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions.alarms import AlarmOptions
 from ood_icu.questions.alarms.on_the_ward import (
+    alarm_rows,
     alarm_table,
-    at_sites,
+    alarms_answer,
     how_early,
     how_scored,
-    of_alarms,
+    site_charts,
     trade_off,
 )
 from ood_icu.questions.alarms.ward import PARTS, Raised, Ward, lead_steps, median_ranks
 from ood_icu.questions.question import Amount, Count, Question, Stored
+from ood_icu.reporting.blocks import Answer, CardRow
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
 from ood_icu.stats.intervals import Interval, count_interval, wilson
 from ood_icu.stats.stays import FEWEST_EVENTS, Array, ratio
@@ -79,10 +80,10 @@ class Watched(Stored):
 
 class Alarms(Question):
     name = "alarms"
-    asks = "What would its alarms be like?"
     section = "alarms", "Alarms"
     entries: ClassVar = {"alarms": Watched}
     logged = ("alarms",)
+    chart_caption = "This site is the blue line, with a dot at each threshold. All sites are grey."
     options: AlarmOptions
 
     def agreed(self, sites: Sites) -> dict[str, Any]:
@@ -194,14 +195,17 @@ class Alarms(Question):
             return site.entries.get("alarms", {}).get("chosen")
         return self.options.main_threshold
 
-    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
-        return filter(None, [of_alarms(findings)])
+    def answer(self, findings: Findings) -> Answer | None:
+        return alarms_answer(findings)
+
+    def card_rows(self, findings: Findings) -> Iterable[tuple[str, CardRow]]:
+        return alarm_rows(findings)
 
     def notes(self, findings: Findings) -> Iterable[str]:
         return how_scored(findings)
 
-    def remarks(self, findings: Findings) -> Iterable[tuple[str, str]]:
-        return at_sites(findings)
+    def card_charts(self, findings: Findings, sites: Collection[str]) -> Mapping[str, str]:
+        return site_charts(findings, sites)
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
         return trade_off(findings), how_early(findings), alarm_table(findings)

@@ -93,6 +93,7 @@ def alert_table(findings: Findings, shares: Mapping[str, str]) -> Table | None:
             Column("alerts", "Against both"),
         ],
         sortable=True,
+        folded=True,
     )
 
 
@@ -111,4 +112,6 @@ def threshold_table(findings: Findings, shares: Mapping[str, str]) -> Table | No
             *(Column(key, label, ".0%", ends=key) for key, label in shares.items()),
         ],
         sortable=True,
+        pinned=2,
+        folded=True,
     )

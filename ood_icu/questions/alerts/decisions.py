@@ -21,11 +21,12 @@ from ood_icu.questions.alerts.curves import (
     small_decision_curve,
     threshold_table,
 )
-from ood_icu.questions.alerts.worth import alerts_at_sites, of_alerts
+from ood_icu.questions.alerts.worth import alert_rows, alerts_answer
 from ood_icu.questions.question import Amount, Question, Share, Stored, rounding
+from ood_icu.reporting.blocks import Answer, CardRow
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion
+from ood_icu.reporting.words import NextStep
 from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, Numbers, Z, wald, wilson
@@ -51,14 +52,13 @@ class Point(Stored):
 
 class Alerts(Question):
     name = "alerts"
-    asks = "Are its alerts worth it?"
-    next_step = (
-        "Choose another threshold, and audit it again. If none does better, keep the alerts off, "
-        "and audit it with no threshold in order to use the risks alone."
+    next_step = NextStep(
+        "Choose another threshold, and audit it again.",
+        "Keep the alerts off, and audit it with no threshold in order to use the risks alone.",
     )
     section = "alerts", "Alerts"
     entries: ClassVar = {"alerts": list[Point], "thresholds": list[dict[str, float]]}
-    card_legend = "Beside it is the site's decision curve, drawn as under Alerts."
+    chart_caption = "Alerts are of use where the blue line is above both the others."
     options: AlertOptions
 
     def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
@@ -164,14 +164,11 @@ class Alerts(Question):
         clear = q_values(np.array(p_values, float)) <= FALSE_DISCOVERY_RATE
         return [site.name for site in compress(sites, clear)]
 
-    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
-        return filter(None, [of_alerts(findings)])
+    def answer(self, findings: Findings) -> Answer | None:
+        return alerts_answer(findings)
 
-    def concerns(self, findings: Findings) -> Iterable[tuple[str | None, str]]:
-        return alerts_at_sites(findings, flagged=True)
-
-    def remarks(self, findings: Findings) -> Iterable[tuple[str, str]]:
-        return alerts_at_sites(findings, flagged=False)
+    def card_rows(self, findings: Findings) -> Iterable[tuple[str, CardRow]]:
+        return alert_rows(findings)
 
     def card_charts(self, findings: Findings, sites: Collection[str]) -> Mapping[str, str]:
         table, threshold = findings.table("decision_curve"), findings.summary.get("alert_threshold")

@@ -1,73 +1,60 @@
-"""Drift in words, a chart and two tables."""
+"""Drift: the answer, the cards' rows, a chart and two tables."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import pandas as pd
 
-from ood_icu.questions.cells import FIGURE_COLUMNS, count_columns
+from ood_icu.questions.cells import FIGURE_COLUMNS, count_columns, flagged_at_sites
 from ood_icu.reporting import vega, words
+from ood_icu.reporting.blocks import Answer, CardRow, Place, SmallTable
 from ood_icu.reporting.charts import POINT, cut_ends
 from ood_icu.reporting.exhibits import WHERE, Column, Figure, Q, Table
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.vega import Axis, Panel, guide, marks
-from ood_icu.reporting.words import Conclusion, counted, interval
+from ood_icu.reporting.words import counted, interval
 
+QUESTION = "Does it change over time?"
 DRIFTS = {
-    "more_events": "more events at the same score",
-    "fewer_events": "fewer events at the same score",
-    "separates_less": "telling outcomes apart less",
-    "separates_more": "telling outcomes apart more",
+    "more_events": "More events at the same score",
+    "fewer_events": "Fewer events at the same score",
+    "separates_less": "Ranks patients less well",
+    "separates_more": "Ranks patients better",
 }
 HEIGHT, MOST_LABELS = 200, 4
 TITLES = {"adjusted_oe": "Observed over predicted", "adjusted_auroc": "AUROC"}
 
 
-def frozen_scores(findings: Findings) -> dict[str, str]:
-    """The sites whose scores have stopped varying, each with that month in words."""
+def drift_answer(findings: Findings) -> Answer | None:
+    rows = [[findings.site_name(site), said] for site, said in _frozen(findings).items()]
+    table = findings.table_by_site("drift")
+    if table is None and not rows:
+        is_dated = findings.table("periods") is not None
+        return Answer(QUESTION, "Too few events span several periods to say.") if is_dated else None
+    is_shared = False
+    if table is not None:
+        drifting = table.dropna(subset="drift")
+        drifting = drifting.sort_values(["overall", "q_value"], ascending=[False, True])
+        rows += [[row["where"], DRIFTS[row["drift"]]] for row in drifting.to_dict("records")]
+        is_shared = drifting["overall"].any()
+    if not rows:
+        return Answer(QUESTION, "No change was shown.")
+    headline = f"Yes, at {counted(len({site for site, _ in rows}), 'site')}."
+    if is_shared or findings.is_one_site:
+        headline = "Yes." if findings.is_one_site else "Yes, over all sites."
+    return Answer(QUESTION, headline, SmallTable(("Site", "Over time"), rows))
+
+
+def drift_rows(findings: Findings) -> Iterator[tuple[str, CardRow]]:
+    for name, said in _frozen(findings).items():
+        yield name, CardRow("Scores", said, Place.problem)
+    for name, row in flagged_at_sites(findings, "drift", "drift"):
+        yield name, CardRow("Over time", DRIFTS[row["drift"]], Place.problem)
+
+
+def _frozen(findings: Findings) -> dict[str, str]:
+    """The sites whose scores have stopped varying."""
     months = findings.summary.get("frozen_since", {})
-    return {site: pd.Period(month).strftime("%B %Y") for site, month in months.items()}
-
-
-def of_drift(findings: Findings) -> Conclusion | None:
-    if frozen := frozen_scores(findings):
-        since = [f"{site} since {month}" for site, month in frozen.items()]
-        headline = f"Its scores have stopped varying at {words.places(frozen, 3)}"
-        return Conclusion(headline, f"every patient has had one score at {words.places(since, 3)}")
-    if (table := findings.table("drift")) is None:
-        if findings.table("periods") is None:
-            return None
-        return Conclusion("Drift cannot be judged", "no site has enough events in several periods")
-    overall, local = table.iloc[0], table[1:].dropna(subset="drift").sort_values("q_value")
-    parts = [
-        f"at {words.places([row['environment']], 1)} it drifts {towards(row)}"
-        for row in local[:3].to_dict("records")
-    ]
-    parts += [f"it drifts at {len(local) - 3} more"] * (len(local) > 3)
-    shared = f"{'over all sites, ' * (len(table) > 1)}{_trend(overall)}"
-    if pd.notna(overall["drift"]):
-        return Conclusion(
-            f"It drifts towards {DRIFTS[overall['drift']]}", "; ".join([shared, *parts])
-        )
-    if parts:
-        return Conclusion(f"It drifts at {words.places(local['environment'], 3)}", "; ".join(parts))
-    return Conclusion("No drift was shown", shared)
-
-
-def towards(row: Mapping[Any, Any]) -> str:
-    """Of a row that drifts."""
-    return f"towards {DRIFTS[row['drift']]}: {_trend(row)}"
-
-
-def _trend(row: Mapping[Any, Any]) -> str:
-    def figure(name: str, form: str) -> str:
-        return interval(row[name], row[f"{name}_low"], row[f"{name}_high"], form)
-
-    odds = figure("odds_per_year", ".2f")
-    said = f"a year multiplies the odds of the outcome at the same score by {odds}"
-    if pd.notna(row.get("slope_per_year")) and str(row["drift"]).startswith("separates"):
-        said += f", and changes the calibration slope by {figure('slope_per_year', '+.2f')}"
-    return said
+    return {site: f"One score for everyone since {words.month(m)}" for site, m in months.items()}
 
 
 def timeline(findings: Findings) -> Figure | None:
@@ -131,10 +118,10 @@ def trend_table(findings: Findings) -> Table | None:
         rows[rows["overall"] | rows["drift"].notna()],
         [
             WHERE,
-            Column("drift", "Drift", names={k: words.capitalised(v) for k, v in DRIFTS.items()}),
+            Column("drift", "Drift", names=DRIFTS),
             Column("years", "Years", ".1f"),
-            Column("odds_per_year", "Odds", ".2f", ends="odds_per_year"),
-            Column("slope_per_year", "Slope", "+.2f", ends="slope_per_year"),
+            Column("odds_per_year", "Odds, times a year", ".2f", ends="odds_per_year"),
+            Column("slope_per_year", "Slope, change a year", "+.2f", ends="slope_per_year"),
             Q,
         ],
     )
@@ -150,6 +137,7 @@ def period_table(findings: Findings) -> Table | None:
         + _lacking(rows, findings),
         rows,
         [Column("period", "Period"), *count_columns(findings), *FIGURE_COLUMNS],
+        folded=True,
     )
 
 

@@ -1,6 +1,6 @@
 """The model's figures in each period, and whether they drift within sites."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -31,17 +31,17 @@ from ood_icu.questions.cells import (
 from ood_icu.questions.drift import DriftOptions, Period
 from ood_icu.questions.drift.frozen import frozen_since
 from ood_icu.questions.drift.over_time import (
-    frozen_scores,
-    of_drift,
+    drift_answer,
+    drift_rows,
     period_table,
     timeline,
-    towards,
     trend_table,
 )
 from ood_icu.questions.question import Month, Question
+from ood_icu.reporting.blocks import Answer, CardRow
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion
+from ood_icu.reporting.words import NextStep
 from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import fitted_line
 from ood_icu.stats.stays import ratio
@@ -58,10 +58,9 @@ class Trend(Contrasts):
 
 class Drift(Question):
     name = "drift"
-    asks = "Does it change over time?"
-    next_step = (
-        "Find out what changed over time, and mend it. Whether or not a cause is found, audit the "
-        "latest months on their own, and follow that audit."
+    next_step = NextStep(
+        "Find out what changed. Then audit the latest months on their own.",
+        "Still audit the latest months on their own, and follow that audit.",
     )
     section = "time", "Over time"
     entries: ClassVar = {"periods": list[StoredCell], "trend": Trend, "frozen_since": Month}
@@ -128,15 +127,11 @@ class Drift(Question):
         drifting = [site for site, _ in flagged_rows(answer.tables.get("drift"), "drift")]
         return [*answer.facts["frozen_since"], *drifting]
 
-    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
-        return filter(None, [of_drift(findings)])
+    def answer(self, findings: Findings) -> Answer | None:
+        return drift_answer(findings)
 
-    def concerns(self, findings: Findings) -> Iterator[tuple[str | None, str]]:
-        for name, month in frozen_scores(findings).items():
-            yield name, f"Since {month}, every patient has had the same score."
-        for site, row in flagged_rows(findings.table("drift"), "drift"):
-            where = "here" if site or len(findings.sites) == 1 else "over all sites"
-            yield site, f"It drifts {where} {towards(row)}."
+    def card_rows(self, findings: Findings) -> Iterable[tuple[str, CardRow]]:
+        return drift_rows(findings)
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
         return timeline(findings), trend_table(findings), period_table(findings)

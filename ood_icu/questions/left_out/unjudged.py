@@ -109,4 +109,5 @@ def _table(findings: Findings) -> Table | None:
             Column("share", "Share left out", ".1%"),
         ],
         sortable=True,
+        folded=True,
     )

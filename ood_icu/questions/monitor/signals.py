@@ -1,6 +1,5 @@
-"""The signals in words, a table, and a chart for each card."""
+"""The signals: the answer, the cards' rows and charts, a figure and a table."""
 
-import calendar
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -9,13 +8,17 @@ import pandas as pd
 
 from ood_icu.questions.monitor.cusum import FALSE_ALARMS
 from ood_icu.reporting import vega, words
+from ood_icu.reporting.blocks import LEVEL, Answer, CardRow, Place, SmallTable
 from ood_icu.reporting.calibration import SIDE
-from ood_icu.reporting.exhibits import SITE, Column, Table, render
+from ood_icu.reporting.decision_rows import OWN
+from ood_icu.reporting.exhibits import SITE, Column, Figure, Table, render
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion, counted
+from ood_icu.reporting.vega import Drawn
+from ood_icu.reporting.words import counted
 
 WAYS = {"more_events": "more", "fewer_events": "fewer"}
-MOST_NAMED = 3
+QUESTION = "Does a monthly check raise a signal?"
+MOST_DRAWN = 12
 WIDTH = 200
 #: The chart's axis spans at least this many standard deviations either way, so chance looks small.
 LEAST_REACH = 3
@@ -31,15 +34,6 @@ class Signals(NamedTuple):
     last: str
     times: int
     steady: bool
-
-    def what(self, findings: Findings) -> str:
-        return f"{WAYS[self.signal]} {findings.outcome.event}s than predicted"
-
-    @property
-    def when(self) -> str:
-        if self.times == 1:
-            return f"signalled in {_named(self.first)}"
-        return f"first signalled in {_named(self.first)}, and last in {_named(self.last)}"
 
 
 def _signals(findings: Findings) -> list[Signals]:
@@ -57,69 +51,87 @@ def _signals(findings: Findings) -> list[Signals]:
     return [Signals(*row) for row in found.itertuples(index=False)]
 
 
-def _named(period: str) -> str:
-    return f"{calendar.month_name[int(period[5:])]} {period[:4]}"
+def _latest_changes(findings: Findings) -> dict[str, Signals]:
+    """Of each site that has changed, its latest signals."""
+    changes: dict[str, Signals] = {}
+    for each in _signals(findings):
+        if not each.steady:
+            changes.setdefault(each.environment, each)
+    return changes
 
 
-def of_monitoring(findings: Findings) -> Conclusion | None:
-    if not (months := findings.summary.get("monitored_months")):
+def _looks_around(change: Signals, findings: Findings) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The site's looks before the change, and since. Format 3 withheld the counts of some."""
+    table = findings.tables["monitor"]
+    looks = table[table["environment"] == change.environment].dropna(subset="events")
+    is_since = looks["period"] >= change.since
+    return looks[~is_since], looks[is_since]
+
+
+def monitor_answer(findings: Findings) -> Answer | None:
+    if not findings.summary.get("monitored_months"):
         return None
     if (table := findings.table("monitor")) is None:
-        return Conclusion("Nothing can be checked yet", "no site has a whole month of enough stays")
-    found = _signals(findings)
-    changed, steady = ([each for each in found if each.steady == kind] for kind in (False, True))
-    parts = [
-        f"at {_places([each])} there were {each.what(findings)} from about "
-        f"{_named(each.since)} ({each.when})"
-        for each in changed[:MOST_NAMED]
-    ]
-    if steady:
-        parts.append(f"at {_places(steady)} the risks are steadily off, with no sign of a change")
-    if len(overrun := table.loc[table["overrun"], "environment"].unique()):
-        parts.append(
-            f"the {counted(months, 'month')} of the watch have ended at "
-            f"{words.places(overrun, MOST_NAMED)}, and later stays were not checked"
-        )
-    if changed:
-        first = changed[0]
-        if len({(each.environment, each.signal) for each in changed}) == 1:
-            headline = f"Yes, at {_places(changed)}, with {first.what(findings)}"
-            headline += f" from about {_named(first.since)}"
-            return Conclusion(headline, "; ".join([f"it was {first.when}", *parts[1:]]))
-        return Conclusion(f"Yes, at {_places(changed)}", "; ".join(parts))
-    until = f"up to {_named(table['period'].max())}"
-    if steady:
-        return Conclusion(f"Yes, but no change was shown {until}", "; ".join(parts))
-    checked = f"{counted(table['environment'].nunique(), 'site')} checked"
-    return Conclusion(f"No signal {until}", "; ".join([checked, *parts]))
+        return Answer(QUESTION, "No site has a whole month of enough stays yet.")
+    changes, until = _latest_changes(findings), words.month(table["period"].max())
+    rows = []
+    for name, change in changes.items():
+        since = _looks_around(change, findings)[1]
+        counts = (f"{since[column].sum():,.0f}" for column in ("events", "expected_events"))
+        rows.append([findings.site_name(name), words.month(change.since), *counts])
+    if rows:
+        headings = "Site", "Since about", f"{findings.outcome.event.capitalize()}s", "Predicted"
+        headline = f"Yes: {counted(len(rows), 'site')} changed."
+        return Answer(QUESTION, headline, SmallTable(headings, rows))
+    if _signals(findings):
+        return Answer(QUESTION, f"Only where the risks are steadily off. No change up to {until}.")
+    return Answer(QUESTION, f"No signal up to {until}.")
 
 
-def _places(found: list[Signals]) -> str:
-    return words.places(dict.fromkeys(each.environment for each in found), MOST_NAMED)
-
-
-def changes(findings: Findings) -> Iterator[tuple[str, str]]:
-    """For the cards of the sites that are flagged."""
-    for each in sorted(_signals(findings), key=lambda each: each.first):
-        if not each.steady:
-            said = f"From about {_named(each.since)} there were {each.what(findings)}"
-            yield each.environment, f"{said}: this was {each.when}."
-
-
-def other_sites(findings: Findings) -> Iterator[tuple[str, str]]:
-    """For the cards of those that are not flagged, or whose watch has ended."""
+def monitor_rows(findings: Findings) -> Iterator[tuple[str, CardRow]]:
+    """A site that has changed gets its level of risk since then, and not over all months."""
     if (table := findings.table("monitor")) is None:
         return
-    found = {each.environment: each for each in _signals(findings)}
+    changes, label = _latest_changes(findings), "Monthly check"
+    steady = {each.environment for each in _signals(findings) if each.steady}
+
+    def counts(looks: pd.DataFrame) -> str:
+        sums = looks["expected_events"].sum(), looks["events"].sum()
+        return words.predicted(*sums, findings.outcome)
+
     latest = table.groupby("environment")[["period", "overrun"]].last()
-    for site, period, overrun in latest.itertuples():
-        if site not in found:
-            yield site, f"The monthly check gave no signal up to {_named(period)}."
-        elif found[site].steady:
-            said = f"The monthly check signals {found[site].what(findings)}, with no sign of a"
-            yield site, f"{said} change over time. To see a change, monitor corrected risks."
+    for name, period, overrun in latest.itertuples():
+        if change := changes.get(name):
+            before, since = _looks_around(change, findings)
+            way = "Understated" if change.signal == "more_events" else "Overstated"
+            said = f"{way} since {words.month(change.since)}: {counts(since)}"
+            yield name, CardRow(LEVEL, said, Place.problem, OWN)
+            if len(before):
+                yield (
+                    name,
+                    CardRow(f"Before {words.month(change.since)}", counts(before), basis=OWN),
+                )
+            yield name, CardRow(label, f"First signal in {words.month(change.first)}")
+        elif name in steady:
+            yield name, CardRow(label, "Steadily off, with no change. Monitor the corrected risks.")
+        else:
+            yield name, CardRow(label, f"No signal up to {words.month(period)}")
         if overrun:
-            yield site, f"Its watch has ended, and stays after {_named(period)} were not checked."
+            yield name, CardRow("Watch ended", f"Stays after {words.month(period)} are not checked")
+
+
+def changes_figure(findings: Findings) -> Figure | None:
+    """Figures over all sites would pool one site's change away, so each has its own."""
+    changed = list(_latest_changes(findings))[:MOST_DRAWN]
+    drawn = charts(findings, changed, are_named=True)
+    return Figure(
+        "changes",
+        "The sites that changed",
+        f"Each site's {findings.outcome.event}s beyond those predicted, added up month by month. "
+        "The line is level while the risks are right. A dot is a signal, and the shading starts "
+        "where the change probably did.",
+        [Drawn(drawn[name]) for name in changed if name in drawn],
+    )
 
 
 def signal_table(findings: Findings) -> Table | None:
@@ -146,18 +158,20 @@ def signal_table(findings: Findings) -> Table | None:
     )
 
 
-def charts(findings: Findings, sites: Collection[str]) -> dict[str, str]:
+def charts(findings: Findings, sites: Collection[str], are_named: bool = False) -> dict[str, str]:
     if (table := findings.table("monitor")) is None:
         return {}
     table = table[table["environment"].isin(sites)]
     return {
-        str(site): _chart(looks, findings.outcome.event)
+        str(site): _chart(
+            looks, findings.outcome.event, findings.site_name(str(site)) if are_named else ""
+        )
         for site, looks in table.groupby("environment")
         if looks["events"].count() > 1
     }
 
 
-def _chart(looks: pd.DataFrame, event: str) -> str:
+def _chart(looks: pd.DataFrame, event: str, title: str) -> str:
     """Observed less predicted events, added up over the looks that show them. The rest are gaps."""
     period, since = (looks[name].to_numpy("M8[M]", na_value="NaT") for name in ("period", "since"))
     opening = period[0] - 1
@@ -172,8 +186,12 @@ def _chart(looks: pd.DataFrame, event: str) -> str:
         "monitor/months.svg",
         points=points.tolist(),
         signals=np.column_stack([starts.round(1), points[signals, :2]]).tolist(),
-        ends=[f"{name[:3]} {name[-4:]}" for name in map(_named, looks["period"].iloc[[0, -1]])],
+        ends=[
+            f"{name[:3]} {name[-4:]}" for name in map(words.month, looks["period"].iloc[[0, -1]])
+        ],
         has_gaps=not points[:, 2].all(),
+        is_change=not looks["steady"].any(),
+        title=words.shortened(title, 30),
         event=event,
         reach=reach,
         width=WIDTH,

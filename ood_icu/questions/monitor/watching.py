@@ -19,9 +19,10 @@ from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions.monitor import MonitorOptions, signals
 from ood_icu.questions.monitor.cusum import Watch, month_of_look
 from ood_icu.questions.question import Count, Month, Question, Stored
+from ood_icu.reporting.blocks import Answer, CardRow
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion
+from ood_icu.reporting.words import NextStep
 from ood_icu.results.folder import Section
 from ood_icu.stats.stays import Array, Stays
 
@@ -60,17 +61,16 @@ class Watched(Stored):
 
 class Monitor(Question):
     name = "monitor"
-    asks = "Does a monthly check raise a signal?"
-    next_step = (
-        "Find out what changed then, and mend it. Whether or not a cause is found, audit the "
-        "months since then on their own, and follow that audit."
+    next_step = NextStep(
+        "Find out what changed. Then audit the months since then on their own.",
+        "Still audit the months since then on their own, and follow that audit.",
     )
     section = "time", "Over time"
     entries: ClassVar = {"monitor": Watched}
     logged = ("monitor",)
-    card_legend = (
-        "The chart by month adds up the events beyond those predicted: it is level while the risks "
-        "are right. A dot is a signal, and the shading starts where the change probably did."
+    chart_caption = (
+        "The line is level while the risks are right. A dot is a signal, and shading starts where "
+        "a change probably did."
     )
     options: MonitorOptions
 
@@ -176,20 +176,17 @@ class Monitor(Question):
             return ()
         return table["environment"][table["signal"].notna() & ~table["steady"]]
 
-    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
-        return filter(None, [signals.of_monitoring(findings)])
+    def answer(self, findings: Findings) -> Answer | None:
+        return signals.monitor_answer(findings)
 
-    def concerns(self, findings: Findings) -> Iterable[tuple[str | None, str]]:
-        return signals.changes(findings)
-
-    def remarks(self, findings: Findings) -> Iterable[tuple[str, str]]:
-        return signals.other_sites(findings)
+    def card_rows(self, findings: Findings) -> Iterable[tuple[str, CardRow]]:
+        return signals.monitor_rows(findings)
 
     def card_charts(self, findings: Findings, sites: Collection[str]) -> Mapping[str, str]:
         return signals.charts(findings, sites)
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
-        return [signals.signal_table(findings)]
+        return signals.changes_figure(findings), signals.signal_table(findings)
 
 
 def _refuse_unfit(sites: Sites) -> None:

@@ -1,89 +1,69 @@
-"""Which model is better, in words, a figure and a table."""
+"""Which model is better: the answer, the cards' rows, a figure and a table."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ood_icu.errors import listing
 from ood_icu.reporting import words
-from ood_icu.reporting.charts import MOST_IN_A_FOREST, forest_panel, forest_rows
+from ood_icu.reporting.blocks import Answer, CardRow, Place, SmallTable
+from ood_icu.reporting.charts import MOST_IN_A_FOREST, forest_panels, forest_rows
 from ood_icu.reporting.exhibits import WHERE, Column, Figure, Q, Table
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.vega import Panel
-from ood_icu.reporting.words import Conclusion, counted, number, printable, shortened
-from ood_icu.stats.intervals import Z
+from ood_icu.reporting.words import printable, shortened
 
-SLIGHTLY = "slightly"
+QUESTION = "Which model is better?"
 
 
-def of_rivals(findings: Findings) -> Iterator[Conclusion]:
-    """For each rival: which model is better, where, and at the judged model's worst site."""
+def rivals_answer(findings: Findings) -> Answer | None:
     if (table := findings.table("rivals")) is None:
-        return
-    for name, rows in table.groupby("rival", sort=False):
-        names = {"first": findings.model, "rival": words.printable(str(name))}
-        overall, sites = rows[rows["overall"]].iloc[0], rows[~rows["overall"]]
-        if (sites := sites.dropna(subset="delta_auroc")).empty:
-            yield Conclusion(
-                f"No site has the events to compare {words.joined([*names.values()])}", ""
-            )
-            continue
-        if pd.notna(better := overall["better"]):
-            other = names["rival" if better == "first" else "first"]
-            degree = how_much(overall["delta_auroc"], findings)
-            headline = f"{names[better]} ranks patients {degree} better than {other}"
-        else:
-            headline = f"Neither {' nor '.join(names.values())} is clearly better overall"
-        ends = (overall[f"delta_auroc{end}"] for end in ("", "_low", "_high"))
-        parts = [f"{findings.model}'s AUROC less {names['rival']}'s is {_signed(*ends)}"]
-        if pd.isna(better) and overall["p_value"] <= 0.05:
-            parts[0] += ", which could be the luck of trying several rivals"
-        if pd.notna(better) and degree == SLIGHTLY:
-            parts[0] += ", which is within the tolerance"
-        parts += _far_off(overall, names["rival"], findings)
-        if len(sites) > 1:
-            parts += [*_where(sites, names, findings), _at_worst_site(sites, names, findings)]
-        yield Conclusion(headline, "; ".join(parts))
+        return None
+    overall = table[table["overall"]].dropna(subset="delta_auroc")
+    if overall.empty:
+        return Answer(QUESTION, "No site has enough events to compare them.")
+    headline = "No model clearly ranks patients best."
+    if (overall["better"] == "first").all():
+        headline = f"{findings.model} ranks patients best."
+    elif (overall["better"] == "rival").any():
+        headline = f"A rival ranks patients better than {findings.model}."
+    rows = []
+    for row in overall.to_dict("records"):
+        sites = table[~table["overall"] & (table["rival"] == row["rival"])]
+        oe = row.get("rival_oe", np.nan)
+        rows.append(
+            [
+                row["rival"],
+                f"{_verdict(row, findings)}: {_rivals_gain(row)}",
+                f"{(sites['better'] == 'rival').sum():,}",
+                words.MISSING if pd.isna(oe) else words.per_hundred(oe),
+            ]
+        )
+    events = f"{findings.outcome.event.capitalize()}s per 100 that it predicts"
+    headings = "Rival", f"Its AUROC less {findings.model}'s", "Sites where it is better", events
+    return Answer(QUESTION, headline, SmallTable(headings, rows))
 
 
-def _signed(value: float, low: float, high: float) -> str:
-    return f"{number(value, '+.3f')} (95% interval {number(low, '+.3f')} to {number(high, '+.3f')})"
+def rival_rows(findings: Findings) -> Iterator[tuple[str, CardRow]]:
+    for row in findings.site_rows("rivals", "delta_auroc"):
+        said = f"{_verdict(row, findings)}: AUROC {row['rival_auroc']:.2f}"
+        place = Place.shown if row["better"] == "rival" else Place.details
+        yield row["environment"], CardRow(f"Rival {row['rival']}", said, place)
 
 
-def how_much(difference: float, findings: Findings) -> str:
-    """Of a difference in AUROC that is beyond chance."""
-    return "clearly" if abs(difference) > findings.summary["tolerance"]["auroc"] else SLIGHTLY
+def _verdict(row: Mapping[Any, Any], findings: Findings) -> str:
+    """Of the rival. A difference that is beyond chance and within the tolerance is slight."""
+    if pd.isna(row["better"]):
+        return "No clear difference"
+    is_large = abs(row["delta_auroc"]) > findings.summary["tolerance"]["auroc"]
+    side = "better" if row["better"] == "rival" else "worse"
+    return f"{'Clearly' if is_large else 'Slightly'} {side}"
 
 
-def _far_off(overall: pd.Series, rival: str, findings: Findings) -> list[str]:
-    """If the rival's level is beyond the tolerance by more than chance. AUROC cannot show that."""
-    oe, events = overall.get("rival_oe", np.nan), max(findings.summary["totals"]["events"], 1)
-    if not abs(np.log(oe)) > np.log(findings.summary["tolerance"]["odds"]) + Z / np.sqrt(events):
-        return []
-    occur = f"{words.per_hundred(oe)} {findings.outcome.event}s occur per 100 that it predicts"
-    return [f"{rival}'s risks are far too {'high' if oe < 1 else 'low'}: {occur}"]
-
-
-def _where(sites: pd.DataFrame, names: Mapping[str, str], findings: Findings) -> list[str]:
-    sites = sites.assign(degree=[how_much(delta, findings) for delta in sites["delta_auroc"]])
-    clear = [
-        f"{names[str(side)]} is {degree} better at {len(rows)} of {counted(len(sites), 'site')} "
-        f"({listing(rows.sort_values('q_value')['environment'], 3)})"
-        for (side, degree), rows in sites.groupby(["better", "degree"])
-    ]
-    return clear or ["no single site shows a clear difference"]
-
-
-def _at_worst_site(sites: pd.DataFrame, names: Mapping[str, str], findings: Findings) -> str:
-    """Worst by the best guess at the true AUROC, so that it is not just the unluckiest."""
-    ranking = findings.sites.set_index("environment")
-    guess = sites["environment"].map(ranking["shrunken"]).fillna(sites["auroc"])
-    worst = sites.loc[guess.idxmin()]
-    return (
-        f"at {names['first']}'s worst site, {words.printable(worst['environment'])}, it has "
-        f"{worst['auroc']:.2f} against {worst['rival_auroc']:.2f}"
-    )
+def _rivals_gain(row: Mapping[Any, Any]) -> str:
+    ends = -row["delta_auroc"], -row["delta_auroc_high"], -row["delta_auroc_low"]
+    return words.interval(*ends, "+.3f")
 
 
 def rival_forests(findings: Findings, titles: Mapping[str, str]) -> Figure | None:
@@ -96,15 +76,18 @@ def rival_forests(findings: Findings, titles: Mapping[str, str]) -> Figure | Non
         "intervals. To the right is better for AUROC and net benefit, and to the left for the "
         "Brier score. A site's difference in AUROC is marked only after allowing for their number.",
         [
-            _differences(rows, column, f"{title}, less {shortened(printable(str(rival)), 16)}'s")
+            panel
             for rival, rows in table.groupby("rival", sort=False)
             for column, title in titles.items()
             if column in rows and rows[column].notna().any()
+            for panel in _differences(
+                rows, column, f"{title}, less {shortened(printable(str(rival)), 16)}'s"
+            )
         ],
     )
 
 
-def _differences(rows: pd.DataFrame, column: str, title: str) -> Panel:
+def _differences(rows: pd.DataFrame, column: str, title: str) -> list[Panel]:
     rows = rows.assign(
         name=rows["environment"].map(printable),
         marked=rows["better"].notna() & (column == "delta_auroc"),
@@ -114,7 +97,7 @@ def _differences(rows: pd.DataFrame, column: str, title: str) -> Panel:
     sites = sites.nsmallest(MOST_IN_A_FOREST, "width").sort_values("delta_auroc")
     _, _, *pooled = forest_rows(rows[rows["overall"]], column).iloc[0]
     summary = {"All sites": (pooled[0], pooled[1], pooled[2])}
-    return forest_panel(forest_rows(sites, column), title, 0, summary, "Beyond chance")
+    return forest_panels(forest_rows(sites, column), title, 0, summary, "Beyond chance")
 
 
 def rival_table(findings: Findings) -> Table | None:
@@ -137,4 +120,6 @@ def rival_table(findings: Findings) -> Table | None:
             Column("delta_net_benefit", "Net benefit", "+.3f", ends="delta_net_benefit"),
         ],
         sortable=True,
+        pinned=2,
+        folded=True,
     )

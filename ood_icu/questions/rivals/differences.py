@@ -1,6 +1,6 @@
 """Paired differences between the judged model and each rival: at each site, and over them all."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
@@ -13,11 +13,10 @@ from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.questions.alerts import AlertOptions
 from ood_icu.questions.question import Amount, Question, Share, Stored
-from ood_icu.questions.rivals.comparing import how_much, of_rivals, rival_forests, rival_table
-from ood_icu.reporting import words
+from ood_icu.questions.rivals.comparing import rival_forests, rival_rows, rival_table, rivals_answer
+from ood_icu.reporting.blocks import Answer, CardRow
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import LEVEL, Estimates, Interval
@@ -49,7 +48,6 @@ class Rivals(Question):
     """It takes the key `threshold` too, for the difference in net benefit."""
 
     name = "rivals"
-    asks = "Which model is better?"
     section = "models", "Rival models"
     entries: ClassVar = {"rivals": dict[str, Difference]}
     logged = ("rivals",)
@@ -118,16 +116,11 @@ class Rivals(Question):
         unknown = [name for name in table if "net_benefit" in name and table[name].isna().all()]
         return Section({}, {"rivals": table.drop(columns=unknown)})
 
-    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
-        return of_rivals(findings)
+    def answer(self, findings: Findings) -> Answer | None:
+        return rivals_answer(findings)
 
-    def remarks(self, findings: Findings) -> Iterator[tuple[str, str]]:
-        sides = {"first": "worse", "rival": "better"}
-        for row in findings.site_rows("rivals", "delta_auroc"):
-            rival = f"{words.printable(row['rival'])} has an AUROC of {row['rival_auroc']:.2f}"
-            side = sides.get(row["better"])
-            which = f", which is {how_much(row['delta_auroc'], findings)} {side}" if side else ""
-            yield row["environment"], f"The rival {rival}{which}."
+    def card_rows(self, findings: Findings) -> Iterable[tuple[str, CardRow]]:
+        return rival_rows(findings)
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
         return rival_forests(findings, DIFFERENCES), rival_table(findings)

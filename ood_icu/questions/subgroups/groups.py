@@ -1,7 +1,7 @@
 """Each group against the other patients of its own site: at each site, and over them all."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -34,11 +34,16 @@ from ood_icu.questions.cells import (
 )
 from ood_icu.questions.question import Question
 from ood_icu.questions.subgroups import SubgroupOptions
-from ood_icu.questions.subgroups.served import about_group, group_forests, group_table, of_subgroups
-from ood_icu.reporting import words
+from ood_icu.questions.subgroups.served import (
+    group_forests,
+    group_rows,
+    group_table,
+    subgroups_answer,
+)
+from ood_icu.reporting.blocks import Answer, CardRow
 from ood_icu.reporting.exhibits import Exhibit
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion
+from ood_icu.reporting.words import NextStep
 from ood_icu.results.folder import Section
 from ood_icu.stats.evidence import fitted_line
 from ood_icu.stats.stays import FEWEST_EVENTS, ratio
@@ -57,10 +62,8 @@ class Group(StoredCell, Contrasts):
 
 class Subgroups(Question):
     name = "subgroups"
-    asks = "Does it do worse for some patients?"
-    next_step = (
-        "Find out why it fails those patients. If nothing is found, leave it off for them, and "
-        "audit it again on the other patients."
+    next_step = NextStep(
+        "Find out why it fails those patients.", "Audit it again without those patients."
     )
     section = "groups", "Subgroups"
     entries: ClassVar = {"groups": list[Group]}
@@ -125,12 +128,11 @@ class Subgroups(Question):
     ) -> Iterable[str | None]:
         return (site for site, _ in flagged_rows(answer.tables.get("subgroups"), "flag"))
 
-    def conclusions(self, findings: Findings) -> Iterable[Conclusion]:
-        return filter(None, [of_subgroups(findings)])
+    def answer(self, findings: Findings) -> Answer | None:
+        return subgroups_answer(findings)
 
-    def concerns(self, findings: Findings) -> Iterator[tuple[str | None, str]]:
-        for site, row in flagged_rows(findings.table("subgroups"), "flag"):
-            yield site, f"{words.capitalised(about_group(row, findings))}."
+    def card_rows(self, findings: Findings) -> Iterable[tuple[str, CardRow]]:
+        return group_rows(findings)
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
         return group_forests(findings), group_table(findings)

@@ -1,64 +1,58 @@
-"""Which groups the model serves worse, in words, a figure and a table."""
+"""Which groups the model serves worse: the answer, the cards' rows, a figure and a table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from ood_icu.errors import listing
-from ood_icu.questions.cells import FIGURE_COLUMNS, count_columns
+from ood_icu.questions.cells import FIGURE_COLUMNS, count_columns, flagged_at_sites
 from ood_icu.reporting import vega, words
-from ood_icu.reporting.charts import NAMED, forest_panel, forest_rows
+from ood_icu.reporting.blocks import Answer, CardRow, Place, SmallTable
+from ood_icu.reporting.charts import forest_panels, forest_rows
 from ood_icu.reporting.exhibits import WHERE, Column, Figure, Q, Table
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion, counted, printable
+from ood_icu.reporting.words import counted, printable
 
 #: Each column's title, the stem of its interval's columns, and the value that is right.
 MEASURES = {"auroc": ("AUROC", "auroc", None), "oe_ratio": ("Observed over predicted", "oe", 1)}
-MOST_SAID = 4
+QUESTION = "Does it do worse for some patients?"
 
 
-def of_subgroups(findings: Findings) -> Conclusion | None:
-    if (table := findings.table("subgroups")) is None:
+def subgroups_answer(findings: Findings) -> Answer | None:
+    if (table := findings.table_by_site("subgroups")) is None:
         return None
-    flagged = table.dropna(subset="flag").sort_values("q_value", kind="stable")
-    overall, local = flagged[flagged["overall"]], flagged[~flagged["overall"]]
-    if len(findings.sites) == 1:  # a group is then flagged twice, or as the one kind of row
-        overall, local = flagged.drop_duplicates(["by", "group"]), flagged[:0]
-    parts = [about_group(row, findings) for row in overall.to_dict("records")[:3]]
-    for row in local.to_dict("records")[: MOST_SAID - len(parts)]:
-        parts.append(f"at {words.places([row['environment']], 1)}, {about_group(row, findings)}")
-    if more := len(overall) + len(local) - len(parts):
-        parts.append(f"{more} more {'are' if more > 1 else 'is'} under Subgroups")
-    if len(rows := overall if len(overall) else local):
-        names = dict.fromkeys(map(group_name, rows["by"], rows["group"]))
-        where = "" if len(overall) else f" at {words.places(local['environment'].unique(), 3)}"
-        return Conclusion(f"It does worse for {listing(names, 3)}{where}", "; ".join(parts))
-    by = words.joined([words.printable(name) for name in table["by"].unique()])
-    lacking = _lacking(table, findings)
+    if findings.is_one_site:  # a group may be flagged as either kind of row
+        table = findings.tables["subgroups"].assign(where=findings.sites["name"].iloc[0])
     if table["q_value"].isna().all():
-        return Conclusion("There are too few events to tell", f"no group by {by} could be tested")
-    return Conclusion(
-        "No group was shown to do worse",
-        f"groups by {by} were each compared with the other patients of the same site"
-        + (f", less {lacking} whose group is unknown or too small to show" if lacking else ""),
-    )
+        return Answer(QUESTION, "There are too few events to tell.")
+    flagged = table.dropna(subset="flag").drop_duplicates(["where", "by", "group"])
+    if flagged.empty:
+        return Answer(QUESTION, "No group was shown to do worse.")
+    flagged = flagged.sort_values(["overall", "q_value"], ascending=[False, True])
+    rows = [
+        [row["where"], group_name(row["by"], row["group"]), _problem(row, findings)]
+        for row in flagged.to_dict("records")
+    ]
+    headline = f"Yes, at {counted(flagged['where'].nunique(), 'site')}."
+    if findings.is_one_site or flagged["overall"].any():
+        headline = "Yes." if findings.is_one_site else "Yes, over all sites."
+    return Answer(QUESTION, headline, SmallTable(("Site", "Patients", "What is wrong"), rows))
 
 
-def about_group(row: Mapping[Any, Any], findings: Findings) -> str:
-    """Of a flagged row."""
-    name = f"patients with {group_name(row['by'], row['group'])}"
-    where = "over all sites, " * (row["overall"] and len(findings.sites) > 1)
+def group_rows(findings: Findings) -> Iterator[tuple[str, CardRow]]:
+    for name, row in flagged_at_sites(findings, "subgroups", "flag"):
+        label = words.capitalised(group_name(row["by"], row["group"]))
+        yield name, CardRow(label, _problem(row, findings), Place.problem)
+
+
+def _problem(row: Mapping[Any, Any], findings: Findings) -> str:
+    """How a flagged group fares, against the other patients of the same site."""
     if row["flag"] == "worse_discrimination":
-        aurocs = f"AUROC {row['auroc']:.2f}, against {row['auroc_of_rest']:.2f} for the others"
-        return f"{where}it ranks {name} worse ({aurocs})"
-    way = "understates" if row["flag"] == "underpredicts" else "overstates"
-    said = f"{where}it {way} the risk of {name}"
-    if pd.isna(row["expected_events"]) or findings.row == "row":
-        return (
-            f"{said}: at the same score, their odds are {row['odds_ratio']:.2f} times the others'"
-        )
-    return f"{said} ({words.predicted(row['expected_events'], row['events'], findings.outcome)})"
+        return f"Ranked worse: AUROC {row['auroc']:.2f}, against {row['auroc_of_rest']:.2f}"
+    said = "Risk understated" if row["flag"] == "underpredicts" else "Risk overstated"
+    if pd.isna(row["expected_events"]) or findings.row != "stay":
+        return f"{said}: at the same score, {row['odds_ratio']:.2f} times the others' odds"
+    return f"{said}: {words.predicted(row['expected_events'], row['events'], findings.outcome)}"
 
 
 def group_name(by: str, group: str) -> str:
@@ -68,7 +62,7 @@ def group_name(by: str, group: str) -> str:
 def group_forests(findings: Findings) -> Figure | None:
     if (table := findings.table("subgroups")) is None:
         return None
-    rows = table[table["overall"] & ~table["withheld"]].head(NAMED)
+    rows = table[table["overall"] & ~table["withheld"]]
     rows = rows.assign(
         name=[*map(group_name, rows["by"], rows["group"])], marked=rows["flag"].notna()
     )
@@ -80,11 +74,12 @@ def group_forests(findings: Findings) -> Figure | None:
         "group is flagged only if the same score means something else for it than for the other "
         f"patients of the same site.{_caveat(table, findings)}",
         [
-            forest_panel(
-                forest_rows(rows, name, stem), title, right, {}, "Flagged", right == 1, vega.HALF
-            )
+            panel
             for name, (title, stem, right) in MEASURES.items()
             if rows[name].notna().any()
+            for panel in forest_panels(
+                forest_rows(rows, name, stem), title, right, {}, "Flagged", right == 1, vega.HALF
+            )
         ],
     )
 
@@ -109,6 +104,8 @@ def group_table(findings: Findings) -> Table | None:
             Column("odds_ratio", "Odds ratio", ".2f", ends="odds_ratio"),
             Q,
         ],
+        pinned=2,
+        folded=True,
     )
 
 

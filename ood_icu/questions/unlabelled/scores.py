@@ -14,9 +14,10 @@ from ood_icu.questions.alarms import AlarmOptions
 from ood_icu.questions.alarms.ward import Ward
 from ood_icu.questions.question import Amount, Count, Question, Share, Stored
 from ood_icu.reporting import words
+from ood_icu.reporting.blocks import Answer, CardRow, Place, SmallTable
 from ood_icu.reporting.exhibits import SITE, Column, Exhibit, Table
 from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Conclusion, counted
+from ood_icu.reporting.words import NextStep, counted
 from ood_icu.results.folder import Section
 from ood_icu.stats.intervals import Z
 from ood_icu.stats.regression import log_odds_of
@@ -43,10 +44,9 @@ class Scores(Stored):
 
 class Unlabelled(Question):
     name = "scores"
-    asks = "What of the sites with no outcomes?"
-    next_step = (
-        "Find out why its scores are unlike the other sites', such as by an input's units. If "
-        "nothing is found, collect outcomes with the alerts off, and audit it again."
+    next_step = NextStep(
+        "Find out why its scores are unlike the other sites', such as by an input's units.",
+        "Collect outcomes with the alerts off, and audit it again.",
     )
     section = "unlabelled", "Before outcomes"
     entries: ClassVar = {"scores": Scores}
@@ -118,56 +118,26 @@ class Unlabelled(Question):
         table = answer.tables.get("scores")
         return () if table is None else table.dropna(subset="unlike")["environment"]
 
-    def conclusions(self, findings: Findings) -> Iterator[Conclusion]:
-        if len(findings.sites) > 1 and len(rows := _waiting(findings)):
-            odd = [row["environment"] for row in rows if pd.notna(row["unlike"])]
-            until = "more patients reach the horizon" if findings.summary.get("horizon") else ""
-            headline = f"{counted(len(rows), 'site')} cannot be judged until "
-            headline += until or "outcomes arrive"
-            where = f"that is {words.places([row['environment'] for row in rows], 4)}"
-            unlike = f"; the scores of {words.places(odd, 4)} are unlike the others'" if odd else ""
-            yield Conclusion(headline, where + unlike)
+    def answer(self, findings: Findings) -> Answer | None:
+        if len(findings.sites) == 1 or not (waiting := _waiting(findings)):
+            return None
+        until = "more patients reach the horizon" if findings.horizon else "outcomes arrive"
+        rows = [
+            [findings.site_name(row["environment"]), _against_others(row)]
+            for row in sorted(waiting, key=lambda row: pd.isna(row["unlike"]))
+        ]
+        return Answer(
+            "What of the sites with no outcomes?",
+            f"{counted(len(rows), 'site')} cannot be judged until {until}.",
+            SmallTable(("Site", "Its scores"), rows),
+        )
 
-    def concerns(self, findings: Findings) -> Iterator[tuple[str | None, str]]:
+    def card_rows(self, findings: Findings) -> Iterator[tuple[str, CardRow]]:
         for row in _waiting(findings):
+            name = row["environment"]
             if pd.notna(row["unlike"]):
-                said = f"Its scores are much {row['unlike']} than at the sites with outcomes."
-                yield row["environment"], said
-
-    def remarks(self, findings: Findings) -> Iterator[tuple[str, str]]:
-        risks = findings.summary["probabilities"]
-        forms = {
-            "mean_score": ("Its mean risk is {}", words.percent)
-            if risks
-            else ("Its mean score is {}", "{:.3g}".format),
-            "alert_rate": ("It would alert for {} of stays", words.percent),
-            "alarms_per_100_days": (
-                "It would raise {} alarms in 100 patient-days",
-                "{:,.0f}".format,
-            ),
-        }
-        for row in _waiting(findings):
-            known, said = findings.tables["scores"].query("has_outcomes"), []
-            for name, (text, form) in forms.items():
-                if pd.notna(row.get(name)):
-                    others = known.dropna(subset=name)
-                    usual = (
-                        np.average(others[name], weights=others["stays"]) if len(others) else None
-                    )
-                    beside = (
-                        ""
-                        if usual is None
-                        else f", against {form(usual)} at the sites with outcomes"
-                    )
-                    said.append(f"{text.format(form(row[name]))}{beside}.")
-            if pd.notna(daily := row.get("alerts_a_day", np.nan)):
-                pace = (
-                    f"{counted(daily, 'alarm')} a day"
-                    if daily >= 1
-                    else f"{counted(daily * _MONTH, 'alarm')} a month"
-                )
-                said.append(f"That is about {pace}.")
-            yield row["environment"], " ".join(said)
+                yield name, CardRow("Scores", _against_others(row), Place.problem)
+            yield name, CardRow("Before outcomes", _beside_others(row, findings))
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
         if (table := findings.table("scores")) is None:
@@ -193,3 +163,28 @@ class Unlabelled(Question):
 def _waiting(findings: Findings) -> list[dict[Any, Any]]:
     table = findings.table("scores")
     return [] if table is None else table[~table["has_outcomes"]].to_dict("records")
+
+
+def _against_others(row: Mapping[Any, Any]) -> str:
+    if pd.isna(row["unlike"]):
+        return "Nothing unusual was found"
+    return f"Much {row['unlike']} than at the sites with outcomes"
+
+
+def _beside_others(row: Mapping[Any, Any], findings: Findings) -> SmallTable:
+    """The site's figures, and their means over the stays of the sites with outcomes."""
+    known = findings.tables["scores"].query("has_outcomes")
+    mean = ("Mean risk, %", 100) if findings.summary["probabilities"] else ("Mean score", 1)
+    rows = []
+    for name, (label, factor) in {
+        "mean_score": mean,
+        "alert_rate": ("Stays alerted, %", 100),
+        "alarms_per_100_days": ("Alarms per 100 patient-days", 1),
+        "alerts_a_day": ("Alarms a day", 1),
+    }.items():
+        if pd.notna(row.get(name)):
+            others = known.dropna(subset=name)
+            is_comparable = len(others) and name != "alerts_a_day"  # that goes by a site's size
+            usual = np.average(others[name], weights=others["stays"]) if is_comparable else np.nan
+            rows.append([label, *(words.number(factor * x, ",.1f") for x in (row[name], usual))])
+    return SmallTable(("Measure", "Here", "Sites with outcomes"), rows)

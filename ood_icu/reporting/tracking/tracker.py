@@ -15,11 +15,11 @@ from typing import Any
 import pandas as pd
 
 from ood_icu.questions.question import ask
+from ood_icu.reporting.answers import asked_answers
 from ood_icu.reporting.exhibits import Figure, drawn
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.paper_figures import ranking
 from ood_icu.reporting.scenario_exhibits import local_curve, paired_differences
-from ood_icu.reporting.sentences import answered
 from ood_icu.reporting.site_exhibits import funnel, observed_and_expected
 from ood_icu.reporting.tracking.session import WandbSettings, require_key
 from ood_icu.reporting.tracking.writer import PROCESS, Entry, write_run
@@ -83,7 +83,7 @@ def summary_entry(findings: Findings) -> Entry:
         "do_sites_differ": summary["sentence"],
         "does_local_data_help": facts.get("remedies"),
         "paper_scenarios": facts.get("conclusions", {}).get(facts.get("main_split")),
-        **{f"answer_{name}": said for name, said in answered(findings).items()},
+        **{f"answer_{name}": str(said) for name, said in asked_answers(findings).items()},
     }
     charts = {
         name: figure.svg()
