@@ -21,6 +21,11 @@ pictures: setup  ## docs/pictures, from the guides' own commands
 setup: .venv/.ready
 
 .venv/.ready: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info < (3, 14) else \
+	  "ood_icu needs Python 3.11 to 3.13, and this is " + sys.version.split()[0] + \
+	  ". Name another, as in: make run PYTHON=python3.12")'
+	@$(BIN)/python -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' \
+	  2>/dev/null || rm -rf .venv
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv, which takes a few minutes the first time."
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"

@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from ood_icu.results.result import Result
     from ood_icu.workflows.audit import validate
     from ood_icu.workflows.loho import leave_one_out
+    from ood_icu.workflows.trained_model import load_model
 
-__all__ = ["Cohort", "Result", "UserError", "leave_one_out", "validate"]
+__all__ = ["Cohort", "Result", "UserError", "leave_one_out", "load_model", "validate"]
 
 #: Each name is imported when it is first used, so that `import ood_icu` is instant.
 _MODULES = {
@@ -18,6 +19,7 @@ _MODULES = {
     "Result": "results.result",
     "UserError": "errors",
     "leave_one_out": "workflows.loho",
+    "load_model": "workflows.trained_model",
     "validate": "workflows.audit",
 }
 

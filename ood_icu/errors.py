@@ -28,7 +28,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-class Incomplete(UserError):
+class TrainingFailed(UserError):
+    """The input was sound, and a model did not train, as when its loss turns NaN."""
+
+
+class Incomplete(TrainingFailed):
     """Some models failed. The results of the others are in the output folder."""
 
 

@@ -7,11 +7,10 @@ With no data key, it scores the cohort that the model was trained from.
 
 from pathlib import Path
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.app import given, keywords, required
+from ood_icu.cli.app import is_given, keywords, required
 from ood_icu.config import source
 from ood_icu.keys import as_list
 
@@ -21,9 +20,7 @@ def run(config: DictConfig, out: Path) -> None:
 
     keys = keywords("predict", config)
     folder, data = required(keys, "run", "an output folder of train"), keys.pop("data")
-    if not any(
-        name.partition(".")[0] == "data" for name, _ in given(HydraConfig.get().overrides.task)
-    ):
+    if not is_given("data", config):
         data = training_source(folder, as_list(keys["trust"]))
     with terminal.working("Scoring"):
         result = predict(folder, source(data), out, store=config.store, **keys)

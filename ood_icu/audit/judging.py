@@ -177,6 +177,7 @@ def _paper_columns(
     ranked = parts[options.selection]
     shows_parts = np.array(["shows_parts" in site.entries for site in summaries.shown], bool)
     counts = {
+        "ranked_part": "test" if options.selection == Selection.paper else "train and val",
         "ranked_stays": ranked.stays.round(),
         "ranked_events": np.where(shows_parts, ranked.events.round(), np.nan),
     }

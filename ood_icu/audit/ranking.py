@@ -37,12 +37,12 @@ COLUMNS = """
 #: These follow the questions' columns, which keep the places that earlier releases gave them.
 LAST_COLUMNS = [
     *("use", "chance_ranks", "chance_calibrated", "concerns", "region"),
-    *("chance_correction_helps", "corrected_threshold"),
+    *("chance_correction_helps", "corrected_threshold", "ranked_part"),
 ]
 COUNTS = ("stays", "events", "ranked_stays", "ranked_events")
 TEXT = (
     *("environment", "verdict", "calibration", "reason", "unusual"),
-    *("missing_features", "concerns", "region"),
+    *("missing_features", "concerns", "region", "ranked_part"),
 )
 
 #: The columns of `context` that are about a site's model, and no part of its row.
@@ -128,6 +128,7 @@ def _own_columns(summaries: SiteSummaries) -> pd.DataFrame:
         **dict.fromkeys(("events", "ranked_events"), counts["events"]),
         **{f"out_of_domain{end}": table[f"auroc{end}"] for end in ("", "_low", "_high")},
         expected_events=counts["expected_events"],
+        ranked_part="all",
         withheld=False,
         region=[site.region for site in summaries.shown],
     )

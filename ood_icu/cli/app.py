@@ -19,17 +19,16 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from ood_icu.cli import sweeps, terminal
+from ood_icu.cli import saved_config, sweeps, terminal
 from ood_icu.cli.help import help_text
 from ood_icu.commands import COMMANDS, VARIANTS, Everywhere, check_keys, tree
 from ood_icu.config import EnvironmentRule, SourceDefaults, TableOptions, TrainerSettings, source
 from ood_icu.config.reading import HorizonOptions
 from ood_icu.console import escape_unprintable
-from ood_icu.errors import WORKER_DIED, Incomplete, UserError
+from ood_icu.errors import WORKER_DIED, Incomplete, TrainingFailed, UserError
 from ood_icu.keys import as_list, unknown_key
 
 Run = Callable[[DictConfig, Path], None]
@@ -56,7 +55,7 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
     A job of a sweep returns its AUROC on validation stays, for a sweeper to maximise.
     """
     out = Path(HydraConfig.get().runtime.output_dir)
-    is_sweep = HydraConfig.get().mode is RunMode.MULTIRUN
+    is_sweep = sweeps.is_job()
     if is_sweep:  # a launcher may have started this process
         from ood_icu.training.workers import end_with_parent
 
@@ -68,11 +67,15 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
         # The jobs of a sweep share a process, which loads each library once for all.
         with nullcontext() if is_sweep else _in_background(name, config):
             command(config, out)
+        _save_config(name, config, out)
         return sweeps.validation_auroc(out) if is_sweep else None
     except EXPECTED as error:
         terminal.error(explain(error))
         if isinstance(error, Incomplete):
+            _save_config(name, config, out)
             terminal.say(f"The other results are in {out}")
+        if isinstance(error, TrainingFailed) and sweeps.is_trial():
+            return sweeps.FAILED_TRIAL
         if not is_sweep:
             sys.exit(1)
         raise JobFailed(explain(error)) from None  # exiting would end the whole sweep
@@ -81,6 +84,24 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
             out.rmdir()  # Hydra makes it whether or not anything is written
             if config.out is None:
                 out.parent.rmdir()
+
+
+def _save_config(name: str, config: DictConfig, out: Path) -> None:
+    if name == "report" or not (out / "run.json").exists():
+        return
+    keys = _top_level(COMMANDS[name].entries(Everywhere))
+    if name == "predict" and not is_given("data", config):
+        keys.remove("data")
+    saved_config.save(name, config, keys, out)
+
+
+def is_given(group: str, config: DictConfig) -> bool:
+    """Whether the user chose this group, on the command line or in a saved config."""
+    hydra = HydraConfig.get()
+    is_saved = group in config and group not in hydra.runtime.choices
+    return is_saved or any(
+        name.partition(".")[0] == group for name, _ in given(hydra.overrides.task)
+    )
 
 
 @contextmanager
@@ -118,20 +139,26 @@ def main(name: str, command: Run, description: str | None) -> None:
         return check_and_run(name, command, config)
 
     try:
-        hydra.main("pkg://ood_icu.conf", "config", version_base="1.3")(run)()
-        for folder in sweeps.STARTED:
-            sweeps.show_jobs(folder)
-    except JobFailed as error:
-        for folder in sweeps.STARTED:
-            sweeps.show_jobs(folder)
-        terminal.error(f"Not every job of the sweep finished. The first to fail said: {error}")
-        sys.exit(1)
+        if options.config_path:
+            sys.argv += ["--config-path", saved_config.located(options.config_path)]
+        try:
+            hydra.main("pkg://ood_icu.conf", "config", version_base="1.3")(run)()
+        except JobFailed as error:
+            _finish_sweep()
+            failure = f"Not every job of the sweep finished. The first to fail said: {error}"
+            raise UserError(failure) from None
+        _finish_sweep()
     except EXPECTED as error:
         terminal.error(explain(error))
         sys.exit(1)
     except KeyboardInterrupt:
         terminal.error("Interrupted. The same command carries on from here.")
         sys.exit(130)
+
+
+def _finish_sweep() -> None:
+    for folder, logger in sweeps.STARTED.items():
+        sweeps.finish(folder, folder, logger)
 
 
 def explain(error: BaseException) -> str:
@@ -159,6 +186,8 @@ def explain(error: BaseException) -> str:
         if key.startswith(OPEN_ENDED):
             return f"{key} is not in the config. If it is spelled right, add it with +{key}=VALUE."
         return str(unknown_key(key, tree()))
+    if first.startswith("In '"):  # the cause of a fault in a config file is on the next line
+        return " ".join(line.strip() for line in str(error).strip().splitlines()[:2])
     if isinstance(error, OSError):
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return (

@@ -17,6 +17,7 @@ def help_text(description: str | None, keys: Iterable[str], config_dir: str | No
     for folder in filter(None, [str(resources.files("ood_icu.conf")), config_dir]):
         for file in Path(folder).glob("*/*.yaml"):
             choices[file.parent.name].add(file.stem)
+    choices["+sweep"] = choices.pop("sweep")  # it has no default to override
     groups = (f"{group}: {', '.join(sorted(names))}" for group, names in sorted(choices.items()))
     parts = (
         (description or "").strip(),

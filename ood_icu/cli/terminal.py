@@ -15,6 +15,7 @@ from ood_icu.console import CONSOLE
 if TYPE_CHECKING:  # an error in a key is shown without waiting for pandas
     import pandas as pd
 
+    from ood_icu.reporting import exhibits
     from ood_icu.results.result import Result
 
 #: Tables in a log file or a pipe are not squeezed into 80 columns.
@@ -58,6 +59,19 @@ def show_table(title: str, rows: pd.DataFrame) -> None:
     for row in rows.round(3).itertuples(index=False):
         table.add_row(*(_printable(str(cell)) for cell in row))
     console().print(table)
+
+
+def show_exhibit(exhibit: exhibits.Table) -> None:
+    """One of a report's tables. Where it is too wide for the screen, a cell's spread wraps."""
+    table = Table(
+        title=exhibit.title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD
+    )
+    for column in exhibit.shown:
+        table.add_column(_printable(column.label), overflow="fold")
+    for row in exhibit.rows:
+        table.add_row(*(_printable(f"{cell.text} {cell.spread}".strip()) for cell in row))
+    console().print(table)
+    console().print(exhibit.caption)
 
 
 def _printable(text: str) -> str:

@@ -3,39 +3,46 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from ood_icu.cli import terminal
+from ood_icu.cli import sweeps, terminal
 from ood_icu.cli.app import keywords
 from ood_icu.errors import Incomplete
 from ood_icu.keys import Choice
 from ood_icu.reporting.tracking.session import WandbSettings
-from ood_icu.results.identity import digest
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
 from ood_icu.workflows.settings import Settings
+
+if TYPE_CHECKING:
+    from ood_icu.workflows.sweep import Sweep
 
 
 def settings_of(command: str, config: DictConfig) -> Settings:
     keys = keywords(command, config)
     for group in keys.keys() & {"model", "algorithm"}:
-        keys[group] = choice(config, group, HydraConfig.get().runtime.choices[group])
+        keys[group] = choice(config, group, _chosen(config, group))
     return Settings.among(keys | {"store": config.store})
 
 
 def choice(config: DictConfig, group: str, name: str) -> Choice:
     """A group's file by name, the user's own included. The command line's has its overrides."""
-    is_chosen = name == HydraConfig.get().runtime.choices[group]
+    is_chosen = name == _chosen(config, group)
     node = (config if is_chosen else hydra.compose(f"{group}/{name}"))[group]
     found = Choice(cast(dict, OmegaConf.to_container(node, resolve=True)))
+    found.pop("name", None)
     found.name = name
     return found
+
+
+def _chosen(config: DictConfig, group: str) -> str:
+    """The name of the group's choice, which a saved config holds among its keys."""
+    return config[group].get("name") or HydraConfig.get().runtime.choices[group]
 
 
 def watch(config: DictConfig, out: Path, command: Callable[[list[Observer]], Result]) -> None:
@@ -84,17 +91,23 @@ def loggers(config: DictConfig) -> list[Observer]:
     from ood_icu.reporting.tracking.tracker import WandbTracker
 
     settings = WandbSettings.of(dict(config.logger))
-    settings = replace(settings, group=settings.group or _sweep_group(config))
+    if sweeps.is_job() and not settings.group:
+        settings = replace(
+            settings, group=sweeps.group_of(Path(HydraConfig.get().runtime.output_dir).parent)
+        )
     return [WandbTracker(settings, _warn)]
 
 
-def _sweep_group(config: DictConfig) -> str | None:
-    """A sweep of single models or of shards is one study. Jobs that rank are a study each."""
-    hydra = HydraConfig.get()
-    is_part = hydra.job.name == "train" or config.shard.index is not None
-    if hydra.mode is not RunMode.MULTIRUN or not is_part:
-        return None
-    return f"sweep-{digest(str(Path(hydra.runtime.output_dir).parent))[:8]}"
+def log_sweep(sweep: "Sweep", logger: Any) -> None:
+    """Add the sweep's results to its W&B group, if `logger` is the config of that."""
+    if not logger or "_target_" in logger or sweep.results is None:
+        return
+    from ood_icu.reporting.tracking.tracker import WandbTracker
+
+    settings = WandbSettings.of(logger)
+    settings = replace(settings, group=settings.group or sweeps.group_of(sweep.folder))
+    first_job = next(iter(sweep.jobs.values()))
+    WandbTracker(settings, _warn).log_sweep(replace(first_job, path=sweep.folder), sweep.results)
 
 
 def _warn(message: str) -> None:

@@ -88,6 +88,11 @@ class InputSchema:
         earlier = {"profile": profile_of_quartiles(saved.get("quartiles", {}))}
         return cls(**{**earlier, **saved, **kinds})
 
+    def recipe(self) -> dict[str, Any]:
+        """What tables need in order to be read as the model's were."""
+        saved = self.to_json()
+        return {key: saved[key] for key in ("hours", "hourly", "static", "keys")}
+
     def reading(self, source: Source) -> Source:
         """`source`, set to read as the model's did in all that the user left at its default."""
         defaults = {
@@ -95,9 +100,7 @@ class InputSchema:
             for f in fields(cast(Any, source))
         }
         if "recipe" in defaults:  # tables, whose headers decide what applies
-            saved = self.to_json()
-            changes = {"recipe": {key: saved[key] for key in ("hours", "hourly", "static", "keys")}}
-            return replace(cast(Any, source), **changes)
+            return replace(cast(Any, source), recipe=self.recipe())
         wanted: dict[str, Any] = {"hours": self.hours or None}
         if not {feature.name for feature in self.hourly} <= {feature.name for feature in HOURLY}:
             wanted["features"] = "all"

@@ -15,6 +15,8 @@ try:
     import lightgbm
 except ModuleNotFoundError:
     raise ImportError("LightGBM comes with the `lightgbm` extra") from None
+except OSError:  # its library needs OpenMP, which a Mac lacks
+    raise ImportError("LightGBM needs OpenMP, as from `brew install libomp` on a Mac") from None
 
 
 class LightGbm(Baseline):

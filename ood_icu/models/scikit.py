@@ -1,5 +1,6 @@
 """Any scikit-learn classifier or pipeline as a model."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any, Self
@@ -163,6 +164,8 @@ def _stopping(estimator: Any, val: Examples, weights: NDArray | None) -> dict[st
         )
     quiet = {"verbose": False} if library(booster) == "xgboost" else {}
     weighted = {} if weights is None else {OF_VALIDATION[str(library(booster))]: [weights]}
+    if "eval_X" in inspect.signature(booster.fit).parameters:  # LightGBM from 4.7
+        return {"eval_X": (val[0],), "eval_y": (val[1],), **weighted}
     return {"eval_set": [tuple(val)], **quiet, **weighted}
 
 

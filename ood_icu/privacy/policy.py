@@ -12,8 +12,8 @@ from ood_icu.stats.stays import Array, Stays, ratio
 
 #: The columns by which a table names the site that a row describes.
 SITE_COLUMNS = ("environment", "site", "tested_on")
-#: A model's row has one figure that describes the site that it left out.
-HOLDOUT_FIGURES = ["auroc"]
+#: A model's row has these figures of the site that it left out.
+HOLDOUT_FIGURES = ["auroc", "held_out_auroc"]
 ROUNDING = 1e-6
 
 

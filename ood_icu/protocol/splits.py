@@ -76,8 +76,9 @@ def source_split(names: Sequence[str], lists: Mapping[str, Sequence[str]]) -> Sp
     present = {role: [name for name in listed if name in names] for role, listed in lists.items()}
     if not present.get("test"):
         raise UserError(
-            "These environments have no default split. Name one with holdout=NAME, "
-            f"split.test=[NAME] or split.file=FILE. The environments are: {listing(names, 250)}."
+            "These environments have no default split. To test on each in turn, run the same "
+            "command with -m +sweep=loho. Or name one with holdout=NAME, split.test=[NAME] or "
+            f"split.file=FILE. The environments are: {listing(names, 250)}."
         )
     split = named_split(names, present)
     absent = tuple(name for listed in lists.values() for name in listed if name not in names)

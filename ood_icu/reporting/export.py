@@ -1,11 +1,11 @@
 """The report's files: the page, each figure as SVG and PDF, and each table as CSV and LaTeX."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ood_icu.errors import UserError, listing
 from ood_icu.reporting.converter import to_pdf
-from ood_icu.reporting.exhibits import Figure, Table
+from ood_icu.reporting.exhibits import Exhibit, Figure, Table
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.latex import latex
 from ood_icu.reporting.page import Page, signature
@@ -21,7 +21,7 @@ def write_table(table: Table, folder: Path, simulated: bool) -> None:
 
 
 def _converted(figures: Iterable[Figure]) -> Iterator[tuple[str, str, Callable[[], bytes]]]:
-    """Each sheet's name, SVG and PDF. A figure's second sheet is NAME_2, and so on.
+    """Each sheet's name, SVG and PDF.
 
     While Vega draws in the background, this process converts what it has finished. A figure that
     needs no Vega joins the background's queue at once.
@@ -31,8 +31,7 @@ def _converted(figures: Iterable[Figure]) -> Iterator[tuple[str, str, Callable[[
         return isinstance(figure.panels[0], Panel)
 
     for figure in sorted(figures, key=needs_vega):
-        for number, svg in enumerate(figure.sheets(), 1):
-            name = f"{figure.name}_{number}" if number > 1 else figure.name
+        for name, svg in _sheets(figure).items():
             yield name, svg, to_pdf(svg, here=needs_vega(figure))
 
 
@@ -50,13 +49,8 @@ def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
     """Write the page and `figures/`, and give the page's path."""
     page, mark = Page.draw(findings), signature(findings)
     exhibits = list(page.exhibits())
-    drawings = [each for each in exhibits if isinstance(each, Figure)]
-    tables = [each for each in exhibits if isinstance(each, Table)]
-    sheets, folder = list(_converted(drawings)), out / FIGURES
     if not is_own_folder:
-        names = [f"{name}.{kind}" for name, _, _ in sheets for kind in ("svg", "pdf")]
-        names += [f"{table.name}.{kind}" for table in tables for kind in ("csv", "tex")]
-        names += [f"{figure.name}{CAPTION}" for figure in drawings]
+        names = (name for exhibit in exhibits for name in _file_names(exhibit))
         _refuse_to_overwrite(out, [PAGE, *(f"{FIGURES}/{name}" for name in names)], mark)
     if (outdated := findings.summary.get("outdated_files")) and _drawn_before(out, mark):
         for file in (out / FIGURES).glob("*"):
@@ -64,15 +58,34 @@ def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
                 file.unlink()
     # The page goes first: it is what marks the figures beside it as this run's.
     files.write_text(out / PAGE, page.html())
-    # File by file, so that whatever else a user keeps among the figures stays.
-    for table in tables:
-        write_table(table, folder, findings.simulated)
+    write_exhibits(exhibits, out / FIGURES, findings.simulated)
+    return out / PAGE
+
+
+def write_exhibits(exhibits: Sequence[Exhibit], folder: Path, simulated: bool) -> None:
+    """File by file, so that whatever else a user keeps in the folder stays."""
+    drawings = [each for each in exhibits if isinstance(each, Figure)]
+    sheets = list(_converted(drawings))
+    for table in (each for each in exhibits if isinstance(each, Table)):
+        write_table(table, folder, simulated)
     for figure in drawings:
         files.write_text(folder / f"{figure.name}{CAPTION}", _caption(figure))
     for name, svg, pdf in sheets:
         files.write_text(folder / f"{name}.svg", svg)
         files.write_bytes(folder / f"{name}.pdf", pdf())
-    return out / PAGE
+
+
+def _file_names(exhibit: Exhibit) -> list[str]:
+    if isinstance(exhibit, Table):
+        return [f"{exhibit.name}.csv", f"{exhibit.name}.tex"]
+    sheets = [f"{name}.{kind}" for name in _sheets(exhibit) for kind in ("svg", "pdf")]
+    return [*sheets, f"{exhibit.name}{CAPTION}"]
+
+
+def _sheets(figure: Figure) -> dict[str, str]:
+    """Each sheet's SVG by its name. A figure's second sheet is NAME_2, and so on."""
+    numbered = enumerate(figure.sheets(), 1)
+    return {f"{figure.name}_{n}" if n > 1 else figure.name: svg for n, svg in numbered}
 
 
 def _drawn_before(out: Path, mark: str) -> bool:

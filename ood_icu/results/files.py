@@ -6,8 +6,8 @@ import logging
 import os
 import platform
 import re
+import secrets
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -42,7 +42,7 @@ def atomic(path: Path, private: bool = False, durable: bool = True) -> Iterator[
     A file that is not `durable` is written sooner, and may be found damaged after a power cut.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _scratch(path.parent) as scratch:
+    with _scratch(path.parent, private) as scratch:
         draft = scratch / path.name
         yield draft
         for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
@@ -59,7 +59,7 @@ def atomic(path: Path, private: bool = False, durable: bool = True) -> Iterator[
 @contextmanager
 def atomic_files(folder: Path) -> Iterator[Path]:
     """Yield a place to write private files, which move into `folder` only if the block ends."""
-    with _scratch(folder) as scratch:
+    with _scratch(folder, private=True) as scratch:
         yield scratch
         for file in scratch.iterdir():
             file.chmod(OWNER_ONLY)
@@ -67,12 +67,16 @@ def atomic_files(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
+def _scratch(folder: Path, private: bool) -> Iterator[Path]:
     """A folder for drafts that names its writer, so that the next can tell if that was killed."""
     clear_drafts(folder)
-    prefix = f"{DRAFT}{MACHINE}-{os.getpid()}-"
-    with tempfile.TemporaryDirectory("", prefix, folder, ignore_cleanup_errors=True) as scratch:
-        yield Path(scratch)
+    # On Windows, a file that is drafted in a TemporaryDirectory keeps its owner-only access.
+    scratch = folder / f"{DRAFT}{MACHINE}-{os.getpid()}-{secrets.token_hex(4)}"
+    scratch.mkdir(0o700 if private else 0o777)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager

@@ -64,7 +64,8 @@ class ModelRecord(ModelLabel):
     parameters: int | None = None
     val_auroc: float | None = None
     auroc: float | None = None  # on the test stays of the test environments
-    #: Per epoch: train_loss, val_loss and val_auroc, each None where undefined.
+    held_out_auroc: float | None = None  # of a fold: on all the stays of the site it left out
+    #: Per epoch: train_loss, val_loss, val_auroc and learning_rate, each None where undefined.
     curve: list[dict[str, float | None]] = field(default_factory=list)
 
     @property

@@ -12,7 +12,7 @@ from ood_icu.audit.judging import rank_folds
 from ood_icu.config import Experiment
 from ood_icu.data.cohort import Cohort
 from ood_icu.data.parsing.names import column_key
-from ood_icu.errors import UserError, listing
+from ood_icu.errors import TrainingFailed, UserError, listing
 from ood_icu.keys import as_list
 from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments
@@ -63,7 +63,7 @@ def rank_environments(
     # For each environment, train on all the others, and score stays both in and out of domain.
     jobs = [fold_job(settings, environments, name) for name in environments.names]
     if not (folds := fitter.fit(TITLE, jobs)):
-        raise UserError(fitter.records.failure_message())
+        raise TrainingFailed(fitter.records.failure_message())
     stays = predictions(
         cohort,
         environments,

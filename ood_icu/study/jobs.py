@@ -73,7 +73,7 @@ def fold_job(settings: Experiment, environments: Environments, held_out: str) ->
     split = fold_split(environments.names, held_out)
     job = scenario_job(replace(settings, scenario=Scenario.erm), environments, split, "loho")
     scored = environments.rows(split.test), environments.rows(split.train, Part.test)
-    return replace(job, also_score=np.concatenate(scored))
+    return replace(job, also_score=np.concatenate(scored), held_out=scored[0])
 
 
 def check_pair(model: ModelSpec, scenario: Scenario, algorithm: Algorithm) -> None:

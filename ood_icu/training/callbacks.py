@@ -29,8 +29,12 @@ class KeepBest(Checkpoint):
         self.has_auroc = val_labels.min() < val_labels.max()
         self.weights: dict[str, Tensor] = {}
         self.epoch = self._validated_in = 0
+        self._rate: float | None = None
         self._losses: list[Tensor] = []
         self._validated: dict[str, Tensor] = {}
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        self._rate = float(trainer.optimizers[0].param_groups[0]["lr"])
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
         self._losses.append(outputs["loss"] * trainer.accumulate_grad_batches)
@@ -46,7 +50,8 @@ class KeepBest(Checkpoint):
             return
         logged = trainer.callback_metrics
         auroc = float(logged["val_auroc"]) if self.has_auroc else None
-        epoch = Epoch(float(torch.stack(self._losses).mean()), float(logged["val_loss"]), auroc)
+        train_loss = float(torch.stack(self._losses).mean())
+        epoch = Epoch(train_loss, float(logged["val_loss"]), auroc, self._rate)
         self._losses.clear()
         self.history.epochs.append(epoch)
         if self.history.best_epoch == len(self.history):

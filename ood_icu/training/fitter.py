@@ -165,19 +165,24 @@ class Fitter:
             rows = job.scored
             log_odds = self._log_odds(weights_of or job, model, rows)
             if not isinstance(log_odds, Failure):
-                test = job.stays.test
-                test = test if job.test_weights is None else test[job.test_weights[test] > 0]
-                outcomes = self.imputed.labels[test], weights_at(job.test_weights, test)
-                figure = defined_auroc(log_odds[rows.searchsorted(test)], *outcomes)
-                if not job.policy.allows(len(np.unique(self.imputed.patients[test]))):
-                    figure = None
-                record = record_of(job, model, reused, chosen=True, auroc=figure)
+                figures = {"auroc": self._auroc(job, log_odds, job.stays.test)}
+                if job.held_out is not None:
+                    figures["held_out_auroc"] = self._auroc(job, log_odds, job.held_out)
+                record = record_of(job, model, reused, chosen=True, **figures)
                 self.records.add(record)
                 linear, kept = coefficients(model, self.imputed), model if keep_model else None
                 return Scored(job, record, rows, log_odds, model.calibration, linear, kept)
             model = log_odds
         self.records.add(record_of(job, model, chosen=True))
         return None
+
+    def _auroc(self, job: Job, log_odds: NDArray, rows: Rows) -> float | None:
+        """On some of the stays that the job scored, unless those are too few to show."""
+        rows = rows if job.test_weights is None else rows[job.test_weights[rows] > 0]
+        if not job.policy.allows(len(np.unique(self.imputed.patients[rows]))):
+            return None
+        outcomes = self.imputed.labels[rows], weights_at(job.test_weights, rows)
+        return defined_auroc(log_odds[job.scored.searchsorted(rows)], *outcomes)
 
     def _log_odds(self, job: Job, model: Model, rows: Rows) -> NDArray | Failure:
         return fitting.scores_or_failure(self._scorer(job, model, rows))

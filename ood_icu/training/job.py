@@ -46,6 +46,8 @@ class Job:
     tune: Mapping[str, Any] = field(default_factory=dict)
     #: Stays to score as well as the test stays.
     also_score: Rows | None = None
+    #: Of a fold: all the stays of the environment that it leaves out. They are among those scored.
+    held_out: Rows | None = None
     #: Whether a count that is shown may include each stay of the cohort. None lets it.
     countable: NDArray | None = None
     #: What each stay of the cohort weighs when it is tested, if any is censored.

@@ -43,6 +43,7 @@ class Epoch(NamedTuple):
     train_loss: float | None
     val_loss: float
     val_auroc: float | None  # None where the validation stays hold one class
+    learning_rate: float | None = None
 
     @classmethod
     def of(

@@ -13,7 +13,11 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import ModelCheckpoint, StochasticWeightAveraging
+from pytorch_lightning.callbacks import (
+    LearningRateMonitor,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
@@ -114,7 +118,7 @@ def build_module(
     if job.groups is None:
         return RiskModule(network, loss, optimizer, scheduler)
     return ObjectiveModule(
-        job.algorithm.build(),
+        job.algorithm.build(job.seed),
         job.strength,
         int(job.groups.max()) + 1,
         network=network,
@@ -136,6 +140,8 @@ def build_trainer(settings: TrainerSettings, callbacks: list[Callback], name: st
     options = {key: build(f"trainer.{key}", value) for key, value in settings.options.items()}
     if options.get("precision") == "16-true":
         raise UserError("Adam's epsilon is 0 in trainer.precision=16-true. Use bf16-true.")
+    if not options.get("logger"):  # it would refuse to run, and each epoch's rate is kept anyway
+        callbacks = [each for each in callbacks if not isinstance(each, LearningRateMonitor)]
     # Never the working folder: under Slurm, a Trainer resumes from any checkpoint in its root.
     root = Path(options.pop("default_root_dir", ROOT))
     savers = [callback for callback in callbacks if isinstance(callback, ModelCheckpoint)]
@@ -169,11 +175,12 @@ def _if_sound(checkpoint: Path | None) -> Path | None:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Silence Lightning's advice, which would be repeated for every fold."""
+    """Silence Lightning's advice, which would be repeated for every fold, but not a profiler."""
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    loggers.append(profilers := logging.getLogger("pytorch_lightning.profilers"))
     levels = [logger.level for logger in loggers]
     for logger in loggers:
-        logger.setLevel(logging.ERROR)
+        logger.setLevel(logging.INFO if logger is profilers else logging.ERROR)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")

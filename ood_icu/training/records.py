@@ -101,7 +101,15 @@ def record_of(job: Job, outcome: Model | Failure, reused: bool = False, **more: 
     if not record.withheld:
         return record
     # Even a fold's count of training stays would give the held-out site's, by subtraction.
-    return replace(record, train_stays=None, val_stays=None, val_auroc=None, auroc=None, curve=[])
+    return replace(
+        record,
+        train_stays=None,
+        val_stays=None,
+        val_auroc=None,
+        auroc=None,
+        held_out_auroc=None,
+        curve=[],
+    )
 
 
 class Records:

@@ -15,10 +15,11 @@ from ood_icu.config import Sampling, Scenario
 from ood_icu.data.cohort_data import AttritionStep
 from ood_icu.data.input_schema import InputSchema
 from ood_icu.data.predictions import Predictions
-from ood_icu.errors import UserError
+from ood_icu.errors import TrainingFailed, UserError
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.splits import (
     Split,
+    fold_split,
     named_lists,
     named_split,
     source_split,
@@ -28,17 +29,20 @@ from ood_icu.protocol.splits import (
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.words import NOT_FOLLOWED
 from ood_icu.results import files
+from ood_icu.results.identity import digest
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
-from ood_icu.study.algorithm_1 import nesting
+from ood_icu.results.store import Store
+from ood_icu.study.algorithm_1 import TITLE, nesting
 from ood_icu.study.cohort_tables import describe_cohort, describe_grouped
 from ood_icu.study.final_corrections import final_corrections
 from ood_icu.study.jobs import scenario_job
 from ood_icu.study.scored_stays import as_predictions
+from ood_icu.training.cache import ModelCache
 from ood_icu.training.fitter import Fitter
 from ood_icu.training.handover import write_fingerprints
 from ood_icu.training.records import Scored, coefficient_table, predictions
-from ood_icu.workflows.command import run_command
+from ood_icu.workflows.command import environments_of, run_command
 from ood_icu.workflows.settings import Settings
 
 FROM_RECORD = (
@@ -50,6 +54,7 @@ FROM_RECORD = (
     "strength",
     "tuned",
 )
+_TRAINED: set[str] = set()
 NO_TEST = "no stays, as scenario=final trains on them all"
 
 
@@ -78,6 +83,28 @@ def train(settings: Settings, out: Path | str, observers: Sequence[Observer] = (
     return run_command("train", _train_one, settings, config, out, observers)
 
 
+def train_every_holdout(settings: Settings, observer: Observer) -> None:
+    """Train these settings without each environment in turn, side by side, into the store.
+
+    The jobs of a sweep over environments then find their models there. Alone, each would use one
+    core. It does nothing if this process has done it before.
+    """
+    store = Store(settings.store)
+    cohort, key, _ = store.cohort(settings.data, settings.task)
+    work = digest(str(store.path.absolute()), key, settings.recorded("holdout"))
+    if work in _TRAINED or settings.scenario is Scenario.final or settings.split.val:
+        return
+    _TRAINED.add(work)
+    environments = environments_of(cohort, settings)
+    splits = (fold_split(environments.names, name) for name in environments.names)
+    jobs = [scenario_job(settings, environments, split, "train") for split in splits]
+    observer.start(Result({}))
+    try:
+        Fitter(cohort, settings.trainer, ModelCache(store, key), observer).fit(TITLE, jobs)
+    finally:
+        observer.end(Result({}))
+
+
 def _train_one(
     result: Result, fitter: Fitter, environments: Environments, settings: Settings
 ) -> Result:
@@ -91,7 +118,7 @@ def _train_one(
         described = describe_grouped(cohort, environments, settings, _unlisted(environments, split))
     job = scenario_job(settings, environments, split, "train")
     if not (fitted := fitter.fit("Training", [job], keep_models=True)):
-        raise UserError(fitter.records.failure_message())
+        raise TrainingFailed(fitter.records.failure_message())
     (scored,) = fitted
     assert scored.model
 

@@ -162,7 +162,9 @@ def test_a_usual_change_stays_compiled_and_trains_the_plain_modules_weights(
     assert why_not_stacked(job, trainer) is None
     if job.model.is_gru:
         assert shares_a_stack(job, trainer)
-        assert type(build_stack([job], ImputedCohort.of(cohort), trainer)) is compiled.CompiledStack
+        assert isinstance(
+            build_stack([job], ImputedCohort.of(cohort), trainer), compiled.CompiledStack
+        )
 
     (plain,) = fit([job], kernel=Kernel.stock, **settings)
     assert plain.best_epoch == 3

@@ -166,28 +166,30 @@ def read_frames(
     *,
     task: str | None = Task.mortality,
     outcome: str | None = None,
-    site_table: pd.DataFrame | None = None,
-    hospital_table: pd.DataFrame | None = None,
     **keys: Any,
 ) -> CohortData:
+    cohort = assemble(*frames_and_keys(stays, measurements, keys), Defaults(), task)
+    return replace(cohort, outcome=outcome) if outcome else cohort
+
+
+def frames_and_keys(
+    stays: pd.DataFrame, measurements: pd.DataFrame | None, keys: Mapping[str, Any]
+) -> tuple[dict[str, Frame], TableKeys]:
+    """The tables by their roles, with any that are among `keys`; and the rest of those keys."""
+    keys = dict(keys)
+    frames = {"stays": stays, "measurements": measurements}
+    frames |= {role: keys.pop(role, None) for role in ("site_table", "hospital_table")}
     known = [field.name for field in fields(TableKeys) if field.name not in ("root", "encoding")]
     for key in sorted(keys.keys() - known):
         cure = f' Did you mean columns={{"{key}": ...}}?' if key in USUAL_NAMES else ""
         cure = cure or did_you_mean(key, known) or " It takes the keys of data=table."
         raise UserError(f"from_frames has no keyword {key}.{cure}")
-    frames = {
-        "stays": stays,
-        "measurements": measurements,
-        "site_table": site_table,
-        "hospital_table": hospital_table,
-    }
     tables = {
         role: Frame(frame, f"The DataFrame `{role}`")
         for role, frame in frames.items()
         if frame is not None or role == "stays"
     }
-    cohort = assemble(tables, TableKeys(**keys), Defaults(), task)
-    return replace(cohort, outcome=outcome) if outcome else cohort
+    return tables, TableKeys(**keys)
 
 
 def charted_to_the_end(charted: NDArray[np.bool_], last_minute: NDArray) -> NDArray[np.bool_]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import pyarrow.parquet as pq
 
@@ -12,7 +12,7 @@ from ood_icu.config import ParseOptions
 from ood_icu.data.cohort import FACTS_KEY, Cohort, parse_description
 from ood_icu.data.features import Feature
 from ood_icu.data.open_data import cache_folder, download
-from ood_icu.data.parsing.formats import is_parquet, parquet_files
+from ood_icu.data.parsing.formats import Frame, is_parquet, parquet_files
 from ood_icu.data.parsing.names import column_key
 from ood_icu.data.parsing.scan import read_header, read_table
 from ood_icu.data.parsing.spreadsheets import SPREADSHEETS
@@ -25,6 +25,8 @@ from ood_icu.keys import as_list
 
 SUFFIXES = (".parquet", ".csv", ".csv.gz", ".tsv", ".tsv.gz", *SPREADSHEETS, *STATISTICAL)
 TABLE_KEYS = ("stays", "measurements", "site_table", "hospital_table")
+
+Keys = TypeVar("Keys", bound=TableKeys)
 
 
 @dataclass(frozen=True)
@@ -162,8 +164,8 @@ def describe_prepared(paths: Mapping[str, Path]) -> dict[str, Any] | None:
 
 
 def inherit(
-    settings: Tables, defaults: Defaults, recipe: Mapping[str, Any], paths: Mapping[str, Path]
-) -> tuple[Tables, Defaults]:
+    settings: Keys, defaults: Defaults, recipe: Mapping[str, Any], paths: Mapping[str, Path | Frame]
+) -> tuple[Keys, Defaults]:
     """The model's features become the defaults, and its keys fill those that are not set."""
     hourly, static = ([Feature.from_json(f) for f in recipe[kind]] for kind in ("hourly", "static"))
     defaults = replace(defaults, hourly=hourly, static=static, hours=recipe["hours"] or None)
@@ -191,7 +193,7 @@ def inherit(
 
 
 def _columns_still_there(
-    mapped: Mapping[str, Any], own: ColumnMap, paths: Mapping[str, Path]
+    mapped: Mapping[str, Any], own: ColumnMap, paths: Mapping[str, Path | Frame]
 ) -> dict[str, Any]:
     """Those of the model's names that the new tables have. The usual names serve for the rest."""
     features = [wanted.name for wanted in (*own.hourly, *own.static)]

@@ -55,7 +55,7 @@ class Workspace(NamedTuple):
     dropped: NDArray  # the states after dropout
     transposed: NDArray
     logits: NDArray
-    risks: NDArray  # the loss of each of a step's batches
+    d_features: NDArray  # an objective's gradient for what enters the head, which ERM leaves at 0
     gradient: NDArray
 
 
@@ -130,6 +130,6 @@ def make_workspace(network: Gru, layout: WeightLayout, size: int, batches: int =
         dropped=staggered(layers, rows + 2 * stays, 2 * hidden),
         transposed=staggered(3 * hidden, 2 * hidden),
         logits=zeros(stays, 2),
-        risks=np.zeros(batches),
+        d_features=zeros(stays, 2 * hidden),
         gradient=zeros(layout.size),
     )

@@ -241,7 +241,7 @@ def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise:
 
 @kernel()
 def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise: NDArray) -> None:
-    """Add to `work.gradient`, given the logits' gradient in `work.logits`."""
+    """Add to `work.gradient`, given the gradients in `work.logits` and `work.d_features`."""
     gradient, top, last_hour = work.gradient, len(plan.gru) - 1, plan.hours * stays
     outputs = work.dropped if len(noise) else work.states
     for layer in range(top + 1):
@@ -249,6 +249,8 @@ def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise
     features, d_features = outputs[top, last_hour:], work.d_states[top, last_hour:]
     head, d_head = matrix(weights, plan.head[0]), matrix(gradient, plan.head[0])
     for stay in range(stays):
+        for j in range(len(head)):
+            d_features[stay, j] = work.d_features[stay, j]
         for i in range(2):
             d_logit = work.logits[stay, i]
             gradient[plan.head[1, 0] + i] += d_logit

@@ -27,21 +27,12 @@ class Adam(NamedTuple):
     clip: float  # the largest norm of a gradient, or 0 for any
 
 
-class Loss(NamedTuple):
-    """V-REx on weighted cross-entropy, as `objectives.vrex` defines it. At strength 0 it is ERM."""
-
-    class_weights: NDArray
-    memory: NDArray  # each environment's running excess of risk
-    strength: float
-    warm_up: float
-    smoothing: float
-
-
 class Steps(NamedTuple):
     """What a run of steps draws. Only the last may have fewer stays."""
 
     rows: NDArray  # their stays, one after another
-    environments: NDArray  # (steps, batches a step)
+    number: int
+    batches: int  # in each step, of which each weighs the same
     noise: NDArray  # their dropout, one after another
 
 
@@ -62,28 +53,18 @@ def cross_entropy(logits: NDArray, labels: NDArray, rows: NDArray, class_weights
 
 
 @kernel()
-def objective(
-    loss: Loss, number: int, labels: NDArray, rows: NDArray, environments: NDArray, work: Workspace
+def mean_risk(
+    labels: NDArray, rows: NDArray, batches: int, class_weights: NDArray, work: Workspace
 ) -> float:
-    """The loss of a model's step, after `number` others. Leaves its gradient in `work.logits`."""
-    count, risks, memory = len(environments), work.risks, loss.memory
-    size, mean, centre, variance = len(rows) // count, 0.0, 0.0, 0.0
-    for i in range(count):
+    """ERM's loss: the mean over a step's batches. Leaves its gradient in `work.logits`."""
+    size, mean = len(rows) // batches, 0.0
+    for i in range(batches):
         batch = slice(i * size, (i + 1) * size)
-        risks[i] = cross_entropy(work.logits[batch], labels, rows[batch], loss.class_weights)
-        mean += risks[i] / count
-    for i in range(count):
-        gap = risks[i] - mean
-        memory[environments[i]] = running = gap + loss.smoothing * (memory[environments[i]] - gap)
-        centre += running / count
-        variance += running * (2 * gap - running) / count
-    strength = loss.strength if number >= loss.warm_up else 0.0
-    for i in range(count):
-        share = (1 + 2 * strength * (memory[environments[i]] - centre)) / count
-        for stay in range(i * size, (i + 1) * size):
-            work.logits[stay, 0] *= share
-            work.logits[stay, 1] *= share
-    return mean + strength * variance
+        mean += cross_entropy(work.logits[batch], labels, rows[batch], class_weights) / batches
+    for stay in range(len(rows)):
+        work.logits[stay, 0] /= batches
+        work.logits[stay, 1] /= batches
+    return mean
 
 
 @kernel()
@@ -101,7 +82,9 @@ def clip_norm(gradient: NDArray, most: float) -> None:
 
 @kernel()
 def update(weights: NDArray, gradient: NDArray, adam: Adam) -> None:
-    """One step of `torch.optim.Adam` or `AdamW`. Leaves the gradient at zero."""
+    """One step of `torch.optim.Adam` or `AdamW`, after any clipping. Zeroes the gradient."""
+    if adam.clip:
+        clip_norm(gradient, adam.clip)
     adam.steps[0] += 1
     step_size = adam.rate / (1 - adam.beta1 ** float(adam.steps[0]))
     unbias = 1 / math.sqrt(1 - adam.beta2 ** float(adam.steps[0]))
@@ -127,21 +110,19 @@ def train(
     adam: Adam,
     cohort: CohortArrays,
     labels: NDArray,
-    loss: Loss,
+    class_weights: NDArray,
     steps: Steps,
     work: Workspace,
 ) -> float:
-    """Take each of the steps, and return the sum of their losses."""
+    """Take each of the steps under ERM, and return the sum of their losses."""
     losses, size, per_stay = 0.0, len(work.logits), len(steps.noise) // max(1, len(steps.rows))
-    for i in range(len(steps.environments)):
+    for i in range(steps.number):
         rows = steps.rows[i * size : (i + 1) * size]
         noise = steps.noise[i * size * per_stay : (i + 1) * size * per_stay]
         gather(plan, model, cohort, rows, work)
         forward(plan, model.weights, work, len(rows), noise)
-        losses += objective(loss, adam.steps[0], labels, rows, steps.environments[i], work)
+        losses += mean_risk(labels, rows, steps.batches, class_weights, work)
         backward(plan, model.weights, work, len(rows), noise)
-        if adam.clip:
-            clip_norm(work.gradient, adam.clip)
         update(model.weights, work.gradient, adam)
     return losses
 
@@ -163,3 +144,49 @@ def score(
         forward(plan, model.weights, work, len(batch), work.logits[:0])  # with no dropout
         for stay in range(len(batch)):
             out[first + stay] = work.logits[stay, 1] - work.logits[stay, 0]
+
+
+@kernel()
+def outputs(
+    plan: GruPlan,
+    model: ModelArrays,
+    cohort: CohortArrays,
+    rows: NDArray,
+    noise: NDArray,
+    work: Workspace,
+    features: NDArray,
+    logits: NDArray,
+) -> None:
+    """Fill `features`, which are what enters the head, and `logits`."""
+    gather(plan, model, cohort, rows, work)
+    forward(plan, model.weights, work, len(rows), noise)
+    states = work.dropped if len(noise) else work.states
+    found = states[len(plan.gru) - 1, plan.hours * len(rows) :]
+    for stay in range(len(rows)):
+        logits[stay, 0], logits[stay, 1] = work.logits[stay, 0], work.logits[stay, 1]
+        for j in range(features.shape[1]):
+            features[stay, j] = found[stay, j]
+
+
+@kernel()
+def gradient_of(
+    plan: GruPlan,
+    model: ModelArrays,
+    cohort: CohortArrays,
+    rows: NDArray,
+    noise: NDArray,
+    work: Workspace,
+    d_features: NDArray,
+    d_logits: NDArray,
+    gradient: NDArray,
+) -> None:
+    """Fill the weights' `gradient`, from those of the `outputs`."""
+    gather(plan, model, cohort, rows, work)
+    forward(plan, model.weights, work, len(rows), noise)
+    for stay in range(len(rows)):
+        work.logits[stay, 0], work.logits[stay, 1] = d_logits[stay, 0], d_logits[stay, 1]
+        for j in range(d_features.shape[1]):
+            work.d_features[stay, j] = d_features[stay, j]
+    backward(plan, model.weights, work, len(rows), noise)
+    for j in range(len(gradient)):
+        gradient[j], work.gradient[j] = work.gradient[j], 0

@@ -6,7 +6,7 @@ Text from a config or an error enters only where an `Entry` names it.
 import secrets
 import shutil
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from ood_icu.reporting.paper_figures import ranking
 from ood_icu.reporting.scenario_exhibits import local_curve, paired_differences
 from ood_icu.reporting.site_exhibits import funnel, observed_and_expected
 from ood_icu.reporting.tracking.session import WandbSettings, require_key
-from ood_icu.reporting.tracking.writer import PROCESS, Entry, write_run
+from ood_icu.reporting.tracking.writer import PROCESS, Entry, write_runs
 from ood_icu.results import files
 from ood_icu.results.identity import digest
 from ood_icu.results.observer import ModelRecord, Observer
@@ -30,11 +30,13 @@ from ood_icu.results.result import Result
 
 #: The config's text that cannot be a path. Its numbers all go.
 CHOICES = ("task", "selection", "environment.by", "ranking.measure", "intervals.method")
+SWEPT_CHOICES = (*CHOICES, "model", "algorithm", "scenario", "sampling")
 #: Fields of a `ModelRecord` that are results; the rest say which model it is.
 RESULTS = (
-    *("auroc", "val_auroc", "epochs", "best_epoch", "stopped_on", "parameters"),
+    *("held_out_auroc", "auroc", "val_auroc", "epochs", "best_epoch", "stopped_on", "parameters"),
     *("train_stays", "val_stays", "chosen", "failure"),
 )
+RUNS_AT_ONCE = 12
 TABLES = "ranking", "pooled", "remedies", "causes", "scenarios", "comparisons", "local_data"
 CHARTS = {
     "funnel": funnel,
@@ -69,9 +71,7 @@ def summary_entry(findings: Findings) -> Entry:
     facts, summary = findings.facts, findings.summary
     names = [*TABLES, *(name for question in ask() for name in question.logged)]
     tables = {
-        name: (list(table), table.astype(object).where(table.notna(), None).to_numpy().tolist())
-        for name in names
-        if (table := findings.table(name)) is not None
+        name: _as_rows(table) for name in names if (table := findings.table(name)) is not None
     }
     effects = summary["random_effects"] or {}
     figures = {
@@ -96,8 +96,12 @@ def summary_entry(findings: Findings) -> Entry:
     )
 
 
+def _as_rows(table: pd.DataFrame) -> tuple[list[str], list[list[Any]]]:
+    return list(table), table.astype(object).where(table.notna(), None).to_numpy().tolist()
+
+
 class WandbTracker(Observer):
-    """Logs from a thread of its own, one whole run at a time, so training never waits for W&B.
+    """Logs from a thread of its own, so training never waits for W&B.
 
     Args:
         settings: The mode and the project. By default it logs offline.
@@ -117,13 +121,15 @@ class WandbTracker(Observer):
 
     def start(self, result: Result) -> None:
         self._result, self._stopped = result, False
+        self._waiting: list[Entry] = []
         self._thread = ThreadPoolExecutor(1, "wandb")
         self._thread.submit(self._attempt, self._open)
 
     def model(self, record: ModelRecord) -> None:
         # Retraining is cross-validated, and one part of a site tells nothing. The summary has all.
         if record.stage != "remedies":
-            self._thread.submit(self._attempt, lambda: self._log(model_entry(record)))
+            self._waiting.append(model_entry(record))
+            self._thread.submit(self._attempt, self._log_waiting)
 
     def end(self, result: Result) -> None:
         self._thread.submit(self._attempt, lambda: self._summarise(result))
@@ -131,6 +137,17 @@ class WandbTracker(Observer):
             self._thread.shutdown()
         finally:
             self._stopped = True  # after an interrupt, what is still waiting is dropped
+
+    def log_sweep(self, result: Result, table: pd.DataFrame) -> None:
+        """Log a sweep's results as one more run. `result` is a job's, with the sweep's `path`."""
+        # Other keys can hold paths, so their values are given only by number.
+        keys = table.columns[: table.columns.get_loc("environment")]
+        numbered = {key: pd.factorize(table[key])[0] for key in keys if key not in SWEPT_CHOICES}
+        tables = {"results": _as_rows(table.assign(**numbered))}
+        entry = Entry(("sweep",), "results", "summary", {"stage": "summary"}, {}, [], tables)
+        self._result, self._stopped = result, False
+        self._attempt(self._open)
+        self._attempt(lambda: self._log([entry]))
 
     def _attempt(self, task: Callable[[], None]) -> None:
         if self._stopped:
@@ -154,18 +171,26 @@ class WandbTracker(Observer):
     def _summarise(self, result: Result) -> None:
         findings = result.findings
         if findings.facts["finished"] and "ranking" in findings.facts:
-            self._log(summary_entry(findings))
+            self._log([summary_entry(findings)])
 
-    def _log(self, entry: Entry) -> None:
-        run_id = self._ledger.run_id(entry.key)
-        content = digest(self.settings, entry.summary, entry.curve, str(entry.tables))
-        if self._ledger.holds(run_id, content):
-            return
-        self._ledger.forget(run_id)
-        entry = replace(entry, config=self._shared | entry.config)
-        settings = replace(self.settings, group=self._group)
-        PROCESS.begin(write_run, entry, run_id, self._folder, settings)()
-        self._ledger.record(run_id, content)
+    def _log_waiting(self) -> None:
+        """A server takes seconds over each run, so those that wait are sent together."""
+        count = min(len(self._waiting), RUNS_AT_ONCE)
+        self._log([self._waiting.pop(0) for _ in range(count)])
+
+    def _log(self, entries: Sequence[Entry]) -> None:
+        runs, contents = {}, {}
+        for entry in entries:
+            run_id = self._ledger.run_id(entry.key)
+            contents[run_id] = digest(self.settings, entry.summary, entry.curve, str(entry.tables))
+            if not self._ledger.holds(run_id, contents[run_id]):
+                self._ledger.forget(run_id)
+                runs[run_id] = replace(entry, config=self._shared | entry.config)
+        if runs:
+            settings = replace(self.settings, group=self._group)
+            PROCESS.begin(write_runs, runs, self._folder, settings)()
+        for run_id in runs:
+            self._ledger.record(run_id, contents[run_id])
 
 
 class Ledger:

@@ -1,5 +1,7 @@
-"""Writing one W&B run from plain values, which a command does in the background."""
+"""Writing W&B runs from plain values, which a command does in the background."""
 
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,7 +34,23 @@ class Entry:
     charts: dict[str, str] = field(default_factory=dict)  # SVG
 
 
-def write_run(entry: Entry, run_id: str, folder: Path, settings: WandbSettings) -> None:
+def write_runs(entries: Mapping[str, Entry], folder: Path, settings: WandbSettings) -> None:
+    """By their runs' ids. Finishing a run waits for the server, so they all wait side by side."""
+    with ThreadPoolExecutor(len(entries)) as finishing:
+        ends = [
+            finishing.submit(_written(entry, run_id, folder, settings).finish, _exit_code(entry))
+            for run_id, entry in entries.items()
+        ]
+    for end in ends:
+        end.result()
+
+
+def _exit_code(entry: Entry) -> int:
+    return int("failure" in entry.summary)
+
+
+def _written(entry: Entry, run_id: str, folder: Path, settings: WandbSettings) -> Any:
+    """A run that holds the entry, and has yet to be finished."""
     run = load_wandb().init(
         reinit="create_new",  # beside any run that this process has open
         id=run_id,
@@ -52,7 +70,7 @@ def write_run(entry: Entry, run_id: str, folder: Path, settings: WandbSettings) 
         with suppress(Exception):
             run.finish(exit_code=1)
         raise
-    run.finish(exit_code=int("failure" in entry.summary))
+    return run
 
 
 def _fill(run: Any, entry: Entry) -> None:

@@ -53,11 +53,32 @@ class Algorithm:
             "number of environments."
         )
 
-    def build(self) -> Objective:
+    def build(self, seed: int = 0) -> Objective:
+        """`seed` decides the starting values of any parameters that the objective has."""
+        import torch  # --help must not wait for it
+
         try:
-            return resolve_name(self.target)(**self.options)
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                objective = resolve_name(self.target)(**self.options)
         except (ImportError, AttributeError, TypeError) as error:
             raise UserError(f"Cannot build algorithm {self.name}: {error}.") from None
+        held = getattr(objective, "__dict__", {}).values()
+        if any(isinstance(each, torch.nn.Module | torch.nn.Parameter) for each in held):
+            raise UserError(
+                f"Algorithm {self.name} holds parameters that nothing would train. Make its class "
+                "an nn.Module as well as an Objective."
+            )
+        return objective
+
+    @property
+    def has_parameters(self) -> bool:
+        """Whether the objective learns too, as an adversary does."""
+        return self.target != ERM_TARGET and hasattr(self.build(), "named_parameters")
+
+    @property
+    def is_first_order(self) -> bool:
+        return self.target == ERM_TARGET or not self.build().needs_second_derivatives
 
     def matched_erm(self) -> Algorithm:
         """ERM on the very batches that this algorithm draws."""

@@ -70,6 +70,9 @@ class Step:
 
 
 class Objective(ABC):
+    """What a step minimises. One that has parameters of its own is an `nn.Module` as well."""
+
+    #: Set this if `loss` differentiates anything itself, which the compiled passes cannot do.
     needs_second_derivatives: ClassVar[bool] = False
 
     @abstractmethod

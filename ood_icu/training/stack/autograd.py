@@ -1,7 +1,6 @@
 """A stack on autograd: any objective on any device."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -10,23 +9,15 @@ from torch import Tensor
 
 from ood_icu.models.batched_gru import BatchedGru
 from ood_icu.models.gru import Gru
-from ood_icu.models.inputs import CohortArrays, Inputs
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
-from ood_icu.training.objectives.step import Step
 from ood_icu.training.scaler import Scaler
 from ood_icu.training.stack.state import Block, GruStack
 
 #: Stays scored in one pass, over all models.
 STAYS_PER_PASS = {"cpu": 512, "cuda": 8192}
 WARM_UP_STEPS = 3
-
-
-@lru_cache(maxsize=1)
-def _resident(imputed: ImputedCohort, device: torch.device) -> CohortArrays:
-    """The cohort on the device, once for all stacks."""
-    return CohortArrays(*(torch.from_numpy(array).to(device) for array in imputed.arrays))
 
 
 class AutogradStack(GruStack):
@@ -41,8 +32,7 @@ class AutogradStack(GruStack):
         clip: float = 0.0,
     ) -> None:
         super().__init__(jobs, networks, scalers, imputed, device, forward.layout, clip)
-        self.forward, self.arrays = forward, _resident(imputed, device)
-        self.strength = torch.tensor([float(job.strength) for job in jobs], device=device)
+        self.forward = forward
 
     def train_on(self, block: Block) -> list[float]:
         labels = self.imputed.labels[block.rows].astype(np.int64)
@@ -54,27 +44,15 @@ class AutogradStack(GruStack):
 
     def step(self, models: Tensor, rows: Tensor, environments: Tensor, labels: Tensor) -> Tensor:
         """One Adam step for each model that has stays in `rows`. Returns their losses."""
-        weights = self.weights[models].requires_grad_()
-        class_weights = self.class_weights[models].gather(1, labels.flatten(1)).view_as(labels)
-        step = Step(
-            self.forward,
-            weights,
-            self._inputs(models, rows.flatten(1)),
-            labels,
-            stay_weights=class_weights * (rows >= 0),
-            environments=environments,
-            strength=self.strength[models],
-            number=self.steps[models],
-            memory=self.memory[models],
+        losses, gradient, memory = self.differentiate(
+            self.forward, models, rows, environments, labels
         )
-        losses = self.objective.loss(step)
-        (gradient,) = torch.autograd.grad(losses.sum(), weights)
         with torch.no_grad():
             moves = (rows >= 0).flatten(1).any(1)
             if self.clip:  # as torch.nn.utils.clip_grad_norm_
                 gradient *= (self.clip / (gradient.norm(dim=1, keepdim=True) + 1e-6)).clamp(max=1)
             self._adam(models, gradient, moves)
-            self.memory[models] = torch.where(moves[:, None], step.memory, self.memory[models])
+            self.memory[models] = torch.where(moves[:, None], memory, self.memory[models])
             return torch.where(moves, losses, 0)
 
     @torch.no_grad()
@@ -83,33 +61,10 @@ class AutogradStack(GruStack):
         padded = torch.nn.utils.rnn.pad_sequence([torch.tensor(r) for r in rows.values()], True)
         weights, parts = self.weights[models], []
         for part in padded.split(max(1, STAYS_PER_PASS[self.device.type] // len(rows)), 1):
-            _, logits = self.forward(weights, self._inputs(models, part.to(self.device)))
+            _, logits = self.forward(weights, self.inputs(models, part.to(self.device)))
             parts.append(logits[..., 1] - logits[..., 0])
         scores = torch.cat(parts, 1).cpu().numpy()
         return {k: row[: len(rows[k])] for k, row in zip(rows, scores, strict=True)}
-
-    def _inputs(self, models: Tensor, rows: Tensor) -> Inputs:
-        # Padding repeats the model's first stay: no other stay's values may reach its weights.
-        rows = torch.where(rows < 0, rows[:, :1].clamp(min=0), rows)
-        hourly_values, hourly_codes, static_values, static_codes = (a[rows] for a in self.arrays)
-        mean, scale = self.mean[models, None], self.scale[models, None]
-        low, high = self.low[models, None], self.high[models, None]
-        lookup, hourly = self.lookup[models].long(), hourly_values.shape[-1]
-
-        def scaled(values: Tensor, own: slice) -> Tensor:
-            clipped = values.flatten(1, -2).clamp(low[..., own], high[..., own])
-            flat = (clipped - mean[..., own]) / scale[..., own]
-            return torch.where(values.isnan(), 0, flat.view_as(values))
-
-        def looked_up(codes: Tensor) -> Tensor:
-            return lookup.gather(1, codes.flatten(1).long()).view_as(codes)
-
-        return Inputs(
-            scaled(hourly_values, slice(hourly)),
-            looked_up(hourly_codes),
-            scaled(static_values, slice(hourly, None)),
-            looked_up(static_codes),
-        )
 
     def _adam(self, models: Tensor, gradient: Tensor, moves: Tensor) -> None:
         """`torch.optim.Adam`, except that each model counts its own steps and may sit one out."""

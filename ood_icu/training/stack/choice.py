@@ -15,8 +15,9 @@ from ood_icu.models.gru import Gru
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.networks import choose_device, initial_network
+from ood_icu.training.objectives.algorithm import ERM_TARGET
 from ood_icu.training.stack.autograd import STAYS_PER_PASS, AutogradStack, GraphedStack
-from ood_icu.training.stack.scope import COMPILED_OBJECTIVES, WIDEST, largest_norm
+from ood_icu.training.stack.scope import WIDEST, largest_norm
 from ood_icu.training.stack.state import Stack
 
 #: Batched products on a CPU slow down once a step's activations outgrow the last-level cache.
@@ -34,24 +35,21 @@ def build_stack(jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSet
     # The kernels are imported late: one takes a moment to load, and the other may be absent.
     if _has_compiled_step(jobs[0], trainer):
         from ood_icu.training.stack.compiled import CompiledStack
+        from ood_icu.training.stack.objective import ObjectiveStack
 
-        return CompiledStack(jobs, networks, scalers, imputed, trainer.cores, clip)
+        compiled = CompiledStack if algorithm.target == ERM_TARGET else ObjectiveStack
+        return compiled(jobs, networks, scalers, imputed, trainer.cores, clip)
     kind: type[AutogradStack] = AutogradStack
     recurrence: Recurrence = torch_recurrence
-    if not algorithm.build().needs_second_derivatives:
-        if _compiles(trainer):
-            from ood_icu.models.cpu.gru_layer import compiled_recurrence
+    if algorithm.is_first_order and trainer.kernel is Kernel.triton:
+        if networks[0].hidden > MOST_TRITON_HIDDEN:
+            raise UserError(
+                f"trainer.kernel=triton takes model.hidden up to {MOST_TRITON_HIDDEN}. Use "
+                "trainer.kernel=torch."
+            )
+        from ood_icu.models.triton_recurrence import triton_recurrence
 
-            recurrence = compiled_recurrence
-        elif trainer.kernel is Kernel.triton:
-            if networks[0].hidden > MOST_TRITON_HIDDEN:
-                raise UserError(
-                    f"trainer.kernel=triton takes model.hidden up to {MOST_TRITON_HIDDEN}. Use "
-                    "trainer.kernel=torch."
-                )
-            from ood_icu.models.triton_recurrence import triton_recurrence
-
-            kind, recurrence = GraphedStack, triton_recurrence
+        kind, recurrence = GraphedStack, triton_recurrence
     forward = BatchedGru(networks, recurrence)
     return kind(jobs, networks, scalers, imputed, choose_device(trainer), forward, clip)
 
@@ -87,9 +85,6 @@ def like_lengths(jobs: Sequence[Job], trainer: TrainerSettings) -> list[list[Job
     return list(groups.values())
 
 
-def _compiles(trainer: TrainerSettings) -> bool:
-    return choose_device(trainer).type == "cpu" and trainer.kernel is Kernel.auto
-
-
 def _has_compiled_step(job: Job, trainer: TrainerSettings) -> bool:
-    return _compiles(trainer) and job.algorithm.target in COMPILED_OBJECTIVES
+    is_compiled = choose_device(trainer).type == "cpu" and trainer.kernel is Kernel.auto
+    return is_compiled and job.algorithm.is_first_order

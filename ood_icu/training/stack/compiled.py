@@ -1,4 +1,4 @@
-"""A stack on the compiled CPU kernel.
+"""A stack that trains under ERM on the compiled CPU kernel.
 
 Each thread takes one model through many steps at a time, so that the model's weights and Adam
 moments stay in that core's cache however wide the stack is.
@@ -22,7 +22,6 @@ from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.networks import epoch_seed
-from ood_icu.training.objectives.vrex import VREx
 from ood_icu.training.scaler import Scaler
 from ood_icu.training.stack.state import Block, GruStack
 
@@ -47,10 +46,9 @@ def _prepare_thread() -> None:
     ThreadpoolController().select(user_api="openmp").limit(limits=1)
 
 
-def _turns(rows: Rows, environments: Rows) -> list[tuple[Rows, Rows]]:
+def _turns(rows: Rows) -> list[Rows]:
     """One model's steps of a block, without those that pad it."""
-    own = rows[:, 0, 0] >= 0
-    return list(zip(*(np.array_split(a[own], TURNS) for a in (rows, environments)), strict=True))
+    return np.array_split(rows[rows[:, 0, 0] >= 0], TURNS)
 
 
 class CompiledStack(GruStack):
@@ -66,7 +64,7 @@ class CompiledStack(GruStack):
         layout = WeightLayout(networks, WIDTH)
         super().__init__(jobs, networks, scalers, imputed, torch.device("cpu"), layout, clip)
         self.plan = memory.make_plan(networks[0], layout)
-        self.pool, self.local = _pool(threads), threading.local()
+        self.threads, self.pool, self.local = threads, _pool(threads), threading.local()
         self.generators = [torch.Generator() for _ in jobs]
         gru = networks[0]
         #: For each layer, how many hours of its output dropout applies to.
@@ -77,15 +75,15 @@ class CompiledStack(GruStack):
         self.generators[k].manual_seed(epoch_seed(self.jobs[k].seed, number))
 
     def train_on(self, block: Block) -> list[float]:
-        turns = {k: _turns(*drawn) for k, *drawn in zip(*block, strict=True)}
+        turns = dict(zip(block.models, map(_turns, block.rows), strict=True))
         busy, losses = {k: threading.Lock() for k in turns}, dict.fromkeys(turns, 0.0)
 
         def take_turn(k: int) -> None:
             with busy[k]:
-                losses[k] += self._train(k, *turns[k].pop(0))
+                losses[k] += self._train(k, turns[k].pop(0))
 
         # Longest first, so that no core is left alone with a long task at the end.
-        order = sorted(turns, key=lambda k: -len(turns[k][0][0]))
+        order = sorted(turns, key=lambda k: -len(turns[k][0]))
         list(self.pool.map(take_turn, order * TURNS))
         return list(losses.values())
 
@@ -94,7 +92,7 @@ class CompiledStack(GruStack):
 
         def score(k: int, start: int) -> None:
             part = slice(start, start + STAYS_PER_SCORING_TASK)
-            arrays, work = self.imputed.arrays, self._workspace()
+            arrays, work = self.imputed.arrays, self.workspace()
             steps.score(self.plan, self._model(k), arrays, rows[k][part], work, out[k][part])
 
         starts = (
@@ -104,20 +102,22 @@ class CompiledStack(GruStack):
             task.result()
         return out
 
-    def _train(self, k: int, rows: Rows, environments: Rows) -> float:
+    def adam_of(self, k: int) -> steps.Adam:
         moments = self.exp_avg[k].numpy(), self.exp_avg_sq[k].numpy(), self.steps[k, None].numpy()
-        adam = steps.Adam(*moments, self.rates[k].item(), *self.adam, self.clip)
-        fixed = self.plan, self._model(k), adam, self.imputed.arrays, self.imputed.labels
-        loss, work, total = self._loss(k), self._workspace(), 0.0
+        return steps.Adam(*moments, self.rates[k].item(), *self.adam, self.clip)
+
+    def _train(self, k: int, rows: Rows) -> float:
+        fixed = self.plan, self._model(k), self.adam_of(k), self.imputed.arrays, self.imputed.labels
+        class_weights, work, total = self.class_weights[k].numpy(), self.workspace(), 0.0
         noise = len(work.logits) * sum(self.dropped) * 2 * self.layout.hidden
         at_once = max(1, MOST_NOISE // max(1, noise))
         for first in range(0, len(rows), at_once):
-            own, groups = rows[first : first + at_once], environments[first : first + at_once]
-            drawn = steps.Steps(own[own >= 0], groups, self._noise(k, own))
-            total += steps.train(*fixed, loss, drawn, work)
+            own = rows[first : first + at_once]
+            drawn = steps.Steps(own[own >= 0], len(own), own.shape[1], self.noise(k, own))
+            total += steps.train(*fixed, class_weights, drawn, work)
         return total
 
-    def _noise(self, k: int, rows: Rows) -> NDArray:
+    def noise(self, k: int, rows: Rows) -> NDArray:
         """The dropout of these steps: PyTorch's own draws, in the plain module's order."""
         width, kept = 2 * self.layout.hidden, 1 - self.networks[k].dropout.p
         if not self.dropped:
@@ -128,19 +128,11 @@ class CompiledStack(GruStack):
             part.bernoulli_(kept, generator=self.generators[k])
         return noise.div_(kept).numpy()
 
-    def _loss(self, k: int) -> steps.Loss:
-        arrays, vrex = (self.class_weights[k].numpy(), self.memory[k].numpy()), self.objective
-        if not isinstance(vrex, VREx):
-            return steps.Loss(*arrays, 0.0, 0.0, 0.0)
-        return steps.Loss(
-            *arrays, *map(float, (self.jobs[k].strength, vrex.warm_up, vrex.smoothing))
-        )
-
     def _model(self, k: int) -> memory.ModelArrays:
         tensors = self.weights, self.mean, self.scale, self.low, self.high, self.lookup
         return memory.ModelArrays(*(tensor[k].numpy() for tensor in tensors))
 
-    def _workspace(self) -> memory.Workspace:
+    def workspace(self) -> memory.Workspace:
         if not hasattr(self.local, "work"):
             batches = Batches.of(self.jobs[0])
             sizes = batches.size, batches.per_step

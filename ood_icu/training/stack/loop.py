@@ -78,14 +78,16 @@ def _fit(
             stack.restore(k, state)
 
     while running:
+        rates = {k: schedules[k].rate_after(history.epochs) for k, history in running.items()}
         with contained(trainer.cores):
             for k, history in running.items():
-                stack.start_epoch(k, len(history), schedules[k].rate_after(history.epochs))
+                stack.start_epoch(k, len(history), rates[k])
             losses = _train_epoch(stack, running, progress)
             validated = stack.log_odds({k: jobs[k].stays.val for k in running})
         for k, log_odds in validated.items():
             job, history = jobs[k], running[k]
-            history.epochs.append(Epoch.of(log_odds, labels[job.stays.val], losses[k]))
+            epoch = Epoch.of(log_odds, labels[job.stays.val], losses[k])
+            history.epochs.append(epoch._replace(learning_rate=rates[k]))
             if not history.epochs[-1].is_finite:
                 yield job, Failure.diverged(len(running.pop(k)))
                 continue

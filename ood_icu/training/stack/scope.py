@@ -6,12 +6,9 @@ from typing import NamedTuple
 
 from ood_icu.config import ADAM, ADAMW, Accelerator, Kernel, TrainerSettings
 from ood_icu.training.job import Batches, Job
-from ood_icu.training.objectives.algorithm import ERM_TARGET
 
 #: Each model holds a lock file open, and some systems allow a process only 256 files.
 WIDEST = 128
-#: The objectives that the CPU kernel has.
-COMPILED_OBJECTIVES = ERM_TARGET, "ood_icu.training.objectives.vrex.VREx"
 #: PyTorch's schedulers that change nothing but the learning rate.
 SCHEDULERS = [
     f"torch.optim.lr_scheduler.{name}"
@@ -43,6 +40,7 @@ def why_not_stacked(job: Job, trainer: TrainerSettings) -> str | None:
         f"{job.algorithm.name} with {'dropout' if job.model.is_gru else 'this network'}": (
             job.algorithm.environments and not _has_batched_form(job, trainer)
         ),
+        f"the parameters of {job.algorithm.name}": job.algorithm.has_parameters,
         "this optimizer": adam_settings(job) is None,
         "this scheduler": parts.scheduler and scheduler not in SCHEDULERS,
         "this loss": not parts.is_cross_entropy,
@@ -59,7 +57,7 @@ def shares_a_stack(job: Job, trainer: TrainerSettings) -> bool:
 def _has_batched_form(job: Job, trainer: TrainerSettings) -> bool:
     """Only the paper's GRU can train many models at once, and with dropout only when compiled."""
     may_compile = trainer.kernel is Kernel.auto and trainer.accelerator is not Accelerator.gpu
-    is_compiled = may_compile and job.algorithm.target in COMPILED_OBJECTIVES
+    is_compiled = may_compile and job.algorithm.is_first_order
     return job.model.is_gru and (is_compiled or not job.model.options.get("dropout"))
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -11,14 +12,22 @@ from torch import Tensor, nn
 
 from ood_icu.models.batched_gru import WeightLayout
 from ood_icu.models.gru import Gru
+from ood_icu.models.inputs import CohortArrays, Inputs
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.networks import export_weights
+from ood_icu.training.objectives.step import Forward, Step
 from ood_icu.training.scaler import Scaler
 from ood_icu.training.stack.scope import AdamSettings, adam_settings
 
 PER_WEIGHT = ("weights", "exp_avg", "exp_avg_sq")
+
+
+@lru_cache(maxsize=1)
+def _resident(imputed: ImputedCohort, device: torch.device) -> CohortArrays:
+    """The cohort on the device, once for all stacks."""
+    return CohortArrays(*(torch.from_numpy(array).to(device) for array in imputed.arrays))
 
 
 class Block(NamedTuple):
@@ -94,12 +103,59 @@ class GruStack(Stack):
         self.lookup = stacked([scaler.lookup(imputed) for scaler in scalers], np.int32)
         self.class_weights = stacked([_class_weights(job, imputed) for job in jobs])
         self.rates = stacked([job.model.learning_rate for job in jobs], np.float64)
+        self.strength = stacked([job.strength for job in jobs])
         self.objective = jobs[0].algorithm.build()
         self.counts = [1 if job.groups is None else job.groups.max() + 1 for job in jobs]
         self.memory = torch.zeros(len(jobs), max(self.counts), device=device)
 
     def start_epoch(self, k: int, number: int, rate: float) -> None:
         self.rates[k] = rate
+
+    def differentiate(
+        self, forward: Forward, models: Tensor, rows: Tensor, environments: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """These models' losses under the objective, their gradients, and its memory afterwards."""
+        weights = self.weights[models].requires_grad_()
+        class_weights = self.class_weights[models].gather(1, labels.flatten(1)).view_as(labels)
+        step = Step(
+            forward,
+            weights,
+            self.inputs(models, rows.flatten(1)),
+            labels,
+            stay_weights=class_weights * (rows >= 0),
+            environments=environments,
+            strength=self.strength[models],
+            number=self.steps[models],
+            memory=self.memory[models],
+        )
+        losses = self.objective.loss(step)
+        (gradient,) = torch.autograd.grad(losses.sum(), weights)
+        return losses.detach(), gradient, step.memory.detach()
+
+    def inputs(self, models: Tensor, rows: Tensor) -> Inputs:
+        """Each model's own `rows`, scaled and looked up as it does."""
+        # Padding repeats the model's first stay: no other stay's values may reach its weights.
+        rows = torch.where(rows < 0, rows[:, :1].clamp(min=0), rows)
+        arrays = _resident(self.imputed, self.device)
+        hourly_values, hourly_codes, static_values, static_codes = (a[rows] for a in arrays)
+        mean, scale = self.mean[models, None], self.scale[models, None]
+        low, high = self.low[models, None], self.high[models, None]
+        lookup, hourly = self.lookup[models].long(), hourly_values.shape[-1]
+
+        def scaled(values: Tensor, own: slice) -> Tensor:
+            clipped = values.flatten(1, -2).clamp(low[..., own], high[..., own])
+            flat = (clipped - mean[..., own]) / scale[..., own]
+            return torch.where(values.isnan(), 0, flat.view_as(values))
+
+        def looked_up(codes: Tensor) -> Tensor:
+            return lookup.gather(1, codes.flatten(1).long()).view_as(codes)
+
+        return Inputs(
+            scaled(hourly_values, slice(hourly)),
+            looked_up(hourly_codes),
+            scaled(static_values, slice(hourly, None)),
+            looked_up(static_codes),
+        )
 
     def parameters(self, k: int) -> int:
         return len(self.positions[k])
