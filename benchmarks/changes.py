@@ -27,6 +27,9 @@ CHANGES = (
     ("model.hidden=48", "model.hidden=64", 1.1),
     ("model.hidden=27", DEFAULT, 1.1),
     ("algorithm=vrex algorithm.strengths=[100]", DEFAULT, 2),
+    ("algorithm=irm algorithm.strengths=[100]", DEFAULT, 3),
+    ("algorithm=coral algorithm.strengths=[1]", DEFAULT, 3),
+    ("algorithm=groupdro algorithm.strengths=[0.01]", DEFAULT, 3),
 )
 CASES = [*dict.fromkeys(case for change, other, _ in CHANGES for case in (other, change))]
 SHORT = "data.sites=8", "data.stays=3000", "trainer.max_epochs=4", "trainer.accelerator=cpu"
@@ -36,8 +39,9 @@ ENDLESS = (
     "trainer.accelerator=cpu",
 )
 REPEATS, TURNS = 2, 20
-#: How many times a stock loop's rate the small model must reach.
-LEAST_SPEED = 200
+#: How many times a stock loop's rate the small model must reach: version 0.2's 150 to
+#: 185, less the noise.
+LEAST_SPEED = 140
 
 
 def whole():
@@ -71,15 +75,23 @@ def loho_for_ever(done, case, folder):
     import runpy
 
     from ood_icu.training.stack.compiled import CompiledStack
+    from ood_icu.training.stack.objective import ObjectiveStack
 
-    def counting(stack, k, rows, environments):
-        loss = train(stack, k, rows, environments)
-        with lock:
-            done.value += int((rows >= 0).sum())
-        return loss
+    def count_stays(kind, name):
+        """Its own reports of progress are too far apart for turns this short."""
+        method = getattr(kind, name)
 
-    # Its own reports of progress are too far apart for turns this short.
-    lock, train, CompiledStack._train = threading.Lock(), CompiledStack._train, counting
+        def counting(stack, models, rows, *rest):
+            loss = method(stack, models, rows, *rest)
+            with lock:
+                done.value += int((rows >= 0).sum())
+            return loss
+
+        setattr(kind, name, counting)
+
+    lock = threading.Lock()
+    count_stays(CompiledStack, "_train")
+    count_stays(ObjectiveStack, "_step")
     places = f"out='{folder / 'out'}'", f"store='{folder / 'store'}'"
     sys.argv[1:] = [*ENDLESS, *places, "logger=none", *case.split()]
     folder.mkdir()

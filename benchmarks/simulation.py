@@ -11,6 +11,7 @@ from benchmarks import (
     simulated_coverage,
     simulated_hourly,
     simulated_monitoring,
+    simulated_sweeps,
     simulated_training,
     simulated_use,
     simulated_verdicts,
@@ -27,6 +28,7 @@ PARTS = {
     "monitoring": simulated_monitoring.findings,
     "weights": simulated_weights.findings,
     "coverage": simulated_coverage.findings,
+    "sweeps": simulated_sweeps.findings,
     "trained": simulated_training.findings,
 }
 

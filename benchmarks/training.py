@@ -1,6 +1,6 @@
 """The real commands beside a stock Lightning loop. Exits with 1 if a target is missed.
 
-    python -m benchmarks.training [speed] [changes] [audits] [own] [start]
+    python -m benchmarks.training [speed] [changes] [audits] [own] [start] [sweeps]
     python -m benchmarks.training [plain] [paper] [scale] [gpu]    # only when they are named
 
 A command's time is all of it, from starting Python to the last file, with an empty store.
@@ -18,6 +18,7 @@ from benchmarks.changes import steady, whole
 from benchmarks.commands import measure, run
 from benchmarks.findings import Finding, show
 from benchmarks.released import audits
+from benchmarks.sweeps import sweeps
 from benchmarks.turns import Yardstick, stock_loop
 from ood_icu.models.spec import LARGE, SMALL, ModelSpec
 
@@ -120,6 +121,6 @@ def gpu():
 
 if __name__ == "__main__":
     ours("Building the kernel", "train", "data.stays=1200", "trainer.max_epochs=1")
-    usual = speed, changes, audits, own, start
+    usual = speed, changes, audits, own, start, sweeps
     parts = {part.__name__: part for part in (*usual, plain, paper, scale, gpu)}
     sys.exit(show(parts, sys.argv[1:] or [part.__name__ for part in usual]))

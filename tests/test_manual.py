@@ -29,7 +29,10 @@ QUICK = {
 }
 SMALL_COHORT = "data.sites=10", "data.stays=1000"
 PUBLIC = [
-    *(f"ood_icu.{name}" for name in ("validate", "leave_one_out", "Cohort.from_frames")),
+    *(
+        f"ood_icu.{name}"
+        for name in ("validate", "leave_one_out", "load_model", "Cohort.from_frames")
+    ),
     *(f"ood_icu.Result.{name}" for name in ("open", "save", "table", "correct")),
     *(
         f"ood_icu.workflows.{name}.{name}"
@@ -63,6 +66,7 @@ def commands(page):
 def test_a_guide_works_from_top_to_bottom(page, command, monkeypatch):
     Path("examples").symlink_to(ROOT / "examples")
     monkeypatch.syspath_prepend(ROOT / "examples" / "own_network")
+    monkeypatch.syspath_prepend(ROOT / "examples" / "own_objective")
     lines = list(commands(page))
     assert lines
     for name, *arguments in lines:

@@ -29,6 +29,7 @@ PICTURES = {
     "models": ("compared/figures/rivals.svg", None),
     "handover": ("checked/figures/calibration_curve.svg", None),
     "sweeps": ("ranked/figures/suppl4_ranking.svg", None),
+    "objective": ("compared/figures/results.svg", None),
     "stroke-trial": ("trial/report.html", None),
 }
 
@@ -54,6 +55,7 @@ def draw(guide):
     name, part = PICTURES[guide]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "examples").symlink_to(ROOT / "examples")
         source, blocks = Path(folder, name), iter(commands(guide))
         while not source.exists():
             line = "bash", "-ec", next(blocks)

@@ -1,5 +1,6 @@
 """What the commands that train share: their settings, progress bars and the logger."""
 
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +34,9 @@ def settings_of(command: str, config: DictConfig) -> Settings:
 def choice(config: DictConfig, group: str, name: str) -> Choice:
     """A group's file by name, the user's own included. The command line's has its overrides."""
     is_chosen = name == _chosen(config, group)
-    node = (config if is_chosen else hydra.compose(f"{group}/{name}"))[group]
+    # A saved config's search path holds only while that file is the one that is composed.
+    searched = f"hydra.searchpath={json.dumps(list(HydraConfig.get().searchpath))}"
+    node = (config if is_chosen else hydra.compose(None, [searched, f"+{group}={name}"]))[group]
     found = Choice(cast(dict, OmegaConf.to_container(node, resolve=True)))
     found.pop("name", None)
     found.name = name

@@ -1,6 +1,7 @@
 """Lightning's own settings, from the command line."""
 
 import json
+import logging
 import os
 from pathlib import Path
 
@@ -126,3 +127,32 @@ def test_the_final_model_learns_from_every_stay_and_claims_no_test_figure(comman
     assert (metrics["auroc"], metrics["oe_ratio"], models["auroc"].count()) == (None, None, 0)
     assert not (done.out / "predictions.parquet").exists()
     assert command("predict", f"run={done.out}").predictions()["trained_on"].all()
+
+
+def test_a_csv_run_has_its_rate_sizes_and_test_figure_once(command):
+    keys = (
+        "data.sites=4",
+        "data.stays=600",
+        "trainer.max_epochs=2",
+        "logger=csv",
+        "scheduler=cosine",
+    )
+    monitor = "+callbacks.rate._target_=pytorch_lightning.callbacks.LearningRateMonitor"
+    for _ in range(2):
+        done = command("train", *keys, monitor, out="resumed")
+    (path,) = done.out.glob("lightning_logs/*/*/metrics.csv")
+    logged = pd.read_csv(path)
+    assert logged["learning_rate"].dropna().is_monotonic_decreasing
+    assert logged["learning_rate"].nunique() == 2
+    assert logged["test_auroc"].dropna().item() == pytest.approx(done.json("metrics")["auroc"])
+    assert logged["train_stays"].dropna().item() == done.json("metrics")["train_stays"]
+
+
+def test_a_profiler_prints_its_report(command, caplog):
+    keys = "data.sites=4", "data.stays=600", "trainer.max_epochs=1"
+    logging.getLogger("pytorch_lightning").addHandler(caplog.handler)
+    try:
+        command("train", *keys, "+trainer.profiler=simple")
+    finally:
+        logging.getLogger("pytorch_lightning").removeHandler(caplog.handler)
+    assert "Profiler Report" in caplog.text

@@ -65,25 +65,46 @@ def two_gpus(monkeypatch, tmp_path):
     monkeypatch.setattr(probe, "user_cache_path", lambda name: tmp_path)
 
 
+NO_COMPILER = RuntimeError("Failed to find C compiler")
+
+
 @pytest.mark.parametrize(
-    ("gpu", "chosen", "said", "trials"),
+    ("asked", "triton", "plain", "chosen", "said"),
     [
-        ((1.0, 30), "gpu", "GPU ran at 3 times", 1),
-        ((1.0, 5), "cpu", "GPU ran at 0.5 times", 1),
-        ((1.1, 30), "cpu", "failed a trial (ArithmeticError)", 2),
-        (RuntimeError("no kernel image"), "cpu", "failed a trial (RuntimeError)", 2),
+        ("auto", (1.0, 30), None, "gpu triton", "GPU ran at 3 times"),
+        ("auto", (1.0, 5), None, "cpu auto", "GPU ran at 0.5 times"),
+        ("auto", NO_COMPILER, (1.0, 30), "gpu torch", "Failed to find C compiler"),
+        ("auto", (1.1, 30), (1.1, 30), "cpu auto", "its loss is 1.1"),
+        ("gpu", (1.0, 5), None, "gpu triton", ""),
+        ("gpu", NO_COMPILER, None, "gpu torch", "Failed to find C compiler"),
     ],
 )
-def test_auto_takes_a_gpu_only_if_it_is_right_and_faster(
-    cohort, two_gpus, monkeypatch, caplog, gpu, chosen, said, trials
+def test_a_gpu_is_taken_with_the_fastest_kernel_that_is_right(
+    cohort, two_gpus, monkeypatch, caplog, asked, triton, plain, chosen, said
 ):
-    trial = Mock(side_effect=[(1.0, 10), gpu] * 2)
+    def trial(jobs, imputed, trainer):
+        tried.append(trainer.kernel)
+        found = {"auto": (1.0, 10), "triton": triton, "torch": plain}[trainer.kernel]
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    tried = []
     monkeypatch.setattr(probe, "_trial", trial)
+    monkeypatch.setattr(probe, "find_spec", lambda name: True)
     for _ in range(2):
-        settled = probe.settle_device(JOBS, ImputedCohort.of(cohort), TrainerSettings())
-        assert settled.accelerator == chosen
+        trainer = TrainerSettings(accelerator=asked)
+        settled = probe.settle_device(JOBS, ImputedCohort.of(cohort), trainer)
+        assert f"{settled.accelerator} {settled.kernel}" == chosen
     assert said in caplog.text
-    assert trial.call_count == 2 * trials  # a timing is remembered, and a failure is not
+    has_failed = triton in (NO_COMPILER, (1.1, 30))
+    assert tried.count("triton") == (2 if has_failed else 1)  # only a timing is remembered
+
+
+def test_triton_is_not_chosen_where_it_does_not_fit(cohort, two_gpus):
+    wide = replace(JOBS[0], model=replace(SMALL, options={**SMALL.options, "hidden": 64}))
+    trainer = TrainerSettings(accelerator="gpu")
+    assert probe.settle_device([wide], ImputedCohort.of(cohort), trainer).kernel == Kernel.torch
 
 
 def test_a_trial_finds_two_right_kernels_alike(cohort):

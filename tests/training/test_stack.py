@@ -144,6 +144,7 @@ CHANGES = {
     "dropout": (DROPOUT_JOB, {}),
     "vrex": (optimised(VREX_JOB, loss=BALANCED), {}),
     "vrex, dropout": (sized(VREX_JOB, dropout=0.3), {}),
+    "groupdro, dropout": (sized(DRO_JOB, dropout=0.3, layers=2), {}),
     "matched erm": (replace(VREX_JOB, algorithm=VREX_JOB.algorithm.matched_erm()), {}),
     "own": (optimised(NOISY_JOB, scheduler=COSINE), {"gradient_clip_val": 0.5}),
 }
@@ -173,17 +174,15 @@ def test_a_usual_change_stays_compiled_and_trains_the_plain_modules_weights(
     ):
         (stacked,) = fit([job], kernel=kernel, **settings)
         assert_same_weights(stacked.weights, plain.weights, 2e-5)
-        np.testing.assert_allclose(
-            np.array(stacked.curve)[:, :2], np.array(plain.curve)[:, :2], 1e-3
-        )
+        losses_and_rate = (np.array(each.curve, float)[:, [0, 1, 3]] for each in (stacked, plain))
+        np.testing.assert_allclose(*losses_and_rate, 1e-3)
 
 
 def test_dropout_leaves_the_stack_where_the_kernel_is_not_used():
     assert not shares_a_stack(DROPOUT_JOB, TrainerSettings(accelerator="gpu"))
     assert not shares_a_stack(DROPOUT_JOB, TrainerSettings(kernel="torch"))
-    assert (
-        why_not_stacked(sized(DRO_JOB, dropout=0.1), TrainerSettings()) == "GroupDRO with dropout"
-    )
+    on_torch = TrainerSettings(kernel="torch")
+    assert why_not_stacked(sized(DRO_JOB, dropout=0.1), on_torch) == "GroupDRO with dropout"
 
 
 @pytest.mark.parametrize(
