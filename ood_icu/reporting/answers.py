@@ -92,7 +92,7 @@ def _typical(findings: Findings) -> Answer | None:
 def _typical_headline(findings: Findings) -> str:
     typical, sites = findings.summary["typical"], findings.sites
     if not findings.summary["judged"] or typical["auroc"] is None:
-        return "There are too few events to say."
+        return "There are too few patients to say."
     if typical["auroc"] < findings.summary.get("tolerance", {}).get("min_auroc", 0):
         return "It ranks patients poorly."
     for (measure, side), headline in _TYPICAL_FAULTS.items():

@@ -64,7 +64,7 @@ class Figure:
 
     def svg(self) -> str:
         """All of it as one picture."""
-        return self._sheet([panel.svg for panel in self.panels])
+        return sheet([panel.svg for panel in self.panels], self._footnote)
 
     def sheets(self) -> list[str]:
         """Pictures that each fit a printed page."""
@@ -72,10 +72,12 @@ class Figure:
         widths, heights = zip(*map(_size, panels), strict=True)
         rows = max(1, SHEET_HEIGHT // (max(heights) + GAP))
         count = rows * _columns(max(widths))
-        return [self._sheet(panels[at : at + count]) for at in range(0, len(panels), count)]
+        parts = [panels[at : at + count] for at in range(0, len(panels), count)]
+        return [sheet(part, self._footnote, fits_page=True) for part in parts]
 
-    def _sheet(self, panels: Sequence[str]) -> str:
-        return sheet(panels, "Simulated data" if self.simulated else "")
+    @property
+    def _footnote(self) -> str:
+        return "Simulated data" if self.simulated else ""
 
     def _repr_svg_(self) -> str:
         return self.svg()
@@ -175,13 +177,18 @@ def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 
-def sheet(panels: Sequence[str], footnote: str = "") -> str:
-    """`footnote` is the package's own text, and is not escaped."""
+def sheet(panels: Sequence[str], footnote: str = "", fits_page: bool = False) -> str:
+    """`footnote` is the package's own text, and is not escaped.
+
+    With `fits_page` a narrow sheet gets a margin, lest it be too tall when set at a page's width.
+    """
     widths, heights = zip(*map(_size, panels), strict=True)
     columns = _columns(max(widths))
     across, down = max(widths) + GAP, max(heights) + GAP
     width = across * min(columns, len(panels)) - GAP
     height = down * -(-len(panels) // columns) - (0 if footnote else GAP)
+    if fits_page:
+        width = max(width, min(SHEET_WIDTH, height * SHEET_WIDTH // SHEET_HEIGHT))
     placed = "".join(
         f'<g transform="translate({i % columns * across},{i // columns * down})">{panel}</g>'
         for i, panel in enumerate(panels)

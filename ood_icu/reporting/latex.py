@@ -8,8 +8,8 @@ from textwrap import wrap
 from ood_icu.reporting.exhibits import Table
 from ood_icu.reporting.words import printable
 
-#: In points: a page's text, a letter at 8 pt, and the space between two columns.
-PAGE_WIDTH, LETTER, GUTTER = 450, 4.1, 8
+#: In points: a page's text, a digit at 8 pt, and the space between two columns.
+PAGE_WIDTH, LETTER, GUTTER = 450, 4.25, 8
 #: In letters: longer text wraps, and so does a longer heading.
 LONGEST_TEXT, LONGEST_HEADING = 30, 8
 #: A float cannot run over a page, so a table of more lines goes on in another.

@@ -67,7 +67,8 @@ def headline(findings: Findings) -> str:
         return f"Do not use it at any of the {every}."
     if "no" in counts or "not_yet" in counts:
         return f"None of the {every} can use it yet."
-    if sites["unlabelled"].any():
+    shown = sites[~sites["withheld"]]
+    if len(shown) and shown["unlabelled"].all():
         return f"Without outcomes, it cannot be said at any of the {every}."
     return f"There are too few patients to say at any of the {every}."
 

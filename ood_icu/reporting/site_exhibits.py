@@ -201,7 +201,9 @@ def sites(findings: Findings) -> Table:
     data = data.assign(
         use=data["group"].mask(data["group"].isin(words.ADVICE)),
         advice=data["advice"].mask(data["group"] == "withheld"),
-        region_name=data["region"].map(findings.region_name, na_action="ignore").fillna(""),
+        region_name=[
+            findings.region_name(name) if pd.notna(name) else "" for name in data["region"]
+        ],
         verdict_text=[_verdict(row, "verdict", findings) for row in rows],
         calibration_text=[_verdict(row, "calibration", findings) for row in rows],
     )

@@ -68,9 +68,11 @@ def alarm_rows(findings: Findings) -> Iterator[tuple[str, CardRow]]:
         if is_unlabelled:
             continue
         rows = by_site.get(name, [])
-        value = (
-            _site_table(rows, use == "corrected", findings) if rows else _why_no_figures(findings)
-        )
+        value: str | SmallTable = _why_no_figures(findings)
+        if rows:
+            value = _site_table(rows, use == "corrected", findings)
+        elif name in findings.withheld:
+            value = "Withheld"
         yield name, CardRow("Alarms", value, Place.if_in_use)
         if rules["budget"] and rows:
             budget = f"{rules['budget']:g} false alarms per 100 patient-days"

@@ -88,6 +88,18 @@ def monitor_answer(findings: Findings) -> Answer | None:
     return Answer(QUESTION, f"No signal up to {until}.")
 
 
+def ended_watches(findings: Findings) -> Iterator[str]:
+    """A run past the end of its watch must not pass for one that found no signal."""
+    if (table := findings.table("monitor")) is None:
+        return
+    if ended := table.loc[table["overrun"], "environment"].nunique():
+        months = counted(findings.summary["monitored_months"], "month")
+        yield (
+            f"The watch of {months} has ended at {counted(ended, 'site')}. "
+            "Start another on the later stays."
+        )
+
+
 def monitor_rows(findings: Findings) -> Iterator[tuple[str, CardRow]]:
     """A site that has changed gets its level of risk since then, and not over all months."""
     if (table := findings.table("monitor")) is None:

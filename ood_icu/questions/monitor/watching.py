@@ -179,6 +179,9 @@ class Monitor(Question):
     def answer(self, findings: Findings) -> Answer | None:
         return signals.monitor_answer(findings)
 
+    def notes(self, findings: Findings) -> Iterable[str]:
+        return signals.ended_watches(findings)
+
     def card_rows(self, findings: Findings) -> Iterable[tuple[str, CardRow]]:
         return signals.monitor_rows(findings)
 

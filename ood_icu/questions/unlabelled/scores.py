@@ -186,5 +186,10 @@ def _beside_others(row: Mapping[Any, Any], findings: Findings) -> SmallTable:
             others = known.dropna(subset=name)
             is_comparable = len(others) and name != "alerts_a_day"  # that goes by a site's size
             usual = np.average(others[name], weights=others["stays"]) if is_comparable else np.nan
-            rows.append([label, *(words.number(factor * x, ",.1f") for x in (row[name], usual))])
+            rows.append([label, _figure(factor * row[name]), _figure(factor * usual)])
     return SmallTable(("Measure", "Here", "Sites with outcomes"), rows)
+
+
+def _figure(value: float) -> str:
+    """One alarm a month must not read as 0.0 a day."""
+    return words.number(value, ".2g" if 0 < abs(value) < 1 else ",.1f")
