@@ -16,7 +16,7 @@ from hydra import compose, initialize_config_module
 from ood_icu.cli.app import given
 from ood_icu.commands import Everywhere, check_keys
 from ood_icu.data.sample import sample_tables
-from ood_icu.reporting.answers import answers
+from tests.reporting.reading import answer_to, card_of, problems
 
 ROOT = Path(__file__).parents[1]
 GUIDES = [ROOT / "README.md", *sorted((ROOT / "docs" / "guides").glob("*.md"))]
@@ -89,10 +89,8 @@ def test_a_guide_works_from_top_to_bottom(page, command, monkeypatch):
 def test_the_sample_shows_what_was_planted_in_it():
     validate = resolve_name("ood_icu.validate")
     result = validate(sample_tables()["scores"], time="admitted", monitor=36)
-    assert result.facts["drift"].startswith("It drifts at West")
-    assert "It gives too extreme risks at East: there the slope is 0.4" in str(
-        answers(result.findings)
-    )
+    assert answer_to(result, "over time").table.rows == [["West", "More events at the same score"]]
+    assert problems(card_of(result, "East"))["Spread of risks"].startswith("Too wide")
     sites = result.sites.set_index("environment")
     assert sites.at["South", "calibration"] == "overpredicts"
     assert sites.at["East", "verdict"] == "worse_discrimination"

@@ -1,7 +1,5 @@
 """What comes of doing what each site is told."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +8,8 @@ from pytest import approx
 from scipy.special import expit, logit
 
 from ood_icu import validate
-from ood_icu.reporting.cards import site_cards
 from ood_icu.workflows.summaries import audit_summaries, summarise
+from tests.reporting.reading import card_of, in_view, problems, records
 from tests.simulated import hourly
 from tests.simulated.sites import Kind, odds_times, simulate
 from tests.simulated.worlds import World
@@ -21,10 +19,6 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 def by_site(result):
     return result.sites.set_index("environment")
-
-
-def card_of(result, name):
-    return next(card for card in site_cards(result.findings) if card.site["environment"] == name)
 
 
 @pytest.mark.slow
@@ -102,7 +96,7 @@ def test_a_bent_curve_does_not_hold():
     assert set(validate(stays.assign(label=luck < stays["score"])).sites["advice"]) == {"holds"}
     bent = validate(stays.assign(label=luck < expit(true)))
     assert set(bent.sites["advice"]) == {"retrain"}
-    assert "Its calibration curve is bent" in " ".join(card_of(bent, "0").evidence)
+    assert problems(card_of(bent, "0"))["One band of risks"].startswith("A predicted ")
 
 
 def test_scores_that_freeze_stop_their_site_also_from_its_summary(tmp_path):
@@ -115,7 +109,7 @@ def test_scores_that_freeze_stop_their_site_also_from_its_summary(tmp_path):
     for found in validate(stays, time="time"), audit_summaries(tmp_path):
         assert by_site(found)["concerns"].dropna().to_dict() == {"site_0001": "drift"}
         assert by_site(found).at["site_0001", "use"] == "not_yet"
-        assert "Since October 2025" in card_of(found, "site_0001").concerns[0]
+        assert problems(card_of(found, "site_0001"))["Scores"].endswith("since October 2025")
 
 
 def test_log_odds_that_are_far_too_large_get_their_own_slope_and_risks():
@@ -133,8 +127,9 @@ def test_a_cards_correction_and_its_threshold_together_give_its_alarms():
     rows["score"] = (rows["score"] * np.where(rows["site"] == 1, 0.35, 1)).round(3)
     found = validate(rows, alarms={"budget": 20}, **hourly.KEYS)
     card, ward = card_of(found, "1"), rows[rows["site"] == 1]
-    threshold = float(re.search(r"\(([\d.]+) once corrected\)", " ".join(card.remarks))[1])
-    risks = eval(card.correction.formula, {"POWER": np.power, "risk": ward["score"]})
+    (chosen,) = records(in_view(card)["Alarms"])
+    threshold = float(chosen["Once corrected"])
+    risks = eval(card.formula, {"POWER": np.power, "risk": ward["score"]})
     promised = found.table("alarms").set_index("environment").loc["1"]
     corrected = found.correct(ward)["corrected_score"]
     for scores, cut in (risks, threshold), (corrected, promised["corrected_threshold"]):
@@ -152,3 +147,6 @@ def test_the_corrected_threshold_alerts_for_the_same_stays():
     own = found.correct(stays[stays["site"] == "site_0000"])
     alerts = own["corrected_score"] >= by_site(found).at["site_0000", "corrected_threshold"]
     assert list(alerts) == list(own["score"] >= 0.3)
+    scales = in_view(card_of(found, "site_0000"))["Alerts from"]
+    percent = scales.removeprefix("30% as issued, which is ").removesuffix("% once corrected")
+    assert list(own["corrected_score"] >= float(percent) / 100) == list(alerts)

@@ -7,6 +7,7 @@ from scipy.special import expit, logit
 
 from ood_icu import UserError, validate
 from ood_icu.workflows.summaries import audit_summaries, summarise
+from tests.reporting.reading import answer_to
 from tests.simulated.questions import draw
 from tests.simulated.sites import Kind, narrower, odds_times, simulate, true_auroc
 
@@ -117,7 +118,12 @@ def test_sites_borrow_from_their_own_region():
     assert regions.loc["west", "stays"] == 7 * 300  # less the site that is withheld
     assert 1.2 < regions.loc["north", "oe_new_low"] < regions.loc["north", "oe_ratio"]
     assert found.facts["ranking"]["regional_share"]["level"] > 0.85
-    assert "sites where it understates the risk are in north" in found.facts["regions"]
+    regional = answer_to(found, "Does area matter?")
+    assert regional.headline.endswith(
+        "of the difference in level of risk between sites goes by area."
+    )
+    per_hundred = f"{100 * north['label'].sum() / north['score'].sum():.0f}"
+    assert regional.table.rows == [["north", "8", per_hundred]]
 
 
 def test_summaries_carry_their_regions(tmp_path):

@@ -11,9 +11,9 @@ from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_s
 from benchmarks import simulated_weights
 from benchmarks.references import competing_case
 from ood_icu import UserError, validate
-from ood_icu.reporting.cards import site_cards
 from ood_icu.stats.intervals import Z
 from ood_icu.workflows.summaries import audit_summaries, summarise
+from tests.reporting.reading import card_of
 from tests.simulated.follow_up import HORIZON, KEYS, followed, population, sampled
 from tests.simulated.questions import draw
 
@@ -134,7 +134,7 @@ def test_a_site_that_follows_too_few_to_the_horizon_says_so_and_gets_no_figure()
     site = by_site(found).loc["1"]
     assert (site["use"], site["reason"]) == ("unknown", "too few patients followed to the horizon")
     assert site[["events", "auroc", "oe_ratio"]].isna().all()
-    card = next(card for card in site_cards(found.findings) if card.site["name"] == "1")
+    card = card_of(found, "1")
     assert card.next_step.startswith("Follow its patients for longer")
 
 

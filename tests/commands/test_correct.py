@@ -40,12 +40,13 @@ def test_a_row_gets_its_sites_correction_or_its_regions_or_the_common_one():
 
 
 def test_a_cards_formula_is_the_correction_in_sql():
-    card = next(card for card in site_cards(LEARNT.findings) if card.correction)
-    rows = pd.DataFrame({"hospital": card.site["environment"], "risk": [0, 0.01, 0.3, 0.9, 1]})
+    card = next(card for card in site_cards(LEARNT.findings) if card.formula)
+    assert card.formula.count("POWER(1E0 ") == card.formula.count("POWER(") == 3
+    rows = pd.DataFrame({"hospital": card.key, "risk": [0, 0.01, 0.3, 0.9, 1]})
     with sqlite3.connect(":memory:") as database:
         database.create_function("POWER", 2, pow)
         rows.to_sql("stays", database)
-        found = [row[0] for row in database.execute(f"SELECT {card.correction.formula} FROM stays")]
+        found = [row[0] for row in database.execute(f"SELECT {card.formula} FROM stays")]
     database.close()
     assert found == approx(list(LEARNT.correct(rows)["corrected_score"]), rel=1e-9)
 

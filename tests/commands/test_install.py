@@ -53,5 +53,5 @@ def test_installed(tmp_path, way):
     study = run("study", "data.sites=4", "data.stays=1200", *quick)
     audit = run("audit", f"predictions={study / 'loho_predictions.parquet'}")
     for out in study, audit:
-        assert "Can each site use it?" in (out / "report.html").read_text("utf-8")
+        assert "be used at each site?</h1>" in (out / "report.html").read_text("utf-8")
         assert out.is_relative_to(tmp_path / "outputs")

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ood_icu import Cohort, UserError, validate
-from ood_icu.reporting.sentences import what_was_read
+from ood_icu.reporting.overview import what_was_read
 from ood_icu.workflows.audit import checked_keys, read_request
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.simulated import follow_up, hourly
@@ -320,10 +320,10 @@ def test_a_run_by_a_horizon_counts_the_lost_and_the_competing(tmp_path):
     said = f"Lost before the horizon: {lost} patients. With a competing event: {competing}."
     summarise(stays, tmp_path, **keys)
     for result in validate(stays, **keys), audit_summaries(tmp_path):
-        assert said in what_was_read(result.facts)
+        assert said in " ".join(what_was_read(result.facts))
     columns = {"follow_up": "days"}
     cohort = Cohort.from_frames(stays, static=["score"], columns=columns, horizon=28, competing=[2])
-    assert said in cohort.record.sentences()
+    assert said in " ".join(cohort.record.sentences())
 
 
 def test_a_cohort_has_the_same_guards():

@@ -32,7 +32,7 @@ def test_it_reaches_the_summary_the_tables_the_page_and_the_terminal(tmp_path, c
         (summarise(STAYS, tmp_path / "sent", night_from=20).path / "summary.json").read_text()
     )
     assert content["settings"]["night_from"] == 20
-    # The third site has four stays by night, which the door withholds unasked.
+    # The third site has four stays by night, which are withheld unasked.
     events = [site.get("night", {}).get("events") for site in content["sites"]]
     assert events == [*night.groupby("site")["label"].sum(), None]
 
@@ -47,7 +47,8 @@ def test_it_reaches_the_summary_the_tables_the_page_and_the_terminal(tmp_path, c
         answer,
         "How does it do at night?",
         '<a href="#nights">By night</a>',
-        " by night.</p>",
+        "<dt>Predicted by night</dt>",
+        f"<dd>{night.loc[night['site'] == 0, 'score'].sum():.0f} events</dd>",
     ):
         assert text in page
     assert all((saved.path / name).is_file() for name in ("nights.csv", "figures/nights.tex"))

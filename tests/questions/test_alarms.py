@@ -15,8 +15,10 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import simulated_hourly
 from ood_icu import UserError, validate
-from ood_icu.reporting.cards import site_cards
+from ood_icu.questions.alarms.counting import Alarms
+from ood_icu.reporting.page import Page
 from ood_icu.workflows.summaries import audit_summaries, summarise
+from tests.reporting.reading import answer_to, card_of, in_view, records
 from tests.simulated.hourly import KEYS, by_hand, hourly
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -125,21 +127,46 @@ def test_a_few_events_show_no_alarms_and_a_lead_curve_ends_at_what_was_caught():
 def test_the_first_screen_says_it_as_a_ward_would():
     found = validate(ROWS.query("site == 0"), **KEYS, threshold=0.15, outcome="sepsis")
     own = by_hand(ROWS.query("site == 0"), 0.15)
-    assert found.facts["alarms"].startswith(
-        f"Of 100 patients with sepsis it warned of {100 * own['caught'] / own['events']:.0f}, "
-    )
-    assert (
-        f"each {100 / own['false_alarms_per_100_days']:.1f} patient-days" in found.facts["alarms"]
-    )
+    answer, caught = answer_to(found, "alarms"), f"{100 * own['caught'] / own['events']:.0f}"
+    assert answer.headline == f"It warns of {caught} in 100 events."
+    (row,) = records(answer.table)
+    assert row["Events caught, %"] == caught
+    assert row["False alarms per 100 patient-days"] == f"{own['false_alarms_per_100_days']:.1f}"
+    assert found.facts["alarms"] == str(answer)
+
+
+def test_a_card_has_every_threshold_the_rules_and_the_sites_own_curve():
+    thresholds = [0.1, 0.15, 0.2]
+    found = validate(ROWS, **KEYS, threshold=thresholds)
+    rows = in_view(card_of(found, "1"))
+    for threshold, row in zip(thresholds, records(rows["Alarms"]), strict=True):
+        own = by_hand(ROWS.query("site == 1"), threshold)
+        assert row["Threshold"] == str(threshold)
+        assert row["False alarms per 100 patient-days"] == f"{own['false_alarms_per_100_days']:.1f}"
+    assert rows["Window"] == "The 24 hours before the event"
+    assert rows["Silence"] == "8 hours after each alarm"
+    charts = Page.draw(found.findings).charts
+    curves = [charts[site][Alarms.chart_caption] for site in "012"]
+    assert len(set(curves)) == 3
+    assert [curve.count("<circle") for curve in curves] == [3, 3, 3]
+
+
+def test_a_site_too_small_to_show_is_not_said_to_miss_the_budget():
+    assert in_view(card_of(FOUND, "3"))["Alarms"] == "Withheld"
 
 
 def test_a_site_that_sent_no_events_is_not_told_that_it_has_none():
     found = validate(
         ROWS.assign(onset=ROWS["onset"].where(ROWS["site"] != 1)), **KEYS, threshold=0.15
     )
-    card = next(card for card in site_cards(found.findings) if card.site["name"] == "1")
-    assert (card.site["use"], card.site["stays"]) == ("unknown", 400)
-    assert "alarms in 100 patient-days, against" in card.remarks[0]
+    card = card_of(found, "1")
+    rows = in_view(card)
+    assert (card.group, rows["Stays with a score"]) == ("unknown", "400")
+    assert "Level of risk" not in rows
+    measures = {row["Measure"]: row for row in records(rows["Before outcomes"])}
+    rates = measures["Alarms per 100 patient-days"]
+    assert float(rates["Here"]) > 0
+    assert float(rates["Sites with outcomes"]) > 0
 
 
 @pytest.mark.parametrize(

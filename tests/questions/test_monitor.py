@@ -1,6 +1,7 @@
 """Monitoring: against a plain loop, and over later runs."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,9 @@ import pytest
 from benchmarks.simulated_monitoring import TRUE_MODELS, watch
 from ood_icu import UserError, validate
 from ood_icu.questions.monitor.cusum import limits
-from ood_icu.reporting.cards import site_cards
+from ood_icu.reporting.page import Page
 from ood_icu.workflows.summaries import audit_summaries, summarise
+from tests.reporting.reading import answer_to, card_of, in_view, problems, records
 from tests.simulated.months import draw_months
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -79,7 +81,10 @@ def test_the_signals_are_those_of_a_plain_loop():
     plain = [s for site, own in stays.groupby("site") for s in plain_signals(site, own, 20, 4)]
     assert sorted(signals(found)) == sorted(plain)
     assert len({(site, kind) for site, _, kind, _ in plain}) >= 5
-    assert "the 20 months of the watch have ended" in found.facts["monitor"]
+    assert "The watch of 20 months has ended at 4 sites." in " ".join(
+        found.facts["ranking"]["notes"]
+    )
+    assert in_view(card_of(found, "3"))["Watch ended"] == "Stays after August 2022 are not checked"
 
 
 @pytest.mark.parametrize("spread", [0.3, 1.7])
@@ -101,11 +106,36 @@ def test_a_change_reaches_the_advice_and_a_steady_error_gets_its_correction(resu
     first = result.table("monitor").dropna(subset="signal").groupby("environment").first()
     assert list(first["signal"].str[:4]) == ["more", "more", "fewe", "more"]
     assert "2021-10" <= first.loc["1", "since"] <= "2022-03"  # within a quarter
-    assert "at site 1 there were more deaths than predicted from about" in result.facts["monitor"]
-    cards = {card.site["environment"]: card for card in site_cards(result.findings)}
-    assert "there were fewer deaths than predicted" in " ".join(cards["3"].concerns)
-    (chart,) = cards["1"].charts.values()
-    assert chart.count("<circle") == sum(site == "1" for site, *_ in signals(result))
+    assert answer_to(result, "monthly check").headline == "Yes: 3 sites changed."
+    assert problems(card_of(result, "3"))["Level of risk"].startswith("Overstated since ")
+    assert "watch" not in " ".join(result.facts["ranking"]["notes"])
+
+
+def test_a_change_is_given_with_the_sites_own_figures_since_then(result):
+    since = result.table("monitor").query("environment == '1'")["since"].dropna().iloc[0]
+    own = STAYS[STAYS["site"] == 1]
+    later, earlier = own[own["time"] >= since], own[own["time"] < since]
+    month = f"{pd.Timestamp(since):%B %Y}"
+    deaths, predicted = f"{later['label'].sum()}", f"{later['score'].sum():.0f}"
+    rows = in_view(card_of(result, "1"))
+    assert rows["Level of risk"] == (
+        f"Understated since {month}: {deaths} deaths, where {predicted} were predicted"
+    )
+    assert rows[f"Before {month}"].startswith(f"{earlier['label'].sum()} deaths")
+    line = {"Site": "1", "Since about": month, "Deaths": deaths, "Predicted": predicted}
+    assert line in records(answer_to(result, "monthly check").table)
+
+
+def test_only_a_site_that_changed_is_shaded_and_drawn_on_its_own(result):
+    page = Page.draw(result.findings)
+    (changed,), (steady,) = page.charts["1"].values(), page.charts["2"].values()
+    for site, chart in ("1", changed), ("2", steady):
+        assert chart.count("<circle") == sum(name == site for name, *_ in signals(result)) > 0
+    shading = re.compile(r'<path d="([^"]*)" fill="[^"]*" opacity')
+    assert shading.search(changed)[1] != ""
+    assert shading.search(steady)[1] == ""
+    assert in_view(card_of(result, "2"))["Monthly check"].startswith("Steadily off")
+    assert len(result.figures["changes"].panels) == 3
 
 
 @pytest.mark.slow

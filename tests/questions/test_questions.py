@@ -10,6 +10,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from benchmarks.simulated_claims import rates
 from ood_icu import UserError, validate
+from tests.reporting.reading import answer_to, card_of, in_view, problems, records
 from tests.simulated.questions import draw
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -33,11 +34,16 @@ def planted():
 
 
 def test_what_is_planted_is_found_and_said(planted):
-    facts = planted[1].facts
-    assert facts["rivals"].startswith("score ranks patients slightly better than rival: ")
-    assert "at score's worst site" in facts["rivals"]
-    assert facts["subgroups"].startswith("It does worse for sex ")
-    assert facts["drift"].startswith("It drifts towards more events at the same score")
+    rivals = answer_to(planted[1], "Which model")
+    assert rivals.headline == "score ranks patients best."
+    (rival,) = records(rivals.table)
+    assert rival["Its AUROC less score's"].startswith("Slightly worse: \N{MINUS SIGN}0.01")
+    assert rival["Sites where it is better"] == "0"
+    where, patients, problem = answer_to(planted[1], "some patients").table.rows[0]
+    assert (where, patients) == ("All sites", "sex F")
+    assert problem.startswith("Risk understated")
+    drift = answer_to(planted[1], "over time")
+    assert drift.table.rows[0] == ["All sites", "More events at the same score"]
     groups = overall(planted[1], "subgroups").set_index("group")
     assert groups.loc["F", "flag"] == "underpredicts"
     assert groups.loc["F", "odds_ratio_low"] > 1
@@ -51,7 +57,7 @@ def test_case_mix_and_the_mix_of_sites_are_not_taken_for_faults():
     assert groups.loc["80 and over", "auroc"] < groups.loc["80 and over", "auroc_of_rest"] - 0.05
     assert periods["adjusted_oe"][4:].std() < periods["oe_ratio"][4:].std()
     assert found.facts["subgroups"].startswith("No group was shown to do worse")
-    assert found.facts["drift"].startswith("No drift was shown")
+    assert found.facts["drift"] == "No change was shown."
 
 
 @pytest.mark.slow
@@ -104,6 +110,21 @@ def test_a_group_that_is_ranked_worse_is_flagged_for_that():
     assert flags.dropna().to_dict() == {"80 and over": "worse_discrimination"}
 
 
+def test_each_flagged_group_is_given_with_its_own_site_and_one_order(stroke_trial):
+    found = validate(stroke_trial, site="COUNTRY", score="EXPDD", by=["SEX", "AGE"])
+    rows = records(answer_to(found, "some patients").table)
+    assert {(row["Site"], row["Patients"]) for row in rows} == {
+        ("BRAS", "SEX F"),
+        ("BRAS", "SEX M"),
+        ("UK", "AGE 50 to under 65"),
+    }
+    card = card_of(found, "UK")
+    assert card.order == "Do not use it here yet."
+    assert card.next_step == "Find out why it fails those patients."
+    assert list(problems(card)) == ["AGE 50 to under 65", "Level of risk"]
+    assert "If no cause is found" not in in_view(card)
+
+
 def test_a_number_is_cut_into_bands_and_a_code_is_not():
     frame = stays(3000).assign(bmi=np.linspace(15, 45, 3000), ward=np.arange(3000) % 3)
     found = overall(validate(frame, by=["age", "bmi", "ward"], bands={"age": [70]}), "subgroups")
@@ -140,8 +161,12 @@ def test_periods_are_in_time_order_and_hold_their_own_stays(planted, period, fir
 def test_a_card_says_whether_alerts_beat_everyone_and_no_one():
     frame = stays(4000, 4000, 60)
     frame.loc[frame["site"] == 1, "score"] = expit(logit(frame["score"]) + 4)
-    sites = validate(frame, threshold=0.2).sites.set_index("environment")
+    found = validate(frame, threshold=0.2)
+    sites = found.sites.set_index("environment")
     assert list(sites.loc[["0", "1", "2"], "alerts"]) == ["better", "worse", "unclear"]
+    said = [in_view(card_of(found, site))["Worth it?"] for site in "01"]
+    assert said[0].startswith("Yes: ")
+    assert said[1].startswith("No: ")
 
 
 def test_the_stroke_trial_agrees_with_proc_and_dcurves(stroke_trial):

@@ -6,9 +6,9 @@ import pytest
 from pytest import approx
 
 from ood_icu import UserError, validate
-from ood_icu.reporting.cards import site_cards
 from ood_icu.reporting.page import Page
 from ood_icu.workflows.summaries import audit_summaries, summarise
+from tests.reporting.reading import card_of, in_view, problems, records
 from tests.simulated.questions import draw
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -32,9 +32,13 @@ def test_such_a_site_is_never_more_than_unknown_and_odd_scores_are_a_concern():
     assert tuple(scores.loc["2", ["stays", "mean_score", "alert_rate", "alerts_a_day"]]) == approx(
         (2000, own.mean(), (own >= 0.2).mean(), (own >= 0.2).sum() / (4 * 365.25))
     )
-    card = next(card for card in site_cards(found.findings) if card.site["name"] == "2")
-    assert card.opening == "Without outcomes, it cannot be said."
-    assert f"That is about {(own >= 0.2).sum() / 48:.1f} alarms a month." in card.remarks[0]
+    card = card_of(found, "2")
+    assert card.order == "It is too soon to say."
+    assert in_view(card)["Outcomes"] == "No outcomes yet"
+    here = {row["Measure"]: row["Here"] for row in records(in_view(card)["Before outcomes"])}
+    assert here["Stays alerted, %"] == f"{100 * (own >= 0.2).mean():.1f}"
+    assert here["Alarms a day"] == f"{(own >= 0.2).sum() / (4 * 365.25):.2g}"
+    assert problems(card_of(found, "3"))["Scores"].startswith("Much lower")
     labelled = validate(STAYS.dropna(), **KEYS).sites
     pd.testing.assert_frame_equal(found.sites[:2], labelled, check_dtype=False)
 
@@ -47,11 +51,17 @@ def test_summaries_give_the_same(tmp_path):
     assert list(ours.sites["use"]) == list(theirs.sites["use"])
 
 
-@pytest.mark.parametrize("stays", [STAYS.drop(columns="label"), STAYS.query("site == 2")])
-def test_a_table_with_no_labels_at_all_gets_a_page(stays):
+@pytest.mark.parametrize(
+    ("stays", "said"),
+    [
+        (STAYS.drop(columns="label"), "Without outcomes, it cannot be said at any of the 6 sites."),
+        (STAYS.query("site == 2"), "<dd>No outcomes yet</dd>"),
+    ],
+)
+def test_a_table_with_no_labels_at_all_gets_a_page(stays, said):
     found = validate(stays, **KEYS)
     assert set(found.sites["use"]) == {"unknown"}
-    assert "Without outcomes, it cannot be said" in Page.draw(found.findings).html()
+    assert said in Page.draw(found.findings).html()
 
 
 def test_an_outcome_under_another_name_is_not_taken_for_none():

@@ -5,8 +5,8 @@ import pandas as pd
 from ood_icu.keys import Keys, key
 from ood_icu.privacy.suppression import Grouping
 from ood_icu.questions.question import Count, Question, Stored
+from ood_icu.reporting.blocks import Answer, CardRow
 from ood_icu.reporting.exhibits import SITE, Column, Table
-from ood_icu.reporting.words import Conclusion
 from ood_icu.results.folder import Section
 
 
@@ -21,7 +21,6 @@ class Night(Stored):
 
 class Nights(Question):
     name = "nights"
-    asks = "How does it do at night?"
     section = "nights", "By night"
     entries = {"night": Night}  # noqa: RUF012
     reads = ("hour",)
@@ -40,12 +39,13 @@ class Nights(Question):
         table = pd.DataFrame(own.values(), pd.Index(own, name="environment"), dtype=float)
         return Section({}, {"nights": table.reset_index()})
 
-    def conclusions(self, findings):
-        yield Conclusion(f"{findings.table('nights')['events'].sum():.0f} events came by night", "")
+    def answer(self, findings):
+        events = findings.table("nights")["events"].sum()
+        return Answer("How does it do at night?", f"{events:.0f} events came by night.")
 
-    def remarks(self, findings):
+    def card_rows(self, findings):
         for row in findings.table("nights").itertuples():
-            yield row.environment, f"It predicted {row.predicted:.0f} by night."
+            yield row.environment, CardRow("Predicted by night", f"{row.predicted:.0f} events")
 
     def exhibits(self, findings):
         columns = [SITE, Column("events", "Events", ".0f")]

@@ -1,16 +1,21 @@
 """What earlier releases stored still opens, and says what it said."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit, logit
 
 from ood_icu import Result, validate
+from ood_icu.reporting.cards import site_cards
+from ood_icu.reporting.words import FLAGS
 from ood_icu.workflows.report import report
 from ood_icu.workflows.summaries import audit_summaries
+from tests.reporting.reading import in_view
 
 FORMAT_1, FORMAT_2, FORMAT_3 = (Path(__file__).with_name(f"format_{n}") for n in (1, 2, 3))
 ASKED = {"score": ["score", "rival"], "by": ["sex", "age"], "time": "time", "threshold": 0.2}
@@ -52,9 +57,42 @@ def test_a_folder_opens_whole_and_redraws(folder, tmp_path):
     if opened.facts["format_version"] == 3:
         assert list(drawn.loc[shown["environment"], "use"]) == list(shown["use"])
         assert "These decisions predate the current rules." in page
-        assert page.count("<b>Correction.</b>") >= (shown["use"] == "corrected").sum()
     for name in {"rivals", "subgroups", "periods", "transfer"} & set(opened.tables):
         assert f'<figure id="{name}"' in page
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name} {path.name}")
+def test_a_folders_cards_have_the_advice_and_the_corrections_that_were_given(folder):
+    version = json.loads((folder / "run.json").read_text())["format_version"]
+    stored = pd.read_parquet(folder / "tables" / "ranking.parquet").set_index("environment")
+    cards = {card.key: card for card in site_cards(Result.open(folder).findings)}
+    assert set(cards) == set(stored.index)
+    for site, row in stored.dropna(subset="auroc").iterrows():
+        card = cards[site]
+        if version == 1:
+            is_flagged = row["verdict"] in FLAGS or row["calibration"] in FLAGS
+            assert card.group == ("flagged" if is_flagged else "not_flagged")
+        else:
+            assert card.group == row["advice" if version == 2 else "use"]
+        is_corrected = card.group in ("recalibrate", "corrected")
+        assert ("Correction" in in_view(card)) == is_corrected
+        assert bool(card.formula) == (is_corrected and "study" not in folder.name)
+        if is_corrected:
+            lines = pd.read_parquet(folder / "tables" / "recalibration.parquet")
+            assert_card_corrects_by(card, lines.set_index("environment").loc[site])
+
+
+def assert_card_corrects_by(card, line):
+    def corrected(risk):
+        return expit(line["intercept"] + line["slope"] * logit(risk))
+
+    worked = re.findall(r"([\d.]+)% means ([\d.]+)%", in_view(card)["Correction"])
+    assert worked
+    for predicted, meant in worked:
+        assert float(meant) == pytest.approx(100 * corrected(float(predicted) / 100), abs=0.51)
+    if card.formula:
+        by_formula = eval(card.formula, {"POWER": pow, "risk": 0.2})
+        assert by_formula == pytest.approx(corrected(0.2), rel=1e-3)
 
 
 def test_a_model_of_format_1_gives_its_scores(command):

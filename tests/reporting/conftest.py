@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ood_icu.data.synthetic import Synthetic
-from ood_icu.workflows.audit import audit
+from ood_icu.workflows.audit import audit, validate
 from tests.reporting.wandb_files import records
 from tests.simulated.sites import simulate
 
@@ -92,6 +92,12 @@ def audited(tmp_path_factory):
     home = tmp_path_factory.mktemp("audit")
     simulate(0, "degraded", "inflated").predictions().to_parquet(home / "scores.parquet")
     return audit(home / "scores.parquet", home / "out", threshold=0.2)
+
+
+@pytest.fixture(scope="session")
+def hospitals(stroke_trial):
+    """The stroke trial's own predictions at its 464 hospitals, within their countries."""
+    return validate(stroke_trial, site="HOSPNUM", score="EXPDD", within="COUNTRY")
 
 
 @pytest.fixture(scope="session")

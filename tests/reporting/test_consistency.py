@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from ood_icu import validate
-from ood_icu.reporting.answers import answers, warnings
-from ood_icu.reporting.cards import site_cards
-from ood_icu.reporting.region_exhibits import region_cards
+from ood_icu.reporting import overview
+from ood_icu.reporting.answers import answers
+from ood_icu.reporting.cards import region_cards, site_cards
+from ood_icu.reporting.words import USES
+from tests.reporting.reading import in_view, problems
 
 #: The advice that each use allows.
 ALLOWED = {
@@ -27,12 +29,19 @@ ALLOWED = {
 USABLE = ["as_is", "ranking_only", "corrected", "provisional"]
 #: A word that the next step has, for each advice.
 STEPS = {
-    "retrain": "Retrain",
+    "retrain": "[Rr]etrain",
     "check_inputs": "Check|Find out",
     "investigate": "Find out|Look for|Choose another threshold|Export|Check that",
     "recalibrate": "Apply the correction",
     "collect_more": "[Aa]udit it again|Collect more|Allow for",
     "holds": "Audit it again",
+}
+#: How the label of each concern's row begins.
+CONCERNS = {
+    "leak": "Likely leak",
+    "outcomes": "Outcomes",
+    "subgroups": "Sex ",
+    "alerts": "Alerts worth it?",
 }
 #: Each site's size, the slope and the level of its true risks, and how much worse women fare.
 SITE = st.tuples(
@@ -54,45 +63,100 @@ def audited(sites, keys):
     return validate(pd.concat(parts), threshold=0.15, **keys)
 
 
+def assert_order_follows(card, site):
+    assert card.order == USES[site["use"]].meaning
+    assert site["advice"] in ALLOWED[site["use"]]
+    assert re.search(STEPS[site["advice"]], card.next_step)
+    is_corrected = site["use"] == "corrected"
+    assert bool(card.formula) == ("Correction" in in_view(card)) == is_corrected
+    assert ("Alerts from" in in_view(card)) == (site["use"] in USABLE)
+    assert card.needs_action == (site["advice"] not in ("holds", "collect_more"))
+    assert card.problems or not card.needs_action
+
+
+def assert_rows_agree(card):
+    """A verdict goes the way of the counts beside it, and of the correction beneath it."""
+    level = in_view(card).get("Level of risk", "")
+    way = ("understated" in level.lower()) - ("overstated" in level.lower())
+    if way and (counts := re.search(r"([\d,]+) events?, where ([\d,.]+) were predicted", level)):
+        events, predicted = (float(count.replace(",", "")) for count in counts.groups())
+        assert np.sign(events - predicted) == way
+    if way and level.startswith("Probably"):
+        worked = re.findall(r"([\d.]+)% means ([\d.]+)%", in_view(card)["Correction"])
+        assert worked
+        assert all(way * (float(meant) - float(risk)) >= 0 for risk, meant in worked)
+    ranking = in_view(card).get("Ranks patients", "")
+    if ranking.startswith(("Poorly", "Backwards")):
+        assert card.group == "no"
+    if ranking.startswith("Well enough"):
+        assert card.group in USABLE
+
+
+def assert_evidence_follows(card, site):
+    use, level = site["use"], in_view(card).get("Level of risk", "")
+    if use == "not_yet":
+        assert "If no cause is found" in [row.label for row in card.details]
+    if use == "corrected" and site["calibration"] in ("no_evidence", "too_few_events"):
+        assert site["chance_correction_helps"] >= 0.8
+    concerns = site["concerns"].split(", ") if pd.notna(site["concerns"]) else []
+    for concern, label in CONCERNS.items():
+        assert any(each.startswith(label) for each in problems(card)) == (concern in concerns)
+    if use != "no":  # there the level is among the details, with no verdict
+        assert level.startswith("Understated") == (site["calibration"] == "underpredicts")
+        assert level.startswith("Overstated") == (site["calibration"] == "overpredicts")
+    if site["calibration"] in ("underpredicts", "overpredicts"):
+        assert (site["oe_ratio"] > 1) == (site["calibration"] == "underpredicts")
+    if use in USABLE:
+        assert site["chance_ranks"] >= 0.8
+        assert not site["shrunken"] <= 0.6
+    if use == "as_is":
+        assert card.problems == []
+        assert site["chance_calibrated"] >= 0.8
+    if use == "no":
+        assert site["chance_ranks"] <= 0.2
+        assert not site["shrunken"] >= 0.6
+
+
+def assert_first_screen_follows(result):
+    findings, sites = result.findings, result.sites
+    sentence = result.facts["ranking"]["sentence"]
+    assert overview.counts_by_use(findings) == sites["use"].value_counts().to_dict()
+    assert sum(overview.counts_by_use(findings).values()) == len(sites)
+    assert overview.headline(findings) in sentence
+    if len(sites) > 1:
+        counted = re.search(r"It can be used at (?:all )?(\d+)", sentence)
+        assert (int(counted[1]) if counted else 0) == sites["use"].isin(USABLE).sum()
+        (sure,) = (each for each in answers(findings) if each.question == "How sure are we?")
+        assert sum(int(count) for _, count in sure.table.rows) == len(sites)
+    assert ("leak is likely" in sentence) == sites["concerns"].str.contains("leak").any()
+
+
 @pytest.mark.slow
 @settings(max_examples=20)
 @given(st.lists(SITE, min_size=1, max_size=6), st.fixed_dictionaries({}, optional=KEYS))
 def test_the_words_follow_the_table(sites, keys):
     result = audited(sites, keys)
     findings, table = result.findings, result.sites.set_index("environment")
-    for card in (cards := site_cards(findings)):
-        row = table.loc[card.site["environment"]]
-        use, said = row["use"], " ".join([*card.concerns, *card.evidence])
-        assert row["advice"] in ALLOWED[use]
-        assert re.search(STEPS[row["advice"]], card.next_step)
-        assert bool(card.correction) == (use == "corrected")
-        if row["withheld"]:  # it has a new site's decision, and no figures
-            continue
-        if use == "not_yet":
-            assert re.search(r"\. (If|Whether)", card.next_step)
-        if use == "corrected" and row["calibration"] in ("no_evidence", "too_few_events"):
-            assert row["chance_correction_helps"] >= 0.8
-        assert bool(card.concerns) == pd.notna(row["concerns"])
-        assert ("understates the risk here" in said) == (row["calibration"] == "underpredicts")
-        assert ("overstates the risk here" in said) == (row["calibration"] == "overpredicts")
-        if row["calibration"] in ("underpredicts", "overpredicts"):
-            assert (row["oe_ratio"] > 1) == (row["calibration"] == "underpredicts")
-        if use in USABLE:
-            assert row["chance_ranks"] >= 0.8
-            assert not row["shrunken"] <= 0.6
-        if use == "as_is":
-            assert (card.flags, card.concerns, row["chance_calibrated"] >= 0.8) == ([], [], True)
-        if use == "no":
-            assert (row["chance_ranks"] <= 0.2, row["shrunken"] >= 0.6) == (True, False)
+    cards = site_cards(findings)
+    for card in cards:
+        site = table.loc[card.key]
+        assert_order_follows(card, site)
+        assert_rows_agree(card)
+        if not site["withheld"]:  # such a one has a new site's decision, and no figures
+            assert_evidence_follows(card, site)
+    assert_first_screen_follows(result)
 
-    usable = (table["use"].isin(USABLE) & ~table["withheld"]).sum()
-    sentence = result.facts["ranking"]["sentence"]
-    if len(table) > 1:
-        counted = re.search(r"It can be used .*?at (?:all )?(\d+)", sentence)
-        assert (int(counted[1]) if counted else 0) == usable
-        assert answers(findings)[0].short in sentence
-    assert ("leak is likely" in sentence) == table["concerns"].str.contains("leak").any()
-    said = [sentence, *(f"{a.short} {a.sentences}" for a in answers(findings)), warnings(findings)]
-    said += [(c.concerns, c.evidence, c.remarks, c.correction or "", c.figures) for c in cards]
-    said += [(card.evidence, card.correction or "") for card in region_cards(findings)]
-    assert not re.search(r"\b(nan|inf|None)\b(?! of)", str(said))
+    said = [result.facts["ranking"]["sentence"], *answers(findings), *overview.warnings(findings)]
+    for card in [*cards, *region_cards(findings)]:
+        said += [card.next_step, card.formula]
+        said += [f"{row.label} {row.value}" for row in [*card.rows, *card.details]]
+    assert not re.search(r"\b(nan|inf|None)\b(?! of)", " ".join(map(str, said)))
+
+
+def test_no_card_of_the_stroke_trial_contradicts_itself(hospitals):
+    table = hospitals.sites.set_index("environment")
+    for card in site_cards(hospitals.findings):
+        assert card.order == USES[table.at[card.key, "use"]].meaning
+        assert card.problems or not card.needs_action
+        assert_rows_agree(card)
+    assert_first_screen_follows(hospitals)

@@ -1,5 +1,6 @@
 """figures/, and the paper's tables in it."""
 
+import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -7,9 +8,22 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from ood_icu.reporting.export import escape
+from ood_icu.reporting.findings import Findings
+from ood_icu.reporting.latex import escape
+from ood_icu.reporting.reviewer_tables import coefficients
+from ood_icu.reporting.scenario_exhibits import scenarios
 
 pytestmark = pytest.mark.slow
+POINTS_PER_CM = 72 / 2.54
+#: A4 with a text 16 cm wide. It logs the natural width of each table, before any shrinking.
+PREAMBLE = r"""
+\documentclass[a4paper]{article}
+\usepackage{booktabs,graphicx}
+\setlength{\textwidth}{16cm}
+\setlength{\textheight}{24.7cm}
+\renewcommand{\resizebox}[3]{\sbox0{#3}\typeout{table width \the\wd0}\usebox0}
+\begin{document}
+"""
 FIGURES = """
     funnel observed_expected forest paired_differences local_curve calibration suppl1_correlations
     suppl2_test_set suppl3_groups suppl4_ranking suppl5_splits rivals subgroups remedies transfer
@@ -29,14 +43,122 @@ def texts(path):
     return [node.text for node in ElementTree.parse(path).findall(".//{*}text")]
 
 
+def sheets(folder, name):
+    figures = folder.path / "figures"
+    return [figures / f"{name}.svg", *figures.glob(f"{name}_[0-9]*.svg")]
+
+
+def font_sizes(node, inherited=None):
+    """Of each text in an SVG, in its own pixels."""
+    size = node.get("font-size", inherited)
+    if node.tag.endswith("}text") and "".join(node.itertext()).strip():
+        yield float(size.removesuffix("px"))
+    for child in node:
+        yield from font_sizes(child, size)
+
+
+@pytest.mark.parametrize("run", ["studied", "audited"])
+def test_a_sheet_set_16_cm_wide_has_text_of_8_pt_and_fits_a4(request, run):
+    paths = list((request.getfixturevalue(run).path / "figures").glob("*.svg"))
+    assert len(paths) > 15
+    for path in paths:
+        sheet = ElementTree.parse(path).getroot()
+        points_per_pixel = 16 * POINTS_PER_CM / float(sheet.get("width"))
+        assert min(font_sizes(sheet)) * points_per_pixel >= 8, path.name
+        assert float(sheet.get("height")) * points_per_pixel <= 24.7 * POINTS_PER_CM, path.name
+
+
+def test_each_figure_has_its_title_and_caption_in_a_file(audited):
+    assert len(audited.figures) == 6
+    for name, figure in audited.figures.items():
+        caption = (audited.path / "figures" / f"{name}.caption.txt").read_text("utf-8")
+        assert caption.startswith(figure.title)
+        assert caption.endswith(f" {figure.caption}\n")
+
+
+def test_a_forest_of_many_sites_names_them_and_marks_their_flags(audited):
+    paths = sheets(audited, "forest")
+    said = [text for path in paths for text in texts(path)]
+    sites = audited.findings.sites
+    assert len(paths) > 1
+    assert len(set(said) & set(sites["environment"])) == 120
+    assert set(sites.loc[sites["flagged"], "environment"]) <= set(said)
+    assert "Flagged" in said
+
+
+def test_a_wide_table_goes_on_in_parts_that_each_name_their_rows(audited):
+    text = (audited.path / "figures" / "sites.tex").read_text()
+    parts = re.findall(r"\\toprule\n(.*?)\n\\midrule\n(.*?)\\bottomrule", text, re.DOTALL)
+    rows_by_heading = {}
+    for heading, body in parts:
+        rows_by_heading.setdefault(heading, []).extend(body.splitlines())
+    assert len(rows_by_heading) > 1
+    for rows in rows_by_heading.values():
+        names = [row.partition(" & ")[0] for row in rows]
+        assert sorted(names) == sorted(map(escape, audited.sites["environment"]))
+
+
+def test_the_patients_table_has_units_counts_and_the_outcome(studied):
+    cells = exported(studied, "characteristics").set_index("characteristic")["all"]
+    stays, events = studied.sites[["stays", "events"]].sum()
+    assert cells.iloc[0] == f"{stays:,}"
+    assert cells.index[1] == "Death"
+    assert cells.iloc[1] == f"{events:,} ({events / stays:.0%})"
+    assert re.fullmatch(r"[\d.]+ ± [\d.]+", cells["Age, years"])
+    assert re.fullmatch(r"[\d,]+ \(\d+%\)", cells["Gender: female"])
+
+
+def test_the_equation_names_its_inputs_and_gives_only_limits_that_can_be_reached():
+    rows = pd.DataFrame(
+        {
+            "feature": ["age", "RSBP", "RDEF1=C"],
+            "valid_low": [0, None, None],
+            "valid_high": [120, None, None],
+            "clip_low": [-200, 20, None],
+            "clip_high": [300, 400, None],
+        }
+    )
+    rows = rows.assign(coefficient=0.1, imputed=1.0, models=1)
+    shown = coefficients(Findings({}, {"coefficients": rows})).data
+    assert list(shown["input"]) == [
+        "Age, years",
+        "Systolic BP, mmHg",
+        "Face deficit: cannot be assessed",
+    ]
+    assert shown[["clip_low", "clip_high"]].dropna(how="all").to_numpy().tolist() == [[20, 400]]
+
+
+def test_table_1_defines_its_rows_and_says_whose_stays_it_tests(studied):
+    text = (studied.path / "figures" / "table1.tex").read_text("utf-8")
+    for scenario in "ERM", "ERMMerged", "ERMID":
+        assert f" {scenario} trains on " in text
+    for split in "loho", "appendix_a1":
+        stays = studied.table("comparisons").query("split == @split")["test_stays"].iloc[0]
+        assert f"split tests {stays:,} stays" in text
+        assert all(escape(site) in text for site in studied.facts["splits"][split]["test"])
+
+
+def test_each_change_among_the_scenarios_names_its_baseline(studied):
+    erm = studied.table("comparisons").query("split == 'loho' and scenario == 'erm'").iloc[[0]]
+    matched = erm.assign(algorithm="erm_matched", baseline="erm", within_delta=-0.07)
+    irm = erm.assign(algorithm="irm", baseline="erm_matched", within_delta=-0.015)
+    table = scenarios(Findings(studied.facts, {"comparisons": pd.concat([erm, matched, irm])}))
+    place = [column.label for column in table.shown].index("Baseline")
+    baselines = {row[0].text: row[place].text for row in table.rows}
+    assert baselines == {"ERM": "", "ERM, same batches": "ERM", "IRM": "ERM, same batches"}
+
+
 def test_each_figure_and_table_comes_in_two_forms_that_say_simulated(studied):
     figures = studied.path / "figures"
     expected = {f"{name}.{kind}" for name in FIGURES.split() for kind in ("svg", "pdf")}
     expected |= {f"{name}.{kind}" for name in TABLES.split() for kind in ("csv", "tex")}
-    assert {path.name for path in figures.iterdir()} == expected
+    expected |= {f"{name}.caption.txt" for name in FIGURES.split()}
+    assert {re.sub(r"_\d+\.", ".", path.name) for path in figures.iterdir()} == expected
+    for sheet in figures.glob("*.svg"):
+        assert "Simulated data" in texts(sheet)
+        assert sheet.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
     for name in FIGURES.split():
-        assert "Simulated data" in texts(figures / f"{name}.svg")
-        assert (figures / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert (figures / f"{name}.caption.txt").read_text().endswith("The data is simulated.\n")
     for name in TABLES.split():
         assert exported(studied, name)["simulated"].all()
         assert "The data is simulated." in (figures / f"{name}.tex").read_text()
@@ -93,14 +215,16 @@ def test_latex_specials_are_escaped():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
-def test_the_tables_and_figures_compile(studied, audited, tmp_path):
-    body = [rf"\input{{{path}}}" for f in (studied, audited) for path in f.path.glob("*/*.tex")]
+def test_the_tables_and_figures_compile_and_no_table_is_shrunk(studied, audited, tmp_path):
+    tables = [path for folder in (studied, audited) for path in folder.path.glob("*/*.tex")]
+    body = [rf"\input{{{path}}}\clearpage" for path in tables]
     body += [rf"\includegraphics[width=5cm]{{{path}}}" for path in studied.path.glob("*/*.pdf")]
-    (tmp_path / "paper.tex").write_text(
-        "\n".join([r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}", *body])
-        + r"\end{document}"
-    )
+    (tmp_path / "paper.tex").write_text("\n".join([PREAMBLE, *body, r"\end{document}"]))
     arguments = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Float too large" not in done.stdout
+    names = [path.name for path in tables for _ in re.findall("resizebox", path.read_text())]
+    widths = map(float, re.findall(r"table width ([\d.]+)pt", done.stdout))
+    too_wide = [pair for pair in zip(names, widths, strict=True) if pair[1] > 16 * 72.27 / 2.54]
+    assert too_wide == []

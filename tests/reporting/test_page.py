@@ -1,7 +1,11 @@
-"""The page, in a browser."""
+"""The page, in Chromium. `test_browsers.py` has what is tried in Firefox too."""
+
+import re
+from types import SimpleNamespace
 
 import pytest
 
+from ood_icu.reporting.page import Page
 from ood_icu.workflows.audit import validate
 
 pytestmark = pytest.mark.slow
@@ -44,9 +48,18 @@ def column(page, heading):
     return cells.all_text_contents()
 
 
+def unfold(page):
+    page.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
+
+
+def count_words(text):
+    return len(re.findall(r"\S*\w\S*", text))
+
+
 def test_every_chart_is_drawn(opened, run):
     kind, folder = run
     page = opened(folder)
+    unfold(page)
     drawn = page.evaluate("""() => Object.fromEntries([...document.querySelectorAll("figure")].map(
         figure => [figure.id, [...figure.querySelectorAll(":not(.phone) > svg")].map(
             svg => [svg.clientWidth, svg.clientHeight, svg.querySelectorAll("path").length])]))""")
@@ -63,7 +76,8 @@ def test_every_chart_is_drawn(opened, run):
 
 def test_sorting_goes_by_value_both_ways(opened, run):
     page, ranking = opened(run[1]), run[1].table("ranking")
-    assert column(page, "Site") == page.locator(".card h4 > :first-child").all_text_contents()
+    unfold(page)
+    assert column(page, "Site") == page.locator(".card.site h3 > span").all_text_contents()
     for descending in (False, True):
         page.locator("#sites-table").get_by_role("button", name="Stays").click()
         stays = [int(text.replace(",", "")) for text in column(page, "Stays")]
@@ -75,26 +89,55 @@ def test_sorting_goes_by_value_both_ways(opened, run):
 def test_missing_values_sort_last_both_ways(opened, audited):
     page, unjudged = opened(audited), audited.sites["calibration_slope"].isna().sum()
     assert unjudged > 0
+    unfold(page)
     for _ in range(2):
         page.locator("#sites-table").get_by_role("button", name="Slope").click()
         assert set(column(page, "Slope")[-unjudged:]) == {"\N{EN DASH}"}
 
 
-def test_the_first_screen_has_every_site_under_its_use(opened, audited):
+def test_the_first_screen_counts_every_site_by_its_use_and_names_the_urgent(opened, audited):
     page = opened(audited)
-    box = page.locator("#answers .uses").bounding_box()
+    box = page.locator("#actions tbody tr").first.bounding_box()
     assert box["y"] + box["height"] < 768
-    for use, sites in audited.facts["ranking"]["use"].items():
-        tiles = page.locator(f"#answers .tile.{use}")
-        assert set(tiles.evaluate_all("tiles => tiles.map(tile => tile.title)")) == set(sites)
-    for unsaid in ("does local data help", "simulated", "test set"):
-        assert unsaid not in page.inner_text("body").lower()
+    buttons = page.locator(".finder button").all()
+    counts = {each.get_attribute("value"): int(each.locator("b").inner_text()) for each in buttons}
+    assert counts == audited.sites["use"].value_counts().to_dict()
+    assert sum(counts.values()) == 127
+    actions = ["retrain", "check_inputs", "investigate", "recalibrate"]
+    needy = set(audited.sites.loc[audited.sites["advice"].isin(actions), "environment"])
+    named = page.locator("#actions tbody a").all_text_contents()
+    assert named == [site for site in column(page, "Site") if site in needy][:8]
+    assert f"{len(needy) - 8} more need action." in page.inner_text("main")
+    for unsaid in ("does local data help", "simulated", "test set", "paper"):
+        assert unsaid not in page.text_content("main").lower()
 
 
-def test_the_search_box_and_the_filter_choose_the_cards(opened, audited):
+def test_a_study_opens_with_under_3000_words(opened, studied):
+    assert 500 < count_words(opened(studied).inner_text("body")) < 3000
+
+
+def cards_in_view(page):
+    if page.locator("#more").is_visible():
+        page.locator("#more").click()
+    return page.locator(".card:visible").all_inner_texts()
+
+
+def test_a_card_has_under_80_words_and_figures_in_view(opened, studied):
+    cards = cards_in_view(opened(studied))
+    assert len(cards) == len(studied.sites)
+    assert max(map(count_words, cards)) < 80
+
+
+def test_a_card_with_alerts_has_under_80_words_beside_its_figures(opened, audited):
+    cards = [re.sub(r"\S*\d\S*", "", card) for card in cards_in_view(opened(audited))]
+    assert len(cards) == 127
+    assert max(map(count_words, cards)) < 80
+
+
+def test_the_search_box_and_the_counts_choose_the_cards(opened, audited):
     page, sites = opened(audited), audited.facts["ranking"]["use"]["corrected"]
-    names = page.locator(".card:visible h4 > :first-child")
-    page.get_by_label("Filter by use").select_option("corrected")
+    names = page.locator(".card:visible h3 > span")
+    page.get_by_role("button", name="with a correction").click()
     page.get_by_role("button", name="Show the other").click()
     assert set(names.all_text_contents()) == set(sites)
     page.get_by_role("searchbox").fill(f" hospital {sites[-1].upper()}")
@@ -103,6 +146,7 @@ def test_the_search_box_and_the_filter_choose_the_cards(opened, audited):
 
 def test_the_uses_sort_by_urgency(opened, audited):
     page = opened(audited)
+    unfold(page)
     urgent_first = column(page, "Use")
     for _ in range(2):
         page.locator("#sites-table").get_by_role("button", name="Use").click()
@@ -110,24 +154,29 @@ def test_the_uses_sort_by_urgency(opened, audited):
 
 
 def test_a_hospital_of_the_stroke_trial_is_found_by_typing(opened, stroke_trial, tmp_path):
-    page = opened(validate(stroke_trial, site="HOSPNUM", score="EXPDD").save(tmp_path))
+    result = validate(stroke_trial, site="HOSPNUM", score="EXPDD")
+    (tmp_path / "report.html").write_text(Page.draw(result.findings).html(), "utf-8")
+    page = opened(SimpleNamespace(path=tmp_path))
     page.get_by_role("searchbox").press_sequentially("hospital 200")
-    said = page.inner_text(".card:visible")
-    assert said.startswith("200\nUse as it is for now")
-    assert "It predicted 44 events and 44 occurred." in said
+    assert page.inner_text(".card:visible h3 > span") == "200"
+    assert page.inner_text(".card:visible .order") == "Use it as it is for now."
+    assert "44 events, where 44 were predicted" in page.inner_text(".card:visible")
 
 
 def test_a_simulated_study_says_so_first(opened, studied):
     page = opened(studied)
     assert page.locator("main > :first-child").inner_text().startswith("The data is simulated.")
     assert studied.facts["remedies"].split(".")[0] in page.inner_text("#answers")
-    assert studied.facts["conclusions"]["loho"].split(":")[0] in page.inner_text("#paper")
+    assert not page.locator("#paper .answer").is_visible()
+    unfold(page)
+    assert studied.facts["conclusions"]["loho"].split(".")[0] in page.inner_text("#paper")
     assert "expect Appendix A.1's split to score above" in page.inner_text("#table1-table")
 
 
 def test_nothing_runs_off_a_phone_or_shrinks_on_it(opened, run):
     page = opened(run[1])
     page.set_viewport_size({"width": 360, "height": 740})
+    unfold(page)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     advice = page.locator("#sites-table .tag").first.bounding_box()
     assert advice["x"] + advice["width"] <= 360
@@ -135,45 +184,28 @@ def test_nothing_runs_off_a_phone_or_shrinks_on_it(opened, run):
     assert min(svg.evaluate(shrinking) for svg in page.locator("svg:visible").all()) > 0.95
 
 
-def test_an_address_opens_its_card_and_back_returns_to_the_link(opened, audited):
-    page = opened(audited)
-    link, card = page.locator("#sites-table a").last, page.locator(".card").last
-    link.scroll_into_view_if_needed()
-    assert not card.is_visible()
-    before = link.bounding_box()["y"]
-    link.click()
-    assert 0 <= card.bounding_box()["y"] < 768
-    assert page.url.endswith(f"#site-site_5f_{link.inner_text()[-4:]}")
-    page.go_back()
-    page.wait_for_function("!location.hash")
-    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    assert link.bounding_box()["y"] == pytest.approx(before, abs=5)
-
-
-def test_one_card_prints_alone(opened, audited):
-    page = opened(audited)
-    page.evaluate("() => { window.print = () => {} }")
-    page.get_by_role("button", name="Print").nth(1).click()
-    page.emulate_media(media="print")
-    assert page.locator(".card:visible").all_text_contents() == [
-        page.locator(".card").nth(1).text_content()
-    ]
-    assert page.locator("figure:visible, #answers:visible").count() == 0
-
-
-def test_print_holds_the_folded_parts_and_whole_tables(opened, run):
+def test_print_holds_every_card_and_whole_tables(opened, run):
     page = opened(run[1])
+    unfold(page)
     page.emulate_media(media="print")
-    page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    assert page.locator(".card").last.is_visible()
+    assert page.locator(".card:visible").count() == len(run[1].sites)
     hidden = "box => box.scrollWidth - box.clientWidth + box.scrollHeight - box.clientHeight"
     assert max(box.evaluate(hidden) for box in page.locator(".scroll").all()) <= 1
+
+
+def test_print_opens_the_formulas_and_leaves_out_what_else_is_folded(opened, audited):
+    page = opened(audited)
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    corrected = (audited.sites["use"] == "corrected").sum()
+    assert page.locator(".formula > code:visible").count() == corrected > 0
+    assert page.locator(".card svg:visible, #provenance:visible").count() == 0
 
 
 def test_site_names_stay_text(opened, studied, odd_names):
     page = opened(studied)
     assert set(column(page, "Site")) == set(odd_names)
-    assert set(page.locator(".card h4 > :first-child").all_text_contents()) == set(odd_names)
+    assert set(page.locator(".card.site h3 > span").all_text_contents()) == set(odd_names)
     tooltips = page.locator("#suppl2_test_set .wide path > title").all_text_contents()
     assert set(tooltips) == set(odd_names)
     assert page.locator("script").count() == 1

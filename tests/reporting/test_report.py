@@ -1,5 +1,6 @@
 """The workflow and its command: where it writes, and runs with little to show."""
 
+import copy
 import html
 import json
 import re
@@ -10,13 +11,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ood_icu.data.sample import sample_tables
 from ood_icu.errors import UserError
-from ood_icu.reporting.answers import answers
-from ood_icu.reporting.cards import site_cards
+from ood_icu.reporting import overview
+from ood_icu.reporting.cards import region_cards, site_cards
+from ood_icu.reporting.findings import Findings
 from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
 from ood_icu.workflows.audit import audit, validate
 from ood_icu.workflows.report import report
+from tests.reporting.reading import answer_to, card_of, details, in_view, problems
 from tests.simulated.sites import Kind, odds_times, simulate, slope_of, stays
 
 
@@ -33,7 +37,7 @@ def audited_into(folder, table, **options):
 
 
 def words(page):
-    body = page.read_text().partition("<body>")[2]
+    body = page.read_text().partition("<body>")[2].partition("<script>")[0]
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
 
 
@@ -113,16 +117,21 @@ def test_a_folder_with_no_ranking_is_refused(tmp_path):
         (
             predictions(40, 40).assign(label=0).eval("score = score / 10"),
             {},
-            "With no events, its own stays cannot show",
+            "Stays 40, with 0 events",
             "Is a low AUROC real",
         ),
-        (predictions(900, 900), {"reference": ["S0"]}, "compared with that of S0", "Do not use"),
+        (
+            predictions(900, 900),
+            {"reference": ["S0"]},
+            "compared with them: S0",
+            "Do not use",
+        ),
         (predictions(300, 300).assign(score=0.1), {}, "Every score is 0.1", "can be used"),
         (predictions(5, 5), {}, "2 sites of fewer than 10 patients", "AUROC is 0"),
         (
             predictions(40, 40).assign(label=1).eval("score = 1 - score / 10"),
             {"outcome": "death"},
-            "With no survivors",
+            "No survivors",
             "few events",
         ),
         (
@@ -160,39 +169,87 @@ def test_failed_folds_are_named_on_the_first_screen(studied, tmp_path):
     row = ranking.loc[lost, ["environment", "stays", "events"]]
     row = row.assign(candidate=False, reason="Its fold failed. Its loss turned NaN.")
     tables = {"ranking": pd.concat([ranking[~lost], row], ignore_index=True)}
+    decisions = copy.deepcopy(result.facts["decisions"])
+    del decisions["sites"]["007"]
     facts = {
+        "decisions": decisions,
         "failures": {"fold 007": "Its loss turned NaN."},
         "source": "table",
         "simulated": False,
     }
     text = words(result.add(Section(facts, tables)).save(tmp_path).path / "report.html")
-    assert "1 model failed, so results are missing: fold 007" in text.partition("Can each")[0]
-    assert "007 Model failed Print Its fold failed. Its loss turned NaN." in text
+    assert "1 model failed, so results are missing: fold 007" in text[: text.index("Site by site")]
+    order = "The model that left this site out did not train."
+    assert f"007 Print {order} Training Its fold failed. Its loss turned NaN." in text
     assert "Published" not in text
 
 
 @pytest.mark.parametrize(
     ("rest", "headline"),
     [
-        (slope_of(0.4), "its risks are too extreme."),
-        (odds_times(2), "its risks are too high."),
-        (Kind(), "its risks are about right."),
-        (Kind(level_sd=1), "its risks are off at"),
+        (slope_of(0.4), "The spread of its risks is too wide."),
+        (odds_times(2), "It overstates the risk."),
+        (Kind(), "Its risks are about right."),
+        (Kind(level_sd=1), "Its risks are right only on average."),
     ],
 )
 def test_the_page_opens_with_what_is_wrong_at_a_typical_site(rest, headline):
     result = validate(simulate(0, sizes=np.full(6, 3000), rest=rest).predictions())
-    assert any(headline in answer.short for answer in answers(result.findings))
+    assert answer_to(result, "typical site").headline == headline
 
 
 def test_a_card_gives_the_counts_and_the_q_behind_its_advice():
     table = simulate(0, odds_times(0.4), each=1, sizes=np.full(4, 600)).predictions()
     result, own = validate(table, outcome="death"), table[table["site"] == "site_0000"]
     card = site_cards(result.findings)[0]
-    counts = f"it predicted {own['score'].sum():.0f} deaths and {own['label'].sum()} occurred."
-    assert card.evidence[0] == f"It understates the risk here: {counts}"
+    counts = f"{own['label'].sum()} deaths, where {own['score'].sum():.0f} were predicted"
+    assert problems(card) == {"Level of risk": f"Understated: {counts}"}
     assert card.next_step == "Apply the correction."
-    assert card.site["flag_q"] == card.site["calibration_q"] < 0.05 < card.site["q_value"]
+    site = result.findings.by_use.iloc[0]
+    assert site["flag_q"] == site["calibration_q"] < 0.001 < 0.05 < site["q_value"]
+    assert details(card)["q of its flag"] == "<0.001"
+
+
+def test_a_card_says_what_is_borrowed_from_whom_and_why(hospitals):
+    said = {row.label: (row.value, row.basis) for row in card_of(hospitals, "200").rows}
+    assert said["Level of risk"] == ("Probably understated", "mostly other sites")
+    assert said["Too few stays here"] == ("44 events, where 44 were predicted", "own stays")
+    assert said["Sites in UK"][0] == "119 events per 100 predicted"
+    assert said["Correction"][1] == "mostly other sites"
+    said = {row.label: (row.value, row.basis) for row in card_of(hospitals, "336").rows}
+    assert said["Level of risk"] == ("Overstated: 2 events, where 11 were predicted", "own stays")
+    assert said["Ranks patients"] == ("Well enough: AUROC about 0.82", "mostly other sites")
+
+
+def test_how_sure_we_are_adds_up_to_the_sites(hospitals):
+    counts = dict(answer_to(hospitals, "How sure").table.rows)
+    assert sum(map(int, counts.values())) == len(hospitals.sites) == 464
+    assert counts["Other sites alone: too small to show"] == "118"
+
+
+def test_a_site_that_is_too_small_to_show_gets_its_regions_decision(hospitals):
+    small = hospitals.sites.query("withheld and region == 'UK'")["environment"].iloc[0]
+    card = card_of(hospitals, small)
+    (region,) = (each for each in region_cards(hospitals.findings) if each.key == "UK")
+    assert card.order == region.order == "Use it with a correction."
+    assert card.next_step == "Apply the correction."
+    assert card.formula == region.formula != ""
+    assert in_view(card)["Decided as for"] == "A new site in UK"
+
+
+def test_the_sites_that_a_study_left_out_are_counted_with_the_reason(studied):
+    facts = copy.deepcopy(studied.facts)
+    assert list(overview.left_out(studied.findings)) == []
+    facts["read"]["sites"] += 346
+    facts["config"]["environment"]["min_stays"] = 50
+    said = overview.left_out(Findings(facts, studied.tables))
+    assert list(said) == ["Left out: 346 sites with fewer than 50 stays."]
+
+
+def test_a_model_that_cannot_be_deployed_has_no_formula(studied):
+    corrected = [card for card in site_cards(studied.findings) if card.group == "corrected"]
+    assert corrected
+    assert all("Correction" in in_view(card) and not card.formula for card in corrected)
 
 
 @pytest.mark.slow
@@ -204,7 +261,7 @@ def test_a_released_folder_keeps_its_verdicts_and_loses_its_small_sites(tmp_path
     ranking.to_parquet(path)
     page = report(tmp_path / "old", tmp_path / "new")
     assert "These verdicts predate the current rules." in words(page)
-    assert "more than the same scores bring at the other sites" in words(page)
+    assert "Understated, compared with the other sites" in words(page)
     assert "7.65" not in words(page)
     shown = pd.read_csv(tmp_path / "new" / "figures" / "sites.csv", index_col="environment")
     shown = shown.loc[ranking["environment"]]
@@ -222,3 +279,10 @@ def test_redrawing_a_released_audit_removes_the_figures_that_showed_its_small_si
     outdated.write_text("as the earlier release drew it")
     report(tmp_path / "old")
     assert not outdated.exists()
+
+
+def test_the_title_has_the_outcome_with_its_horizon_and_unit():
+    rows = sample_tables()["followed"]
+    result = validate(rows, follow_up="days", horizon=28, competing=[2], outcome="death")
+    title = "Can the model for death by day 28 be used at each site?"
+    assert overview.title(result.findings) == title

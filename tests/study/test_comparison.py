@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from ood_icu.audit.summarising import describe
 from ood_icu.config import IntervalMethod, Intervals
-from ood_icu.reporting.sentences import of_local_curve, of_scenarios
+from ood_icu.reporting.scenario_answers import curve_answer, scenario_answer
 from ood_icu.study.comparison import compare_scenarios
 from ood_icu.study.local_curve import local_data_curve
 from tests.simulated.sites import MEAN, SD, mixed, stays
@@ -38,8 +38,8 @@ def compare(*tables, method="small_sample"):
     return compare_scenarios(pd.concat(tables), Intervals(IntervalMethod(method)))
 
 
-def sentence(found, split="loho"):
-    return str(of_scenarios(found.facts["scenario_answers"][split]))
+def answer(found, split="loho"):
+    return str(scenario_answer(found.facts["scenario_answers"][split]))
 
 
 def auroc(table, seed=0):
@@ -89,26 +89,28 @@ def test_the_two_methods_agree_on_a_large_test_set():
 @pytest.mark.parametrize(
     ("fidelities", "conclusion", "opening"),
     [
-        ((0.95, 0.95, 0.95), "helps", "Local data helps"),
-        ((0.6, 0.6, 0.6), "hurts", "Local data hurts"),
+        ((0.95, 0.95, 0.95), "helps", "Local data helps to rank patients (AUROC)"),
+        ((0.6, 0.6, 0.6), "hurts", "Local data makes the ranking of patients worse (AUROC)"),
         ((0.8, 0.8, 0.8), "cannot_tell", "The scenarios cannot tell"),
         ((0.99, 0.75, 0.95), "cannot_tell", "The scenarios cannot tell"),  # the seeds disagree
     ],
 )
-def test_the_sentence_follows_the_paired_interval(fidelities, conclusion, opening):
+def test_the_answer_follows_the_paired_interval(fidelities, conclusion, opening):
     found = compare(ERM, runs("merged", *fidelities))
     merged = found.tables["comparisons"].iloc[1]
     assert merged["conclusion"] == conclusion
-    assert sentence(found).startswith(opening)
-    assert f"{merged['within_delta_high']:+.3f}" in sentence(found)
+    assert answer(found).startswith(opening)
+    high = f"{merged['within_delta_high']:+.3f}".replace("-", "\N{MINUS SIGN}")
+    assert f"to {high})" in answer(found)
 
 
 def test_one_good_scenario_is_enough_and_one_bad_is_not():
     starved = runs("ermid", 0.5, 0.5, 0.5)
-    said = sentence(compare(ERM, starved, runs("finetune", 0.95, 0.95)))
-    assert said.startswith("Local data helps: with the small model and imbalanced training sets")
-    assert "fine-tuning, the better of ERMID and fine-tuning" in said
-    assert "cannot tell" in sentence(compare(ERM, starved, runs("merged", 0.8, 0.8, 0.8)))
+    said = answer(compare(ERM, starved, runs("finetune", 0.95, 0.95)))
+    assert said.startswith("Local data helps")
+    assert "Fine-tuning, of 2 tried" in said
+    assert "small, imbalanced" in said
+    assert "cannot tell" in answer(compare(ERM, starved, runs("merged", 0.8, 0.8, 0.8)))
 
 
 def test_telling_sites_apart_is_not_counted_as_help():
@@ -135,7 +137,7 @@ def test_without_its_own_erm_a_run_has_no_difference():
         ERM, runs("merged", 0.9, sampling="resampled"), runs("merged", 0.9, split="age")
     )
     assert found.tables["scenarios"]["delta"].isna().all()
-    assert all("that needs ERM" in sentence(found, split) for split in ("loho", "age"))
+    assert all("need, Result: ERM" in answer(found, split) for split in ("loho", "age"))
 
 
 @pytest.mark.parametrize("method", IntervalMethod)
@@ -146,13 +148,24 @@ def test_too_few_events_give_nulls_and_a_reason(events, reason, method):
     assert found.tables["scenarios"]["delta_low"].isna().all()
     assert found.tables["comparisons"]["auroc"].isna().all() == (events == 0)
     assert found.tables["scenarios"]["reason"].str.startswith(reason).all()
-    assert reason in sentence(found)
+    assert reason in answer(found)
 
 
 def test_recalibration_is_judged_by_the_brier_score():
     erm = runs("erm", 0.9, 0.9, bias=1.5)
     found = compare(erm, runs("erm", 0.9, 0.9).assign(scenario="recalibrate"))
-    assert "recalibration improves the Brier score" in sentence(found)
+    assert answer(found).startswith("Only recalibration was tried, which cannot change AUROC.")
+    assert "Better: Brier score \N{MINUS SIGN}" in answer(found)
+
+
+def test_an_answer_that_cannot_tell_names_its_measure_beside_a_gain_in_another():
+    erm, mended = runs("erm", 0.9, 0.9, bias=1.5), runs("erm", 0.9, 0.9)
+    found = compare(erm, erm.assign(scenario="merged"), mended.assign(scenario="recalibrate"))
+    said = scenario_answer(found.facts["scenario_answers"]["loho"])
+    assert said.headline == (
+        "The scenarios cannot tell whether local data helps to rank patients (AUROC)."
+    )
+    assert dict(said.table.rows)["The risks after recalibration"].startswith("Better: Brier score")
 
 
 def test_describe_gives_none_for_what_is_undefined():
@@ -168,7 +181,10 @@ def test_describe_gives_none_for_what_is_undefined():
 @pytest.mark.parametrize(
     ("biases", "opening"),
     [
-        ({25: 1.3, 100: 0.2, 400: 0.0}, "100 local stays were enough: recalibration"),
+        (
+            {25: 1.3, 100: 0.2, 400: 0.0},
+            "100 local stays were enough.",
+        ),
         ({25: 0.1, 100: 1.2, 400: 0.0}, "It took all 400 local stays"),  # 25 was luck
         ({25: 1.5, 100: 1.5, 400: 1.5}, "This study cannot tell"),
     ],
@@ -179,6 +195,8 @@ def test_how_many_local_stays_were_enough(biases, opening):
         for size, bias in biases.items()
     ]
     found = local_data_curve(pd.concat(points[::-1]), Intervals())
-    assert str(of_local_curve(found.facts["curve_answer"])).startswith(opening)
+    said = curve_answer(found.facts["curve_answer"])
+    assert said.headline.startswith(opening)
+    assert ("Recalibration, with " in str(said)) == ("cannot tell" not in opening)
     assert list(found.tables["local_data"]["local_stays"]) == [0, 25, 100, 400]
     assert found.tables["local_data"]["oe_high"][0] < 0.6
