@@ -5,15 +5,20 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from ood_icu import validate
+from ood_icu.data.sample import sample_tables
 from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.latex import escape
 from ood_icu.reporting.reviewer_tables import coefficients
 from ood_icu.reporting.scenario_exhibits import scenarios
+from tests.simulated import hourly
 
 pytestmark = pytest.mark.slow
+RUNS = "studied", "audited", "monitored", "alarmed"
 POINTS_PER_CM = 72 / 2.54
 #: A4 with a text 16 cm wide. It logs the natural width of each table, before any shrinking.
 PREAMBLE = r"""
@@ -57,10 +62,23 @@ def font_sizes(node, inherited=None):
         yield from font_sizes(child, size)
 
 
-@pytest.mark.parametrize("run", ["studied", "audited"])
+@pytest.fixture(scope="module")
+def monitored(tmp_path_factory):
+    result = validate(sample_tables()["scores"], time="admitted", monitor=36, outcome="death")
+    return result.save(tmp_path_factory.mktemp("monitored"))
+
+
+@pytest.fixture(scope="module")
+def alarmed(tmp_path_factory):
+    rows = hourly.hourly(np.random.default_rng(0), np.array([500, 400]))
+    result = validate(rows, **hourly.KEYS, threshold=[0.1, 0.15, 0.2], alarms={"budget": 20})
+    return result.save(tmp_path_factory.mktemp("alarmed"))
+
+
+@pytest.mark.parametrize("run", RUNS)
 def test_a_sheet_set_16_cm_wide_has_text_of_8_pt_and_fits_a4(request, run):
     paths = list((request.getfixturevalue(run).path / "figures").glob("*.svg"))
-    assert len(paths) > 15
+    assert len(paths) >= 5
     for path in paths:
         sheet = ElementTree.parse(path).getroot()
         points_per_pixel = 16 * POINTS_PER_CM / float(sheet.get("width"))
@@ -215,8 +233,9 @@ def test_latex_specials_are_escaped():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
-def test_the_tables_and_figures_compile_and_no_table_is_shrunk(studied, audited, tmp_path):
-    tables = [path for folder in (studied, audited) for path in folder.path.glob("*/*.tex")]
+def test_the_tables_and_figures_compile_and_no_table_is_shrunk(request, studied, tmp_path):
+    folders = [request.getfixturevalue(run) for run in RUNS]
+    tables = [path for folder in folders for path in folder.path.glob("*/*.tex")]
     body = [rf"\input{{{path}}}\clearpage" for path in tables]
     body += [rf"\includegraphics[width=5cm]{{{path}}}" for path in studied.path.glob("*/*.pdf")]
     (tmp_path / "paper.tex").write_text("\n".join([PREAMBLE, *body, r"\end{document}"]))
