@@ -47,6 +47,8 @@ def photograph(page_file, part, picture):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1060, "height": 860}, device_scale_factor=1.25)
         page.goto(page_file.as_uri() + (part or ""))
+        if part:
+            page.locator(part).get_by_text("Details").click()
         (page.locator(part) if part else page).screenshot(path=picture)
 
 
