@@ -33,19 +33,30 @@ def remedies(findings: Findings) -> Figure | None:
         return None
     clear = table["helps"].eq(True) | table["hurts"].eq(True)
     table = table.assign(name=table["environment"].map(printable), marked=clear)
+    summaries: dict[str, dict[str, Any]] = {remedy: {} for remedy in JUDGED_BY}
+    together = ""
+    gain = findings.facts.get("correction_gain") or {}
+    if pd.notna(gain.get("delta_brier_low")):
+        ends = gain["delta_brier"], gain["delta_brier_low"], gain["delta_brier_high"]
+        summaries["recalibrate"]["Together"] = ends
+        change = words.interval(*ends, "+.4f")
+        together = f" Over the corrected sites together, the Brier score changes by {change}."
     panels = []
     for remedy, (column, title, ascending) in JUDGED_BY.items():
         rows = table[table["remedy"] == remedy].dropna(subset=f"{column}_low")
         if len(rows):
             rows = rows.nlargest(MOST_IN_A_FOREST, "stays")
             rows = forest_rows(rows.sort_values(column, ascending=ascending), column)
-            panels += forest_panels(rows, title, 0, {}, "Shown to help or harm", width=vega.HALF)
+            panels += forest_panels(
+                rows, title, 0, summaries[remedy], "Shown to help or harm", width=vega.HALF
+            )
     return Figure(
         "remedies",
         "What each site gains from its own stays",
         "A site's patients are divided five ways. Its model is adapted on four parts and tested on "
         "the fifth, in turn, so every stay is tested once. Bars are 95% intervals. A site is "
-        "retrained because it did badly, and a little of that gain is its bad luck undone.",
+        "retrained because it did badly, and a little of that gain is its bad luck undone."
+        + together,
         panels,
     )
 

@@ -117,3 +117,11 @@ def test_a_card_names_the_largest_cause_and_the_inputs_behind_it():
     rows = details(card_of(studied_with(causes=alike, cause_features=features), "site_0000"))
     assert "more alike, or inputs relate differently" in rows["Possible cause"]
     assert "FiO2" not in str(rows)
+
+
+@pytest.mark.slow
+def test_the_figure_of_the_remedies_has_the_gain_over_all_sites(studied):
+    figure, gain = studied.figures["remedies"], studied.facts["correction_gain"]
+    change = f"{gain['delta_brier']:+.4f}".replace("-", "\N{MINUS SIGN}")
+    assert f"together, the Brier score changes by {change} (" in figure.caption
+    assert ">Together<" in figure.svg()
