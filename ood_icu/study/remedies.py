@@ -147,7 +147,8 @@ def _retraining(
         train, val = local[~stops], local[stops]
         name = f"{fold.label.holdout} part {number + 1}"
         label = replace(fold.label, stage="remedies", split=name, scenario=Remedy.retrain.value)
-        job = replace(fold, model=chosen, label=label, also_score=None, algorithm=ERM, tune={})
+        job = replace(fold, model=chosen, label=label, algorithm=ERM, tune={})
+        job = replace(job, also_score=None, held_out=None)
         if fold.model.is_network:
             yield replace(job, stays=StayRoles(train, val, val, test), adapts=fold)
         else:
