@@ -158,7 +158,9 @@ def main(name: str, command: Run, description: str | None) -> None:
 
 def _finish_sweep() -> None:
     for folder, logger in sweeps.STARTED.items():
-        sweeps.finish(folder, folder, logger)
+        from ood_icu.cli.sweep_ending import finish_sweep
+
+        finish_sweep(folder, folder, logger)
 
 
 def explain(error: BaseException) -> str:

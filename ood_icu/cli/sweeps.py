@@ -1,4 +1,4 @@
-"""What a multirun's jobs return, and how it ends. Hydra loads this module before every command."""
+"""What a multirun's jobs are, and what they return. Hydra loads this before every command."""
 
 from pathlib import Path
 from typing import Any
@@ -61,22 +61,3 @@ def validation_auroc(folder: Path) -> float | None:
 
     job = trained_job(folder)
     return None if job is None else validation_of(job)["val_auroc"]
-
-
-def finish(folder: Path, out: Path, logger: Any = None) -> bool:
-    """Write and print the tables of the sweep in `folder`. False if no job has trained a model."""
-    from ood_icu.cli import terminal, watching
-    from ood_icu.workflows.sweep import Sweep
-
-    sweep = Sweep.open(folder)
-    if not sweep.jobs:
-        return False
-    if table := sweep.write(out):
-        terminal.show_exhibit(table)
-        watching.log_sweep(sweep, logger)
-    else:
-        terminal.show_table(*sweep.jobs_table())
-    if sweep.simulated:
-        terminal.say("The data is simulated.")
-    terminal.say(str(out))
-    return True

@@ -34,6 +34,10 @@ def say(text: str) -> None:
     console().print(text, soft_wrap=True)
 
 
+def warn(message: str) -> None:
+    console(stderr=True).print(message, style="yellow", soft_wrap=True)
+
+
 def error(message: str) -> None:
     console(stderr=True).print(f"Error: {_printable(message)}", style="red", soft_wrap=True)
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -19,9 +19,6 @@ from ood_icu.reporting.tracking.session import WandbSettings
 from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
 from ood_icu.workflows.settings import Settings
-
-if TYPE_CHECKING:
-    from ood_icu.workflows.sweep import Sweep
 
 
 def settings_of(command: str, config: DictConfig) -> Settings:
@@ -98,20 +95,4 @@ def loggers(config: DictConfig) -> list[Observer]:
         settings = replace(
             settings, group=sweeps.group_of(Path(HydraConfig.get().runtime.output_dir).parent)
         )
-    return [WandbTracker(settings, _warn)]
-
-
-def log_sweep(sweep: "Sweep", logger: Any) -> None:
-    """Add the sweep's results to its W&B group, if `logger` is the config of that."""
-    if not logger or "_target_" in logger or sweep.results is None:
-        return
-    from ood_icu.reporting.tracking.tracker import WandbTracker
-
-    settings = WandbSettings.of(logger)
-    settings = replace(settings, group=settings.group or sweeps.group_of(sweep.folder))
-    first_job = next(iter(sweep.jobs.values()))
-    WandbTracker(settings, _warn).log_sweep(replace(first_job, path=sweep.folder), sweep.results)
-
-
-def _warn(message: str) -> None:
-    terminal.console(stderr=True).print(message, style="yellow", soft_wrap=True)
+    return [WandbTracker(settings, terminal.warn)]

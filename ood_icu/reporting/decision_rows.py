@@ -189,7 +189,7 @@ def _unflagged_level(
         yield CardRow(LEVEL, f"{verdict}: {counts}", place, _basis(True, findings))
     else:
         yield CardRow(LEVEL, verdict, place, BORROWED)
-        yield CardRow("Too few stays here", counts, basis=OWN)
+        yield CardRow("Counted here", counts, basis=OWN)
         yield from _other_sites(site, findings)
 
 

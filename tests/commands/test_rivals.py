@@ -25,7 +25,7 @@ def test_a_rival_is_left_out_of_each_site_as_the_model_is_and_models_are_paired(
         assert dict(ours["rival_auroc"].drop("all")) == approx(dict(alone))
     gain = -rivals.at["all", "delta_auroc"]
     said = study.json("run")["rivals"]
-    assert "Rival: lightgbm, Its AUROC less logistic's: " in said
+    assert "Rival: lightgbm, AUROC against logistic: " in said
     assert f": {gain:+.3f}".replace("-", "\N{MINUS SIGN}") in said
     assert "Which model is better?" in study.stdout
     assert set(study.csv("subgroups")["by"]) == {"age", "gender"}

@@ -37,7 +37,7 @@ def test_what_is_planted_is_found_and_said(planted):
     rivals = answer_to(planted[1], "Which model")
     assert rivals.headline == "score ranks patients best."
     (rival,) = records(rivals.table)
-    assert rival["Its AUROC less score's"].startswith("Slightly worse: \N{MINUS SIGN}0.01")
+    assert rival["AUROC against score"].startswith("Slightly worse: \N{MINUS SIGN}0.01")
     assert rival["Sites where it is better"] == "0"
     where, patients, problem = answer_to(planted[1], "some patients").table.rows[0]
     assert (where, patients) == ("All sites", "sex F")

@@ -213,7 +213,7 @@ def test_a_card_gives_the_counts_and_the_q_behind_its_advice():
 def test_a_card_says_what_is_borrowed_from_whom_and_why(hospitals):
     said = {row.label: (row.value, row.basis) for row in card_of(hospitals, "200").rows}
     assert said["Level of risk"] == ("Probably understated", "mostly other sites")
-    assert said["Too few stays here"] == ("44 events, where 44 were predicted", "own stays")
+    assert said["Counted here"] == ("44 events, where 44 were predicted", "own stays")
     assert said["Sites in UK"][0] == "119 events per 100 predicted"
     assert said["Correction"][1] == "mostly other sites"
     said = {row.label: (row.value, row.basis) for row in card_of(hospitals, "336").rows}

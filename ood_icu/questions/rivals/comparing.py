@@ -41,7 +41,7 @@ def rivals_answer(findings: Findings) -> Answer | None:
             ]
         )
     events = f"{findings.outcome.event.capitalize()}s per 100 that it predicts"
-    headings = "Rival", f"Its AUROC less {findings.model}'s", "Sites where it is better", events
+    headings = "Rival", f"AUROC against {findings.model}", "Sites where it is better", events
     return Answer(QUESTION, headline, SmallTable(headings, rows))
 
 
