@@ -91,16 +91,8 @@ def shortcut(root, scratch):
     return done.result.table("comparisons")[SHOWN]
 
 
-def algorithms(root, scratch):
-    """All five on the medical unit, with their settings chosen on the coronary unit."""
-    data = "data=physionet2012", f"data.root={root}", "split.test=[medical]", "split.val=[coronary]"
-    listed = "study.algorithms=[erm,irm,vrex,groupdro,coral,mldg]"
-    done = run("study", scratch / "algorithms", scratch / "store", *data, listed, *ERM_ONLY)
-    return done.result.table("comparisons")[SHOWN]
-
-
 if __name__ == "__main__":
-    parts = {p.__name__: p for p in (recalibration, finetuning, baselines, shortcut, algorithms)}
+    parts = {p.__name__: p for p in (recalibration, finetuning, baselines, shortcut)}
     with tempfile.TemporaryDirectory() as folder:
         for name in sys.argv[2:] or parts:
             table = parts[name](Path(sys.argv[1]), Path(folder))

@@ -36,20 +36,20 @@ def results_table(results: pd.DataFrame, tested_on: str) -> Table:
     """A row for each environment. Each setting has its AUROC, and its difference from the first."""
     rows = _labelled(results).set_index(["overall", "name"])
     settings = [own for _, own in rows.groupby("label", sort=False)]
-    first, columns, parts = settings[0]["label"].iloc[0], [Column("name", "Site")], []
+    first = settings[0]["label"].iloc[0]
+    parts, aurocs, differences = [], [], []
     for own in settings:
         label = own["label"].iloc[0]
         parts.append(own.filter(regex="^(auroc|difference)").add_prefix(f"{label} "))
-        columns += [
-            Column(f"{label} auroc", label, ".3f", sd=f"{label} auroc_sd"),
-            Column(f"{label} difference", f"{label} less {first}", "+.3f", f"{label} difference"),
-        ]
+        aurocs.append(Column(f"{label} auroc", label, ".3f", sd=f"{label} auroc_sd"))
+        name = f"{label} difference"
+        differences.append(Column(name, f"{label} minus {first}", "+.3f", name))
+    columns = [Column("name", "Site"), *aurocs, *differences]
     data = pd.concat(parts, axis=1).reset_index().sort_values("overall", kind="stable")
     seeds = " to ".join(dict.fromkeys(map(str, results["seeds"].agg(["min", "max"]))))
-    caption = (
-        f"AUROC on {tested_on}, as the mean ± standard deviation over seeds, of which there are "
-        f"{seeds}. A difference is paired, and is given only on the same stays. {_MEANINGS}"
-    )
+    over = "for one seed" if seeds == "1" else f"as the mean ± SD over {seeds} seeds"
+    paired = "A difference is paired, and is given only on the same stays."
+    caption = f"AUROC on {tested_on}, {over}. {paired} {_MEANINGS}"
     return Table(NAME, "Each setting at each held-out site", caption, data, columns)
 
 
@@ -60,7 +60,7 @@ def results_figure(results: pd.DataFrame, tested_on: str) -> Figure:
     if is_paired:
         column, caption = (
             "difference",
-            f"Each setting's AUROC less that of {first}, on {tested_on}.",
+            f"Each setting's AUROC minus that of {first}, on {tested_on}.",
         )
         rows["marked"] = rows["difference_low"] * rows["difference_high"] > 0
     else:
@@ -72,7 +72,7 @@ def results_figure(results: pd.DataFrame, tested_on: str) -> Figure:
         overall = forest_rows(own[own["overall"]], column).itertuples()
         panels += forest_panels(
             forest_rows(own[~own["overall"]][:MOST_IN_A_FOREST], column),
-            words.shortened(f"{label} less {first}" if is_paired else str(label), 40),
+            words.shortened(f"{label} minus {first}" if is_paired else str(label), 40),
             0 if is_paired else None,
             {str(row.name): (row.value, row.low, row.high) for row in overall},
             "Its interval excludes 0",

@@ -63,7 +63,7 @@ def test_the_table_equals_a_direct_calculation(command):
     row = table.loc["irm", "H1"]
     assert row["difference_high"] - row["difference"] == pytest.approx(half, rel=0.01)
 
-    assert "IRM less ERM" in done.stdout
+    assert "IRM minus ERM" in done.stdout
     assert "IRM" in (done.out / "figures" / "results.tex").read_text()
     assert (done.out / "figures" / "results.pdf").read_bytes().startswith(b"%PDF")
 
