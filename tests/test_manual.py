@@ -81,7 +81,7 @@ def test_a_guide_works_from_top_to_bottom(page, command, monkeypatch):
         if name == "study" and "experiment=paper" in arguments:
             arguments += ["study.models=[small]"]
         done = command(name, *arguments, *QUICK.get(name, ()), out=out, report=True)
-        if "-m" in arguments:
+        if "-m" in arguments or (done.out / "jobs.csv").exists():  # a sweep, or its report
             assert len(done.csv("jobs")) > 1
         else:
             assert done.json("run")["finished"]

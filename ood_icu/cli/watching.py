@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -40,8 +40,10 @@ def choice(config: DictConfig, group: str, name: str) -> Choice:
     return found
 
 
-def _chosen(config: DictConfig, group: str) -> str:
-    """The name of the group's choice, which a saved config holds among its keys."""
+def _chosen(config: DictConfig, group: str) -> Any:
+    """The name of the group's choice. A saved config holds it as a key, or lacks the group."""
+    if group not in config:
+        return None
     return config[group].get("name") or HydraConfig.get().runtime.choices[group]
 
 

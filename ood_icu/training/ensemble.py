@@ -5,6 +5,7 @@ Each member is a job of its own, so it trains on the stack, stops and is stored 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,9 +68,9 @@ def combine(
 
 
 def _mean(epochs: Sequence[Epoch]) -> Epoch:
-    train_loss, val_loss, val_auroc = zip(*epochs, strict=True)
-    return Epoch(
-        None if None in train_loss else float(np.mean(train_loss)),
-        float(np.mean(val_loss)),
-        None if None in val_auroc else float(np.mean(val_auroc)),
-    )
+    """Each figure's mean over the members, or None if one of them lacks it."""
+    means: list[Any] = [
+        None if None in figures else float(np.mean(figures))
+        for figures in zip(*epochs, strict=True)
+    ]
+    return Epoch(*means)

@@ -38,7 +38,8 @@ def test_each_folds_curve_is_read_back_from_the_csv_logger(command):
     for name, curve in curves:
         logged = pd.read_csv(done.out / "lightning_logs" / name / "version_0" / "metrics.csv")
         columns = curve.dropna(axis=1).columns.drop(["name", "simulated"])
-        np.testing.assert_allclose(logged[columns], curve[columns], rtol=1e-4)
+        epochs = logged.dropna(subset="train_loss")  # the last row has the test figures
+        np.testing.assert_allclose(epochs[columns], curve[columns], rtol=1e-4)
 
 
 def test_tensorboard_gets_the_curve(command):
@@ -57,7 +58,9 @@ def test_a_sweep_over_held_out_sites_ends_with_each_ones_result(command):
     assert "best first" not in done.stdout
 
     done = command("train", "-m", *TINY, "model=logistic", "split.seed=0,1")
-    assert "cannot be compared" in done.stdout
+    results = done.csv("results")
+    assert results["split.seed"].nunique() == 2
+    assert results["difference"].isna().all()  # their test stays differ
     assert "auroc" not in done.csv("jobs")
 
 

@@ -135,7 +135,10 @@ def test_a_new_audit_has_every_column_and_the_same_figures(monkeypatch):
 
     # Tiny's four stays are no longer in what the others are compared with, and Cottage has too few
     # deaths for figures of its alerts.
-    pooled, alerts = f"in_domain|p_rank|{REDEFINED}", "alert|sensitivity|specificity|pv|net_benefit"
+    pooled, alerts = (
+        f"in_domain|p_rank|ranked_part|{REDEFINED}",
+        "alert|sensitivity|specificity|pv|net_benefit",
+    )
     assert_holds(new.sites, old.sites, but=f"{pooled}|{alerts}")
     assert_holds(new.sites[:4], old.sites[:4], but=pooled)
     assert list(new.sites["in_domain"][:5]) == pytest.approx(list(old.sites["in_domain"][:5]), 0.01)

@@ -152,7 +152,8 @@ def test_a_held_out_stay_changes_neither_the_tuned_setting_nor_any_score():
     changed.loc[here | tested, "label"] = 1 - changed["label"]
     changed.loc[here, "severity"] = changed.loc[here, "severity"].to_numpy()[::-1]
     after, after_scores = fold_a(changed)
-    pd.testing.assert_frame_equal(after.drop(columns="auroc"), models.drop(columns="auroc"))
+    on_tests = ["auroc", "held_out_auroc"]
+    pd.testing.assert_frame_equal(after.drop(columns=on_tests), models.drop(columns=on_tests))
     assert after_scores == scores
 
 
