@@ -121,7 +121,7 @@ def test_a_change_is_given_with_the_sites_own_figures_since_then(result):
     assert rows["Level of risk"] == (
         f"Understated since {month}: {deaths} deaths, where {predicted} were predicted"
     )
-    assert rows[f"Before {month}"].startswith(f"{earlier['label'].sum()} deaths")
+    assert rows[f"Level before {month}"].startswith(f"{earlier['label'].sum()} deaths")
     line = {"Site": "1", "Since about": month, "Deaths": deaths, "Predicted": predicted}
     assert line in records(answer_to(result, "monthly check").table)
 

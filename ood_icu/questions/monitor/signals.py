@@ -119,10 +119,9 @@ def monitor_rows(findings: Findings) -> Iterator[tuple[str, CardRow]]:
             said = f"{way} since {words.month(change.since)}: {counts(since)}"
             yield name, CardRow(LEVEL, said, Place.problem, OWN)
             if len(before):
-                yield (
-                    name,
-                    CardRow(f"Before {words.month(change.since)}", counts(before), basis=OWN),
-                )
+                earlier = f"Level before {words.month(change.since)}"
+                yield name, CardRow(earlier, counts(before), basis=OWN)
+                yield name, CardRow("These figures cover", "All the months", Place.details)
             yield name, CardRow(label, f"First signal in {words.month(change.first)}")
         elif name in steady:
             yield name, CardRow(label, "Steadily off, with no change. Monitor the corrected risks.")
