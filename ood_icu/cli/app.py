@@ -157,9 +157,11 @@ def main(name: str, command: Run, description: str | None) -> None:
 
 
 def _finish_sweep() -> None:
-    for folder, logger in sweeps.STARTED.items():
-        from ood_icu.cli.sweep_ending import finish_sweep
+    if not sweeps.STARTED:  # a single run is spared the imports
+        return
+    from ood_icu.cli.sweep_ending import finish_sweep
 
+    for folder, logger in sweeps.STARTED.items():
         finish_sweep(folder, folder, logger)
 
 

@@ -159,7 +159,8 @@ def _actions(cards: list[Card]) -> Table:
         ],
         "What to do": [card.next_step for card in shown],
     }
-    more = f", and {len(cards) - len(shown):,} more in the report" if cards[MOST_ROWS:] else ""
+    unshown = len(cards) - len(shown)
+    more = f", and {unshown:,} more in the report" if unshown else ""
     title = f"Needs action{more}" if cards[0].needs_action else "This site"
     return _table(title, {name: pd.Series(cells, dtype="str") for name, cells in columns.items()})
 

@@ -38,9 +38,8 @@ def save(command: str, config: DictConfig, keys: Collection[str], folder: Path) 
 def located(config_path: str) -> str:
     """The folder as Hydra needs it, which would take a relative path from its own module."""
     folder = Path(config_path).expanduser().absolute()
-    if (folder / "run.json").exists() and "defaults:" not in (folder / "config.yaml").read_text(
-        "utf-8"
-    ):
+    is_output = (folder / "run.json").exists()
+    if is_output and "defaults:" not in (folder / "config.yaml").read_text("utf-8"):
         raise UserError(
             f"{folder} was written from Python, or by ood_icu 0.2 or earlier, so its config.yaml "
             "only lists its settings. Give those to the command as key=value."

@@ -94,7 +94,6 @@ def loggers(config: DictConfig) -> list[Observer]:
 
     settings = WandbSettings.of(dict(config.logger))
     if sweeps.is_job() and not settings.group:
-        settings = replace(
-            settings, group=sweeps.group_of(Path(HydraConfig.get().runtime.output_dir).parent)
-        )
+        sweep_folder = Path(HydraConfig.get().runtime.output_dir).parent
+        settings = replace(settings, group=sweeps.group_of(sweep_folder))
     return [WandbTracker(settings, terminal.warn)]

@@ -47,10 +47,9 @@ def sweep_results(predictions: pd.DataFrame, policy: DisclosureControl) -> pd.Da
         for name, rows in predictions.groupby("environment", observed=True)
     }
     for by_setting in tested.values():
-        for setting in [
-            s for s, each in by_setting.items() if not policy.allows(each.stays.patients)
-        ]:
-            del by_setting[setting]
+        for setting, each in list(by_setting.items()):
+            if not policy.allows(each.stays.patients):
+                del by_setting[setting]
     settings = sorted(predictions["setting"].unique())
     common = [
         by_setting

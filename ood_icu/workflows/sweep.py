@@ -52,9 +52,9 @@ class Sweep:
     def settings(self) -> pd.DataFrame:
         """For each job, the settings that vary between the jobs, as text."""
         configs = [job.facts["config"] for job in self.jobs.values()]
-        settings = pd.json_normalize(configs).map(
-            lambda value: "" if value != value else str(value)
-        )
+        values = pd.json_normalize(configs)
+        # A key that a job lacks is NaN, which alone differs from itself. None is a value.
+        settings = values.map(lambda value: "" if value != value else str(value))
         settings = settings.loc[:, settings.nunique() > 1]
         for group in "model", "algorithm":
             # The options of a named choice follow from its name, unless they were swept as well.
@@ -77,10 +77,8 @@ class Sweep:
         """Whether it looks for good hyperparameters, which only validation stays may judge."""
         started = self.folder / "multirun.yaml"  # Hydra's own sweeper writes it, and Optuna's not
         with suppress(OSError):
-            if (
-                "BasicSweeper"
-                in yaml.safe_load(started.read_bytes())["hydra"]["sweeper"]["_target_"]
-            ):
+            sweeper = yaml.safe_load(started.read_bytes())["hydra"]["sweeper"]["_target_"]
+            if "BasicSweeper" in sweeper:
                 return not all(key in METHODS or key.startswith(PROBLEMS) for key in self.settings)
         return True
 

@@ -54,6 +54,7 @@ FROM_RECORD = (
     "strength",
     "tuned",
 )
+#: A digest of each set of holdouts that `train_every_holdout` has trained in this process.
 _TRAINED: set[str] = set()
 NO_TEST = "no stays, as scenario=final trains on them all"
 
