@@ -35,7 +35,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python .ci/import_cycles.py
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: setup  ## training speed beside a stock loop; ARGS="plain paper scale gpu" picks other parts
 	$(BIN)/python -m benchmarks.training $(ARGS)

@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.commands import run
 from benchmarks.findings import Finding, show
 from benchmarks.turns import Yardstick, stock_loop
-from ood_icu.models.spec import SMALL
+from ood_icu.config.model import SMALL
 
 DEFAULT = ""
 #: Each change, what it is set against, and the most times as long that it may take.

@@ -27,7 +27,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from ood_icu.config import EnvironmentRule
-from ood_icu.data.cohort import load_cohort
+from ood_icu.data.cohort.cohort import load_cohort
 from ood_icu.protocol.environments import Part, assign_environments
 
 REPEATS = 2

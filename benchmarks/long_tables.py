@@ -23,7 +23,7 @@ def simulate(rows):
     import numpy as np
     import pandas as pd
 
-    from ood_icu.data.features import HOURLY
+    from ood_icu.data.cohort.features import HOURLY
 
     rng = np.random.default_rng(0)
     names = np.array([feature.name for feature in HOURLY] + ["cvp", "pain"])

@@ -14,8 +14,8 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.commands import run
+from ood_icu.config.keys import choices_of
 from ood_icu.data.physionet2012 import UNITS
-from ood_icu.keys import choices_of
 
 MODELS = {name: [f"model={name}"] for name in choices_of("model")}
 MODELS["ensemble"] = ["model=small", "model.ensemble=5"]

@@ -22,7 +22,7 @@ RUN = "import os, sys; os.execvp(sys.argv[1], sys.argv[1:])"
 
 
 def generate(folder: Path, scale: float) -> None:
-    from ood_icu.data.cohort_data import Task
+    from ood_icu.data.cohort.contents import Task
     from ood_icu.data.eicu.simulate import write_raw
     from ood_icu.data.synthetic import Synthetic
 

@@ -12,13 +12,14 @@ import pandas as pd
 from benchmarks.commands import run
 from ood_icu.audit.summarising import describe
 from ood_icu.config import Intervals, Sampling, Scenario, SplitChoice
+from ood_icu.data.cohort.stored import stored_cohort
 from ood_icu.data.physionet2012 import UNITS, PhysioNet2012
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.protocol.environments import assign_environments
 from ood_icu.protocol.splits import source_split
 from ood_icu.results.result import Result
-from ood_icu.results.store import Store
-from ood_icu.training.fitter import Fitter
+from ood_icu.store.store import Store
+from ood_icu.training.job_runner import JobRunner
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.study import ComparedSplit, compare
@@ -54,15 +55,15 @@ def finetuning(root, scratch):
     rows = {}
     for shift in 1.0, 0.0:
         settings = Settings(Synthetic(sites=8, shift=shift))
-        cohort = Store(scratch / "store").cohort(settings.data, settings.task).cohort
+        cohort = stored_cohort(Store(scratch / "store"), settings.data, settings.task).cohort
         environments = assign_environments(cohort, settings.environment, 0)
         split = source_split(environments.names, cohort.default_split)
         grid = Grid([Scenario.erm, Scenario.finetune], [Sampling.imbalanced], [settings.model])
-        compared, fitter = (
+        compared, runner = (
             ComparedSplit("planted", environments, split, grid),
-            Fitter(cohort, settings.trainer),
+            JobRunner(cohort, settings.trainer),
         )
-        summary = compare(Result({}), fitter, [compared], settings).table("comparisons")
+        summary = compare(Result({}), runner, [compared], settings).table("comparisons")
         rows[shift] = summary.set_index("scenario").loc["finetune", ["train_stays", *SHOWN[2:]]]
     return pd.DataFrame(rows).T.rename_axis("shift")
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ood_icu.data.features import Feature
+from ood_icu.data.cohort.features import Feature
 from ood_icu.data.synthetic import Synthetic
 
 #: How far the marker moves with the outcome, in standard deviations, in each environment.

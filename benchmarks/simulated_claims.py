@@ -9,7 +9,7 @@ from benchmarks.findings import Finding
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.config import AuditOptions
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.questions.question import ask
 from tests.simulated.questions import draw
 from tests.simulated.sites import MEAN, site_sizes

@@ -12,9 +12,9 @@ from ood_icu.audit.pooling import pool
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import interval_of, summarise_sites
 from ood_icu.config import IntervalMethod, Intervals, Measure, SummaryOptions
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.questions.alerts.decisions import alert_figures
+from ood_icu.questions.alerts import alert_figures
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, oe_interval

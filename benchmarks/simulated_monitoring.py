@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.findings import Finding
+from ood_icu.config.questions import MonitorOptions
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.questions.monitor import MonitorOptions
-from ood_icu.questions.monitor.cusum import Watch, month_of_look
+from ood_icu.questions.monitor_cusum import Watch, month_of_look
 from ood_icu.stats.stays import Stays
 from tests.simulated.months import draw_months
 

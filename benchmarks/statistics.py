@@ -23,7 +23,7 @@ from benchmarks.commands import run
 from benchmarks.findings import Finding, show
 from ood_icu.audit.judging import rank_folds
 from ood_icu.config import AuditOptions, IntervalMethod, Intervals
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.models.logistic import Ridge
 from ood_icu.questions.question import ask
 from ood_icu.stats.bootstrap import percentile_interval

@@ -20,7 +20,7 @@ from benchmarks.findings import Finding, show
 from benchmarks.released import audits
 from benchmarks.sweeps import sweeps
 from benchmarks.turns import Yardstick, stock_loop
-from ood_icu.models.spec import LARGE, SMALL, ModelSpec
+from ood_icu.config.model import LARGE, SMALL, ModelSpec
 
 PAPER_SIZE = "data.sites=127", "data.stays=29082"
 SHORT_LARGE = "model=large", "data.sites=8", "data.stays=4000", "trainer.max_epochs=8"

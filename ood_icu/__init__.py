@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ood_icu.data.cohort import Cohort
+    from ood_icu.data.cohort.cohort import Cohort
     from ood_icu.errors import UserError
     from ood_icu.results.result import Result
     from ood_icu.workflows.audit import validate
@@ -15,7 +15,7 @@ __all__ = ["Cohort", "Result", "UserError", "leave_one_out", "load_model", "vali
 
 #: Each name is imported when it is first used, so that `import ood_icu` is instant.
 _MODULES = {
-    "Cohort": "data.cohort",
+    "Cohort": "data.cohort.cohort",
     "Result": "results.result",
     "UserError": "errors",
     "leave_one_out": "workflows.loho",

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from ood_icu import config
+from ood_icu.config.keys import Entry, Keys, choices_of, key, unknown_key
+from ood_icu.config.questions import AlertOptions, SubgroupOptions
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import Entry, Keys, choices_of, key, unknown_key
 from ood_icu.questions import QUESTIONS
-from ood_icu.questions.alerts import AlertOptions
-from ood_icu.questions.subgroups import SubgroupOptions
 
 
 class Everywhere(config.StoreOptions):

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from ood_icu.cli import app, terminal
 from ood_icu.cli.app import is_given, keywords, required
 from ood_icu.config import source
-from ood_icu.keys import as_list
+from ood_icu.config.keys import as_list
 
 
 def run(config: DictConfig, out: Path) -> None:

@@ -8,12 +8,12 @@ import time
 import psutil
 import pytest
 
-from ood_icu.background import Background
 from ood_icu.errors import UserError
+from ood_icu.runtime.background import Background
 
 KILLED = """
 import os, time
-from ood_icu.background import Background
+from ood_icu.runtime.background import Background
 with (background := Background(os.getpid)).running():
     print(background.begin(os.getpid)(), flush=True)
     time.sleep(60)

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from ood_icu.audit.decision import Decision, Decisions
-from ood_icu.data.parsing.names import level_key
+from ood_icu.data.reading.names import level_key
 from ood_icu.stats.stays import Array
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_icu.audit.analysis import Analysis
 from ood_icu.audit.deciding import decide_sites
 from ood_icu.audit.paper_ranking import measurable, p_rank, paper_columns
 from ood_icu.audit.ranking import Ranking, rank_sites
@@ -15,11 +16,10 @@ from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.typical import Typical
 from ood_icu.config import AuditOptions, Measure, Selection
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.rare_outcomes import has_enough_events
 from ood_icu.privacy.suppression import Cuts, Grouping
-from ood_icu.questions.question import Question
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.remainder import Remainder
 from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays
@@ -30,7 +30,7 @@ def rank_predictions(
     points: bool,
     reference: Sequence[str],
     options: AuditOptions,
-    questions: Sequence[Question],
+    questions: Sequence[Analysis],
 ) -> Ranking:
     """Summarise the sites and rank them, with the paper's columns, which need all their rows."""
     sites = Sites.of(predictions, points, options.privacy.policy)
@@ -67,7 +67,7 @@ def rank_summaries(
     summaries: SiteSummaries,
     reference: Sequence[str],
     options: AuditOptions,
-    questions: Sequence[Question],
+    questions: Sequence[Analysis],
     context: pd.DataFrame | None = None,
 ) -> Ranking:
     """Compare each site with the `reference` sites, which are not ranked, or else with the rest."""
@@ -102,7 +102,7 @@ def _check_reference(sites: Collection[str], reference: Sequence[str]) -> None:
         raise UserError("reference names every site, so none is left to assess. Name fewer.")
 
 
-class _Parts(Question):
+class _Parts(Analysis):
     """Algorithm 1 ranks a site on some of its stays. Those are a cell, which may be withheld."""
 
     def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
@@ -117,7 +117,7 @@ class _Parts(Question):
 def rank_folds(
     predictions: Predictions,
     options: AuditOptions,
-    questions: Sequence[Question],
+    questions: Sequence[Analysis],
     missing_inputs: Mapping[str, Sequence[str]] | None = None,
 ) -> Ranking:
     """Judge each held-out environment on all its stays, against the same model at the others.

@@ -7,24 +7,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ood_icu.audit.analysis import Analysis
 from ood_icu.audit.assessing import Circumstances, TypicalWithout
 from ood_icu.audit.deciding import decide_sites, names_by, with_decisions
 from ood_icu.audit.decision import Decisions
 from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
-from ood_icu.audit.pooling import PooledMeasure, pool, pooled_columns, typical_site
-from ood_icu.audit.regions import describe_regions
-from ood_icu.audit.sites import SITE_COUNTS, SiteSummaries, SiteSummary, whole_numbers
+from ood_icu.audit.pooling import (
+    PooledMeasure,
+    describe_regions,
+    pool,
+    pooled_columns,
+    typical_site,
+)
+from ood_icu.audit.sites import (
+    NO_OUTCOMES,
+    NOT_FOLLOWED,
+    SITE_COUNTS,
+    SiteSummaries,
+    SiteSummary,
+    whole_numbers,
+)
 from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
 from ood_icu.audit.verdicts import UNFIT, Verdict
 from ood_icu.config import AuditOptions
-from ood_icu.data.follow_up import EARLY_ENDINGS
-from ood_icu.questions.question import Question
-from ood_icu.reporting.words import NO_OUTCOMES, NOT_FOLLOWED
-from ood_icu.results.files import as_json
+from ood_icu.data.reading.follow_up import EARLY_ENDINGS
 from ood_icu.stats.evidence import FEWEST_FOR_SLOPE
 from ood_icu.stats.random_effects import Pooled
 from ood_icu.stats.stays import FEWEST_EVENTS
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
+from ood_icu.store.files import as_json
 
 COLUMNS = """
     environment stays events in_domain out_of_domain p_rank candidate p_value q_value expected
@@ -75,7 +86,7 @@ def rank_sites(
     summaries: SiteSummaries,
     typical_without: TypicalWithout | None,
     options: AuditOptions,
-    questions: Sequence[Question],
+    questions: Sequence[Analysis],
     context: pd.DataFrame | None = None,
 ) -> Ranking:
     """Judge the sites, and answer the questions.

@@ -9,17 +9,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ood_icu.data.follow_up import EARLY_ENDINGS
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.predictions.predictions import Predictions
+from ood_icu.data.reading.follow_up import EARLY_ENDINGS
 from ood_icu.errors import UserError
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.privacy.rare_outcomes import with_typical_events
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.stays import Array, Stays, are_probabilities, ratio
 
+#: The `reason`s of a site that has only scores.
+NO_OUTCOMES, NOT_FOLLOWED = "no outcomes yet", "too few patients followed to the horizon"
+
 #: What a table calls all the sites together. Its column `overall` marks those rows too.
 ALL = "all"
-TOGETHER = "the small sites together"
 MOST_SITES = 10_000
 SITE_COUNTS = ["stays", "events", "expected_events"]
 

@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ood_icu.audit.regions import region_of_sites
-from ood_icu.audit.sites import TOGETHER, Sites, SiteSummaries, SiteSummary
+from ood_icu.audit.analysis import Analysis
+from ood_icu.audit.pooling import region_of_sites
+from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import Intervals, Measure, SummaryOptions
-from ood_icu.cores import on_cores
-from ood_icu.data.follow_up import EARLY_ENDINGS
+from ood_icu.data.reading.follow_up import EARLY_ENDINGS
+from ood_icu.drawing.words import counted
+from ood_icu.privacy.policy import TOGETHER
 from ood_icu.privacy.rare_outcomes import has_enough_events, with_typical_events
 from ood_icu.privacy.suppression import Shown, suppress_in_each_batch, suppress_small_cells
-from ood_icu.questions.question import Question
-from ood_icu.reporting.words import counted
+from ood_icu.runtime.cores import on_cores
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, measure_interval, oe_interval, wilson
@@ -33,7 +34,7 @@ BIN_COLUMNS = ("stays", "events", "predicted", "observed", "observed_low", "obse
 
 
 def summarise_sites(
-    sites: Sites, options: SummaryOptions, questions: Sequence[Question]
+    sites: Sites, options: SummaryOptions, questions: Sequence[Analysis]
 ) -> SiteSummaries:
     stays, risks, intervals = sites.stays, sites.probabilities, options.intervals
     measured = on_cores(lambda block: _measured(block, risks, intervals), sites.modelled.blocks())
@@ -47,7 +48,7 @@ def summarise_sites(
     if not sites.shows_brier:
         found["brier"] = np.nan
     shown = _shown_cells(sites, questions)
-    passed: dict[Question, dict[str, Any]] = {question: {} for question in questions}
+    passed: dict[Analysis, dict[str, Any]] = {question: {} for question in questions}
     for (question, name), cells in shown.cells.items():
         passed[question][name] = cells
     bins = _bins(stays, shown.bin_edges, found["outcome_effect"].to_numpy())
@@ -96,7 +97,7 @@ def _measured(stays: Stays, risks: bool, intervals: Intervals) -> tuple[pd.DataF
     return pd.DataFrame(vars(evidence)), pd.DataFrame(found)
 
 
-def _shown_cells(sites: Sites, questions: Sequence[Question]) -> Shown:
+def _shown_cells(sites: Sites, questions: Sequence[Analysis]) -> Shown:
     """What may be shown of the calibration curves, and of each (question, name of its cells)."""
     stays, risks = sites.stays, sites.probabilities
     requests = {

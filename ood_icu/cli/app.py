@@ -26,10 +26,10 @@ from ood_icu.cli import saved_config, sweeps, terminal
 from ood_icu.cli.help import help_text
 from ood_icu.commands import COMMANDS, VARIANTS, Everywhere, check_keys, tree
 from ood_icu.config import EnvironmentRule, SourceDefaults, TableOptions, TrainerSettings, source
+from ood_icu.config.keys import as_list, unknown_key
 from ood_icu.config.reading import HorizonOptions
-from ood_icu.console import escape_unprintable
 from ood_icu.errors import WORKER_DIED, Incomplete, TrainingFailed, UserError
-from ood_icu.keys import as_list, unknown_key
+from ood_icu.runtime.console import escape_unprintable
 
 Run = Callable[[DictConfig, Path], None]
 #: Faults of the input or the machine. Anything else is a bug, and keeps its traceback.
@@ -109,7 +109,7 @@ def _in_background(name: str, config: DictConfig) -> Iterator[None]:
     """Start the processes that draw a report's charts and write W&B's runs, if they are needed."""
     with ExitStack() as running:
         if name in ("audit", "study", "loho", "report") and config.shard.index is None:
-            from ood_icu.reporting import converter
+            from ood_icu.drawing import converter
 
             running.enter_context(converter.in_background())
         if name in ("train", "study", "loho") and config.logger and "_target_" not in config.logger:
@@ -217,11 +217,14 @@ def _register_resolvers(command: str) -> None:
 
 def environments(*, _root_: DictConfig) -> str:
     """The data's environments as a sweep, quoted so that 007 or Hôpital Nord stays a name."""
+    from ood_icu.data.cohort.stored import stored_cohort
     from ood_icu.protocol.environments import assign_environments
-    from ood_icu.results.store import Store
+    from ood_icu.store.store import Store
 
     data, rule = (OmegaConf.to_object(_root_[group]) for group in ("data", "environment"))
-    cohort = Store(Path(_root_.store).expanduser()).cohort(source(data), str(_root_.task)).cohort
+    cohort = stored_cohort(
+        Store(Path(_root_.store).expanduser()), source(data), str(_root_.task)
+    ).cohort
     names = assign_environments(cohort, EnvironmentRule.of(rule), 0).names
     sweep = ",".join(QuotedString(_literal(name), Quote.single).with_quotes() for name in names)
     return _literal(_literal(sweep))  # Hydra resolves it twice more before it reaches the jobs

@@ -8,14 +8,15 @@ from rich import box
 from rich.console import JustifyMethod
 from rich.table import Table
 
+from ood_icu.drawing import words
 from ood_icu.errors import listing
-from ood_icu.reporting import overview, words
+from ood_icu.questions.findings import Findings
+from ood_icu.reporting import overview
 from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import Card, site_cards
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.scenario_answers import main_scenario_answer
-from ood_icu.results import files
+from ood_icu.reporting.scenarios import main_scenario_answer
 from ood_icu.results.result import Result
+from ood_icu.store import files
 
 #: The most sites that get a row.
 MOST_ROWS = 8

@@ -16,7 +16,7 @@ NOT_SAVED = "out", "store", "logger"
 
 def save(command: str, config: DictConfig, keys: Collection[str], folder: Path) -> None:
     """Replace the folder's config.yaml with one that Hydra can compose, of the top-level `keys`."""
-    from ood_icu.results import files
+    from ood_icu.store import files
 
     hydra = HydraConfig.get()
     whole: Any = OmegaConf.to_container(config)

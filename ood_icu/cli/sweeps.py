@@ -41,7 +41,7 @@ def holds_out_each_in_turn() -> bool:
 
 def group_of(folder: Path) -> str:
     """The W&B group of a sweep's runs."""
-    from ood_icu.results.identity import digest
+    from ood_icu.store.identity import digest
 
     return f"sweep-{digest(str(folder.absolute()))[:8]}"
 

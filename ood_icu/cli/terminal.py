@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.status import Status
 from rich.table import Table
 
-from ood_icu.console import CONSOLE
+from ood_icu.runtime.console import CONSOLE
 
 if TYPE_CHECKING:  # an error in a key is shown without waiting for pandas
     import pandas as pd
 
-    from ood_icu.reporting import exhibits
+    from ood_icu.drawing import exhibits
     from ood_icu.results.result import Result
 
 #: Tables in a log file or a pipe are not squeezed into 80 columns.

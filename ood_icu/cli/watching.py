@@ -13,11 +13,12 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 
 from ood_icu.cli import sweeps, terminal
 from ood_icu.cli.app import keywords
+from ood_icu.config.keys import Choice
 from ood_icu.errors import Incomplete
-from ood_icu.keys import Choice
 from ood_icu.reporting.tracking.session import WandbSettings
-from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
+from ood_icu.store.contents import RunContents
+from ood_icu.training.observer import Observer
 from ood_icu.workflows.settings import Settings
 
 
@@ -59,7 +60,7 @@ def watch(config: DictConfig, out: Path, command: Callable[[list[Observer]], Res
 class ProgressBars(Observer):
     """A bar for each stage. Early stopping makes the time left an estimate."""
 
-    def start(self, result: Result) -> None:
+    def start(self, result: RunContents) -> None:
         self.bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=24),
@@ -79,7 +80,7 @@ class ProgressBars(Observer):
             self.stages[title] = self.bars.add_task(title, total=1, models="")
         self.bars.update(self.stages[title], completed=share, models=f"{done}/{models} models")
 
-    def end(self, result: Result) -> None:
+    def end(self, result: RunContents) -> None:
         self.bars.stop()
 
 

@@ -1,8 +1,8 @@
 """The tree of settings. Each key is declared here once, with its type, default and meaning.
 
 The command line and Python fill the same classes, so they take the same keys and give the same
-errors. `commands.py` says which classes make up each command's part of the tree. A question's own
-keys are in its folder, and a source's in its dataclass.
+errors. `commands.py` says which classes make up each command's part of the tree. A source's keys
+are the fields of its dataclass.
 """
 
 from ood_icu.config.cohorts import (
@@ -64,57 +64,3 @@ from ood_icu.config.training import (
     TrainerSettings,
     TrainingOptions,
 )
-
-__all__ = [
-    "ADAM",
-    "ADAMW",
-    "CROSS_ENTROPY",
-    "Accelerator",
-    "AuditOptions",
-    "Columns",
-    "Comparisons",
-    "EnvironmentRule",
-    "Experiment",
-    "IntervalMethod",
-    "Intervals",
-    "Kernel",
-    "Measure",
-    "MethodOptions",
-    "Optimisation",
-    "OutcomeOptions",
-    "ParseOptions",
-    "PatientIds",
-    "PredictOptions",
-    "PredictionOptions",
-    "Privacy",
-    "PrivacyOptions",
-    "RankingRule",
-    "ReferenceOptions",
-    "RivalOptions",
-    "RunOptions",
-    "Sampling",
-    "Scale",
-    "Scenario",
-    "ScenarioOptions",
-    "Selection",
-    "Shard",
-    "ShardOptions",
-    "SourceDefaults",
-    "SourceOptions",
-    "SplitChoice",
-    "SplitOptions",
-    "StoreOptions",
-    "StudyOptions",
-    "SummariesOptions",
-    "SummaryOptions",
-    "TableOptions",
-    "TaskOptions",
-    "Threads",
-    "TimeUnit",
-    "Tolerance",
-    "ToleranceOptions",
-    "TrainerSettings",
-    "TrainingOptions",
-    "source",
-    "spellings",
-]

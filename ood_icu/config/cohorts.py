@@ -6,9 +6,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from ood_icu.config.keys import Keys, fill, key
 from ood_icu.config.reading import HorizonOptions, TableOptions
 from ood_icu.errors import UserError, import_target
-from ood_icu.keys import Keys, fill, key
 
 
 def source(value: Any) -> Any:

@@ -4,8 +4,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ood_icu.config.keys import Keys, key
 from ood_icu.errors import UserError
-from ood_icu.keys import Keys, key
 
 if TYPE_CHECKING:
     from ood_icu.privacy.policy import DisclosureControl

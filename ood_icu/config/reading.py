@@ -6,9 +6,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from ood_icu.config.keys import Keys, as_list, key
+from ood_icu.config.questions import AlarmRules
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import Keys, as_list, key
-from ood_icu.questions.alarms import AlarmRules
 
 
 class Scale(StrEnum):

@@ -5,6 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from ood_icu.config.algorithm import Algorithm
 from ood_icu.config.cohorts import (
     EnvironmentRule,
     Parts,
@@ -15,13 +16,11 @@ from ood_icu.config.cohorts import (
     SplitOptions,
 )
 from ood_icu.config.judging import AuditOptions, PrivacyOptions, SummaryOptions
-from ood_icu.cores import usable_cores
+from ood_icu.config.keys import Keys, as_list, chosen, key
+from ood_icu.config.model import ModelSpec
+from ood_icu.config.questions import AlertOptions, SubgroupOptions
 from ood_icu.errors import UserError
-from ood_icu.keys import Keys, as_list, chosen, key
-from ood_icu.models.spec import ModelSpec
-from ood_icu.questions.alerts import AlertOptions
-from ood_icu.questions.subgroups import SubgroupOptions
-from ood_icu.training.objectives.algorithm import Algorithm
+from ood_icu.runtime.cores import usable_cores
 
 MOST_SEED = 2**31 - 1
 

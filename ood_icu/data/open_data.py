@@ -16,8 +16,8 @@ import pooch
 import pyarrow as pa
 import pyarrow.csv
 
-from ood_icu.console import progress_bars
 from ood_icu.errors import UserError
+from ood_icu.runtime.console import progress_bars
 
 #: Its place, its stem and its content.
 SmallFile = tuple[str, str, bytes]

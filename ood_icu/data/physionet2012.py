@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ood_icu.data.builder import CohortBuilder, Readings, in_range
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import (
+from ood_icu.config.keys import check_types
+from ood_icu.data.cohort.builder import CohortBuilder, Readings, in_range
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.contents import (
     Attrition,
     AttritionStep,
     Task,
@@ -23,12 +24,11 @@ from ood_icu.data.cohort_data import (
     long_stay_facts,
     row_steps,
 )
-from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
+from ood_icu.data.cohort.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.open_data import cache_folder, download, read_records, read_small_files
-from ood_icu.data.parsing.outcomes import Outcomes
-from ood_icu.data.parsing.scan import read_table
+from ood_icu.data.reading.outcomes import Outcomes
+from ood_icu.data.reading.scan import read_table
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import check_types
 
 SETS = ("a", "b", "c")
 UNITS = {1: "coronary", 2: "cardiac_surgery", 3: "medical", 4: "surgical"}

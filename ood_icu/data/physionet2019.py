@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ood_icu.data.builder import CohortBuilder, Readings
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import Attrition, Task, check_task
-from ood_icu.data.features import STATIC, Feature, check_hours, choose_hourly
+from ood_icu.config.keys import check_types
+from ood_icu.data.cohort.builder import CohortBuilder, Readings
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.contents import Attrition, Task, check_task
+from ood_icu.data.cohort.features import STATIC, Feature, check_hours, choose_hourly
 from ood_icu.data.open_data import read_records, read_small_files
 from ood_icu.errors import UserError
-from ood_icu.keys import check_types
 
 LANDMARK_HOURS, LONGEST_RECORD_HOURS = 12, 336
 PUBLISHED_STAYS = {"A": 20_336, "B": 20_000}

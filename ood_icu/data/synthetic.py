@@ -12,11 +12,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, ndtri
 
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import AttritionStep, Task, check_task, outcome_in_words
-from ood_icu.data.features import HOURLY, HOURS, STATIC, check_hours, choose_hourly
+from ood_icu.config.keys import check_types
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.contents import AttritionStep, Task, check_task, outcome_in_words
+from ood_icu.data.cohort.features import HOURLY, HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.errors import UserError
-from ood_icu.keys import check_types
 
 SYSTEMS = ("circulation", "breathing", "brain", "metabolism", "infection", "frailty")
 DIAGNOSES = (

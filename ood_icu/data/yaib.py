@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.features import STATIC, Feature
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.features import STATIC, Feature
 from ood_icu.data.table.source import Tables
 from ood_icu.data.table.table_keys import Defaults
 from ood_icu.errors import UserError

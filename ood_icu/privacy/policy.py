@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from ood_icu.stats.stays import Array, Stays, ratio
 
+TOGETHER = "the small sites together"
+
 #: The columns by which a table names the site that a row describes.
 SITE_COLUMNS = ("environment", "site", "tested_on")
 #: A model's row has these figures of the site that it left out.

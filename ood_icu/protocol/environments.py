@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.config import EnvironmentRule
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.follow_up import judging_weights
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.reading.follow_up import judging_weights
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.policy import NO_CONTROL, DisclosureControl
 

@@ -9,11 +9,11 @@ import numpy as np
 import yaml
 
 from ood_icu.config import EnvironmentRule, SplitOptions
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.policy import NO_CONTROL, DisclosureControl
 from ood_icu.protocol.environments import Environments, assign_environments
-from ood_icu.results import files
+from ood_icu.store import files
 
 TEST_SHARE, VAL_SHARE = 0.10, 0.05
 ROLES = ("train", "val", "test")

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from ood_icu.audit.analysis import Amount, Count, Share, Stored, rounding
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
+from ood_icu.drawing.exhibits import Column
 from ood_icu.errors import listing
 from ood_icu.privacy.suppression import ShownGroups
-from ood_icu.questions.question import Amount, Count, Share, Stored, rounding
-from ood_icu.reporting.exhibits import Column
-from ood_icu.reporting.findings import Findings
+from ood_icu.questions.findings import Findings
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, auroc_interval, oe_interval
 from ood_icu.stats.stays import Array, ratio

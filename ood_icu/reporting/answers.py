@@ -4,14 +4,15 @@ from typing import Any
 
 import pandas as pd
 
+from ood_icu.drawing import words
+from ood_icu.drawing.blocks import Answer, SmallTable
 from ood_icu.errors import listing
+from ood_icu.questions.findings import Findings
 from ood_icu.questions.question import ask
-from ood_icu.reporting import overview, words
-from ood_icu.reporting.blocks import Answer, SmallTable
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.region_exhibits import regions_answer
-from ood_icu.reporting.remedy_rows import remedies_answer
-from ood_icu.reporting.scenario_answers import curve_answer, main_scenario_answer, scenario_answer
+from ood_icu.reporting import overview
+from ood_icu.reporting.regions import regions_answer
+from ood_icu.reporting.remedies import remedies_answer
+from ood_icu.reporting.scenarios import curve_answer, main_scenario_answer, scenario_answer
 
 #: A wider range of O/E at a new site says only that the sites are few and unlike.
 WIDEST_RANGE = 10

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from ood_icu.reporting import vega, words
-from ood_icu.reporting.exhibits import Column, Figure, Table, render
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.vega import Axis, Drawn, Panel, marks
+from ood_icu.drawing import vega, words
+from ood_icu.drawing.exhibits import Column, Figure, Table, render
+from ood_icu.drawing.vega import SIDE, Axis, Drawn, Panel, marks
+from ood_icu.questions.findings import Findings
 from ood_icu.stats.intervals import Estimates, Interval, Z, wald
 from ood_icu.stats.random_effects import RandomEffects
 from ood_icu.stats.smoothing import Curves
 from ood_icu.stats.stays import Array
 
-SIDE = 120
 TOPS = (0.04, 0.08, 0.2, 0.4, 0.6, 0.8)
 #: How many points draw a curve.
 POINTS = 15

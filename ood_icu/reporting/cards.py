@@ -6,23 +6,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ood_icu.audit.decision import Advice, Decision, Step, Use
+from ood_icu.drawing import words
+from ood_icu.drawing.blocks import BORROWED, LEVEL, OTHERS, OWN, CardRow, Place
+from ood_icu.questions.findings import Findings, Site
 from ood_icu.questions.question import ask
-from ood_icu.reporting import words
-from ood_icu.reporting.blocks import LEVEL, CardRow, Place
 from ood_icu.reporting.decision_rows import (
-    BORROWED,
-    OTHERS,
-    OWN,
     SPREAD,
     STEPS,
-    Site,
     correction_row,
     decision_rows,
     formula,
     next_step,
 )
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.remedy_rows import remedy_rows
+from ood_icu.reporting.remedies import remedy_rows
 
 _ACTIONS = Advice.retrain, Advice.check_inputs, Advice.investigate, Advice.recalibrate
 

@@ -1,23 +1,19 @@
 """The rows of a card that put a site's `Decision`, and the evidence for it, into words."""
 
-import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ood_icu.audit.corrections import Correction, WorkedRisk
 from ood_icu.audit.decision import BENT_CURVE, Decision, Step, Use
-from ood_icu.reporting import names, words
-from ood_icu.reporting.blocks import LEVEL, CardRow, Place
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import NextStep, chance, counted, interval, percent
+from ood_icu.audit.sites import NOT_FOLLOWED
+from ood_icu.drawing import names, words
+from ood_icu.drawing.blocks import BORROWED, LEVEL, OTHERS, OWN, CardRow, Place
+from ood_icu.drawing.words import NextStep, chance, counted, four_digits, interval, percent
+from ood_icu.questions.findings import Findings, Site
 from ood_icu.stats.stays import FEWEST_EVENTS
 
-#: A row of `Findings.sites`.
-Site = Mapping[Any, Any]
-OWN, BORROWED, OTHERS = "own stays", "mostly other sites", "other sites"
 SPREAD = "Spread of risks"
 STEPS = {
     Step.replace_model: NextStep("Retrain it with local data, or choose another model."),
@@ -60,7 +56,7 @@ def next_step(site: Site, decision: Decision, for_concerns: Mapping[str, NextSte
     step, needed = decision.next_step, decision.stays_needed
     if step == Step.investigate:
         return for_concerns[decision.reasons[0]]
-    if step == Step.collect_outcomes and site["reason"] == words.NOT_FOLLOWED:
+    if step == Step.collect_outcomes and site["reason"] == NOT_FOLLOWED:
         return NextStep("Follow its patients for longer, or audit a score for a nearer horizon.")
     if step == Step.collect_stays and needed:
         return NextStep(f"Collect about {needed:,} stays in all, and audit it again.")
@@ -95,15 +91,9 @@ def formula(correction: Correction) -> str:
 
     1E0 makes a risk a float, since SQL Server's POWER keeps only a DECIMAL column's digits.
     """
-    factor, slope = map(_four_digits, (np.exp(correction.intercept), correction.slope))
+    factor, slope = map(four_digits, (np.exp(correction.intercept), correction.slope))
     top = f"{factor} * POWER(1E0 * risk, {slope})"
     return f"{top} / ({top} + POWER(1E0 - risk, {slope}))"
-
-
-def corrected_threshold(threshold: float, factor: int = 1) -> str:
-    """Rounded down, so that a score exactly at the threshold still alerts. 100 gives percent."""
-    step = 10 ** (math.floor(math.log10(threshold)) - 3)
-    return _four_digits(math.floor(threshold / step) * step * factor)
 
 
 def shortage(site: Site, outcome: words.Outcome) -> str:
@@ -113,10 +103,6 @@ def shortage(site: Site, outcome: words.Outcome) -> str:
     if classes[noun] >= FEWEST_EVENTS:
         return ""
     return f"only {counted(classes[noun], noun)}" if classes[noun] else f"no {noun}s"
-
-
-def _four_digits(value: float) -> str:
-    return np.format_float_positional(value, 4, fractional=False, trim="-")
 
 
 def _worked_risk(risk: WorkedRisk) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from ood_icu.drawing.converter import to_pdf
+from ood_icu.drawing.exhibits import Exhibit, Figure, Table
+from ood_icu.drawing.latex import latex
+from ood_icu.drawing.vega import Panel
 from ood_icu.errors import UserError, listing
-from ood_icu.reporting.converter import to_pdf
-from ood_icu.reporting.exhibits import Exhibit, Figure, Table
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.latex import latex
+from ood_icu.questions.findings import Findings
 from ood_icu.reporting.page import Page, signature
-from ood_icu.reporting.vega import Panel
-from ood_icu.results import files
+from ood_icu.store import files
 
 PAGE, FIGURES, CAPTION = "report.html", "figures", ".caption.txt"
 

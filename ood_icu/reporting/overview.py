@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from ood_icu.data.record import InputRecord
+from ood_icu.data.reading.record import InputRecord
+from ood_icu.drawing import names, words
+from ood_icu.drawing.words import Term, counted
 from ood_icu.errors import listing
+from ood_icu.questions.findings import Findings
 from ood_icu.questions.question import ask
-from ood_icu.reporting import names, words
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import Term, counted
 
 
 def title(findings: Findings) -> str:

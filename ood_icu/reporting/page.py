@@ -12,49 +12,49 @@ from typing import Any, Self
 
 import yaml
 
+from ood_icu.drawing.exhibits import Exhibit, drawn, render
+from ood_icu.questions.findings import Findings
 from ood_icu.questions.question import ask
 from ood_icu.reporting import (
     calibration,
     overview,
     paper_figures,
     paper_tables,
-    region_exhibits,
-    remedy_exhibits,
+    regions,
+    remedies,
     reviewer_tables,
-    scenario_exhibits,
-    site_exhibits,
+    scenarios,
+    sites,
 )
 from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import Card, region_cards, site_cards
-from ood_icu.reporting.exhibits import Exhibit, drawn, render
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.scenario_answers import curve_answer, main_scenario_answer
+from ood_icu.reporting.scenarios import curve_answer, main_scenario_answer
 
 #: A new figure or table is one function, listed here. The questions' sections follow the third.
 SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]] = {
     ("sites", "Sites compared"): (
-        site_exhibits.funnel,
-        site_exhibits.observed_and_expected,
-        site_exhibits.forest,
-        site_exhibits.pooled,
-        site_exhibits.sites,
+        sites.funnel,
+        sites.observed_and_expected,
+        sites.forest,
+        sites.pooled,
+        sites.sites,
     ),
     ("calibration", "Calibration"): (calibration.curve_figure, calibration.curve_table),
-    ("regions", "Regions"): (region_exhibits.regions,),
+    ("regions", "Regions"): (regions.regions,),
     ("local", "Local data"): (
-        remedy_exhibits.remedies,
-        remedy_exhibits.remedy_table,
-        remedy_exhibits.causes,
-        remedy_exhibits.transfer,
-        scenario_exhibits.local_curve,
-        scenario_exhibits.local_data,
+        remedies.remedies,
+        remedies.remedy_table,
+        remedies.causes,
+        remedies.transfer,
+        scenarios.local_curve,
+        scenarios.local_data,
     ),
     ("cohort", "Cohort"): (paper_tables.attrition, reviewer_tables.characteristics),
     ("model", "Model"): (reviewer_tables.coefficients,),
     ("paper", "The paper\N{RIGHT SINGLE QUOTATION MARK}s analyses"): (
-        scenario_exhibits.paired_differences,
-        scenario_exhibits.scenarios,
-        scenario_exhibits.model_differences,
+        scenarios.paired_differences,
+        scenarios.scenarios,
+        scenarios.model_differences,
         paper_tables.table1,
         paper_tables.table2,
         paper_tables.seed_runs,
@@ -108,7 +108,7 @@ class Page:
         findings, sites = self.findings, {card.key for card in self.cards[:MOST_CHARTED]}
         kinds = {each.chart_caption: each.card_charts(findings, sites) for each in ask()}
         kinds[calibration.CARD_CAPTION] = calibration.card_charts(findings, sites)
-        kinds["The parts of the drop in AUROC."] = remedy_exhibits.cause_charts(findings)
+        kinds["The parts of the drop in AUROC."] = remedies.cause_charts(findings)
         charts: dict[str, dict[str, str]] = defaultdict(dict)
         for caption, drawings in kinds.items():
             for site, svg in drawings.items():

@@ -6,12 +6,11 @@ from itertools import cycle, product
 import numpy as np
 import pandas as pd
 
-from ood_icu.reporting import vega
-from ood_icu.reporting.charts import POINT, labelled_rows, scatter
-from ood_icu.reporting.exhibits import Figure
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.vega import Axis, Key, Panel, guide, marks
-from ood_icu.reporting.words import (
+from ood_icu.drawing import vega
+from ood_icu.drawing.charts import POINT, labelled_rows, scatter
+from ood_icu.drawing.exhibits import Figure
+from ood_icu.drawing.vega import Axis, Key, Panel, guide, marks
+from ood_icu.drawing.words import (
     ROLES,
     SCENARIO_NAMES,
     capitalised,
@@ -20,6 +19,7 @@ from ood_icu.reporting.words import (
     printable,
     shortened,
 )
+from ood_icu.questions.findings import Findings
 
 TREND_SIZE = vega.THIRD, 230
 STYLES = (

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.errors import listing
-from ood_icu.reporting.exhibits import Column, Table
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import (
+from ood_icu.drawing.exhibits import Column, Table
+from ood_icu.drawing.words import (
     FEATURE_SPLITS,
     ROLES,
     SCENARIO_NAMES,
@@ -17,6 +15,8 @@ from ood_icu.reporting.words import (
     SPLITS,
     capitalised,
 )
+from ood_icu.errors import listing
+from ood_icu.questions.findings import Findings
 
 #: What Spathis and Hyland (ML4H 2022, arXiv:2205.13398) published for eICU comes first.
 #: AUROC and its 95% interval, by model, sampling and scenario: Tables 1 and 2.

@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from ood_icu.reporting import names, words
-from ood_icu.reporting.exhibits import Column, Table
-from ood_icu.reporting.findings import Findings
+from ood_icu.drawing import names, words
+from ood_icu.drawing.exhibits import Column, Table
+from ood_icu.questions.findings import Findings
 
 #: With more sites, the table has only the column over all of them.
 MOST_SITES = 6

@@ -13,14 +13,14 @@ from ood_icu.audit.applying import apply_decisions
 from ood_icu.audit.decision import Decisions
 from ood_icu.commands import check_keys
 from ood_icu.config import Columns, ParseOptions, Scale
-from ood_icu.data.parsing.formats import Frame
-from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import column_key, other_columns
-from ood_icu.data.parsing.outcomes import read_log_odds, read_scores
-from ood_icu.data.parsing.scan import TableSource, read_start, read_table
-from ood_icu.data.site_column import likely_sites
+from ood_icu.data.predictions.site_column import likely_sites
+from ood_icu.data.reading.formats import Frame
+from ood_icu.data.reading.input_table import InputTable
+from ood_icu.data.reading.names import column_key, other_columns
+from ood_icu.data.reading.outcomes import read_log_odds, read_scores
+from ood_icu.data.reading.scan import TableSource, read_start, read_table
 from ood_icu.errors import UserError
-from ood_icu.reporting.findings import Findings
+from ood_icu.questions.findings import Findings
 
 COLUMN = "corrected_score"
 

@@ -11,14 +11,14 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from ood_icu.config import ParseOptions
-from ood_icu.data.parsing.delimited import csv_blocks, read_csv_header
-from ood_icu.data.parsing.formats import Frame, is_parquet, parquet_files, partition_values
-from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import as_whole_numbers, column_key
-from ood_icu.data.parsing.scan import TableSource, naming_damage, read_table
-from ood_icu.data.parsing.spreadsheets import SPREADSHEETS
-from ood_icu.data.parsing.statistical import STATISTICAL
-from ood_icu.results import files
+from ood_icu.data.reading.delimited import csv_blocks, read_csv_header
+from ood_icu.data.reading.formats import Frame, is_parquet, parquet_files, partition_values
+from ood_icu.data.reading.input_table import InputTable
+from ood_icu.data.reading.names import as_whole_numbers, column_key
+from ood_icu.data.reading.scan import TableSource, naming_damage, read_table
+from ood_icu.data.reading.spreadsheets import SPREADSHEETS
+from ood_icu.data.reading.statistical import STATISTICAL
+from ood_icu.store import files
 
 STEM = "predictions"
 

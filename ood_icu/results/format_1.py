@@ -13,8 +13,8 @@ import pandas as pd
 from ood_icu.audit.ranking import COLUMNS, LAST_COLUMNS
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.results import files, folder
-from ood_icu.results.folder import Section
+from ood_icu.store import files, folder
+from ood_icu.store.contents import Section
 
 #: Format 1 kept no list of a folder's tables. Each of these that it wrote has a CSV twin.
 FORMAT_1_TABLES = (

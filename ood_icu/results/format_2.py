@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ood_icu.audit.ranking import COLUMNS, LAST_COLUMNS
-from ood_icu.results.folder import Section
+from ood_icu.store.contents import Section
 
 BANNER = [
     "This advice predates the current rules.",

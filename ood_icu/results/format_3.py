@@ -13,11 +13,12 @@ import pandas as pd
 from ood_icu.audit.corrections import Correction, WorkedRisk, example_risks
 from ood_icu.audit.decision import Advice, Decision, Decisions, RemedyResults, Step, Use
 from ood_icu.audit.ranking import LAST_COLUMNS
+from ood_icu.audit.sites import NO_OUTCOMES, NOT_FOLLOWED
 from ood_icu.audit.verdicts import Verdict
-from ood_icu.reporting.words import NO_OUTCOMES, NOT_FOLLOWED, listed
-from ood_icu.results.files import as_json
-from ood_icu.results.folder import Section
+from ood_icu.drawing.words import listed
 from ood_icu.stats.stays import FEWEST_EVENTS
+from ood_icu.store.contents import Section
+from ood_icu.store.files import as_json
 
 #: Format 3 raised the corrected risks by about 0.45 events a site: under 2% from this many on.
 ENOUGH_EVENTS = 25

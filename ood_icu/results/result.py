@@ -1,47 +1,27 @@
 """What every workflow returns: facts and tables in memory, which can be saved and opened again."""
 
 import platform
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import pandas as pd
 
-from ood_icu.errors import UserError
 from ood_icu.privacy.policy import suppress_sites
+from ood_icu.questions.findings import Findings
 from ood_icu.reporting.answers import as_facts
-from ood_icu.reporting.findings import Findings
-from ood_icu.results import files, folder
-from ood_icu.results.identity import library_versions
-
-
-class HasResults(Protocol):
-    """One step's share of a result, such as a ranking."""
-
-    @property
-    def facts(self) -> Mapping[str, Any]: ...
-
-    @property
-    def tables(self) -> Mapping[str, pd.DataFrame]: ...
+from ood_icu.store import files, folder
+from ood_icu.store.contents import RunContents, Section
+from ood_icu.store.identity import library_versions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(RunContents):
     """What every call returns. `sites` has the judgement, and `save` writes the report.
 
     `facts` and `tables` are aggregates, and are all that a report or W&B may read.
     """
-
-    #: What `run.json` holds.
-    facts: dict[str, Any]
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    #: Tables with a row for each stay. They are left on disk when a folder is opened.
-    predictions: dict[str, pd.DataFrame] = field(default_factory=dict)
-    #: Functions that write further files, such as a model, into the folder that they are given.
-    attachments: tuple[Callable[[Path], None], ...] = ()
-    #: The folder that it was saved to or opened from.
-    path: Path | None = None
 
     @classmethod
     def of(cls, command: str, config: Mapping[str, Any], inputs: Mapping[str, str]) -> Self:
@@ -79,7 +59,7 @@ class Result:
             found = open_format_1(path, facts)
         else:
             with files.reading(path / "run.json", folder.RESTORE):
-                found = folder.Section(facts, folder.read_tables(path, facts["tables"]))
+                found = Section(facts, folder.read_tables(path, facts["tables"]))
                 if facts["format_version"] == 2:
                     from ood_icu.results.format_2 import from_format_2
 
@@ -89,42 +69,6 @@ class Result:
 
                     found = from_format_3(*found)
         return cls(dict(found.facts), dict(found.tables), path=path)
-
-    def add(self, *sections: HasResults, **facts: Any) -> Self:
-        """A copy with these sections' facts and tables, and these facts, as well."""
-        new: dict[str, Any] = {}
-        tables = dict(self.tables)
-        for section in sections:
-            new.update(section.facts)
-            tables.update(section.tables)
-        return replace(self, facts=self.facts | files.as_json(new | facts), tables=tables)
-
-    def with_predictions(self, **predictions: pd.DataFrame) -> Self:
-        return replace(self, predictions=self.predictions | predictions)
-
-    def with_attachment(self, write: Callable[[Path], None]) -> Self:
-        return replace(self, attachments=(*self.attachments, write))
-
-    def table(self, name: str) -> pd.DataFrame | None:
-        """A copy of one of `tables`, or None if there is no such table.
-
-        Args:
-            name: That of its CSV file, less the suffix.
-
-        Example:
-            >>> from ood_icu import validate
-            >>> from ood_icu.data.sample import sample_tables
-            >>> len(validate(sample_tables()["scores"]).table("recalibration"))
-            8
-        """
-        return self.tables[name].copy() if name in self.tables else None
-
-    @property
-    def sites(self) -> pd.DataFrame:
-        """The ranking, with a row for each site."""
-        if (ranking := self.table("ranking")) is None:
-            raise UserError(f"This result of {self.facts['command']} holds no ranking of sites.")
-        return ranking
 
     @property
     def figures(self) -> dict[str, Any]:

@@ -23,9 +23,9 @@ class Remainder:
     @cached_property
     def auroc(self) -> Array:
         pool, sites = self._pool, self._sites
-        concordant = pool.total(pool.beaten * pool.label)
-        with_site = sites.total(self._by_site(pool.beaten))
-        within_site = sites.total(sites.beaten * sites.label)  # `with_site` has these twice
+        concordant = pool.total(pool.placements * pool.label)
+        with_site = sites.total(self._by_site(pool.placements))
+        within_site = sites.total(sites.placements * sites.label)  # `with_site` has these twice
         return ratio(concordant - with_site + within_site, self.events * (self.stays - self.events))
 
     @property

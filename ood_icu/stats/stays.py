@@ -75,7 +75,7 @@ class Tally:
         return ratio(self._total(self.events * precision), events * (others > 0))
 
     @property
-    def beaten(self) -> tuple[Array, Array]:
+    def placements(self) -> tuple[Array, Array]:
         """At each level: the non-events below it and the events above it, a tie counting half."""
         others_below = self._at_levels(self.sizes[1]) - self._from_top(self.others)
         return others_below + self.others / 2, self._from_top(self.events) - self.events / 2
@@ -275,9 +275,9 @@ class Stays:
         return self.tally.auprc
 
     @cached_property
-    def beaten(self) -> Array:
+    def placements(self) -> Array:
         """How many stays of the other class each stay is ranked rightly against."""
-        by_event, by_other = self.tally.beaten
+        by_event, by_other = self.tally.placements
         return np.where(self.label, by_event[self.level], by_other[self.level])
 
     @cached_property
@@ -285,7 +285,7 @@ class Stays:
         """Each stay's part in its group's error in AUROC (DeLong), and 0 if there is no AUROC."""
         events, others = self.events[self.group], (self.stays - self.events)[self.group]
         alike, unlike = np.where(self.label, [events, others], [others, events])
-        error = ratio(self.beaten, unlike) - self.auroc[self.group]
+        error = ratio(self.placements, unlike) - self.auroc[self.group]
         error[np.abs(error) < 10.0 ** (1 - _DIGITS)] = 0  # it is the weighted counts' rounding
         return np.nan_to_num(ratio(error, np.sqrt(alike * np.maximum(alike - 1, 1))))
 

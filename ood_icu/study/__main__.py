@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 
 from ood_icu.cli import app
 from ood_icu.cli.app import keywords
-from ood_icu.keys import as_list
+from ood_icu.config.keys import as_list
 
 
 def run(config: DictConfig, out: Path) -> None:

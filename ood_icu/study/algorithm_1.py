@@ -10,16 +10,16 @@ import pandas as pd
 
 from ood_icu.audit.judging import rank_folds
 from ood_icu.config import Experiment
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.parsing.names import column_key
+from ood_icu.config.algorithm import ERM
+from ood_icu.config.keys import as_list
+from ood_icu.config.model import ModelSpec
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.reading.names import column_key
 from ood_icu.errors import TrainingFailed, UserError, listing
-from ood_icu.keys import as_list
-from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.splits import Split, candidate_split, write_split
 from ood_icu.questions.question import ask
-from ood_icu.results.folder import Section
-from ood_icu.results.result import Result
+from ood_icu.store.contents import Contents, Section
 from ood_icu.study.causes import costly_missing_inputs
 from ood_icu.study.characteristics import characteristics, traits_of
 from ood_icu.study.cohort_tables import (
@@ -30,9 +30,8 @@ from ood_icu.study.cohort_tables import (
 )
 from ood_icu.study.jobs import fold_job
 from ood_icu.study.scored_stays import as_predictions
-from ood_icu.training.fitter import Fitter
-from ood_icu.training.objectives.algorithm import ERM
-from ood_icu.training.records import Scored, coefficient_table, predictions
+from ood_icu.training.job_runner import JobRunner
+from ood_icu.training.model_table import Scored, coefficient_table, predictions
 
 TITLE = "Leaving each environment out"
 
@@ -41,15 +40,15 @@ SUBGROUPS = ("age", "gender")
 
 
 def rank_environments(
-    result: Result,
-    fitter: Fitter,
+    result: Contents,
+    runner: JobRunner,
     environments: Environments,
     settings: Experiment,
     rivals: Sequence[ModelSpec] = (),
     by: Sequence[str] = (),
-) -> Result:
-    """Algorithm 1, for the fitter's cohort and the settings' model. `by` forms subgroups."""
-    cohort, within = fitter.cohort, nesting(fitter.cohort, settings)
+) -> Contents:
+    """Algorithm 1, for the runner's cohort and the settings' model. `by` forms subgroups."""
+    cohort, within = runner.cohort, nesting(runner.cohort, settings)
     if len(environments.short) == len(environments.names):
         raise UserError(
             "Every environment follows too few patients that far. Choose a nearer horizon."
@@ -58,12 +57,12 @@ def rank_environments(
     settings = replace(settings, within=within if settings.environment.by == "site" else None)
     by = _subgroup_columns(cohort, by)
     asked = vars(settings) | {"by": by, "bands": _by_column(cohort, settings.bands)}
-    rival_scores = _rival_scores(rivals, fitter, environments, settings)
+    rival_scores = _rival_scores(rivals, runner, environments, settings)
 
     # For each environment, train on all the others, and score stays both in and out of domain.
     jobs = [fold_job(settings, environments, name) for name in environments.names]
-    if not (folds := fitter.fit(TITLE, jobs)):
-        raise TrainingFailed(fitter.records.failure_message())
+    if not (folds := runner.fit(TITLE, jobs)):
+        raise TrainingFailed(runner.records.failure_message())
     stays = predictions(
         cohort,
         environments,
@@ -88,7 +87,7 @@ def rank_environments(
     scored = as_predictions(stays.assign(site=stays["environment"]), *further)
     rank = partial(rank_folds, scored, settings, ask(asked))
     ranked = rank(lacking := missing_inputs(shift))
-    costly = costly_missing_inputs(ranked.table, lacking, fitter, environments, settings)
+    costly = costly_missing_inputs(ranked.table, lacking, runner, environments, settings)
     result = result.add(ranked if costly == lacking else rank(costly))
 
     # The candidates test and validate, and the rest train.
@@ -96,7 +95,7 @@ def rank_environments(
     traits = describe_environments(cohort, environments.of(), environments.policy)
     if short:
         traits["events"] = traits["events"].astype("Int64").mask(traits["environment"].isin(short))
-    ranking = _with_failed_folds(result.sites, fitter, traits)
+    ranking = _with_failed_folds(result.sites, runner, traits)
     tables = {"ranking": ranking, "environments": traits, "feature_shift": shift}
     tables["characteristics"] = characteristics(cohort, environments, described)
     result = result.add(
@@ -162,7 +161,7 @@ def named_apart(model: ModelSpec, rivals: Sequence[ModelSpec]) -> list[ModelSpec
 def rival_folds(
     rival: ModelSpec,
     names: Sequence[str],
-    fitter: Fitter,
+    runner: JobRunner,
     environments: Environments,
     settings: Experiment,
 ) -> list[Scored]:
@@ -171,16 +170,16 @@ def rival_folds(
     own = replace(settings, model=rival, tune={}, algorithm=algorithm)
     jobs = [fold_job(own, environments, name) for name in names]
     jobs = [replace(job, label=replace(job.label, stage="rivals")) for job in jobs]
-    return fitter.fit(f"Leaving each environment out of {rival.name}", jobs)
+    return runner.fit(f"Leaving each environment out of {rival.name}", jobs)
 
 
 def _rival_scores(
-    rivals: Sequence[ModelSpec], fitter: Fitter, environments: Environments, settings: Experiment
+    rivals: Sequence[ModelSpec], runner: JobRunner, environments: Environments, settings: Experiment
 ) -> pd.DataFrame:
     """For each stay of the cohort, each rival's score when that stay's environment was left out."""
-    scores = pd.DataFrame(np.nan, range(len(fitter.cohort)), [rival.name for rival in rivals])
+    scores = pd.DataFrame(np.nan, range(len(runner.cohort)), [rival.name for rival in rivals])
     for rival in rivals:
-        for fold in rival_folds(rival, environments.names, fitter, environments, settings):
+        for fold in rival_folds(rival, environments.names, runner, environments, settings):
             held_out = np.asarray(environments.of(fold.rows) == fold.record.holdout)
             scores.loc[fold.rows[held_out], rival.name] = fold.scores[held_out]
     return scores
@@ -194,9 +193,11 @@ def _ranked_split(ranking: pd.DataFrame, environments: Environments) -> Split | 
     return candidate_split(sizes, candidates) if 0 < len(candidates) < len(sizes) else None
 
 
-def _with_failed_folds(ranking: pd.DataFrame, fitter: Fitter, traits: pd.DataFrame) -> pd.DataFrame:
+def _with_failed_folds(
+    ranking: pd.DataFrame, runner: JobRunner, traits: pd.DataFrame
+) -> pd.DataFrame:
     """Give each environment whose fold failed a last row, with the reason and no figures."""
-    folds = (record for record in fitter.records.failed if record.stage == "loho")
+    folds = (record for record in runner.records.failed if record.stage == "loho")
     reasons = {fold.holdout: f"Its fold failed. {fold.shareable_failure}" for fold in folds}
     failed = traits.loc[traits["environment"].isin(reasons), ["environment", "stays", "events"]]
     if failed.empty:

@@ -12,22 +12,21 @@ from scipy.special import ndtr, ndtri
 from ood_icu.audit.decision import Advice
 from ood_icu.audit.verdicts import Verdict, separation
 from ood_icu.config import Experiment
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import Environments, Rows
-from ood_icu.results.folder import Section
-from ood_icu.results.result import Result
 from ood_icu.stats.bootstrap import SEED, resamples
 from ood_icu.stats.intervals import Interval, Z
 from ood_icu.stats.paired import Estimate, SharedStays
 from ood_icu.stats.regression import Prior, fit_line
 from ood_icu.stats.stays import Array, Stays, ratio
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
+from ood_icu.store.contents import Contents, Section
 from ood_icu.study.cohort_tables import COMMON_LEVEL
 from ood_icu.study.jobs import fold_job
-from ood_icu.training.fitter import Fitter
-from ood_icu.training.fitting import log_odds
+from ood_icu.training.dispatch import log_odds
 from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.job_runner import JobRunner
 
 CAUSES = ("charting", "case_mix", "relation")
 #: Thinning is random, so it is done this many times.
@@ -54,21 +53,21 @@ class ChartingTest:
 
     def __init__(
         self,
-        fitter: Fitter,
+        runner: JobRunner,
         environments: Environments,
         settings: Experiment,
         name: str,
         ranking: pd.DataFrame,
     ) -> None:
         job = fold_job(settings, environments, name)
-        self.model, self.trainer = fitter.model(job), fitter.trainer
+        self.model, self.trainer = runner.model(job), runner.trainer
         self.environments = environments
         self.site_rows = environments.rows([name])
         # As for the typical site: stays of sites that are worse themselves would have less to lose.
         worse = ranking.loc[ranking["q_value"] <= FALSE_DISCOVERY_RATE, "environment"]
         odd = list(worse) if 2 * len(worse) < ranking["p_value"].count() else [name]
         self.rows = np.setdiff1d(job.scored, environments.rows(odd))
-        self.site, self.stays = (_part(fitter.cohort, r) for r in (self.site_rows, self.rows))
+        self.site, self.stays = (_part(runner.cohort, r) for r in (self.site_rows, self.rows))
         self.keep, self.unthinned = shares_to_keep(self.stays, self.site), self._score(self.stays)
 
     def cost(self, features: Collection[str]) -> Interval:
@@ -110,7 +109,7 @@ class ChartingTest:
 def costly_missing_inputs(
     ranking: pd.DataFrame,
     lacking: Mapping[str, Sequence[str]],
-    fitter: Fitter,
+    runner: JobRunner,
     environments: Environments,
     settings: Experiment,
 ) -> dict[str, Sequence[str]]:
@@ -119,7 +118,7 @@ def costly_missing_inputs(
     blamed = (ranking["advice"] == Advice.check_inputs) & ranking["environment"].isin(lacking)
     for site in ranking[blamed].to_dict("records"):
         name = site["environment"]
-        cost = ChartingTest(fitter, environments, settings, name, ranking).cost(lacking[name])
+        cost = ChartingTest(runner, environments, settings, name, ranking).cost(lacking[name])
         drop = site["typical_auroc"] - site["auroc"]
         least = BLAMED_SHARE * drop if site["verdict"] == Verdict.missing_inputs else 0
         if not (cost.low > 0 and cost.value >= least):
@@ -128,16 +127,16 @@ def costly_missing_inputs(
 
 
 def add_causes(
-    result: Result, fitter: Fitter, environments: Environments, settings: Experiment
-) -> Result:
+    result: Contents, runner: JobRunner, environments: Environments, settings: Experiment
+) -> Contents:
     """Add `causes` and `cause_features`, for the sites whose AUROC is below the typical."""
     flagged = result.sites[result.sites["q_value"] <= FALSE_DISCOVERY_RATE]
     if flagged.empty:
         return result
-    inputs, labels = standardised_inputs(fitter.cohort), fitter.imputed.labels
+    inputs, labels = standardised_inputs(runner.cohort), runner.imputed.labels
     causes, features = [], []
     for name, typical, verdict in flagged[["environment", "typical_auroc", "verdict"]].to_numpy():
-        test = ChartingTest(fitter, environments, settings, name, result.sites)
+        test = ChartingTest(runner, environments, settings, name, result.sites)
         parts = test.divide(typical)
         row: dict[str, Any] = {"environment": name}
         for part, interval in parts.items():

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.audit.sites import ALL
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.privacy.suppression import Grouping, suppress_small_cells
 from ood_icu.protocol.environments import Environments

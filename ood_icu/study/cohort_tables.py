@@ -8,12 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.config import Experiment
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import AttritionStep
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.contents import AttritionStep
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import Environments
-from ood_icu.results.folder import Section
-from ood_icu.results.result import Result
+from ood_icu.store.contents import RunContents, Section
 from ood_icu.study.characteristics import NEARLY_ALL, OTHER, Trait, traits
 
 #: An environment lacks a feature that half of other stays have, if it has it a fifth as often.
@@ -85,7 +84,7 @@ def describe_grouped(
     return Section({**facts, **totals}, {**tables, "attrition": table})
 
 
-def shows_parts(result: Result, environments: Environments) -> NDArray[np.bool_]:
+def shows_parts(result: RunContents, environments: Environments) -> NDArray[np.bool_]:
     """Whether the counts of each environment's test stays are shown in the ranking."""
     ranking = result.table("ranking")
     shown = [] if ranking is None else ranking.dropna(subset="ranked_events")["environment"]

@@ -9,12 +9,12 @@ import pandas as pd
 
 from ood_icu.audit.summarising import shortage
 from ood_icu.config import Intervals
-from ood_icu.data.follow_up import WEIGHT
-from ood_icu.results.folder import Section
+from ood_icu.data.reading.follow_up import WEIGHT
 from ood_icu.stats.evidence import fitted_line
 from ood_icu.stats.intervals import LEVEL, Interval
 from ood_icu.stats.paired import Estimate, SharedStays
 from ood_icu.stats.stays import FEWEST_EVENTS
+from ood_icu.store.contents import Section
 
 #: The order of models, samplings, algorithms and scenarios in tables; other names follow.
 ORDER = ("small", "large", "imbalanced", "erm", "erm_matched", "ermid", "merged")

@@ -7,28 +7,28 @@ import numpy as np
 from ood_icu.audit.deciding import decide_sites, recalibration_table
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
+from ood_icu.config.keys import as_list
 from ood_icu.config.training import Experiment
-from ood_icu.data.follow_up import judging_weights, with_weights
-from ood_icu.keys import as_list
+from ood_icu.data.reading.follow_up import judging_weights, with_weights
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.results.folder import Section
+from ood_icu.store.contents import Section
 from ood_icu.study.remedies import PARTS, divide
 from ood_icu.study.scored_stays import as_predictions
-from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
+from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.weighting import obstacle
 
 
 def final_corrections(
-    fitter: Fitter, final: Job, environments: Environments, settings: Experiment
+    runner: JobRunner, final: Job, environments: Environments, settings: Experiment
 ) -> Section:
     """From scores that are cross-validated within sites, by models trained as `final` was.
 
     The final model has learnt part of each site's level from its inputs, and so have these. A model
     that left the site out has not, and its correction would overshoot.
     """
-    part, cohort = divide(environments.patients, settings.split.seed), fitter.cohort
+    part, cohort = divide(environments.patients, settings.split.seed), runner.cohort
     jobs = []
     for number in range(PARTS):
         train, val = (rows[part[rows] != number] for rows in final.stays[:2])
@@ -37,7 +37,7 @@ def final_corrections(
         jobs.append(replace(final, stays=stays, label=label, tune={}))
     if any(obstacle(job, cohort) for job in jobs):
         return Section({}, {})
-    if len(folds := fitter.fit("Learning each site's correction", jobs)) < PARTS:
+    if len(folds := runner.fit("Learning each site's correction", jobs)) < PARTS:
         return Section({}, {})
     score = np.empty(len(cohort))
     for fold in folds:

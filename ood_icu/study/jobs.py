@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from ood_icu.config import Experiment, Scenario
+from ood_icu.config.algorithm import ERM, Algorithm
+from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
-from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments, Part
 from ood_icu.protocol.scenarios import scenario_stays, thin
 from ood_icu.protocol.splits import Split, fold_split
-from ood_icu.results.observer import ModelLabel
 from ood_icu.training.job import Job
-from ood_icu.training.objectives.algorithm import ERM, Algorithm
+from ood_icu.training.observer import ModelLabel
 from ood_icu.training.weighting import check_takes_weights
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ood_icu.audit.summarising import shortage
 from ood_icu.config import Intervals
-from ood_icu.results.folder import Section
+from ood_icu.store.contents import Section
 from ood_icu.study.comparison import Seeds, columns, gain, line_up, shared_level, spread
 
 #: A size is enough once it brings this share of the largest gain seen.

@@ -16,19 +16,19 @@ from ood_icu.audit.decision import Decisions, RemedyResults, after_remedies
 from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
 from ood_icu.config import Experiment, Tolerance
+from ood_icu.config.algorithm import ERM
 from ood_icu.privacy.rare_outcomes import has_enough_events
 from ood_icu.protocol.environments import Environments, Rows, union
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.results.result import Result
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Z
 from ood_icu.stats.paired import gains
 from ood_icu.stats.stays import Stays, ratio
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
+from ood_icu.store.contents import Contents
 from ood_icu.study.jobs import fold_job
-from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
-from ood_icu.training.objectives.algorithm import ERM
+from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.weighting import obstacle
 
 #: With no more sites than this, every one is retrained, flagged or not.
@@ -44,18 +44,18 @@ class Remedy(StrEnum):
 
 
 def add_remedies(
-    result: Result,
-    fitter: Fitter,
+    result: Contents,
+    runner: JobRunner,
     environments: Environments,
     settings: Experiment,
     named: Collection[str] = (),
-) -> Result:
+) -> Contents:
     """Test each correction that was given, and retraining at the flagged and `named` sites."""
     ranking = result.sites.dropna(subset="expected_events")  # neither withheld nor failed
     flagged = ranking["verdict"].isin(UNFIT + DROPS) | ranking["calibration"].isin(MISCALIBRATIONS)
     retrain = flagged | ranking["environment"].isin(named) | (len(environments.names) <= FEW_SITES)
-    names, count = list(ranking["environment"]), len(fitter.cohort)
-    label, patient = fitter.imputed.labels, environments.patients
+    names, count = list(ranking["environment"]), len(runner.cohort)
+    label, patient = runner.imputed.labels, environments.patients
     rows = {name: environments.rows([name]) for name in names}
     held_out = _held_out_scores(result.predictions["loho_predictions"])
     before, site, part = np.full(count, np.nan), np.full(count, -1), np.full(count, -1)
@@ -67,9 +67,9 @@ def add_remedies(
     jobs: list[Job] = []
     for name in ranking.loc[retrain, "environment"]:
         fold = fold_job(settings, environments, name)
-        parts = list(_retraining(fitter, fold, rows[name], part[rows[name]], patient))
-        jobs += [] if any(obstacle(job, fitter.cohort) for job in parts) else parts
-    for scored in fitter.fit("Retraining at sites", jobs):
+        parts = list(_retraining(runner, fold, rows[name], part[rows[name]], patient))
+        jobs += [] if any(obstacle(job, runner.cohort) for job in parts) else parts
+    for scored in runner.fit("Retraining at sites", jobs):
         after[Remedy.retrain][scored.rows] = scored.scores
     judged = np.flatnonzero(site >= 0)
     columns = label[judged], before[judged], patient[judged], site[judged]
@@ -110,7 +110,7 @@ def add_remedies(
     return result.add(correction_gain=tested(Remedy.recalibrate, environments.rows(shown)))
 
 
-def with_remedies(result: Result, remedies: pd.DataFrame) -> Result:
+def with_remedies(result: Contents, remedies: pd.DataFrame) -> Contents:
     """The result with remedies.csv, and with each site's decision revised by its rows."""
     remedies = _allowing_for_sites(remedies)
     decisions = Decisions.from_json(result.facts["decisions"])
@@ -137,10 +137,10 @@ def _held_out_scores(stays: pd.DataFrame) -> dict[str, NDArray]:
 
 
 def _retraining(
-    fitter: Fitter, fold: Job, rows: Rows, parts: NDArray, patients: NDArray
+    runner: JobRunner, fold: Job, rows: Rows, parts: NDArray, patients: NDArray
 ) -> Iterator[Job]:
     """For each part: fine-tune a network on the others, or fit any other model with them added."""
-    chosen = fitter.model(fold).spec if fold.tune or fold.model.is_network else fold.model
+    chosen = runner.model(fold).spec if fold.tune or fold.model.is_network else fold.model
     for number in range(PARTS):
         test, local = rows[parts == number], rows[parts != number]
         stops = divide(patients[local], fold.seed + number) == 0

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.follow_up import HORIZON, WEIGHT
-from ood_icu.data.ledger import Ledger
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.predictions.predictions import Predictions
+from ood_icu.data.reading.follow_up import HORIZON, WEIGHT
+from ood_icu.data.reading.ledger import Ledger
 
 
 def as_predictions(

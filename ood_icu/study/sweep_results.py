@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.config import Intervals
-from ood_icu.data.follow_up import WEIGHT
+from ood_icu.data.reading.follow_up import WEIGHT
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.stats.intervals import UNDEFINED, Interval
 from ood_icu.stats.paired import Estimate, SharedStays

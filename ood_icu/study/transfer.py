@@ -12,16 +12,15 @@ from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments, Part
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.protocol.splits import Split
-from ood_icu.results.folder import Section
-from ood_icu.results.observer import ModelLabel
-from ood_icu.results.result import Result
 from ood_icu.stats.paired import SharedStays
 from ood_icu.stats.stays import Stays
+from ood_icu.store.contents import Contents, Section
 from ood_icu.study.cohort_tables import shows_parts
 from ood_icu.study.jobs import scenario_job
-from ood_icu.training.fitter import Fitter
 from ood_icu.training.job import Job
-from ood_icu.training.records import Scored
+from ood_icu.training.job_runner import JobRunner
+from ood_icu.training.model_table import Scored
+from ood_icu.training.observer import ModelLabel
 from ood_icu.training.weighting import obstacle
 
 #: Every model scores every stay, so the work grows as the square of the environments.
@@ -40,26 +39,26 @@ def check_transfer(environments: Environments) -> None:
 
 
 def add_transfer(
-    result: Result, fitter: Fitter, environments: Environments, settings: Experiment
-) -> Result:
+    result: Contents, runner: JobRunner, environments: Environments, settings: Experiment
+) -> Contents:
     """Add `transfer` and `transfer_curve`. Environments too small to learn from leave gaps."""
     settings = replace(settings, scenario=Scenario.erm, sampling=Sampling.imbalanced)
     passed = result.sites.loc[result.sites["withheld"].ne(True), "environment"]
     shown = sorted(set(passed) - set(environments.short))
     alone = {name: _alone(settings, environments, name) for name in shown}
     drawn = dict(_curve_jobs(settings, environments, shown))
-    jobs = [job for job in [*alone.values(), *drawn] if not obstacle(job, fitter.cohort)]
-    scored = {_untuned(each): each for each in fitter.fit("Training on each environment", jobs)}
+    jobs = [job for job in [*alone.values(), *drawn] if not obstacle(job, runner.cohort)]
+    scored = {_untuned(each): each for each in runner.fit("Training on each environment", jobs)}
 
     divisible = shows_parts(result, environments)
     rows = [
         (name, *figures)
         for name, job in alone.items()
         if job.label in scored
-        for figures in _by_environment(scored[job.label], fitter, environments, divisible)
+        for figures in _by_environment(scored[job.label], runner, environments, divisible)
     ]
     points = [
-        (sites, each.record.train_stays, _within_auroc(each, fitter, environments))
+        (sites, each.record.train_stays, _within_auroc(each, runner, environments))
         for job, sites in drawn.items()
         if (each := scored.get(job.label))
     ]
@@ -107,14 +106,14 @@ def _untuned(scored: Scored) -> ModelLabel:
 
 
 def _by_environment(
-    scored: Scored, fitter: Fitter, environments: Environments, divisible: NDArray
+    scored: Scored, runner: JobRunner, environments: Environments, divisible: NDArray
 ) -> Iterator[tuple]:
     """The ranking has each site's counts, so those of only some of its stays may be withheld.
 
     `divisible` says of each site whether its test stays may be counted.
     """
     rows, names, codes = scored.rows, environments.names, environments.codes
-    labels, patients = fitter.imputed.labels[rows], environments.patients[rows]
+    labels, patients = runner.imputed.labels[rows], environments.patients[rows]
     stays = Stays.of(labels, scored.scores, patients, codes[rows], len(names))
     is_whole = stays.stays == [*environments.sizes().values()]
     is_test_part = stays.total(environments.parts[rows][stays.row] != Part.test) == 0
@@ -129,10 +128,10 @@ def _by_environment(
             yield name, np.nan, np.nan, auroc, np.nan
 
 
-def _within_auroc(scored: Scored, fitter: Fitter, environments: Environments) -> float:
+def _within_auroc(scored: Scored, runner: JobRunner, environments: Environments) -> float:
     rows = scored.rows
     codes, patients = environments.codes[rows], environments.patients[rows]
     stays = SharedStays(
-        fitter.imputed.labels[rows], codes, patients, None, environments.weights(rows)
+        runner.imputed.labels[rows], codes, patients, None, environments.weights(rows)
     )
     return stays.within_site_auroc(scored.scores).value

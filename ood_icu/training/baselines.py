@@ -9,12 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from safetensors.numpy import load
 
-from ood_icu.data.features import Feature
+from ood_icu.config.model import ModelSpec
+from ood_icu.data.cohort.features import Feature
 from ood_icu.models.baseline import NO_FENCE, Baseline, Examples, Fit, WeightedExamples
 from ood_icu.models.logistic import Logistic
-from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Rows
-from ood_icu.results import files
+from ood_icu.store import files
 from ood_icu.training.calibration import Calibration, already_calibrated, calibrate
 from ood_icu.training.imputed import SUMMARIES, ImputedCohort, split_kinds
 from ood_icu.training.job import Failure, Job

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
-from ood_icu.results import files
-from ood_icu.results.identity import digest, outside_code, package_code, releases
-from ood_icu.results.store import Store
-from ood_icu.training import fitting
+from ood_icu.store import files
+from ood_icu.store.identity import digest, outside_code, package_code, releases
+from ood_icu.store.store import Store
+from ood_icu.training import dispatch
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job, Progress
 from ood_icu.training.model import Model
@@ -44,7 +44,7 @@ class ModelCache:
         trainer: TrainerSettings,
         progress: Progress,
     ) -> Iterator[Ended]:
-        """As `fitting.fit_all`. Jobs that differ only in their labels share one model."""
+        """As `dispatch.fit_all`. Jobs that differ only in their labels share one model."""
         waiting: dict[str, list[Job]] = defaultdict(list)
         for job in jobs:
             waiting[self.key(job, trainer)].append(job)
@@ -62,16 +62,16 @@ class ModelCache:
             return [job for job in candidates if keys[job] in waiting]
 
         yield from stored(list(keys))
-        for group, width, settled in fitting.group_jobs(unfinished(list(keys)), imputed, trainer):
+        for group, width, settled in dispatch.group_jobs(unfinished(list(keys)), imputed, trainer):
             while left := unfinished(group):
-                size = fitting.even_size(len(left), width)
+                size = dispatch.even_size(len(left), width)
                 with self.store.claim([keys[job] for job in left], size) as claimed:
                     mine = [waiting[key][0] for key in claimed]
                     yield from stored(mine)  # another run may have just finished them
                     mine = unfinished(mine)
                     for job in mine:
                         files.clear_drafts(folders[job])
-                    for job, outcome in fitting.fit_together(
+                    for job, outcome in dispatch.fit_together(
                         mine, imputed, settled, folders, progress
                     ):
                         if isinstance(outcome, Model):

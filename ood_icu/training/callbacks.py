@@ -13,7 +13,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from torch import Tensor
 
-from ood_icu.results import files
+from ood_icu.store import files
 from ood_icu.training.model import Epoch, History
 from ood_icu.training.networks import epoch_seed
 

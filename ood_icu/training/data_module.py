@@ -10,7 +10,7 @@ from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from ood_icu.config import EnvironmentRule, Sampling, Scenario
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.models.inputs import Shape
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import Rows, assign_environments

@@ -14,13 +14,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.features import Feature
-from ood_icu.data.patients import as_given
+from ood_icu.config.model import SCIKIT_LEARN
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.features import Feature
+from ood_icu.data.reading.patients import as_given
 from ood_icu.errors import UserError
-from ood_icu.models.spec import SCIKIT_LEARN
 from ood_icu.protocol.environments import Rows
-from ood_icu.results import files
+from ood_icu.store import files
 from ood_icu.training.model import Model
 
 FINGERPRINTS = "fingerprints.safetensors"

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.features import Feature
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.features import Feature
 from ood_icu.errors import UserError
 from ood_icu.models.inputs import CohortArrays
-from ood_icu.training.given import GivenColumn
+from ood_icu.training.original_features import GivenColumn
 
 MOST_HOURLY_LEVELS, MOST_STATIC_LEVELS = 256, 20_000
 STAYS_AT_A_TIME = 4096

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ood_icu.config import Optimisation
+from ood_icu.config.algorithm import ERM, Algorithm
+from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
-from ood_icu.models.spec import ModelSpec
 from ood_icu.privacy.policy import NO_CONTROL, DisclosureControl
 from ood_icu.protocol.environments import Rows, union
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.results.observer import ModelLabel
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.model import Model
-from ood_icu.training.objectives.algorithm import ERM, Algorithm
+from ood_icu.training.observer import ModelLabel
 from ood_icu.training.scaler import Scaler
 
 

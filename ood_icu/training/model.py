@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load
 
+from ood_icu.config.model import SCIKIT_LEARN, ModelSpec
 from ood_icu.errors import UserError
-from ood_icu.models.spec import SCIKIT_LEARN, ModelSpec
-from ood_icu.results import files
 from ood_icu.stats.stays import Stays
+from ood_icu.store import files
 from ood_icu.training.calibration import Calibration
 from ood_icu.training.scaler import Scaler
 

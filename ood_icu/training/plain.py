@@ -26,12 +26,12 @@ from ood_icu.config import TrainerSettings
 from ood_icu.errors import UserError, did_you_mean
 from ood_icu.training import networks
 from ood_icu.training.callbacks import KeepBest, KeepSigterm, ReportProgress, SeedEachEpoch
+from ood_icu.training.components import blaming, build
 from ood_icu.training.data_module import SplitDataModule
 from ood_icu.training.job import Batches, Failure, Job, Progress
+from ood_icu.training.logger_runs import own_runs, run_name
 from ood_icu.training.model import Epoch, History, Model
 from ood_icu.training.module import ObjectiveModule, RiskModule
-from ood_icu.training.parts import blaming, build
-from ood_icu.training.runs import own_runs, run_name
 from ood_icu.training.scaler import ScaledStays
 from ood_icu.training.stack.scope import adam_settings
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.features import Feature
+from ood_icu.data.cohort.features import Feature
 from ood_icu.models.baseline import NO_FENCE, StaySummaries, fences
 from ood_icu.models.inputs import CohortArrays, Shape
 from ood_icu.privacy.policy import NO_CONTROL, DisclosureControl

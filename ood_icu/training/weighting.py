@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.follow_up import training_weights
+from ood_icu.config.model import ModelSpec
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.reading.follow_up import training_weights
 from ood_icu.errors import UserError
-from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import union
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.stats.censoring import FEWEST_FOLLOWED

@@ -21,16 +21,16 @@ from ood_icu.config import (
     Selection,
     SummaryOptions,
 )
-from ood_icu.data.follow_up import EARLY_ENDINGS
-from ood_icu.data.parsing.formats import parquet_files
-from ood_icu.data.prediction_reader import read_predictions
-from ood_icu.data.predictions import Predictions
-from ood_icu.data.record import InputRecord, months_of
+from ood_icu.data.predictions.predictions import Predictions
+from ood_icu.data.predictions.reader import read_predictions
+from ood_icu.data.reading.follow_up import EARLY_ENDINGS
+from ood_icu.data.reading.formats import parquet_files
+from ood_icu.data.reading.record import InputRecord, months_of
 from ood_icu.errors import UserError
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.questions.question import Question, ask
-from ood_icu.results import files
 from ood_icu.results.result import Result
+from ood_icu.store import files
 
 
 def validate(frame: pd.DataFrame, **keys: Any) -> Result:

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from ood_icu.config import Experiment
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.stored import stored_cohort
 from ood_icu.errors import Incomplete
 from ood_icu.protocol.environments import Environments, assign_environments
-from ood_icu.results.observer import ModelRecord, Observer
 from ood_icu.results.result import Result
-from ood_icu.results.store import Store
+from ood_icu.store.store import Store
 from ood_icu.training.cache import ModelCache
-from ood_icu.training.fitter import Fitter
+from ood_icu.training.job_runner import JobRunner
+from ood_icu.training.observer import ModelRecord, Observer
 from ood_icu.workflows.settings import Settings
 
 #: Adds its findings to the result that it is given.
-Workflow = Callable[[Result, Fitter, Environments, Settings], Result]
+Workflow = Callable[[Result, JobRunner, Environments, Settings], Result]
 
 
 def run_command(
@@ -32,21 +33,21 @@ def run_command(
 ) -> Result:
     """If some models fail, the rest is saved and then `Incomplete` is raised."""
     store, out = Store(settings.store), Path(out)
-    cohort, key, inputs = store.cohort(settings.data, settings.task)
+    cohort, key, inputs = stored_cohort(store, settings.data, settings.task)
     result = Result.of(command, config, inputs).add(
         source=cohort.source, simulated=cohort.simulated
     )
     result.check_destination(out)
     environments = environments_of(cohort, settings)
     watching = _Observers(observers, replace(result.add(finished=False), path=out))
-    fitter = Fitter(cohort, settings.trainer, ModelCache(store, key), watching)
+    runner = JobRunner(cohort, settings.trainer, ModelCache(store, key), watching)
     try:
-        result = finish(workflow(result, fitter, environments, settings), fitter, settings)
+        result = finish(workflow(result, runner, environments, settings), runner, settings)
         watching.result = result = result.save(out, report=report)
     finally:
         watching.close()
-    if fitter.records.failed:
-        raise Incomplete(fitter.records.failure_message())
+    if runner.records.failed:
+        raise Incomplete(runner.records.failure_message())
     return result
 
 
@@ -55,12 +56,12 @@ def environments_of(cohort: Cohort, settings: Experiment) -> Environments:
     return assign_environments(cohort, rule, seed, settings.privacy.policy)
 
 
-def finish(result: Result, fitter: Fitter, settings: Experiment) -> Result:
+def finish(result: Result, runner: JobRunner, settings: Experiment) -> Result:
     """Add what every workflow that trains has in common."""
-    result = result.add(fitter.records)
+    result = result.add(runner.records)
     if settings.outcome:
         result = result.add(outcome=settings.outcome)
-    stays = fitter.cohort.stays
+    stays = runner.cohort.stays
     small = settings.privacy.policy.small_groups(stays["patient_id"], stays["site"])
     return result.shareable(small)
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from itertools import product
 
 from ood_icu.config import Comparisons, Experiment, Sampling, Scenario
+from ood_icu.config.algorithm import ERM, Algorithm
+from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
-from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments, Part
 from ood_icu.protocol.splits import Split
 from ood_icu.study.jobs import check_pair, scenario_job
 from ood_icu.training.job import Job
-from ood_icu.training.objectives.algorithm import ERM, Algorithm
 
 FEWEST_LOCAL_STAYS = 50
 

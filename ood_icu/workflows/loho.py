@@ -12,18 +12,18 @@ import pandas as pd
 
 from ood_icu.commands import check_keys
 from ood_icu.config import Experiment, RivalOptions, Shard
-from ood_icu.data.cohort import Cohort
+from ood_icu.config.model import ModelSpec
+from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.errors import UserError
-from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.splits import named_lists
-from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
 from ood_icu.study.algorithm_1 import TITLE, named_apart, rank_environments, rival_folds
 from ood_icu.study.causes import add_causes
 from ood_icu.study.jobs import fold_job
 from ood_icu.study.remedies import add_remedies
-from ood_icu.training.fitter import Fitter
+from ood_icu.training.job_runner import JobRunner
+from ood_icu.training.observer import Observer
 from ood_icu.workflows.command import environments_of, finish, run_command
 from ood_icu.workflows.settings import Settings
 
@@ -67,17 +67,17 @@ def leave_one_out(
     rivals = _checked_rivals(settings, rivals)
 
     environments = environments_of(cohort, settings)
-    fitter = Fitter(cohort, settings.trainer, observer=observer or _Notes())
+    runner = JobRunner(cohort, settings.trainer, observer=observer or _Notes())
     config = {"task": cohort.task, **settings.recorded("scenario", "holdout")}
     config |= {"rivals": rivals, "remedies": remedies}
     result = Result.of("loho", config, {"cohort": _content_hash(cohort)})
-    result = rank_environments(result, fitter, environments, settings, rivals, settings.by)
+    result = rank_environments(result, runner, environments, settings, rivals, settings.by)
     if remedies:
-        result = add_causes(result, fitter, environments, settings)
-        result = add_remedies(result, fitter, environments, settings)
-    result = finish(result, fitter, settings)
-    if fitter.records.failed:
-        warnings.warn(fitter.records.failure_message(), stacklevel=2)
+        result = add_causes(result, runner, environments, settings)
+        result = add_remedies(result, runner, environments, settings)
+    result = finish(result, runner, settings)
+    if runner.records.failed:
+        warnings.warn(runner.records.failure_message(), stacklevel=2)
     return result
 
 
@@ -134,12 +134,12 @@ def _train_shard(
     shard: Shard,
     rivals: Sequence[ModelSpec],
     result: Result,
-    fitter: Fitter,
+    runner: JobRunner,
     environments: Environments,
     settings: Settings,
 ) -> Result:
     names = environments.names[shard.index :: shard.count]
-    fitter.fit(TITLE, [fold_job(settings, environments, name) for name in names])
+    runner.fit(TITLE, [fold_job(settings, environments, name) for name in names])
     for rival in rivals:
-        rival_folds(rival, names, fitter, environments, settings)
+        rival_folds(rival, names, runner, environments, settings)
     return result

@@ -6,17 +6,18 @@ from typing import Any
 
 from ood_icu.audit.applying import tally
 from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, TrainerSettings
-from ood_icu.data.cohort import Cohort, Source, source_config
-from ood_icu.data.input_schema import InputSchema
-from ood_icu.data.input_shift import shifted_inputs
-from ood_icu.keys import key
+from ood_icu.config.keys import key
+from ood_icu.data.cohort.cohort import Cohort, Source, source_config
+from ood_icu.data.cohort.input_schema import InputSchema
+from ood_icu.data.cohort.input_shift import shifted_inputs
+from ood_icu.data.cohort.stored import stored_cohort
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.reporting.shift_sentences import of_input_shift
-from ood_icu.results import files
-from ood_icu.results.folder import Section
-from ood_icu.results.identity import digest
+from ood_icu.reporting.input_shift import of_input_shift
 from ood_icu.results.result import Result
-from ood_icu.results.store import Store
+from ood_icu.store import files
+from ood_icu.store.contents import Section
+from ood_icu.store.identity import digest
+from ood_icu.store.store import Store
 from ood_icu.study.cohort_tables import describe_cohort
 from ood_icu.training.handover import check_source
 from ood_icu.training.model import RESTORE
@@ -48,9 +49,9 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
     trained = load_model(run, options.trust)
     store, model, schema = Store(options.store), trained.model, trained.schema
     data = schema.reading(trained.at_its_horizon(data))
-    unlabelled, _, inputs = store.cohort(data, None)
+    unlabelled, _, inputs = stored_cohort(store, data, None)
     stays, cohort, conformed, corrections, why_unlabelled = trained.score(
-        lambda task: store.cohort(data, task).cohort if task else unlabelled,
+        lambda task: stored_cohort(store, data, task).cohort if task else unlabelled,
         options.unmeasured,
         options.accept,
         options.trainer,

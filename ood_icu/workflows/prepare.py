@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ood_icu.config import OutcomeOptions, PrivacyOptions, StoreOptions, TaskOptions
-from ood_icu.data.cohort import Source, save_cohort, source_config
-from ood_icu.results import files
+from ood_icu.data.cohort.cohort import Source, save_cohort, source_config
+from ood_icu.data.cohort.stored import stored_cohort
 from ood_icu.results.result import Result
-from ood_icu.results.store import Store
+from ood_icu.store import files
+from ood_icu.store.store import Store
 from ood_icu.study.cohort_tables import describe_cohort
 
 
@@ -31,7 +32,7 @@ def prepare(data: Source, out: Path | str, **keys: Any) -> Result:
     """
     options = _Options.of(keys)
     task, outcome = options.task, options.outcome
-    cohort, _, inputs = Store(options.store).cohort(data, task)
+    cohort, _, inputs = stored_cohort(Store(options.store), data, task)
     cohort = replace(cohort, outcome=outcome or cohort.outcome)
     config = {"data": source_config(data), "task": task, "outcome": outcome}
 

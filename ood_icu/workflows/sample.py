@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from ood_icu.data.sample import sample_tables
-from ood_icu.results import files
-from ood_icu.results.folder import marked
 from ood_icu.results.result import Result
+from ood_icu.store import files
+from ood_icu.store.folder import marked
 
 
 def sample(out: Path | str) -> Result:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from ood_icu.config import Experiment, SourceOptions, StoreOptions, TaskOptions, source
-from ood_icu.data.cohort import Source, source_config
+from ood_icu.config.keys import key
+from ood_icu.data.cohort.cohort import Source, source_config
 from ood_icu.data.synthetic import Synthetic
-from ood_icu.keys import key
 from ood_icu.protocol.splits import named_lists
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.config import Sampling
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.errors import UserError, listing
 from ood_icu.protocol.environments import Environments, Part
 from ood_icu.protocol.splits import (
@@ -22,7 +22,6 @@ from ood_icu.protocol.splits import (
     source_split,
     split_facts,
 )
-from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
 from ood_icu.study.algorithm_1 import named_apart, rank_environments, usual_subgroups
 from ood_icu.study.causes import add_causes
@@ -31,10 +30,11 @@ from ood_icu.study.comparison import compare_scenarios
 from ood_icu.study.local_curve import local_data_curve
 from ood_icu.study.remedies import add_remedies
 from ood_icu.study.transfer import add_transfer, check_transfer
-from ood_icu.training.fitter import Fitter
-from ood_icu.training.fitting import check_inputs
+from ood_icu.training.dispatch import check_inputs
 from ood_icu.training.job import Job
-from ood_icu.training.records import Scored, predictions
+from ood_icu.training.job_runner import JobRunner
+from ood_icu.training.model_table import Scored, predictions
+from ood_icu.training.observer import Observer
 from ood_icu.training.weighting import check_takes_weights, obstacle
 from ood_icu.workflows.command import run_command
 from ood_icu.workflows.grid import Grid
@@ -84,14 +84,14 @@ def study(
 
 
 def _study(
-    grid: Grid, result: Result, fitter: Fitter, environments: Environments, settings: Settings
+    grid: Grid, result: Result, runner: JobRunner, environments: Environments, settings: Settings
 ) -> Result:
     # Whatever can be refused is refused before any model is trained.
     named = named_lists(settings)
     split = named_split(environments.names, named) if named else None
-    splits = list(_paper_splits(fitter.cohort, environments, settings, grid))
+    splits = list(_paper_splits(runner.cohort, environments, settings, grid))
     for model in (*grid.models, *grid.rivals):
-        check_inputs(model, fitter.imputed)
+        check_inputs(model, runner.imputed)
         if environments.censoring is not None:
             check_takes_weights(model)
     if split and set(split.test) <= set(environments.short):
@@ -102,35 +102,35 @@ def _study(
     if grid.transfer:
         check_transfer(environments)
 
-    by = settings.by or usual_subgroups(fitter.cohort.stays, settings)
-    result = rank_environments(result, fitter, environments, settings, grid.rivals, by)
+    by = settings.by or usual_subgroups(runner.cohort.stays, settings)
+    result = rank_environments(result, runner, environments, settings, grid.rivals, by)
     result = result.add(model=settings.model.name)
-    result = add_causes(result, fitter, environments, settings)
-    result = add_remedies(result, fitter, environments, settings, split.test if split else ())
+    result = add_causes(result, runner, environments, settings)
+    result = add_remedies(result, runner, environments, settings, split.test if split else ())
     if grid.transfer:
-        result = add_transfer(result, fitter, environments, settings)
+        result = add_transfer(result, runner, environments, settings)
     if not split and (ranked := result.facts["splits"].get("loho")):
         split = named_split(environments.names, ranked)
     main = split and ComparedSplit("given" if named else "loho", environments, split, grid)
-    result = compare(result, fitter, [main, *splits] if main else splits, settings)
+    result = compare(result, runner, [main, *splits] if main else splits, settings)
     if main and grid.wants_local_curve:
-        result = _add_local_curve(result, fitter, main, settings)
+        result = _add_local_curve(result, runner, main, settings)
     return result.add(main_split=main and main.name)
 
 
 def compare(
-    result: Result, fitter: Fitter, splits: Sequence[ComparedSplit], settings: Settings
+    result: Result, runner: JobRunner, splits: Sequence[ComparedSplit], settings: Settings
 ) -> Result:
     """Add the comparison of the scenarios on each split."""
     jobs = [j for c in splits for j in c.grid.jobs(settings, c.name, c.environments, c.split)]
     roles = {each.name: split_facts(each.environments, each.split) for each in splits}
     result = result.add(splits=result.facts.get("splits", {}) | roles)
     # A test set of too few patients to show would give nothing but withheld figures.
-    scored = fitter.fit("Comparing scenarios", [job for job in jobs if not job.label.withheld])
+    scored = runner.fit("Comparing scenarios", [job for job in jobs if not job.label.withheld])
     tables, shown = [], []
     for compared in splits:
         if own := [each for each in scored if each.record.split == compared.name]:
-            tables.append(_labelled(fitter.cohort, compared.environments, own, COMPARED))
+            tables.append(_labelled(runner.cohort, compared.environments, own, COMPARED))
             shown.append(_may_show(result, compared, own))
     if not tables:
         return result
@@ -178,18 +178,18 @@ def _paper_splits(
 
 
 def _add_local_curve(
-    result: Result, fitter: Fitter, compared: ComparedSplit, settings: Settings
+    result: Result, runner: JobRunner, compared: ComparedSplit, settings: Settings
 ) -> Result:
     # A few local stays may hold no death to learn from. That is a gap in the curve, not a failure.
     def is_gap(job: Job) -> bool:
-        unlearnable = job.label.local_stays and obstacle(job, fitter.cohort)
+        unlearnable = job.label.local_stays and obstacle(job, runner.cohort)
         return bool(unlearnable or job.label.withheld)
 
     name, environments, split, grid = compared
     jobs = [job for job in grid.curve_jobs(settings, name, environments, split) if not is_gap(job)]
-    if not (scored := fitter.fit("Adding local data", jobs)):
+    if not (scored := runner.fit("Adding local data", jobs)):
         return result
-    stays = _labelled(fitter.cohort, environments, scored, ("scenario", "local_stays", "seed"))
+    stays = _labelled(runner.cohort, environments, scored, ("scenario", "local_stays", "seed"))
     stays["local_stays"] = stays["local_stays"].fillna(0).astype(int)
     stays = stays[_may_show(result, compared, scored)]
     return result.add(local_data_curve(stays, settings.intervals)) if len(stays) else result

@@ -9,15 +9,15 @@ import pandas as pd
 from ood_icu.audit.judging import rank_summaries
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
-from ood_icu.audit.summary_file import read_summaries, write_summary
 from ood_icu.commands import check_keys
 from ood_icu.config import AuditOptions, ReferenceOptions, SummaryOptions
-from ood_icu.data.follow_up import EARLY_ENDINGS
-from ood_icu.data.record import InputRecord
+from ood_icu.data.reading.follow_up import EARLY_ENDINGS
+from ood_icu.data.reading.record import InputRecord
 from ood_icu.errors import UserError
 from ood_icu.questions.question import ask
-from ood_icu.results import files
 from ood_icu.results.result import Result
+from ood_icu.results.summary_file import read_summaries, write_summary
+from ood_icu.store import files
 from ood_icu.workflows.audit import checked_keys, read_request
 
 

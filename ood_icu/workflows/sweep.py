@@ -11,14 +11,14 @@ import pandas as pd
 import yaml
 
 from ood_icu.config import Privacy
-from ood_icu.data.follow_up import WEIGHT
+from ood_icu.data.reading.follow_up import WEIGHT
+from ood_icu.drawing.exhibits import Table, drawn
 from ood_icu.errors import UserError
-from ood_icu.reporting.exhibits import Table, drawn
 from ood_icu.reporting.export import FIGURES, write_exhibits
-from ood_icu.reporting.sweep_exhibits import results_figure, results_table
-from ood_icu.results import files
-from ood_icu.results.folder import RESTORE, marked
+from ood_icu.reporting.sweeps import results_figure, results_table
 from ood_icu.results.result import Result
+from ood_icu.store import files
+from ood_icu.store.folder import RESTORE, marked
 from ood_icu.study.sweep_results import sweep_results
 
 #: Settings that name the test environments, and the figures of `metrics.json` that are shown then.

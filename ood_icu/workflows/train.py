@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.sites import ALL, Sites
+from ood_icu.audit.sites import ALL, NOT_FOLLOWED, Sites
 from ood_icu.audit.summarising import OE, describe
 from ood_icu.config import Sampling, Scenario
-from ood_icu.data.cohort_data import AttritionStep
-from ood_icu.data.input_schema import InputSchema
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.cohort.contents import AttritionStep
+from ood_icu.data.cohort.input_schema import InputSchema
+from ood_icu.data.cohort.stored import stored_cohort
+from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import TrainingFailed, UserError
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.splits import (
@@ -26,22 +27,21 @@ from ood_icu.protocol.splits import (
     split_facts,
     write_split,
 )
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.words import NOT_FOLLOWED
-from ood_icu.results import files
-from ood_icu.results.identity import digest
-from ood_icu.results.observer import Observer
+from ood_icu.questions.findings import Findings
 from ood_icu.results.result import Result
-from ood_icu.results.store import Store
+from ood_icu.store import files
+from ood_icu.store.identity import digest
+from ood_icu.store.store import Store
 from ood_icu.study.algorithm_1 import TITLE, nesting
 from ood_icu.study.cohort_tables import describe_cohort, describe_grouped
 from ood_icu.study.final_corrections import final_corrections
 from ood_icu.study.jobs import scenario_job
 from ood_icu.study.scored_stays import as_predictions
 from ood_icu.training.cache import ModelCache
-from ood_icu.training.fitter import Fitter
 from ood_icu.training.handover import write_fingerprints
-from ood_icu.training.records import Scored, coefficient_table, predictions
+from ood_icu.training.job_runner import JobRunner
+from ood_icu.training.model_table import Scored, coefficient_table, predictions
+from ood_icu.training.observer import Observer
 from ood_icu.workflows.command import environments_of, run_command
 from ood_icu.workflows.settings import Settings
 
@@ -91,7 +91,7 @@ def train_every_holdout(settings: Settings, observer: Observer) -> None:
     core. It does nothing if this process has done it before.
     """
     store = Store(settings.store)
-    cohort, key, _ = store.cohort(settings.data, settings.task)
+    cohort, key, _ = stored_cohort(store, settings.data, settings.task)
     work = digest(str(store.path.absolute()), key, settings.recorded("holdout"))
     if work in _TRAINED or settings.scenario is Scenario.final or settings.split.val:
         return
@@ -101,15 +101,15 @@ def train_every_holdout(settings: Settings, observer: Observer) -> None:
     jobs = [scenario_job(settings, environments, split, "train") for split in splits]
     observer.start(Result({}))
     try:
-        Fitter(cohort, settings.trainer, ModelCache(store, key), observer).fit(TITLE, jobs)
+        JobRunner(cohort, settings.trainer, ModelCache(store, key), observer).fit(TITLE, jobs)
     finally:
         observer.end(Result({}))
 
 
 def _train_one(
-    result: Result, fitter: Fitter, environments: Environments, settings: Settings
+    result: Result, runner: JobRunner, environments: Environments, settings: Settings
 ) -> Result:
-    cohort, names = fitter.cohort, environments.names
+    cohort, names = runner.cohort, environments.names
     settings = replace(settings, within=nesting(cohort, settings))
     if settings.scenario is Scenario.final:
         split, described = Split(names, (), ()), describe_cohort(cohort)
@@ -118,8 +118,8 @@ def _train_one(
         split = named_split(names, named) if named else source_split(names, cohort.default_split)
         described = describe_grouped(cohort, environments, settings, _unlisted(environments, split))
     job = scenario_job(settings, environments, split, "train")
-    if not (fitted := fitter.fit("Training", [job], keep_models=True)):
-        raise TrainingFailed(fitter.records.failure_message())
+    if not (fitted := runner.fit("Training", [job], keep_models=True)):
+        raise TrainingFailed(runner.records.failure_message())
     (scored,) = fitted
     assert scored.model
 
@@ -141,7 +141,7 @@ def _train_one(
     if "coefficients" in result.tables:
         result = result.with_attachment(partial(_write_equation, result.findings))
     if not split.test:
-        return result.add(final_corrections(fitter, scored.job, environments, settings))
+        return result.add(final_corrections(runner, scored.job, environments, settings))
     stays = stays.astype(dict.fromkeys(stays.select_dtypes("category"), str))
     result = result.with_attachment(partial(write_split, split, cohort.simulated))
     return result.with_predictions(predictions=stays)

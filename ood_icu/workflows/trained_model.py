@@ -11,21 +11,21 @@ import pandas as pd
 
 from ood_icu.audit.applying import apply_decisions
 from ood_icu.config import TrainerSettings
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.follow_up import judging_weights, with_weights
-from ood_icu.data.input_schema import InputSchema
-from ood_icu.data.parsing.names import column_key
+from ood_icu.config.keys import as_list
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.input_schema import InputSchema
+from ood_icu.data.reading.follow_up import judging_weights, with_weights
+from ood_icu.data.reading.names import column_key
 from ood_icu.data.table.assemble import assemble, frames_and_keys
 from ood_icu.data.table.source import inherit
 from ood_icu.data.table.table_keys import Defaults
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import as_list
-from ood_icu.reporting.findings import Findings
-from ood_icu.results import files
-from ood_icu.results.folder import marked, read_facts
+from ood_icu.questions.findings import Findings
 from ood_icu.results.format_3 import from_format_3
-from ood_icu.results.identity import library_versions
-from ood_icu.training.fitting import log_odds
+from ood_icu.store import files
+from ood_icu.store.folder import marked, read_facts
+from ood_icu.store.identity import library_versions
+from ood_icu.training.dispatch import log_odds
 from ood_icu.training.handover import check_model, trained_on
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.model import RESTORE, Model

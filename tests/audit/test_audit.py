@@ -9,7 +9,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 
 from ood_icu.audit.judging import rank_folds
 from ood_icu.config import AuditOptions, Columns, IntervalMethod, Intervals, Measure, RankingRule
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.questions.question import ask
 from ood_icu.results.result import Result

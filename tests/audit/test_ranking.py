@@ -24,7 +24,7 @@ from ood_icu.config import (
     Selection,
     Tolerance,
 )
-from ood_icu.data.predictions import Predictions
+from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.questions.question import ask
 from tests.simulated.sites import simulate

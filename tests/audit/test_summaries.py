@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ood_icu import UserError, validate
-from ood_icu.audit.summary_file import read_summaries
+from ood_icu.results.summary_file import read_summaries
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.simulated.questions import draw
 from tests.simulated.sites import site_sizes

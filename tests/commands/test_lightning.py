@@ -79,7 +79,7 @@ def test_optimiser_loss_clipping_and_callback_each_take_effect(command, spy, nam
 def test_folds_in_processes_of_their_own_are_the_same_folds(command, spy, monkeypatch):
     arguments = *TINY, *spy, "loss=weighted", "trainer.threads=2"
     here = command("loho", *arguments, "store=here").predictions("loho_predictions")
-    monkeypatch.setattr("ood_icu.training.fitting.STEPS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr("ood_icu.training.dispatch.STEPS_WORTH_PROCESSES", 0)
     apart = command("loho", *arguments, "store=apart").predictions("loho_predictions")
     pd.testing.assert_frame_equal(apart, here, atol=1e-4)
     assert set(seen()["process"][:4]).isdisjoint(seen()["process"][4:])
@@ -93,7 +93,7 @@ def test_your_own_network_in_processes_of_its_own_needs_no_lightning(
     monkeypatch.syspath_prepend(tmp_path)
     arguments = *TINY, "model._target_=watched.Watched", "trainer.threads=2"
     here = command("loho", *arguments, "store=here").predictions("loho_predictions")
-    monkeypatch.setattr("ood_icu.training.fitting.STEPS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr("ood_icu.training.dispatch.STEPS_WORTH_PROCESSES", 0)
     get_reusable_executor().shutdown()  # an earlier test's workers may have imported it
     apart = command("loho", *arguments, "store=apart").predictions("loho_predictions")
     pd.testing.assert_frame_equal(apart, here, atol=1e-4)

@@ -185,7 +185,7 @@ def test_the_store_hands_out_nothing_damaged_or_stale(command, monkeypatch):
 
     for library in "scikit-learn", "lightgbm":
         monkeypatch.setattr(
-            "ood_icu.results.identity._version", lambda name, new=library: str(int(name == new))
+            "ood_icu.store.identity._version", lambda name, new=library: str(int(name == new))
         )
         upgraded = command(*TRAIN)
         assert not upgraded.csv("models")["reused"].item()

@@ -5,7 +5,7 @@ import gzip
 import pandas as pd
 import pytest
 
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.contents import Task
 from ood_icu.data.eicu.simulate import write_raw
 from ood_icu.data.synthetic import Synthetic
 

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from ood_icu import validate
 from ood_icu.commands import COMMANDS
 from ood_icu.data.sample import sample_tables
-from ood_icu.training import fitting
+from ood_icu.training import dispatch
 
 pytestmark = pytest.mark.slow
 COHORT = "data.sites=4", "data.stays=2400"
@@ -76,13 +76,13 @@ def test_the_table_equals_a_direct_calculation(command):
 
 
 def test_a_sweep_over_hospitals_trains_them_together_and_pairs_its_scenarios(command, monkeypatch):
-    sizes, fit_together = [], fitting.fit_together
+    sizes, fit_together = [], dispatch.fit_together
 
     def counting(jobs, *arguments):
         sizes.append(len(jobs))
         return fit_together(jobs, *arguments)
 
-    monkeypatch.setattr(fitting, "fit_together", counting)
+    monkeypatch.setattr(dispatch, "fit_together", counting)
     done = command("train", "-m", "+sweep=loho", "scenario=erm,ermid", *COHORT, "model=logistic")
     assert [size for size in sizes if size] == [4, 4]
     table = done.csv("results").query("not overall").set_index(["scenario", "environment"])

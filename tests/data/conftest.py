@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.contents import Task
 from ood_icu.data.eicu.layouts import LAYOUTS
 from ood_icu.data.eicu.source import Eicu
 from ood_icu.data.synthetic import Synthetic

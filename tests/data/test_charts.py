@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ood_icu.data.builder import Chart, in_range
-from ood_icu.data.features import Feature
+from ood_icu.data.cohort.builder import Chart, in_range
+from ood_icu.data.cohort.features import Feature
 
 READING = st.tuples(st.integers(0, 1), st.sampled_from([0, 59, 60, 61, 119]), st.integers(-2, 12))
 

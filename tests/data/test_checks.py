@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.errors import UserError
 
 HOURLY = ["heart_rate", "glucose", "creatinine"]

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.contents import Task
 from ood_icu.data.eicu.demo import EicuDemo
 from ood_icu.data.eicu.simulate import write_raw
 from ood_icu.data.eicu.source import Eicu
-from ood_icu.data.parsing import delimited
 from ood_icu.data.physionet2012 import PhysioNet2012
+from ood_icu.data.reading import delimited
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.errors import UserError
-from ood_icu.results.files import sha256
+from ood_icu.store.files import sha256
 
 ROWS = {"nurseCharting": 90_000, "lab": 9_000}
 

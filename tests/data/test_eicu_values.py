@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ood_icu.data.features import HOURLY
+from ood_icu.data.cohort.features import HOURLY
 
 HEART_RATE = ("Heart Rate", "Heart Rate")
 GCS = "Glasgow coma score"

@@ -9,9 +9,9 @@ import pytest
 
 from ood_icu import Cohort, UserError
 from ood_icu.config import ParseOptions, PredictionOptions
-from ood_icu.data.parsing.scan import read_table
-from ood_icu.data.parsing.times import read_seconds
-from ood_icu.data.prediction_reader import read_predictions
+from ood_icu.data.predictions.reader import read_predictions
+from ood_icu.data.reading.scan import read_table
+from ood_icu.data.reading.times import read_seconds
 from ood_icu.data.table.source import Tables
 from tests.data.test_who_is_who import audit, draw
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ood_icu.data.cohort import Cohort, load_cohort, save_cohort
+from ood_icu.data.cohort.cohort import Cohort, load_cohort, save_cohort
 from ood_icu.data.table.source import Tables
 from ood_icu.errors import UserError
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ood_icu.data.cohort import save_cohort
+from ood_icu.data.cohort.cohort import save_cohort
+from ood_icu.data.cohort.input_schema import InputSchema
 from ood_icu.data.eicu.source import Eicu
-from ood_icu.data.input_schema import InputSchema
 from ood_icu.data.physionet2012 import PhysioNet2012
 from ood_icu.data.table.source import Tables
 from ood_icu.errors import UserError

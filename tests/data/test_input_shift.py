@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from ood_icu import Cohort
-from ood_icu.data.input_schema import InputSchema
-from ood_icu.data.input_shift import profile_of, shifted_inputs
+from ood_icu.data.cohort.input_schema import InputSchema
+from ood_icu.data.cohort.input_shift import profile_of, shifted_inputs
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.reporting.shift_sentences import of_input_shift
+from ood_icu.reporting.input_shift import of_input_shift
 
 pytestmark = pytest.mark.filterwarnings("error")
 INPUTS = ["age", "lactate", "smoker", "year", "state"]

@@ -9,11 +9,11 @@ import yaml
 
 from ood_icu import Cohort, UserError
 from ood_icu.config import PredictionOptions
-from ood_icu.data.cohort import load_cohort, save_cohort
-from ood_icu.data.prediction_reader import read_predictions
+from ood_icu.data.cohort.cohort import load_cohort, save_cohort
+from ood_icu.data.predictions.reader import read_predictions
 from ood_icu.data.sample import sample_tables
 from ood_icu.data.table.source import Tables
-from ood_icu.results.files import as_json
+from ood_icu.store.files import as_json
 from tests.data.test_who_is_who import audit, draw
 
 STAYS = draw(3000)

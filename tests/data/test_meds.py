@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ood_icu.data.input_schema import InputSchema
+from ood_icu.data.cohort.input_schema import InputSchema
 from ood_icu.data.meds.dataset import MINUTE, Timeline
 from ood_icu.data.meds.source import Meds
 from ood_icu.errors import UserError

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ood_icu.config import ParseOptions
-from ood_icu.data.parsing import delimited
-from ood_icu.data.parsing.formats import Frame
-from ood_icu.data.parsing.input_table import parse_numbers
-from ood_icu.data.parsing.outcomes import Outcomes
-from ood_icu.data.parsing.scan import read_table
-from ood_icu.data.parsing.times import read_seconds, read_timestamps
+from ood_icu.data.reading import delimited
+from ood_icu.data.reading.formats import Frame
+from ood_icu.data.reading.input_table import parse_numbers
+from ood_icu.data.reading.outcomes import Outcomes
+from ood_icu.data.reading.scan import read_table
+from ood_icu.data.reading.times import read_seconds, read_timestamps
 from ood_icu.errors import UserError
 
 CLEAN = "site,label,score\n007,1,0.5\nNA,0,0.125\n#3,0,1\nHôpital Nord,1,0.75\n"

@@ -3,7 +3,7 @@ import shutil
 import pandas as pd
 import pytest
 
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.contents import Task
 from ood_icu.data.physionet2012 import PhysioNet2012
 from ood_icu.errors import UserError
 

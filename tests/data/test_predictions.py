@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logit
 
 from ood_icu.config import Columns, PredictionOptions
-from ood_icu.data.prediction_reader import read_predictions
+from ood_icu.data.predictions.reader import read_predictions
 from ood_icu.errors import UserError
 
 CLEAN = pd.DataFrame(

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ood_icu.data.cohort import load_cohort, save_cohort
-from ood_icu.data.cohort_data import Task
-from ood_icu.data.features import Feature
+from ood_icu.data.cohort.cohort import load_cohort, save_cohort
+from ood_icu.data.cohort.contents import Task
+from ood_icu.data.cohort.features import Feature
 from ood_icu.data.table.source import Tables
 from ood_icu.data.yaib import Yaib
 from ood_icu.errors import UserError

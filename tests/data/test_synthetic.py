@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.contents import Task
 from ood_icu.data.synthetic import Difference, Synthetic
 
 

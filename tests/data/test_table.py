@@ -3,9 +3,9 @@ import pytest
 from omegaconf import OmegaConf
 
 from ood_icu.config import TimeUnit, source
-from ood_icu.data.cohort_data import Task
-from ood_icu.data.features import Feature
-from ood_icu.data.parsing import delimited
+from ood_icu.data.cohort.contents import Task
+from ood_icu.data.cohort.features import Feature
+from ood_icu.data.reading import delimited
 from ood_icu.data.table.source import Tables
 from ood_icu.errors import UserError
 

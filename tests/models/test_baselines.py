@@ -7,13 +7,13 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from ood_icu.config.model import LIGHTGBM, ModelSpec
 from ood_icu.errors import UserError
 from ood_icu.models.baseline import Examples, StaySummaries
 from ood_icu.models.boosting import LightGbm
 from ood_icu.models.logistic import Logistic
-from ood_icu.models.spec import LIGHTGBM, ModelSpec
-from ood_icu.training.fitter import candidates
 from ood_icu.training.job import Job
+from ood_icu.training.job_runner import candidates
 
 
 def examples(stays, levels, seed=0):

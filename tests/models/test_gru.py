@@ -6,13 +6,13 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector
 
+from ood_icu.config.model import GRU, LARGE, SMALL, ModelSpec
 from ood_icu.models.batched_gru import BatchedGru, WeightLayout, torch_recurrence
 from ood_icu.models.cpu import memory, network, steps
 from ood_icu.models.cpu.gru_layer import compiled_recurrence
 from ood_icu.models.cpu.vector import WIDTH
 from ood_icu.models.gru import Gru
 from ood_icu.models.inputs import CohortArrays, Inputs, Shape
-from ood_icu.models.spec import GRU, LARGE, SMALL, ModelSpec
 
 PAPER = Shape(48, 10, (14, 5, 7, 6), 3, (376, 3))
 SHAPES = [PAPER, Shape(25, 7, (), 0, (4,)), Shape(1, 0, (3,), 2, ())]

@@ -30,14 +30,14 @@ from xgboost import XGBClassifier
 
 from ood_icu import Cohort, UserError
 from ood_icu.config import TrainerSettings
+from ood_icu.config.model import ModelSpec
 from ood_icu.models.baseline import Examples
-from ood_icu.models.spec import ModelSpec
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.training.fitter import Fitter
 from ood_icu.training.handover import check_model
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
+from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.model import Model
 from ood_icu.training.scaler import Scaler
 
@@ -218,10 +218,10 @@ def test_xgboost_stops_on_the_validation_stays_alone_or_in_a_pipeline():
     pipeline = by_columns(last=booster)
     encoded = clone(pipeline[0]).fit(STAYS[FEATURES].iloc[TRAIN]).transform(STAYS[FEATURES])
     cases = (booster, pd.get_dummies(STAYS[FEATURES])), (pipeline, pd.DataFrame(encoded))
-    fitter = Fitter(Cohort.from_frames(STAYS, static=FEATURES), TrainerSettings(threads=1))
+    runner = JobRunner(Cohort.from_frames(STAYS, static=FEATURES), TrainerSettings(threads=1))
     for estimator, inputs in cases:
         stopping = [(inputs.iloc[VAL], STAYS["label"][VAL])]
-        (scored,) = fitter.fit("", [Job(ModelSpec.of(estimator), StayRoles(TRAIN, VAL, VAL, TEST))])
+        (scored,) = runner.fit("", [Job(ModelSpec.of(estimator), StayRoles(TRAIN, VAL, VAL, TEST))])
         expected = theirs(booster, inputs, eval_set=stopping, verbose=False)
         np.testing.assert_allclose(expit(scored.log_odds), expected, rtol=1e-6)
 

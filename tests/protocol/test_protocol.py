@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ood_icu.config import EnvironmentRule, Experiment, Sampling, Scenario, SplitOptions
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.contents import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Part, assign_environments, assign_parts

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import simulated_hourly
 from ood_icu import UserError, validate
-from ood_icu.questions.alarms.counting import Alarms
+from ood_icu.questions.alarms import Alarms
 from ood_icu.reporting.page import Page
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.reporting.reading import answer_to, card_of, in_view, records

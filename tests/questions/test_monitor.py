@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.simulated_monitoring import TRUE_MODELS, watch
 from ood_icu import UserError, validate
-from ood_icu.questions.monitor.cusum import limits
+from ood_icu.questions.monitor_cusum import limits
 from ood_icu.reporting.page import Page
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.reporting.reading import answer_to, card_of, in_view, problems, records

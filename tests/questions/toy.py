@@ -2,12 +2,13 @@
 
 import pandas as pd
 
-from ood_icu.keys import Keys, key
+from ood_icu.audit.analysis import Count, Stored
+from ood_icu.config.keys import Keys, key
+from ood_icu.drawing.blocks import Answer, CardRow
+from ood_icu.drawing.exhibits import SITE, Column, Table
 from ood_icu.privacy.suppression import Grouping
-from ood_icu.questions.question import Count, Question, Stored
-from ood_icu.reporting.blocks import Answer, CardRow
-from ood_icu.reporting.exhibits import SITE, Column, Table
-from ood_icu.results.folder import Section
+from ood_icu.questions.question import Question
+from ood_icu.store.contents import Section
 
 
 class NightOptions(Keys):

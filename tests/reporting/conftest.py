@@ -69,7 +69,7 @@ def private_wandb(tmp_path_factory):
 def studied(tmp_path_factory):
     """A tiny study with every section, logged to W&B offline."""
     from ood_icu.config import TrainerSettings
-    from ood_icu.models.spec import SMALL
+    from ood_icu.config.model import SMALL
     from ood_icu.reporting.tracking.tracker import WandbTracker
     from ood_icu.workflows.grid import Grid
     from ood_icu.workflows.settings import Settings

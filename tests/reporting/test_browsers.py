@@ -9,7 +9,7 @@ import pytest
 from ood_icu import validate
 from ood_icu.reporting.cards import site_cards
 from ood_icu.reporting.page import Page
-from ood_icu.results.folder import Section
+from ood_icu.store.contents import Section
 from tests.reporting.browsers import NEXT_FRAMES, OFFLINE, Chromium, Firefox
 from tests.reporting.reading import card_of
 from tests.simulated import hourly

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from ood_icu import validate
+from ood_icu.drawing.words import USES
 from ood_icu.reporting import overview
 from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import region_cards, site_cards
-from ood_icu.reporting.words import USES
 from tests.reporting.reading import in_view, problems
 
 #: The advice that each use allows.

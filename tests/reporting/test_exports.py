@@ -11,10 +11,10 @@ import pytest
 
 from ood_icu import validate
 from ood_icu.data.sample import sample_tables
-from ood_icu.reporting.findings import Findings
-from ood_icu.reporting.latex import escape
+from ood_icu.drawing.latex import escape
+from ood_icu.questions.findings import Findings
 from ood_icu.reporting.reviewer_tables import coefficients
-from ood_icu.reporting.scenario_exhibits import scenarios
+from ood_icu.reporting.scenarios import scenarios
 from tests.simulated import hourly
 
 pytestmark = pytest.mark.slow

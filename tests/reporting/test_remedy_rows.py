@@ -6,7 +6,7 @@ import pytest
 
 from ood_icu import validate
 from ood_icu.reporting.page import Page
-from ood_icu.results.folder import Section
+from ood_icu.store.contents import Section
 from ood_icu.study.remedies import with_remedies
 from tests.reporting.reading import answer_to, card_of, details
 from tests.simulated.sites import simulate

@@ -13,11 +13,11 @@ import pytest
 
 from ood_icu.data.sample import sample_tables
 from ood_icu.errors import UserError
+from ood_icu.questions.findings import Findings
 from ood_icu.reporting import overview
 from ood_icu.reporting.cards import region_cards, site_cards
-from ood_icu.reporting.findings import Findings
-from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
+from ood_icu.store.contents import Section
 from ood_icu.workflows.audit import audit, validate
 from ood_icu.workflows.report import report
 from tests.reporting.reading import answer_to, card_of, details, in_view, problems

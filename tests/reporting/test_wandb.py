@@ -15,8 +15,8 @@ from ood_icu.errors import UserError
 from ood_icu.reporting.tracking import tracker, writer
 from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, run_settings
 from ood_icu.reporting.tracking.tracker import WandbTracker
-from ood_icu.results.observer import ModelRecord
 from ood_icu.results.result import Result
+from ood_icu.training.observer import ModelRecord
 from tests.reporting.wandb_files import records
 
 RECORD = ModelRecord(

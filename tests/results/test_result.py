@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from ood_icu.errors import UserError
-from ood_icu.results.folder import Section
 from ood_icu.results.result import Result
+from ood_icu.store.contents import Section
 
 TABLE = pd.DataFrame({"site": ["=1+1", "@x", "007"], "p_rank": [-0.5, 1.0, None]})
 RESULT = Result.of("train", {"seed": 0}, {}).add(Section({"stays": 3}, {"t": TABLE}))

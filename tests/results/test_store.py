@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 from filelock import SoftFileLock
 
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.contents import Task
+from ood_icu.data.cohort.stored import distinct_names, stored_cohort
 from ood_icu.data.synthetic import Synthetic
-from ood_icu.results import files
-from ood_icu.results.identity import class_code
-from ood_icu.results.store import Store, distinct_names
+from ood_icu.store import files
+from ood_icu.store.identity import class_code
+from ood_icu.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,12 @@ def test_a_cohort_is_read_once_wherever_it_lies_and_again_when_it_changes(tmp_pa
     store, root = Store(tmp_path / "store"), tmp_path / "first"
     root.mkdir()
     (root / "size").write_text("200")
-    store.cohort(Sized(root), Task.mortality)
+    stored_cohort(store, Sized(root), Task.mortality)
     root = root.rename(tmp_path / "moved")
-    assert len(store.cohort(Sized(root), Task.mortality).cohort) == 200
+    assert len(stored_cohort(store, Sized(root), Task.mortality).cohort) == 200
     assert (root / "reads").read_text() == "x"
     (root / "size").write_text("201")
-    assert len(store.cohort(Sized(root), Task.mortality).cohort) == 201
+    assert len(stored_cohort(store, Sized(root), Task.mortality).cohort) == 201
 
 
 def test_a_large_file_edited_at_the_same_size_and_time_gets_a_new_hash(tmp_path):

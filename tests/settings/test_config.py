@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from ood_icu.keys import chosen
-from ood_icu.models.spec import LARGE
+from ood_icu.config.keys import chosen
+from ood_icu.config.model import LARGE
 from ood_icu.reporting.tracking.session import WandbSettings
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.settings import Settings

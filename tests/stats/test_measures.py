@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import fdrcorrection
 from statsmodels.stats.proportion import proportion_confint
 
 from ood_icu.config import Measure
-from ood_icu.questions.alerts.decisions import alert_figures, net_benefit
+from ood_icu.questions.alerts import alert_figures, net_benefit
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import measure_interval, oe_interval, wilson
 from ood_icu.stats.remainder import Remainder

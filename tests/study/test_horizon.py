@@ -19,14 +19,14 @@ from sklearn.tree import DecisionTreeClassifier
 
 from ood_icu import Cohort, UserError, leave_one_out, validate
 from ood_icu.config import Experiment
-from ood_icu.data.cohort import load_cohort, save_cohort
-from ood_icu.data.follow_up import judging_weights, training_weights
+from ood_icu.data.cohort.cohort import load_cohort, save_cohort
+from ood_icu.data.reading.follow_up import judging_weights, training_weights
 from ood_icu.data.table.source import Tables
 from ood_icu.models.baseline import Baseline, Examples, Fit, WeightedExamples
 from ood_icu.models.scikit_storage import untrusted_types
 from ood_icu.stats.paired import SharedStays
 from ood_icu.study.jobs import fold_job
-from ood_icu.training.fitter import Fitter
+from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.weighting import weighed
 from ood_icu.workflows.command import environments_of
 from tests.simulated.follow_up import HORIZON, followed, population
@@ -55,7 +55,7 @@ def with_short_site(stays):
 def fold(cohort, model="logistic", **keys):
     settings = Experiment(model=model, **keys)
     job = fold_job(settings, environments_of(cohort, settings), "S0")
-    return Fitter(cohort, settings.trainer).fit("", [job], keep_models=True)[0]
+    return JobRunner(cohort, settings.trainer).fit("", [job], keep_models=True)[0]
 
 
 DATA = (

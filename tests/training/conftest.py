@@ -1,9 +1,9 @@
 import pytest
 
 from ood_icu.config import TrainerSettings
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.contents import Task
 from ood_icu.data.synthetic import Synthetic
-from ood_icu.training import fitting
+from ood_icu.training import dispatch
 from ood_icu.training.imputed import ImputedCohort
 
 
@@ -22,7 +22,7 @@ def fit(cohort):
             ImputedCohort.of(cohort),
         )
         folders = dict.fromkeys(jobs, folder) if folder else {}
-        ended = dict(fitting.fit_together(jobs, imputed, trainer, folders, progress))
+        ended = dict(dispatch.fit_together(jobs, imputed, trainer, folders, progress))
         return [ended[job] for job in jobs]
 
     return run

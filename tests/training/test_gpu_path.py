@@ -10,9 +10,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ood_icu.config import Accelerator, Kernel, TrainerSettings
+from ood_icu.config.model import SMALL
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru
-from ood_icu.models.spec import SMALL
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training import networks
 from ood_icu.training.imputed import ImputedCohort

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from ood_icu import Cohort
-from ood_icu.results import files
+from ood_icu.store import files
 from ood_icu.training.handover import FINGERPRINTS, trained_on, write_fingerprints
 
 #: From inputs that no two stays share, to inputs that every stay shares with others.

@@ -12,8 +12,8 @@ from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
 from sklearn.metrics import roc_auc_score
 
 from ood_icu.config import Kernel, Optimisation
+from ood_icu.config.model import SMALL
 from ood_icu.models.gru import Gru
-from ood_icu.models.spec import SMALL
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.data_module import SplitDataModule

@@ -9,17 +9,17 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from ood_icu.config import TrainerSettings
+from ood_icu.config.keys import chosen
+from ood_icu.config.model import SMALL, ModelSpec
 from ood_icu.errors import UserError
-from ood_icu.keys import chosen
 from ood_icu.models.inputs import Inputs, Shape
-from ood_icu.models.spec import SMALL, ModelSpec
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.results.observer import ModelLabel
 from ood_icu.training.calibration import calibrate
+from ood_icu.training.dispatch import log_odds
 from ood_icu.training.ensemble import member_jobs, members
-from ood_icu.training.fitter import Fitter
-from ood_icu.training.fitting import log_odds
 from ood_icu.training.job import Job
+from ood_icu.training.job_runner import JobRunner
+from ood_icu.training.observer import ModelLabel
 
 VAL = np.arange(400, 500)
 STAYS = StayRoles(np.arange(100), VAL, VAL, np.arange(500, 600))
@@ -70,18 +70,18 @@ def test_a_network_with_an_ensemble_option_of_its_own_keeps_it():
 
 
 def test_an_ensemble_is_the_calibrated_mean_of_its_seeds(cohort, fit):
-    fitter = Fitter(cohort, TRAINER)
-    (scored,) = fitter.fit("", [TRIO], keep_models=True)
+    runner = JobRunner(cohort, TRAINER)
+    (scored,) = runner.fit("", [TRIO], keep_models=True)
     alone = fit([Job(SMALL, STAYS, member.seed) for member in member_jobs(TRIO)])
     val, test = (
-        np.mean([log_odds(model, fitter.imputed, rows, TRAINER) for model in alone], axis=0)
+        np.mean([log_odds(model, runner.imputed, rows, TRAINER) for model in alone], axis=0)
         for rows in (VAL, STAYS.test)
     )
     np.testing.assert_array_equal(scored.log_odds, test)
     assert scored.calibration == calibrate(val, cohort.labels[VAL], cohort.labels[STAYS.train])
     assert scored.record.val_auroc == pytest.approx(roc_auc_score(cohort.labels[VAL], val))
     assert scored.record.parameters == 3 * alone[0].parameters
-    assert len(fitter.records.tables["models"]) == 1
+    assert len(runner.records.tables["models"]) == 1
 
 
 def test_the_ensembles_of_two_seeds_share_no_member():
@@ -90,11 +90,11 @@ def test_the_ensembles_of_two_seeds_share_no_member():
 
 
 def test_each_member_is_fine_tuned_from_its_own_weights(cohort):
-    fitter = Fitter(cohort, TRAINER)
+    runner = JobRunner(cohort, TRAINER)
     local = STAYS._replace(train=np.arange(100, 140))
     tuned = replace(TRIO, stays=local, adapts=TRIO, label=ModelLabel(scenario="finetune"))
     before, after = (
-        np.array([member.weights["head.weight"] for member in members(fitter.model(job))])
+        np.array([member.weights["head.weight"] for member in members(runner.model(job))])
         for job in (TRIO, tuned)
     )
     moved = np.abs(after - before).max((1, 2))

@@ -13,19 +13,19 @@ from sklearn.metrics import log_loss, roc_auc_score
 from torch import nn
 
 from ood_icu.config import Kernel, Optimisation, TrainerSettings
+from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
 from ood_icu.models.baseline import Baseline, Fit
-from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.results.observer import ModelLabel
 from ood_icu.training.data_module import SplitDataModule
-from ood_icu.training.fitter import Fitter
-from ood_icu.training.fitting import log_odds
+from ood_icu.training.dispatch import log_odds
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
+from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.model import Model, defined_auroc
 from ood_icu.training.module import RiskModule
 from ood_icu.training.networks import initial_network
+from ood_icu.training.observer import ModelLabel
 from ood_icu.training.scaler import ScaledStays
 
 VAL = np.arange(400, 500)
@@ -145,9 +145,9 @@ def test_batch_normalisation_never_gets_a_last_batch_of_one_stay(fit, kernel):
 )
 def test_an_error_in_scoring_fails_that_fold_alone(cohort, job, role):
     bad = replace(job, stays=STAYS._replace(**{role: VAL[:7]}), label=ModelLabel(holdout="bad"))
-    fitter = Fitter(cohort, TrainerSettings(max_epochs=1, threads=1))
-    assert [scored.record.holdout for scored in fitter.fit("", [bad, job])] == [None]
-    assert [record.failure for record in fitter.records.failed] == [
+    runner = JobRunner(cohort, TrainerSettings(max_epochs=1, threads=1))
+    assert [scored.record.holdout for scored in runner.fit("", [bad, job])] == [None]
+    assert [record.failure for record in runner.records.failed] == [
         "It raised ValueError: not these"
     ]
 

@@ -9,11 +9,11 @@ from torch import nn
 
 from examples.own_objective.dann import DANN
 from ood_icu.config import Kernel, TrainerSettings
+from ood_icu.config.algorithm import Algorithm
+from ood_icu.config.model import SMALL
 from ood_icu.errors import UserError
-from ood_icu.models.spec import SMALL
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.job import Job
-from ood_icu.training.objectives.algorithm import Algorithm
 from ood_icu.training.objectives.step import Objective
 from ood_icu.training.stack.scope import why_not_stacked
 

@@ -8,14 +8,14 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from ood_icu.config import ADAM, ADAMW, CROSS_ENTROPY, Kernel, Optimisation, TrainerSettings
+from ood_icu.config.algorithm import Algorithm
+from ood_icu.config.model import SMALL, ModelSpec
 from ood_icu.errors import UserError
-from ood_icu.models.spec import SMALL, ModelSpec
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.training.fitting import group_jobs, log_odds
+from ood_icu.training.dispatch import group_jobs, log_odds
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job
 from ood_icu.training.model import Epoch, History
-from ood_icu.training.objectives.algorithm import Algorithm
 from ood_icu.training.stack import compiled
 from ood_icu.training.stack.choice import build_stack
 from ood_icu.training.stack.scope import shares_a_stack, why_not_stacked

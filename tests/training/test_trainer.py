@@ -13,12 +13,12 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 
 from ood_icu.config import Optimisation, TrainerSettings
+from ood_icu.config.model import SMALL
 from ood_icu.errors import UserError
-from ood_icu.models.spec import SMALL
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.results.observer import ModelLabel
 from ood_icu.training.job import Job
 from ood_icu.training.model import History
+from ood_icu.training.observer import ModelLabel
 from ood_icu.training.stack.scope import why_not_stacked
 
 VAL = np.arange(500, 560)

@@ -14,8 +14,8 @@ import pytest
 from sklearn.dummy import DummyClassifier
 from threadpoolctl import ThreadpoolController
 
+from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
-from ood_icu.models.spec import ModelSpec
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.job import Job
 from ood_icu.training.workers import in_processes

@@ -5,10 +5,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from ood_icu.config.model import ModelSpec
 from ood_icu.data.synthetic import Synthetic
-from ood_icu.models.spec import ModelSpec
-from ood_icu.results.observer import Observer
 from ood_icu.results.result import Result
+from ood_icu.training.observer import Observer
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.train import train
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.data.eicu.source import Eicu
 from ood_icu.data.open_data import cache_folder, download
-from ood_icu.results.files import sha256
+from ood_icu.store.files import sha256
 
 #: As PhysioNet publishes them for version 2.0.1.
 PUBLISHED_SHA256 = {

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from ood_icu.data.units import in_standard_unit
+from ood_icu.data.cohort.units import in_standard_unit
 
 STAY = "patientunitstayid"
 MOTOR_WORDS = {

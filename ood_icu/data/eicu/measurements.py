@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ood_icu.data.builder import CohortBuilder, Readings, in_range
-from ood_icu.data.cohort_data import Attrition, AttritionStep, row_steps
+from ood_icu.data.cohort.builder import CohortBuilder, Readings, in_range
+from ood_icu.data.cohort.contents import Attrition, AttritionStep, row_steps
 from ood_icu.data.eicu.layouts import STAY, EicuLayout, decode
-from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.scan import scan
+from ood_icu.data.reading.input_table import InputTable
+from ood_icu.data.reading.scan import scan
 from ood_icu.errors import UserError
 from ood_icu.privacy.texts import TextCounts
 

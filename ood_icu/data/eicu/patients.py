@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.cohort_data import Attrition, Task
+from ood_icu.data.cohort.contents import Attrition, Task
 from ood_icu.data.eicu.layouts import STAY
-from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.scan import read_table
+from ood_icu.data.reading.input_table import InputTable
+from ood_icu.data.reading.scan import read_table
 
 #: The paper's split of the hospitals (Appendix A.1). It lists 281 both as training and as excluded.
 #: Here it trains.

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ood_icu.data.builder import CohortBuilder
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import Attrition, Task, check_task, long_stay_cut, long_stay_facts
+from ood_icu.config.keys import check_types
+from ood_icu.data.cohort.builder import CohortBuilder
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.contents import Attrition, Task, check_task, long_stay_cut, long_stay_facts
+from ood_icu.data.cohort.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.eicu.layouts import LAYOUTS, EicuLayout
 from ood_icu.data.eicu.measurements import EicuMeasurements
 from ood_icu.data.eicu.patients import (
@@ -18,11 +20,9 @@ from ood_icu.data.eicu.patients import (
     read_stays,
     select_stays,
 )
-from ood_icu.data.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import check_types
 from ood_icu.privacy.texts import MIN_PATIENTS
-from ood_icu.results.files import sha256
+from ood_icu.store.files import sha256
 
 CHECKSUMS = "SHA256SUMS.txt"
 #: The simulator leaves this file, so that no result from its tables can pass for a real one.

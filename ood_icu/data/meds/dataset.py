@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ood_icu.data.builder import Readings
-from ood_icu.data.parsing.formats import parquet_files
-from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import column_key
-from ood_icu.data.parsing.outcomes import Outcomes
-from ood_icu.data.parsing.scan import read_table, scan
-from ood_icu.data.parsing.times import read_timestamps
+from ood_icu.data.cohort.builder import Readings
+from ood_icu.data.reading.formats import parquet_files
+from ood_icu.data.reading.input_table import InputTable
+from ood_icu.data.reading.names import column_key
+from ood_icu.data.reading.outcomes import Outcomes
+from ood_icu.data.reading.scan import read_table, scan
+from ood_icu.data.reading.times import read_timestamps
 from ood_icu.errors import UserError
 from ood_icu.privacy.texts import TextCounts
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.builder import CohortBuilder
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import (
+from ood_icu.config.keys import as_list
+from ood_icu.data.cohort.builder import CohortBuilder
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.contents import (
     KNOWN_OUTCOME,
     KNOWN_SITE,
     Attrition,
@@ -18,13 +19,12 @@ from ood_icu.data.cohort_data import (
     row_steps,
     users_outcome,
 )
-from ood_icu.data.features import GENDERS, TAKEN_NAMES, Feature, FeatureKeys
+from ood_icu.data.cohort.features import GENDERS, TAKEN_NAMES, Feature, FeatureKeys
+from ood_icu.data.cohort.units import Converter, refuse_odd_values
 from ood_icu.data.meds.dataset import Dataset, Timeline, read_events, survey
-from ood_icu.data.parsing.names import fold_spellings
-from ood_icu.data.record import InputRecord
-from ood_icu.data.units import Converter, refuse_odd_values
+from ood_icu.data.reading.names import fold_spellings
+from ood_icu.data.reading.record import InputRecord
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import as_list
 from ood_icu.privacy.texts import MIN_PATIENTS, TextCounts
 
 HOURS = 24

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.builder import CohortBuilder
-from ood_icu.data.cohort_data import AttritionStep, CohortData, Task, users_outcome
-from ood_icu.data.features import HOURS
-from ood_icu.data.follow_up import ENDING
-from ood_icu.data.parsing.formats import Frame
-from ood_icu.data.parsing.scan import TableSource
+from ood_icu.data.cohort.builder import CohortBuilder
+from ood_icu.data.cohort.contents import AttritionStep, CohortData, Task, users_outcome
+from ood_icu.data.cohort.features import HOURS
+from ood_icu.data.cohort.units import Converter, refuse_odd_values
+from ood_icu.data.reading.follow_up import ENDING
+from ood_icu.data.reading.formats import Frame
+from ood_icu.data.reading.scan import TableSource
 from ood_icu.data.table.columns import USUAL_NAMES, ColumnMap
 from ood_icu.data.table.measurement_table import Measurements, all_feature_names
 from ood_icu.data.table.stay_tables import StayTables
 from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys
-from ood_icu.data.units import Converter, refuse_odd_values
 from ood_icu.errors import UserError, did_you_mean, listing
 
 #: The AUROC of the last charted hour that is refused, if events end earlier and if they end later.

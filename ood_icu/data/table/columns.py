@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ood_icu.config import ParseOptions
-from ood_icu.data.cohort_data import AttritionStep, Task
-from ood_icu.data.features import HOURLY, STATIC, TAKEN_NAMES, Feature
-from ood_icu.data.follow_up import ENDING, FOLLOW_UP, Ending
-from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import column_key, other_columns
-from ood_icu.data.parsing.times import (
+from ood_icu.config.keys import as_list
+from ood_icu.data.cohort.contents import AttritionStep, Task
+from ood_icu.data.cohort.features import HOURLY, STATIC, TAKEN_NAMES, Feature
+from ood_icu.data.reading.follow_up import ENDING, FOLLOW_UP, Ending
+from ood_icu.data.reading.input_table import InputTable
+from ood_icu.data.reading.names import column_key, other_columns
+from ood_icu.data.reading.times import (
     Timestamps,
     holds_dates,
     read_seconds,
@@ -23,7 +24,6 @@ from ood_icu.data.parsing.times import (
 )
 from ood_icu.data.table.table_keys import Defaults, Label, TableKeys
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import as_list
 
 #: What a column can be other than a feature or an attribute, and its usual name.
 ROLES = {

@@ -9,19 +9,19 @@ from typing import Any, ClassVar, TypeVar
 import pyarrow.parquet as pq
 
 from ood_icu.config import ParseOptions
-from ood_icu.data.cohort import FACTS_KEY, Cohort, parse_description
-from ood_icu.data.features import Feature
+from ood_icu.config.keys import as_list
+from ood_icu.data.cohort.cohort import FACTS_KEY, Cohort, parse_description
+from ood_icu.data.cohort.features import Feature
 from ood_icu.data.open_data import cache_folder, download
-from ood_icu.data.parsing.formats import Frame, is_parquet, parquet_files
-from ood_icu.data.parsing.names import column_key
-from ood_icu.data.parsing.scan import read_header, read_table
-from ood_icu.data.parsing.spreadsheets import SPREADSHEETS
-from ood_icu.data.parsing.statistical import STATISTICAL
+from ood_icu.data.reading.formats import Frame, is_parquet, parquet_files
+from ood_icu.data.reading.names import column_key
+from ood_icu.data.reading.scan import read_header, read_table
+from ood_icu.data.reading.spreadsheets import SPREADSHEETS
+from ood_icu.data.reading.statistical import STATISTICAL
 from ood_icu.data.table.assemble import assemble
 from ood_icu.data.table.columns import ROLES, ColumnMap
 from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys
 from ood_icu.errors import UserError, listing
-from ood_icu.keys import as_list
 
 SUFFIXES = (".parquet", ".csv", ".csv.gz", ".tsv", ".tsv.gz", *SPREADSHEETS, *STATISTICAL)
 TABLE_KEYS = ("stays", "measurements", "site_table", "hospital_table")

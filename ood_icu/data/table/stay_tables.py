@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.config import PatientIds
-from ood_icu.data import patients
-from ood_icu.data.cohort_data import KNOWN_OUTCOME, KNOWN_SITE, Attrition, AttritionStep
-from ood_icu.data.features import GENDERS, Feature
-from ood_icu.data.follow_up import (
+from ood_icu.data.cohort.contents import KNOWN_OUTCOME, KNOWN_SITE, Attrition, AttritionStep
+from ood_icu.data.cohort.features import GENDERS, Feature
+from ood_icu.data.reading import patients
+from ood_icu.data.reading.follow_up import (
     ENDING,
     FOLLOW_UP,
     Ending,
@@ -22,16 +22,17 @@ from ood_icu.data.follow_up import (
     read_follow_up,
     refuse_split_follow_up,
 )
-from ood_icu.data.ledger import Ledger
-from ood_icu.data.parsing.input_table import InputTable
-from ood_icu.data.parsing.names import column_key, fold_spellings, other_columns
-from ood_icu.data.parsing.outcomes import Outcomes, is_simulated
-from ood_icu.data.parsing.scan import TableSource, read_start, read_table
-from ood_icu.data.parsing.times import read_dates
-from ood_icu.data.pending import refuse_undated_pending, still_arriving
-from ood_icu.data.record import SIMULATED, InputRecord, months_of
+from ood_icu.data.reading.input_table import InputTable
+from ood_icu.data.reading.ledger import Ledger
+from ood_icu.data.reading.names import column_key, fold_spellings, other_columns
+from ood_icu.data.reading.outcomes import Outcomes, is_simulated
+from ood_icu.data.reading.pending import refuse_undated_pending, still_arriving
+from ood_icu.data.reading.record import InputRecord, months_of
+from ood_icu.data.reading.scan import TableSource, read_start, read_table
+from ood_icu.data.reading.times import read_dates
 from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
+from ood_icu.store.folder import SIMULATED
 
 
 class Joined(NamedTuple):

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ood_icu.config import ParseOptions, PatientIds, TimeUnit
+from ood_icu.config.keys import fill
 from ood_icu.config.reading import HorizonOptions
-from ood_icu.data.features import HOURLY, HOURS, STATIC, Feature, FeatureKeys
+from ood_icu.data.cohort.features import HOURLY, HOURS, STATIC, Feature, FeatureKeys
 from ood_icu.errors import UserError
-from ood_icu.keys import fill
 from ood_icu.privacy.texts import MIN_PATIENTS
 
 #: The keys that say how to read tables rather than which to read. A model keeps them.

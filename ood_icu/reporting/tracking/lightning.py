@@ -8,10 +8,10 @@ from typing import Any
 
 from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 
-from ood_icu.results.observer import ModelLabel, ModelRecord, Observer
-from ood_icu.results.result import Result
-from ood_icu.training.parts import build
-from ood_icu.training.runs import own_runs, run_name
+from ood_icu.store.contents import RunContents
+from ood_icu.training.components import build
+from ood_icu.training.logger_runs import own_runs, run_name
+from ood_icu.training.observer import ModelLabel, ModelRecord, Observer
 
 #: What a run logs after its last epoch, and the fields of a `ModelRecord` that hold it.
 RESULTS = {
@@ -31,7 +31,7 @@ class LightningTracker(Observer):
         #: The output folder, if the runs go there.
         self._folder: Path | None = None
 
-    def start(self, result: Result) -> None:
+    def start(self, result: RunContents) -> None:
         if self.config.get("save_dir", "") is None:
             self._folder = result.path or Path()
             self.config = {**self.config, "save_dir": str(self._folder)}

@@ -4,8 +4,8 @@ import os
 from types import ModuleType
 from typing import Any, Literal
 
+from ood_icu.config.keys import Keys, key
 from ood_icu.errors import UserError
-from ood_icu.keys import Keys, key
 
 #: How long to wait for a server before giving up on it, in seconds.
 PATIENCE = 60

@@ -14,19 +14,19 @@ from typing import Any
 
 import pandas as pd
 
+from ood_icu.drawing.exhibits import Figure, drawn
+from ood_icu.questions.findings import Findings
 from ood_icu.questions.question import ask
 from ood_icu.reporting.answers import asked_answers
-from ood_icu.reporting.exhibits import Figure, drawn
-from ood_icu.reporting.findings import Findings
 from ood_icu.reporting.paper_figures import ranking
-from ood_icu.reporting.scenario_exhibits import local_curve, paired_differences
-from ood_icu.reporting.site_exhibits import funnel, observed_and_expected
+from ood_icu.reporting.scenarios import local_curve, paired_differences
+from ood_icu.reporting.sites import funnel, observed_and_expected
 from ood_icu.reporting.tracking.session import WandbSettings, require_key
 from ood_icu.reporting.tracking.writer import PROCESS, Entry, write_runs
-from ood_icu.results import files
-from ood_icu.results.identity import digest
-from ood_icu.results.observer import ModelRecord, Observer
-from ood_icu.results.result import Result
+from ood_icu.store import files
+from ood_icu.store.contents import RunContents
+from ood_icu.store.identity import digest
+from ood_icu.training.observer import ModelRecord, Observer
 
 #: The config's text that cannot be a path. Its numbers all go.
 CHOICES = ("task", "selection", "environment.by", "ranking.measure", "intervals.method")
@@ -119,7 +119,7 @@ class WandbTracker(Observer):
         if self.settings.mode == "online":
             require_key(", or leave out logger.mode=online")
 
-    def start(self, result: Result) -> None:
+    def start(self, result: RunContents) -> None:
         self._result, self._stopped = result, False
         self._waiting: list[Entry] = []
         self._thread = ThreadPoolExecutor(1, "wandb")
@@ -131,14 +131,14 @@ class WandbTracker(Observer):
             self._waiting.append(model_entry(record))
             self._thread.submit(self._attempt, self._log_waiting)
 
-    def end(self, result: Result) -> None:
+    def end(self, result: RunContents) -> None:
         self._thread.submit(self._attempt, lambda: self._summarise(result))
         try:
             self._thread.shutdown()
         finally:
             self._stopped = True  # after an interrupt, what is still waiting is dropped
 
-    def log_sweep(self, result: Result, table: pd.DataFrame) -> None:
+    def log_sweep(self, result: RunContents, table: pd.DataFrame) -> None:
         """Log a sweep's results as one more run. `result` is a job's, with the sweep's `path`."""
         # Other keys can hold paths, so their values are given only by number.
         keys = table.columns[: table.columns.get_loc("environment")]
@@ -163,13 +163,14 @@ class WandbTracker(Observer):
             )
 
     def _open(self) -> None:
-        findings, self._folder = self._result.findings, self._result.path or Path()
+        findings = Findings(self._result.facts, self._result.tables)
+        self._folder = self._result.path or Path()
         self._ledger = Ledger(self._folder / "wandb", findings.identity)
         self._shared = shared_config(findings.facts)
         self._group = self.settings.group or f"{findings.facts['command']}-{self._ledger.study}"
 
-    def _summarise(self, result: Result) -> None:
-        findings = result.findings
+    def _summarise(self, result: RunContents) -> None:
+        findings = Findings(result.facts, result.tables)
         if findings.facts["finished"] and "ranking" in findings.facts:
             self._log([summary_entry(findings)])
 

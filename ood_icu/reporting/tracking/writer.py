@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ood_icu.background import Background
 from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, run_settings
+from ood_icu.runtime.background import Background
 
 
 def _load() -> None:

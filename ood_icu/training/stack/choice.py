@@ -9,13 +9,13 @@ import psutil
 import torch
 
 from ood_icu.config import Kernel, TrainerSettings
+from ood_icu.config.algorithm import ERM_TARGET
 from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru, Recurrence, torch_recurrence
 from ood_icu.models.gru import Gru
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.networks import choose_device, initial_network
-from ood_icu.training.objectives.algorithm import ERM_TARGET
 from ood_icu.training.stack.autograd import STAYS_PER_PASS, AutogradStack, GraphedStack
 from ood_icu.training.stack.scope import WIDEST, largest_norm
 from ood_icu.training.stack.state import Stack

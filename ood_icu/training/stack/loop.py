@@ -12,7 +12,7 @@ from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.results import files
+from ood_icu.store import files
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Epoch, History, Model

@@ -17,8 +17,8 @@ import torch
 from platformdirs import user_cache_path
 
 from ood_icu.config import Accelerator, Kernel, TrainerSettings
-from ood_icu.results import files
-from ood_icu.results.identity import digest, package_code, releases
+from ood_icu.store import files
+from ood_icu.store.identity import digest, package_code, releases
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.networks import choose_device, contained

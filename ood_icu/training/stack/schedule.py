@@ -6,9 +6,9 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from ood_icu.training.components import blaming, build
 from ood_icu.training.job import Job
 from ood_icu.training.model import Epoch
-from ood_icu.training.parts import blaming, build
 
 
 class Schedule:

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from isal import igzip
 
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.features import HOURLY
 from ood_icu.data.eicu.layouts import LAB, NURSE_CHARTING
 from ood_icu.data.eicu.simulate.admissions import hospital_table, paper_hospital_ids, patient_table
 from ood_icu.data.eicu.simulate.charting import RowMaker
 from ood_icu.data.eicu.source import CHECKSUMS, SIMULATED
-from ood_icu.data.features import HOURLY
 from ood_icu.errors import UserError
-from ood_icu.results.files import sha256
+from ood_icu.store.files import sha256
 
 STAYS_PER_BLOCK = 2000
 HEADERS = {

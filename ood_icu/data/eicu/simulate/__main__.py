@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.contents import Task
 from ood_icu.data.eicu.simulate import write_raw
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.errors import UserError

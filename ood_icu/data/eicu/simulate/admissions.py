@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.cohort import Cohort
-from ood_icu.data.cohort_data import Task
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.contents import Task
+from ood_icu.data.cohort.features import HOURS, STATIC
 from ood_icu.data.eicu.patients import APPENDIX_A1, ATTRIBUTES, LONG_STAY_MINUTES, STAY_COLUMNS
-from ood_icu.data.features import HOURS, STATIC
 
 WINDOW = 60 * HOURS
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from ood_icu.data.cohort import Cohort
+from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.features import HOURLY, HOURS
 from ood_icu.data.eicu.layouts import GCS_WORDS, LAB, NURSE_CHARTING, EicuLayout
 from ood_icu.data.eicu.simulate.admissions import SHORTEST_HOURS, WINDOW
-from ood_icu.data.features import HOURLY, HOURS
 
 _ASSESSED = ["Pain", "Neurological", "Gastrointestinal", "Respiratory", "Eye, Ear, Nose, Throat"]
 _CHEMISTRY = {"potassium": 4, "sodium": 139, "chloride": 104, "creatinine": 1.4, "BUN": 25}

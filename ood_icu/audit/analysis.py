@@ -1,0 +1,97 @@
+"""A further analysis that an audit runs beside its verdicts. Each question is one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ood_icu.audit.posteriors import SitePosteriors
+from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
+from ood_icu.config import AuditOptions
+from ood_icu.config.keys import Keys
+from ood_icu.data.predictions.predictions import Predictions
+from ood_icu.privacy.policy import DisclosureControl
+from ood_icu.privacy.suppression import Cuts, Grouping
+from ood_icu.store.contents import Section
+
+Count = Annotated[int, Field(ge=0)]
+#: Such as a count of stays that may be weighted.
+Amount = Annotated[float, Field(ge=0)]
+Month = Annotated[str, Field(pattern=r"^\d{4}-(0[1-9]|1[0-2])$")]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Stored(BaseModel):
+    """A part of summary.json. Its fields' names are the file's format, so they never change."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+def rounding(site: SiteSummary) -> float:
+    """How far a sum of its counts may be off in a file, which keeps ten digits of weighted ones."""
+    return 1e-8 * site.evidence["stays"] * site.is_weighted
+
+
+class Analysis:
+    """What is measured at each site, and combined over all. `options` are its keys.
+
+    Each method has a default, so a subclass writes only those that it needs.
+    """
+
+    #: Of its answer in run.json, and in the column `concerns`.
+    name: ClassVar[str] = ""
+    #: The type of each entry that it adds to a site's summary.
+    entries: ClassVar[Mapping[str, Any]] = {}
+
+    def __init__(self, options: Any = None) -> None:
+        self.options = options
+
+    # At each site
+
+    @property
+    def reads(self) -> Sequence[str]:
+        """Further columns of the predictions, which it then finds in their `groups`."""
+        return ()
+
+    def select(self, predictions: Predictions, policy: DisclosureControl) -> Predictions:
+        """The predictions, less any rows that it must hold back from every figure."""
+        return predictions
+
+    def agreed(self, sites: Sites) -> dict[str, Any]:
+        """The settings that every hospital's summary must share."""
+        return vars(self.options or Keys())
+
+    def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
+        """The sets of stays that its figures would reveal, in the order of `sites.stays`."""
+        return {}
+
+    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """For each group of `sites.stays`, its `entries`, and perhaps further `figures`.
+
+        `passed` has the names of `cells`: for a `Grouping` its `ShownGroups`, and for `Cuts` each
+        site's thresholds. The last group is of all that is withheld, and may be left out.
+        """
+        return []
+
+    def check(self, site: SiteSummary) -> None:
+        """Raise ValueError if the entries of a summary that was sent in contradict the rest."""
+
+    # Over all sites
+
+    def columns(self, summaries: SiteSummaries) -> Mapping[str, Any]:
+        """Further columns of the ranking, with a value for each of `summaries.shown`."""
+        return {}
+
+    def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
+        """Its tables, with any flags, and facts for the `ranking` entry of run.json."""
+        return Section({}, {})
+
+    def flagged(
+        self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
+    ) -> Iterable[str | None]:
+        """The sites that must `investigate`, by its `answer`. None is a flag over all sites."""
+        return ()
+
+    def threshold_at(self, site: SiteSummary, summaries: SiteSummaries) -> float | None:
+        """The score from which this site should alert, if the question settles that."""
+        return None

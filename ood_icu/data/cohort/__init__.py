@@ -1,0 +1,1 @@
+"""The `Cohort`: stays and their hourly measurements, which every source reads into."""

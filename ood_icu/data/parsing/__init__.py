@@ -1,1 +1,0 @@
-"""The one reader of tables, whatever their format or size."""

@@ -1,0 +1,1 @@
+"""`Predictions`: any model's scores and outcomes, and how they are read."""

@@ -1,0 +1,64 @@
+"""Any model's predictions, once they are read and checked."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.data.reading.ledger import Ledger
+from ood_icu.data.reading.record import InputRecord
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """`stays`, `rivals` and `groups` have the same rows: those with a score and a label."""
+
+    #: `site`, `label` (0 or 1) and `score`; `patient` if any has several rows; `time` if it was
+    #: named; and from a file of `loho`, its `fold`, `part`, `environment` and calibration errors.
+    #: Scores that were given as log-odds keep those in `log_odds`.
+    #: Weighted stays have a `weight`, which is 0 if censored, and then their `sampling` weight too.
+    #: With a horizon, `lost` and `competing` mark the stays that ended so before it.
+    #: Repeated scores have a row for each score, with the columns of `Repeated.rows`.
+    stays: pd.DataFrame
+    #: The other scores, by their columns' names, and NaN where one of them is missing.
+    rivals: pd.DataFrame
+    #: The columns named in `by`, as floats or text, and null where missing.
+    groups: pd.DataFrame
+    #: What became of each row of the table.
+    ledger: Ledger = field(default_factory=Ledger)
+    #: If any patient has several rows: the patients of each site that has no row to judge.
+    unjudged_patients: pd.Series | None = None
+    #: What was read, if they came from a table.
+    record: InputRecord = field(default_factory=InputRecord)
+    #: The scored rows of the sites that have no outcome at all, or too few at the horizon.
+    unlabelled: "Predictions | None" = None
+    #: By which time the label is, if it comes from follow-up.
+    horizon: float | None = None
+    #: For repeated scores, each site's events that no judged row could warn of.
+    unscored_events: pd.Series | None = None
+    simulated: bool = False
+
+    @property
+    def is_repeated(self) -> bool:
+        return "stay" in self.stays
+
+    def patients_read(self, unjudged: pd.Index) -> pd.Series:
+        """How many patients each of these sites had, though none of its rows could be judged."""
+        rows = self.ledger.rows.loc[unjudged, "rows"]
+        return rows if self.unjudged_patients is None else self.unjudged_patients[unjudged]
+
+    @classmethod
+    def of(cls, stays: pd.DataFrame) -> Self:
+        """With no rival and no further column."""
+        return cls(stays, stays[[]], stays[[]])
+
+    def unweighted(self) -> Self:
+        return replace(self, stays=self.stays.drop(columns=["weight", "sampling"], errors="ignore"))
+
+    def take(self, rows: np.ndarray) -> Self:
+        """By their places or a mask."""
+        names = "stays", "rivals", "groups"
+        return replace(
+            self, **{n: getattr(self, n).iloc[rows].reset_index(drop=True) for n in names}
+        )

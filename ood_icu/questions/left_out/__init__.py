@@ -1,1 +1,0 @@
-"""Which rows could not be judged, and at which sites?"""

@@ -1,0 +1,196 @@
+"""A site's scores and alerts beside the other sites': all that can be had with no outcome."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from ood_icu.audit.analysis import Amount, Count, Share, Stored
+from ood_icu.audit.posteriors import SitePosteriors
+from ood_icu.audit.sites import Sites, SiteSummaries
+from ood_icu.config import AuditOptions
+from ood_icu.config.questions import AlarmOptions
+from ood_icu.drawing import words
+from ood_icu.drawing.blocks import Answer, CardRow, Place, SmallTable
+from ood_icu.drawing.exhibits import SITE, Column, Exhibit, Table
+from ood_icu.drawing.words import NextStep, counted
+from ood_icu.privacy.rare_outcomes import with_typical_events
+from ood_icu.questions.alarm_counts import Ward
+from ood_icu.questions.findings import Findings
+from ood_icu.questions.question import Question
+from ood_icu.stats.intervals import Z
+from ood_icu.stats.regression import log_odds_of
+from ood_icu.stats.stays import ratio
+from ood_icu.store.contents import Section
+
+#: A site's scores are unlike the others' if their mean lies beyond all of theirs and this many
+#: standard deviations from their mean, or if their spread is this many times narrower.
+FAR, NARROW = 1.0, 3.0
+_MONTH = 365.25 / 12
+
+
+class Scores(Stored):
+    stays: Count
+    patients: Count
+    mean_score: float
+    #: The mean and the standard deviation of the scores, or of the log-odds of risks.
+    centre: float
+    spread: Amount
+    #: At the threshold. Repeated scores have only the second, and the third needs dates.
+    alert_rate: Share | None = None
+    alarms_per_100_days: Amount | None = None
+    alerts_a_day: Amount | None = None
+
+
+class Unlabelled(Question):
+    name = "scores"
+    next_step = NextStep(
+        "Find out why its scores are unlike the other sites', such as by an input's units.",
+        "Collect outcomes with the alerts off, and audit it again.",
+    )
+    section = "unlabelled", "Before outcomes"
+    entries: ClassVar = {"scores": Scores}
+    options: AlarmOptions
+
+    def agreed(self, sites: Sites) -> dict[str, Any]:
+        return {}
+
+    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+        if not (sites.unlabelled or sites.apart):  # apart, another file may hold such a site
+            return []
+        found = {k: v for each in (sites, sites.unlabelled) if each for k, v in self._of(each)}
+        return [{"scores": found.get(name)} for name in sites.names]
+
+    def _of(self, sites: Sites) -> Iterator[tuple[str, dict[Any, Any]]]:
+        stays, threshold = with_typical_events(sites.stays), self.options.main_threshold
+        x = log_odds_of(stays.score) if sites.probabilities else stays.score
+        table = pd.DataFrame({"stays": stays.stays, "patients": stays.patients})
+        table = table.assign(mean_score=stays.mean(stays.score), centre=stays.mean(x))
+        table["spread"] = np.sqrt(stays.mean((x - stays.mean(x)[stays.group]) ** 2))
+        ward = Ward(sites, self.options.alarms) if sites.predictions.is_repeated else None
+        table["stays"] = ward.stays.stays if ward else np.bincount(stays.group, None, stays.groups)
+        if threshold is not None:
+            alert = stays.score >= threshold
+            alerts = (
+                ward.total(next(ward.raised([threshold])).alarms) if ward else stays.total(alert)
+            )
+            is_few = sites.policy.few_in_each(stays, alert)
+            is_few |= sites.policy.few_in_each(stays, ~alert)
+            alerts = np.where(is_few, np.nan, alerts)
+            if ward:
+                table["alarms_per_100_days"] = 100 * ratio(alerts, ward.total(ward.days))
+            else:
+                table["alert_rate"] = ratio(alerts, stays.stays)
+            if "time" in sites.predictions.stays:  # whole months, lest a patient's date be known
+                months = sites.column(sites.predictions.stays["time"]).dt.to_period("M")
+                days = _MONTH * months.groupby(stays.group).nunique().reindex(table.index)
+                table["alerts_a_day"] = ratio(alerts, days.to_numpy())
+        for name, row in zip(sites.names, table.to_dict("records"), strict=False):
+            if row["stays"]:
+                yield name, row
+
+    def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
+        """scores.csv, where some site has no outcomes."""
+        if not any(site.is_unlabelled for site in summaries.sites):
+            return Section({}, {})
+        sites = [site for site in summaries.sites if "scores" in site.entries]
+        table = pd.DataFrame([s.entries["scores"] for s in sites]).dropna(axis=1, how="all")
+        table = table.astype({"stays": int, "patients": int})
+        table.insert(0, "environment", [site.name for site in sites])
+        table["has_outcomes"] = [bool(site.evidence) for site in sites]
+        known, unlike = table[table["has_outcomes"]], pd.Series(index=table.index, dtype="str")
+        if len(known):
+            centre, spread = (
+                np.average(known[n], weights=known["stays"]) for n in ("centre", "spread")
+            )
+            gap = FAR * spread + Z * table["spread"] / np.sqrt(table["patients"])
+            unlike[table["spread"] * NARROW < min(spread, NARROW * known["spread"].min())] = (
+                "narrower"
+            )
+            unlike[table["centre"] > np.maximum(centre + gap, known["centre"].max())] = "higher"
+            unlike[table["centre"] < np.minimum(centre - gap, known["centre"].min())] = "lower"
+        table["unlike"] = unlike.mask(table["has_outcomes"])
+        return Section({}, {"scores": table})
+
+    def flagged(
+        self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
+    ) -> Iterable[str | None]:
+        table = answer.tables.get("scores")
+        return () if table is None else table.dropna(subset="unlike")["environment"]
+
+    def answer(self, findings: Findings) -> Answer | None:
+        if len(findings.sites) == 1 or not (waiting := _waiting(findings)):
+            return None
+        until = "more patients reach the horizon" if findings.horizon else "outcomes arrive"
+        rows = [
+            [findings.site_name(row["environment"]), _against_others(row)]
+            for row in sorted(waiting, key=lambda row: pd.isna(row["unlike"]))
+        ]
+        return Answer(
+            "What of the sites with no outcomes?",
+            f"{counted(len(rows), 'site')} cannot be judged until {until}.",
+            SmallTable(("Site", "Its scores"), rows),
+        )
+
+    def card_rows(self, findings: Findings) -> Iterator[tuple[str, CardRow]]:
+        for row in _waiting(findings):
+            name = row["environment"]
+            if pd.notna(row["unlike"]):
+                yield name, CardRow("Scores", _against_others(row), Place.problem)
+            yield name, CardRow("Before outcomes", _beside_others(row, findings))
+
+    def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
+        if (table := findings.table("scores")) is None:
+            return ()
+        caption = (
+            "Scores that look like the other sites' cannot show that they mean the same there. "
+            "Scores that do not are a reason to look at the inputs."
+        )
+        columns = [
+            SITE,
+            Column("has_outcomes", "Outcomes", names={True: "yes", False: "not yet"}),
+            Column("stays", "Stays", ",.0f"),
+            Column("mean_score", "Mean score", ".3g"),
+            Column("alert_rate", "Alerted", ".1%"),
+            Column("alarms_per_100_days", "Alarms in 100 patient-days", ".1f"),
+            Column("alerts_a_day", "Alarms a day", ".1f"),
+            Column("unlike", "Unlike the others"),
+        ]
+        rows = table.sort_values("has_outcomes", kind="stable")
+        return [Table("scores", "Each site's scores", caption, rows, columns, sortable=True)]
+
+
+def _waiting(findings: Findings) -> list[dict[Any, Any]]:
+    table = findings.table("scores")
+    return [] if table is None else table[~table["has_outcomes"]].to_dict("records")
+
+
+def _against_others(row: Mapping[Any, Any]) -> str:
+    if pd.isna(row["unlike"]):
+        return "Nothing unusual was found"
+    return f"Much {row['unlike']} than at the sites with outcomes"
+
+
+def _beside_others(row: Mapping[Any, Any], findings: Findings) -> SmallTable:
+    """The site's figures, and their means over the stays of the sites with outcomes."""
+    known = findings.tables["scores"].query("has_outcomes")
+    mean = ("Mean risk, %", 100) if findings.summary["probabilities"] else ("Mean score", 1)
+    rows = []
+    for name, (label, factor) in {
+        "mean_score": mean,
+        "alert_rate": ("Stays alerted, %", 100),
+        "alarms_per_100_days": ("Alarms per 100 patient-days", 1),
+        "alerts_a_day": ("Alarms a day", 1),
+    }.items():
+        if pd.notna(row.get(name)):
+            others = known.dropna(subset=name)
+            is_comparable = len(others) and name != "alerts_a_day"  # that goes by a site's size
+            usual = np.average(others[name], weights=others["stays"]) if is_comparable else np.nan
+            rows.append([label, _figure(factor * row[name]), _figure(factor * usual)])
+    return SmallTable(("Measure", "Here", "Sites with outcomes"), rows)
+
+
+def _figure(value: float) -> str:
+    """One alarm a month must not read as 0.0 a day."""
+    return words.number(value, ".2g" if 0 < abs(value) < 1 else ",.1f")
