@@ -73,15 +73,15 @@ def adapted_sites(adapt, stays, turn, shift, studies=STUDIES):
     for study in range(studies):
         start = np.append(USUAL[:-1] + rng.normal(0, 0.08, INPUTS), LEVEL)
         inputs, risk = draw(rng, stays, turn, shift)
-        label, patient = rng.random(stays) < risk, np.arange(stays)
-        part, before = divide(patient, study), expit(inputs @ start)
+        label = rng.random(stays) < risk
+        part, before = divide(np.arange(stays), study), expit(inputs @ start)
         models = [adapt(inputs[part != k], label[part != k], start) for k in range(PARTS)]
         after = expit(np.vecdot(inputs, np.array(models)[part]))
         true = np.mean([truth(model) for model in models], axis=0) - truth(start)
-        found = gains(label, part, patient, before, after)
-        row = found.auroc.columns("auroc") | found.brier.columns("brier")
+        found = gains(label, part, np.arange(stays), before, after)
         rows.append(
-            row
+            found.auroc.columns("auroc")
+            | found.brier.columns("brier")
             | {"true_auroc": true[0], "true_brier": true[1], "seen": defined_auroc(before, label)}
         )
     return pd.DataFrame(rows).dropna()

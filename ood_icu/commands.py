@@ -14,7 +14,7 @@ from ood_icu.questions import QUESTIONS
 
 
 class Everywhere(config.StoreOptions):
-    """So that one script can pass these to every command."""
+    """The keys that every command takes, so that one script can pass them to all."""
 
     out: Path | None = key(None, "The output folder; null is a dated one under outputs/")
     logger: Any = key("wandb", "Where runs are logged; W&B is offline unless asked", choice=True)
@@ -29,15 +29,22 @@ class Command(NamedTuple):
     #: For keys that users may well try, what to do instead.
     instead: Mapping[str, str] = {}
     #: Whether it also takes the keys of every question.
-    asks: bool = False
+    takes_questions: bool = False
     #: The keys of those sections that it takes, if not all.
     only: tuple[str, ...] = ()
 
     def entries(self, *more: type[Keys]) -> dict[str, Entry]:
-        sections = (*self.sections, *(QUESTIONS.values() if self.asks else ()))
-        own = {name: entry for section in sections for name, entry in section.entries().items()}
-        own = {name: own[name] for name in self.only or own}
-        return own | {name: entry for section in more for name, entry in section.entries().items()}
+        """The keys that the command takes, and those of `more`, by their dotted names."""
+        entries = _entries_of(self.sections)
+        if self.takes_questions:
+            entries |= _entries_of(QUESTIONS.values())
+        if self.only:
+            entries = {name: entries[name] for name in self.only}
+        return entries | _entries_of(more)
+
+
+def _entries_of(sections: Iterable[type[Keys]]) -> dict[str, Entry]:
+    return {name: entry for section in sections for name, entry in section.entries().items()}
 
 
 _COHORT = config.SourceOptions, config.SourceDefaults
@@ -67,12 +74,12 @@ COMMANDS = {
             "data": "Name the file with predictions=FILE.",
             "task": "Name the column with columns.label, and say what it is with outcome.",
         },
-        asks=True,
+        takes_questions=True,
     ),
     "summarise": Command(
         "Write the summary that a hospital sends in place of its predictions",
         (config.PredictionOptions, config.SummaryOptions),
-        asks=True,
+        takes_questions=True,
     ),
     "correct": Command(
         "Apply each site's correction to a table of scores",
@@ -170,7 +177,7 @@ def check_keys(name: str, keys: Iterable[tuple[str, Any]], *more: type[Keys]) ->
 
 
 def _takes(entries: Mapping[str, Entry], dotted: str) -> bool:
-    """Whether it is one of these keys, a group of them, or below one that is open."""
+    """Whether `dotted` is one of these keys, a group of them, or below one that is open."""
     return any(
         f"{name}.".startswith(f"{dotted}.")
         or (entry.open and dotted.startswith(f"{name.removesuffix('.*')}."))
@@ -179,8 +186,8 @@ def _takes(entries: Mapping[str, Entry], dotted: str) -> bool:
 
 
 def _refusal(name: str, command: Command, dotted: str) -> UserError:
-    if not _takes(every := tree(), dotted):
-        return unknown_key(dotted, every)
+    if not _takes(tree(), dotted):
+        return unknown_key(dotted, tree())
     cure = f"It is a key of {listing(_takers(dotted))}."
     for tried, instead in reversed([*command.instead.items()]):
         if not tried or f"{dotted}.".startswith(f"{tried}."):
@@ -189,6 +196,7 @@ def _refusal(name: str, command: Command, dotted: str) -> UserError:
 
 
 def _takers(dotted: str) -> list[str]:
+    """The commands that take a key."""
     return [name for name, each in COMMANDS.items() if _takes(each.entries(Everywhere), dotted)]
 
 
@@ -204,13 +212,15 @@ source, a model and a logger are explained in their files under [`conf/`](../../
 
 
 def reference() -> str:
-    """docs/reference/keys.md."""
+    """The text of docs/reference/keys.md."""
     lines = [_PREFACE, "| Key | Default | Meaning | Commands |", "|---|---|---|---|"]
     for name, entry in sorted(tree().items()):
         default = yaml.safe_dump([entry.default], default_flow_style=True).strip()[1:-1]
         names = choices_of(name) if entry.choice else entry.choices
-        choices = f": {', '.join(f'`{choice}`' for choice in names)}" * bool(names)
+        meaning = entry.meaning
+        if names:
+            meaning += ": " + ", ".join(f"`{choice}`" for choice in names)
         takers = _takers(name)
         where = "all" if len(takers) == len(COMMANDS) else ", ".join(takers)
-        lines.append(f"| `{name}` | `{default}` | {entry.meaning}{choices} | {where} |")
+        lines.append(f"| `{name}` | `{default}` | {meaning} | {where} |")
     return "\n".join(lines) + "\n"

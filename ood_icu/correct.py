@@ -9,11 +9,10 @@ the common one. The score is blank where the model is not to be used, or not yet
 
 from pathlib import Path
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.app import given, keywords, required
+from ood_icu.cli.arguments import keywords, overrides, required
 
 
 def run(config: DictConfig, out: Path) -> None:
@@ -23,7 +22,7 @@ def run(config: DictConfig, out: Path) -> None:
     table = required(keys, "predictions", "the file", "FILE")
     folder = required(keys, "run", "an output folder of audit or train")
     # A key that was not given must not put its default in place of what the run used.
-    named = {name for name, _ in given(HydraConfig.get().overrides.task)}
+    named = {name for name, _ in overrides()}
     columns = {
         role: name for role, name in keys.pop("columns").items() if f"columns.{role}" in named
     }

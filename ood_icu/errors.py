@@ -37,7 +37,7 @@ class Incomplete(TrainingFailed):
 
 
 def import_target(target: str, called: str | None = None) -> Any:
-    """`called` is how an error speaks of it, if not by its path alone."""
+    """The object at a dotted path. `called` is what an error calls it, if not by that path."""
     try:
         return resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:

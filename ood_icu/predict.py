@@ -10,7 +10,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.app import is_given, keywords, required
+from ood_icu.cli.arguments import is_given, keywords, required
 from ood_icu.config import source
 from ood_icu.config.keys import as_list
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.app import keywords
+from ood_icu.cli.arguments import keywords
 from ood_icu.config import source
 
 
@@ -16,9 +16,9 @@ def run(config: DictConfig, out: Path) -> None:
     from ood_icu.workflows.prepare import prepare
 
     keys = keywords("prepare", config)
-    own = {name: keys[name] for name in ("task", "outcome", "privacy")}
+    options = {name: keys[name] for name in ("task", "outcome", "privacy")}
     with terminal.working("Reading the cohort"):
-        result = prepare(source(keys["data"]), out, store=config.store, **own)
+        result = prepare(source(keys["data"]), out, store=config.store, **options)
     terminal.finish(result)
 
 

@@ -12,19 +12,18 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from ood_icu.cli import app, terminal
-from ood_icu.cli.app import keywords, required
+from ood_icu.cli import app, sweeps, terminal
+from ood_icu.cli.arguments import keywords, required
 from ood_icu.errors import UserError
 
 
 def run(config: DictConfig, out: Path) -> None:
-    from ood_icu.cli.sweep_ending import finish_sweep
     from ood_icu.workflows.report import report
     from ood_icu.workflows.sweep import is_sweep
 
     folder = required(keywords("report", config), "run", "an output folder of study, loho or audit")
     if is_sweep(folder):
-        if not finish_sweep(folder, out if config.out else folder):
+        if not sweeps.finish(folder, out if config.out else folder):
             raise UserError(f"No job in {folder} has finished training. Run the sweep again.")
         return
     with terminal.working("Drawing"):

@@ -9,7 +9,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app, terminal
-from ood_icu.cli.app import keywords, required
+from ood_icu.cli.arguments import keywords, required
 
 
 def run(config: DictConfig, out: Path) -> None:

@@ -4,7 +4,6 @@ import os
 import runpy
 import sys
 import threading
-from contextlib import nullcontext
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -70,25 +69,17 @@ class Outcome(NamedTuple):
 
 @pytest.fixture
 def command(tmp_path, monkeypatch, capfd):
-    """Runs `python -m ood_icu.NAME` in this process, in an empty folder, with a new `out`.
-
-    Drawing takes seconds, so `loho` writes its report only if the test asks for it. Nothing runs in
-    the background, since this process has its libraries loaded already.
-    """
+    """Runs `python -m ood_icu.NAME` in this process, in an empty folder, with a new `out`."""
     monkeypatch.chdir(tmp_path)
     numbers = itertools.count()
 
-    def run(name, *arguments, out=None, status=0, report=False):
+    def run(name, *arguments, out=None, status=0):
         out = tmp_path / (out or f"out-{next(numbers)}")
         logger = [] if any(a.startswith("logger") for a in arguments) else ["logger=none"]
         monkeypatch.setattr(sys, "argv", [name, *arguments, *logger, f"out={out}"])
         code = 0
         try:
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setattr("ood_icu.cli.app._in_background", lambda *_: nullcontext())
-                if name == "loho" and not report:
-                    patch.setattr("ood_icu.reporting.export.write_report", lambda *_, **__: None)
-                runpy.run_module(f"ood_icu.{name}", run_name="__main__")
+            runpy.run_module(f"ood_icu.{name}", run_name="__main__")
         except SystemExit as stop:
             code = stop.code
         outcome = Outcome(code, *capfd.readouterr(), out)

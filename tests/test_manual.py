@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from hydra import compose, initialize_config_module
 
-from ood_icu.cli.app import given
+from ood_icu.cli.arguments import parse_overrides
 from ood_icu.commands import Everywhere, check_keys
 from ood_icu.data.sample import sample_tables
 from tests.reporting.reading import answer_to, card_of, problems
@@ -80,7 +80,7 @@ def test_a_guide_works_from_top_to_bottom(page, command, monkeypatch):
             arguments += SMALL_COHORT
         if name == "study" and "experiment=paper" in arguments:
             arguments += ["study.models=[small]"]
-        done = command(name, *arguments, *QUICK.get(name, ()), out=out, report=True)
+        done = command(name, *arguments, *QUICK.get(name, ()), out=out)
         if "-m" in arguments or (done.out / "jobs.csv").exists():  # a sweep, or its report
             assert len(done.csv("jobs")) > 1
         else:
@@ -130,7 +130,7 @@ def test_the_references_commands_have_keys_that_exist():
     with initialize_config_module("ood_icu.conf", version_base="1.3"):
         for name, *arguments in (c for page in {*PAGES} - {*GUIDES} for c in commands(page)):
             compose("config", arguments)
-            check_keys(name, given(arguments), Everywhere)
+            check_keys(name, parse_overrides(arguments), Everywhere)
 
 
 @pytest.mark.slow

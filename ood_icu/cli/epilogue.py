@@ -20,6 +20,7 @@ from ood_icu.store import files
 
 #: The most sites that get a row.
 MOST_ROWS = 8
+#: How rows were corrected, by what their correction was based on.
 BASES = {
     "site": "by their own site's correction",
     "unchanged": "as they are, since no correction is likely to help at {}",
@@ -30,27 +31,15 @@ BASES = {
 
 
 def epilogue(result: Result) -> Iterator[str | Table]:
+    """The paragraphs and tables that a command prints before its folder's path."""
     facts = result.facts
-    if read := overview.what_was_read(facts):
-        yield "\n".join(read)
+    if lines := overview.what_was_read(facts):
+        yield "\n".join(lines)
     if facts["command"] in ("prepare", "predict"):
         yield from _cohort(result)
-    if facts["command"] == "summarise":
-        yield _what_to_send(facts)
-    if "input_shift" in facts:
-        yield facts["input_shift"]
-    if "corrected" in facts:
-        yield _corrected(facts["corrected"])
-    if facts.get("outdated_corrections"):
-        yield facts["outdated_corrections"]
-    if facts.get("trained_on"):
-        yield f"The model has seen the patients of {facts['trained_on']:,} stays (trained_on)."
-    if facts.get("unlabelled"):
-        yield f"Every stay is scored, with no label beside it. {facts['unlabelled']}"
+    yield from _what_was_done(facts)
     if result.path and (result.path / "metrics.json").exists():
         yield from _metrics(files.read_json(result.path / "metrics.json"), facts["split"])
-    if "files" in facts:
-        yield f"Wrote {listing(facts['files'])}."
     if result.table("ranking") is not None:
         yield from _judgement(result.findings)
     if facts["config"].get("shard"):
@@ -63,28 +52,48 @@ def epilogue(result: Result) -> Iterator[str | Table]:
         yield "Open report.html, in this folder, for each site's card and the evidence:"
 
 
+def _what_was_done(facts: Mapping[str, Any]) -> Iterator[str]:
+    """What summarise, predict, correct and sample have to say."""
+    if facts["command"] == "summarise":
+        yield _what_to_send(facts)
+    if "input_shift" in facts:
+        yield facts["input_shift"]
+    if "corrected" in facts:
+        yield _corrected(facts["corrected"])
+    if facts.get("outdated_corrections"):
+        yield facts["outdated_corrections"]
+    if facts.get("trained_on"):
+        yield f"The model has seen the patients of {facts['trained_on']:,} stays (trained_on)."
+    if facts.get("unlabelled"):
+        yield f"Every stay is scored, with no label beside it. {facts['unlabelled']}"
+    if "files" in facts:
+        yield f"Wrote {listing(facts['files'])}."
+
+
 def _judgement(findings: Findings) -> Iterator[str | Table]:
     """The page's first screen: the sites that need action, and last each question's headline."""
     facts = findings.facts
     if notes := [*overview.left_out(findings), *facts["ranking"]["notes"]]:
         yield "\n".join(map(words.printable, notes))
-    if (truth := findings.table("truth")) is not None:
+    truth = findings.table("truth")
+    if truth is not None:
         yield _planted(truth)
     cards = [card for card in site_cards(findings) if card.needs_action or findings.is_one_site]
     if cards:
         yield _actions(cards)
     if facts.get("splits") == {}:
         yield "No ranked environment is left to train on, so there is no split. Try larger ones."
-    said = [suspicion.label for suspicion in overview.suspicions(findings)]
-    said.append(f"{overview.title(findings)} {overview.headline(findings)}")
+    lines = [suspicion.label for suspicion in overview.suspicions(findings)]
+    lines.append(f"{overview.title(findings)} {overview.headline(findings)}")
     if len(findings.sites) > 1:
         counts = overview.counts_by_use(findings).items()
-        said.append("  " + ", ".join(f"{n:,} {words.GROUPS[g].label.lower()}" for g, n in counts))
-    found = answers(findings)
-    if (paper := main_scenario_answer(findings)) and paper not in found:
-        found.append(paper)
-    said += (f"{answer.question} {answer.headline}" for answer in found)
-    yield "\n".join(map(words.printable, said))
+        lines.append("  " + ", ".join(f"{n:,} {words.GROUPS[g].label.lower()}" for g, n in counts))
+    every_answer = answers(findings)
+    comparison = main_scenario_answer(findings)
+    if comparison and comparison not in every_answer:
+        every_answer.append(comparison)
+    lines += (f"{answer.question} {answer.headline}" for answer in every_answer)
+    yield "\n".join(map(words.printable, lines))
 
 
 def _cohort(result: Result) -> Iterator[str | Table]:
@@ -97,31 +106,32 @@ def _cohort(result: Result) -> Iterator[str | Table]:
         if noted.any():
             lines = attrition.loc[noted, "step"] + ": " + attrition.loc[noted, "note"]
             yield "\n".join(map(words.printable, lines))
-    said = words.counted(facts["stays"], "stay")
+    size = words.counted(facts["stays"], "stay")
     if facts["hours"]:
-        said += f" of {facts['hours']} hours"
+        size += f" of {facts['hours']} hours"
     if facts["events"] is not None:
-        name = facts.get("outcome")
-        said += f", {facts['events']:,} with the outcome{f' ({name})' if name else ''}"
-    yield f"{said}."
+        size += f", {facts['events']:,} with the outcome"
+        if facts.get("outcome"):
+            size += f" ({facts['outcome']})"
+    yield f"{size}."
 
 
 def _what_to_send(facts: Mapping[str, Any]) -> str:
-    said = [f"Summarised: {listing(facts['summarised']) or 'no site'}."]
+    lines = [f"Summarised: {listing(facts['summarised']) or 'no site'}."]
     if facts["withheld"]:
-        said.append(f"Too small for any figure: {listing(facts['withheld'])}.")
+        lines.append(f"Too small for any figure: {listing(facts['withheld'])}.")
     if facts["left_out"]:
         rows = words.counted(facts["left_out"], "row")
-        said.append(f"Left out: {rows} with no score or label, or that trained the model.")
-    return " ".join([*said, "Send summary.json, and no other file."])
+        lines.append(f"Left out: {rows} with no score or label, or that trained the model.")
+    return " ".join([*lines, "Send summary.json, and no other file."])
 
 
-def _corrected(found: Mapping[str, Any]) -> str:
-    said = [
-        f"{words.counted(own['rows'], 'row')} {BASES[basis].format(listing(own['sites'], 4))}"
-        for basis, own in found.items()
+def _corrected(tally: Mapping[str, Any]) -> str:
+    lines = [
+        f"{words.counted(group['rows'], 'row')} {BASES[basis].format(listing(group['sites'], 4))}"
+        for basis, group in tally.items()
     ]
-    return f"corrected_score: {'; '.join(said)}."
+    return f"corrected_score: {'; '.join(lines)}."
 
 
 def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iterator[str | Table]:
@@ -150,6 +160,7 @@ def _metrics(metrics: Mapping[str, Any], split: Mapping[str, list[str]]) -> Iter
 
 
 def _actions(cards: list[Card]) -> Table:
+    """A row for each of the first cards: what is wrong at the site, and what to do."""
     shown = cards[:MOST_ROWS]
     columns = {
         "Site": [card.name for card in shown],
@@ -168,8 +179,8 @@ def _actions(cards: list[Card]) -> Table:
 
 def _planted(truth: pd.DataFrame) -> str:
     kinds = truth[truth["planted"] != "none"].groupby("planted")["site"]
-    found = "; ".join(f"{kind} in {listing(sites)}" for kind, sites in kinds)
-    return f"Planted in the simulation: {found or 'nothing'}."
+    faults = "; ".join(f"{kind} in {listing(sites)}" for kind, sites in kinds)
+    return f"Planted in the simulation: {faults or 'nothing'}."
 
 
 def _table(title: str, columns: Mapping[str, pd.Series]) -> Table:
@@ -183,13 +194,13 @@ def _table(title: str, columns: Mapping[str, pd.Series]) -> Table:
     )
     cells = []
     for name, column in columns.items():
-        counts = pd.api.types.is_numeric_dtype(column)
+        is_count = pd.api.types.is_numeric_dtype(column)
         # Where the terminal is narrow, text and intervals wrap; a lone figure never does.
         wraps = name in ("Site", "What is wrong", "What to do", "Step")
-        justify: JustifyMethod = "right" if counts else "left"
+        justify: JustifyMethod = "right" if is_count else "left"
         least = len(name) if wraps else None
         table.add_column(name, justify=justify, overflow="fold", no_wrap=not wraps, min_width=least)
-        cells.append(_number(column, ",.0f") if counts else column.str.replace("\x1b", "?"))
+        cells.append(_number(column, ",.0f") if is_count else column.str.replace("\x1b", "?"))
     for row in zip(*cells, strict=True):
         table.add_row(*row)
     return table

@@ -1,5 +1,9 @@
-"""What a multirun's jobs are, and what they return. Hydra loads this before every command."""
+"""A multirun: what its jobs are, what they return, and how it ends.
 
+Hydra loads this module before every command, so slow imports wait until they are needed.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +12,7 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from ood_icu.cli import terminal
 from ood_icu.errors import UserError
 
 #: The folder of the multirun that this process has started, with the config of its logger.
@@ -24,6 +29,7 @@ class NoteFolder(Callback):
 
 
 def is_job() -> bool:
+    """Whether this is one job of a multirun."""
     return HydraConfig.get().mode is RunMode.MULTIRUN
 
 
@@ -47,7 +53,7 @@ def group_of(folder: Path) -> str:
 
 
 def check_direction(sweeper: DictConfig) -> None:
-    """Optuna minimises unless it is told otherwise, and would pick the worst model."""
+    """Refuse a sweeper that minimises, as Optuna does by default: it picks the worst model."""
     if str(sweeper.get("direction")).endswith("minimize"):
         raise UserError(
             "A job returns its validation AUROC, which this sweeper would minimise. Use "
@@ -56,8 +62,39 @@ def check_direction(sweeper: DictConfig) -> None:
 
 
 def validation_auroc(folder: Path) -> float | None:
-    """A job's mean over its tested models. None if it trained none."""
+    """The mean validation AUROC of a job's models. None if it trained none."""
     from ood_icu.workflows.sweep import trained_job, validation_of
 
     job = trained_job(folder)
     return None if job is None else validation_of(job)["val_auroc"]
+
+
+def finish_started() -> None:
+    for folder, logger in STARTED.items():
+        finish(folder, folder, logger)
+
+
+def finish(folder: Path, out: Path, logger: Any = None) -> bool:
+    """Write, print and log the tables of the sweep in `folder`. False if no job trained a model."""
+    from ood_icu.workflows.sweep import Sweep
+
+    sweep = Sweep.open(folder)
+    if not sweep.jobs:
+        return False
+    table = sweep.write(out)
+    if table:
+        terminal.show_exhibit(table)
+    else:
+        terminal.show_table(*sweep.jobs_table())
+    if sweep.results is not None and logger and "_target_" not in logger:
+        from ood_icu.reporting.tracking.session import WandbSettings
+        from ood_icu.reporting.tracking.tracker import WandbTracker
+
+        settings = WandbSettings.of(logger)
+        settings = replace(settings, group=settings.group or group_of(folder))
+        first_job = replace(next(iter(sweep.jobs.values())), path=folder)
+        WandbTracker(settings, terminal.warn).log_sweep(first_job, sweep.results)
+    if sweep.simulated:
+        terminal.say("The data is simulated.")
+    terminal.say(str(out))
+    return True

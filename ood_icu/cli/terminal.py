@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -56,26 +57,24 @@ def finish(result: Result) -> None:
 
 
 def show_table(title: str, rows: pd.DataFrame) -> None:
-    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
-    table.min_width = len(title)
-    for name in rows:
-        table.add_column(_printable(name), overflow="fold")
-    for row in rows.round(3).itertuples(index=False):
-        table.add_row(*(_printable(str(cell)) for cell in row))
-    console().print(table)
+    _print_table(title, map(str, rows), rows.round(3).itertuples(index=False))
 
 
 def show_exhibit(exhibit: exhibits.Table) -> None:
-    """One of a report's tables. Where it is too wide for the screen, a cell's spread wraps."""
-    table = Table(
-        title=exhibit.title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD
-    )
-    for column in exhibit.shown:
-        table.add_column(_printable(column.label), overflow="fold")
-    for row in exhibit.rows:
-        table.add_row(*(_printable(f"{cell.text} {cell.spread}".strip()) for cell in row))
-    console().print(table)
+    """Print one of a report's tables. Where it is too wide, a cell's spread wraps."""
+    rows = ([f"{cell.text} {cell.spread}".strip() for cell in row] for row in exhibit.rows)
+    _print_table(exhibit.title, (column.label for column in exhibit.shown), rows)
     console().print(exhibit.caption)
+
+
+def _print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)
+    table.min_width = len(title)
+    for name in header:
+        table.add_column(_printable(name), overflow="fold")
+    for row in rows:
+        table.add_row(*(_printable(str(cell)) for cell in row))
+    console().print(table)
 
 
 def _printable(text: str) -> str:

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from ood_icu.cli import sweeps, terminal
-from ood_icu.cli.app import keywords
+from ood_icu.cli.arguments import keywords
 from ood_icu.config.keys import Choice
 from ood_icu.errors import Incomplete
 from ood_icu.reporting.tracking.session import WandbSettings
@@ -30,15 +30,18 @@ def settings_of(command: str, config: DictConfig) -> Settings:
 
 
 def choice(config: DictConfig, group: str, name: str) -> Choice:
-    """A group's file by name, the user's own included. The command line's has its overrides."""
+    """The config of one choice of a group, which may be a file of the user's own.
+
+    The choice that the command line made comes with its overrides.
+    """
     is_chosen = name == _chosen(config, group)
     # A saved config's search path holds only while that file is the one that is composed.
     searched = f"hydra.searchpath={json.dumps(list(HydraConfig.get().searchpath))}"
     node = (config if is_chosen else hydra.compose(None, [searched, f"+{group}={name}"]))[group]
-    found = Choice(cast(dict, OmegaConf.to_container(node, resolve=True)))
-    found.pop("name", None)
-    found.name = name
-    return found
+    named = Choice(cast(dict, OmegaConf.to_container(node, resolve=True)))
+    named.pop("name", None)
+    named.name = name
+    return named
 
 
 def _chosen(config: DictConfig, group: str) -> Any:

@@ -13,7 +13,7 @@ from ood_icu.errors import UserError
 
 @dataclass(frozen=True)
 class Algorithm:
-    """`target` is an `Objective`'s dotted path, built with `options`.
+    """A way to train a network. `target`, an `Objective`'s dotted path, is built with `options`.
 
     A model is trained for each of `strengths`, and the best on validation is kept. Each step draws
     one batch from each of up to `environments` training environments; 0 pools their stays.

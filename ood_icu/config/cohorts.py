@@ -85,7 +85,7 @@ class SplitOptions(Keys):
 
     def check(self) -> None:
         listed = bool(self.split.test or self.split.val)
-        if (self.holdout is not None) + (self.split.file is not None) + listed > 1:
+        if sum([self.holdout is not None, self.split.file is not None, listed]) > 1:
             raise UserError("Give only one of holdout, split.file and split.test with split.val.")
 
 
@@ -98,7 +98,8 @@ class Shard(Keys, group="shard"):
     count: int = key(1, "How many shards there are", ge=1)
 
     def check(self) -> None:
-        if self.count > 1 if self.index is None else self.index >= self.count:
+        lacks_index = self.index is None and self.count > 1
+        if lacks_index or (self.index or 0) >= self.count:
             raise UserError(
                 f"shard.index is {self.index} and shard.count is {self.count}. "
                 "The index runs from 0 to one less than the count."

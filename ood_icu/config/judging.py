@@ -97,7 +97,7 @@ class SummaryOptions(OutcomeOptions, PrivacyOptions):
 
 
 class AuditOptions(ToleranceOptions, SummaryOptions):
-    """Those, and how sites are then judged and ranked."""
+    """Settings for an audit: how sites are summarised, judged and ranked."""
 
     selection: Selection = key("independent", "Which of a held-out site's stays rank it")
     ranking: RankingRule = key()

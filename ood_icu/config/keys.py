@@ -74,48 +74,52 @@ class Keys:
 
     @classmethod
     def of(cls, values: Any) -> Self:
-        """From a dict of the keys that differ from their defaults."""
+        """The group, from a dict of the keys that differ from their defaults."""
         if isinstance(values, cls):
             return values
         known = [each.name for each in fields(cls) if each.name != cls.rest]
         if not isinstance(values, Mapping | None):
             raise UserError(f"{cls.prefix[:-1]} is {values!r}. It is a group: {listing(known)}.")
-        own = {name: value for name, value in (values or {}).items() if name in known}
-        others = {name: value for name, value in (values or {}).items() if name not in known}
-        if others and not cls.rest:
+        others = dict(values or {})
+        arguments = {name: others.pop(name) for name in known if name in others}
+        if cls.rest:
+            arguments[cls.rest] = others
+        elif others:
             raise unknown_key(f"{cls.prefix}{next(iter(others))}", cls.entries())
-        return cls(**own, **({cls.rest: others} if cls.rest else {}))
+        return cls(**arguments)
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> Self:
-        """From those of `values` that are its own keys."""
+        """The group, from a dict that may hold other groups' keys too."""
         return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
 
     @classmethod
     def entries(cls) -> dict[str, Entry]:
-        """Its keys and those of its groups, by their dotted names."""
-        found: dict[str, Entry] = {}
+        """The keys of this group and of the groups below it, by their dotted names."""
+        entries: dict[str, Entry] = {}
         for each in fields(cls):
-            kind, about, name = _types(cls)[each.name], each.metadata, cls.prefix + each.name
+            kind, about = _types(cls)[each.name], each.metadata
             if _is_a(kind, Keys):
-                found |= kind.entries()
+                entries |= kind.entries()
                 continue
             choices = list(kind) if _is_a(kind, Enum) else []
             is_open = about["choice"] or typing.get_origin(kind) is dict
             default = each.default_factory()  # type: ignore[operator]
-            name = f"{cls.prefix}*" if each.name == cls.rest else name
-            found[name] = Entry(default, about["meaning"], choices, about["choice"], is_open)
-        return found
+            name = cls.prefix + ("*" if each.name == cls.rest else each.name)
+            entries[name] = Entry(default, about["meaning"], choices, about["choice"], is_open)
+        return entries
 
     def _converted(self, each: Field) -> Any:
-        value, about, kind = getattr(self, each.name), each.metadata, _types(type(self))[each.name]
+        """The value of one field, as its declared type."""
+        value = getattr(self, each.name)
+        kind, about = _types(type(self))[each.name], each.metadata
         if about["choice"]:
             value = chosen(each.name, value, self)
-        if read := about["read"]:
-            value = read(value)
+        if about["read"]:
+            value = about["read"](value)
         if _is_a(kind, Keys):
             return kind.of(value)
-        if about["choice"] or read:
+        if about["choice"] or about["read"]:
             return dict(value) if isinstance(value, Choice) else value
         value = _checked(type(self), each.name, value, self.prefix)
         return value.expanduser() if isinstance(value, Path) else value
@@ -123,10 +127,10 @@ class Keys:
 
 def fill(kind: type[T], values: Mapping[str, Any], prefix: str) -> T:
     """Any dataclass, such as a source, from keys that must fit its fields and their types."""
-    own = {each.name: each for each in fields(kind)}  # type: ignore[arg-type]
-    for name in values.keys() - own.keys():
-        raise unknown_key(prefix + name, [prefix + known for known in own])
-    for name, each in own.items():
+    declared = {each.name: each for each in fields(kind)}  # type: ignore[arg-type]
+    for name in values.keys() - declared.keys():
+        raise unknown_key(prefix + name, [prefix + known for known in declared])
+    for name, each in declared.items():
         if name not in values and each.default is each.default_factory is MISSING:
             raise UserError(f"{prefix}{name} is not set. Give it as {prefix}{name}=VALUE.")
     return kind(**{name: _checked(kind, name, value, prefix) for name, value in values.items()})
@@ -139,10 +143,10 @@ def check_types(source: Any, prefix: str = "data.") -> None:
 
 
 def unknown_key(name: str, known: Iterable[str]) -> UserError:
-    """Suggests a like name in the same group, or else the same name in another."""
+    """An error that suggests a like name in the same group, or else the same name in another."""
     parts = {other: other.rpartition(".") for other in known}
     group, dot, last = name.rpartition(".")
-    beside = [own for place, _, own in parts.values() if place == group]
+    beside = [leaf for place, _, leaf in parts.values() if place == group]
     elsewhere = [f" Did you mean {other}?" for other, part in parts.items() if part[2] == last]
     hint = did_you_mean(last, beside).replace("mean ", f"mean {group}{dot}")
     hint = hint or next(iter(elsewhere), did_you_mean(name, parts))
@@ -150,7 +154,7 @@ def unknown_key(name: str, known: Iterable[str]) -> UserError:
 
 
 def as_list(value: Any) -> list[Any]:
-    """A key that takes a list also takes one value, or none."""
+    """The value as a list. A key that takes a list also takes one value, or none."""
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
         return list(value)
     return [] if value is None else [value]
@@ -195,7 +199,8 @@ def named(config: Mapping[str, Any], otherwise: str) -> tuple[str, dict[str, Any
 
 @cache
 def _choice_file(group: str, name: str) -> Any:
-    if name not in (known := choices_of(group)):
+    known = choices_of(group)
+    if name not in known:
         raise UserError(f"There is no {group} named {name}. Choose from: {listing(known)}.")
     return yaml.safe_load((resources.files("ood_icu.conf") / group / f"{name}.yaml").read_bytes())
 
@@ -204,7 +209,8 @@ def _checked(owner: type, name: str, value: Any, prefix: str) -> Any:
     """`value` as the type of that field of `owner`."""
     from pydantic import ValidationError
 
-    container = typing.get_origin(kind := _types(owner)[name])
+    kind = _types(owner)[name]
+    container = typing.get_origin(kind)
     if container is list or (value is not None and kind == list[str] | None):
         value = [item.item() if hasattr(item, "dtype") else item for item in as_list(value)]
     elif container is dict and value is None:

@@ -23,7 +23,7 @@ NETWORK, BASELINE = "torch.nn.modules.module.Module", "ood_icu.models.baseline.B
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """`target` is a class, or its dotted path. It is built with `options`.
+    """How to build a model: `target`, a class or its dotted path, is called with `options`.
 
     A network is also given the `Shape` of its inputs, and trains with `batch_size` and
     `learning_rate`; `ensemble` of them are averaged. `masks` adds, for each hourly feature, whether
@@ -75,25 +75,28 @@ class ModelSpec:
         if "_target_" not in options:
             raise UserError(f"model/{name}.yaml must name its class with _target_.")
         target, masks = options.pop("_target_"), options.pop("masks", False)
-        if target in NETWORKS or _derives(kind := _resolve(target), NETWORK):
-            keys = ["batch_size", "learning_rate"]
-            if target in NETWORKS or not _takes(kind, "ensemble"):
-                keys.append("ensemble")
+        if target in NETWORKS:  # told by its name, which spares the import of torch
+            training = _pop_keys(options, "batch_size", "learning_rate", "ensemble")
+            return cls(name, target, options, masks=masks, **training)
+        kind = _resolve(target)
+        if _derives(kind, NETWORK):
+            training = _pop_keys(options, "batch_size", "learning_rate")
+            if not _takes(kind, "ensemble"):
+                training |= _pop_keys(options, "ensemble")
             # A class that only replaces the `_target_` of `small` need not know of dropout.
-            if options.get("dropout") == 0 and not (target in NETWORKS or _takes(kind, "dropout")):
+            if options.get("dropout") == 0 and not _takes(kind, "dropout"):
                 del options["dropout"]
-            own = {key: options.pop(key) for key in keys if key in options}
-            return cls(name, target, options, masks=masks, **own)
+            return cls(name, target, options, masks=masks, **training)
         if _derives(kind, BASELINE):
             return cls(name, target, options, masks=masks)
         return cls(name, SCIKIT_LEARN, {"estimator": {"_target_": target, **options}}, masks=masks)
 
     @property
     def kind(self) -> type:
-        found = _resolve(self.target)
-        if not (_derives(found, NETWORK) or _derives(found, BASELINE)):
+        kind = _resolve(self.target)
+        if not (_derives(kind, NETWORK) or _derives(kind, BASELINE)):
             raise UserError(f"Model {self.target} is neither a torch.nn.Module nor a Baseline.")
-        return found
+        return kind
 
     @property
     def is_network(self) -> bool:
@@ -109,6 +112,10 @@ class ModelSpec:
             return self.kind(*arguments, **self.options)
         except (TypeError, ValueError, ArithmeticError, RuntimeError, MemoryError) as error:
             raise UserError(f"Cannot build model {self.name}: {error}. Check model.*.") from None
+
+
+def _pop_keys(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names if name in options}
 
 
 def _resolve(target: str | type) -> Any:

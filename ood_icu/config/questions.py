@@ -10,14 +10,14 @@ from ood_icu.errors import UserError
 MOST_THRESHOLDS = 100
 
 
-def _numbers(given: Any) -> float | list[float] | None:
+def _numbers(value: Any) -> float | list[float] | None:
     try:
-        numbers = [*dict.fromkeys(map(float, as_list(given)))]
+        numbers = [*dict.fromkeys(map(float, as_list(value)))]
     except (TypeError, ValueError):
         numbers = [math.nan]
     if not all(map(math.isfinite, numbers)) or len(numbers) > MOST_THRESHOLDS:
         raise UserError(
-            f"threshold is {given!r}. Give a number, or up to {MOST_THRESHOLDS} of them."
+            f"threshold is {value!r}. Give a number, or up to {MOST_THRESHOLDS} of them."
         )
     return numbers if len(numbers) > 1 else next(iter(numbers), None)
 

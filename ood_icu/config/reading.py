@@ -121,14 +121,14 @@ class HorizonOptions(Keys):
     competing: list[Any] = key([], "The values of a label that are other events, which rule it out")
 
 
-def _prevalence(given: Any) -> float | dict[str, float] | None:
-    shares = given.values() if isinstance(given, Mapping) else as_list(given)
-    if isinstance(given, list) or not all(isinstance(s, int | float) and 0 < s < 1 for s in shares):
+def _prevalence(value: Any) -> float | dict[str, float] | None:
+    shares = value.values() if isinstance(value, Mapping) else as_list(value)
+    if isinstance(value, list) or not all(isinstance(s, int | float) and 0 < s < 1 for s in shares):
         raise UserError(
-            f"prevalence is {given!r}. Give a share between 0 and 1, or one for each site, as in "
+            f"prevalence is {value!r}. Give a share between 0 and 1, or one for each site, as in "
             "'prevalence={North:0.1,South:0.15}'."
         )
-    return {str(site): s for site, s in given.items()} if isinstance(given, Mapping) else given
+    return {str(site): s for site, s in value.items()} if isinstance(value, Mapping) else value
 
 
 class PredictionOptions(HorizonOptions, ParseOptions):

@@ -92,14 +92,15 @@ class Optimisation(Keys):
 
     def check(self) -> None:
         parts = {"optimizer": self.optimizer, "loss": self.loss}
-        parts |= {"scheduler": self.scheduler} if self.scheduler else {}
+        if self.scheduler:
+            parts["scheduler"] = self.scheduler
         parts |= {f"callbacks.{name}": callback for name, callback in self.callbacks.items()}
         for name, part in parts.items():
             if isinstance(part, str) or (isinstance(part, Mapping) and "_target_" not in part):
                 raise UserError(f"{name} names no class. Add +{name}._target_=MODULE.CLASS.")
         if isinstance(self.optimizer, Mapping) and "lr" in self.optimizer:
             raise UserError("The learning rate is model.learning_rate, not optimizer.lr.")
-        self.class_weights(0.5)
+        self.class_weights(0.5)  # refuses a bad loss.weight before any training
 
     @property
     def is_cross_entropy(self) -> bool:
@@ -140,7 +141,8 @@ class TrainingOptions(Optimisation, SummaryOptions):
         if not any(model.is_network for model in models):
             default = vars(Optimisation())
             keys = [name for name, value in default.items() if getattr(self, name) != value]
-            if keys := keys + [f"trainer.{name}" for name in self.trainer.options]:
+            keys += [f"trainer.{name}" for name in self.trainer.options]
+            if keys:
                 raise UserError(
                     f"{keys[0]} has no effect on model {models[0].name}, which is no network. "
                     "Leave it out, or set the model's own options with model.*."

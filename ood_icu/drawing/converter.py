@@ -1,7 +1,6 @@
 """vl-convert, which turns Vega-Lite into SVG and SVG into PDF, and takes half a second to start."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import lru_cache
 
 import vl_convert
@@ -16,27 +15,18 @@ def _load() -> None:
     vl_convert.vegalite_to_svg({"mark": "point", "title": "Starting", "data": {"values": []}})
 
 
-_PROCESS = Background(_load)
-
-
-@contextmanager
-def in_background() -> Iterator[None]:
-    try:
-        with _PROCESS.running():
-            yield
-    finally:
-        to_svg.cache_clear()
+PROCESS = Background(_load)
 
 
 @lru_cache(REMEMBERED)
 def to_svg(spec: str) -> Callable[[], str]:
     """Call what it returns to have the SVG. `spec` is JSON."""
-    return _PROCESS.begin(vl_convert.vegalite_to_svg, spec)
+    return PROCESS.begin(vl_convert.vegalite_to_svg, spec)
 
 
 def to_pdf(svg: str, here: bool) -> Callable[[], bytes]:
     """As `to_svg`, unless it is made `here` and now."""
     if not here:
-        return _PROCESS.begin(vl_convert.svg_to_pdf, svg)
+        return PROCESS.begin(vl_convert.svg_to_pdf, svg)
     pdf = vl_convert.svg_to_pdf(svg)
     return lambda: pdf

@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Found = TypeVar("Found")
+Output = TypeVar("Output")
 #: With more, threads would mostly wait for Python's lock.
 MOST_THREADS = 4
 
 
 def usable_cores() -> int:
-    """All that this process may use, which a scheduler such as Slurm limits."""
+    """The number of cores that this process may use, which a scheduler such as Slurm limits."""
     limited = hasattr(os, "sched_getaffinity")
     return (len(os.sched_getaffinity(0)) if limited else os.cpu_count()) or 1
 
 
-def on_cores(function: Callable[[Item], Found], items: Iterable[Item]) -> list[Found]:
+def on_cores(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
     """As `map`. It pays only where `function` works on arrays of many thousands."""
     threads = ThreadPoolExecutor(min(usable_cores(), MOST_THREADS))
     try:

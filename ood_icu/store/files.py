@@ -119,10 +119,12 @@ def clear_drafts(folder: Path) -> None:
 
 
 def _is_being_written(draft: Path) -> bool:
-    if not (writer := re.match(r"(\w+)-(\d+)-", draft.name.removeprefix(DRAFT))):
+    writer = re.match(r"(\w+)-(\d+)-", draft.name.removeprefix(DRAFT))
+    if not writer:
         return False
+    machine, pid = writer.groups()
     is_recent = time.time() - draft.stat().st_mtime < LONGEST_WRITE_SECONDS
-    return is_recent and (writer[1] != MACHINE or psutil.pid_exists(int(writer[2])))
+    return is_recent and (machine != MACHINE or psutil.pid_exists(int(pid)))
 
 
 def write_bytes(path: Path, content: bytes, private: bool = False) -> None:
@@ -157,12 +159,12 @@ def read_json(path: Path) -> Any:
 
 
 def array_bytes(arrays: Mapping[str, NDArray]) -> bytes:
-    """As safetensors, which would take the memory of a transposed array or a view for its rows."""
+    """The arrays as a safetensors file. That format needs each one laid out row by row."""
     return save({name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray], durable: bool = True) -> None:
-    """A private safetensors file, with a checksum."""
+    """Write a private safetensors file, with a checksum."""
     with atomic(path, private=True, durable=durable) as draft:
         draft.write_bytes(array_bytes({**arrays, "sha256": _checksum(arrays)}))
 
@@ -187,25 +189,15 @@ def write_parquet(path: Path, table: pd.DataFrame, private: bool = False) -> Non
 
 def write_csv(path: Path, table: pd.DataFrame, private: bool = False) -> None:
     """Write a table in which no cell can run as a spreadsheet formula."""
-    table = table.reset_index(drop=True)
     inert = table.rename(columns=_inert)
-    for place in np.flatnonzero([kind.kind not in "biuf" for kind in table.dtypes]).tolist():
-        inert.isetitem(place, _inert_column(table.iloc[:, place]))
-    # Python spells a number as NumPy does, in half the time.
-    inert = inert.astype(dict.fromkeys(inert.columns[inert.dtypes == "float64"], object))
-    with atomic(path, private) as draft:
-        draft.write_bytes(inert.to_csv(index=False, lineterminator="\n").encode())
-
-
-def _inert_column(column: pd.Series) -> pd.Series:
-    if column.dtype != "str":
-        return column.astype(object).map(_inert)
-    codes, cells = column.factorize()  # a long column of text has few distinct cells
-    inert = np.array([*map(_inert, cells.tolist()), None], object)
-    return pd.Series(inert[codes], dtype=object)
+    for position, dtype in enumerate(table.dtypes):
+        if dtype.kind not in "biuf":
+            inert.isetitem(position, table.iloc[:, position].astype(object).map(_inert))
+    write_bytes(path, inert.to_csv(index=False, lineterminator="\n").encode(), private)
 
 
 def _inert(cell: Any) -> Any:
+    """The cell, with an apostrophe before it if a spreadsheet would take it for a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell) else cell
 

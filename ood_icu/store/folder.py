@@ -79,8 +79,9 @@ def read_facts(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} has no run.json. Give the output folder of a finished command.")
     with files.reading(path / "run.json", RESTORE):
         facts = files.read_json(path / "run.json")
-        if (found := facts["format_version"]) > FORMAT_VERSION:
-            raise UserError(f"{path} has format version {found}. Upgrade ood_icu to read it.")
+        version = facts["format_version"]
+        if version > FORMAT_VERSION:
+            raise UserError(f"{path} has format version {version}. Upgrade ood_icu to read it.")
         if not facts["finished"]:
             raise UserError(f"The run in {path} did not finish. Run its command again to resume.")
         for key, kind in {"command": str, "config": dict, "inputs": dict, "versions": dict}.items():
@@ -90,20 +91,22 @@ def read_facts(path: Path) -> dict[str, Any]:
 
 
 def read_tables(path: Path, names: Iterable[str]) -> dict[str, pd.DataFrame]:
-    """A table that is gone is an error, not a gap in a report."""
+    """The folder's tables by name. One that is gone is an error, not a gap in a report."""
     tables = {}
     for name in names:
-        with files.reading(file := path / TABLES / f"{name}.parquet", RESTORE):
+        file = path / TABLES / f"{name}.parquet"
+        with files.reading(file, RESTORE):
             tables[name] = pd.read_parquet(file, page_checksum_verification=True)
     return tables
 
 
 def marked(table: pd.DataFrame, simulated: bool) -> pd.DataFrame:
-    """A file of simulated results still says so once it has left its folder."""
+    """The table with a column that says that it is simulated, if it is, wherever it is sent."""
     return table.assign(**{SIMULATED: True}) if simulated else table
 
 
 def _differences(old: Any, new: Any, key: str = "") -> list[str]:
+    """The dotted keys at which two nested dicts differ."""
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         return [
             difference

@@ -36,6 +36,7 @@ VERSIONED = {
 
 
 def digest(*parts: Any) -> str:
+    """A short hash of settings, arrays, classes and estimators."""
     text = json.dumps(parts, sort_keys=True, default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -77,32 +78,36 @@ def class_code(kind: type) -> str:
 
 def _module_of(target: str) -> str:
     """The module that defines a `_target_`. Those of known libraries are not imported."""
-    if (top := target.partition(".")[0]) in (*VERSIONED, "ood_icu"):
+    top = target.partition(".")[0]
+    if top in (*VERSIONED, "ood_icu"):
         return top
     return import_target(target).__module__
 
 
 def _module_code(start: str) -> str:
-    own = start.partition(".")[0]
-    if own in VERSIONED:
-        return digest(releases(*VERSIONED[own]))
-    found: dict[str, Any] = {}
+    """A hash of the module `start`, and of all that it imports, directly or not."""
+    project = start.partition(".")[0]
+    if project in VERSIONED:
+        return digest(releases(*VERSIONED[project]))
+    contents: dict[str, Any] = {}
     waiting = [start]
     while waiting:
         name = waiting.pop()
         top = name.partition(".")[0]
-        if name in found or top in (*sys.stdlib_module_names, "ood_icu"):
+        if name in contents or top in (*sys.stdlib_module_names, "ood_icu"):
             continue
-        if top != own and _is_installed(top):
-            found[top] = releases(*_libraries().get(top, ()))
+        if top != project and _is_installed(top):
+            contents[top] = releases(*_libraries().get(top, ()))
         elif module := _find(name):
-            found[name] = code = Path(str(module.origin)).read_bytes()
-            waiting += _imports(code, module.parent) if str(module.origin).endswith(".py") else []
-    return digest(found)
+            path = Path(str(module.origin))
+            contents[name] = path.read_bytes()
+            if path.suffix == ".py":
+                waiting += _imports(contents[name], module.parent)
+    return digest(contents)
 
 
 def library_versions() -> dict[str, str]:
-    return {library: found for library in LIBRARIES if (found := _version(library))}
+    return {library: _version(library) for library in LIBRARIES if _version(library)}
 
 
 def releases(*libraries: str) -> list[str]:
@@ -122,7 +127,7 @@ _libraries = cache(packages_distributions)
 
 
 def _is_installed(package: str) -> bool:
-    """Whether it lies where an installer put it, and not in a project that someone edits."""
+    """Whether a package lies where an installer put it, and not in a project that someone edits."""
     with suppress(ImportError, ValueError):
         if spec := find_spec(package):
             places = spec.submodule_search_locations or [str(spec.origin)]
@@ -131,7 +136,7 @@ def _is_installed(package: str) -> bool:
 
 
 def _holds_libraries(folder: Path, package: str) -> bool:
-    """`pip install --target` leaves a record in a folder of any name."""
+    """Whether an installer fills this folder. `pip install --target` uses one of any name."""
     if folder.name in ("site-packages", "dist-packages"):
         return True
     return any(folder.glob("*.dist-info")) and package in _libraries()

@@ -44,16 +44,16 @@ class Store:
         Waiting with no lock held is what keeps racing sweeps from deadlock.
         """
         with ExitStack() as held:
-            mine: list[str] = []
+            claimed: list[str] = []
             for key in keys:
-                if len(mine) < most:
+                if len(claimed) < most:
                     with suppress(Timeout):
                         held.enter_context(FileLock(self.lock_file(key)).acquire(blocking=False))
-                        mine.append(key)
-            if not mine:
+                        claimed.append(key)
+            if not claimed:
                 held.enter_context(files.lock(self.lock_file(keys[0])))
-                mine = [keys[0]]
-            yield mine
+                claimed = [keys[0]]
+            yield claimed
 
     def lock_file(self, key: str) -> Path:
         (self.path / "locks").mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from ood_icu.cli import app
-from ood_icu.cli.app import keywords
+from ood_icu.cli.arguments import keywords
 from ood_icu.config.keys import as_list
 
 

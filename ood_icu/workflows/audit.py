@@ -88,18 +88,13 @@ def checked_keys(command: str, keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Request:
-    options, questions = PredictionOptions.among(keys), ask(keys)
-    further = [name for question in questions for name in question.reads]
-    summary = SummaryOptions.among(keys)
+    """Read the predictions that an audit or a summary is of, with the columns of its questions."""
+    options, summary = PredictionOptions.among(keys), SummaryOptions.among(keys)
+    questions = ask(keys)
+    further_columns = [*dict.fromkeys(name for question in questions for name in question.reads)]
     source = Path(source).expanduser() if isinstance(source, str | Path) else source
-    read = read_predictions(source, options, [*dict.fromkeys(further)], summary.within)
-    if isinstance(source, Path):
-        inputs = hashes_of(source)
-    else:
-        tables = [pd.concat([read.stays, read.rivals, read.groups], axis=1)]
-        tables += [read.unlabelled.stays] if read.unlabelled else []
-        content = np.concatenate([pd.util.hash_pandas_object(t, index=False) for t in tables])
-        inputs = {"a DataFrame": hashlib.sha256(content.tobytes()).hexdigest()}
+    read = read_predictions(source, options, further_columns, summary.within)
+    inputs = hashes_of(source) if isinstance(source, Path) else {"a DataFrame": _frame_hash(read)}
     for question in questions:
         read = question.select(read, summary.privacy.policy)
     for name in "site_table", "events":
@@ -110,14 +105,25 @@ def read_request(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> 
     return Request(read, questions, options.scale == Scale.points, inputs, config)
 
 
+def _frame_hash(read: Predictions) -> str:
+    """The SHA-256 of the columns that were read from a DataFrame."""
+    tables = [pd.concat([read.stays, read.rivals, read.groups], axis=1)]
+    if read.unlabelled:
+        tables.append(read.unlabelled.stays)
+    row_hashes = [pd.util.hash_pandas_object(table, index=False) for table in tables]
+    return hashlib.sha256(np.concatenate(row_hashes).tobytes()).hexdigest()
+
+
 def hashes_of(source: Path) -> dict[str, str]:
+    """The SHA-256 of a file, or of each Parquet file in a folder, by its name."""
     paths = parquet_files(source) if source.is_dir() else [source]
     return {path.relative_to(source.parent).as_posix(): files.sha256(path) for path in paths}
 
 
 def _audited(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Result:
     keys = checked_keys("audit", keys)
-    options, reference = AuditOptions.among(keys), sorted({*ReferenceOptions.among(keys).reference})
+    options = AuditOptions.among(keys)
+    reference = sorted(set(ReferenceOptions.among(keys).reference))
     read, questions, points, inputs, config = read_request(source, keys)
     if "fold" in read.stays:
         if reference:
@@ -138,9 +144,9 @@ def _audited(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Resu
 def _shareable_record(
     read: Predictions, summary: Mapping[str, Any], policy: DisclosureControl
 ) -> InputRecord:
-    """The record of what was read, with the counts that the totals have.
+    """The record of what was read, less anything that would reveal a withheld site.
 
-    Its months are those of the sites that are shown.
+    Its counts are the ranking's totals, and its months are those of the sites that are shown.
     """
     record, stays = read.record, read.stays
     if "time" in stays:

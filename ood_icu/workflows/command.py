@@ -18,7 +18,7 @@ from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.observer import ModelRecord, Observer
 from ood_icu.workflows.settings import Settings
 
-#: Adds its findings to the result that it is given.
+#: A function that adds its findings to the result that it is given.
 Workflow = Callable[[Result, JobRunner, Environments, Settings], Result]
 
 
@@ -31,19 +31,22 @@ def run_command(
     observers: Sequence[Observer],
     report: bool = False,
 ) -> Result:
-    """If some models fail, the rest is saved and then `Incomplete` is raised."""
+    """Read the cohort through the store, run `workflow` on it, and save the result in `out`.
+
+    If some models fail, the others' results are saved and then `Incomplete` is raised.
+    """
     store, out = Store(settings.store), Path(out)
     cohort, key, inputs = stored_cohort(store, settings.data, settings.task)
-    result = Result.of(command, config, inputs).add(
-        source=cohort.source, simulated=cohort.simulated
-    )
+    result = Result.of(command, config, inputs)
+    result = result.add(source=cohort.source, simulated=cohort.simulated)
     result.check_destination(out)
     environments = environments_of(cohort, settings)
     watching = _Observers(observers, replace(result.add(finished=False), path=out))
     runner = JobRunner(cohort, settings.trainer, ModelCache(store, key), watching)
     try:
         result = finish(workflow(result, runner, environments, settings), runner, settings)
-        watching.result = result = result.save(out, report=report)
+        result = result.save(out, report=report)
+        watching.result = result
     finally:
         watching.close()
     if runner.records.failed:
@@ -57,7 +60,7 @@ def environments_of(cohort: Cohort, settings: Experiment) -> Environments:
 
 
 def finish(result: Result, runner: JobRunner, settings: Experiment) -> Result:
-    """Add what every workflow that trains has in common."""
+    """Add the table of models and the outcome's name, and withhold the small sites."""
     result = result.add(runner.records)
     if settings.outcome:
         result = result.add(outcome=settings.outcome)
@@ -91,6 +94,7 @@ class _Observers(Observer):
                 ending.callback(observer.end, self.result)
 
     def _watching(self) -> list[Observer]:
+        """The observers, each of which has been started."""
         for observer in self._observers[len(self._started) :]:
             observer.start(self.result)
             self._started.append(observer)

@@ -17,7 +17,7 @@ FEWEST_LOCAL_STAYS = 50
 
 
 class Grid(Comparisons):
-    """What a study compares, and the jobs that that takes.
+    """What a study compares, and the jobs that train it.
 
     Args:
         **keys: Those under `study`, such as `scenarios`, `samplings`, `models` and `seeds`.
@@ -50,10 +50,13 @@ class Grid(Comparisons):
         self, settings: Experiment, name: str, environments: Environments, split: Split
     ) -> list[Job]:
         """ERM, and each remedy on 50, 100, 200 ... and all of the local training stays."""
-        model, total = self.models[0], len(environments.rows(split.test, Part.train))
+        model = self.models[0]
+        total = len(environments.rows(split.test, Part.train))
         doublings = (FEWEST_LOCAL_STAYS * 2**i for i in range(total.bit_length()))
         sizes = [*(size for size in doublings if size < total), total]
-        remedies = [Scenario.recalibrate, *[Scenario.finetune] * model.is_network, Scenario.ermid]
+        remedies = [Scenario.recalibrate, Scenario.finetune, Scenario.ermid]
+        if not model.is_network:
+            remedies.remove(Scenario.finetune)
         points = [(Scenario.erm, None), *product(remedies, sizes if total else [])]
         jobs = []
         for (scenario, size), seed in product(points, self.seeds):
@@ -62,20 +65,23 @@ class Grid(Comparisons):
         return jobs
 
     def _methods(self) -> Iterator[tuple[Scenario, Algorithm]]:
-        """Scenarios train with ERM. Another algorithm stands in for ERM on the training
-        environments, beside an ERM that draws the same batches."""
+        """The pairs of a scenario and an algorithm to compare.
+
+        Scenarios train with ERM. Any other algorithm stands in for ERM on the training
+        environments, beside an ERM that draws the same batches.
+        """
         if ERM in self.algorithms or len(self.scenarios) > 1:
-            yield from ((scenario, ERM) for scenario in self.scenarios)
-        if others := [algorithm for algorithm in self.algorithms if algorithm != ERM]:
-            if len({algorithm.environments for algorithm in others}) > 1:
-                raise UserError("study.algorithms must all draw from as many environments a step.")
-            if Scenario.erm not in self.scenarios:
-                raise UserError(
-                    f"{others[0].name} trains in scenario erm. Add it to study.scenarios."
-                )
-            yield from (
-                (Scenario.erm, algorithm) for algorithm in (others[0].matched_erm(), *others)
-            )
+            for scenario in self.scenarios:
+                yield scenario, ERM
+        others = [algorithm for algorithm in self.algorithms if algorithm != ERM]
+        if not others:
+            return
+        if len({algorithm.environments for algorithm in others}) > 1:
+            raise UserError("study.algorithms must all draw from as many environments a step.")
+        if Scenario.erm not in self.scenarios:
+            raise UserError(f"{others[0].name} trains in scenario erm. Add it to study.scenarios.")
+        for algorithm in (others[0].matched_erm(), *others):
+            yield Scenario.erm, algorithm
 
 
 def _variant(
@@ -86,7 +92,7 @@ def _variant(
     sampling: Sampling,
     algorithm: Algorithm,
 ) -> Experiment:
-    """`tune.*`, like `model.*`, is about the model that `model` names."""
+    """The settings of one compared model. `tune.*` applies only to the main model."""
     return replace(
         settings,
         model=model,

@@ -87,7 +87,7 @@ class _Notes(Observer):
 
 
 def _content_hash(cohort: Cohort) -> str:
-    """It keeps `save` from writing one cohort's results over another's."""
+    """The cohort's SHA-256, which keeps `save` from writing over another cohort's results."""
     stays = pd.util.hash_pandas_object(cohort.stays, index=False).to_numpy()
     return hashlib.sha256(stays.tobytes() + cohort.hours.tobytes()).hexdigest()
 
@@ -115,7 +115,8 @@ def loho(
         >>> len(loho(settings, "ranked").sites)
         4
     """
-    shard = shard if shard and shard.index is not None else None
+    if shard and shard.index is None:
+        shard = None
     rivals = _checked_rivals(settings, rivals)
     config = settings.recorded("scenario", "holdout") | {"rivals": rivals, "shard": shard}
     rank = partial(rank_environments, rivals=rivals, by=settings.by)

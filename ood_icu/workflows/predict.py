@@ -47,48 +47,49 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
     """
     options = _Options.of(keys)
     trained = load_model(run, options.trust)
-    store, model, schema = Store(options.store), trained.model, trained.schema
-    data = schema.reading(trained.at_its_horizon(data))
+    store = Store(options.store)
+    data = trained.schema.reading(trained.at_its_horizon(data))
     unlabelled, _, inputs = stored_cohort(store, data, None)
-    stays, cohort, conformed, corrections, why_unlabelled = trained.score(
+    scores = trained.score(
         lambda task: stored_cohort(store, data, task).cohort if task else unlabelled,
         options.unmeasured,
         options.accept,
         options.trainer,
     )
+    stays, model = scores.stays, trained.model
     with trained.reading():
-        shift = _input_shift(schema, conformed, options.privacy.policy)
+        shift = _input_shift(trained.schema, scores.conformed, options.privacy.policy)
 
-    identity = digest(dict(model.weights), model.scaler, model.calibration)
     config = {
         "data": source_config(data),
         "unmeasured": list(options.unmeasured),
-        "model": identity,
+        "model": digest(dict(model.weights), model.scaler, model.calibration),
     }
     result = Result.of("predict", config, inputs).add(
-        describe_cohort(cohort),
+        describe_cohort(scores.cohort),
         shift,
-        hours=schema.hours,
+        hours=trained.schema.hours,
         task=trained.facts["task"],
         outcome=trained.facts.get("outcome"),
         # The reader's own message may quote a cell, so it is shown and not saved.
-        unlabelled=why_unlabelled and "The cohort's labels could not be read.",
+        unlabelled=scores.why_unlabelled and "The cohort's labels could not be read.",
         trained_on=int(stays["trained_on"].sum()) if "trained_on" in stays else None,
         outdated_corrections=trained.facts.get("outdated_corrections"),
         trained_on_simulated=trained.facts["simulated"],
     )
     small = options.privacy.policy.small_groups(stays["patient_id"], stays["site"])
-    result = result.shareable(small)
-    result = result.with_predictions(predictions=stays).save(out).add(unlabelled=why_unlabelled)
-    return result if corrections is None else result.add(corrected=tally(corrections))
+    result = result.shareable(small).with_predictions(predictions=stays).save(out)
+    if scores.corrections is not None:
+        result = result.add(corrected=tally(scores.corrections))
+    return result.add(unlabelled=scores.why_unlabelled)
 
 
 def _input_shift(schema: InputSchema, cohort: Cohort, policy: DisclosureControl) -> Section:
     table = shifted_inputs(schema.profile, cohort, policy)
     names = [f.name for f in schema.hourly + schema.static if f.name not in schema.unmeasured]
     unchecked = [name for name in names if name not in schema.profile]
-    said = of_input_shift(table, unchecked, len(names))
-    return Section({"input_shift": said}, {"input_shift": table})
+    sentence = of_input_shift(table, unchecked, len(names))
+    return Section({"input_shift": sentence}, {"input_shift": table})
 
 
 def training_source(run: Path, trust: Sequence[str] = ()) -> dict[str, Any]:

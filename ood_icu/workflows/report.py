@@ -21,7 +21,8 @@ def report(run: Path | str, out: Path | str | None = None) -> Path:
         >>> report(run, "to_share").name
         'report.html'
     """
-    result = Result.open(run := Path(run).expanduser())
+    run = Path(run).expanduser()
+    result = Result.open(run)
     if "ranking" not in result.tables:
         raise UserError(
             f"{run} holds no ranking of sites, so there is nothing to report. Give the output "

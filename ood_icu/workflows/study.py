@@ -109,45 +109,50 @@ def _study(
     result = add_remedies(result, runner, environments, settings, split.test if split else ())
     if grid.transfer:
         result = add_transfer(result, runner, environments, settings)
-    if not split and (ranked := result.facts["splits"].get("loho")):
-        split = named_split(environments.names, ranked)
-    main = split and ComparedSplit("given" if named else "loho", environments, split, grid)
-    result = compare(result, runner, [main, *splits] if main else splits, settings)
-    if main and grid.wants_local_curve:
+    lists = named or result.facts["splits"].get("loho")
+    if not lists:
+        return compare(result, runner, splits, settings).add(main_split=None)
+    split = named_split(environments.names, lists)
+    main = ComparedSplit("given" if named else "loho", environments, split, grid)
+    result = compare(result, runner, [main, *splits], settings)
+    if grid.wants_local_curve:
         result = _add_local_curve(result, runner, main, settings)
-    return result.add(main_split=main and main.name)
+    return result.add(main_split=main.name)
 
 
 def compare(
     result: Result, runner: JobRunner, splits: Sequence[ComparedSplit], settings: Settings
 ) -> Result:
     """Add the comparison of the scenarios on each split."""
-    jobs = [j for c in splits for j in c.grid.jobs(settings, c.name, c.environments, c.split)]
+    jobs = []
+    for name, environments, split, grid in splits:
+        jobs += grid.jobs(settings, name, environments, split)
     roles = {each.name: split_facts(each.environments, each.split) for each in splits}
     result = result.add(splits=result.facts.get("splits", {}) | roles)
     # A test set of too few patients to show would give nothing but withheld figures.
     scored = runner.fit("Comparing scenarios", [job for job in jobs if not job.label.withheld])
     tables, shown = [], []
     for compared in splits:
-        if own := [each for each in scored if each.record.split == compared.name]:
-            tables.append(_labelled(runner.cohort, compared.environments, own, COMPARED))
-            shown.append(_may_show(result, compared, own))
+        models = [each for each in scored if each.record.split == compared.name]
+        if models:
+            tables.append(_labelled(runner.cohort, compared.environments, models, COMPARED))
+            shown.append(_may_show(result, compared, models))
     if not tables:
         return result
     stays = pd.concat(tables, ignore_index=True).astype(
         {"split": "category", "environment": "category"}
     )
     result = result.with_predictions(scenario_predictions=stays)
-    if (stays := stays[np.concatenate(shown)]).empty:
-        return result
-    return result.add(compare_scenarios(stays, settings.intervals))
+    stays = stays[np.concatenate(shown)]
+    return result.add(compare_scenarios(stays, settings.intervals)) if len(stays) else result
 
 
 def _may_show(result: Result, compared: ComparedSplit, scored: Sequence[Scored]) -> NDArray:
     """Whether each of the models' predictions may be shown, and so counts in the comparison.
 
-    The ranking gives some sites' test stays' counts. The rest pass only together, and only if they
-    and their sites' other stays are patients enough.
+    A site whose count of test stays is in the ranking may always be shown. The other test sites
+    count only together, and only if both their test stays and their other stays hold enough
+    patients that neither could be worked out by subtraction.
     """
     environments = compared.environments
     test = set(compared.split.test) - set(environments.short)
@@ -187,7 +192,8 @@ def _add_local_curve(
 
     name, environments, split, grid = compared
     jobs = [job for job in grid.curve_jobs(settings, name, environments, split) if not is_gap(job)]
-    if not (scored := runner.fit("Adding local data", jobs)):
+    scored = runner.fit("Adding local data", jobs)
+    if not scored:
         return result
     stays = _labelled(runner.cohort, environments, scored, ("scenario", "local_stays", "seed"))
     stays["local_stays"] = stays["local_stays"].fillna(0).astype(int)

@@ -68,10 +68,12 @@ def audit_summaries(summaries: Path | str, **keys: Any) -> Result:
         8
     """
     check_keys("audit summaries=DIR", keys.items())
-    own, reference = AuditOptions.among(keys), sorted({*ReferenceOptions.among(keys).reference})
-    received, paths = read_summaries(folder := Path(summaries).expanduser())
-    settings = received.settings | ({"outcome": own.outcome} if own.outcome else {})
-    fixed = {"privacy": {"min_stays": settings["min_stays"]}, "tolerance": own.tolerance}
+    chosen = AuditOptions.among(keys)
+    reference = sorted(set(ReferenceOptions.among(keys).reference))
+    folder = Path(summaries).expanduser()
+    received, paths = read_summaries(folder)
+    settings = received.settings | ({"outcome": chosen.outcome} if chosen.outcome else {})
+    fixed = {"privacy": {"min_stays": settings["min_stays"]}, "tolerance": chosen.tolerance}
     options = AuditOptions.among(settings | fixed)
     ranking = rank_summaries(received, reference, options, ask(settings))
     config = settings | {"reference": reference, "tolerance": options.tolerance}

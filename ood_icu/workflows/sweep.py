@@ -39,6 +39,8 @@ SCORES = {
 
 @dataclass(frozen=True)
 class Sweep:
+    """The finished jobs of a multirun."""
+
     folder: Path
     #: The jobs that finished and trained a model, in their order.
     jobs: Mapping[Path, Result]
@@ -46,7 +48,8 @@ class Sweep:
     @classmethod
     def open(cls, folder: Path) -> Self:
         paths = sorted(folder.glob("*/"), key=lambda path: path.name.zfill(9))
-        return cls(folder, {path: job for path in paths if (job := trained_job(path))})
+        jobs = {path: trained_job(path) for path in paths}
+        return cls(folder, {path: job for path, job in jobs.items() if job})
 
     @cached_property
     def settings(self) -> pd.DataFrame:
@@ -58,7 +61,8 @@ class Sweep:
         settings = settings.loc[:, settings.nunique() > 1]
         for group in "model", "algorithm":
             # The options of a named choice follow from its name, unless they were swept as well.
-            if (name := f"{group}.name") in settings:
+            name = f"{group}.name"
+            if name in settings:
                 options = [key for key in settings if key.startswith(f"{group}.") and key != name]
                 follow = settings.groupby(name)[options].nunique().max() == 1
                 settings = settings.drop(columns=follow.index[follow]).rename(columns={name: group})
@@ -104,10 +108,11 @@ class Sweep:
 
     @cached_property
     def results(self) -> pd.DataFrame | None:
-        """results.csv. None for a search, and where no job scored a held-out stay."""
+        """The rows of results.csv. None for a search, and where no job scored a held-out stay."""
         if not self.jobs or self.command not in SCORES or self.is_search:
             return None
         compared = self.settings.drop(columns=["seed", *HELD_OUT], errors="ignore")
+        # Jobs that differ only in their seed or their held-out environment share a number.
         number = pd.factorize(pd.Series(map(tuple, compared.to_numpy())))[0]
         scores = [
             self._held_out_scores(path).assign(setting=setting, seed=job.facts["config"]["seed"])
@@ -123,11 +128,12 @@ class Sweep:
         strictest = max(job.facts["config"]["privacy"]["min_stays"] for job in self.jobs.values())
         table = sweep_results(every.reset_index(drop=True), Privacy(min_stays=strictest).policy)
         keys = compared.set_axis(number)[~pd.Index(number).duplicated()]
-        found = keys.loc[table.pop("setting")].reset_index(drop=True).join(table)
-        return found if len(found) else None
+        results = keys.loc[table.pop("setting")].reset_index(drop=True).join(table)
+        return results if len(results) else None
 
     def _held_out_scores(self, job: Path) -> pd.DataFrame:
-        with files.reading(path := job / f"{SCORES[self.command][0]}.parquet", RESTORE):
+        path = job / f"{SCORES[self.command][0]}.parquet"
+        with files.reading(path, RESTORE):
             stays = pd.read_parquet(path)
         stays = stays.astype(dict.fromkeys(stays.select_dtypes("category"), str))
         if "fold" in stays:
@@ -159,13 +165,16 @@ def trained_job(folder: Path) -> Result | None:
     """The result of a job that finished, if it trained any model."""
     with suppress(UserError):  # a job that did not finish has said why
         job = Result.open(folder)
-        if (models := job.table("models")) is not None and len(models):
+        if len(job.tables.get("models", ())):
             return job
     return None
 
 
 def validation_of(job: Result) -> dict[str, Any]:
-    """Of the command's own models: not their rivals, or the folds behind a correction."""
+    """The number of a job's models, and their mean validation AUROC.
+
+    Rivals, and the folds behind a correction, are left out.
+    """
     models: Any = job.table("models")
     chosen = models[models["chosen"] & ~models["stage"].isin(["rivals", "corrections"])]
     return {"models": len(chosen), "val_auroc": float(chosen["val_auroc"].astype(float).mean())}

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ood_icu.audit.sites import ALL, NOT_FOLLOWED, Sites
 from ood_icu.audit.summarising import OE, describe
@@ -39,6 +40,7 @@ from ood_icu.study.jobs import scenario_job
 from ood_icu.study.scored_stays import as_predictions
 from ood_icu.training.cache import ModelCache
 from ood_icu.training.handover import write_fingerprints
+from ood_icu.training.job import Job
 from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.model_table import Scored, coefficient_table, predictions
 from ood_icu.training.observer import Observer
@@ -118,21 +120,21 @@ def _train_one(
         split = named_split(names, named) if named else source_split(names, cohort.default_split)
         described = describe_grouped(cohort, environments, settings, _unlisted(environments, split))
     job = scenario_job(settings, environments, split, "train")
-    if not (fitted := runner.fit("Training", [job], keep_models=True)):
+    fitted = runner.fit("Training", [job], keep_models=True)
+    if not fitted:
         raise TrainingFailed(runner.records.failure_message())
     (scored,) = fitted
     assert scored.model
 
     stays = predictions(cohort, environments, fitted).drop(columns="part")
     metrics = _metrics(stays, scored, settings) | {"simulated": cohort.simulated}
-    seen = np.concatenate([rows for j in (job, job.adapts) if j for rows in j.stays[:3]])
     schema = InputSchema.of(cohort, (job.adapts or job).stays.train, settings.privacy.policy)
     model = replace(scored.model, recipe=schema.to_json())
 
     def write_files(folder: Path) -> None:
         model.save(folder / "model")
         files.write_json(folder / "metrics.json", metrics)
-        write_fingerprints(folder, cohort, seen)
+        write_fingerprints(folder, cohort, _rows_seen(job))
 
     result = result.add(
         described, coefficient_table(fitted), split=split_facts(environments, split)
@@ -147,8 +149,14 @@ def _train_one(
     return result.with_predictions(predictions=stays)
 
 
+def _rows_seen(job: Job) -> NDArray:
+    """The stays that trained, stopped or calibrated the job's model, or the one that it adapts."""
+    jobs = [job, job.adapts] if job.adapts else [job]
+    return np.concatenate([rows for each in jobs for rows in each.stays[:3]])
+
+
 def _write_equation(findings: Findings, folder: Path) -> None:
-    """`train` has no report, and its model is the one whose equation a paper prints."""
+    """Write the table of a logistic model's coefficients. `train` has no report to hold it."""
     from ood_icu.reporting.export import FIGURES, write_table  # it takes a moment to load
     from ood_icu.reporting.reviewer_tables import coefficients
 
@@ -157,10 +165,14 @@ def _write_equation(findings: Findings, folder: Path) -> None:
 
 
 def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[str, Any]:
-    policy, tested = settings.privacy.policy, as_predictions(stays.assign(site=ALL))
-    own, weight = tested.stays, tested.stays.get("weight")
-    metrics = describe(own["label"], own["score"], own["patient"], settings.intervals, weight)
-    counted = own["patient"] if weight is None else own["patient"][weight > 0]
+    """What metrics.json holds: the figures on the test stays, and how training went."""
+    policy = settings.privacy.policy
+    tested = as_predictions(stays.assign(site=ALL)).stays
+    weight = tested.get("weight")
+    metrics = describe(
+        tested["label"], tested["score"], tested["patient"], settings.intervals, weight
+    )
+    counted = tested["patient"] if weight is None else tested["patient"][weight > 0]
     if scored.record.withheld or policy.are_few(counted):
         reason = f"{policy.too_few}, so its figures are withheld"
         metrics = dict.fromkeys(metrics) | {"reason": reason}
@@ -169,13 +181,14 @@ def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[st
     elif len(stays) and counted.empty:
         metrics = dict.fromkeys(metrics) | {"reason": NOT_FOLLOWED}
     elif weight is not None:  # as in an audit, the scores of the censored count too
-        whole = Sites.of(Predictions.of(own), points=False, policy=policy).whole
+        whole = Sites.of(Predictions.of(tested), points=False, policy=policy).whole
         assert whole is not None
         metrics |= {k: metrics[k] and metrics[k] / whole["mean_score"][0] for k in OE}
     return metrics | {name: getattr(scored.record, name) for name in FROM_RECORD}
 
 
 def _unlisted(environments: Environments, split: Split) -> AttritionStep:
+    """The step of attrition that drops the environments that the split does not list."""
     unlisted = split_facts(environments, split)["unlisted"]
     dropped = int(environments.countable[environments.rows(unlisted)].sum())
     note = f"{len(unlisted)} environments are not listed; {len(split.absent)} listed are absent"

@@ -60,6 +60,8 @@ def load_model(run: Path | str, trust: Sequence[str] = ()) -> "TrainedModel":
 
 
 class Scores(NamedTuple):
+    """What scoring a cohort gives."""
+
     #: What `predict` writes as predictions.parquet.
     stays: pd.DataFrame
     #: The cohort as it was read, and with the model's own hours and features.
@@ -72,8 +74,10 @@ class Scores(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class TrainedModel:
+    """A model from `train`, with what it needs in order to read and score new stays."""
+
     run: Path
-    #: Of the folder's run.json.
+    #: What the folder's run.json holds.
     facts: Mapping[str, Any]
     model: Model
     schema: InputSchema
@@ -110,14 +114,15 @@ class TrainedModel:
         accept: Sequence[str],
         trainer: TrainerSettings,
     ) -> Scores:
-        """`read` gives the cohort with the labels of a task, or with none."""
+        """Score and correct each stay. `read` gives the cohort with a task's labels, or none."""
         cohort = read(None)
         conformed = self.schema.conform(cohort, unmeasured, accept)
         with self.reading():
             raw = log_odds(self.model, ImputedCohort.of(conformed), np.arange(len(cohort)), trainer)
 
         # Labels are read apart, so that a stay whose outcome is unknown is scored all the same.
-        labels, labelled, why_unlabelled = pd.Series([], dtype="Int8"), None, None
+        labels = pd.Series([], dtype="Int8")
+        labelled = why_unlabelled = None
         try:
             labelled = read(self.facts["task"])
             labels = labelled.stays.set_index("stay_id")["label"]
@@ -128,7 +133,8 @@ class TrainedModel:
             score=self.model.calibration.probability(raw),
             patient_id=cohort.stays["patient_id"],
         )
-        if (seen := trained_on(self.run, conformed)) is not None:
+        seen = trained_on(self.run, conformed)
+        if seen is not None:
             stays["trained_on"] = seen
         if labelled and labelled.horizon:
             stays = _with_censoring(stays, labelled.stays, labelled.horizon)
@@ -146,13 +152,14 @@ class TrainedModel:
 
     def at_its_horizon(self, data: Any) -> Any:
         """The source or keys `data`, set to read labels by the horizon that the scores are for."""
-        own, given = self.schema.keys.get("horizon"), getattr(data, "horizon", None)
-        if given not in (None, own):
-            raise UserError(f"horizon is {given:g}, and the model brings its own. Leave it out.")
-        return replace(data, horizon=own) if hasattr(data, "horizon") else data
+        horizon = self.schema.keys.get("horizon")
+        asked = getattr(data, "horizon", None)
+        if asked not in (None, horizon):
+            raise UserError(f"horizon is {asked:g}, and the model brings its own. Leave it out.")
+        return replace(data, horizon=horizon) if hasattr(data, "horizon") else data
 
     def reading(self) -> AbstractContextManager[None]:
-        """For a block that uses what the model's folder holds."""
+        """A context in which any failure is blamed on the model's folder."""
         return _reading_model(self.run, self.model, self.facts)
 
     def _regions(self, cohort: Cohort) -> pd.Series | None:
@@ -186,7 +193,10 @@ def _reading_model(run: Path, model: Model, trained: Mapping[str, Any]) -> Itera
 
 
 def _with_censoring(stays: pd.DataFrame, followed: pd.DataFrame, horizon: float) -> pd.DataFrame:
-    """An audit leaves out the stays that trained the model, so those are weighed apart."""
+    """The stays with their weights for censoring.
+
+    An audit leaves out the stays that trained the model, so those are weighed separately.
+    """
     stays = stays.set_index("stay_id")
     known = followed.set_index("stay_id")
     known = known[known.index.isin(stays.index)]
@@ -206,7 +216,8 @@ def _schema(model: Model, task: str) -> InputSchema:
 def training_facts(run: Path) -> dict[str, Any]:
     """The facts of a folder of `train`. Only its `run.json` and `model/` need be there."""
     facts = read_facts(Path(run))
-    if (command := facts["command"]) != "train":
+    command = facts["command"]
+    if command != "train":
         raise UserError(
             f"{run} comes from {command}, which keeps no model. Give a folder of train."
         )

@@ -18,7 +18,7 @@ def test_a_rival_is_left_out_of_each_site_as_the_model_is_and_models_are_paired(
         *("study", *TINY, "study.seeds=[0]", "study.scenarios=[erm]", "study.rivals=[lightgbm]"),
         "study.models=[logistic,lightgbm]",
     )
-    other = command("loho", *COHORT, "model=lightgbm", "rivals=[logistic]", "by=[Age]", report=True)
+    other = command("loho", *COHORT, "model=lightgbm", "rivals=[logistic]", "by=[Age]")
     rivals, turned = (each.csv("rivals").set_index("environment") for each in (study, other))
     for ours, theirs in (rivals, other), (turned, study):
         alone = theirs.csv("ranking").set_index("environment")["auroc"]

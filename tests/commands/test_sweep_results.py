@@ -30,6 +30,20 @@ def placements(stays):
     return wins.mean(axis=1), wins.mean(axis=0)
 
 
+def welch_half_width(stays, differences):
+    """Half the interval that joins the variance of the stays to that of the seeds.
+
+    The seeds' variance counts double in the degrees of freedom.
+    """
+    parts = [placements(each) for each in stays]
+    paired = [(parts[2][k] + parts[3][k] - parts[0][k] - parts[1][k]) / 2 for k in (0, 1)]
+    of_stays = sum(each.var(ddof=1) / len(each) for each in paired)
+    of_seeds = differences.var() / 2
+    doubled = 2 * of_seeds
+    freedom = (of_stays + doubled) ** 2 / (of_stays**2 / (len(paired[0]) - 1) + doubled**2)
+    return stats.t.ppf(0.975, freedom) * np.sqrt(of_stays + of_seeds)
+
+
 def test_the_table_equals_a_direct_calculation(command):
     swept = "algorithm=erm,irm", "seed=0,1"
     done = command("loho", "-m", *swept, *QUICK)
@@ -51,15 +65,7 @@ def test_the_table_equals_a_direct_calculation(command):
     assert table.loc["irm", "difference"].to_dict() == pytest.approx(gains)
     assert (table["seeds"] == 2).all()
 
-    # The variance of the stays and that of the seeds, joined by Welch's formula. The seeds'
-    # counts double in its degrees of freedom.
-    parts = [placements(job["H1"]) for job in jobs]
-    paired = [(parts[2][k] + parts[3][k] - parts[0][k] - parts[1][k]) / 2 for k in (0, 1)]
-    of_stays = sum(each.var(ddof=1) / len(each) for each in paired)
-    of_seeds = (irm - erm)["H1"].var() / 2
-    doubled = 2 * of_seeds
-    freedom = (of_stays + doubled) ** 2 / (of_stays**2 / (len(paired[0]) - 1) + doubled**2)
-    half = stats.t.ppf(0.975, freedom) * np.sqrt(of_stays + of_seeds)
+    half = welch_half_width([job["H1"] for job in jobs], (irm - erm)["H1"])
     row = table.loc["irm", "H1"]
     assert row["difference_high"] - row["difference"] == pytest.approx(half, rel=0.01)
 

@@ -209,22 +209,33 @@ def simulate(
         means, levels = random.standard_normal((2, len(sizes)))
         levels = kind.level_sd * stdtrit(kind.level_freedom, ndtr(levels))
         curves |= {i: (kind.curve[0] + levels[i], *kind.curve[1:]) for i in np.unique(site[rows])}
-        own_mean, own_level = means[site[rows]], levels[site[rows]]
-        mean, normal = kind.mean + kind.mean_sd * own_mean, random.standard_normal(rows.sum())
-        label[rows] = random.random(len(normal)) < expit(mean + kind.sd * normal)
-        seen = mixed(normal, fidelity_for(kind.auroc), random) if kind.auroc else normal
-        logits[rows] = kind.distort(mean + kind.sd * seen) + own_level
+        label[rows], logits[rows] = _draw_stays(kind, means[site[rows]], random)
+        logits[rows] += levels[site[rows]]
     tested = random.random(len(site)) < 0.2
     patient = np.arange(len(site))
     if repeats:
         patient = patient.repeat(random.integers(1, 4, len(site)))
     score = expit(logits[patient] + repeats * 0.3 * random.standard_normal(len(patient)))
     if cuts:
-        risks = expit(MEAN + SD * NORMAL)
-        bands = np.searchsorted(cuts, risks)
-        score = (np.bincount(bands, risks) / np.bincount(bands))[np.searchsorted(cuts, score)]
+        score = _banded(score, cuts)
     truth = Truth(*map(np.array, zip(*(curves[i] for i in sorted(curves)), strict=True)))
     return Study(names, truth, site[patient], patient, tested[patient], label[patient], score)
+
+
+def _draw_stays(kind: Kind, site_effects: Array, random: np.random.Generator):
+    """Each stay's outcome, and the logit of its score."""
+    mean = kind.mean + kind.mean_sd * site_effects
+    normal = random.standard_normal(len(mean))
+    label = random.random(len(normal)) < expit(mean + kind.sd * normal)
+    seen = mixed(normal, fidelity_for(kind.auroc), random) if kind.auroc else normal
+    return label, kind.distort(mean + kind.sd * seen)
+
+
+def _banded(score: Array, cuts: tuple[float, ...]) -> Array:
+    """Each score as the mean risk of its band."""
+    risks = expit(MEAN + SD * NORMAL)
+    bands = np.searchsorted(cuts, risks)
+    return (np.bincount(bands, risks) / np.bincount(bands))[np.searchsorted(cuts, score)]
 
 
 def odds_times(factor: float) -> Kind:

@@ -15,8 +15,7 @@ def _load() -> None:
     load_wandb()
 
 
-#: W&B completes its files as its process exits.
-PROCESS = Background(_load, must_finish=True)
+PROCESS = Background(_load)
 
 
 @dataclass(frozen=True)
