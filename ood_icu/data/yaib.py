@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.data.cohort.features import STATIC, Feature
+from ood_icu.data.cohort.from_tables.table_keys import Defaults
 from ood_icu.data.table.source import Tables
-from ood_icu.data.table.table_keys import Defaults
 from ood_icu.errors import UserError
 
 #: YAIB's hourly concepts. They keep its names and units, and it has already checked their ranges.

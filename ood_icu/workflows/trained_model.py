@@ -13,12 +13,12 @@ from ood_icu.audit.applying import apply_decisions
 from ood_icu.config import TrainerSettings
 from ood_icu.config.keys import as_list
 from ood_icu.data.cohort.cohort import Cohort
+from ood_icu.data.cohort.from_tables.assemble import assemble, frames_and_keys
+from ood_icu.data.cohort.from_tables.table_keys import Defaults
 from ood_icu.data.cohort.input_schema import InputSchema
 from ood_icu.data.reading.follow_up import judging_weights, with_weights
 from ood_icu.data.reading.names import column_key
-from ood_icu.data.table.assemble import assemble, frames_and_keys
 from ood_icu.data.table.source import inherit
-from ood_icu.data.table.table_keys import Defaults
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.findings import Findings
 from ood_icu.results.format_3 import from_format_3

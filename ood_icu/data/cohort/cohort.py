@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 
 from ood_icu.data.cohort.contents import AttritionStep, CohortData, Task, outcome_in_words
 from ood_icu.data.cohort.features import MOST_HOURS, Feature
+from ood_icu.data.cohort.from_tables.assemble import read_frames
 from ood_icu.data.reading.follow_up import labels_by
 from ood_icu.data.reading.names import column_key
 from ood_icu.data.reading.record import InputRecord
-from ood_icu.data.table.assemble import read_frames
 from ood_icu.errors import UserError
 
 #: Version 1 had no `outcome` and no `reading`. Only a cohort with a `horizon` needs version 3.

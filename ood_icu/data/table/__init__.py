@@ -1,1 +1,1 @@
-"""A cohort from the user's own tables: one of stays, and one of measurements."""
+"""`data=table`: finds the files of a user's tables, which `cohort/from_tables/` then reads."""

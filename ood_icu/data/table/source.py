@@ -12,15 +12,21 @@ from ood_icu.config import ParseOptions
 from ood_icu.config.keys import as_list
 from ood_icu.data.cohort.cohort import FACTS_KEY, Cohort, parse_description
 from ood_icu.data.cohort.features import Feature
+from ood_icu.data.cohort.from_tables.assemble import assemble
+from ood_icu.data.cohort.from_tables.table_keys import (
+    RECIPE_KEYS,
+    ROLES,
+    ColumnMap,
+    Defaults,
+    ShortStays,
+    TableKeys,
+)
 from ood_icu.data.open_data import cache_folder, download
 from ood_icu.data.reading.formats import Frame, is_parquet, parquet_files
 from ood_icu.data.reading.names import column_key
 from ood_icu.data.reading.scan import read_header, read_table
 from ood_icu.data.reading.spreadsheets import SPREADSHEETS
 from ood_icu.data.reading.statistical import STATISTICAL
-from ood_icu.data.table.assemble import assemble
-from ood_icu.data.table.columns import ROLES, ColumnMap
-from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys
 from ood_icu.errors import UserError, listing
 
 SUFFIXES = (".parquet", ".csv", ".csv.gz", ".tsv", ".tsv.gz", *SPREADSHEETS, *STATISTICAL)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ood_icu.config import PatientIds
 from ood_icu.data.cohort.contents import KNOWN_OUTCOME, KNOWN_SITE, Attrition, AttritionStep
 from ood_icu.data.cohort.features import GENDERS, Feature
+from ood_icu.data.cohort.from_tables.table_keys import Clock, ColumnMap, unused_columns
 from ood_icu.data.reading import patients
 from ood_icu.data.reading.follow_up import (
     ENDING,
@@ -30,7 +31,6 @@ from ood_icu.data.reading.pending import refuse_undated_pending, still_arriving
 from ood_icu.data.reading.record import InputRecord, months_of
 from ood_icu.data.reading.scan import TableSource, read_start, read_table
 from ood_icu.data.reading.times import read_dates
-from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
 from ood_icu.store.folder import SIMULATED
 

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from ood_icu.data.cohort.builder import CohortBuilder, Readings
 from ood_icu.data.cohort.contents import Attrition, AttritionStep, row_steps
 from ood_icu.data.cohort.features import HOURS
+from ood_icu.data.cohort.from_tables.table_keys import Clock, ColumnMap, unused_columns
 from ood_icu.data.cohort.units import Converter
 from ood_icu.data.reading.input_table import InputTable, Numbers
 from ood_icu.data.reading.names import column_key, other_columns
 from ood_icu.data.reading.scan import TableSource, read_header, scan
-from ood_icu.data.table.columns import Clock, ColumnMap, unused_columns
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.texts import TextCounts
 from ood_icu.store.folder import SIMULATED

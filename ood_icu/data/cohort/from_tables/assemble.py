@@ -11,14 +11,20 @@ from numpy.typing import NDArray
 from ood_icu.data.cohort.builder import CohortBuilder
 from ood_icu.data.cohort.contents import AttritionStep, CohortData, Task, users_outcome
 from ood_icu.data.cohort.features import HOURS
+from ood_icu.data.cohort.from_tables.measurement_table import Measurements, all_feature_names
+from ood_icu.data.cohort.from_tables.stay_tables import StayTables
+from ood_icu.data.cohort.from_tables.table_keys import (
+    RECIPE_KEYS,
+    USUAL_NAMES,
+    ColumnMap,
+    Defaults,
+    ShortStays,
+    TableKeys,
+)
 from ood_icu.data.cohort.units import Converter, refuse_odd_values
 from ood_icu.data.reading.follow_up import ENDING
 from ood_icu.data.reading.formats import Frame
 from ood_icu.data.reading.scan import TableSource
-from ood_icu.data.table.columns import USUAL_NAMES, ColumnMap
-from ood_icu.data.table.measurement_table import Measurements, all_feature_names
-from ood_icu.data.table.stay_tables import StayTables
-from ood_icu.data.table.table_keys import RECIPE_KEYS, Defaults, ShortStays, TableKeys
 from ood_icu.errors import UserError, did_you_mean, listing
 
 #: The AUROC of the last charted hour that is refused, if events end earlier and if they end later.
