@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,12 +20,16 @@ import pyarrow.csv
 from ood_icu.errors import UserError
 from ood_icu.runtime.console import progress_bars
 
-#: Its place, its stem and its content.
-SmallFile = tuple[str, str, bytes]
+
+class SmallFile(NamedTuple):
+    #: Its path, or its place in an archive, for messages.
+    place: str
+    stem: str
+    content: bytes
 
 
 def cache_folder(cache: Path | None, name: str, url: str) -> Path:
-    """One folder for each address, so that a mirror's files never pass for another's."""
+    """The folder for downloads from `url`. One mirror's files must never pass for another's."""
     address = hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:8]
     return (cache or pooch.os_cache("ood_icu")).expanduser() / f"{name}-{address}"
 
@@ -53,15 +58,15 @@ def download(url: str, path: Path, is_whole: Callable[[Path], bool]) -> None:
 
 
 def read_small_files(paths: Iterable[Path], name: re.Pattern) -> Iterator[SmallFile]:
-    """Each file so named, among and inside `paths`."""
+    """Each file whose name matches, among `paths` or inside those that are archives."""
     for path in paths:
         if name.fullmatch(path.name):
-            yield str(path), path.stem, path.read_bytes()
+            yield SmallFile(str(path), path.stem, path.read_bytes())
             continue
         try:
             for member, content in _members(path):
                 if name.fullmatch(member.name):
-                    yield f"{member} in {path}", member.stem, content
+                    yield SmallFile(f"{member} in {path}", member.stem, content)
         except (OSError, EOFError, zlib.error, tarfile.TarError, zipfile.BadZipFile) as error:
             raise UserError(
                 f"{path} is truncated or corrupt ({error}). Download it again."
@@ -77,7 +82,8 @@ def read_records(
     """
 
     def parse(records: Sequence[SmallFile]) -> pd.DataFrame:
-        bodies, counts, expected = [], [], separator.join(types).encode()
+        expected = separator.join(types).encode()
+        bodies, counts = [], []
         for _, _, content in records:
             header, *rows = list(filter(bytes.strip, content.splitlines())) or [b""]
             if not header.rstrip().endswith(expected) or not rows:
@@ -96,16 +102,17 @@ def read_records(
     try:
         return parse(records)
     except ValueError:
-        for record in records:
+        for record in records:  # to find the file at fault
             try:
                 parse([record])
             except ValueError as error:
-                cause = str(error)[:100]
-                raise UserError(f"{record[0]} cannot be read: {cause}. Fetch it again.") from None
+                problem = f"{record.place} cannot be read: {str(error)[:100]}"
+                raise UserError(f"{problem}. Fetch it again.") from None
         raise
 
 
 def _members(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """The path and content of each file in a zip or a gzipped tar."""
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as packed:
             yield from ((PurePosixPath(name), packed.read(name)) for name in packed.namelist())

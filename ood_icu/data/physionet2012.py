@@ -16,13 +16,16 @@ from ood_icu.config.keys import check_types
 from ood_icu.data.cohort.builder import CohortBuilder, Readings, in_range
 from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.data.cohort.contents import (
+    KNOWN_OUTCOME,
+    VALID_VALUES,
     Attrition,
     AttritionStep,
     Task,
     check_task,
     long_stay_cut,
-    long_stay_facts,
-    row_steps,
+    outcome_in_words,
+    rows_left_by,
+    table_steps,
 )
 from ood_icu.data.cohort.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.open_data import cache_folder, download, read_records, read_small_files
@@ -70,6 +73,7 @@ PARAMETERS = {
     "wbc": ["WBC"],
 }
 DESCRIPTORS = {"age": "Age", "gender": "Gender", "height": "Height", "weight": "Weight"}
+STATIC_FEATURES = [feature for feature in STATIC if feature.name in DESCRIPTORS]
 RECORD_NAME = re.compile(r"[0-9]+\.txt")
 _WORDS = pa.dictionary(pa.int32(), pa.string())
 COLUMNS = {"Time": _WORDS, "Parameter": _WORDS, "Value": pa.float64()}
@@ -99,7 +103,8 @@ class PhysioNet2012:
 
     def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         check_task(task, "physionet2012", Task.mortality, Task.long_stay)
-        days = long_stay_cut(task, self.horizon, LONG_STAY_DAYS, self.hours or HOURS)
+        hours = self.hours or HOURS
+        days = long_stay_cut(task, self.horizon, LONG_STAY_DAYS, hours)
         hourly = choose_hourly(self.features, list(PARAMETERS))
         records, outcomes = self._locate()
         ids, rows = _read_rows(records)
@@ -109,17 +114,19 @@ class PhysioNet2012:
         stays = attrition.keep("Known unit", stays, stays["site"].notna())
         if task:
             stays = stays.assign(label=stays["stay_id"].map(_labels(outcomes, task, days)))
-            stays = attrition.keep("Known outcome", stays, stays["label"].notna())
+            stays = attrition.keep(KNOWN_OUTCOME, stays, stays["label"].notna())
 
-        static = [feature for feature in STATIC if feature.name in DESCRIPTORS]
-        builder = CohortBuilder(stays, attrition, hourly, static, self.hours or HOURS)
+        builder = CohortBuilder(stays, attrition, hourly, STATIC_FEATURES, hours)
         steps = _add_rows(builder, rows.assign(stay=stays.index.get_indexer(rows.index)))
-        facts: dict[str, Any] = {
-            "default_split": {"test": ["medical"]},
-            **long_stay_facts(task, days),
-        }
-        facts["reading"] = {"horizon": days} if self.horizon else {}
-        return Cohort.of(builder.build("physionet2012", task, steps, **facts))
+        contents = builder.build(
+            "physionet2012",
+            task,
+            steps,
+            default_split={"test": ["medical"]},
+            outcome=outcome_in_words(task, days),
+            reading={"horizon": days} if self.horizon else {},
+        )
+        return Cohort.of(contents)
 
     def _locate(self) -> tuple[list[Path], list[Path]]:
         """The archives or loose records, and where each set's outcomes belong."""
@@ -130,8 +137,9 @@ class PhysioNet2012:
         for name in sorted(set(self.sets)):
             archive = root / f"set-{name}.tar.gz"
             loose = (p for p in (root / f"set-{name}").rglob("*") if RECORD_NAME.fullmatch(p.name))
-            if found := [archive] if archive.is_file() else sorted(loose):
-                records += found
+            paths = [archive] if archive.is_file() else sorted(loose)
+            if paths:
+                records += paths
                 outcomes.append(root / f"Outcomes-{name}.txt")
         if not records:
             raise UserError(
@@ -154,37 +162,34 @@ def _describe(ids: list[str], rows: pd.DataFrame) -> pd.DataFrame:
     stays = pd.DataFrame({"stay_id": ids, "patient_id": ids})
     unit = admission[admission["parameter"] == "ICUType"].groupby(level=0)["value"].first()
     stays["site"] = unit.map(UNITS)
-    for feature in STATIC:
-        if feature.name in DESCRIPTORS:
-            given = admission[admission["parameter"] == DESCRIPTORS[feature.name]]
-            valid = given[in_range(feature, given["value"].to_numpy())]
-            stays[feature.name] = valid.groupby(level=0)["value"].mean()
-            # Where none is valid, one is kept so that it is counted as rejected.
-            first = given.groupby(level=0)["value"].first()
-            stays[feature.name] = stays[feature.name].fillna(first)
+    for feature in STATIC_FEATURES:
+        values = admission.loc[admission["parameter"] == DESCRIPTORS[feature.name], "value"]
+        first = values.groupby(level=0).first()
+        mean = values[in_range(feature, values.to_numpy())].groupby(level=0).mean()
+        # Where none is valid, one is kept so that it is counted as rejected.
+        stays[feature.name] = mean.reindex(first.index).fillna(first)
     stays["gender"] = stays["gender"].map({0: "female", 1: "male"}).astype("str")
     return stays
 
 
 def _add_rows(builder: CohortBuilder, rows: pd.DataFrame) -> list[AttritionStep]:
+    """Chart the rows of hourly features, and return their attrition."""
     positions = {name: i for i, f in enumerate(builder.hourly) for name in PARAMETERS[f.name]}
     feature = [positions.get(name, -1) for name in rows["parameter"].cat.categories]
     rows = rows.assign(feature=np.array(feature)[rows["parameter"].cat.codes])
+    readings = Readings(*(rows[name].to_numpy() for name in Readings._fields))
     rules = {
-        "of a stay in the cohort": rows["stay"] >= 0,
-        "of an hourly feature": rows["feature"] >= 0,
-        f"in the first {builder.hours} h": rows["minute"] < 60 * builder.hours,
-        "known value": rows["value"] != UNKNOWN,
+        "of a stay in the cohort": readings.stay >= 0,
+        "of an hourly feature": readings.feature >= 0,
+        f"in the first {builder.hours} h": readings.minute < 60 * builder.hours,
+        "known value": readings.value != UNKNOWN,
     }
-    is_left = np.logical_and.accumulate(list(rules.values()))
-    valid = builder.add(
-        Readings(*(rows[name].to_numpy()[is_left[-1]] for name in Readings._fields))
-    )
-    left = np.array([len(rows), *is_left.sum(axis=1), valid])
-    return row_steps("Records", left, [*rules, "valid value"])
+    valid = builder.add(readings.take(np.all(list(rules.values()), axis=0)))
+    return table_steps("Records", rows_left_by(rules) | {VALID_VALUES: valid})
 
 
 def _labels(files: list[Path], task: str, cut: float) -> dict[str, int]:
+    """The label of each record, by its id. A stay of over `cut` days is long."""
     labels: dict[str, int] = {}
     for path in files:
         if not path.is_file():
@@ -192,12 +197,11 @@ def _labels(files: list[Path], task: str, cut: float) -> dict[str, int]:
         table = read_table(path, ["RecordID", "Length_of_stay", "In-hospital_death"])
         ids = table.unique("RecordID")
         if task == Task.mortality:
-            labels.update(
-                zip(ids, Outcomes(table, "In-hospital_death").known_labels(), strict=True)
-            )
+            died = Outcomes(table, "In-hospital_death").known_labels()
+            labels.update(zip(ids, died, strict=True))
         else:
             days = table.numbers("Length_of_stay")
-            labels.update(zip(ids[days >= 0], 1 * (days[days >= 0] > cut), strict=True))
+            labels.update(zip(ids[days >= 0], (days[days >= 0] > cut).astype(int), strict=True))
     return labels
 
 
@@ -215,7 +219,7 @@ def _is_outcomes(path: Path) -> bool:
 def _read_rows(files: list[Path]) -> tuple[list[str], pd.DataFrame]:
     """The ids of the records in these archives and files, and all their rows.
 
-    Those have `minute`, `parameter` and `value`, and are indexed by a position among the ids.
+    The rows have `minute`, `parameter` and `value`, and are indexed by a position among the ids.
     """
     records = list(read_small_files(files, RECORD_NAME))
     if not records:

@@ -18,7 +18,14 @@ import pyarrow as pa
 from ood_icu.config.keys import check_types
 from ood_icu.data.cohort.builder import CohortBuilder, Readings
 from ood_icu.data.cohort.cohort import Cohort
-from ood_icu.data.cohort.contents import Attrition, Task, check_task
+from ood_icu.data.cohort.contents import (
+    VALID_VALUES,
+    Attrition,
+    AttritionStep,
+    Task,
+    check_task,
+    table_steps,
+)
 from ood_icu.data.cohort.features import STATIC, Feature, check_hours, choose_hourly
 from ood_icu.data.open_data import read_records, read_small_files
 from ood_icu.errors import UserError
@@ -89,14 +96,16 @@ class PhysioNet2019:
 
     def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         check_task(task, "physionet2019", Task.sepsis)
-        hourly, landmark = choose_hourly(self.features, list(COLUMNS)), self.hours or LANDMARK_HOURS
+        hourly = choose_hourly(self.features, list(COLUMNS))
+        landmark = self.hours or LANDMARK_HOURS
         parts = [
             _split_at(landmark, rows, site)
             for site, paths in self._locate().items()
             for rows in _read_records(paths)
         ]
         stays, rows = (pd.concat(tables) for tables in zip(*parts, strict=True))
-        if (twice := stays.index[stays.index.duplicated()]).size:
+        twice = stays.index[stays.index.duplicated()]
+        if len(twice):
             raise UserError(f"{self.root} holds the record {twice[0]} twice. Remove one of them.")
 
         attrition = Attrition("All stays", len(stays), note=_shortfall(stays["site"]))
@@ -104,17 +113,9 @@ class PhysioNet2019:
         stays = attrition.keep(f"Recorded after hour {landmark}", stays, stays["end"] > landmark)
         stays = attrition.keep(f"No sepsis by hour {landmark}", stays, ~stays["early_sepsis"])
         builder = CohortBuilder(stays, attrition, hourly, STATIC_FEATURES, landmark)
-
-        rows = rows[rows.index.isin(stays.index)]
-        values = rows[[COLUMNS[feature.name] for feature in hourly]].to_numpy()
-        row, feature = np.nonzero(~np.isnan(values))
-        stay, minute = stays.index.get_indexer(rows.index), 60 * (rows["ICULOS"].to_numpy() - 1)
-        valid = builder.add(Readings(stay[row], minute[row], feature, values[row, feature]))
-        counts = Attrition(f"Records: values in the first {landmark} h", len(row), "values")
-        counts.drop("Records: valid value", len(row) - valid)
+        steps = _add_rows(builder, rows[rows.index.isin(stays.index)], stays.index)
         split = {"test": ["B"]} if stays["site"].nunique() > 1 else {}
-        built = builder.build("physionet2019", task, counts.steps, ["unit"], default_split=split)
-        return Cohort.of(built)
+        return Cohort.of(builder.build("physionet2019", task, steps, ["unit"], default_split=split))
 
     def _locate(self) -> dict[str, list[Path]]:
         """Each system's loose records, or else its archive."""
@@ -123,16 +124,27 @@ class PhysioNet2019:
             raise UserError(f"PhysioNet 2019 has no archive that could be downloaded. {cure}")
         root = self.root.expanduser()
         root = root / "training" if (root / "training").is_dir() else root
-        found = {}
+        paths = {}
         for site in PUBLISHED_STAYS:
             folder = root / f"training_set{site}"
             loose = sorted(p for p in folder.rglob("*.psv") if RECORD_NAME.fullmatch(p.name))
-            packed = [p for end in (".tar.gz", ".zip") if (p := folder.with_suffix(end)).is_file()]
-            if paths := loose or packed[:1]:
-                found[site] = paths
-        if not found:
+            packed = [p for p in map(folder.with_suffix, (".tar.gz", ".zip")) if p.is_file()]
+            if loose or packed:
+                paths[site] = loose or packed[:1]
+        if not paths:
             raise UserError(f"{root} holds no training_setA or training_setB. {cure}")
-        return found
+        return paths
+
+
+def _add_rows(builder: CohortBuilder, rows: pd.DataFrame, ids: pd.Index) -> list[AttritionStep]:
+    """Chart the rows of the stays with these `ids`, and return the attrition of their values."""
+    values = rows[[COLUMNS[feature.name] for feature in builder.hourly]].to_numpy()
+    row, feature = np.nonzero(~np.isnan(values))
+    stay = ids.get_indexer(rows.index)
+    minute = 60 * (rows["ICULOS"].to_numpy() - 1)
+    valid = builder.add(Readings(stay[row], minute[row], feature, values[row, feature]))
+    left = {f"values in the first {builder.hours} h": len(row), VALID_VALUES: valid}
+    return table_steps("Records", left, "values")
 
 
 def _read_records(paths: list[Path]) -> Iterator[pd.DataFrame]:
@@ -143,7 +155,7 @@ def _read_records(paths: list[Path]) -> Iterator[pd.DataFrame]:
         raise UserError(f"{paths[0]} holds no record, such as p000001.psv. Fetch it again.")
     while batch:
         rows = read_records(batch, dict.fromkeys(HEADER, pa.float64()), "|", _check_rows)
-        yield rows.set_index(pd.Index([name for _, name, _ in batch])[rows.index])
+        yield rows.set_index(pd.Index([record.stem for record in batch])[rows.index])
         batch = list(islice(records, RECORDS_AT_A_TIME))
 
 
@@ -177,10 +189,10 @@ def _split_at(landmark: int, rows: pd.DataFrame, site: str) -> tuple[pd.DataFram
 
 
 def _shortfall(sites: pd.Series) -> str:
-    """PhysioNet's folder listings stop early, so a crawled copy is easily incomplete."""
-    found = {site: int((sites == site).sum()) for site in PUBLISHED_STAYS}
+    """A note on missing records. PhysioNet's listings stop early, so a crawled copy lacks some."""
+    counts = {site: int((sites == site).sum()) for site in PUBLISHED_STAYS}
     return "; ".join(
-        f"set {site} has {found[site]:,} of its {published:,} records"
+        f"set {site} has {counts[site]:,} of its {published:,} records"
         for site, published in PUBLISHED_STAYS.items()
-        if found[site] < published
+        if counts[site] < published
     )

@@ -21,7 +21,7 @@ WARDS, STAYS_ON_A_WARD = ["North", "South", "West"], 400
 
 
 def sample_tables() -> dict[str, pd.DataFrame]:
-    """By the names of their files. They are the same every time."""
+    """The sample's tables, by the names of their files. They are the same every time."""
     rng = np.random.default_rng(0)
     stays = _stays(rng)
     return {
@@ -37,15 +37,17 @@ def _stays(rng: np.random.Generator) -> pd.DataFrame:
     site = np.repeat(list(SITES), list(SITES.values()))
     count = len(site)
     severity, unseen, noise = rng.standard_normal((3, count))
-    age, day = rng.normal(65, 14, count).clip(18, 89).round(), rng.integers(DAYS, size=count)
+    age = rng.normal(65, 14, count).clip(18, 89).round()
+    day = rng.integers(DAYS, size=count)
     base = -2.6 + 0.03 * (age - 65)
     sickness = np.where(site == "East", 0.45 * severity + 0.89 * unseen, severity)
-    shift = np.log(2) * (1.0 * ((site == "West") & (day > DAYS // 2)) - (site == "South"))
+    has_doubled = (site == "West") & (day > DAYS // 2)
+    shift = np.select([has_doubled, site == "South"], [np.log(2), -np.log(2)])
     return pd.DataFrame(
         {
             "stay_id": np.arange(count) + 1,
             "site": site,
-            "label": 1 * (rng.random(count) < expit(base + 1.4 * sickness + shift)),
+            "label": (rng.random(count) < expit(base + 1.4 * sickness + shift)).astype(int),
             "score": expit(base + 1.4 * severity).round(5),
             "old": expit(base + 0.2 + 0.8 * severity + 0.6 * noise).round(5),
             "gender": rng.choice(["F", "M"], count),
@@ -70,11 +72,12 @@ def _followed(stays: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
 def _hourly(rng: np.random.Generator) -> pd.DataFrame:
     """A score for each hour, which rises as an event draws near. The event ends the stay."""
     count = len(WARDS) * STAYS_ON_A_WARD
-    length, has_event = rng.integers(24, 96, count), rng.random(count) < 0.12
+    length = rng.integers(24, 96, count)
+    has_event = rng.random(count) < 0.12
     admitted = START + pd.to_timedelta(rng.integers(24 * DAYS, size=count), "h")
     stay = np.arange(count).repeat(length)
     hour = np.concatenate([np.arange(hours) for hours in length])
-    warning = has_event[stay] * 2 * np.exp((hour - length[stay]) / 24)
+    warning = np.where(has_event[stay], 2 * np.exp((hour - length[stay]) / 24), 0)
     log_odds = -3.7 + rng.normal(0, 0.7, count)[stay] + warning + rng.normal(0, 0.4, len(stay))
     return pd.DataFrame(
         {
@@ -89,7 +92,8 @@ def _hourly(rng: np.random.Generator) -> pd.DataFrame:
 
 def _measurements(stays: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     rows = stays[["stay_id", "severity"]].merge(pd.Series([0, 8, 16, 23], name="hour"), "cross")
-    severity, noise = rows.pop("severity"), rng.standard_normal((2, len(rows)))
+    severity = rows.pop("severity")
+    noise = rng.standard_normal((2, len(rows)))
     return rows.assign(
         heart_rate=(88 + 10 * severity + 12 * noise[0]).round().astype(int),
         lactate=np.exp(0.5 + 0.3 * severity + 0.4 * noise[1]).round(1),

@@ -81,24 +81,25 @@ def hourly_values(severity: NDArray, unplugged: NDArray, rng: np.random.Generato
         return np.outer(severity[:, SYSTEMS.index(system)], np.linspace(0.6, 1.1, HOURS)) + drift
 
     def charted(chance: float, from_lab: bool = False) -> NDArray:
-        return (rng.random(shape, np.float32) < chance * diligence) & (
-            from_lab | ~unplugged[:, None]
-        )
+        is_charted = rng.random(shape, np.float32) < chance * diligence
+        return is_charted if from_lab else is_charted & ~unplugged[:, None]
 
     for name, signal in SIGNALS.items():
         feature = HOURLY[column[name]]
         noise = signal.noise * rng.standard_normal(shape, np.float32)
         values = signal.typical + signal.slope * state(signal.system) + noise
         seen = charted(signal.hourly_chance, signal.from_lab)
-        seen[:, 0] |= name == "glucose"  # so that no stay is without a measurement
+        if name == "glucose":
+            seen[:, 0] = True  # so that no stay is without a measurement
         values = values.round(signal.decimals).clip(feature.low, feature.high)
         hours[:, :, column[name]] = np.where(seen, values, np.nan)
 
-    brain, seen = state("brain"), charted(GCS_HOURLY_CHANCE)
+    brain = state("brain")
+    seen = charted(GCS_HOURLY_CHANCE)
     for name, best in GCS_PARTS.items():
         loss = 0.3 + 0.25 * (brain + 0.35 * rng.standard_normal(shape, np.float32))
-        hours[:, :, column[name]] = np.where(seen, (best * (1 - loss) + 0.5).round(), np.nan)
-        hours[:, :, column[name]] = hours[:, :, column[name]].clip(1, best)
+        level = (best * (1 - loss) + 0.5).round().clip(1, best)
+        hours[:, :, column[name]] = np.where(seen, level, np.nan)
     hours[:, :, column["gcs_total"]] = sum(hours[:, :, column[name]] for name in GCS_PARTS)
     return hours
 
@@ -123,6 +124,8 @@ def admission_values(severity: NDArray, rng: np.random.Generator) -> pd.DataFram
 
 
 class Difference(StrEnum):
+    """The ways in which a site can be made unlike the others."""
+
     changed_relation = "changed_relation"
     absent_interface = "absent_interface"
     narrow_case_mix = "narrow_case_mix"
@@ -162,7 +165,8 @@ class Synthetic:
             ("seed", 0, 2**32),
             ("shift", 0, MOST_SHIFT),
         ):
-            if not low <= (value := getattr(self, key)) <= high:
+            value = getattr(self, key)
+            if not low <= value <= high:
                 reason = f" ({SMALLEST_SITE} or more a site)" if key == "stays" else ""
                 raise UserError(f"data.{key} is {value}. Choose from {low} to {high}{reason}.")
 
@@ -186,9 +190,8 @@ class Synthetic:
         table = pd.DataFrame({"stay_id": ids, "patient_id": ids, "site": stays["site"]})
         admission = admission_values(severity, rng)
         if task is not None:
-            table["label"] = (rng.random(self.stays) < _risk(severity, Task(task), planted)).astype(
-                "i1"
-            )
+            risk = _risk(severity, Task(task), planted)
+            table["label"] = (rng.random(self.stays) < risk).astype(np.int8)
         attributes = ("region", "beds", "teaching")
         changed = sites.loc[sites["planted"] == Difference.changed_relation, "site"]
         truth = sites["planted"] if self.shift else ["none"] * self.sites
@@ -199,7 +202,7 @@ class Synthetic:
             STATIC,
             source="synthetic",
             task=task or Task.mortality,
-            outcome=task and outcome_in_words(task),
+            outcome=outcome_in_words(task),
             attributes=attributes,
             attrition=(AttritionStep("Simulated", 0, self.stays),),
             simulated=True,
@@ -236,20 +239,21 @@ class Synthetic:
         )
 
 
-def _unit(vector: NDArray) -> NDArray:
+def _unit_vector(vector: NDArray) -> NDArray:
     return vector / np.linalg.norm(vector)
 
 
 def _narrow(severity: NDArray, amount: NDArray) -> NDArray:
     """Draw stays towards one middling risk, which lowers AUROC while the model stays right."""
-    direction = _unit(WEIGHTS[Task.mortality])
-    pull = amount / (amount + 1) * (0.7 - severity @ direction)
-    return severity + np.outer(pull, direction)
+    direction = _unit_vector(WEIGHTS[Task.mortality])
+    step = amount / (amount + 1) * (0.7 - severity @ direction)
+    return severity + np.outer(step, direction)
 
 
 def _risk(severity: NDArray, task: Task, planted: Mapping[Difference, NDArray]) -> NDArray:
-    usual = _unit(WEIGHTS[task])
-    other = _unit(OTHER_WEIGHTS - (OTHER_WEIGHTS @ usual) * usual)
+    """Each stay's true chance of the outcome. `planted` gives each stay's amount of each kind."""
+    usual = _unit_vector(WEIGHTS[task])
+    other = _unit_vector(OTHER_WEIGHTS - (OTHER_WEIGHTS @ usual) * usual)
     turn = TURN * planted[Difference.changed_relation]
     sickness = np.cos(turn) * (severity @ usual) + np.sin(turn) * (severity @ other)
     mean, spread = LOGIT[task]

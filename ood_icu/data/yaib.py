@@ -38,7 +38,9 @@ class Yaib(Tables):
                 f"{self.root} holds no dyn.parquet, which has the measurements. Add it."
             )
         outcomes = self.in_root(("outc",))
-        return paths | {"outcomes": outcomes[-1]} if outcomes else paths
+        if outcomes:
+            paths["outcomes"] = outcomes[-1]
+        return paths
 
     def defaults(self) -> Defaults:
         return Defaults(

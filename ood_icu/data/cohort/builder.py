@@ -18,6 +18,7 @@ from ood_icu.data.cohort.contents import (
 )
 from ood_icu.data.cohort.features import Feature
 from ood_icu.data.reading.follow_up import ENDING, FOLLOW_UP
+from ood_icu.data.reading.input_table import InputTable
 from ood_icu.errors import UserError, listing
 
 #: Stays x hours x features: 8 GB as float32.
@@ -51,8 +52,10 @@ class Chart:
         np.add.at(self.rejected, stay[~valid], 1)
         np.add.at(self.valid, stay[valid], 1)
         cell = stay[valid].astype(np.int64) * self.shape[1] + minute[valid].astype(np.int64) // 60
-        time, value = (minute[valid] + 1).astype(np.float32), value[valid].astype(np.float32)
+        time = (minute[valid] + 1).astype(np.float32)
+        value = value[valid].astype(np.float32)
 
+        # A reading later than any that its cell has had replaces the value, and its ties.
         is_later = time > self._latest[cell]
         np.maximum.at(self._latest, cell, time)
         newest = time == self._latest[cell]
@@ -63,6 +66,7 @@ class Chart:
         had_ties = replaced[self._tied_count[replaced] > 0]
         self._tied_total[had_ties] = self._tied_count[had_ties] = 0
 
+        # The other readings at a cell's latest time are ties.
         cell, value = cell[~replaces], value[~replaces]
         if self.feature.categorical:
             np.minimum.at(self._value, cell, value)
@@ -80,6 +84,7 @@ class Chart:
 
 
 def in_range(feature: Feature, values: NDArray) -> NDArray[np.bool_]:
+    """Whether each value is finite and within the feature's range."""
     # Compared as they will be stored, so that a stored value passes the same test again.
     with np.errstate(over="ignore"):
         stored = values.astype(np.float32)
@@ -107,6 +112,19 @@ class Readings(NamedTuple):
         return Readings(*(column[rows] for column in self))
 
 
+def shared_index(ids: pd.Series | pd.Index) -> pd.Index:
+    """An index of `ids` whose hash table is already built, so that threads can share it."""
+    index = pd.Index(ids)
+    index.get_indexer(index[:1])
+    return index
+
+
+def positions_among(ids: pd.Index, block: InputTable, column: str) -> NDArray[np.intp]:
+    """For each row of `block`, the position among `ids` of its value of `column`, or -1."""
+    codes, names = block.distinct_names(column)
+    return ids.get_indexer(names)[codes]
+
+
 class CohortBuilder:
     """Takes readings in any order and any batches, so that a source can stream its files.
 
@@ -121,7 +139,8 @@ class CohortBuilder:
         static: Sequence[Feature],
         hours: int,
     ) -> None:
-        self.stays, self.attrition = stays.reset_index(drop=True), attrition
+        self.stays = stays.reset_index(drop=True)
+        self.attrition = attrition
         self.hourly, self.static, self.hours = tuple(hourly), tuple(static), hours
         #: By feature, each stay's count of values that were valid, and of those that were not.
         self.valid: dict[str, NDArray] = {}
@@ -129,26 +148,30 @@ class CohortBuilder:
         self._charts: dict[str, Chart] = {}
         self._rules: list[tuple[str, NDArray, str]] = []
         for feature in static:
-            given = valid = self.stays[feature.name].notna().to_numpy()
+            values = self.stays[feature.name]
+            valid = present = values.notna().to_numpy()
             if not feature.categorical:
-                valid = in_range(feature, self.stays[feature.name].to_numpy(np.float64))
-                self.stays[feature.name] = self.stays[feature.name].astype(float).where(valid)
-            self.valid[feature.name], self.rejected[feature.name] = 1 * valid, 1 * (given & ~valid)
+                valid = in_range(feature, values.to_numpy(np.float64))
+                self.stays[feature.name] = values.astype(float).where(valid)
+            self.valid[feature.name] = valid.astype(int)
+            self.rejected[feature.name] = (present & ~valid).astype(int)
 
     def add(self, readings: Readings) -> int:
         """Chart the readings, and return how many were valid."""
         counts = np.bincount(readings.feature, minlength=len(self.hourly))
-        self._check_size(len({*self._charts, *(f.name for f in compress(self.hourly, counts))}))
-        small = np.min_scalar_type(len(self.hourly))  # NumPy sorts these in linear time
-        order, ends = np.argsort(readings.feature.astype(small), kind="stable"), counts.cumsum()
-        return sum(
-            self._chart(feature).add(readings.stay[own], readings.minute[own], readings.value[own])
-            for feature, own in zip(self.hourly, np.split(order, ends[:-1]), strict=True)
-            if len(own)
-        )
+        present = {feature.name for feature in compress(self.hourly, counts)}
+        self._check_size(len(present | self._charts.keys()))
+        small_type = np.min_scalar_type(len(self.hourly))  # NumPy sorts these in linear time
+        order = np.argsort(readings.feature.astype(small_type), kind="stable")
+        valid = 0
+        for feature, rows in zip(self.hourly, np.split(order, counts.cumsum()[:-1]), strict=True):
+            if len(rows):
+                chart = self._chart(feature)
+                valid += chart.add(readings.stay[rows], readings.minute[rows], readings.value[rows])
+        return valid
 
     def keep(self, step: str, rule: ArrayLike, note: str = "") -> None:
-        """A further rule for the stays, which `build` applies."""
+        """Add a rule, a mask of the stays to keep, which `build` applies."""
         self._rules.append((step, np.asarray(rule), note))
 
     def build(
@@ -159,7 +182,7 @@ class CohortBuilder:
         attributes: Sequence[str] = (),
         **description: Any,
     ) -> CohortData:
-        """`steps` count the rows that were read, and `description` has other fields of `Cohort`."""
+        """The cohort. `steps` count the rows read, and `description` has other fields of it."""
         stays = self.stays.sort_values("stay_id")
         for step, rule, note in self._rules:
             stays = self.attrition.keep(step, stays, rule[stays.index], note)
@@ -174,7 +197,7 @@ class CohortBuilder:
         if task:
             names += ["label", FOLLOW_UP, ENDING] if description.get("horizon") else ["label"]
         stays = stays[[*names, *(feature.name for feature in self.static), *attributes]]
-        description.setdefault("outcome", task and outcome_in_words(task))
+        description.setdefault("outcome", outcome_in_words(task))
         return CohortData(
             stays.astype({"label": np.int8}) if task else stays,
             hours,
@@ -201,10 +224,11 @@ class CohortBuilder:
         return charted
 
     def _chart(self, feature: Feature) -> Chart:
-        """Made on first use, since a table may hold few of the features that are looked for."""
+        """A feature's chart, made on first use: a table may hold few of the features looked for."""
         if feature.name not in self._charts:
             chart = self._charts[feature.name] = Chart(feature, len(self.stays), self.hours)
-            self.valid[feature.name], self.rejected[feature.name] = chart.valid, chart.rejected
+            self.valid[feature.name] = chart.valid
+            self.rejected[feature.name] = chart.rejected
         return self._charts[feature.name]
 
     def _check_size(self, features: int) -> None:
@@ -215,8 +239,10 @@ class CohortBuilder:
             )
 
     def _static_steps(self) -> list[AttritionStep]:
+        """The step of attrition for static values, if any were rejected."""
         rejected = {f.name: int(self.rejected[f.name].sum()) for f in self.static}
-        if not (total := sum(rejected.values())):
+        total = sum(rejected.values())
+        if not total:
             return []
         valid = sum(int(self.valid[name].sum()) for name in rejected)
         note = listing(f"{name} ({count:,})" for name, count in rejected.items() if count)

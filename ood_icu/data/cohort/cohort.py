@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Protocol, Self, cast
 
@@ -15,12 +15,11 @@ from ood_icu.data.cohort.contents import AttritionStep, CohortData, Task, outcom
 from ood_icu.data.cohort.features import MOST_HOURS, Feature
 from ood_icu.data.cohort.from_tables.assemble import read_frames
 from ood_icu.data.reading.follow_up import labels_by
-from ood_icu.data.reading.names import column_key
 from ood_icu.data.reading.record import InputRecord
 from ood_icu.errors import UserError
 
 #: Version 1 had no `outcome` and no `reading`. Only a cohort with a `horizon` needs version 3.
-FORMAT_VERSION, WITHOUT_HORIZON = 3, 2
+FORMAT_VERSION, VERSION_WITHOUT_HORIZON = 3, 2
 STAYS_PER_ROW_GROUP = 10_000
 #: Where `hours.parquet` repeats most of `cohort.json`. pandas carries this key through an edit.
 FACTS_KEY = b"PANDAS_ATTRS"
@@ -31,6 +30,7 @@ class Cohort(CohortData):
 
     @classmethod
     def of(cls, data: CohortData) -> Self:
+        """The same contents as a `Cohort`, which the readers cannot import."""
         return cls(**vars(data))
 
     @classmethod
@@ -54,11 +54,7 @@ class Cohort(CohortData):
             >>> Cohort.from_frames(stays, rows, static=["age"], hourly=["lactate"], hours=24)
             <Cohort of 12,460 stays at 8 sites, 24 hours of lactate, age>
         """
-        data = read_frames(stays, measurements, **keys)
-        columns = stays.items() if isinstance(stays, pd.DataFrame) else ()
-        own, renamed = {column_key(str(k)): v for k, v in columns}, keys.get("columns", {})
-        wanted = {f.name: column_key(renamed.get(f.name, f.name)) for f in data.static}
-        return cls.of(replace(data, given={f: own[k] for f, k in wanted.items() if k in own}))
+        return cls.of(read_frames(stays, measurements, **keys))
 
 
 class Source(Protocol):
@@ -72,13 +68,15 @@ class Source(Protocol):
 
 
 def save_cohort(cohort: Cohort, folder: Path) -> None:
+    """Write `stays.parquet`, `hours.parquet` and `cohort.json` into `folder`."""
     # Whoever read the table alone would take the label of a censored stay for a non-event.
     stays = cohort.stays.drop(columns="label") if cohort.horizon else cohort.stays
     stays.to_parquet(folder / "stays.parquet", index=False, write_page_checksum=True)
-    saved = (f.name for f in fields(cohort) if f.name not in ("stays", "given"))
-    facts = {name: getattr(cohort, name) for name in saved}
-    version = FORMAT_VERSION if cohort.horizon else WITHOUT_HORIZON
-    facts |= {"format_version": version, "hours": cohort.hours.shape[1]}
+
+    names = [field.name for field in fields(cohort) if field.name not in ("stays", "given")]
+    facts = {name: getattr(cohort, name) for name in names}
+    facts["hours"] = cohort.hours.shape[1]
+    facts["format_version"] = FORMAT_VERSION if cohort.horizon else VERSION_WITHOUT_HORIZON
     brief = {key: facts[key] for key in facts if key not in ("attrition", "rejected", "read_as")}
     metadata = {FACTS_KEY: json.dumps({"ood_icu": brief}, default=asdict)}
     schema = _hour_rows(cohort, slice(0)).schema.with_metadata(metadata)
@@ -122,6 +120,7 @@ def parse_description(saved: Mapping[str, Any]) -> dict[str, Any]:
             raise TypeError(f"{key} is no {kind.__name__}")
     if not 0 <= saved["hours"] <= MOST_HOURS:
         raise ValueError(f"hours is {saved['hours']}")
+    # Version 1 did not say what a user's label meant, and `mortality` was only the default.
     is_unnamed = saved["source"] in ("table", "yaib") and saved["task"] == Task.mortality
     return {key: saved[key] for key in kinds} | {
         "hourly": tuple(map(Feature.from_json, saved["hourly"])),
@@ -134,6 +133,7 @@ def parse_description(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _hour_rows(cohort: Cohort, stays: slice) -> pa.Table:
+    """The rows of `hours.parquet` for these stays: one for each stay and hour."""
     values = cohort.hours[stays]
     count, hours, _ = values.shape
     ids = pa.array(cohort.stays["stay_id"].iloc[stays], pa.string())
@@ -149,5 +149,6 @@ def _hour_rows(cohort: Cohort, stays: slice) -> pa.Table:
 
 
 def source_config(source: Source) -> dict[str, Any]:
+    """The config from which Hydra would make `source` again."""
     kind = type(source)
     return {"_target_": f"{kind.__module__}.{kind.__qualname__}", **asdict(cast(Any, source))}

@@ -17,7 +17,10 @@ from ood_icu.errors import UserError, listing
 
 #: A study adds its own step for what it groups by, such as "Known site" or "Known region".
 KNOWN_SITE, KNOWN_OUTCOME, MEASURED = "Site recorded", "Known outcome", "Measured"
-_UNASKED = {
+#: Steps that most tables of measurements have.
+ALL_ROWS, ALL_VALUES, VALID_VALUES = "all rows", "values in those rows", "valid value"
+#: The steps that drop stays although the user chose no such rule, and what to say of those stays.
+_LOSSES = {
     KNOWN_SITE: "have no site (check the column of sites)",
     KNOWN_OUTCOME: "have no known outcome (check task, event and non_event)",
     MEASURED: "have no measurement (check the stays' ids and the times)",
@@ -32,13 +35,18 @@ class Task(StrEnum):
     sepsis = "sepsis"
 
 
-def outcome_in_words(task: str) -> str:
+def outcome_in_words(task: str | None, long_stay_days: float | None = None) -> str | None:
+    """What a label of 1 means in a built-in source."""
+    if task is None:
+        return None
+    if task == Task.long_stay and long_stay_days is not None:
+        return f"long stay (over {long_stay_days:g} days)"
     return "death" if task == Task.mortality else task.replace("_", " ")
 
 
 def users_outcome(task: str | None) -> str | None:
-    """`mortality` is also the default, so it does not show that a user's label is one of death."""
-    return outcome_in_words(task) if task and task != Task.mortality else None
+    """What a label of 1 means in a user's data. `mortality` is the default, so it shows nothing."""
+    return None if task == Task.mortality else outcome_in_words(task)
 
 
 def long_stay_cut(task: str | None, horizon: float | None, days: float, hours: int) -> float:
@@ -54,10 +62,6 @@ def long_stay_cut(task: str | None, horizon: float | None, days: float, hours: i
             f"After {hours} hours every stay is long. Choose fewer data.hours, or a later horizon."
         )
     return days
-
-
-def long_stay_facts(task: str | None, days: float) -> dict[str, str]:
-    return {"outcome": f"long stay (over {days:g} days)"} if task == Task.long_stay else {}
 
 
 def check_task(task: str | None, source: str, *offered: str) -> None:
@@ -98,17 +102,31 @@ class Attrition:
         return kept
 
     def refuse_dropping_most(self, origin: object, limit: float) -> None:
-        """Count the stays that went unasked, not those of a rule that the user chose."""
-        lost = {_UNASKED[step.step]: step.dropped for step in self.steps if step.step in _UNASKED}
+        """Stop if too many stays were lost. Those of a rule that the user chose do not count."""
+        lost = {_LOSSES[step.step]: step.dropped for step in self.steps if step.step in _LOSSES}
         refuse_dropping_most(origin, self.steps[0].left, lost, limit)
 
 
-def row_steps(table: str, left: NDArray, rules: list[str], note: str = "") -> list[AttritionStep]:
-    """`left` counts a table's rows, and those left after each rule. `note` is the last rule's."""
-    rows = Attrition(f"{table}: all rows", left[0], "rows")
-    for rule, dropped in zip(rules, -np.diff(left), strict=True):
-        rows.drop(f"{table}: {rule}", dropped, note if rule == rules[-1] else "")
-    return rows.steps
+def rows_left_by(rules: Mapping[str, NDArray[np.bool_]]) -> dict[str, int]:
+    """How many rows there are, and how many each rule leaves in turn. A rule is a mask of rows."""
+    kept = np.ones_like(next(iter(rules.values())))
+    left = {ALL_ROWS: len(kept)}
+    for rule, mask in rules.items():
+        kept &= mask
+        left[rule] = int(np.count_nonzero(kept))
+    return left
+
+
+def table_steps(
+    table: str, left: Mapping[str, int], unit: str = "rows", note: str = ""
+) -> list[AttritionStep]:
+    """A table's attrition, from how much each step `left`. `note` is for the last step."""
+    counts = list(left.values())
+    steps = [
+        AttritionStep(f"{table}: {step}", before - after, after, unit)
+        for step, before, after in zip(left, [counts[0], *counts[:-1]], counts, strict=True)
+    ]
+    return [*steps[:-1], steps[-1]._replace(note=note)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,7 +137,7 @@ class CohortData:
     input. Its columns are `stay_id`, `patient_id` and `site` (text), `label` (0 or 1; absent in a
     cohort read without labels), the static features (floats, or text for categories; null where
     unknown; gender is `female` or `male`), and the site attributes (text). With a `horizon` it also
-    has `follow_up` and `ending`, from which `data/follow_up.py` weighs the stays.
+    has `follow_up` and `ending`, from which `reading/follow_up.py` weighs the stays.
 
     `hours` is float32 of shape (stays, hours, hourly features), NaN where nothing was measured.
     A flat table has no hours and no hourly features.
@@ -149,7 +167,7 @@ class CohortData:
     reading: Mapping[str, Any] = field(default_factory=dict)
     #: The part of `record` that only the reader knows.
     read_as: InputRecord = field(default_factory=InputRecord)
-    #: By which time the label is, if it comes from follow-up.
+    #: With follow-up, the label says whether the event had happened by this time.
     horizon: float | None = None
 
     def __post_init__(self) -> None:
@@ -163,7 +181,8 @@ class CohortData:
 
     def __repr__(self) -> str:
         features = listing(feature.name for feature in self.hourly + self.static)
-        sites, hours = self.stays["site"].nunique(), self.hours.shape[1]
+        sites = self.stays["site"].nunique()
+        hours = self.hours.shape[1]
         return f"<Cohort of {len(self):,} stays at {sites} sites, {hours} hours of {features}>"
 
     def __len__(self) -> int:
@@ -171,19 +190,18 @@ class CohortData:
 
     @property
     def record(self) -> InputRecord:
-        """What was read."""
+        """The account of the input that a report gives."""
         rows = next((step.left for step in self.attrition if step.unit == "stays"), None)
         no_site = sum(step.dropped for step in self.attrition if step.step == KNOWN_SITE)
-        event = self.read_as.event or tuple(filter(None, [self.outcome]))
-        patients, sites = (self.stays[name].nunique() for name in ("patient_id", "site"))
+        event = self.read_as.event or ((self.outcome,) if self.outcome else ())
         return replace(
             self.read_as,
             **self.endings(),
             event=event,
             rows=rows,
             stays=len(self),
-            patients=patients,
-            sites=sites,
+            patients=self.stays["patient_id"].nunique(),
+            sites=self.stays["site"].nunique(),
             no_site=no_site,
         )
 
@@ -223,7 +241,7 @@ class CohortData:
         return pd.DataFrame(means | static, self.stays.index)
 
     def stay_means(self) -> pd.DataFrame:
-        """Those of `stay_values` that are not categories."""
+        """The columns of `stay_values` that are not categories."""
         return self.stay_values(categories=False)
 
     def coverage(self) -> pd.DataFrame:

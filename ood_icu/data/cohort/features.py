@@ -12,7 +12,7 @@ from ood_icu.errors import UserError, listing
 
 #: The paper's window, and the longest that may be asked for.
 HOURS, MOST_HOURS = 48, 720
-#: A cohort's own columns, which no feature or attribute can be named after.
+#: A cohort's fixed columns, which no feature or attribute can be named after.
 TAKEN_NAMES = frozenset({"stay_id", "patient_id", "site", "label", "hour"})
 
 
@@ -152,13 +152,14 @@ class FeatureKeys:
     def __post_init__(self) -> None:
         check_types(self)
         check_hours(self.hours)
-        self.conversions()
+        self.conversions()  # refuses a malformed entry
         for name, limits in self.ranges.items():
             are_numbers = _is_list(limits, 2) and all(isinstance(n, int | float) for n in limits)
             if not (are_numbers and limits[0] < limits[1]):
                 raise UserError(f"data.ranges.{name} is {limits}. Give it as [low,high].")
 
     def conversions(self) -> list[Conversion]:
+        """The entries of `convert` and `drop`, checked."""
         conversions = []
         for entry in self.convert or ():
             if not (_is_list(entry, 2, 3) and isinstance(entry[-1], int | float) and entry[-1] > 0):
@@ -179,9 +180,8 @@ class FeatureKeys:
         """The `known` feature of that name, or a new one, with what these keys say about it."""
         usual = {feature.name: feature for feature in known}.get(name, Feature(name))
         key = column_key(name)
-        limits = {column_key(given): pair for given, pair in self.ranges.items()}
-        low, high = limits.get(key, (usual.low, usual.high))
-        normal = {column_key(given): value for given, value in self.normals.items()}.get(key)
+        low, high = _by_column_key(self.ranges).get(key, (usual.low, usual.high))
+        normal = _by_column_key(self.normals).get(key)
         if normal is None and (low, high) == (usual.low, usual.high):
             normal = usual.normal  # another range may mean another unit
         is_category = usual.categorical or key in map(column_key, self.categorical)
@@ -194,7 +194,7 @@ class FeatureKeys:
             ("data.categorical", self.categorical),
             ("data.ranges", list(self.ranges)),
             ("data.normals", list(self.normals)),
-            ("data.convert or data.drop", [each.feature for each in self.conversions()]),
+            ("data.convert or data.drop", [entry.feature for entry in self.conversions()]),
         ):
             if unknown := [name for name in names if column_key(name) not in known]:
                 raise UserError(f"{key} names {unknown[0]!r}, which is no feature. {cure}")
@@ -202,3 +202,7 @@ class FeatureKeys:
 
 def _is_list(entry: Any, *lengths: int) -> bool:
     return isinstance(entry, list | tuple) and len(entry) in lengths
+
+
+def _by_column_key(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {column_key(name): value for name, value in values.items()}

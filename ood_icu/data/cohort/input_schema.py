@@ -30,7 +30,7 @@ KNOWN_LEVELS_RATIO = 0.2
 
 @dataclass(frozen=True)
 class InputSchema:
-    """Plain data with no path in it, and nothing that too few patients share."""
+    """A model's inputs, as plain data: no path, and nothing that too few patients share."""
 
     hours: int
     hourly: tuple[Feature, ...]
@@ -51,7 +51,7 @@ class InputSchema:
 
     @classmethod
     def of(cls, cohort: Cohort, rows: NDArray, policy: DisclosureControl) -> Self:
-        """From the `rows` of `cohort` that a model was trained on."""
+        """The schema of a model that was trained on these `rows` of `cohort`."""
         stays = cohort.stays.iloc[rows]
         quartiles = {
             name: [float(f"{value:.3g}") for value in means.quantile([0.25, 0.5, 0.75])]
@@ -66,17 +66,17 @@ class InputSchema:
             shares[name] = round(float(is_known.mean()), 2) if len(is_known) else 0.0
         measured = cohort.measured().iloc[rows].any()
         return cls(
-            cohort.hours.shape[1],
-            cohort.hourly,
-            cohort.static,
-            cohort.task,
-            cohort.source,
-            cohort.reading,
-            quartiles,
-            levels,
-            shares,
-            measured.index[~measured].tolist(),
-            profile_of(cohort, rows, policy),
+            hours=cohort.hours.shape[1],
+            hourly=cohort.hourly,
+            static=cohort.static,
+            task=cohort.task,
+            source=cohort.source,
+            keys=cohort.reading,
+            quartiles=quartiles,
+            levels=levels,
+            level_shares=shares,
+            unmeasured=measured.index[~measured].tolist(),
+            profile=profile_of(cohort, rows, policy),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -84,9 +84,9 @@ class InputSchema:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        kinds = {key: tuple(map(Feature.from_json, saved[key])) for key in ("hourly", "static")}
-        earlier = {"profile": profile_of_quartiles(saved.get("quartiles", {}))}
-        return cls(**{**earlier, **saved, **kinds})
+        features = {key: tuple(map(Feature.from_json, saved[key])) for key in ("hourly", "static")}
+        fallback = {"profile": profile_of_quartiles(saved.get("quartiles", {}))}
+        return cls(**{**fallback, **saved, **features})
 
     def recipe(self) -> dict[str, Any]:
         """What tables need in order to be read as the model's were."""
@@ -94,7 +94,7 @@ class InputSchema:
         return {key: saved[key] for key in ("hours", "hourly", "static", "keys")}
 
     def reading(self, source: Source) -> Source:
-        """`source`, set to read as the model's did in all that the user left at its default."""
+        """`source`, with the model's own value for each key that the user left at its default."""
         defaults = {
             f.name: f.default_factory() if f.default_factory is not MISSING else f.default
             for f in fields(cast(Any, source))
@@ -102,7 +102,7 @@ class InputSchema:
         if "recipe" in defaults:  # tables, whose headers decide what applies
             return replace(cast(Any, source), recipe=self.recipe())
         wanted: dict[str, Any] = {"hours": self.hours or None}
-        if not {feature.name for feature in self.hourly} <= {feature.name for feature in HOURLY}:
+        if {feature.name for feature in self.hourly} - {feature.name for feature in HOURLY}:
             wanted["features"] = "all"
         if self.keys.keys() <= defaults.keys():  # so it is a source of the same kind
             wanted |= self.keys
@@ -124,8 +124,8 @@ class InputSchema:
             )
         conformed = replace(
             cohort,
-            stays=self._stays(cohort),
-            hours=self._hours(cohort),
+            stays=self._conformed_stays(cohort),
+            hours=self._conformed_hours(cohort),
             hourly=self.hourly,
             static=self.static,
         )
@@ -136,7 +136,7 @@ class InputSchema:
             self._refuse_other_spellings(conformed, accepted)
         return conformed
 
-    def _hours(self, cohort: Cohort) -> NDArray[np.float32]:
+    def _conformed_hours(self, cohort: Cohort) -> NDArray[np.float32]:
         names = [feature.name for feature in cohort.hourly]
         hours = np.full((len(cohort), self.hours, len(self.hourly)), np.nan, np.float32)
         for i, feature in enumerate(self.hourly):
@@ -145,8 +145,9 @@ class InputSchema:
                 hours[:, :, i] = np.where(in_range(feature, values), values, np.nan)
         return hours
 
-    def _stays(self, cohort: Cohort) -> pd.DataFrame:
-        stays, kinds = cohort.stays.copy(), {(f.name, f.categorical) for f in cohort.static}
+    def _conformed_stays(self, cohort: Cohort) -> pd.DataFrame:
+        stays = cohort.stays.copy()
+        kinds = {(feature.name, feature.categorical) for feature in cohort.static}
         for feature in self.static:
             name = feature.name
             if (name, feature.categorical) not in kinds:
@@ -159,12 +160,13 @@ class InputSchema:
                 stays[name] = stays[name].where(in_range(feature, stays[name].to_numpy()))
         return stays
 
-    def _refuse_empty(self, given: Cohort, conformed: Cohort, excused: set[str]) -> None:
+    def _refuse_empty(self, original: Cohort, conformed: Cohort, excused: set[str]) -> None:
+        """Stop if no stay has a value of some input, unless that input is `excused`."""
         measured = conformed.measured().any()
         empty = [name for name in measured.index[~measured] if name not in excused]
         if not empty:
             return
-        present = {feature.name for feature in given.hourly + given.static}
+        present = {feature.name for feature in original.hourly + original.static}
         lacking = [name for name in empty if name not in present]
         problem = (
             "which this cohort lacks" if lacking else "of which this cohort has no valid value"
@@ -191,7 +193,8 @@ class InputSchema:
 
     def _refuse_other_spellings(self, cohort: Cohort, accepted: set[str]) -> None:
         for name in (feature.name for feature in self.static if feature.categorical):
-            values, levels = cohort.stays[name].dropna(), self.levels.get(name)
+            values = cohort.stays[name].dropna()
+            levels = self.levels.get(name)
             if not levels or len(values) < units.ENOUGH_STAYS or column_key(name) in accepted:
                 continue
             share = values.isin(levels).mean()
@@ -204,6 +207,7 @@ class InputSchema:
 
 
 def _spelled_as(values: pd.Series, known: set[str]) -> pd.Series:
+    """`values`, in the spelling of the `known` level where only case or spacing differs."""
     by_key = {level_key(level): level for level in sorted(known)}
     spelled = {
         level: level if level in known else by_key.get(level_key(level), level)

@@ -30,6 +30,8 @@ Profile = Mapping[str, Mapping[str, Any]]
 
 
 class Band(NamedTuple):
+    """A range or a level of one input."""
+
     name: str
     training_share: float
     #: 1 for a stay that is in it, 0 for one that is not, and NaN for one that cannot be placed.
@@ -37,38 +39,48 @@ class Band(NamedTuple):
 
 
 def profile_of(cohort: Cohort, rows: NDArray, policy: DisclosureControl) -> Profile:
-    """Of the training `rows`. No band, and no difference of bands, has too few patients."""
-    patients, found = pd.factorize(cohort.stays["patient_id"])[0][rows], {}
+    """The profile of the training `rows`. No band, or difference of bands, has too few patients."""
+    patients = pd.factorize(cohort.stays["patient_id"])[0][rows]
+    profile = {}
     for name, values in cohort.stay_values().iloc[rows].items():
         known = values.notna().to_numpy()
-        count = _distinct(patients[known])
+        count = _count_distinct(patients[known])
         if not policy.allows(count):
             continue
-        describe = _of_number if values.dtype == float else _of_category
-        found[str(name)] = describe(values[known], patients[known], policy) | {
-            "patients": int(str(count)[0].ljust(len(str(count)), "0")),
+        describe = _describe_number if values.dtype == float else _describe_category
+        profile[str(name)] = describe(values[known], patients[known], policy) | {
+            "patients": count - count % 10 ** (len(str(count)) - 1),  # only its first digit
             MISSING: 0.0 if policy.are_few(patients[~known]) else _rounded(1 - known.mean()),
         }
-    return found
+    return profile
 
 
-def _of_number(values: pd.Series, patients: NDArray, policy: DisclosureControl) -> dict[str, Any]:
-    """`cuts` lie near the quartiles, each with the share of values up to it."""
+def _describe_number(
+    values: pd.Series, patients: NDArray, policy: DisclosureControl
+) -> dict[str, Any]:
+    """The `mean`, and `cuts` near the quartiles, each with the share of values up to it."""
     deciles = np.unique([_rounded(value) for value in values.quantile(np.arange(10) / 10)])
     shares = np.sort(values).searchsorted(deciles, "right") / len(values)
-    nearest = abs(np.where(shares < 1, shares, np.inf) - np.c_[[0.25, 0.5, 0.75]]).argmin(axis=1)
-    cuts, left = [], np.ones(len(values), bool)
+    candidates = np.where(shares < 1, shares, np.inf)
+    nearest = [abs(candidates - quartile).argmin() for quartile in (0.25, 0.5, 0.75)]
+    cuts = []
+    above_last_cut = np.ones(len(values), bool)
     for i in np.unique(nearest):
         above = (values > deciles[i]).to_numpy()
-        if all(policy.allows(_distinct(patients[part])) for part in (left & ~above, above)):
+        bands = (above_last_cut & ~above, above)
+        if all(policy.allows(_count_distinct(patients[band])) for band in bands):
             cuts.append([float(deciles[i]), _rounded(shares[i])])
-            left = above
+            above_last_cut = above
     # With no cut, all but a few values may be alike, and the mean would tell of those few.
     return {"cuts": cuts, "mean": _rounded(values.mean()) if cuts else None}
 
 
-def _of_category(values: pd.Series, patients: NDArray, policy: DisclosureControl) -> dict[str, Any]:
-    shares, rare = values.value_counts(normalize=True), policy.small_groups(patients, values)
+def _describe_category(
+    values: pd.Series, patients: NDArray, policy: DisclosureControl
+) -> dict[str, Any]:
+    """The share of each common level."""
+    shares = values.value_counts(normalize=True)
+    rare = policy.small_groups(patients, values)
     common = [level for level in shares.index[shares >= COMMON_LEVEL] if level not in rare]
     if policy.are_few(patients[~values.isin(common)]):  # subtraction would count them
         shares = shares / shares[common].sum()
@@ -76,7 +88,10 @@ def _of_category(values: pd.Series, patients: NDArray, policy: DisclosureControl
 
 
 def profile_of_quartiles(quartiles: Mapping[str, Sequence[float]]) -> Profile:
-    """For a model that kept no more: at most a quarter lay beyond each, allowing for rounding."""
+    """The profile for an older model, which kept only quartiles.
+
+    At most a quarter of the stays lay in each tail, once the quartiles are widened for rounding.
+    """
     return {
         name: {
             "patients": ASSUMED_PATIENTS,
@@ -86,7 +101,7 @@ def profile_of_quartiles(quartiles: Mapping[str, Sequence[float]]) -> Profile:
     }
 
 
-def _distinct(patients: NDArray) -> int:
+def _count_distinct(patients: NDArray) -> int:
     return int(np.count_nonzero(np.bincount(patients)))
 
 
@@ -94,67 +109,91 @@ def _rounded(value: Any) -> float:
     return float(f"{value:.3g}")
 
 
+class SitePatients:
+    """The sites of a cohort, with the small ones pooled, and the patients at each."""
+
+    def __init__(self, stays: pd.DataFrame, policy: DisclosureControl) -> None:
+        patients, sites = stays["patient_id"], stays["site"]
+        sites = sites.mask(sites.isin(policy.small_groups(patients, sites)), TOGETHER)
+        self.of_stay, self.names = pd.factorize(sites, sort=True)
+        # Someone who stayed at two sites is a patient of each.
+        pairs = pd.factorize(patients)[0] * len(self.names) + self.of_stay
+        self._patient_of_stay, distinct_pairs = pd.factorize(pairs)
+        self._site_of_patient = distinct_pairs % len(self.names)
+
+    def count(self, among: pd.Series) -> NDArray:
+        """How many patients of each site have a stay in the mask `among`."""
+        present = np.bincount(self._patient_of_stay, among) > 0
+        return np.bincount(self._site_of_patient[present], minlength=len(self.names))
+
+
 def shifted_inputs(profile: Profile, cohort: Cohort, policy: DisclosureControl) -> pd.DataFrame:
     """For each site and input that has shifted, the band that has grown most. The furthest first.
 
     A `share` that would count a few patients is left out, and the `mean` with it.
     """
-    patients, sites = cohort.stays["patient_id"], cohort.stays["site"]
-    sites = sites.mask(sites.isin(policy.small_groups(patients, sites)), TOGETHER)
-    site, names = pd.factorize(sites, sort=True)
-    patient, pairs = pd.factorize(pd.factorize(patients)[0] * len(names) + site)
-    site_of_patient = pairs % len(names)
-
-    def count_patients(among: pd.Series) -> NDArray:
-        present = np.bincount(patient, among, len(pairs)) > 0
-        return np.bincount(site_of_patient[present], minlength=len(names))
-
-    tests = []
-    for name, values in cohort.stay_values().filter(list(profile)).items():
-        usual = profile[str(name)]
-        mean = values.groupby(site).mean() if values.dtype == float else np.nan
-        for band, training_share, holds in _bands(values, usual):
-            here, inside, outside = map(count_patients, (holds.notna(), holds == 1, holds == 0))
-            share, there = holds.groupby(site).mean().where(policy.allows(here)), usual["patients"]
-            # Fisher's exact test, with each patient counted once.
-            events = np.floor(share.fillna(0) * here + 1e-9)
-            everyone = events + np.ceil(training_share * there)
-            is_safe = ~(policy.is_small_cell(inside) | policy.is_small_cell(outside))
-            columns = {
-                "site": names,
-                "feature": name,
-                "band": band,
-                "training_share": training_share,
-                "share": share.where(is_safe),
-                "training_mean": np.nan if usual.get("mean") is None else usual["mean"],
-                "mean": pd.Series(mean, share.index).where(is_safe & (band != MISSING)),
-                "size": 2 * (np.arcsin(share**0.5) - np.arcsin(training_share**0.5)),
-                "test": [*zip(events - 1, here + there, everyone, here, strict=True)],
-            }
-            tests.append(pd.DataFrame(columns).dropna(subset="size"))
-    if not tests or (far := pd.concat(tests).query("size >= @FAR")).empty:
+    sites = SitePatients(cohort.stays, policy)
+    comparisons = [
+        comparison
+        for name, values in cohort.stay_values().filter(list(profile)).items()
+        for comparison in _compare_bands(values, profile[str(name)], sites, policy)
+    ]
+    far = pd.concat(comparisons).query("cohens_h >= @FAR") if comparisons else pd.DataFrame()
+    if far.empty:
         return pd.DataFrame(columns=COLUMNS)
     from scipy.stats import hypergeom  # it takes half a second to load
 
-    p_value = hypergeom.sf(*np.array(far["test"].tolist()).T)
-    far = far[p_value * sum(map(len, tests)) <= FALSE_ALARMS]
-    far = far.sort_values("size", ascending=False, kind="stable")
+    # Fisher's exact test, with each patient counted once, and Bonferroni's correction.
+    p_value = hypergeom.sf(far["inside"] - 1, far["both"], far["both_inside"], far["patients"])
+    far = far[p_value * sum(map(len, comparisons)) <= FALSE_ALARMS]
+    far = far.sort_values("cohens_h", ascending=False, kind="stable")
     return far.drop_duplicates(["site", "feature"], ignore_index=True)[COLUMNS]
 
 
-def _bands(values: pd.Series, usual: Mapping[str, Any]) -> Iterator[Band]:
+def _compare_bands(
+    values: pd.Series, training: Mapping[str, Any], sites: SitePatients, policy: DisclosureControl
+) -> Iterator[pd.DataFrame]:
+    """For each band of one input, a row for each site that has enough patients to compare."""
+    mean = values.groupby(sites.of_stay).mean() if values.dtype == float else np.nan
+    for band, training_share, holds in _bands(values, training):
+        patients = sites.count(holds.notna())
+        share = holds.groupby(sites.of_stay).mean().where(policy.allows(patients))
+        inside = np.floor(share * patients + 1e-9)
+        few_inside = policy.is_small_cell(sites.count(holds == 1))
+        is_safe = ~(few_inside | policy.is_small_cell(sites.count(holds == 0)))
+        columns = {
+            "site": sites.names,
+            "feature": values.name,
+            "band": band,
+            "training_share": training_share,
+            "share": share.where(is_safe),
+            "training_mean": np.nan if training.get("mean") is None else training["mean"],
+            "mean": pd.Series(mean, share.index).where(is_safe & (band != MISSING)),
+            "cohens_h": 2 * (np.arcsin(share**0.5) - np.arcsin(training_share**0.5)),
+            # The site's patients and those in the band; then both with the training ones added.
+            "patients": patients,
+            "inside": inside,
+            "both": patients + training["patients"],
+            "both_inside": inside + np.ceil(training_share * training["patients"]),
+        }
+        yield pd.DataFrame(columns).dropna(subset="cohens_h")
+
+
+def _bands(values: pd.Series, training: Mapping[str, Any]) -> Iterator[Band]:
+    """The bands of an input that its `training` profile describes."""
+
     def band(name: str, share: float, holds: pd.Series) -> Band:
         return Band(name, max(_rounded(share), 0), holds.astype(float).where(values.notna()))
 
-    for cut, share in usual.get("cuts", ()):
+    for cut, share in training.get("cuts", ()):
         yield band(f"{cut:g} or under", share, values <= cut)
         yield band(f"over {cut:g}", 1 - share, values > cut)
-    if "tails" in usual:
-        low, high = usual["tails"]
+    if "tails" in training:
+        low, high = training["tails"]
         yield band(f"under {low:g}", 0.25, values < low)
         yield band(f"over {high:g}", 0.25, values > high)
-    if levels := usual.get("levels"):
+    if levels := training.get("levels"):
         yield from (band(level, share, values == level) for level, share in levels.items())
         yield band("a rare or new level", 1 - sum(levels.values()), ~values.isin(levels))
-    if MISSING in usual:
-        yield Band(MISSING, usual[MISSING], values.isna().astype(float))
+    if MISSING in training:
+        yield Band(MISSING, training[MISSING], values.isna().astype(float))

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +13,8 @@ from ood_icu.store.store import Store
 
 
 class Prepared(NamedTuple):
+    """A stored cohort, with its key in the store."""
+
     cohort: Cohort
     key: str
     inputs: dict[str, str]  # each input file's SHA-256, by name
@@ -21,9 +22,7 @@ class Prepared(NamedTuple):
 
 def stored_cohort(store: Store, source: Source, task: str | None) -> Prepared:
     """The source's cohort, which is read and put in the store unless it is there already."""
-    paths = source.files()
-    with ThreadPoolExecutor() as pool:
-        hashes = dict(zip(paths, pool.map(store.file_hash, paths), strict=True))
+    hashes = {path: store.file_hash(path) for path in source.files()}
     inputs = dict(zip(distinct_names(list(hashes)), hashes.values(), strict=True))
     code = package_code("data"), class_code(type(source))
     key = digest(source, task, list(inputs.items()), code)
@@ -34,7 +33,7 @@ def stored_cohort(store: Store, source: Source, task: str | None) -> Prepared:
             with files.atomic(folder, private=True) as draft:
                 draft.mkdir()
                 save_cohort(cohort, draft)
-            del cohort
+            del cohort  # so that memory never holds two copies
     # It is read back even when new, so that a first run is like the rest.
     with files.reading(folder, "Delete it and run again."):
         return Prepared(load_cohort(folder), key, inputs)
@@ -43,8 +42,8 @@ def stored_cohort(store: Store, source: Source, task: str | None) -> Prepared:
 def distinct_names(paths: Sequence[Path]) -> list[str]:
     """Each file's name or, if another has it too, its path from the folder that holds them all."""
     counts = Counter(path.name for path in paths)
-    twins = [path.absolute() for path in paths if counts[path.name] > 1]
-    common = os.path.commonpath(twins) if twins else ""
+    namesakes = [path.absolute() for path in paths if counts[path.name] > 1]
+    common = os.path.commonpath(namesakes) if namesakes else ""
     return [
         path.absolute().relative_to(common).as_posix() if counts[path.name] > 1 else path.name
         for path in paths

@@ -54,47 +54,52 @@ class Converter:
         self, conversions: Sequence[Conversion], sites: pd.Series, *, strict: bool = True
     ) -> None:
         """Unless `strict`, a conversion may name a site that is not among `sites`."""
+        #: By feature, each stay's factor, which is NaN where the value is dropped.
         self._factors: dict[str, NDArray] = {}
         codes, names = pd.factorize(sites)
         for feature, site, factor in conversions:
-            here = np.array([site is None or level_key(site) == level_key(n) for n in names])
-            if strict and not here.any():
+            applies = np.array([site is None or level_key(site) == level_key(n) for n in names])
+            if strict and not applies.any():
                 raise UserError(
                     f"data.convert or data.drop names the site {site!r}. "
                     f"The sites are: {listing(sorted(names))}."
                 )
             factors = self._factors.setdefault(column_key(feature), np.ones(len(sites)))
-            factors[here[codes]] *= factor
+            factors[applies[codes]] *= factor
 
     def is_dropped(self, feature: Feature, stay: NDArray) -> NDArray[np.bool_]:
+        """Whether `data.drop` leaves out the feature for each of these stays."""
         factors = self._factors.get(column_key(feature.name))
         return np.zeros(len(stay), bool) if factors is None else np.isnan(factors[stay])
 
     def static(self, feature: Feature, values: pd.Series) -> pd.Series:
-        """Each stay's number or level."""
-        everyone = np.arange(len(values))
+        """A static feature's converted values, one for each stay."""
+        stays = np.arange(len(values))
         if pd.api.types.is_numeric_dtype(values):
-            return pd.Series(self._values(feature, everyone, values.to_numpy(float)), values.index)
-        return values.mask(self.is_dropped(feature, everyone))
+            return pd.Series(self._convert(feature, stays, values.to_numpy(float)), values.index)
+        return values.mask(self.is_dropped(feature, stays))
 
-    def _values(self, feature: Feature, stay: NDArray, values: NDArray) -> NDArray[np.float64]:
-        if (factors := self._factors.get(column_key(feature.name))) is not None:
+    def _convert(self, feature: Feature, stay: NDArray, values: NDArray) -> NDArray[np.float64]:
+        factors = self._factors.get(column_key(feature.name))
+        if factors is not None:
             values = values * factors[stay]
         is_standard = (feature.name, feature.low, feature.high) in STANDARD
         return in_standard_unit(feature.name, values) if is_standard else values
 
     def readings(self, hourly: Sequence[Feature], readings: Readings) -> Readings:
-        values, dropped = readings.value.copy(), np.zeros(len(readings.value), bool)
+        """The readings converted, less those that `data.drop` leaves out."""
+        values = readings.value.copy()
+        dropped = np.zeros(len(values), bool)
         for i, feature in enumerate(hourly):
             if feature.name in ("temperature", "fio2") or column_key(feature.name) in self._factors:
-                own = np.flatnonzero(readings.feature == i)
-                values[own] = self._values(feature, readings.stay[own], values[own])
-                dropped[own] = self.is_dropped(feature, readings.stay[own])
+                rows = np.flatnonzero(readings.feature == i)
+                values[rows] = self._convert(feature, readings.stay[rows], values[rows])
+                dropped[rows] = self.is_dropped(feature, readings.stay[rows])
         readings = readings._replace(value=values)
         return readings.take(~dropped) if dropped.any() else readings
 
 
-def in_other_units(cohort: CohortData) -> Iterator[tuple[str, str]]:
+def _in_other_units(cohort: CohortData) -> Iterator[tuple[str, str]]:
     """Each feature whose values at a site are a multiple of the typical site's, with a message."""
     for name, means in cohort.stay_means().items():
         quartiles = site_quartiles(means, cohort.stays["site"]).sort_values("median")
@@ -115,7 +120,8 @@ def in_other_units(cohort: CohortData) -> Iterator[tuple[str, str]]:
 def site_quartiles(values: pd.Series, sites: pd.Series, least: int = ENOUGH_STAYS) -> pd.DataFrame:
     """`low`, `median`, `high` and `stays` for each site with at least `least` values."""
     grouped = values.groupby(sites)
-    counts, quartiles = grouped.count(), grouped.quantile(np.array([0.25, 0.5, 0.75])).to_numpy()
+    counts = grouped.count()
+    quartiles = grouped.quantile(np.array([0.25, 0.5, 0.75])).to_numpy()
     table = pd.DataFrame(quartiles.reshape(-1, 3), counts.index, ["low", "median", "high"])
     return table.assign(stays=counts).loc[lambda rows: rows["stays"] >= least]
 
@@ -123,7 +129,7 @@ def site_quartiles(values: pd.Series, sites: pd.Series, least: int = ENOUGH_STAY
 def sites_in_another_unit(
     feature: str, quartiles: pd.DataFrame, usual: Sequence[float]
 ) -> Iterator[tuple[str, float]]:
-    """Each such site with its median. `usual` are the three quartiles to compare with."""
+    """Each site whose quartiles are a multiple of the three `usual` ones, with its median."""
     usual_low, usual_median, usual_high = usual
     # Ratios mean nothing around 0, and a children's hospital really has other ages.
     if not 0 < usual_low < usual_high or feature == "age":
@@ -150,50 +156,50 @@ def unit_cures(feature: str, site: str | None) -> str:
 
 
 def _quoted(name: str) -> str:
-    """As a value in a list on the command line."""
+    """A name as it must be written in a list on the command line."""
     return name if name.isascii() and name.isidentifier() else f"'{name}'"
 
 
 def refuse_odd_values(
     builder: CohortBuilder, cohort: CohortData | None, accept: Collection[str]
 ) -> None:
-    """Name every feature that is wrong, at once. `cohort` is None if no value was valid."""
-    problems = dict(_mostly_rejected(builder))
+    """Stop, naming all features whose values look wrong. `cohort` is None if none was valid."""
+    problems: dict[str, str] = {}  # a later check's message replaces an earlier one's
     if cohort is not None:
-        problems = {
-            **dict(in_other_units(cohort)),
-            **dict(_site_placeholders(cohort)),
-            **dict(_placeholders(cohort)),
-            **problems,
-        }
+        problems.update(_in_other_units(cohort))
+        problems.update(_site_placeholders(cohort))
+        problems.update(_placeholders(cohort))
+    problems.update(_mostly_rejected(builder))
     accepted = set(map(column_key, accept))
-    if messages := [text for name, text in problems.items() if column_key(name) not in accepted]:
+    messages = [text for name, text in problems.items() if column_key(name) not in accepted]
+    if len(messages) > MOST_MESSAGES:
         rest = len(messages) - MOST_MESSAGES
-        more = [f"{rest} more features have such problems."] if rest > 0 else []
-        raise UserError("\n".join(messages[:MOST_MESSAGES] + more))
+        messages[MOST_MESSAGES:] = [f"{rest} more features have such problems."]
+    if messages:
+        raise UserError("\n".join(messages))
 
 
 def _mostly_rejected(builder: CohortBuilder) -> Iterator[tuple[str, str]]:
-    """A feature that loses most of its values, even at one site, is in another unit or is text."""
+    """Each feature that loses most values, even at one site: it is text, or in another unit."""
     for feature in builder.hourly + builder.static:
         if feature.name not in builder.valid:
             continue
         rejected = builder.rejected[feature.name]
-        given = builder.valid[feature.name] + rejected
-        counts = pd.DataFrame({"rejected": rejected, "given": given, "stays": rejected > 0})
+        total = builder.valid[feature.name] + rejected
+        counts = pd.DataFrame({"rejected": rejected, "total": total, "stays": rejected > 0})
         sites = counts.groupby(builder.stays["site"]).sum()
-        is_bad = sites["rejected"] > sites["given"] / 2
-        is_clear = (sites["given"] >= FEWEST_VALUES) & (sites["stays"] >= FEWEST_STAYS)
-        is_sound_elsewhere = (~is_bad & (sites["given"] > 0)).any()
+        is_bad = sites["rejected"] > sites["total"] / 2
+        is_clear = (sites["total"] >= FEWEST_VALUES) & (sites["stays"] >= FEWEST_STAYS)
+        is_sound_elsewhere = (~is_bad & (sites["total"] > 0)).any()
         if is_sound_elsewhere and (is_bad & is_clear).any():
             site = (is_bad & is_clear).idxmax()
             yield feature.name, _rejected_message(feature, sites.loc[site], site)
-        elif rejected.sum() > given.sum() / 2 and given.sum() >= FEWEST_VALUES:
+        elif rejected.sum() > total.sum() / 2 and total.sum() >= FEWEST_VALUES:
             yield feature.name, _rejected_message(feature, sites.sum(), None)
 
 
 def _placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
-    """Many values of -1 or 9999, far from all others, stand for "not measured"."""
+    """Each feature with many values such as -1 or 9999, which stand for "not measured"."""
     columns = {f: cohort.hours[:, :, i] for i, f in enumerate(cohort.hourly)}
     columns |= {f: cohort.stays[f.name].to_numpy() for f in cohort.static}
     for feature, values in columns.items():
@@ -218,28 +224,16 @@ def _placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
 
 
 def _site_placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
-    """One site writes 0, or the like, for a quantity that hardly has that value anywhere else."""
+    """Each feature that is often 0, or the like, at one site and hardly ever at the others."""
     codes, sites = pd.factorize(cohort.stays["site"])
-    for name, means in cohort.stay_means().items():
+    for name, means in cohort.stay_means().drop(columns="age", errors="ignore").items():
         known = means.notna().to_numpy()
-        values, site = means.to_numpy()[known], codes[known]
-        stays = np.bincount(site, minlength=len(sites))
         for placeholder in (0, *PLACEHOLDERS):
-            counts = np.bincount(site[values == placeholder], minlength=len(sites))
-            if counts.max(initial=0) < ENOUGH_STAYS or name == "age":
-                continue
-            shares, rest = counts / stays.clip(1), values[values != placeholder]
-            worst = np.argmax(np.where(counts >= ENOUGH_STAYS, shares, 0))
-            elsewhere = shares[(stays >= ENOUGH_STAYS) & (shares < SITE_SPIKE)]
-            is_rare = len(elsewhere) and np.median(elsewhere) < SPIKE_SHARE
-            if not is_rare or shares[worst] < SITE_SPIKE or len(np.unique(rest)) <= MOST_LEVELS:
-                continue
-            lowest, low, high, highest = np.quantile(rest, [0.01, 0.25, 0.75, 0.99])
-            is_far = max(lowest - placeholder, placeholder - highest) > (high - low) / 2
-            if is_far or shares[worst] > WHOLE_SITE:
-                where = f"[{_quoted(name)},{_quoted(sites[worst])}]"
+            if spike := _spike(placeholder, means.to_numpy()[known], codes[known]):
+                site, share = spike
+                where = f"[{_quoted(name)},{_quoted(sites[site])}]"
                 message = (
-                    f"{shares[worst]:.0%} of the stays at site {sites[worst]} have a {name} of "
+                    f"{share:.0%} of the stays at site {sites[site]} have a {name} of "
                     f"{placeholder}, which other sites hardly have. If that means not measured, "
                     f'set "data.drop=[{where}]", or give data.ranges a range without it. If the '
                     f'values are right, set "accept=[{_quoted(name)}]".'
@@ -247,8 +241,26 @@ def _site_placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
                 yield name, message
 
 
+def _spike(placeholder: float, values: NDArray, site: NDArray) -> tuple[int, float] | None:
+    """The site where `placeholder` is suspiciously common, and its share there, if there is one."""
+    stays = np.bincount(site)
+    counts = np.bincount(site[values == placeholder], minlength=len(stays))
+    if counts.max(initial=0) < ENOUGH_STAYS:
+        return None
+    shares = counts / stays.clip(1)
+    worst = int(np.argmax(np.where(counts >= ENOUGH_STAYS, shares, 0)))
+    elsewhere = shares[(stays >= ENOUGH_STAYS) & (shares < SITE_SPIKE)]
+    is_rare = len(elsewhere) and np.median(elsewhere) < SPIKE_SHARE
+    rest = values[values != placeholder]
+    if not is_rare or shares[worst] < SITE_SPIKE or len(np.unique(rest)) <= MOST_LEVELS:
+        return None
+    lowest, low, high, highest = np.quantile(rest, [0.01, 0.25, 0.75, 0.99])
+    is_far = max(lowest - placeholder, placeholder - highest) > (high - low) / 2
+    return (worst, shares[worst]) if is_far or shares[worst] > WHOLE_SITE else None
+
+
 def _rejected_message(feature: Feature, counts: pd.Series, site: str | None) -> str:
-    values = f"{counts['rejected']:,} of {counts['given']:,} values of {feature.name!r}"
+    values = f"{counts['rejected']:,} of {counts['total']:,} values of {feature.name!r}"
     values += f" at site {site}" if site else ""
     placeholder = "If they stand for no value, list them in missing=[..]."
     if feature.name == "gender":

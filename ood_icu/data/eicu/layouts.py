@@ -35,7 +35,7 @@ _LEVEL = re.compile(r"([0-9]{1,2})(?:\.0*| *-->.*)?")
 
 @dataclass(frozen=True)
 class EicuLayout:
-    """A table either names a signal in each row, in `keys`, or gives each signal a column."""
+    """A table of measurements. Its rows name their signal in `keys`, or it has `columns`."""
 
     name: str
     offset: str
@@ -207,7 +207,8 @@ def decode(feature: str, text: str) -> float:
     text = text.strip()
     if feature.startswith("gcs_"):
         return _gcs_level(feature, text)
-    if not (number := _NUMBER.fullmatch(text)):
+    number = _NUMBER.fullmatch(text)
+    if not number:
         return math.nan
     if feature == "fio2" and text.endswith("%"):
         return float(number[1]) / 100

@@ -1,5 +1,6 @@
 """The cohort's hourly charts, filled from eICU's measurement tables in one pass over each."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +10,15 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ood_icu.data.cohort.builder import CohortBuilder, Readings, in_range
-from ood_icu.data.cohort.contents import Attrition, AttritionStep, row_steps
+from ood_icu.data.cohort.builder import CohortBuilder, Readings, in_range, shared_index
+from ood_icu.data.cohort.contents import (
+    ALL_ROWS,
+    ALL_VALUES,
+    VALID_VALUES,
+    AttritionStep,
+    rows_left_by,
+    table_steps,
+)
 from ood_icu.data.eicu.layouts import STAY, EicuLayout, decode
 from ood_icu.data.reading.input_table import InputTable
 from ood_icu.data.reading.scan import scan
@@ -22,6 +30,8 @@ LONGEST_STAY_MINUTES = 60 * 24 * 365 * 2
 
 
 class SignalReadings(NamedTuple):
+    """Timed values of a table's signals, several of which may be one feature."""
+
     #: A position among the stays.
     stay: NDArray[np.intp]
     minute: NDArray[np.float64]
@@ -36,10 +46,10 @@ class SignalReadings(NamedTuple):
 
 
 class Extract(NamedTuple):
+    """What one block of a table gave."""
+
     readings: SignalReadings
-    #: The block's rows, and those left that are of a stay in the cohort, in the window, entered
-    #: within it, and of a feature.
-    rows_left: list[int]
+    rows_left: dict[str, int]
     unread_labels: TextCounts
     unread_texts: TextCounts
 
@@ -49,24 +59,19 @@ def _named_signals(
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The rows that hold a feature, with their signals and values. What is not read is tallied."""
     positions = {key: i for i, key in enumerate(layout.signals)}
-    codes, names = _distinct(block[layout.keys[0]])
-    keys: list[tuple[str, ...]] = [(name,) for name in names]
-    for column in layout.keys[1:]:
-        more, names = _distinct(block[column])
-        codes, pairs = pd.factorize(codes * len(names) + more)
-        keys = [(*keys[pair // len(names)], names[pair % len(names)]) for pair in pairs.tolist()]
-    known = [positions.get(key, positions.get(key[:1], -1)) for key in keys]
-    signal = np.array(known, np.intp)[codes]
+    codes, keys = _distinct_keys(block, layout.keys)
+    signal_of_key = [positions.get(key, positions.get(key[:1], -1)) for key in keys]
+    signal = np.array(signal_of_key, np.intp)[codes]
     spelled = [" / ".join(dict.fromkeys(key)) for key in keys]
     labels.count(codes[signal < 0], spelled, stay[signal < 0])
 
     row = np.flatnonzero(signal >= 0)
     signal = signal[row]
-    value, *others = (_decode(layout, signal, block[name].take(row)) for name in layout.values)
+    value, *fallbacks = (_decode(layout, signal, block[name].take(row)) for name in layout.values)
     # Some numeric results of FiO2 are 100 times their text, which is the right one.
     is_fio2 = (np.array(layout.features) == "fio2")[signal]
-    for text in others:
-        value = np.where(np.isnan(value) | (is_fio2 & ~np.isnan(text)), text, value)
+    for fallback in fallbacks:
+        value = np.where(np.isnan(value) | (is_fio2 & ~np.isnan(fallback)), fallback, value)
     is_deficit = np.array([key in layout.deficits for key in layout.signals], bool)[signal]
     value = np.where(is_deficit, 0 - np.abs(value), value)
     unread = row[np.isnan(value)]
@@ -74,7 +79,21 @@ def _named_signals(
     return row, signal, value
 
 
+def _distinct_keys(
+    block: pa.Table, columns: tuple[str, ...]
+) -> tuple[NDArray[np.intp], list[tuple[str, ...]]]:
+    """Each row's position among the distinct combinations of these columns, and those."""
+    codes, names = _distinct(block[columns[0]])
+    keys: list[tuple[str, ...]] = [(name,) for name in names]
+    for column in columns[1:]:
+        next_codes, names = _distinct(block[column])
+        codes, pairs = pd.factorize(codes * len(names) + next_codes)
+        keys = [(*keys[pair // len(names)], names[pair % len(names)]) for pair in pairs.tolist()]
+    return codes, keys
+
+
 def _column_signals(layout: EicuLayout, block: pa.Table) -> tuple[NDArray, NDArray, NDArray]:
+    """The row, signal and value of each filled cell, where each signal has a column."""
     rows, values = [], []
     for column, feature in layout.columns.items():
         codes, texts = _distinct(block[column])
@@ -85,7 +104,7 @@ def _column_signals(layout: EicuLayout, block: pa.Table) -> tuple[NDArray, NDArr
 
 
 def _decode(layout: EicuLayout, signal: NDArray, column: pa.ChunkedArray) -> NDArray[np.float64]:
-    """Millions of rows hold a few thousand distinct texts, and each is decoded once."""
+    """Each row's value. Millions of rows hold a few thousand texts, and each is decoded once."""
     codes, texts = _distinct(column)
     features = layout.features
     codes, pairs = pd.factorize(codes * len(features) + signal)
@@ -105,57 +124,55 @@ def _distinct(column: pa.ChunkedArray) -> tuple[NDArray[np.intp], list[str]]:
 
 
 class EicuMeasurements:
-    """With `whole_stay`, later readings are also read, but only to count the hours charted."""
+    """Reads tables of measurements into a builder.
+
+    With `whole_stay`, later readings are also read, but only to count the hours charted.
+    """
 
     def __init__(self, builder: CohortBuilder, whole_stay: bool, min_patients: int) -> None:
         self.steps: list[AttritionStep] = []
         self._builder, self._whole_stay, self._min_patients = builder, whole_stay, min_patients
-        self._keys = pd.Index(builder.stays["key"].to_numpy(np.float64))
-        self._keys.get_indexer(self._keys[:1])  # builds its hash table before threads share it
+        self._keys = shared_index(builder.stays["key"].astype(np.float64))
         self._window = 60 * builder.hours
         longest = LONGEST_STAY_MINUTES if whole_stay else self._window
         self._until = builder.stays["minutes"].to_numpy().clip(max=longest)
+        # A flag for each hour of each stay, with the stays end to end, and where each starts.
         self._first_hour = np.append(0, np.ceil(self._until / 60).cumsum()).astype(np.intp)
         self._charted = np.zeros(self._first_hour[-1], bool)
 
     def read(self, layout: EicuLayout, path: Path) -> None:
+        """Chart one table's readings, and add its attrition to `steps`."""
         layout = layout.limited_to([feature.name for feature in self._builder.hourly])
         if not layout.features:
             return
-        left = np.zeros(5, np.int64)
+        rows_left, values_left = Counter[str](), Counter[str]()
         labels, texts = TextCounts(self._min_patients), TextCounts(self._min_patients)
-        found = valid = 0
-        held = []
+        revisable = []  # held back, since a later block may revise them
         work = partial(self._extract, layout)
         columns = [*layout.number_columns, *layout.text_columns]
         for extract in scan(path, columns, (), work, numbers=layout.number_columns):
-            left += extract.rows_left
+            rows_left.update(extract.rows_left)
             labels.add(extract.unread_labels)
             texts.add(extract.unread_texts)
             readings = extract.readings
             if self._whole_stay:
                 self._mark_charted(self._by_feature(layout, readings))
             readings = readings.take(np.maximum(readings.minute, readings.entered) < self._window)
-            found += len(readings.stay)
+            values_left[ALL_VALUES] += len(readings.stay)
             if layout.has_revisions:
-                held.append(readings)
+                revisable.append(readings)
             else:
-                valid += self._builder.add(self._by_feature(layout, readings))
-        if not left[0]:
+                values_left[VALID_VALUES] += self._builder.add(self._by_feature(layout, readings))
+        if not rows_left[ALL_ROWS]:
             raise UserError(f"{path} has a header and no rows. Leave it out of data.tables.")
-
-        end = f"{self._builder.hours} h"
-        rules = ["of a stay in the cohort", f"in the first {end}"]
-        rules += [f"entered or revised before {end}", "of a feature"]
-        rows = row_steps(layout.name, left, rules, labels.note("commonest labels not read", 20))
-        values = Attrition(f"{layout.name}: values in those rows", found, "values")
         if layout.has_revisions:
-            latest = _latest_revisions(held)
-            values.drop(f"{layout.name}: latest revision", found - len(latest.stay))
-            found, valid = len(latest.stay), self._builder.add(self._by_feature(layout, latest))
+            latest = _latest_revisions(revisable)
+            values_left["latest revision"] = len(latest.stay)
+            values_left[VALID_VALUES] = self._builder.add(self._by_feature(layout, latest))
+        note = labels.note("commonest labels not read", 20)
+        self.steps += table_steps(layout.name, rows_left, "rows", note)
         note = texts.note("commonest texts not read", 20)
-        values.drop(f"{layout.name}: valid value", found - valid, note)
-        self.steps += rows + values.steps
+        self.steps += table_steps(layout.name, values_left, "values", note)
 
     def charted_hours(self) -> NDArray[np.intp]:
         """For each stay, the hours from admission to discharge that hold a valid reading."""
@@ -167,11 +184,8 @@ class EicuMeasurements:
         minute = table.numbers(layout.offset, allow_missing=True)
         entered = table.numbers(layout.entered, allow_missing=True) if layout.entered else minute
         entered = np.where(np.isnan(entered), minute, entered)
-        in_cohort = stay >= 0
-        in_window = in_cohort & (minute >= 0) & (minute < self._window)
-        in_time = in_window & (entered < self._window)
 
-        rows = np.flatnonzero(in_cohort & (minute >= 0) & (minute < self._until[stay]))
+        rows = np.flatnonzero((stay >= 0) & (minute >= 0) & (minute < self._until[stay]))
         block = pa.table({name: table.column(name) for name in layout.text_columns}).take(rows)
         # The cohort has one stay for each patient, so to count stays is to count patients.
         labels, texts = TextCounts(self._min_patients), TextCounts(self._min_patients)
@@ -182,10 +196,14 @@ class EicuMeasurements:
         row = rows[row]
         of_feature = np.zeros(len(table), bool)
         of_feature[row] = True
-        masks = (in_cohort, in_window, in_time, in_time & of_feature)
-        left = [len(table), *(int(np.count_nonzero(mask)) for mask in masks)]
+        rules = {
+            "of a stay in the cohort": stay >= 0,
+            f"in the first {self._builder.hours} h": (minute >= 0) & (minute < self._window),
+            f"entered or revised before {self._builder.hours} h": entered < self._window,
+            "of a feature": of_feature,
+        }
         readings = SignalReadings(stay[row], minute[row], entered[row], signal, value)
-        return Extract(readings, left, labels, texts)
+        return Extract(readings, rows_left_by(rules), labels, texts)
 
     def _by_feature(self, layout: EicuLayout, readings: SignalReadings) -> Readings:
         names = [feature.name for feature in self._builder.hourly]
@@ -195,11 +213,12 @@ class EicuMeasurements:
     def _mark_charted(self, readings: Readings) -> None:
         hour = self._first_hour[readings.stay] + readings.minute.astype(np.intp) // 60
         for i, feature in enumerate(self._builder.hourly):
-            own = np.flatnonzero(readings.feature == i)
-            self._charted[hour[own][in_range(feature, readings.value[own])]] = True
+            rows = np.flatnonzero(readings.feature == i)
+            self._charted[hour[rows][in_range(feature, readings.value[rows])]] = True
 
 
 def _latest_revisions(blocks: list[SignalReadings]) -> SignalReadings:
+    """Of the readings of one stay and signal at one minute, those that were entered last."""
     readings = SignalReadings(*map(np.concatenate, zip(*blocks, strict=True)))
     result = [readings.stay, readings.signal, readings.minute]
     latest = pd.Series(readings.entered).groupby(result, sort=False).transform("max")

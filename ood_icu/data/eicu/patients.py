@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.cohort.contents import Attrition, Task
+from ood_icu.data.cohort.contents import KNOWN_OUTCOME, Attrition, Task
 from ood_icu.data.eicu.layouts import STAY
 from ood_icu.data.reading.input_table import InputTable
 from ood_icu.data.reading.scan import read_table
@@ -66,16 +66,15 @@ def read_stays(patient: Path, hospital: Path) -> pd.DataFrame:
         stays[name] = table.text(column, allow_missing=True)
     for name, column in _NUMBERS.items():
         stays[name] = table.numbers(column, allow_missing=True)
-    stays["is_icu"], stays["start"] = True, np.nan
+    stays = stays.assign(is_icu=True, start=np.nan)
     if "unitstaytype" in table:
         stays["is_icu"] = table.text("unitstaytype", allow_missing=True).str.lower() != STEP_DOWN
     if "hospitaladmitoffset" in table:  # `start` is on the clock of the hospital admission
         stays["start"] = -table.numbers("hospitaladmitoffset", allow_missing=True)
     gender = stays["gender"].str.lower()
     stays["gender"] = gender.where(gender.isin(["female", "male"]))
-    return stays.join(_read_hospitals(hospital), on="site").fillna(
-        dict.fromkeys(ATTRIBUTES, "Missing")
-    )
+    stays = stays.join(_read_hospitals(hospital), on="site")
+    return stays.fillna(dict.fromkeys(ATTRIBUTES, "Missing"))
 
 
 def select_stays(
@@ -104,11 +103,11 @@ def select_stays(
     died = stays["hospital_status"] == "Expired"
     lived = (stays["hospital_status"] == "Alive") & (stays["unit_status"] != "Expired")
     label = died if task == Task.mortality else stays["icu_minutes"] > days * 24 * 60
-    return attrition.keep("Known outcome", stays.assign(label=label.astype(np.int8)), died | lived)
+    return attrition.keep(KNOWN_OUTCOME, stays.assign(label=label.astype(np.int8)), died | lived)
 
 
 def _minutes_with_transfers(stays: pd.DataFrame) -> pd.Series:
-    """From each stay's start to the end of the ICU stays that follow it back to back."""
+    """The minutes from each stay's start to the end of the ICU stays that directly follow it."""
     stays = stays.sort_values(["patient_id", "admission", "start", "visit"])
     end = stays["start"] + stays["minutes"]
     previous_end = end.groupby([stays["patient_id"], stays["admission"]]).shift()
@@ -118,6 +117,7 @@ def _minutes_with_transfers(stays: pd.DataFrame) -> pd.Series:
 
 
 def _first_stays(stays: pd.DataFrame, attrition: Attrition) -> pd.DataFrame:
+    """Each patient's first stay."""
     # eICU has no dates, so only an id can choose between admissions of one year and age.
     stays = stays.sort_values(["year", "age", "admission", "visit", "key"])
     is_first = ~stays["patient_id"].duplicated()

@@ -9,7 +9,13 @@ from typing import Any
 from ood_icu.config.keys import check_types
 from ood_icu.data.cohort.builder import CohortBuilder
 from ood_icu.data.cohort.cohort import Cohort
-from ood_icu.data.cohort.contents import Attrition, Task, check_task, long_stay_cut, long_stay_facts
+from ood_icu.data.cohort.contents import (
+    Attrition,
+    Task,
+    check_task,
+    long_stay_cut,
+    outcome_in_words,
+)
 from ood_icu.data.cohort.features import HOURS, STATIC, check_hours, choose_hourly
 from ood_icu.data.eicu.layouts import LAYOUTS, EicuLayout
 from ood_icu.data.eicu.measurements import EicuMeasurements
@@ -60,8 +66,7 @@ class Eicu:
         check_task(task, "eicu", Task.mortality, Task.long_stay)
         hours = self.hours or HOURS
         days = long_stay_cut(task, self.horizon, LONG_STAY_DAYS, hours)
-        offered = [name for layout in self._layouts() for name in layout.features]
-        hourly = choose_hourly(self.features, offered)
+        hourly = choose_hourly(self.features, self._offered_features())
         root = self.folder()
         paths = find_tables(root, self.table_names())
         check_hashes(root, list(paths.values()), hashes)
@@ -76,20 +81,22 @@ class Eicu:
         if self.paper_cohort:
             charted = measurements.charted_hours()
             builder.keep("15-200 charted hours", (charted >= 15) & (charted <= 200))
-        simulated = (root / SIMULATED).is_file()
-        return Cohort.of(
-            builder.build(
-                "eicu",
-                task,
-                measurements.steps,
-                list(ATTRIBUTES),
-                simulated=simulated,
-                default_split=APPENDIX_A1,
-                truth=json.loads((root / SIMULATED).read_bytes())["truth"] if simulated else {},
-                reading={"tables": list(self.tables)} | ({"horizon": days} if self.horizon else {}),
-                **long_stay_facts(task, days),
-            )
+        simulated = root / SIMULATED
+        reading: dict[str, Any] = {"tables": list(self.tables)}
+        if self.horizon:
+            reading["horizon"] = days
+        contents = builder.build(
+            "eicu",
+            task,
+            measurements.steps,
+            list(ATTRIBUTES),
+            simulated=simulated.is_file(),
+            default_split=APPENDIX_A1,
+            truth=json.loads(simulated.read_bytes())["truth"] if simulated.is_file() else {},
+            reading=reading,
+            outcome=outcome_in_words(task, days),
         )
+        return Cohort.of(contents)
 
     def folder(self) -> Path:
         if self.root is None:
@@ -99,30 +106,34 @@ class Eicu:
     def table_names(self) -> list[str]:
         return ["patient", "hospital", *(layout.name for layout in self._layouts())]
 
+    def _offered_features(self) -> list[str]:
+        return [name for layout in self._layouts() for name in layout.features]
+
     def _layouts(self) -> list[EicuLayout]:
         chosen = {table.lower() for table in self.tables}
         return [layout for name, layout in LAYOUTS.items() if name.lower() in chosen]
 
 
 def find_tables(root: Path, names: Sequence[str]) -> dict[str, Path]:
+    """The file of each named table, whatever its letter case."""
     if not root.is_dir():
         raise UserError(f"data.root: {root} is not a folder. Name the one with patient.csv.gz.")
     files = {path.name.lower(): path for path in sorted(root.iterdir()) if path.is_file()}
-    found = {
-        name: files[spelled]
+    paths = {
+        name: files[name.lower() + suffix]
         for name in ("patient", "hospital", *LAYOUTS)
-        for suffix in reversed(SUFFIXES)
-        if (spelled := name.lower() + suffix) in files
+        for suffix in reversed(SUFFIXES)  # so that the preferred one is assigned last
+        if name.lower() + suffix in files
     }
     for name in names:
-        if name not in found:
-            present = ",".join(table for table in LAYOUTS if table in found)
+        if name not in paths:
+            present = ",".join(table for table in LAYOUTS if table in paths)
             other = f", or read what is there: 'data.tables=[{present}]'"
             raise UserError(
                 f"{root} has no table {name} ({name}.csv.gz, .csv or .parquet). "
                 f"Add it{other if present and name in LAYOUTS else ''}."
             )
-    return {name: found[name] for name in names}
+    return {name: paths[name] for name in names}
 
 
 def check_hashes(root: Path, paths: Sequence[Path], hashes: Mapping[Path, str]) -> None:

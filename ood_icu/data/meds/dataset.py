@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,8 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ood_icu.data.cohort.builder import Readings
+from ood_icu.data.cohort.builder import Readings, positions_among, shared_index
+from ood_icu.data.cohort.contents import ALL_ROWS
 from ood_icu.data.reading.formats import parquet_files
 from ood_icu.data.reading.input_table import InputTable
 from ood_icu.data.reading.names import column_key
@@ -24,12 +26,15 @@ from ood_icu.privacy.texts import TextCounts
 
 #: The time of a static fact, which comes before everything.
 TIMELESS = np.iinfo(np.int64).min
+#: In microseconds, as the times of events are.
 MINUTE = 60_000_000
 EVENT_COLUMNS = ("subject_id", "time", "code")
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """The files of one dataset, and of its labels."""
+
     name: str
     root: Path
     labels: Path
@@ -43,7 +48,8 @@ class Dataset:
         return self.root / "metadata" / "dataset.json"
 
     def files(self) -> list[Path]:
-        if not (shards := parquet_files(self.events)):
+        shards = parquet_files(self.events)
+        if not shards:
             raise UserError(f"data.root: {self.root} has no data/ folder of Parquet files.")
         if not self.labels.exists():
             raise UserError(f"data.labels: {self.labels} is neither a file nor a folder.")
@@ -76,7 +82,7 @@ class Dataset:
 
 
 def microseconds(table: InputTable, name: str) -> NDArray[np.int64]:
-    """Exact times, since an event a moment after a prediction must not be read."""
+    """A column's exact times, since an event a moment after a prediction must not be read."""
     column = table.column(name)
     if pa.types.is_timestamp(column.type):
         return column.to_numpy().astype("datetime64[us]").view(np.int64)
@@ -96,19 +102,19 @@ class Timeline:
 
     def __init__(self, labels: pd.DataFrame) -> None:
         self.times = labels["time"].to_numpy()
-        self.subject_of_label, self._subjects = pd.factorize(labels["subject"])
-        self._subjects.get_indexer(self._subjects[:1])  # builds its hash table for all threads
+        self.subject_of_label, subjects = pd.factorize(labels["subject"])
+        self._subjects = shared_index(subjects)
         self._instants = np.unique(self.times)
         self._keys = self._key(self.subject_of_label, self.times)
 
     def subjects(self, block: InputTable) -> NDArray[np.intp]:
         """Each row's position among the labelled subjects, or -1."""
-        codes, ids = block.distinct_names("subject_id")
-        return self._subjects.get_indexer(ids)[codes]
+        return positions_among(self._subjects, block, "subject_id")
 
     def next_label(self, subject: NDArray, time: NDArray) -> Matches:
         """Each event with its subject's first label at or after it, if there is one."""
         label = self._keys.searchsorted(self._key(subject, time))
+        # An event after the last label gets the subject -2, which is nobody's.
         event = np.flatnonzero(np.append(self.subject_of_label, -2)[label] == subject)
         return Matches(event, label[event])
 
@@ -126,6 +132,8 @@ class Timeline:
 
 
 class Survey(NamedTuple):
+    """What the first pass over the events finds."""
+
     #: By name, each label's latest such event: its `time`, `number` and `text`, or nulls.
     facts: dict[str, pd.DataFrame]
     #: The codes with a number in the hours before a label.
@@ -140,53 +148,52 @@ def survey(
     min_patients: int,
     first_patient: int,
 ) -> Survey:
-    """One pass over the events. Each of `sources` names columns, or codes and their prefixes."""
-    names = list(sources)
+    """The first pass over the events. `sources` lists the columns or codes that give each fact.
+
+    Patients are numbered from `first_patient`, so that those of two datasets count apart.
+    """
 
     def read(block: InputTable) -> tuple[pd.DataFrame, TextCounts]:
         subject = timeline.subjects(block)
         block, subject = block.take(subject >= 0), subject[subject >= 0]
-        time, number = microseconds(block, "time"), numeric_values(block)
+        time = microseconds(block, "time")
+        number = numeric_values(block)
         codes, distinct = block.distinct("code")
-        found = []
-        for fact, name in enumerate(names):
-            for source in sources[name]:
+        facts = []
+        for name, places in sources.items():
+            for source in places:
                 rows, text = _rows_of(block, codes, distinct, source)
-                event, label = timeline.next_label(subject[rows], time[rows])
-                # A column gives a fact in every row, so most are left out before any is sorted.
-                when = pd.Series(time[rows[event]])
-                is_last = (when == when.groupby(label).transform("max")).to_numpy()
-                values = {"time": time[rows], "number": number[rows], "text": text}
-                events = pd.DataFrame(values).iloc[event[is_last]]
-                found.append(events.assign(fact=fact, label=label[is_last]))
+                events = pd.DataFrame({"time": time[rows], "number": number[rows], "text": text})
+                facts.append(_last_before_labels(events, subject[rows], timeline).assign(fact=name))
         timed = np.flatnonzero((time != TIMELESS) & ~np.isnan(number))
         used = timed[timeline.labels_within(subject[timed], time[timed], minutes).event]
-        tally = TextCounts(min_patients).count(
-            codes[used], distinct.tolist(), first_patient + subject[used]
-        )
-        return _latest(pd.concat(found)), tally
+        tally = TextCounts(min_patients)
+        tally.count(codes[used], distinct.tolist(), first_patient + subject[used])
+        return _latest(pd.concat(facts)), tally
 
-    optional = ["numeric_value", "text_value", *(s for each in sources.values() for s in each)]
-    parts, numeric_codes = [], TextCounts(min_patients)
+    optional = ["numeric_value", "text_value", *chain.from_iterable(sources.values())]
+    parts = []
+    numeric_codes = TextCounts(min_patients)
     for part, tally in scan(dataset.events, EVENT_COLUMNS, optional, read):
         parts.append(part)
         numeric_codes.add(tally)
     latest = _latest(pd.concat(parts))
-    facts = {name: _carried(latest[latest["fact"] == i], timeline) for i, name in enumerate(names)}
+    facts = {name: _carried(latest[latest["fact"] == name], timeline) for name in sources}
     return Survey(facts, numeric_codes)
 
 
 def read_events(
     dataset: Dataset, timeline: Timeline, feature_of: Mapping[str, int], hours: int
-) -> Iterator[tuple[Readings, list[int]]]:
+) -> Iterator[tuple[Readings, dict[str, int]]]:
     """Each block's readings, whose `stay` is a label's position, and its rows left by each rule.
 
     `feature_of` gives each wanted code's position among the hourly features.
     """
     minutes = 60 * hours
 
-    def read(block: InputTable) -> tuple[Readings, list[int]]:
-        subject, time = timeline.subjects(block), microseconds(block, "time")
+    def read(block: InputTable) -> tuple[Readings, dict[str, int]]:
+        subject = timeline.subjects(block)
+        time = microseconds(block, "time")
         codes, distinct = block.distinct("code")
         feature = np.array([feature_of.get(code, -1) for code in distinct], np.intp)[codes]
         value = numeric_values(block)
@@ -195,11 +202,15 @@ def read_events(
         event, label = timeline.labels_within(subject[timed], time[timed], minutes)
         event = timed[event]
         # MEDS lets a prediction see an event at its very time, which joins the last hour.
-        minute = np.minimum(
-            minutes - (timeline.times[label] - time[event]) / MINUTE, minutes - 0.01
-        )
-        used = int(np.count_nonzero(np.diff(event, prepend=-1)))
-        left = [len(block), int((subject >= 0).sum()), len(rows), used]
+        minutes_before = (timeline.times[label] - time[event]) / MINUTE
+        minute = np.minimum(minutes - minutes_before, minutes - 0.01)
+        left = {
+            ALL_ROWS: len(block),
+            "of a subject with a label": int((subject >= 0).sum()),
+            "of a feature": len(rows),
+            # The events are in order, and one with several labels counts once.
+            f"in the {hours} h before a label": int(np.count_nonzero(np.diff(event, prepend=-1))),
+        }
         return Readings(label, minute, feature[event], value[event]), left
 
     return scan(dataset.events, EVENT_COLUMNS, ["numeric_value"], read)
@@ -221,9 +232,10 @@ def _rows_of(
         return rows, text.iloc[rows].reset_index(drop=True)
     # OMOP's vocabularies end in one slash, as in Gender/F. A unit may have one too, as in mg/dL.
     source = source.rstrip("/")
-    prefix = f"(?i)^{re.escape(source)}(?:{'//' if '/' in source else '//?'}|$)"
-    is_own = distinct.str.contains(prefix)
-    rows = np.flatnonzero(is_own.to_numpy()[codes])
+    separator = "//" if "/" in source else "//?"
+    prefix = f"(?i)^{re.escape(source)}(?:{separator}|$)"
+    matches = distinct.str.contains(prefix)
+    rows = np.flatnonzero(matches.to_numpy()[codes])
     text = distinct.str.replace(prefix, "", regex=True).take(codes[rows]).reset_index(drop=True)
     text = text.mask(text == "")
     if "text_value" in block and len(rows):
@@ -231,8 +243,19 @@ def _rows_of(
     return rows, text
 
 
+def _last_before_labels(events: pd.DataFrame, subject: NDArray, timeline: Timeline) -> pd.DataFrame:
+    """The events at the last time up to each label, with that `label`.
+
+    A column gives a fact in every row, so this leaves most out before `_latest` sorts any.
+    """
+    event, label = timeline.next_label(subject, events["time"].to_numpy())
+    time = pd.Series(events["time"].to_numpy()[event])
+    is_last = (time == time.groupby(label).transform("max")).to_numpy()
+    return events.iloc[event[is_last]].assign(label=label[is_last])
+
+
 def _latest(events: pd.DataFrame) -> pd.DataFrame:
-    """Events at one time are put in order by value, so that the files' order cannot matter."""
+    """Each label's latest event of each fact. Ties go by value, not by the files' order."""
     events = events.sort_values(["time", "number", "text"], na_position="first")
     return events.drop_duplicates(["fact", "label"], keep="last")
 

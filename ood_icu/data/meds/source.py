@@ -1,5 +1,6 @@
 """`data=meds`: one or several MEDS datasets. Each label is a stay, read up to its time."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,9 +15,10 @@ from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.data.cohort.contents import (
     KNOWN_OUTCOME,
     KNOWN_SITE,
+    VALID_VALUES,
     Attrition,
     AttritionStep,
-    row_steps,
+    table_steps,
     users_outcome,
 )
 from ood_icu.data.cohort.features import GENDERS, TAKEN_NAMES, Feature, FeatureKeys
@@ -36,6 +38,8 @@ USUAL_CODES = {"age": ["MEDS_BIRTH"], "gender": ["GENDER", "SEX"], "site": ["ICU
 
 
 class Surveyed(NamedTuple):
+    """A dataset whose labels have been read."""
+
     dataset: Dataset
     timeline: Timeline
     #: The positions of its labels among those of all the datasets.
@@ -44,9 +48,9 @@ class Surveyed(NamedTuple):
 
 @dataclass(frozen=True)
 class Meds(FeatureKeys):
-    """The events are streamed twice: for the stays and the codes, and then for the hours.
+    """The source, whose keys `conf/data/meds.yaml` explains.
 
-    `conf/data/meds.yaml` explains the keys.
+    The events are streamed twice: for the stays and the codes, and then for the hours.
     """
 
     #: Each is a path, or a list with one for each dataset.
@@ -85,8 +89,8 @@ class Meds(FeatureKeys):
                 "its file or folder of labels."
             )
         names = [root.resolve().name for root in roots]
-        shared = len(labels) == 1 and all((root / labels[0]).exists() for root in roots)
-        if shared and not labels[0].is_absolute():
+        is_inside_each = len(labels) == 1 and all((root / labels[0]).exists() for root in roots)
+        if is_inside_each and not labels[0].is_absolute():
             labels = [root / labels[0] for root in roots]
         if len(labels) != len(roots) or len(set(names)) < len(names):
             raise UserError(
@@ -96,11 +100,14 @@ class Meds(FeatureKeys):
         return list(map(Dataset, names, roots, labels))
 
     def hourly_codes(self, numeric: TextCounts) -> dict[str, list[str]]:
-        """The user's lists, then the codes that `features` takes, chosen without the labels."""
-        others = {*self.static_names, *self.attributes}
+        """Each hourly feature's codes: the user's lists, then those that `features` takes.
+
+        The labels play no part in the choice.
+        """
+        not_hourly = {*self.static_names, *self.attributes}
         named = {name: list(map(str, as_list(codes))) for name, codes in self.codes.items()}
-        taken = {code for codes in named.values() for code in codes} | others
-        named = {name: codes for name, codes in named.items() if name not in others}
+        taken = {code for codes in named.values() for code in codes} | not_hourly
+        named = {name: codes for name, codes in named.items() if name not in not_hourly}
         if isinstance(self.features, list):
             chosen = list(map(str, self.features))
         else:
@@ -139,31 +146,40 @@ class Meds(FeatureKeys):
         if not builder.is_measured().any():
             refuse_odd_values(builder, None, self.accept)
 
-        reading = self._reading(codes, [feature.name for feature in static])
         read_as = InputRecord(
             site_column=self.site,
             patient_column="subject_id",
-            label_column=task and "boolean_value",
+            label_column="boolean_value" if task else None,
             event=("true",) if task else (),
         )
-        described = {"outcome": users_outcome(task), "reading": reading, "read_as": read_as}
-        cohort = Cohort.of(builder.build("meds", task, steps, self.attributes, **described))
+        cohort = builder.build(
+            "meds",
+            task,
+            steps,
+            self.attributes,
+            outcome=users_outcome(task),
+            reading=self._reading(codes, [feature.name for feature in static]),
+            read_as=read_as,
+        )
         refuse_odd_values(builder, cohort, self.accept)
         attrition.refuse_dropping_most(listing(self.root), self.max_dropped)
-        return cohort
+        return Cohort.of(cohort)
 
     def _survey(
         self, hours: int, labelled: bool
     ) -> tuple[pd.DataFrame, list[Surveyed], TextCounts]:
         """A stay for each label, each dataset's place among them, and the numeric codes."""
-        tables, datasets, codes, start = [], [], TextCounts(self.min_stays), 0
+        tables, datasets = [], []
+        codes = TextCounts(self.min_stays)
+        start = 0
         for dataset in self.datasets():
             labels = dataset.read_labels(labelled)
-            timeline, sources = Timeline(labels), self._fact_sources(dataset)
-            found = survey(dataset, timeline, sources, 60 * hours, self.min_stays, start)
-            tables.append(self._stays_of(dataset, labels, found.facts))
+            timeline = Timeline(labels)
+            sources = self._fact_sources(dataset)
+            facts, numeric = survey(dataset, timeline, sources, 60 * hours, self.min_stays, start)
+            tables.append(self._stays_of(dataset, labels, facts))
             datasets.append(Surveyed(dataset, timeline, range(start, start + len(labels))))
-            codes.add(found.numeric_codes)
+            codes.add(numeric)
             start += len(labels)
         stays = pd.concat(tables, ignore_index=True)
         return stays.assign(site=fold_spellings(stays["site"])), datasets, codes
@@ -180,6 +196,7 @@ class Meds(FeatureKeys):
     def _stays_of(
         self, dataset: Dataset, labels: pd.DataFrame, facts: dict[str, pd.DataFrame]
     ) -> pd.DataFrame:
+        """A stay for each label of one dataset, with its site, attributes and static values."""
         is_one_of_several = len(self.root) > 1
         patients = (f"{dataset.name}/" if is_one_of_several else "") + labels["subject"]
         times = np.datetime_as_string(labels["time"].to_numpy().astype("datetime64[us]"))
@@ -206,7 +223,8 @@ class Meds(FeatureKeys):
         """The stays with numbers converted and one spelling for each level, and the features."""
         static, columns = [], {}
         for name in self.static_names:
-            feature, values = self.feature(name), stays[name]
+            feature = self.feature(name)
+            values = stays[name]
             if self.static is None and values.isna().all():
                 continue
             if not pd.api.types.is_numeric_dtype(values):
@@ -235,30 +253,24 @@ def _add_events(
     codes: Mapping[str, list[str]],
     converter: Converter,
 ) -> list[AttritionStep]:
-    """`kept` is the index of the builder's stays among all the labels."""
-    feature_of = {code: i for i, own in enumerate(codes.values()) for code in own}
-    left, given, valid = np.zeros(4, np.int64), 0, 0
-    for dataset, timeline, own in datasets:
-        position = kept.get_indexer(own)
-        for readings, rows_left in read_events(dataset, timeline, feature_of, builder.hours):
-            readings = readings._replace(stay=position[readings.stay])
+    """Chart the events, and return their attrition. `kept` is the stays' index among all labels."""
+    feature_of = {code: i for i, name in enumerate(codes) for code in codes[name]}
+    rows_left, values_left = Counter[str](), Counter[str]()
+    for dataset, timeline, rows in datasets:
+        stay_of_label = kept.get_indexer(rows)
+        for readings, left in read_events(dataset, timeline, feature_of, builder.hours):
+            readings = readings._replace(stay=stay_of_label[readings.stay])
             readings = converter.readings(builder.hourly, readings.take(readings.stay >= 0))
-            left += rows_left
-            given, valid = given + len(readings.stay), valid + builder.add(readings)
-    rules = [
-        "of a subject with a label",
-        "of a feature",
-        f"in the {builder.hours} h before a label",
-    ]
-    values = Attrition("Events: values in those rows, once for each label", given, "values")
-    values.drop("Events: valid value", given - valid)
-    return row_steps("Events", left, rules) + values.steps
+            rows_left.update(left)
+            values_left["values in those rows, once for each label"] += len(readings.stay)
+            values_left[VALID_VALUES] += builder.add(readings)
+    return table_steps("Events", rows_left) + table_steps("Events", values_left, "values")
 
 
 def _refuse_absent_codes(
     builder: CohortBuilder, codes: Mapping[str, list[str]], numeric_codes: TextCounts
 ) -> None:
-    if absent := [own[0] for name, own in codes.items() if name not in builder.valid]:
+    if absent := [codes[name][0] for name in codes if name not in builder.valid]:
         raise UserError(
             f"The {builder.hours} hours before the labels hold no value of the code "
             f"{listing(map(repr, absent))}. Correct it, or leave it out. The commonest are: "
@@ -267,6 +279,7 @@ def _refuse_absent_codes(
 
 
 def _static_values(feature: Feature, events: pd.DataFrame, label_times: pd.Series) -> pd.Series:
+    """Each stay's value of a static feature, from the latest event that gives it."""
     number, text = events["number"], events["text"].astype("str")
     if feature.name == "age":  # from the time of birth, unless the event holds an age
         return number.fillna((label_times - events["time"]) / YEAR)

@@ -24,6 +24,7 @@ from ood_icu.data.cohort.from_tables.table_keys import (
 from ood_icu.data.cohort.units import Converter, refuse_odd_values
 from ood_icu.data.reading.follow_up import ENDING
 from ood_icu.data.reading.formats import Frame
+from ood_icu.data.reading.names import column_key
 from ood_icu.data.reading.scan import TableSource
 from ood_icu.errors import UserError, did_you_mean, listing
 
@@ -43,7 +44,10 @@ def assemble(
     *,
     inherited: bool = False,
 ) -> CohortData:
-    """`inherited` settings come from a model, and may name sites that these tables lack."""
+    """The cohort in these tables, checked.
+
+    `inherited` settings come from a model, and may name sites that these tables lack.
+    """
     columns = _column_map(tables, settings, defaults, task)
     stay_tables = StayTables(tables, columns, inherited=inherited)
     converter = Converter(settings.conversions(), stay_tables.stays["site"], strict=not inherited)
@@ -67,9 +71,20 @@ def assemble(
     steps.insert(0, stay_tables.unused())
     read_as = stay_tables.read_as()
     read_as = replace(read_as, unread=tuple(dict.fromkeys(read_as.unread + unread)))
-    simulated = defaults.simulated or stay_tables.simulated
-    description = _description(columns) | {"read_as": read_as, "simulated": simulated}
-    cohort = builder.build(source, task, steps, stay_tables.attributes, **description)
+    same_sites = not columns.is_mapped("site")
+    cohort = builder.build(
+        source,
+        task,
+        steps,
+        stay_tables.attributes,
+        horizon=columns.horizon,
+        outcome=_outcome(columns),
+        reading=_recipe_keys(columns),
+        read_as=read_as,
+        simulated=defaults.simulated or stay_tables.simulated,
+        default_split=defaults.default_split if same_sites else {},
+        truth=defaults.truth if same_sites else {},
+    )
     refuse_odd_values(builder, cohort, settings.accept)
     # A model reads the labels of new stays apart, and most may not be known yet.
     if not (inherited and task):
@@ -85,6 +100,7 @@ def assemble(
 def _column_map(
     tables: Mapping[str, TableSource], settings: TableKeys, defaults: Defaults, task: str | None
 ) -> ColumnMap:
+    """The columns to read, with `features=all` resolved, and no hourly ones for a flat table."""
     if "measurements" not in tables:
         hourly_keys = {
             "hourly": settings.hourly,
@@ -111,29 +127,30 @@ def _column_map(
 
 
 def _builder_with_static(stay_tables: StayTables, converter: Converter) -> CohortBuilder:
+    """A builder whose stays have their static values, converted."""
     columns, stays = stay_tables.columns, stay_tables.stays
     static, values, unreadable = [], {}, {}
     for name, (column,), asked in columns.static:
         if asked or column in stay_tables:
-            feature, given, wrong = stay_tables.static(name)
+            feature, raw_values, is_unreadable = stay_tables.static(name)
             static.append(feature)
-            values[name] = converter.static(feature, given)
-            unreadable[name] = wrong & ~converter.is_dropped(feature, np.arange(len(stays)))
+            values[name] = converter.static(feature, raw_values)
+            unreadable[name] = is_unreadable & ~converter.is_dropped(feature, np.arange(len(stays)))
     hourly = [columns.feature(wanted.name) for wanted in columns.hourly]
     hours = (columns.settings.hours or columns.defaults.hours or HOURS) if hourly else 0
     builder = CohortBuilder(stays.assign(**values), stay_tables.attrition, hourly, static, hours)
-    for name, wrong in unreadable.items():
-        builder.rejected[name] += wrong
+    for name, is_unreadable in unreadable.items():
+        builder.rejected[name] += is_unreadable
     return builder
 
 
 def _add_measurements(
     source: TableSource, stay_tables: StayTables, builder: CohortBuilder, converter: Converter
 ) -> tuple[list[AttritionStep], tuple[str, ...]]:
-    """Chart them, and add the rule for stays that end early. Also gives the unread columns."""
-    columns, clock = stay_tables.columns, stay_tables.clock()
-    has_discharge = columns.is_named("discharge")
-    discharge = stay_tables.discharge_minutes(clock) if has_discharge else None
+    """Chart the table, and add the rule for short stays. Return attrition and unread columns."""
+    columns = stay_tables.columns
+    clock = stay_tables.clock()
+    discharge = stay_tables.discharge_minutes(clock) if columns.is_named("discharge") else None
     measurements = Measurements(source, columns, builder, clock, converter)
     steps = measurements.read()
     if discharge is not None and columns.settings.short_stays != ShortStays.keep:
@@ -145,25 +162,24 @@ def _add_measurements(
     return steps, measurements.unread
 
 
-def _description(columns: ColumnMap) -> dict[str, Any]:
-    defaults, same_sites = columns.defaults, not columns.is_mapped("site")
+def _outcome(columns: ColumnMap) -> str | None:
+    """What the label means: as a prepared cohort says, unless another column is the label."""
+    defaults = columns.defaults
     task = columns.task or defaults.task or Task.mortality
-    is_own_label = task == defaults.task and columns.label in ("", "label", ENDING)
-    reading = {key: getattr(columns.settings, key) for key in RECIPE_KEYS}
-    mapped = columns.settings.columns.items()
-    reading["columns"] = {
+    is_prepared_label = task == defaults.task and columns.label in ("", "label", ENDING)
+    return defaults.outcome if is_prepared_label else users_outcome(task)
+
+
+def _recipe_keys(columns: ColumnMap) -> dict[str, Any]:
+    """The keys that a model keeps, in order to read new tables alike."""
+    keys = {key: getattr(columns.settings, key) for key in RECIPE_KEYS}
+    keys["columns"] = {
         name: column
-        for name, column in mapped
+        for name, column in columns.settings.columns.items()
         if columns.is_mapped(name) or (name in ("admission", "discharge", "follow_up") and column)
     }
-    reading["horizon"] = columns.horizon
-    return {
-        "outcome": defaults.outcome if is_own_label else users_outcome(task),
-        "horizon": columns.horizon,
-        "default_split": defaults.default_split if same_sites else {},
-        "truth": defaults.truth if same_sites else {},
-        "reading": {key: value for key, value in reading.items() if value},
-    }
+    keys["horizon"] = columns.horizon
+    return {key: value for key, value in keys.items() if value}
 
 
 def read_frames(
@@ -174,8 +190,16 @@ def read_frames(
     outcome: str | None = None,
     **keys: Any,
 ) -> CohortData:
+    """The contents for `Cohort.from_frames`, with the user's own columns of static features."""
     cohort = assemble(*frames_and_keys(stays, measurements, keys), Defaults(), task)
-    return replace(cohort, outcome=outcome) if outcome else cohort
+    columns = stays.items() if isinstance(stays, pd.DataFrame) else ()
+    by_key = {column_key(str(name)): column for name, column in columns}
+    originals = {}
+    for feature in cohort.static:
+        key = column_key(keys.get("columns", {}).get(feature.name, feature.name))
+        if key in by_key:
+            originals[feature.name] = by_key[key]
+    return replace(cohort, outcome=outcome or cohort.outcome, given=originals)
 
 
 def frames_and_keys(
@@ -217,7 +241,8 @@ def refuse_revealing_ends(cohort: CohortData) -> None:
     """
     charted = np.asarray(~np.isnan(cohort.hours).all(axis=2))
     silent_hours = pd.Series(charted[:, ::-1].argmax(axis=1))
-    sites, labels = cohort.stays["site"], cohort.stays["label"].astype(float)
+    sites = cohort.stays["site"]
+    labels = cohort.stays["label"].astype(float)
     ranks = silent_hours.groupby(sites).rank()
     stays, events = labels.groupby(sites).size(), labels.groupby(sites).sum()
     pairs = events * (stays - events)
@@ -227,7 +252,8 @@ def refuse_revealing_ends(cohort: CohortData) -> None:
     excess = (ranks * labels).groupby(sites).sum() - events * (stays + 1) / 2
     variance = pairs * ranks.groupby(sites).var().fillna(0) / stays
     weight = 1 / (stays + 1) / (pairs / (stays + 1)).sum()
-    auroc, error = 0.5 + (weight * excess).sum(), np.sqrt((weight**2 * variance).sum())
+    auroc = 0.5 + (weight * excess).sum()
+    error = np.sqrt((weight**2 * variance).sum())
     is_large = auroc >= MOST_IF_EARLIER or 1 - auroc >= MOST_IF_LATER
     if is_large and abs(auroc - 0.5) > STANDARD_ERRORS * error:
         hours = cohort.hours.shape[1]

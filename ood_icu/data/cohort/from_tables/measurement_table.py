@@ -1,13 +1,21 @@
 """The user's table of measurements, wide or long, streamed into a cohort's builder."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ood_icu.data.cohort.builder import CohortBuilder, Readings
-from ood_icu.data.cohort.contents import Attrition, AttritionStep, row_steps
+from ood_icu.data.cohort.builder import CohortBuilder, Readings, positions_among, shared_index
+from ood_icu.data.cohort.contents import (
+    ALL_ROWS,
+    ALL_VALUES,
+    VALID_VALUES,
+    AttritionStep,
+    rows_left_by,
+    table_steps,
+)
 from ood_icu.data.cohort.features import HOURS
 from ood_icu.data.cohort.from_tables.table_keys import Clock, ColumnMap, unused_columns
 from ood_icu.data.cohort.units import Converter
@@ -22,6 +30,8 @@ from ood_icu.store.folder import SIMULATED
 LONGEST_USUAL_MINUTES = 14 * 24 * 60
 #: What R and pandas call a column of row numbers.
 ROW_NUMBERS = ("", "Unnamed: 0")
+#: Steps of attrition. The number of hours may be known only once the table has been read.
+TIMED, IN_WINDOW, NOT_DROPPED = "known time", "in the first {hours} h", "not in data.drop"
 
 
 class Values(NamedTuple):
@@ -31,23 +41,27 @@ class Values(NamedTuple):
     feature: NDArray[np.intp]
     numbers: Numbers
     #: The keys of the wanted columns, or of a long table's wanted names, that the block has.
-    found: set[str]
+    present: set[str]
+    #: A long table's other names.
     unread: TextCounts
 
 
 class BlockReadings(NamedTuple):
+    """What one block of the table gave."""
+
     #: From admission on, however late.
     readings: Readings
     values: Values
-    #: How many rows there were, and were left after each rule.
-    rows_left: list[int]
-    #: How many values in the window were limits, and how many `data.drop` left out.
+    rows_left: dict[str, int]
+    values_left: dict[str, int]
+    #: How many values in the window were limits, such as <0.01.
     censored: int
-    dropped: int
-    latest_row: float
+    latest_minute: float
 
 
 class Measurements:
+    """Reads the table into a builder."""
+
     def __init__(
         self,
         source: TableSource,
@@ -58,10 +72,9 @@ class Measurements:
     ) -> None:
         self._source, self._columns, self._builder = source, columns, builder
         self._clock, self._converter = clock, converter
-        self._ids = pd.Index(builder.stays["stay_id"])
-        self._ids.get_indexer(self._ids[:1])  # builds its hash table before threads share it
+        self._ids = shared_index(builder.stays["stay_id"])
         self._patients = pd.factorize(builder.stays["patient_id"])[0]
-        self._hourly, self._end = builder.hourly, 60 * builder.hours
+        self._end = 60 * builder.hours
         self._feature_of = {
             column_key(name): i
             for i, wanted in enumerate(columns.hourly)
@@ -71,112 +84,122 @@ class Measurements:
         self._is_long = is_long(self._header, columns)
         #: The time of each stay's last value, however late. -1 if it has none.
         self.last_minute = np.full(len(self._ids), -1.0)
-        #: The columns that `read` had no use for.
-        self.unread: tuple[str, ...] = ()
+        roles = ["stay_id", "time", "feature", "value"] if self._is_long else ["stay_id", "time"]
+        self._required = [columns.column(role) for role in roles]
+        self._optional = [] if self._is_long else list(self._feature_of)
+        self._used = [*self._required, *self._optional, SIMULATED]
+        #: The columns that play no part.
+        self.unread = other_columns(self._header, self._used)
 
     def read(self) -> list[AttritionStep]:
-        """Fill the builder, cut it to the features and hours found, and count what was dropped."""
+        """Fill the builder, cut it to the features and hours found, and return the attrition."""
         columns, builder = self._columns, self._builder
-        required = [columns.column(role) for role in ("stay_id", "time")]
-        required += [columns.column(role) for role in ("feature", "value") if self._is_long]
-        optional = [] if self._is_long else list(self._feature_of)
-        left, found, unread = np.zeros(5, np.int64), set(), TextCounts(columns.settings.min_stays)
-        given = valid = censored = dropped = 0
-        latest = 0.0
-        for block in scan(self._source, required, optional, self._read_block, columns.reading):
+        rows_left, values_left = Counter[str](), Counter[str]()
+        present: set[str] = set()
+        unread = TextCounts(columns.settings.min_stays)
+        censored = 0
+        latest_minute = 0.0
+        for block in scan(
+            self._source, self._required, self._optional, self._read_block, columns.reading
+        ):
             np.maximum.at(self.last_minute, block.readings.stay, block.readings.minute)
             readings = block.readings.take(np.flatnonzero(block.readings.minute < self._end))
-            given, valid = given + len(readings.stay), valid + builder.add(readings)
-            left += block.rows_left
-            found |= block.values.found
+            rows_left.update(block.rows_left)
+            values_left.update(block.values_left)
+            values_left[VALID_VALUES] += builder.add(readings)
+            present |= block.values.present
             unread.add(block.values.unread)
-            censored, dropped = censored + block.censored, dropped + block.dropped
-            latest = max(latest, block.latest_row)
-        if not left[0]:
+            censored += block.censored
+            latest_minute = max(latest_minute, block.latest_minute)
+        if not rows_left[ALL_ROWS]:
             raise UserError(f"{self._source} has a header and no rows.")
-        builder.hourly = tuple(self._hourly[i] for i in self._present(found, unread))
+        builder.hourly = tuple(builder.hourly[i] for i in self._features_among(present, unread))
         if not (columns.settings.hours or columns.defaults.hours):
-            builder.hours = int(min(HOURS, latest // 60 + 1))
-        self._refuse_wrong_time_unit(left[2], left[3])
+            builder.hours = int(min(HOURS, latest_minute // 60 + 1))
+        self._refuse_wrong_time_unit(rows_left[TIMED], rows_left[IN_WINDOW])
 
-        window = f"in the first {builder.hours} h"
-        rules = ["of a stay in the cohort", "known time", window, "with a feature's value"]
-        rows = row_steps("Measurements", left, rules, unread.note("not used", 40))
-        values = Attrition("Measurements: values in those rows", given + dropped, "values")
-        if dropped:
-            values.drop("Measurements: not in data.drop", dropped)
+        rows = {step.format(hours=builder.hours): count for step, count in rows_left.items()}
+        if values_left[NOT_DROPPED] == values_left[ALL_VALUES]:
+            del values_left[NOT_DROPPED]
         note = f"{censored:,} were limits such as <0.01, and are read as the limit"
-        values.drop("Measurements: valid value", given - valid, note if censored else "")
-        used = [*required, *optional, SIMULATED]
-        unused = unused_columns("Measurements: columns", self._header, used)
-        self.unread = other_columns(self._header, used)
-        return [*rows, *values.steps, unused]
+        return [
+            *table_steps("Measurements", rows, "rows", unread.note("not used", 40)),
+            *table_steps("Measurements", values_left, "values", note if censored else ""),
+            unused_columns("Measurements: columns", self._header, self._used),
+        ]
 
     def _read_block(self, block: InputTable) -> BlockReadings:
-        codes, ids = block.distinct_names(self._columns.column("stay_id"))
-        stay = self._ids.get_indexer(ids)[codes]
+        stay = positions_among(self._ids, block, self._columns.column("stay_id"))
         minute = self._clock.minutes(block, self._columns.column("time"), stay)
         timed = (stay >= 0) & ~np.isnan(minute)
         wanted = timed & (minute >= 0)
         in_window = wanted & (minute < self._end)
-        values = (self._long if self._is_long else self._wide)(block, wanted, stay)
-        has_value = np.zeros(len(block), bool)
-        has_value[values.row] = True
-        readings = Readings(
-            stay[values.row], minute[values.row], values.feature, values.numbers.values
-        )
-        masks = (stay >= 0, timed, in_window, in_window & has_value)
-        converted = self._converter.readings(self._hourly, readings)
-        return BlockReadings(
-            converted,
-            values,
-            [len(block), *(int(np.count_nonzero(mask)) for mask in masks)],
-            int(np.count_nonzero(values.numbers.censored & in_window[values.row])),
-            int((readings.minute < self._end).sum() - (converted.minute < self._end).sum()),
-            minute[timed].max(initial=0),
-        )
+        values = self._long(block, wanted, stay) if self._is_long else self._wide(block, wanted)
+        row, numbers = values.row, values.numbers
+        readings = Readings(stay[row], minute[row], values.feature, numbers.values)
+        converted = self._converter.readings(self._builder.hourly, readings)
 
-    def _wide(self, block: InputTable, wanted: NDArray, stay: NDArray) -> Values:
+        has_value = np.zeros(len(block), bool)
+        has_value[row] = True
+        rules = {
+            "of a stay in the cohort": stay >= 0,
+            TIMED: timed,
+            IN_WINDOW: in_window,
+            "with a feature's value": has_value,
+        }
+        values_left = {
+            ALL_VALUES: int(np.count_nonzero(readings.minute < self._end)),
+            NOT_DROPPED: int(np.count_nonzero(converted.minute < self._end)),
+        }
+        censored = int(np.count_nonzero(numbers.censored & in_window[row]))
+        latest = minute[timed].max(initial=0)
+        return BlockReadings(converted, values, rows_left_by(rules), values_left, censored, latest)
+
+    def _wide(self, block: InputTable, wanted: NDArray) -> Values:
+        """The values in the `wanted` rows of a table with a column for each feature."""
         rows = np.flatnonzero(wanted)
         block = block if wanted.all() else block.take(rows)
-        found = set(self._feature_of).intersection(block.columns)
-        parts = [(rows[:0], rows[:0], *Numbers.of(np.empty(0)))]
-        for key in sorted(found):
-            own, numbers = _given(block.readings(key))
-            parts.append((rows[own], np.full(len(own), self._feature_of[key]), *numbers))
+        present = set(self._feature_of).intersection(block.columns)
+        parts = [(rows[:0], rows[:0], *Numbers.of(np.empty(0)))]  # in case there is no other
+        for key in sorted(present):
+            filled, numbers = _filled(block.readings(key))
+            parts.append((rows[filled], np.full(len(filled), self._feature_of[key]), *numbers))
         row, feature, *rest = map(np.concatenate, zip(*parts, strict=True))
-        return Values(row, feature, Numbers(*rest), found, TextCounts(0))
+        return Values(row, feature, Numbers(*rest), present, TextCounts(0))
 
     def _long(self, block: InputTable, wanted: NDArray, stay: NDArray) -> Values:
+        """The values in the `wanted` rows of a table that names a feature in each row."""
         codes, names = block.distinct_names(self._columns.column("feature"))
         texts = names.fillna("").tolist()
         keys = list(map(column_key, texts))
         feature = np.array([self._feature_of.get(key, -1) for key in keys], np.intp)[codes]
-        others = wanted & (feature < 0)
+        is_other = wanted & (feature < 0)
         unread = TextCounts(self._columns.settings.min_stays)
-        unread.count(codes[others], texts, self._patients[stay[others]])
+        unread.count(codes[is_other], texts, self._patients[stay[is_other]])
         # Other features' values are never parsed, so nothing in them can stop the run.
         rows = np.flatnonzero(wanted & (feature >= 0))
-        own, numbers = _given(block.take(rows).readings(self._columns.column("value")))
-        found = set(self._feature_of).intersection(keys)
-        return Values(rows[own], feature[rows[own]], numbers, found, unread)
+        filled, numbers = _filled(block.take(rows).readings(self._columns.column("value")))
+        present = set(self._feature_of).intersection(keys)
+        return Values(rows[filled], feature[rows[filled]], numbers, present, unread)
 
-    def _present(self, found: set[str], unread: TextCounts) -> list[int]:
-        """The positions of the wanted features that the table has."""
+    def _features_among(self, present: set[str], unread: TextCounts) -> list[int]:
+        """The positions of the wanted features that the table has. One asked for must be there."""
         hourly = self._columns.hourly
-        present = [
-            i for i, w in enumerate(hourly) if found.intersection(map(column_key, w.columns))
-        ]
-        absent = [w.columns[0] for i, w in enumerate(hourly) if w.asked and i not in present]
-        if not self._is_long:  # a long table may simply have no row of one of several codes
-            asked = (name for wanted in hourly if wanted.asked for name in wanted.columns)
-            absent = [name for name in asked if column_key(name) not in found]
+        positions, absent = [], []
+        for i, (_, columns, asked) in enumerate(hourly):
+            lacking = [name for name in columns if column_key(name) not in present]
+            if lacking != columns:
+                positions.append(i)
+            if asked and not self._is_long:
+                absent += lacking
+            elif asked and lacking == columns:  # a long table need have only one of several codes
+                absent.append(columns[0])
         if absent:
             problem = f"has no feature {listing(map(repr, absent))}"
-        elif not present:
+        elif not positions:
             problem = f"has none of the usual features ({listing((w.name for w in hourly), 3)})"
         else:
-            return present
+            return positions
         keys = [column_key(self._columns.column(role)) for role in ("stay_id", "time")]
         names = sorted(name for name in self._header if column_key(name) not in keys)
         raise UserError(
@@ -186,8 +209,9 @@ class Measurements:
         )
 
     def _refuse_wrong_time_unit(self, timed_rows: int, rows_in_window: int) -> None:
-        settings, last = self._columns.settings, self.last_minute[self.last_minute >= 0]
-        if settings.time_unit or not len(last) or rows_in_window > timed_rows / 4:
+        """Stop if so many rows lie so late that their times must be in a smaller unit."""
+        last = self.last_minute[self.last_minute >= 0]
+        if self._columns.settings.time_unit or not len(last) or rows_in_window > timed_rows / 4:
             return
         days = np.median(last) / (24 * 60)
         if np.median(last) > LONGEST_USUAL_MINUTES and not self._clock.is_dated:
@@ -210,7 +234,8 @@ def is_long(header: list[str], columns: ColumnMap) -> bool:
     return is_mapped or pair <= set(map(column_key, header))
 
 
-def _given(numbers: Numbers) -> tuple[NDArray[np.intp], Numbers]:
+def _filled(numbers: Numbers) -> tuple[NDArray[np.intp], Numbers]:
+    """The positions of the cells that are not blank, and their numbers."""
     rows = np.flatnonzero(numbers.unreadable | ~np.isnan(numbers.values))
     return rows, numbers.take(rows)
 
@@ -221,23 +246,23 @@ def all_feature_names(source: TableSource, columns: ColumnMap, stays: pd.DataFra
     if is_long(names, columns):
         names = sorted(_numeric_features(source, columns, stays).shared())
     roles = ("stay_id", "patient_id", "site", "time", "label", "long_stay", "discharge")
-    taken = [*map(columns.column, roles), columns.label, *columns.times_of_outcomes]
+    taken = [*map(columns.column, roles), columns.label, *columns.follow_up_columns]
     taken += [*ROW_NUMBERS, SIMULATED]
     taken += [name for wanted in (*columns.static, *columns.attributes) for name in wanted.columns]
     skipped = set(map(column_key, taken))
     feature_of = {column_key(name): w.name for w in columns.hourly for name in w.columns}
-    found = {column_key(name): name for name in names if column_key(name) not in skipped}
-    return list(dict.fromkeys(feature_of.get(key, name) for key, name in found.items()))
+    candidates = {column_key(name): name for name in names if column_key(name) not in skipped}
+    return list(dict.fromkeys(feature_of.get(key, name) for key, name in candidates.items()))
 
 
 def _numeric_features(source: TableSource, columns: ColumnMap, stays: pd.DataFrame) -> TextCounts:
+    """The names in a long table that have numbers, from a pass of its own over the table."""
     stay_id, feature, value = (columns.column(role) for role in ("stay_id", "feature", "value"))
-    ids, patients = pd.Index(stays["stay_id"]), pd.factorize(stays["patient_id"])[0]
-    ids.get_indexer(ids[:1])  # builds its hash table before threads share it
+    ids = shared_index(stays["stay_id"])
+    patients = pd.factorize(stays["patient_id"])[0]
 
     def count(block: InputTable) -> TextCounts:
-        codes, distinct = block.distinct_names(stay_id)
-        stay = ids.get_indexer(distinct)[codes]
+        stay = positions_among(ids, block, stay_id)
         rows = (stay >= 0) & ~np.isnan(block.readings(value).values)
         codes, names = block.distinct_names(feature)
         tally = TextCounts(columns.settings.min_stays)

@@ -41,7 +41,8 @@ class Joined(NamedTuple):
     table: InputTable
     rows: NDArray[np.intp]
 
-    def spread(self, values: pd.Series | NDArray) -> pd.Series:
+    def by_stay(self, values: pd.Series | NDArray) -> pd.Series:
+        """From a value for each row of the table, one for each stay."""
         return pd.Series(values).reindex(self.rows).reset_index(drop=True)
 
 
@@ -52,12 +53,14 @@ class StayTables:
         self, tables: Mapping[str, TableSource], columns: ColumnMap, *, inherited: bool = False
     ) -> None:
         """`inherited` settings come from a model, which scores stays whatever is known of them."""
-        self.columns, self._inherited, self._source = columns, inherited, tables["stays"]
+        self.columns = columns
+        self._inherited = inherited
+        self._source = tables["stays"]
         self._used = [columns.column("stay_id")]
         self._joined: list[Joined] = []
         self._hospitals: InputTable | None = None
         ids = self._read_and_join(tables)
-        self.simulated = is_simulated(self._joined[0].table)
+        self.simulated = is_simulated(self._table)
         if self.simulated:
             self._used.append(SIMULATED)
         stays = pd.DataFrame({"stay_id": ids, "patient_id": ids})
@@ -65,16 +68,7 @@ class StayTables:
         stays["site"] = fold_spellings(self._text("site"))
         self._add_patients(stays)
         if columns.label:
-            joined = self._find_column(columns.label, columns.label_key)
-            outcomes = Outcomes(joined.table, columns.label, columns.competing)
-            if not inherited:
-                outcomes.refuse_absent(vars(columns.settings))
-            stays["label"] = joined.spread(outcomes.known_labels())
-            if columns.horizon:
-                self._add_follow_up(stays, joined.spread(outcomes.is_competing()), columns.horizon)
-            event = outcomes.event_values()
-            self._read_as = replace(self._read_as, label_column=columns.label, event=event)
-            self._leave_out_pending(stays)
+            self._add_labels(stays)
         self.attributes = [w.name for w in columns.attributes if w.asked or w.columns[0] in self]
         for name in self.attributes:
             stays[name] = fold_spellings(self._text(name)).fillna("Missing")
@@ -85,9 +79,9 @@ class StayTables:
         if columns.label:
             stays = self.attrition.keep(KNOWN_OUTCOME, stays, stays["label"].notna())
         self._joined = [Joined(table, rows[stays.index]) for table, rows in self._joined]
-        self.stays = stays.reset_index(drop=True).astype(
-            {ENDING: np.int8} if columns.horizon else {}
-        )
+        self.stays = stays.reset_index(drop=True)
+        if columns.horizon:
+            self.stays = self.stays.astype({ENDING: np.int8})
 
     def __contains__(self, column: str) -> bool:
         return any(column in joined.table for joined in self._joined)
@@ -102,9 +96,10 @@ class StayTables:
             is_category = is_text or column_key(column) in joined.table.categories
             if self.columns.is_known(name) or not is_category:
                 is_over_89 = (name == "age") & numbers.censored & (numbers.values == 89)
+                values = joined.by_stay(np.where(is_over_89, 90, numbers.values))
                 unreadable = numbers.unreadable[joined.rows] & (joined.rows >= 0)
-                return feature, joined.spread(numbers.values + is_over_89), unreadable
-        values = text = joined.spread(joined.table.levels(column))
+                return feature, values, unreadable
+        values = text = joined.by_stay(joined.table.levels(column))
         if name == "gender":
             values = text.str.lower().map(GENDERS).astype("str")
         unreadable = (text.notna() & values.isna()).to_numpy()
@@ -118,7 +113,7 @@ class StayTables:
         return clock
 
     def discharge_minutes(self, clock: Clock) -> NDArray[np.float64]:
-        """From admission, and NaN where it is not known."""
+        """Each stay's minutes from admission to discharge, NaN where not known."""
         joined, column = self._find("discharge")
         stay = np.flatnonzero(joined.rows >= 0)
         minutes = np.full(len(self.stays), np.nan)
@@ -126,9 +121,11 @@ class StayTables:
         return minutes
 
     def unused(self) -> AttritionStep:
-        return unused_columns("Stays: columns", self._joined[0].table.header, self._used)
+        """The step of attrition that names the unread columns of the table of stays."""
+        return unused_columns("Stays: columns", self._table.header, self._used)
 
     def read_as(self) -> InputRecord:
+        """Which column played which part, and which columns went unread."""
         header = (name for joined in self._joined for name in joined.table.header)
         keys = [self.columns.column(role) for role in ("site_table_id", "hospital_id")]
         used = [*self._used, *(keys if len(self._joined) > 1 else ())]
@@ -136,22 +133,40 @@ class StayTables:
 
     def refuse_repeats(self, inputs: pd.DataFrame | None) -> None:
         """Stop if patients repeat with no id to say so. `inputs` are those of a flat table."""
-        reading, key = self.columns.reading, "data.columns.patient_id"
-        if self._read_as.patient_column or reading.patient_ids == PatientIds.none:
+        if self._read_as.patient_column or self.columns.reading.patient_ids == PatientIds.none:
             return
-        own, stays = self._joined[0].table, self._every_stay
-        sites, labels = pd.factorize(stays["site"])[0], stays["label"].to_numpy(float)
-        if unread := other_columns(own.header, self._used):
-            patients.refuse_unnamed_ids(read_start(self._source, own, unread), sites, labels, key)
+        key = "data.columns.patient_id"
+        sites = pd.factorize(self._every_stay["site"])[0]
+        labels = self._every_stay["label"].to_numpy(float)
+        if other_columns(self._table.header, self._used):
+            patients.refuse_unnamed_ids(self._unread_start(), sites, labels, key)
         if inputs is not None:
             rows = self._joined[0].rows
-            patients.refuse_copied_rows(own.origin, inputs, sites[rows], labels[rows], key)
+            patients.refuse_copied_rows(self._table.origin, inputs, sites[rows], labels[rows], key)
+
+    def _unread_start(self) -> InputTable:
+        """The first rows of the columns that have played no part, for checks to look at."""
+        return read_start(self._source, self._table, other_columns(self._table.header, self._used))
+
+    def _add_labels(self, stays: pd.DataFrame) -> None:
+        """Add `label`, which is NaN where the outcome is not known, and any follow-up."""
+        columns = self.columns
+        joined = self._find_column(columns.label, columns.label_key)
+        outcomes = Outcomes(joined.table, columns.label, columns.competing)
+        if not self._inherited:
+            outcomes.refuse_absent(vars(columns.settings))
+        stays["label"] = joined.by_stay(outcomes.known_labels())
+        if columns.horizon:
+            self._add_follow_up(stays, joined.by_stay(outcomes.is_competing()), columns.horizon)
+        event = outcomes.event_values()
+        self._read_as = replace(self._read_as, label_column=columns.label, event=event)
+        self._leave_out_pending(stays)
 
     def _add_follow_up(self, stays: pd.DataFrame, competes: pd.Series, horizon: float) -> None:
-        """The `label` becomes the event by the horizon, which is not known without a time."""
+        """Add the follow-up, and make `label` the event by the horizon: unknown with no time."""
         columns = self.columns
         joined = self._find_column(columns.follow_up, "data.columns.follow_up")
-        stays[FOLLOW_UP] = joined.spread(read_follow_up(joined.table, columns.follow_up))
+        stays[FOLLOW_UP] = joined.by_stay(read_follow_up(joined.table, columns.follow_up))
         unit = follow_up_unit(joined.table, columns.follow_up)
         self._read_as = replace(self._read_as, time_unit=unit)
         stays[ENDING] = stays["label"].mask(competes == 1, Ending.competing)
@@ -167,44 +182,45 @@ class StayTables:
         ledger = Ledger.of(stays["site"], outcome, {"no_label": is_unknown})
         ledger.refuse_loss_by_outcome(table.origin, table.reading.max_dropped)
         if not stays["patient_id"].is_unique:
-            own = self._joined[0].table
-            others = read_start(self._source, own, other_columns(own.header, self._used))
-            refuse_split_follow_up(own.origin, stays["patient_id"], time, None, others)
+            unread = self._unread_start()
+            refuse_split_follow_up(self._table.origin, stays["patient_id"], time, None, unread)
         if horizon != self.columns.defaults.horizon:  # else it was checked when it was prepared
             known = time[~is_unknown], ending[~is_unknown]
             check_follow_up(table, self.columns.follow_up, *known, horizon)
 
     def _leave_out_pending(self, stays: pd.DataFrame) -> None:
         """Blank every label of the months whose outcomes are still arriving."""
-        blank, own = stays["label"].isna().to_numpy(), self._joined[0].table
+        blank = stays["label"].isna().to_numpy()
         sites = pd.factorize(stays["site"], use_na_sentinel=False)[0]
         if self.columns.is_named("date"):
             joined, column = self._find("date")
-            dates = joined.spread(read_dates(joined.table, column)).to_numpy()
+            dates = joined.by_stay(read_dates(joined.table, column)).to_numpy()
             pending = still_arriving(blank, dates, sites)
             stays.loc[pending, "label"] = np.nan
             months = months_of(dates[~blank & ~pending], dates[pending])
             self._read_as = replace(self._read_as, **months)
         elif blank.any() and not self._inherited:
-            start = read_start(self._source, own, other_columns(own.header, self._used))
-            refuse_undated_pending(self._source, start, own, blank, sites, "data.columns.date")
+            refuse_undated_pending(
+                self._source, self._unread_start(), self._table, blank, sites, "data.columns.date"
+            )
 
     def _add_patients(self, stays: pd.DataFrame) -> None:
         """Replace `patient_id` from the column that is named, or that has a usual name."""
-        columns, usual = self.columns, (patients.patient_column(j.table) for j in self._joined)
+        columns = self.columns
         if columns.is_mapped("patient_id"):
             column: str | None = columns.column("patient_id")
         else:
+            usual = (patients.patient_column(joined.table) for joined in self._joined)
             column = next(filter(None, usual), None)
         if column is None:
             return
         joined = self._find_column(column, "data.columns.patient_id")
-        ids = joined.spread(joined.table.patients(column))
-        known = [
-            name for name in patients.TRAITS if not ids.is_unique and columns.column(name) in self
-        ]
+        ids = joined.by_stay(joined.table.patients(column))
+        traits = []
+        if not ids.is_unique:
+            traits = [name for name in patients.TRAITS if columns.column(name) in self]
         used = list(self._used)  # to look at them is not to make them inputs
-        facts = stays[["site"]].assign(**{name: self.static(name)[1] for name in known})
+        facts = stays[["site"]].assign(**{name: self.static(name)[1] for name in traits})
         self._used = used
         per_site = patients.are_per_site(ids, facts, columns.reading.patient_ids)
         if per_site is None and not self._inherited:
@@ -214,10 +230,11 @@ class StayTables:
                 "patient_ids=per_site. If they are the same people, set patient_ids=shared."
             )
         ids = patients.with_sites(ids, stays["site"]) if per_site else ids
-        stays["patient_id"] = _own_where_unknown(ids, stays["stay_id"])
+        stays["patient_id"] = _fill_unknown_patients(ids, stays["stay_id"])
         self._read_as = replace(self._read_as, patient_column=column, ids_per_site=bool(per_site))
 
     def _read_and_join(self, tables: Mapping[str, TableSource]) -> pd.Series:
+        """Read every table but the measurements, and return the stays' ids."""
         columns, reading = self.columns, self.columns.reading
         roles = ("stay_id", "site", "patient_id", "admission", "discharge", "date", "hospital_id")
         wanted = [*map(columns.column, roles), SIMULATED]
@@ -228,18 +245,19 @@ class StayTables:
 
         # A flat table needs no ids, as nothing refers to its rows.
         is_alone = len(tables) == 1 and not columns.is_mapped("stay_id")
-        own = read_table(tables["stays"], [] if is_alone else [stay_id], wanted, reading)
-        numbers = pd.Series(np.arange(1, len(own) + 1)).astype("str").str.zfill(9)
-        ids = own.unique(stay_id) if stay_id in own else numbers
-        self._joined = [Joined(own, np.arange(len(own)))]
+        self._table = read_table(tables["stays"], [] if is_alone else [stay_id], wanted, reading)
+        rows = np.arange(len(self._table))
+        if stay_id in self._table:
+            ids = self._table.unique(stay_id)
+        else:
+            ids = pd.Series(rows + 1).astype("str").str.zfill(9)
+        self._joined = [Joined(self._table, rows)]
         if "outcomes" in tables:
             outcomes = read_table(tables["outcomes"], [stay_id], wanted, reading)
             _refuse_hourly_labels(outcomes, stay_id, columns.column("time"))
             self._join(outcomes, stay_id, ids)
         if "site_table" in tables:
-            key = columns.column(
-                "site_table_id" if columns.is_mapped("site_table_id") else "stay_id"
-            )
+            key = columns.column("site_table_id") if columns.is_mapped("site_table_id") else stay_id
             self._join(read_table(tables["site_table"], [key], wanted, reading), key, ids)
         if "hospital_table" in tables:
             self._hospitals = read_table(tables["hospital_table"], [hospital_id], wanted, reading)
@@ -258,13 +276,14 @@ class StayTables:
     def _text(self, name: str) -> pd.Series:
         joined, column = self._find(name)
         text = joined.table.text(column, allow_missing=True)
-        return joined.spread(text.fillna("Missing") if joined.table is self._hospitals else text)
+        return joined.by_stay(text.fillna("Missing") if joined.table is self._hospitals else text)
 
     def _find(self, name: str) -> tuple[Joined, str]:
         column = self.columns.column(name)
         return self._find_column(column, f"data.columns.{name}"), column
 
     def _find_column(self, column: str, key: str) -> Joined:
+        """The first table that has `column`, which now counts as used. `key` is for the error."""
         for joined in self._joined:
             if column in joined.table:
                 self._used.append(column)
@@ -279,7 +298,7 @@ class StayTables:
         )
 
 
-def _own_where_unknown(ids: pd.Series, stay_ids: pd.Series) -> pd.Series:
+def _fill_unknown_patients(ids: pd.Series, stay_ids: pd.Series) -> pd.Series:
     """A stay with no patient's id is a patient of its own, even if someone else has its number."""
     return ids.fillna(stay_ids.mask(stay_ids.isin(ids), "stay " + stay_ids))
 

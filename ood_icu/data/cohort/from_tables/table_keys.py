@@ -36,6 +36,8 @@ RECIPE_KEYS = (
 
 
 class ShortStays(StrEnum):
+    """What to do if stays that end early give their outcome away."""
+
     refuse = "refuse"
     drop = "drop"
     keep = "keep"
@@ -43,7 +45,10 @@ class ShortStays(StrEnum):
 
 @dataclass(frozen=True)
 class Defaults:
-    """Only a name that is known to be an input becomes one unasked, so no outcome can slip in."""
+    """What is assumed where the user says nothing.
+
+    Only a name that is known to be an input becomes one unasked, so no outcome can slip in.
+    """
 
     hourly: Sequence[Feature] = HOURLY
     static: Sequence[Feature] = STATIC
@@ -111,6 +116,7 @@ class TableKeys(FeatureKeys):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        # These check the keys that they share with the top level.
         ParseOptions.among(vars(self))
         HorizonOptions.among(vars(self))
         if self.features not in ("paper", "all"):
@@ -156,13 +162,14 @@ class ColumnMap:
     def __init__(self, settings: TableKeys, defaults: Defaults, task: str | None) -> None:
         self.settings, self.defaults, self.task = settings, defaults, task
         self.reading = ParseOptions.among(vars(settings))
-        if (own := settings.labels.get(task or "")) and not (settings.event or settings.non_event):
-            self.reading = replace(self.reading, event=own.event, non_event=own.non_event)
+        label = settings.labels.get(task or "")
+        if label and not (settings.event or settings.non_event):
+            self.reading = replace(self.reading, event=label.event, non_event=label.non_event)
         self.hourly = self._wanted(settings.hourly, (f.name for f in defaults.hourly))
         self.static = self._wanted(settings.static, (f.name for f in defaults.static))
         self.attributes = self._wanted(settings.attributes, defaults.attributes)
         self._check_column_keys()
-        #: The label is the event by then, or else these are None and empty.
+        #: With follow-up, the time by which an event counts. None for a plain label.
         self.horizon = (settings.horizon or defaults.horizon) if task else None
         self.competing = (
             [Ending.competing.value] if defaults.horizon else as_list(settings.competing)
@@ -173,21 +180,24 @@ class ColumnMap:
         self.follow_up = self._follow_up(task) if task else ""
 
     def columns(self, name: str) -> list[str]:
-        given = as_list(self.settings.columns.get(name))
-        return [str(column) for column in given] or [self._usual(name)]
+        """The columns of a role or a feature: those that the user named, or else the usual one."""
+        named = as_list(self.settings.columns.get(name))
+        return [str(column) for column in named] or [self._usual(name)]
 
     def column(self, name: str) -> str:
         return self.columns(name)[0]
 
     def is_mapped(self, name: str) -> bool:
+        """Whether the user named another column than the usual one."""
         return list(map(column_key, self.columns(name))) != [column_key(self._usual(name))]
 
     def is_named(self, role: str) -> bool:
-        """For the roles that no column plays unasked."""
+        """Whether the user named a column, which some roles need in order to be read at all."""
         return self.settings.columns.get(role) is not None
 
     @property
-    def times_of_outcomes(self) -> list[str]:
+    def follow_up_columns(self) -> list[str]:
+        """The columns of any task's follow-up, which no feature may read."""
         named = [label.follow_up for label in self.settings.labels.values()]
         named += [FOLLOW_UP, ENDING] if self.defaults.horizon else []
         return [str(name) for name in (*named, self.settings.columns.get("follow_up")) if name]
@@ -204,7 +214,7 @@ class ColumnMap:
         return self.defaults.columns.get(name) or ROLES.get(name, name)
 
     def _label(self, task: str) -> tuple[str, str]:
-        """A column of deaths must never pass for another outcome."""
+        """The label's column and its key. Deaths must never pass for another outcome."""
         role = "long_stay" if task == Task.long_stay else "label"
         if task in self.settings.tasks:
             return self.settings.labels[task].column, f"data.tasks.{task}"
@@ -223,16 +233,17 @@ class ColumnMap:
 
     def _follow_up(self, task: str) -> str:
         """The column of times to the event or the last contact. Blank for a plain label."""
-        own = self.settings.labels.get(task, Label("")).follow_up
-        is_named = self.is_named("follow_up") or self.defaults.horizon
-        column = self.column("follow_up") if is_named else own or ""
+        column = self.settings.labels.get(task, Label("")).follow_up or ""
+        if self.is_named("follow_up") or self.defaults.horizon:
+            column = self.column("follow_up")
         if column and not self.horizon:
             raise UserError(
                 f"task={task} is an event over the follow-up in {column!r}, so it needs a horizon. "
                 "Give one in that column's unit, as in horizon=180."
             )
         if not column and (self.horizon or self.competing):
-            timed = listing(name for name, each in self.settings.labels.items() if each.follow_up)
+            labels = self.settings.labels
+            timed = listing(name for name in labels if labels[name].follow_up)
             other = f", or set task to {timed}" if timed else ""
             raise UserError(
                 f"{'horizon' if self.horizon else 'competing'} needs the times of task={task}. "
@@ -241,6 +252,7 @@ class ColumnMap:
         return column
 
     def _wanted(self, listed: list[str] | None, usual: Iterable[str]) -> list[Wanted]:
+        """The names that the user `listed`, or without a list the `usual` ones."""
         known = {column_key(name): name for name in usual}
         names = known.values() if listed is None else [known.get(column_key(n), n) for n in listed]
         return [Wanted(n, self.columns(n), listed is not None or self.is_mapped(n)) for n in names]
@@ -260,6 +272,7 @@ class ColumnMap:
                 )
 
     def _check_names(self) -> None:
+        """Stop if a name is used twice, or if a feature would give the outcome away."""
         inputs = [*self.hourly, *self.static]
         taken = {*TAKEN_NAMES, FOLLOW_UP, ENDING} if self.horizon else set(TAKEN_NAMES)
         for name, _, _ in [*inputs, *self.attributes]:
@@ -274,7 +287,7 @@ class ColumnMap:
         outcomes += filter(None, [self.task, self.settings.columns.get("discharge")])
         for name, columns, _ in inputs:
             for column in columns:
-                if column_key(column) in map(column_key, self.times_of_outcomes):
+                if column_key(column) in map(column_key, self.follow_up_columns):
                     raise UserError(
                         f"Feature {name!r} reads the follow-up, {column!r}, which gives the "
                         "outcome away. Leave it out."
@@ -288,13 +301,17 @@ class ColumnMap:
 
 def unused_columns(step: str, header: Iterable[str], used: Iterable[str]) -> AttritionStep:
     """The line of `attrition.csv` that names the columns left unread."""
-    every, unused = other_columns(header, ()), other_columns(sorted(header), used)
+    every = other_columns(header, ())
+    unused = other_columns(sorted(header), used)
     note = f"not used: {listing(unused, most=40)}" if unused else ""
     return AttritionStep(step, len(unused), len(every) - len(unused), "columns", note)
 
 
 class Clock:
-    """Times count from admission, unless admissions are given as dates or from another origin."""
+    """Reads times as minutes from admission.
+
+    Times already count from it, unless admissions are given as dates or from another origin.
+    """
 
     def __init__(self, columns: ColumnMap) -> None:
         self._unit = columns.settings.time_unit
@@ -303,13 +320,13 @@ class Clock:
         self.is_dated = False
 
     def set_admission(self, table: InputTable, name: str, rows: NDArray[np.intp]) -> None:
-        """`rows` is each stay's row of `table`, or -1."""
+        """Count from the times in column `name`. `rows` is each stay's row of `table`, or -1."""
         self.is_dated = bool(table.reading.time_format) or holds_dates(table, name)
         seconds, has_zone = self._read(table, name)
         self._admission = Timestamps(np.where(rows < 0, np.nan, seconds[rows]), has_zone)
 
     def minutes(self, table: InputTable, name: str, stay: NDArray[np.intp]) -> NDArray[np.float64]:
-        """`stay` is each row's position among the stays."""
+        """Column `name` as minutes from admission. `stay` is each row's position among stays."""
         seconds, has_zone = self._read(table, name)
         if self._admission is None:
             return seconds / 60

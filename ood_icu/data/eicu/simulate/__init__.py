@@ -79,18 +79,19 @@ def _blocks(maker: RowMaker, patients: pd.DataFrame, total: int) -> Iterator[pa.
         minutes_done += int(minutes[stays].sum())
         due = total * minutes_done // int(minutes.sum())
         rows = maker.block(stays, minutes[stays], due - written)
-        numbers = {
-            "id": 10**8 + written + maker.rng.permutation(len(rows)),
-            "stay": ids[stays][rows["stay"]],
-            "minute": rows["minute"].to_numpy(),
-            "entered": rows["entered"].to_numpy(),
-        }
-        columns = [pa.array(values).cast(pa.large_string()) for values in numbers.values()]
-        columns.insert(
-            3 if maker.layout.name == LAB.name else 4, maker.texts.take(rows["cells"].to_numpy())
-        )
-        comma, newline, nothing = (pa.scalar(text, pa.large_string()) for text in (",", "\n", ""))
-        columns[-1] = pc.binary_join_element_wise(columns[-1], newline, nothing)
-        lines = pc.binary_join_element_wise(*columns, comma)
+        row_ids = 10**8 + written + maker.rng.permutation(len(rows))
         written += len(rows)
-        yield lines.buffers()[2][: pc.sum(pc.binary_length(lines), min_count=0).as_py()]
+        numbers = [row_ids, ids[stays][rows["stay"]], rows["minute"], rows["entered"]]
+        columns = [pa.array(np.asarray(values)).cast(pa.large_string()) for values in numbers]
+        # `lab` has the time of revision last, and `nurseCharting` has its texts last.
+        place = 3 if maker.layout.name == LAB.name else 4
+        columns.insert(place, maker.texts.take(rows["cells"].to_numpy()))
+        yield _csv_lines(columns)
+
+
+def _csv_lines(columns: list[pa.Array]) -> pa.Buffer:
+    """The bytes of the columns' texts, joined by commas and with no quotes added."""
+    comma, newline, nothing = (pa.scalar(text, pa.large_string()) for text in (",", "\n", ""))
+    last = pc.binary_join_element_wise(columns[-1], newline, nothing)
+    lines = pc.binary_join_element_wise(*columns[:-1], last, comma)
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines), min_count=0).as_py()]

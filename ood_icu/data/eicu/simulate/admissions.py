@@ -31,8 +31,8 @@ def patient_table(cohort: Cohort, others: int, rng: np.random.Generator) -> pd.D
     ids = stays["stay_id"]
     if not ids.str.fullmatch("[1-9][0-9]{0,14}").all():
         ids = pd.Series(np.arange(len(stays)) + 10 ** max(6, len(str(len(stays)))))
-    died = cohort.labels * (cohort.task == Task.mortality)
-    own = pd.DataFrame(
+    died = (cohort.labels == 1) & (cohort.task == Task.mortality)
+    kept = pd.DataFrame(
         {
             "patientunitstayid": ids.astype(np.int64),
             "uniquepid": stays["patient_id"],
@@ -46,9 +46,9 @@ def patient_table(cohort: Cohort, others: int, rng: np.random.Generator) -> pd.D
     )
     for name in (feature.name for feature in STATIC):
         column = STAY_COLUMNS.get(name, name)
-        own[column] = stays[name].map(_spell, na_action="ignore") if name in stays else ""
-    own["gender"] = own["gender"].fillna("Unknown").str.capitalize()
-    table = pd.concat([own, _other_stays(own, others, rng)], ignore_index=True)
+        kept[column] = stays[name].map(_spell, na_action="ignore") if name in stays else ""
+    kept["gender"] = kept["gender"].fillna("Unknown").str.capitalize()
+    table = pd.concat([kept, _other_stays(kept, others, rng)], ignore_index=True)
     table.insert(1, "patienthealthsystemstayid", pd.factorize(table["uniquepid"])[0] + 100_000)
     return table
 
@@ -61,6 +61,7 @@ def hospital_table(cohort: Cohort) -> pd.DataFrame:
 
 def paper_hospital_ids(cohort: Cohort) -> dict[str, str]:
     """An id from Appendix A.1 for each site, so that even a few sites fill all three splits."""
+    # Ordered by their relative place within their split, the splits' hospitals alternate.
     place = {
         hospital: i / len(hospitals)
         for hospitals in APPENDIX_A1.values()
@@ -76,6 +77,7 @@ def _spell(value: float | str) -> str:
 
 
 def _lengths(cohort: Cohort, rng: np.random.Generator) -> np.ndarray:
+    """Each stay's minutes in the unit, which agree with a label of long stay."""
     shortest, longest = 60 * SHORTEST_HOURS, 60 * LONGEST_HOURS
     if cohort.task == Task.mortality:
         return np.minimum(shortest + rng.exponential(60 * 60, len(cohort)), longest).astype(int)
@@ -84,9 +86,10 @@ def _lengths(cohort: Cohort, rng: np.random.Generator) -> np.ndarray:
     return np.where(cohort.labels, long, short)
 
 
-def _other_stays(own: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.DataFrame:
-    others = own.sample(count, replace=True, random_state=rng).reset_index(drop=True)
-    others["patientunitstayid"] = own["patientunitstayid"].max() + 1 + np.arange(count)
+def _other_stays(kept: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Copies of `kept` stays, each changed so that one cohort rule drops it."""
+    others = kept.sample(count, replace=True, random_state=rng).reset_index(drop=True)
+    others["patientunitstayid"] = kept["patientunitstayid"].max() + 1 + np.arange(count)
     others["uniquepid"] = "other-" + others["patientunitstayid"].astype(str)
     others["hospitaldischargestatus"] = "Alive"
     reasons = rng.choice(list(OTHER_STAYS), count, p=[share for share, _ in OTHER_STAYS.values()])

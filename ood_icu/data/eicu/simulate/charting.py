@@ -41,6 +41,13 @@ class Signal(NamedTuple):
     sd: float = 0
     decimals: int = 0
 
+    def typical_texts(self) -> list[str]:
+        """Evenly spaced quantiles of a normal distribution, or words if the signal is no number."""
+        quantiles = ndtri((np.arange(VALUES_OF_A_SIGNAL) + 0.5) / VALUES_OF_A_SIGNAL)
+        if not self.mean:
+            return [WORDS[int(3 * abs(z))] for z in quantiles]
+        return [f"{self.mean + self.sd * z:.{self.decimals}f}" for z in quantiles]
+
 
 def _pressures(label: str, weight: float) -> list[Signal]:
     parts = {"Systolic": (120, 20), "Diastolic": (64, 13), "Mean": (80, 14)}
@@ -116,7 +123,8 @@ class RowMaker:
 
     def __init__(self, layout: EicuLayout, cohort: Cohort, rng: np.random.Generator) -> None:
         self.layout = layout.limited_to([feature.name for feature in HOURLY])
-        self.cohort, self.rng = cohort, rng
+        self.cohort = cohort
+        self.rng = rng
         self.features = [feature.name for feature in cohort.hourly]
         self._positions: dict[str, int] = {}
 
@@ -127,31 +135,32 @@ class RowMaker:
     def block(self, stays: NDArray, minutes: NDArray, rows: int) -> pd.DataFrame:
         """At least `rows` rows, grouped by stay and in no order within one, as in the real files.
 
-        `stays` are rows of the patient table, which starts with the cohort's own.
+        `stays` are rows of the patient table, which starts with the cohort's stays.
         """
-        own = np.flatnonzero(stays < len(self.cohort))
+        in_cohort = np.flatnonzero(stays < len(self.cohort))
         hours = np.full((len(stays), HOURS, len(self.features)), np.nan, np.float32)
-        hours[own] = self.cohort.hours[stays[own], :HOURS]
-        parts = [*self._values(hours), *self._third_day(own)]
+        hours[in_cohort] = self.cohort.hours[stays[in_cohort], :HOURS]
+        parts = [*self._values(hours), *self._third_day(in_cohort)]
         background = max(0, rows - sum(map(len, parts)))
-        table = pd.concat([*parts, self._background(hours, own, minutes, background)])
+        table = pd.concat([*parts, self._background(hours, in_cohort, minutes, background)])
         order = self.rng.permutation(len(table))
         stay = table["stay"].to_numpy(np.int16)
         return table.iloc[order[np.argsort(stay[order], kind="stable")]]
 
     def _values(self, hours: NDArray) -> Iterator[pd.DataFrame]:
+        """The rows that hold the cohort's values, in varied spellings, and their traps."""
         for i, feature in enumerate(self.features):
             keys = [key for key, name in self.layout.signals.items() if name == feature]
             stay, hour = np.nonzero(~np.isnan(hours[:, :, i]))
             if feature in LAB.features and feature in NURSE_CHARTING.features:
-                here = (hour % 4 == 0) == (self.layout.name == NURSE_CHARTING.name)
-                stay, hour = stay[here], hour[here]
+                in_this_table = (hour % 4 == 0) == (self.layout.name == NURSE_CHARTING.name)
+                stay, hour = stay[in_this_table], hour[in_this_table]
             if not keys or not len(stay):
                 continue
             distinct, which = np.unique(hours[stay, hour, i], return_inverse=True)
-            ways = [spellings(feature, float(str(value))) for value in distinct]
+            texts = [spellings(feature, float(str(value))) for value in distinct]
             key = self.rng.integers(len(keys), size=len(stay))
-            spelled = self._grid(keys, [way[j % len(way)] for way in ways for j in range(4)])
+            spelled = self._grid(keys, [way[j % len(way)] for way in texts for j in range(4)])
             minute = 60 * hour + self.rng.integers(30, 59, len(stay))
             rows = _rows(stay, minute, minute, spelled[key, 4 * which + stay % 4])
             yield rows
@@ -174,43 +183,38 @@ class RowMaker:
         if feature.categorical:
             yield wrong
 
-    def _third_day(self, own: NDArray) -> Iterator[pd.DataFrame]:
+    def _third_day(self, in_cohort: NDArray) -> Iterator[pd.DataFrame]:
         """Heart rates from minute 2880 on, which give each stay the paper's 15 charted hours."""
         if self.layout.name == NURSE_CHARTING.name:
-            minute = np.tile(60 * np.arange(HOURS, SHORTEST_HOURS), len(own))
+            minute = np.tile(60 * np.arange(HOURS, SHORTEST_HOURS), len(in_cohort))
             rate = self._grid([("Heart Rate", "Heart Rate")], ["199"]).item()
-            yield _rows(own.repeat(SHORTEST_HOURS - HOURS), minute, minute, rate)
+            yield _rows(in_cohort.repeat(SHORTEST_HOURS - HOURS), minute, minute, rate)
 
     def _background(
-        self, hours: NDArray, own: NDArray, minutes: NDArray, count: int
+        self, hours: NDArray, in_cohort: NDArray, minutes: NDArray, count: int
     ) -> pd.DataFrame:
-        rng, signals = self.rng, BACKGROUND[self.layout.name]
-        stay = np.arange(len(minutes)).repeat(rng.multinomial(count, minutes / minutes.sum()))
-        hour = (rng.random(count) * (minutes[stay] // 60 + 2)).astype(np.int64) - 2
-        minute = 60 * hour + stay % 15 + 15 * rng.integers(2, size=count)
+        """`count` rows at any time of the stays, none of which changes the cohort."""
+        signals = BACKGROUND[self.layout.name]
+        stay = np.arange(len(minutes)).repeat(self.rng.multinomial(count, minutes / minutes.sum()))
+        hour = (self.rng.random(count) * (minutes[stay] // 60 + 2)).astype(np.int64) - 2
+        minute = 60 * hour + stay % 15 + 15 * self.rng.integers(2, size=count)
         weights = np.array([signal.weight for signal in signals])
-        kind = rng.choice(np.arange(len(signals)).repeat((10 * weights).astype(int)), count)
+        kind = self.rng.choice(np.arange(len(signals)).repeat((10 * weights).astype(int)), count)
 
         # A feature's row in an hour that the cohort leaves empty becomes a row of no feature.
         names = [self.layout.signals.get(signal.key) for signal in signals]
         column = np.array([self.features.index(n) if n in self.features else -1 for n in names])
         is_feature = np.array([name is not None for name in names])
-        counts = np.isin(stay, own) & (hour >= 0) & (hour < HOURS) & is_feature[kind]
-        at = np.flatnonzero(counts)
-        at = at[(column[kind[at]] < 0) | np.isnan(hours[stay[at], hour[at], column[kind[at]]])]
-        kind[at] = rng.choice(np.flatnonzero(~is_feature), len(at))
+        in_window = np.isin(stay, in_cohort) & (hour >= 0) & (hour < HOURS)
+        rows = np.flatnonzero(in_window & is_feature[kind])
+        feature = column[kind[rows]]
+        rows = rows[(feature < 0) | np.isnan(hours[stay[rows], hour[rows], feature])]
+        kind[rows] = self.rng.choice(np.flatnonzero(~is_feature), len(rows))
 
-        z = ndtri((np.arange(VALUES_OF_A_SIGNAL) + 0.5) / VALUES_OF_A_SIGNAL)
-        typical = np.concatenate(
-            [
-                self._grid([s.key], [f"{s.mean + s.sd * x:.{s.decimals}f}" for x in z])
-                if s.mean
-                else self._grid([s.key], [WORDS[int(3 * abs(x))] for x in z])
-                for s in signals
-            ]
-        )
+        typical = np.concatenate([self._grid([s.key], s.typical_texts()) for s in signals])
         entered = minute + stay % 2 * (hour * 7 % 23)
-        return _rows(stay, minute, entered, typical[kind, rng.integers(len(z), size=count)])
+        text = self.rng.integers(VALUES_OF_A_SIGNAL, size=count)
+        return _rows(stay, minute, entered, typical[kind, text])
 
     def _grid(self, keys: list[tuple[str, ...]], texts: list[str]) -> NDArray:
         """The position in `self.texts` of each signal with each text."""
