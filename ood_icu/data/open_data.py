@@ -120,5 +120,6 @@ def _members(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
     # Unpacked in one go, because tarfile stops before the checksum at the end.
     with tarfile.open(fileobj=io.BytesIO(gzip.decompress(path.read_bytes()))) as archive:
         for member in archive:
-            if member.isfile() and (file := archive.extractfile(member)):
+            file = archive.extractfile(member) if member.isfile() else None
+            if file:
                 yield PurePosixPath(member.name), file.read()

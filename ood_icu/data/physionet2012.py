@@ -238,6 +238,7 @@ def _minutes(rows: pd.DataFrame) -> pd.Series:
 
 
 def _minute(time: str) -> int:
-    if not (match := re.fullmatch(r"([0-9]{1,4}):([0-9]{2})", time)):
+    match = re.fullmatch(r"([0-9]{1,4}):([0-9]{2})", time)
+    if not match:
         raise ValueError(f"{time!r} is not a time such as 07:30")
     return 60 * int(match[1]) + int(match[2])

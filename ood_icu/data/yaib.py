@@ -25,6 +25,12 @@ class Yaib(Tables):
 
     name: str = "yaib"
     stems: ClassVar = {"stays": ("sta",), "measurements": ("dyn",)}
+    defaults: ClassVar = Defaults(
+        hourly=[Feature(name) for name in CONCEPTS.split()],
+        static=[feature for feature in STATIC if feature.name != "diagnosis"],
+        hours=None,
+        columns={"time": "time", "gender": "sex"},
+    )
 
     def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         if "outcomes" not in self.locate() and task:
@@ -41,11 +47,3 @@ class Yaib(Tables):
         if outcomes:
             paths["outcomes"] = outcomes[-1]
         return paths
-
-    def defaults(self) -> Defaults:
-        return Defaults(
-            hourly=[Feature(name) for name in CONCEPTS.split()],
-            static=[feature for feature in STATIC if feature.name != "diagnosis"],
-            hours=None,
-            columns={"time": "time", "gender": "sex"},
-        )

@@ -4,8 +4,7 @@ import pandas as pd
 import pytest
 
 from ood_icu.data.cohort.contents import Task
-from ood_icu.data.eicu.patients import APPENDIX_A1
-from ood_icu.data.eicu.source import Eicu
+from ood_icu.data.eicu.source import APPENDIX_A1, Eicu
 from ood_icu.errors import UserError
 
 

@@ -61,13 +61,13 @@ def test_each_kind_of_shift_is_found_at_its_own_site(profiles):
     table, earlier = (
         shifted_inputs(profile, cohort(stays), DisclosureControl(10)) for profile in profiles
     )
-    found = table.set_index(["site", "feature"])
-    assert set(found.index) == {
+    shifts = table.set_index(["site", "feature"])
+    assert set(shifts.index) == {
         *[("S0", "age"), ("S0", "state"), ("S1", "lactate"), ("S2", "smoker"), ("S3", "state")],
         ("the small sites together", "age"),
     }
-    assert found.loc[("S2", "smoker"), ["share", "mean"]].isna().all()  # they would count three
-    assert found.loc[("S0", "age"), "mean"] == pytest.approx(stays["age"][:150].mean())
+    assert shifts.loc[("S2", "smoker"), ["share", "mean"]].isna().all()  # they would count three
+    assert shifts.loc[("S0", "age"), "mean"] == pytest.approx(stays["age"][:150].mean())
     said = of_input_shift(table, [], len(INPUTS))
     assert "state is drowsy in 67% of stays, against 2" in said
     assert "state is unconscious in 100% of stays" in said

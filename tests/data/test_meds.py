@@ -163,8 +163,8 @@ def test_events_meet_the_labels_that_a_plain_loop_finds(labels, events):
     events = [(subjects[subject % len(subjects)], minute) for subject, minute in events]
     timeline = Timeline(pd.DataFrame(labels, columns=["subject", "time"]) * [1, MINUTE])
     subject, minute = np.array(events).T
-    found = timeline.labels_within(np.searchsorted(subjects, subject), MINUTE * minute, 2)
-    assert list(zip(*found, strict=True)) == [
+    matches = timeline.labels_within(np.searchsorted(subjects, subject), MINUTE * minute, 2)
+    assert list(zip(*matches, strict=True)) == [
         (i, j)
         for i, (who, when) in enumerate(events)
         for j, (whose, due) in enumerate(labels)

@@ -156,8 +156,11 @@ def test_a_range_from_the_command_line_keeps_the_users_unit(read, charted):
     node = OmegaConf.from_dotlist([f"_target_={Tables.__module__}.Tables", "ranges.fio2=[21,100]"])
     percent = "stay_id,hour,fio2\n1,0,40\n"
     assert charted(read(measurements=percent), "fio2") == {0: 0.4}
-    own = read(measurements=percent, ranges=source(OmegaConf.to_container(node)).ranges)
-    assert (charted(own, "fio2"), own.hourly) == ({0: 40}, (Feature("fio2", 21, 100),))
+    in_percent = read(measurements=percent, ranges=source(OmegaConf.to_container(node)).ranges)
+    assert (charted(in_percent, "fio2"), in_percent.hourly) == (
+        {0: 40},
+        (Feature("fio2", 21, 100),),
+    )
 
 
 def test_each_task_has_its_own_label_and_prediction_needs_none(read):

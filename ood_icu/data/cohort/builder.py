@@ -191,8 +191,8 @@ class CohortBuilder:
         self._check_size(len(self.hourly))
         hours = np.full((len(stays), self.hours, len(self.hourly)), np.nan, np.float32)
         for i, feature in enumerate(self.hourly):
-            if chart := self._charts.pop(feature.name, None):
-                hours[:, :, i] = chart.values()[stays.index, : self.hours]
+            if feature.name in self._charts:  # popped, to free its memory
+                hours[:, :, i] = self._charts.pop(feature.name).values()[stays.index, : self.hours]
         names = ["stay_id", "patient_id", "site"]
         if task:
             names += ["label", FOLLOW_UP, ENDING] if description.get("horizon") else ["label"]

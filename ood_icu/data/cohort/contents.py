@@ -80,14 +80,10 @@ class AttritionStep(NamedTuple):
 
 
 class Attrition:
-    """The steps from everything in a file to what is left of it."""
+    """The steps from all the stays of a source to those of its cohort."""
 
-    def __init__(self, start: str, count: int, unit: str = "stays", note: str = "") -> None:
-        self.steps = [AttritionStep(start, 0, int(count), unit, note)]
-
-    def drop(self, step: str, count: int, note: str = "") -> None:
-        last = self.steps[-1]
-        self.steps.append(AttritionStep(step, int(count), last.left - int(count), last.unit, note))
+    def __init__(self, start: str, count: int, note: str = "") -> None:
+        self.steps = [AttritionStep(start, 0, count, note=note)]
 
     def keep(self, step: str, stays: pd.DataFrame, rule: ArrayLike, note: str = "") -> pd.DataFrame:
         """The stays that meet `rule`. A rule that leaves none is an error."""
@@ -98,7 +94,7 @@ class Attrition:
                 + (f"It keeps: {note}. " if note else "")
                 + "Check the columns that it reads."
             )
-        self.drop(step, len(stays) - len(kept), note)
+        self.steps.append(AttritionStep(step, len(stays) - len(kept), len(kept), note=note))
         return kept
 
     def refuse_dropping_most(self, origin: object, limit: float) -> None:

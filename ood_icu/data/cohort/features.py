@@ -196,7 +196,8 @@ class FeatureKeys:
             ("data.normals", list(self.normals)),
             ("data.convert or data.drop", [entry.feature for entry in self.conversions()]),
         ):
-            if unknown := [name for name in names if column_key(name) not in known]:
+            unknown = [name for name in names if column_key(name) not in known]
+            if unknown:
                 raise UserError(f"{key} names {unknown[0]!r}, which is no feature. {cure}")
 
 

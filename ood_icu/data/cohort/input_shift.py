@@ -192,7 +192,8 @@ def _bands(values: pd.Series, training: Mapping[str, Any]) -> Iterator[Band]:
         low, high = training["tails"]
         yield band(f"under {low:g}", 0.25, values < low)
         yield band(f"over {high:g}", 0.25, values > high)
-    if levels := training.get("levels"):
+    levels = training.get("levels")
+    if levels:
         yield from (band(level, share, values == level) for level, share in levels.items())
         yield band("a rare or new level", 1 - sum(levels.values()), ~values.isin(levels))
     if MISSING in training:

@@ -228,8 +228,10 @@ def _site_placeholders(cohort: CohortData) -> Iterator[tuple[str, str]]:
     codes, sites = pd.factorize(cohort.stays["site"])
     for name, means in cohort.stay_means().drop(columns="age", errors="ignore").items():
         known = means.notna().to_numpy()
+        values, site_of_value = means.to_numpy()[known], codes[known]
         for placeholder in (0, *PLACEHOLDERS):
-            if spike := _spike(placeholder, means.to_numpy()[known], codes[known]):
+            spike = _spike(placeholder, values, site_of_value)
+            if spike:
                 site, share = spike
                 where = f"[{_quoted(name)},{_quoted(sites[site])}]"
                 message = (

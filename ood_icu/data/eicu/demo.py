@@ -24,7 +24,7 @@ PUBLISHED_SHA256 = {
 
 @dataclass(frozen=True)
 class EicuDemo(Eicu):
-    """With no `root`, downloads the tables it needs into `cache`, and checks them by `sha256`."""
+    """The source. With no `root`, its tables are downloaded to `cache` and checked by `sha256`."""
 
     url: str = "https://physionet.org/files/eicu-crd-demo/2.0.1/"
     cache: Path | None = None

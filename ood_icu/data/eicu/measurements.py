@@ -82,7 +82,7 @@ def _named_signals(
 def _distinct_keys(
     block: pa.Table, columns: tuple[str, ...]
 ) -> tuple[NDArray[np.intp], list[tuple[str, ...]]]:
-    """Each row's position among the distinct combinations of these columns, and those."""
+    """Each row's position among the distinct keys in these columns, and those keys."""
     codes, names = _distinct(block[columns[0]])
     keys: list[tuple[str, ...]] = [(name,) for name in names]
     for column in columns[1:]:
@@ -218,7 +218,7 @@ class EicuMeasurements:
 
 
 def _latest_revisions(blocks: list[SignalReadings]) -> SignalReadings:
-    """Of the readings of one stay and signal at one minute, those that were entered last."""
+    """The readings that were entered last, among those of one stay, signal and minute."""
     readings = SignalReadings(*map(np.concatenate, zip(*blocks, strict=True)))
     result = [readings.stay, readings.signal, readings.minute]
     latest = pd.Series(readings.entered).groupby(result, sort=False).transform("max")

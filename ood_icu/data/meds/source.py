@@ -73,7 +73,8 @@ class Meds(FeatureKeys):
                 f"data.features is {self.features}. A MEDS dataset has its own codes: give all, "
                 "how many of the commonest to take, or a list of them."
             )
-        if taken := TAKEN_NAMES & {*self.codes, *self.static_names, *self.attributes}:
+        taken = TAKEN_NAMES & {*self.codes, *self.static_names, *self.attributes}
+        if taken:
             raise UserError(f"{min(taken)!r} cannot name a feature or attribute: it is taken.")
 
     @property
@@ -270,7 +271,8 @@ def _add_events(
 def _refuse_absent_codes(
     builder: CohortBuilder, codes: Mapping[str, list[str]], numeric_codes: TextCounts
 ) -> None:
-    if absent := [codes[name][0] for name in codes if name not in builder.valid]:
+    absent = [codes[name][0] for name in codes if name not in builder.valid]
+    if absent:
         raise UserError(
             f"The {builder.hours} hours before the labels hold no value of the code "
             f"{listing(map(repr, absent))}. Correct it, or leave it out. The commonest are: "

@@ -49,6 +49,7 @@ class Tables(TableKeys):
 
     #: What each table is called in `root`, unless its own key names it.
     stems: ClassVar = {"stays": ("stays",), "measurements": ("hours", "measurements")}
+    defaults: ClassVar = Defaults()
 
     def files(self) -> list[Path]:
         paths = self.locate()
@@ -60,8 +61,9 @@ class Tables(TableKeys):
 
     def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         paths = self.locate()
-        settings, defaults = self, self.defaults()
-        if facts := describe_prepared(paths):
+        settings, defaults = self, self.defaults
+        facts = describe_prepared(paths)
+        if facts:
             # Its values are converted and its columns renamed, so no model's keys apply.
             prepared_with = facts.pop("reading")
             defaults = Defaults(**facts)
@@ -86,9 +88,6 @@ class Tables(TableKeys):
         if self.short_stays == ShortStays.refuse and was_settled:
             settings = replace(settings, short_stays=ShortStays.keep)
         return settings
-
-    def defaults(self) -> Defaults:
-        return Defaults()
 
     def locate(self) -> dict[str, Path]:
         """Each table's file. One that is named is looked for in `root`, then where it says."""

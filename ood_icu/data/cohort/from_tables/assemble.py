@@ -108,7 +108,8 @@ def _column_map(
             "features": settings.features == "all",
             "columns.discharge": settings.columns.get("discharge"),
         }
-        if keys := [key for key, value in hourly_keys.items() if value]:
+        keys = [key for key, value in hourly_keys.items() if value]
+        if keys:
             raise UserError(
                 f"data.{keys[0]} needs a table of measurements, and there is none. "
                 "Name it with data.measurements."

@@ -42,7 +42,7 @@ class Joined(NamedTuple):
     rows: NDArray[np.intp]
 
     def by_stay(self, values: pd.Series | NDArray) -> pd.Series:
-        """From a value for each row of the table, one for each stay."""
+        """Each stay's value, out of `values` for the table's rows."""
         return pd.Series(values).reindex(self.rows).reset_index(drop=True)
 
 
