@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.data.cohort.features import STATIC, Feature
+from ood_icu.data.cohort.from_tables.table_keys import Defaults
 from ood_icu.data.table.source import Tables
-from ood_icu.data.table.table_keys import Defaults
 from ood_icu.errors import UserError
 
 #: YAIB's hourly concepts. They keep its names and units, and it has already checked their ranges.
@@ -25,6 +25,12 @@ class Yaib(Tables):
 
     name: str = "yaib"
     stems: ClassVar = {"stays": ("sta",), "measurements": ("dyn",)}
+    defaults: ClassVar = Defaults(
+        hourly=[Feature(name) for name in CONCEPTS.split()],
+        static=[feature for feature in STATIC if feature.name != "diagnosis"],
+        hours=None,
+        columns={"time": "time", "gender": "sex"},
+    )
 
     def read(self, task: str | None, hashes: Mapping[Path, str]) -> Cohort:
         if "outcomes" not in self.locate() and task:
@@ -38,12 +44,6 @@ class Yaib(Tables):
                 f"{self.root} holds no dyn.parquet, which has the measurements. Add it."
             )
         outcomes = self.in_root(("outc",))
-        return paths | {"outcomes": outcomes[-1]} if outcomes else paths
-
-    def defaults(self) -> Defaults:
-        return Defaults(
-            hourly=[Feature(name) for name in CONCEPTS.split()],
-            static=[feature for feature in STATIC if feature.name != "diagnosis"],
-            hours=None,
-            columns={"time": "time", "gender": "sex"},
-        )
+        if outcomes:
+            paths["outcomes"] = outcomes[-1]
+        return paths

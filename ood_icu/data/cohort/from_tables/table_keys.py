@@ -1,17 +1,20 @@
-"""Which column of the user's tables plays which part, and their times as minutes from admission."""
+"""What the user says about their tables, what is assumed, and which column plays which part."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import NamedTuple
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ood_icu.config import ParseOptions
-from ood_icu.config.keys import as_list
+from ood_icu.config import ParseOptions, PatientIds, TimeUnit
+from ood_icu.config.keys import as_list, fill
+from ood_icu.config.reading import HorizonOptions
 from ood_icu.data.cohort.contents import AttritionStep, Task
-from ood_icu.data.cohort.features import HOURLY, STATIC, TAKEN_NAMES, Feature
+from ood_icu.data.cohort.features import HOURLY, HOURS, STATIC, TAKEN_NAMES, Feature, FeatureKeys
 from ood_icu.data.reading.follow_up import ENDING, FOLLOW_UP, Ending
 from ood_icu.data.reading.input_table import InputTable
 from ood_icu.data.reading.names import column_key, other_columns
@@ -22,8 +25,107 @@ from ood_icu.data.reading.times import (
     read_timestamps,
     unit_in_name,
 )
-from ood_icu.data.table.table_keys import Defaults, Label, TableKeys
 from ood_icu.errors import UserError, listing
+from ood_icu.privacy.texts import MIN_PATIENTS
+
+#: The keys that say how to read tables rather than which to read. A model keeps them.
+RECIPE_KEYS = (
+    *("columns", "tasks", "time_unit", "time_format", "short_stays", "convert", "drop", "accept"),
+    *("encoding", "missing", "event", "non_event", "patient_ids", "horizon", "competing"),
+)
+
+
+class ShortStays(StrEnum):
+    """What to do if stays that end early give their outcome away."""
+
+    refuse = "refuse"
+    drop = "drop"
+    keep = "keep"
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What is assumed where the user says nothing.
+
+    Only a name that is known to be an input becomes one unasked, so no outcome can slip in.
+    """
+
+    hourly: Sequence[Feature] = HOURLY
+    static: Sequence[Feature] = STATIC
+    attributes: Sequence[str] = ("region", "beds", "teaching")
+    #: None takes the number of hours from the table.
+    hours: int | None = HOURS
+    columns: Mapping[str, str] = field(default_factory=dict)
+    #: What `label` means, if the tables say so, as a name and in words.
+    task: str | None = None
+    outcome: str | None = None
+    #: Of a cohort that was prepared with follow-up.
+    horizon: float | None = None
+    simulated: bool = False
+    default_split: Mapping[str, list[str]] = field(default_factory=dict)
+    truth: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Label:
+    """A task's column, and the values that count in it unless the user lists others."""
+
+    column: str
+    event: list[Any] = field(default_factory=list)
+    non_event: list[Any] = field(default_factory=list)
+    #: The column of its times, if it is an event by a horizon.
+    follow_up: str | None = None
+
+
+@dataclass(frozen=True)
+class TableKeys(FeatureKeys):
+    """The keys of `data=table` and `data=yaib`, which their YAML files explain."""
+
+    root: Path | None = None
+    stays: Path | None = None
+    measurements: Path | None = None
+    site_table: Path | None = None
+    hospital_table: Path | None = None
+    #: Each is a name, or for an hourly feature a list of names.
+    columns: dict[str, Any] = field(default_factory=dict)
+    #: Each is a column, or a `Label`'s fields.
+    tasks: dict[str, Any] = field(default_factory=dict)
+    features: str = "paper"
+    hourly: list[str] | None = None
+    static: list[str] | None = None
+    attributes: list[str] | None = None
+    short_stays: ShortStays = ShortStays.refuse
+    # The rest follow the top-level keys of the same names.
+    time_unit: TimeUnit | None = None
+    time_format: str | None = None
+    encoding: str | None = None
+    missing: Any = field(default_factory=list)
+    event: Any = field(default_factory=list)
+    non_event: Any = field(default_factory=list)
+    patient_ids: PatientIds | None = None
+    min_stays: int = MIN_PATIENTS
+    horizon: float | None = None
+    competing: Any = field(default_factory=list)
+
+    @property
+    def labels(self) -> dict[str, Label]:
+        return {
+            task: fill(Label, v if isinstance(v, Mapping) else {"column": v}, f"data.tasks.{task}.")
+            for task, v in self.tasks.items()
+        }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # These check the keys that they share with the top level.
+        ParseOptions.among(vars(self))
+        HorizonOptions.among(vars(self))
+        if self.features not in ("paper", "all"):
+            raise UserError(
+                f"data.features is {self.features}. Choose paper or all, or list data.hourly."
+            )
+        if self.features == "all" and self.hourly is not None:
+            raise UserError("data.features=all and data.hourly both choose features. Set one.")
+
 
 #: What a column can be other than a feature or an attribute, and its usual name.
 ROLES = {
@@ -60,13 +162,14 @@ class ColumnMap:
     def __init__(self, settings: TableKeys, defaults: Defaults, task: str | None) -> None:
         self.settings, self.defaults, self.task = settings, defaults, task
         self.reading = ParseOptions.among(vars(settings))
-        if (own := settings.labels.get(task or "")) and not (settings.event or settings.non_event):
-            self.reading = replace(self.reading, event=own.event, non_event=own.non_event)
+        label = settings.labels.get(task or "")
+        if label and not (settings.event or settings.non_event):
+            self.reading = replace(self.reading, event=label.event, non_event=label.non_event)
         self.hourly = self._wanted(settings.hourly, (f.name for f in defaults.hourly))
         self.static = self._wanted(settings.static, (f.name for f in defaults.static))
         self.attributes = self._wanted(settings.attributes, defaults.attributes)
         self._check_column_keys()
-        #: The label is the event by then, or else these are None and empty.
+        #: With follow-up, the time by which an event counts. None for a plain label.
         self.horizon = (settings.horizon or defaults.horizon) if task else None
         self.competing = (
             [Ending.competing.value] if defaults.horizon else as_list(settings.competing)
@@ -77,21 +180,24 @@ class ColumnMap:
         self.follow_up = self._follow_up(task) if task else ""
 
     def columns(self, name: str) -> list[str]:
-        given = as_list(self.settings.columns.get(name))
-        return [str(column) for column in given] or [self._usual(name)]
+        """The columns of a role or a feature: those that the user named, or else the usual one."""
+        named = as_list(self.settings.columns.get(name))
+        return [str(column) for column in named] or [self._usual(name)]
 
     def column(self, name: str) -> str:
         return self.columns(name)[0]
 
     def is_mapped(self, name: str) -> bool:
+        """Whether the user named another column than the usual one."""
         return list(map(column_key, self.columns(name))) != [column_key(self._usual(name))]
 
     def is_named(self, role: str) -> bool:
-        """For the roles that no column plays unasked."""
+        """Whether the user named a column, which some roles need in order to be read at all."""
         return self.settings.columns.get(role) is not None
 
     @property
-    def times_of_outcomes(self) -> list[str]:
+    def follow_up_columns(self) -> list[str]:
+        """The columns of any task's follow-up, which no feature may read."""
         named = [label.follow_up for label in self.settings.labels.values()]
         named += [FOLLOW_UP, ENDING] if self.defaults.horizon else []
         return [str(name) for name in (*named, self.settings.columns.get("follow_up")) if name]
@@ -108,7 +214,7 @@ class ColumnMap:
         return self.defaults.columns.get(name) or ROLES.get(name, name)
 
     def _label(self, task: str) -> tuple[str, str]:
-        """A column of deaths must never pass for another outcome."""
+        """The label's column and its key. Deaths must never pass for another outcome."""
         role = "long_stay" if task == Task.long_stay else "label"
         if task in self.settings.tasks:
             return self.settings.labels[task].column, f"data.tasks.{task}"
@@ -127,16 +233,17 @@ class ColumnMap:
 
     def _follow_up(self, task: str) -> str:
         """The column of times to the event or the last contact. Blank for a plain label."""
-        own = self.settings.labels.get(task, Label("")).follow_up
-        is_named = self.is_named("follow_up") or self.defaults.horizon
-        column = self.column("follow_up") if is_named else own or ""
+        column = self.settings.labels.get(task, Label("")).follow_up or ""
+        if self.is_named("follow_up") or self.defaults.horizon:
+            column = self.column("follow_up")
         if column and not self.horizon:
             raise UserError(
                 f"task={task} is an event over the follow-up in {column!r}, so it needs a horizon. "
                 "Give one in that column's unit, as in horizon=180."
             )
         if not column and (self.horizon or self.competing):
-            timed = listing(name for name, each in self.settings.labels.items() if each.follow_up)
+            labels = self.settings.labels
+            timed = listing(name for name in labels if labels[name].follow_up)
             other = f", or set task to {timed}" if timed else ""
             raise UserError(
                 f"{'horizon' if self.horizon else 'competing'} needs the times of task={task}. "
@@ -145,6 +252,7 @@ class ColumnMap:
         return column
 
     def _wanted(self, listed: list[str] | None, usual: Iterable[str]) -> list[Wanted]:
+        """The names that the user `listed`, or without a list the `usual` ones."""
         known = {column_key(name): name for name in usual}
         names = known.values() if listed is None else [known.get(column_key(n), n) for n in listed]
         return [Wanted(n, self.columns(n), listed is not None or self.is_mapped(n)) for n in names]
@@ -164,6 +272,7 @@ class ColumnMap:
                 )
 
     def _check_names(self) -> None:
+        """Stop if a name is used twice, or if a feature would give the outcome away."""
         inputs = [*self.hourly, *self.static]
         taken = {*TAKEN_NAMES, FOLLOW_UP, ENDING} if self.horizon else set(TAKEN_NAMES)
         for name, _, _ in [*inputs, *self.attributes]:
@@ -178,7 +287,7 @@ class ColumnMap:
         outcomes += filter(None, [self.task, self.settings.columns.get("discharge")])
         for name, columns, _ in inputs:
             for column in columns:
-                if column_key(column) in map(column_key, self.times_of_outcomes):
+                if column_key(column) in map(column_key, self.follow_up_columns):
                     raise UserError(
                         f"Feature {name!r} reads the follow-up, {column!r}, which gives the "
                         "outcome away. Leave it out."
@@ -192,13 +301,17 @@ class ColumnMap:
 
 def unused_columns(step: str, header: Iterable[str], used: Iterable[str]) -> AttritionStep:
     """The line of `attrition.csv` that names the columns left unread."""
-    every, unused = other_columns(header, ()), other_columns(sorted(header), used)
+    every = other_columns(header, ())
+    unused = other_columns(sorted(header), used)
     note = f"not used: {listing(unused, most=40)}" if unused else ""
     return AttritionStep(step, len(unused), len(every) - len(unused), "columns", note)
 
 
 class Clock:
-    """Times count from admission, unless admissions are given as dates or from another origin."""
+    """Reads times as minutes from admission.
+
+    Times already count from it, unless admissions are given as dates or from another origin.
+    """
 
     def __init__(self, columns: ColumnMap) -> None:
         self._unit = columns.settings.time_unit
@@ -207,13 +320,13 @@ class Clock:
         self.is_dated = False
 
     def set_admission(self, table: InputTable, name: str, rows: NDArray[np.intp]) -> None:
-        """`rows` is each stay's row of `table`, or -1."""
+        """Count from the times in column `name`. `rows` is each stay's row of `table`, or -1."""
         self.is_dated = bool(table.reading.time_format) or holds_dates(table, name)
         seconds, has_zone = self._read(table, name)
         self._admission = Timestamps(np.where(rows < 0, np.nan, seconds[rows]), has_zone)
 
     def minutes(self, table: InputTable, name: str, stay: NDArray[np.intp]) -> NDArray[np.float64]:
-        """`stay` is each row's position among the stays."""
+        """Column `name` as minutes from admission. `stay` is each row's position among stays."""
         seconds, has_zone = self._read(table, name)
         if self._admission is None:
             return seconds / 60
