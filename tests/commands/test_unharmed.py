@@ -56,19 +56,27 @@ def test_a_csv_comes_back_as_it_was(run, cells, separator, line_end, encoding, t
     text = io.StringIO()
     csv.writer(text, delimiter=separator, lineterminator=line_end).writerows(title + rows)
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "new.csv")).write_bytes(text.getvalue().encode(encoding))
+        path = Path(folder, "new.csv")
+        path.write_bytes(text.getvalue().encode(encoding))
         keys = {"encoding": encoding} if encoding == "utf-16" else {}
         written = corrected(path, run, **keys).read_bytes().decode(encoding)
-    found = list(csv.reader(io.StringIO(written, newline=""), delimiter=separator))
-    assert found[: len(title)] == title
-    assert [row[:-1] for row in found[len(title) :]] == rows
+    returned = list(csv.reader(io.StringIO(written, newline=""), delimiter=separator))
+    assert returned[: len(title)] == title
+    assert [row[:-1] for row in returned[len(title) :]] == rows
     assert written.count("\r") == text.getvalue().count("\r")
-    header, *body = found[len(title) :]
+    header, *body = returned[len(title) :]
     assert header[-1] == "corrected_score"
     line = run.findings.decisions.sites["site_0000"].correction
     for *_, score, _, new in body:
         expected = score and repr(float(line.apply(float(score.replace(mark, ".")))))
         assert new == expected.replace(".", mark)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_carriage_return_in_a_note_moves_no_score_to_another_row(run, tmp_path, encoding):
+    (tmp_path / "new.csv").write_bytes(b'site,score,note\nsite_0001,0.1,"a\rb"\nsite_0001,0.2,c\n')
+    written = pd.read_csv(corrected(tmp_path / "new.csv", run, encoding=encoding))
+    assert written["corrected_score"].tolist() == [0.1, 0.2]
 
 
 def test_parquet_keeps_its_types_and_its_long_ids(run, tmp_path):
@@ -80,10 +88,10 @@ def test_parquet_keeps_its_types_and_its_long_ids(run, tmp_path):
         "codes": pa.array([[1], [], None, [2, 3]]),
     }
     pq.write_table(pa.table(columns, metadata={"made by": "ward"}), tmp_path / "new.parquet")
-    found = pq.read_table(corrected(tmp_path / "new.parquet", run))
-    given = pq.read_table(tmp_path / "new.parquet")
-    assert found.drop_columns("corrected_score").equals(given, check_metadata=True)
-    assert found["corrected_score"].to_pylist()[:3] == [pytest.approx(0.08, abs=0.02), 0.2, None]
+    returned = pq.read_table(corrected(tmp_path / "new.parquet", run))
+    original = pq.read_table(tmp_path / "new.parquet")
+    assert returned.drop_columns("corrected_score").equals(original, check_metadata=True)
+    assert returned["corrected_score"].to_pylist()[:3] == [pytest.approx(0.08, abs=0.02), 0.2, None]
 
 
 def test_a_workbook_keeps_every_column_and_its_text_stays_text(run, tmp_path):
@@ -121,8 +129,8 @@ def test_scores_that_the_run_was_not_made_for_are_refused(stays, learnt_with, ne
 
 
 def test_the_user_can_say_that_all_rows_are_the_one_sites():
-    found = validate(ALONE).correct(STAYS.rename(columns={"site": "hospital"}), site=None)
-    assert (found["corrected_score"] < found["score"]).all()
+    returned = validate(ALONE).correct(STAYS.rename(columns={"site": "hospital"}), site=None)
+    assert (returned["corrected_score"] < returned["score"]).all()
 
 
 def test_a_run_that_stops_while_it_draws_is_not_finished(tmp_path, monkeypatch):

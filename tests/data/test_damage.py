@@ -45,7 +45,8 @@ def audited(stays, events, keys):
     """The figures, once the ledger is seen to add up."""
     with tempfile.TemporaryDirectory() as folder:
         if events is not None:
-            events.to_parquet(path := Path(folder, "events.parquet"))
+            path = Path(folder, "events.parquet")
+            events.to_parquet(path)
             keys = keys | {"events": path}
         result, read = validate(stays, **keys), read_request(stays, checked_keys("audit", keys))
     ledger, judged = read.predictions.ledger, read.predictions.stays
@@ -272,11 +273,11 @@ def test_so_it_is_in_any_order_of_rows_and_through_a_csv(choice, seed, through_c
     stays, events, keys = damaged(*choice)
     stays = stays.sample(frac=1, random_state=seed)
     try:
-        found = audited(stays.astype("str") if through_csv else stays, events, keys)
+        figures = audited(stays.astype("str") if through_csv else stays, events, keys)
     except UserError:
         assert DAMAGES[choice[0]][choice[1]][0] == REFUSED
     else:
-        pd.testing.assert_frame_equal(found, clean_figures(choice[0]))
+        pd.testing.assert_frame_equal(figures, clean_figures(choice[0]))
 
 
 @pytest.mark.parametrize("design", ["hourly", "hourly with events"])
@@ -291,9 +292,9 @@ def test_a_patient_who_is_moved_counts_once_over_all_sites(design, tmp_path):
     for name in "stays", "patients", "events":
         assert parts.facts["ranking"]["totals"][name] == whole.facts["ranking"]["totals"][name]
     counts = ["events", "caught", "alarms", "true_alarms"]
-    ours, theirs = (result.table("alarms").iloc[0] for result in (parts, whole))
-    assert list(ours[counts]) == list(theirs[counts])
-    assert ours["lead_hours"] == pytest.approx(theirs["lead_hours"], abs=1)
+    by_site, pooled = (result.table("alarms").iloc[0] for result in (parts, whole))
+    assert list(by_site[counts]) == list(pooled[counts])
+    assert by_site["lead_hours"] == pytest.approx(pooled["lead_hours"], abs=1)
     assert parts.sites["unscored_events"].sum() == 0
 
 
@@ -307,9 +308,9 @@ def test_regions_are_names_as_sites_are():
     stays = follow_up.population(
         np.random.default_rng(0), np.full(6, 2000), np.resize([0.4, 2.5], 6)
     )
-    found = validate(stays.assign(area=np.where(stays["site"] % 2, "02", "NA")), within="area")
-    assert set(found.table("regions")["region"]) == {"02", "NA"}
-    new = found.correct(pd.DataFrame({"site": "new", "area": ["NA", "02"], "score": 0.2}))
+    result = validate(stays.assign(area=np.where(stays["site"] % 2, "02", "NA")), within="area")
+    assert set(result.table("regions")["region"]) == {"02", "NA"}
+    new = result.correct(pd.DataFrame({"site": "new", "area": ["NA", "02"], "score": 0.2}))
     assert list(new["corrected_score"]) == pytest.approx([0.09, 0.38], abs=0.03)
 
 
@@ -317,13 +318,13 @@ def test_a_run_by_a_horizon_counts_the_lost_and_the_competing(tmp_path):
     stays, _, keys = clean("censored")
     lost = ((stays["label"] == 0) & (stays["days"] < 28)).sum()
     competing = (stays["label"] == 2).sum()
-    said = f"Lost before the horizon: {lost} patients. With a competing event: {competing}."
+    sentence = f"Lost before the horizon: {lost} patients. With a competing event: {competing}."
     summarise(stays, tmp_path, **keys)
     for result in validate(stays, **keys), audit_summaries(tmp_path):
-        assert said in " ".join(what_was_read(result.facts))
+        assert sentence in " ".join(what_was_read(result.facts))
     columns = {"follow_up": "days"}
     cohort = Cohort.from_frames(stays, static=["score"], columns=columns, horizon=28, competing=[2])
-    assert said in " ".join(cohort.record.sentences())
+    assert sentence in " ".join(cohort.record.sentences())
 
 
 def test_a_cohort_has_the_same_guards():
@@ -338,5 +339,5 @@ def test_a_cohort_has_the_same_guards():
 
 def test_one_site_without_outcomes_does_not_speak_for_the_rest():
     stays = follow_up.population(np.random.default_rng(0), np.full(3, 12))
-    found = validate(stays.assign(label=stays["label"].where(stays["site"] > 0)))
-    assert found.facts["ranking"]["sentence"].startswith("There are too few patients to say")
+    result = validate(stays.assign(label=stays["label"].where(stays["site"] > 0)))
+    assert result.facts["ranking"]["sentence"].startswith("There are too few patients to say")

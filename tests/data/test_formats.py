@@ -20,7 +20,8 @@ CLEAN = audit(STAYS).stays
 
 
 def workbook(path, **sheets):
-    with pd.ExcelWriter(path := path / "t.xlsx") as writer:
+    path = path / "t.xlsx"
+    with pd.ExcelWriter(path) as writer:
         for name, sheet in sheets.items():
             sheet.to_excel(writer, sheet_name=name, index=False)
     return path
@@ -35,7 +36,8 @@ def test_a_sheet_for_each_site_is_read_whole(tmp_path):
 
 
 def test_sheets_that_no_column_tells_apart_are_refused_until_they_are_the_sites(tmp_path):
-    path = workbook(tmp_path, **{s: own.drop(columns="site") for s, own in STAYS.groupby("site")})
+    sheets = {site: stays.drop(columns="site") for site, stays in STAYS.groupby("site")}
+    path = workbook(tmp_path, **sheets)
     with pytest.raises(UserError, match=r"columns\.site=sheet"):
         audit(path)
     pd.testing.assert_frame_equal(audit(path, columns={"site": "sheet"}).stays, CLEAN)

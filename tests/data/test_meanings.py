@@ -126,7 +126,7 @@ def test_a_date_with_an_offset_stays_in_its_month(day, keys):
     "way", ["%d%b%Y", "%d%b%Y:%H:%M:%S", "%d%b%Y %H:%M", "%d-%b-%y", "%m/%d/%Y %I:%M:%S %p"]
 )
 def test_dates_as_sas_stata_oracle_and_excel_spell_them(way):
-    times = DAYS + pd.Timedelta("20:24:00") * int("%M" in way)
+    times = DAYS + pd.Timedelta("20:24:00") if "%M" in way else DAYS
     frame = STAYS.assign(day=times.dt.strftime(way).str.upper())
     assert audit(frame, **DATED).stays["time"].tolist() == times.tolist()
 
@@ -204,5 +204,5 @@ def test_the_record_of_predictions_with_follow_up_can_be_put_in_words():
     options = PredictionOptions(horizon=28, competing=[2], columns={"follow_up": "days"})
     followed = sample_tables()["followed"]
     lost = ((followed["label"] == 0) & (followed["days"] < 28)).sum()
-    said = read_predictions(followed, options).record.sentences()
-    assert f"Lost before the horizon: {lost:,} patients." in " ".join(said)
+    sentences = read_predictions(followed, options).record.sentences()
+    assert f"Lost before the horizon: {lost:,} patients." in " ".join(sentences)

@@ -65,6 +65,13 @@ def test_another_encoding_is_read_once_it_is_named(tmp_path, encoding):
     assert read(tmp_path / "t.csv", encoding=encoding) == VALUES
 
 
+def test_the_encoding_must_fit_the_columns_that_are_not_read(tmp_path):
+    (tmp_path / "t.csv").write_bytes("site,label,score,note\na,1,0.5,décès\n".encode("cp1252"))
+    with pytest.raises(UserError, match=r"not UTF-8.*encoding=cp1252"):
+        read(tmp_path / "t.csv")
+    assert read(tmp_path / "t.csv", encoding="cp1252") == (["a"], [1], [0.5])
+
+
 @pytest.mark.parametrize(
     ("name", "write"),
     [

@@ -40,10 +40,10 @@ def changed(name, rows, value, kind=float):
 def test_rows_without_a_score_or_label_or_that_trained_the_model_are_counted(read):
     frame = changed("label", [0, 1, 40], np.nan).assign(trained_on=CLEAN.index >= 55)
     frame.loc[[1, 2, 59], "score"] = np.nan
-    got = read(frame)
+    result = read(frame)
     left = CLEAN.drop([0, 1, 2, 40, *range(55, 60)]).reset_index(drop=True)
-    pd.testing.assert_frame_equal(got.stays.astype({"site": "str"}), left)
-    assert got.ledger.rows.iloc[:, :4].to_dict("index") == {
+    pd.testing.assert_frame_equal(result.stays.astype({"site": "str"}), left)
+    assert result.ledger.rows.iloc[:, :4].to_dict("index") == {
         "North": {"rows": 30, "trained_on": 0, "no_score": 2, "no_label": 1},
         "South": {"rows": 30, "trained_on": 5, "no_score": 0, "no_label": 1},
     }
@@ -113,19 +113,28 @@ def test_rivals_groups_and_times_follow_their_rows(read):
         sex=["F", "f", "F", "M", "NULL"] * 12,
         year=[2019, 2020] * 30,
     )
-    got = read(frame, Columns(score=["score", "old"], time="year"), by=["age", "sex"])
-    np.testing.assert_equal(got.rivals["old"][:2].to_numpy(), [CLEAN["score"][1] / 2, np.nan])
-    np.testing.assert_equal(got.groups["age"][:2].to_numpy(), [np.nan, 41])
-    assert list(got.groups["sex"][:4].fillna("")) == ["F", "F", "M", ""]
-    assert list(got.stays["time"][:2]) == [pd.Timestamp("2020-01-01"), pd.Timestamp("2019-01-01")]
+    result = read(frame, Columns(score=["score", "old"], time="year"), by=["age", "sex"])
+    np.testing.assert_equal(result.rivals["old"][:2].to_numpy(), [CLEAN["score"][1] / 2, np.nan])
+    np.testing.assert_equal(result.groups["age"][:2].to_numpy(), [np.nan, 41])
+    assert list(result.groups["sex"][:4].fillna("")) == ["F", "F", "M", ""]
+    assert list(result.stays["time"][:2]) == [
+        pd.Timestamp("2020-01-01"),
+        pd.Timestamp("2019-01-01"),
+    ]
+
+
+@pytest.mark.parametrize("spell", [int, str, float])
+def test_ids_that_never_repeat_add_no_patients(read, spell):
+    ids = CLEAN.index.map(spell)
+    assert "patient" not in read(CLEAN.assign(stay_id=ids, patient_id=ids)).stays
 
 
 def test_a_stay_repeats_once_in_each_fold(read):
     stays = CLEAN.assign(stay_id=CLEAN.index, environment=CLEAN["site"], part="test")
     folds = pd.concat([stays.assign(fold=name, level_error=0.1) for name in ("North", "South")])
-    got = read(folds).stays
-    assert got.groupby("fold").size().tolist() == [60, 60]
-    assert set(got["level_error"]) == {0.1}
+    result = read(folds).stays
+    assert result.groupby("fold").size().tolist() == [60, 60]
+    assert set(result["level_error"]) == {0.1}
 
 
 def test_a_folder_of_shards_with_the_site_in_its_names(tmp_path):

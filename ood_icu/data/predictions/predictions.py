@@ -12,7 +12,7 @@ from ood_icu.data.reading.record import InputRecord
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """`stays`, `rivals` and `groups` have the same rows: those with a score and a label."""
+    """The rows that have a score and a label. `stays`, `rivals` and `groups` each have them all."""
 
     #: `site`, `label` (0 or 1) and `score`; `patient` if any has several rows; `time` if it was
     #: named; and from a file of `loho`, its `fold`, `part`, `environment` and calibration errors.
@@ -33,7 +33,7 @@ class Predictions:
     record: InputRecord = field(default_factory=InputRecord)
     #: The scored rows of the sites that have no outcome at all, or too few at the horizon.
     unlabelled: "Predictions | None" = None
-    #: By which time the label is, if it comes from follow-up.
+    #: The time by which the event counts, if the label comes from follow-up.
     horizon: float | None = None
     #: For repeated scores, each site's events that no judged row could warn of.
     unscored_events: pd.Series | None = None
@@ -50,15 +50,14 @@ class Predictions:
 
     @classmethod
     def of(cls, stays: pd.DataFrame) -> Self:
-        """With no rival and no further column."""
+        """Predictions with no rival and no subgroup."""
         return cls(stays, stays[[]], stays[[]])
 
     def unweighted(self) -> Self:
         return replace(self, stays=self.stays.drop(columns=["weight", "sampling"], errors="ignore"))
 
     def take(self, rows: np.ndarray) -> Self:
-        """By their places or a mask."""
-        names = "stays", "rivals", "groups"
-        return replace(
-            self, **{n: getattr(self, n).iloc[rows].reset_index(drop=True) for n in names}
-        )
+        """The rows at these positions, or where a mask is true."""
+        parts = self.stays, self.rivals, self.groups
+        stays, rivals, groups = (part.iloc[rows].reset_index(drop=True) for part in parts)
+        return replace(self, stays=stays, rivals=rivals, groups=groups)

@@ -1,6 +1,5 @@
 """Scores that are issued again and again: each row's stay and time, and how soon the event came."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.config import PatientIds, PredictionOptions, TimeUnit
+from ood_icu.data.predictions.site_column import site_codes
 from ood_icu.data.reading.input_table import InputTable
-from ood_icu.data.reading.ledger import CONFIRM, DUE, HANDFUL
+from ood_icu.data.reading.ledger import CONFIRM, HANDFUL, MIN_EXPECTED
 from ood_icu.data.reading.names import level_key
 from ood_icu.data.reading.outcomes import DIGITS, WORDS
 from ood_icu.data.reading.scan import read_table
@@ -32,6 +32,8 @@ STRAY_SHARE = 0.02
 
 
 class Repeated(NamedTuple):
+    """What a table of repeated scores says, beyond each row's site and score."""
+
     #: For each row: the codes of its `stay`, of its `visit` (that stay at that site) and of its
     #: `patient`; its time `at` and how far `ahead` the event is, both in seconds; and its `label`,
     #: which is NaN at a site with no outcomes.
@@ -44,7 +46,7 @@ class Repeated(NamedTuple):
     unit: TimeUnit | None
 
     def unscored_events(self, sites: pd.Series, kept: NDArray[np.bool_]) -> pd.Series:
-        """By site: the events that have no judged row in their window, at their stay's last."""
+        """Each site's events with no judged row in their window, counted at a stay's last site."""
         stay = self.rows["stay"].to_numpy()
         is_warned = np.bincount(stay, kept & (self.rows["label"] == 1)) > 0
         unwarned = self.rows[np.isfinite(self.rows["ahead"]) & ~is_warned[stay]]
@@ -55,6 +57,7 @@ class Repeated(NamedTuple):
 def read_repeated(
     table: InputTable, sites: pd.Series, patient: str | None, options: PredictionOptions
 ) -> Repeated:
+    """Each row's stay and time, and its label: whether the event follows within the window."""
     columns, rules = options.columns, options.alarms
     assert columns.stay and columns.scored_at
     scored_at = read_times(table, columns.scored_at)
@@ -68,8 +71,9 @@ def read_repeated(
     visits["event_at"] = event_at[visits["stay"]]
     _refuse_invented_events(table.origin, visits, rules.window * HOUR)
     ahead = np.nan_to_num(event_at, nan=np.inf)[stay] - scored_at.seconds
-    is_silent = _has_sent_no_outcomes(visits)[visit]
-    label = np.where(is_silent, np.float32("nan"), ahead <= rules.window * HOUR)
+    label = np.where(
+        _at_unlabelled_site(visits)[visit], np.float32("nan"), ahead <= rules.window * HOUR
+    )
     too_late = ahead <= rules.lead * HOUR
     if visits["event_at"].notna().any() and not (label[~too_late] == 1).any():
         raise UserError(
@@ -85,23 +89,23 @@ def read_repeated(
 
 
 def _codes(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Index]:
-    """Each row's place among a column's ids in their order, or -1 for none, and those ids."""
-    codes, given = table.distinct_known(name)
-    places, ids = pd.factorize(given, sort=True)
-    return places[codes], ids
+    """Each row's index among a column's sorted ids, or -1 for none, and those ids."""
+    codes, distinct = table.distinct_known(name)
+    ranks, ids = pd.factorize(distinct, sort=True)
+    return ranks[codes], ids
 
 
 def _visits(
     table: InputTable, name: str, sites: pd.Series, at: NDArray
 ) -> tuple[NDArray[np.intp], pd.DataFrame]:
     """Each row's visit, which is one id at one site; and each visit's times and count of rows."""
-    own, ids = _codes(table, name)
-    table.refuse_blanks(name, own < 0)
-    groups = pd.Series(at).groupby((sites.cat.codes.to_numpy(np.intp) + 1) * len(ids) + own)
+    id_code, ids = _codes(table, name)
+    table.refuse_blanks(name, id_code < 0)
+    groups = pd.Series(at).groupby(site_codes(sites) * len(ids) + id_code)
     visits = groups.agg(["min", "max", "size"]).set_axis(["first", "last", "rows"], axis=1)
-    site, place = np.divmod(visits.index.to_numpy(), len(ids))
+    site, id_code = np.divmod(visits.index.to_numpy(), len(ids))
     visits["site"] = pd.Categorical.from_codes(site - 1, dtype=sites.dtype)
-    return groups.ngroup().to_numpy(), visits.assign(id=ids[place]).reset_index(drop=True)
+    return groups.ngroup().to_numpy(), visits.assign(id=ids[id_code]).reset_index(drop=True)
 
 
 def _stays(
@@ -112,7 +116,8 @@ def _stays(
     They are if most such ids' rows follow on from site to site. Where each site numbers its own
     stays, the rows of one id are at the same time or far apart.
     """
-    code, is_shared = pd.factorize(visits["id"])[0], visits["id"].duplicated(keep=False).to_numpy()
+    code = pd.factorize(visits["id"])[0]
+    is_shared = visits["id"].duplicated(keep=False).to_numpy()
     are_moved = options.patient_ids == PatientIds.shared
     if is_shared.any() and options.patient_ids in (None, PatientIds.none):
         rows = pd.DataFrame({"id": code[visit], "at": at, "visit": visit})[is_shared[visit]]
@@ -146,97 +151,97 @@ def _refuse_other_units(
 def _events(
     table: InputTable, stay: NDArray, visits: pd.DataFrame, at: Times, options: PredictionOptions
 ) -> tuple[NDArray[np.float64], pd.Series]:
-    """Each stay's time of event, and the site of each event that matches no stay."""
-    columns, stays, none = options.columns, visits["stay"].max() + 1, pd.Series(dtype="str")
+    """Each stay's time of event, and the site of each event that matches no stay.
+
+    `stay` is that of each row of `table`. A separate table of `events` takes the place of both.
+    """
+    columns = options.columns
+    name = columns.event_at or EVENT_AT
+    stay_count = visits["stay"].max() + 1
+    unmatched = pd.Series(dtype="str")
     if options.events:
-        return _events_from_table(options.events, visits, at, options)
-    if columns.event_at or EVENT_AT in table:
-        name = columns.event_at or EVENT_AT
-        times = read_times(table, name, may_be_unknown=True)
-        return _event_of_each(table, name, times, stay, stays, at), none
-    if columns.label and columns.label in table:
+        assert columns.stay
+        optional = [*filter(None, [columns.site]), *FLAG_COLUMNS]
+        table = read_table(options.events, [columns.stay, name], optional, options)
+    elif name not in table:
+        if columns.label and columns.label in table:
+            raise UserError(
+                f"{table.origin} has a {columns.label!r}, but repeated scores take their label "
+                "from the event's time. Name that with columns.event_at, or give events=FILE."
+            )
+        return np.full(stay_count, np.nan), unmatched
+    times = read_times(table, name, may_be_unknown=True)
+    if options.events:
+        stay, unmatched = _match_events(table, ~np.isnan(times.seconds), visits, options)
+    return _event_times(table, name, times, stay, stay_count, at), unmatched
+
+
+def _match_events(
+    table: InputTable, has_time: NDArray, visits: pd.DataFrame, options: PredictionOptions
+) -> tuple[NDArray, pd.Series]:
+    """The stay of each row of a table of events, or -1; and the sites of the unmatched events."""
+    site_column = options.columns.site
+    assert options.columns.stay
+    events = pd.DataFrame({"id": table.patients(options.columns.stay)})
+    if site_column and site_column in table:
+        spelled = {level_key(site): site for site in visits["site"].dropna().unique()}
+        sites = table.text(site_column, allow_missing=True)
+        events["site"] = sites.map(level_key, "ignore").map(spelled)
+    keys = list(events)
+    scored = visits[[*keys, "stay"]].astype(dict.fromkeys(keys, "str")).drop_duplicates()
+    matches = events.astype("str").reset_index().merge(scored.dropna(), how="left")
+    if matches["index"].duplicated().any():
         raise UserError(
-            f"{table.origin} has a {columns.label!r}, but repeated scores take their label from "
-            "the event's time. Name that with columns.event_at, or give events=FILE."
+            f"The sites of the scores use the same ids for their stays, so {table.origin} must say "
+            f"whose each event is. Give it the column {site_column!r}."
         )
-    return np.full(stays, np.nan), none
+    stay = matches["stay"].fillna(-1).to_numpy(int)
+    unmatched = events[has_time & (stay < 0)].drop_duplicates()
+    are_few = len(unmatched) <= max(1, STRAY_SHARE * has_time.sum()) or options.max_dropped == 1
+    if (stay < 0).all() or not are_few:
+        raise UserError(
+            f"{table.origin}: {len(unmatched):,} of {has_time.sum():,} events match no stay that "
+            f"has a score, such as {listing(map(repr, unmatched['id']), 3)}. Spell the ids and the "
+            f"sites alike in both tables, leading zeros included. {CONFIRM}"
+        )
+    return stay, unmatched.reindex(columns=["site"])["site"]
 
 
-def _event_of_each(
-    table: InputTable, name: str, times: Times, stay: NDArray, stays: int, scored_at: Times
+def _event_times(
+    table: InputTable, name: str, times: Times, stay: NDArray, stay_count: int, scored_at: Times
 ) -> NDArray[np.float64]:
     """Each stay's time of event, which any of its rows may give. `stay` is each row's, or -1."""
-    seconds, kind = times
-    known = ~np.isnan(seconds) & (stay >= 0)
-    if known.any() and kind != scored_at.kind:
+    known = ~np.isnan(times.seconds) & (stay >= 0)
+    if known.any() and times.kind != scored_at.kind:
         raise UserError(
-            f"{table.origin}, column {name!r} holds {kind}, and the scores' times are "
+            f"{table.origin}, column {name!r} holds {times.kind}, and the scores' times are "
             f"{scored_at.kind}. Give both in the same way."
         )
-    found = np.full(stays, np.nan)
-    found[stay[known]] = seconds[known]
-    differs = known & (np.abs(found[stay] - seconds) > 1)
+    event_at = np.full(stay_count, np.nan)
+    event_at[stay[known]] = times.seconds[known]
+    differs = known & (np.abs(event_at[stay] - times.seconds) > 1)
     table.refuse(name, differs, "is not its stay's only event. Keep the first.")
     _refuse_denied_events(table, name, stay, known)
     sample = scored_at.seconds[:: len(scored_at.seconds) // 10_000 + 1]
-    if scored_at.are_dates and _has_one_time_of_day(found) and not _has_one_time_of_day(sample):
+    if scored_at.are_dates and _has_one_time_of_day(event_at) and not _has_one_time_of_day(sample):
         raise UserError(
             f"{table.origin}, column {name!r}: most events have the same time of day, as if only "
             "their day were known. Their warnings cannot be timed, so give their real times."
         )
-    return found
-
-
-def _events_from_table(
-    path: Path, visits: pd.DataFrame, scored_at: Times, options: PredictionOptions
-) -> tuple[NDArray[np.float64], pd.Series]:
-    """Each stay's time of event, and the site of each event that matches no stay.
-
-    `visits` has the `site`, the `id` and the `stay` of each stay at each of its sites.
-    """
-    columns, name = options.columns, options.columns.event_at or EVENT_AT
-    assert columns.stay
-    optional = [*filter(None, [columns.site]), *FLAG_COLUMNS]
-    table = read_table(path, [columns.stay, name], optional, options)
-    theirs = pd.DataFrame({"id": table.patients(columns.stay)})
-    if columns.site and columns.site in table:
-        spelled = {level_key(site): site for site in visits["site"].dropna().unique()}
-        sites = table.text(columns.site, allow_missing=True)
-        theirs["site"] = sites.map(level_key, "ignore").map(spelled)
-    keys = list(theirs)
-    ours = visits[[*keys, "stay"]].astype(dict.fromkeys(keys, "str")).drop_duplicates()
-    matches = theirs.astype("str").reset_index().merge(ours.dropna(), how="left")
-    if matches["index"].duplicated().any():
-        raise UserError(
-            f"The sites of the scores use the same ids for their stays, so {path} must say whose "
-            f"each event is. Give it the column {columns.site!r}."
-        )
-    stay = matches["stay"].fillna(-1).to_numpy(int)
-    times = read_times(table, name, may_be_unknown=True)
-    has_time = ~np.isnan(times.seconds)
-    unmatched, events = theirs[has_time & (stay < 0)].drop_duplicates(), len(theirs[has_time])
-    is_stray = len(unmatched) <= max(1, STRAY_SHARE * events) or options.max_dropped == 1
-    if (stay < 0).all() or not is_stray:
-        raise UserError(
-            f"{path}: {len(unmatched):,} of {events:,} events match no stay that has a score, such "
-            f"as {listing(map(repr, unmatched['id']), 3)}. Spell the ids and the sites alike in "
-            f"both tables, leading zeros included. {CONFIRM}"
-        )
-    found = _event_of_each(table, name, times, stay, visits["stay"].max() + 1, scored_at)
-    return found, unmatched.reindex(columns=["site"])["site"]
+    return event_at
 
 
 def _refuse_denied_events(table: InputTable, name: str, stay: NDArray, timed: NDArray) -> None:
     """Stop if a column says "no" in every row of many stays that have a time of event."""
-    for column in filter(table.__contains__, FLAG_COLUMNS):
+    for column in (column for column in FLAG_COLUMNS if column in table):
         codes, values = table.distinct_names(column)
         flags = values.str.lower().map(WORDS | DIGITS).to_numpy(float)[codes]
-        said = pd.Series(flags[timed]).groupby(stay[timed]).max()
+        is_denied = pd.Series(flags[timed]).groupby(stay[timed]).max() == 0
         # A label for each hour is 0 throughout for the few events that come long after any row.
-        allowed = 0.2 * len(said) if len(said) < timed.sum() else 0
-        if (said == 0).sum() > max(1, allowed):
+        allowed = 0.2 * len(is_denied) if len(is_denied) < timed.sum() else 0
+        if is_denied.sum() > max(1, allowed):
             raise UserError(
-                f"{table.origin}: column {table.spelled(column)!r} says that {(said == 0).sum():,} "
+                f"{table.origin}: column {table.spelled(column)!r} says that {is_denied.sum():,} "
                 f"stays had no event, yet {name!r} gives them a time. Leave their times blank."
             )
 
@@ -260,10 +265,10 @@ def _refuse_invented_events(origin: str, visits: pd.DataFrame, window: float) ->
             raise UserError(f"{origin}: {problem}. {cure}")
 
 
-def _has_sent_no_outcomes(visits: pd.DataFrame) -> NDArray[np.bool_]:
+def _at_unlabelled_site(visits: pd.DataFrame) -> NDArray[np.bool_]:
     """For each visit: whether its site has no event, where the others' rate would give it many."""
-    site = visits["site"].cat.codes.to_numpy(np.intp) + 1
+    site = site_codes(visits["site"])
     has_event = visits["event_at"].notna().to_numpy() & (site > 0)
     events, stays = np.bincount(site, has_event)[site], np.bincount(site)[site]
     rate = has_event[events > 0].mean() if has_event.any() else np.inf
-    return (site > 0) & (events == 0) & (rate * stays >= DUE)
+    return (site > 0) & (events == 0) & (rate * stays >= MIN_EXPECTED)

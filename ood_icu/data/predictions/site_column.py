@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ood_icu.config import Columns
 from ood_icu.data.cohort.features import GENDERS
@@ -26,16 +27,13 @@ ROWS_OF_A_SITE = 10
 
 
 def read_sites(
-    table: InputTable,
-    column: str | None,
-    others: Callable[[], InputTable | None],
-    only_site: str,
+    table: InputTable, column: str | None, read_unused: Callable[[], InputTable | None], only: str
 ) -> pd.Series:
-    """A table with no `site` is one site's, unless one of its unread `others` could hold sites."""
+    """Each row's site. With no `site` it is the `only` one, unless an unused column may be it."""
     if column and column in table:
         return table.names(column)
     if column:
-        start = others()
+        start = read_unused()
         likely = likely_sites(start, len(table)) if start else []
         if likely or column != "site":
             example = f"Could it be {listing(map(repr, map(table.spelled, likely)), 5)}? "
@@ -43,7 +41,12 @@ def read_sites(
                 f"{no_column(table, 'site', column)} {example if likely else ''}"
                 "If all rows are one site's, set columns.site=null."
             )
-    return pd.Series(only_site, range(len(table)), dtype="category")
+    return pd.Series(only, range(len(table)), dtype="category")
+
+
+def site_codes(sites: pd.Series) -> NDArray[np.intp]:
+    """The codes of a category of sites, counted from 1, with 0 for no site."""
+    return sites.cat.codes.to_numpy(np.intp) + 1
 
 
 def likely_sites(start: InputTable, rows: int, not_these: Iterable[str] = ()) -> list[str]:
@@ -61,14 +64,16 @@ def likely_sites(start: InputTable, rows: int, not_these: Iterable[str] = ()) ->
 
 
 def _has_few_names(start: InputTable, name: str, rows: int) -> bool:
+    """Whether a column's values are as few as sites', and are no flags, measures or dates."""
     kind = start.column(name).type
     if name in NOT_SITES or pa.types.is_temporal(kind) or pa.types.is_nested(kind):
         return False
     text = start.distinct(name)[1].str.lower()
     text = text[~text.isin(MISSING)]
-    is_flag = text.isin([*WORDS, *DIGITS, *GENDERS]).all() and len(start) == rows
+    is_whole_table = len(start) == rows
+    is_flag = is_whole_table and text.isin([*WORDS, *DIGITS, *GENDERS]).all()
     is_measure = text.str.match(r"-?[0-9]*[.,][0-9]*[1-9]|[0-9]{1,4}[-/][0-9]{1,2}[-/][0-9]").any()
-    is_few = int(len(start) == rows) < len(text) <= len(start) / ROWS_OF_A_SITE
+    is_few = (2 if is_whole_table else 1) <= len(text) <= len(start) / ROWS_OF_A_SITE
     return is_few and not (is_flag or is_measure)
 
 
@@ -84,7 +89,8 @@ def joined_sites(table: InputTable, path: Path, columns: Columns) -> pd.Series:
     site = columns.site or "site"
     ids = [*STAY_COLUMNS, *filter(None, [columns.patient]), *ID_COLUMNS]
     sites = read_table(path, [site], [*ids, "prediction_time"], table.reading)
-    if not (key := next((name for name in ids if name in table and name in sites), None)):
+    key = next((name for name in ids if name in table and name in sites), None)
+    if not key:
         raise UserError(
             f"{path} and {table.origin} share no column of ids. Give both a stay_id or a "
             "patient_id, or name theirs with columns.patient."

@@ -1,4 +1,4 @@
-"""Follow-up and the label by the horizon, and what each stay weighs for the censored or sampled."""
+"""Follow-up, the label by the horizon, and the stays' weights for censoring and sampling."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,7 +25,7 @@ WEIGHT, HORIZON = "censoring_weight", "horizon"
 #: The ways in which a stay can end before the horizon without the event. They are counted by site.
 EARLY_ENDINGS = ["lost", "competing"]
 #: Sites with fewer stays share a curve of censoring. Chosen by size, they are alike in outcome.
-FEWEST_FOR_CURVE = 50
+MIN_STAYS_FOR_CURVE = 50
 #: If a smaller share of the events comes by the horizon, it may be in another unit.
 EARLY_SHARE = 0.1
 #: No survey or sampling of controls makes one stay count this many times another.
@@ -71,17 +71,19 @@ def check_follow_up(
 
     `time` and `ending` are those of the stays that are used.
     """
-    where, event_time = f"{table.origin}, column {name!r}", time[ending == Ending.event]
+    where = f"{table.origin}, column {name!r}"
+    event_time = time[ending == Ending.event]
     if not (time >= horizon).any():
         raise UserError(
             f"horizon is {horizon:g}, and no stay is followed that long. Give it in the unit of "
             f"{name!r}. If patients who leave alive cannot have the event, list them in competing."
         )
     usual = time[~np.isin(time, PLACEHOLDERS)].max(initial=0)
-    for value in np.intersect1d(event_time[event_time > max(3 * usual, horizon)], PLACEHOLDERS)[:1]:
+    strays = np.intersect1d(event_time[event_time > max(3 * usual, horizon)], PLACEHOLDERS)
+    if len(strays):
         raise UserError(
-            f"{where}: some events have the time {value:g}, far from all the others. If that means "
-            f"that it is not known, set 'missing=[{value:g}]'."
+            f"{where}: some events have the time {strays[0]:g}, far from all the others. If that "
+            f"means that it is not known, set 'missing=[{strays[0]:g}]'."
         )
     is_early = len(event_time) > HANDFUL and (event_time <= horizon).mean() < EARLY_SHARE
     if is_early and not follow_up_unit(table, name):
@@ -89,9 +91,9 @@ def check_follow_up(
             f"{where}: nearly all events come after the horizon of {horizon:g}. Give the horizon "
             "in that column's unit, and name the unit with time_unit."
         )
-    lost, limit = early_endings(time, ending, horizon)["lost"].sum(), table.reading.max_dropped
+    lost = early_endings(time, ending, horizon)["lost"].sum()
     # Beyond the limit by more than chance explains, since those who stay make up for the lost.
-    if lost > limit * len(time) + np.sqrt(len(time)) + HANDFUL:
+    if lost > table.reading.max_dropped * len(time) + np.sqrt(len(time)) + HANDFUL:
         raise UserError(
             f"{where}: {lost:,} of {len(time):,} patients would count as lost before the horizon. "
             "If they left alive and can no longer have the event, list their label in competing, "
@@ -118,11 +120,11 @@ def refuse_split_follow_up(
     before = rows.sort_values("time").groupby("patient").shift().dropna(subset="time")
     later = rows.loc[before.index]
     signs = [(later["score"] == before["score"]) & (later["time"] != before["time"])]
-    for name in others.columns if others and len(later) else ():
-        with suppress(UserError):  # it holds no numbers
-            assert others
-            start = pd.Series(others.numbers(name, allow_missing=True)).reindex(before.index)
-            signs.append((start == before["time"])[start.notna()])
+    if others and len(later):
+        for name in others.columns:
+            with suppress(UserError):  # it holds no numbers
+                start = pd.Series(others.numbers(name, allow_missing=True)).reindex(before.index)
+                signs.append((start == before["time"])[start.notna()])
     if any(len(sign) > HANDFUL and sign.mean() > 0.8 for sign in signs):
         raise UserError(
             f"{origin} splits each patient's follow-up over several rows, which would count as "
@@ -131,29 +133,29 @@ def refuse_split_follow_up(
 
 
 def labels_by(stays: pd.DataFrame, horizon: float) -> pd.Series:
-    """1 for the event by then. A 0 that was censored must weigh nothing."""
+    """The labels: 1 for the event by the horizon. A 0 that was censored must weigh nothing."""
     return ((stays[ENDING] == Ending.event) & (stays[FOLLOW_UP] <= horizon)).astype(np.int8)
 
 
 def training_weights(stays: pd.DataFrame, horizon: float) -> NDArray:
-    """From these stays' censoring alone. A site that follows too few that far weighs nothing."""
-    found = _by_site(stays, horizon, np.zeros(len(stays), int))
-    return np.where(found.is_short, 0, found.weight)
+    """Censoring weights from these stays alone. A site that follows too few that far weighs 0."""
+    by_site = _by_site(stays, horizon, np.zeros(len(stays), int))
+    return np.where(by_site.is_short, 0, by_site.weight)
 
 
 def judging_weights(stays: pd.DataFrame, horizon: float, groups: NDArray) -> NDArray:
-    """Each of `groups` is judged apart, and is NaN throughout if it follows too few that far.
+    """Censoring weights within each of `groups`, and NaN for one that follows too few that far.
 
     A group of several sites has one curve for them all where any is too short for its own.
     """
     groups = pd.factorize(groups, use_na_sentinel=False)[0]
-    own, whole = _by_site(stays, horizon, groups), _by_stratum(stays, horizon, groups)
-    weight = np.where(np.isin(groups, groups[own.is_short]), whole.weight, own.weight)
-    return np.where(whole.is_short, np.nan, weight)
+    by_site, by_group = _by_site(stays, horizon, groups), _by_stratum(stays, horizon, groups)
+    weight = np.where(np.isin(groups, groups[by_site.is_short]), by_group.weight, by_site.weight)
+    return np.where(by_group.is_short, np.nan, weight)
 
 
 def with_weights(predictions: pd.DataFrame, weight: NDArray, horizon: float) -> pd.DataFrame:
-    """As they are saved. The label of a stay that weighs nothing is null, lest it pass for a 0."""
+    """The predictions as they are saved. A weightless label is null, lest it pass for a 0."""
     label = predictions["label"].astype("Int8").where(weight > 0)
     return predictions.assign(label=label, **{WEIGHT: weight, HORIZON: horizon})
 
@@ -173,70 +175,68 @@ def saved_weights(table: InputTable) -> SavedWeights | None:
     return SavedWeights(weight, float(horizon[0]))
 
 
-def weighed(
-    table: InputTable, stays: pd.DataFrame, keep: NDArray, options: PredictionOptions
-) -> tuple[pd.DataFrame, NDArray[np.bool_]]:
-    """`stays` with any `weight`, and the rows of the sites that follow too few to the horizon.
+def case_weights(
+    table: InputTable, stays: pd.DataFrame, kept: NDArray, options: PredictionOptions
+) -> NDArray | pd.Series | None:
+    """Each stay's weight, from a column or from `prevalence`. Only the `kept` rows need one."""
+    name = options.columns.weight
+    if not name:
+        prevalence = options.prevalence
+        return None if prevalence is None else _case_control_weights(stays[kept], prevalence)
+    weight = table.numbers(name, allow_missing=True, or_listed=True)
+    table.refuse_blanks(name, np.isnan(weight) & kept)
+    table.refuse(name, weight < 0, "is negative. Correct it.")
+    positive = weight[kept & (weight > 0)]
+    if kept.any() and not (len(positive) and positive.max() <= WIDEST_WEIGHTS * positive.min()):
+        raise UserError(
+            f"{table.origin}, column {name!r}: the weights are all 0, or some are a "
+            "million times others. Check columns.weight."
+        )
+    return weight
 
-    With a horizon, the `label` becomes the event by then, and `sampling` is the weight before
-    censoring. `lost` and `competing` mark those endings. Only the rows to `keep` have a say.
+
+def censored_at(stays: pd.DataFrame, horizon: float) -> tuple[pd.DataFrame, NDArray[np.bool_]]:
+    """The stays' columns at the horizon, and a mask of the sites that follow too few that far.
+
+    `label` is the event by then, and `weight` allows for censoring, while `sampling` is the weight
+    before that. `lost` and `competing` mark those endings.
     """
-    columns, is_short = options.columns, np.zeros(len(stays), bool)
-    if columns.weight:
-        stays = stays.assign(weight=_amounts(table, columns.weight, keep))
-        positive = stays["weight"][keep & (stays["weight"] > 0)]
-        if keep.any() and not positive.max() <= WIDEST_WEIGHTS * positive.min():
-            raise UserError(
-                f"{table.origin}, column {columns.weight!r}: the weights are all 0, or some are a "
-                "million times others. Check columns.weight."
-            )
-    elif options.prevalence is not None:
-        stays = stays.assign(weight=_of_sampled_controls(stays[keep], options.prevalence))
-    if columns.follow_up and options.horizon and keep.any():
-        own, horizon = stays[keep], options.horizon
-        time, ending = own[FOLLOW_UP].to_numpy(), own[ENDING].to_numpy()
-        check_follow_up(table, columns.follow_up, time, ending, horizon)
-        sampling = own["weight"].to_numpy() if "weight" in own else np.ones(len(own))
-        found = _by_stratum(own, horizon, pd.factorize(own["site"])[0], sampling)
-        is_short[keep] = found.is_short
-        new = {"label": 1.0 * found.label, "weight": found.weight, "sampling": sampling}
-        stays = stays.assign(**pd.DataFrame(new | early_endings(time, ending, horizon), own.index))
-    return stays, is_short
+    sampling = stays["weight"].to_numpy() if "weight" in stays else np.ones(len(stays))
+    by_site = _by_stratum(stays, horizon, pd.factorize(stays["site"])[0], sampling)
+    columns = {"label": by_site.label.astype(float), "weight": by_site.weight, "sampling": sampling}
+    columns |= early_endings(stays[FOLLOW_UP].to_numpy(), stays[ENDING].to_numpy(), horizon)
+    return pd.DataFrame(columns, stays.index), by_site.is_short
 
 
-def _amounts(table: InputTable, name: str, needed: NDArray) -> NDArray[np.float64]:
-    values = table.numbers(name, allow_missing=True, or_listed=True)
-    table.refuse_blanks(name, np.isnan(values) & needed)
-    table.refuse(name, values < 0, "is negative. Correct it.")
-    return values
-
-
-def _of_sampled_controls(stays: pd.DataFrame, prevalence: float | Mapping[str, float]) -> pd.Series:
-    """Events weigh 1, and the other stays as much as gives that share of events.
+def _case_control_weights(
+    stays: pd.DataFrame, prevalence: float | Mapping[str, float]
+) -> pd.Series:
+    """Weights of 1 for events, and for the other stays as much as gives that share of events.
 
     One number is the share over all sites, which then keep their real differences.
     """
-    seen = stays.groupby("site")["label"].mean()
+    sampled = stays.groupby("site")["label"].mean()
     if isinstance(prevalence, Mapping):
-        given = {level_key(name): share for name, share in prevalence.items()}
-        true = pd.Series([given.get(level_key(name), np.nan) for name in seen.index], seen.index)
+        by_key = {level_key(name): share for name, share in prevalence.items()}
+        true = pd.Series([by_key.get(level_key(s), np.nan) for s in sampled.index], sampled.index)
         if true.isna().any():
-            raise UserError(
-                f"prevalence lacks {listing(true.index[true.isna()])}. Give every site's."
-            )
+            lacking = listing(true.index[true.isna()])
+            raise UserError(f"prevalence lacks {lacking}. Give every site's.")
     else:
-        seen = pd.Series(stays["label"].mean(), seen.index)
-        true = pd.Series(prevalence, seen.index)
-    of_controls = (seen / (1 - seen) * (1 - true) / true).where(seen.between(0, 1, "neither"), 1)
-    return stays["site"].map(of_controls).astype(float).mask(stays["label"] == 1, 1)
+        sampled[:] = stays["label"].mean()
+        true = prevalence
+    odds_ratio = sampled / (1 - sampled) * (1 - true) / true
+    control_weight = odds_ratio.where(sampled.between(0, 1, "neither"), 1)
+    return stays["site"].map(control_weight).astype(float).mask(stays["label"] == 1, 1)
 
 
 def _by_site(stays: pd.DataFrame, horizon: float, groups: NDArray) -> AtHorizon:
+    """Censoring with a curve for each large site of a group, and one for its small sites."""
     site = pd.factorize(stays["site"])[0] + 1
-    first = groups * (site.max(initial=0) + 1)
-    cell = pd.factorize(first + site)[0]
-    is_large = np.bincount(cell)[cell] >= FEWEST_FOR_CURVE
-    return _by_stratum(stays, horizon, pd.factorize(first + site * is_large)[0])
+    group_start = groups * (site.max(initial=0) + 1)
+    cell = pd.factorize(group_start + site)[0]
+    is_large = np.bincount(cell)[cell] >= MIN_STAYS_FOR_CURVE
+    return _by_stratum(stays, horizon, pd.factorize(group_start + np.where(is_large, site, 0))[0])
 
 
 def _by_stratum(

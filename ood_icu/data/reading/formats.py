@@ -1,7 +1,6 @@
 """Tables whose columns have types: Parquet, and the frames of pandas, polars and Arrow."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,7 +55,7 @@ def partition_values(shard: Path, folder: Path) -> dict[str, str]:
 def parquet_blocks(
     path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
 ) -> Iterator[Block]:
-    """Of a file, or of all the files under a folder."""
+    """The blocks of a Parquet file, or of all those under a folder."""
     shards = parquet_files(path) if path.is_dir() else [path]
     if not shards:
         raise UserError(f"{path} is a folder with no Parquet files. Give the path of a table.")
@@ -76,20 +75,19 @@ def parquet_blocks(
                     key: batch[name] if name in stored else pa.repeat(constants[name], len(batch))
                     for key, name in names.items()
                 }
-                share = (done + start / file.metadata.num_rows) / len(shards)
-                block = str(shard), header, columns, start + 1, reading, categories
-                yield partial(_block, *block), share
+                parse = partial(_table, str(shard), header, columns, start + 1, reading, categories)
+                yield parse, (done + start / file.metadata.num_rows) / len(shards)
                 start += len(batch)
 
 
 def frame_blocks(
     source: Frame, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
 ) -> Iterator[Block]:
-    """Rows are numbered from 0, as `iloc` takes them. A named index counts as a column."""
+    """The blocks of a frame, whose rows count from 0 as for `iloc`. A named index is a column."""
     frame = source.frame
     if isinstance(frame, pd.DataFrame):
-        if levels := [name for name in frame.index.names if name is not None and name not in frame]:
-            frame = frame.reset_index(levels)
+        levels = [name for name in frame.index.names if name is not None and name not in frame]
+        frame = frame.reset_index(levels) if levels else frame
     elif hasattr(frame, "__arrow_c_stream__") and not isinstance(frame, pd.Series):
         frame = pa.table(frame)
     else:
@@ -97,10 +95,10 @@ def frame_blocks(
             f"{source} must be a table of pandas, polars or Arrow, not {type(frame).__name__}."
         )
     for start in range(0, len(frame), BLOCK_ROWS):
-        is_arrow, end = isinstance(frame, pa.Table), start + BLOCK_ROWS
-        rows = frame[start:end] if is_arrow else frame.iloc[start:end]
-        block = frame_table(rows, source.name, required, optional, reading, start)
-        yield partial(replace, block), start / len(frame)
+        end = start + BLOCK_ROWS
+        rows = frame[start:end] if isinstance(frame, pa.Table) else frame.iloc[start:end]
+        parse = partial(frame_table, rows, source.name, required, optional, reading, start)
+        yield parse, start / len(frame)
 
 
 def frame_table(
@@ -111,6 +109,7 @@ def frame_table(
     reading: ParseOptions,
     first_row: int,
 ) -> InputTable:
+    """The wanted columns of a frame, with its rows numbered from `first_row`."""
     is_arrow = isinstance(frame, pa.Table)
     header = [str(name).strip() for name in (frame.column_names if is_arrow else frame.columns)]
     positions = find_columns(origin, header, required, optional)
@@ -118,17 +117,18 @@ def frame_table(
         key: frame.column(i).combine_chunks() if is_arrow else _as_arrow(frame.iloc[:, i])
         for key, i in positions.items()
     }
-    return _block(origin, header, columns, first_row, reading)
+    return _table(origin, header, columns, first_row, reading)
 
 
 def _as_arrow(column: pd.Series) -> pa.Array:
-    """With the column's own type if it has one, and else as text."""
+    """The column as an Arrow array: of its own type if it has one, and else of text."""
     if isinstance(column.dtype, pd.CategoricalDtype):
-        codes, levels = column.cat.codes.to_numpy(), _as_arrow(column.cat.categories.to_series())
+        codes = column.cat.codes.to_numpy()
+        levels = _as_arrow(column.cat.categories.to_series())
         levels = levels.combine_chunks() if isinstance(levels, pa.ChunkedArray) else levels
         return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), levels)
-    kinds = pd.api.types.infer_dtype(column)
-    if kinds.startswith("mixed") or kinds in ("period", "interval"):
+    kind = pd.api.types.infer_dtype(column)
+    if kind.startswith("mixed") or kind in ("period", "interval"):
         column = column.astype(object).map(str, na_action="ignore").astype("str")
     try:
         return pa.array(column, from_pandas=True)
@@ -136,7 +136,7 @@ def _as_arrow(column: pd.Series) -> pa.Array:
         return pa.array(column.astype("str"), from_pandas=True)
 
 
-def _block(
+def _table(
     origin: str,
     header: list[str],
     columns: dict[str, pa.Array],
@@ -144,15 +144,15 @@ def _block(
     reading: ParseOptions,
     categories: Collection[str] = (),
 ) -> InputTable:
-    """`categories` names further columns that are such, though their types do not say so."""
+    """A table of decoded columns. Those that were dictionaries join the `categories`."""
 
-    def plain(column: pa.Array) -> pa.Array:
+    def decoded(column: pa.Array) -> pa.Array:
         if isinstance(column, pa.DictionaryArray):
-            return plain(column.dictionary).take(column.indices)
+            return decoded(column.dictionary).take(column.indices)
         is_untyped = column.type in (pa.null(), pa.string_view())
         return column.cast(pa.large_string()) if is_untyped else column
 
-    data = pa.table({key: plain(column) for key, column in columns.items()})
+    data = pa.table({key: decoded(column) for key, column in columns.items()})
     coded = {key for key, column in columns.items() if pa.types.is_dictionary(column.type)}
     return InputTable(
         origin,

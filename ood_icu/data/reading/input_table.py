@@ -25,10 +25,11 @@ _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _GROUPS = "[+-]?[1-9][0-9]{{0,2}}(?:[{}][0-9]{{3}})+"
 _PLAIN = rf"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+){_EXPONENT}"
-_POINT = rf"{_PLAIN}|{_GROUPS.format(',' + _SPACERS)}(?:\.[0-9]+)?"
-_COMMA = rf"[+-]?[0-9]*,[0-9]+{_EXPONENT}|{_GROUPS.format('.' + _SPACERS)}(?:,[0-9]+)?"
+_POINT_STYLE = rf"{_PLAIN}|{_GROUPS.format(',' + _SPACERS)}(?:\.[0-9]+)?"
+_COMMA_STYLE = rf"[+-]?[0-9]*,[0-9]+{_EXPONENT}|{_GROUPS.format('.' + _SPACERS)}(?:,[0-9]+)?"
 _LIMIT = "[<>\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}]=? *"
-_EITHER = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+#: `1,234` or `1.234`: a decimal, or a thousand.
+_AMBIGUOUS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 #: `1.23457E+11`, or more than the 15 digits that a spreadsheet keeps.
 _ROUNDED_ID = r"[1-9](?:[.,][0-9]+)?[eE]\+[0-9]+|[0-9]{15}0+"
 ROUNDING_WITHIN_ROWS = 50_000
@@ -39,7 +40,7 @@ NO_NAME = ["", "NULL", "null", "\\N", "nan", "NaN", "<NA>", "#N/A"]
 
 
 class Numbers(NamedTuple):
-    """`values` is NaN where the text is blank, `unreadable` or `ambiguous`."""
+    """A column read as numbers: NaN where the text is blank, `unreadable` or `ambiguous`."""
 
     values: NDArray[np.float64]
     unreadable: NDArray[np.bool_]
@@ -59,43 +60,42 @@ class Numbers(NamedTuple):
 
 
 def parse_numbers(text: pd.Series, neighbours: Iterable[pd.Series] = ()) -> Numbers:
-    """Read each value. `1,234` and `1.234` are read only in the style that other values show.
+    """The numbers in `text`. `1,234` and `1.234` are read only in the style that others show.
 
-    Those are the values of `text`, or failing that of `neighbours`, the table's other columns.
+    The style is that of the rest of `text`, or else of `neighbours`, the table's other columns.
     """
     text = text.fillna("").str.lower().replace({"true": "1", "false": "0"})
     if text.str.contains("[\uff01-\uff5e]").any():
         text = text.str.translate(_FULL_WIDTH)
-    censored, percent = _matches(text, rf"{_LIMIT}.+|.+\+"), _matches(text, ".+%")
-    spelled = text.str.replace(rf"^{_LIMIT}|\+$|[{_SPACERS}]?%$", "", regex=True)
-    spelled = spelled.str.replace("\N{MINUS SIGN}", "-")
-    point, comma = _matches(spelled, _POINT), _matches(spelled, _COMMA)
-    either = _matches(spelled, _EITHER)
-    ambiguous = np.zeros(len(spelled), bool)
-    if either.any():
-        marks = _decimal_marks(spelled) or set().union(*map(_decimal_marks, neighbours))
-        has_comma = spelled.str.contains(",").to_numpy()
-        ambiguous = either & np.where(has_comma, marks != {","}, "," in marks)
-        point &= ~(either & has_comma)
-    comma &= ~point
-    plain = spelled.str.replace(f"[,{_SPACERS}]", "", regex=True)
-    plain[comma] = (
-        spelled[comma].str.replace(f"[.{_SPACERS}]", "", regex=True).str.replace(",", ".")
-    )
-    readable = (point | comma) & ~ambiguous
-    values = np.full(len(spelled), np.nan)
+    bare = text.str.replace(rf"^{_LIMIT}|\+$|[{_SPACERS}]?%$", "", regex=True)
+    bare = bare.str.replace("\N{MINUS SIGN}", "-")
+    in_point_style = _matches(bare, _POINT_STYLE)
+    ambiguous = _matches(bare, _AMBIGUOUS)
+    if ambiguous.any():
+        marks = _decimal_marks(bare) or set().union(*map(_decimal_marks, neighbours))
+        has_comma = bare.str.contains(",").to_numpy()
+        in_point_style &= ~(ambiguous & has_comma)
+        ambiguous &= np.where(has_comma, marks != {","}, "," in marks)
+    in_comma_style = _matches(bare, _COMMA_STYLE) & ~in_point_style
+    plain = bare.str.replace(f"[,{_SPACERS}]", "", regex=True)
+    ungrouped = bare[in_comma_style].str.replace(f"[.{_SPACERS}]", "", regex=True)
+    plain[in_comma_style] = ungrouped.str.replace(",", ".")
+
+    readable = (in_point_style | in_comma_style) & ~ambiguous
+    values = np.full(len(text), np.nan)
     values[readable] = plain[readable].astype("float64[pyarrow]").to_numpy(np.float64)
     values[np.isinf(values)] = np.nan
     unreadable = np.isnan(values) & ~ambiguous & ~text.isin(MISSING).to_numpy()
-    return Numbers(values, unreadable, ambiguous, censored & readable, percent & readable)
+    censored = readable & _matches(text, rf"{_LIMIT}.+|.+\+")
+    return Numbers(values, unreadable, ambiguous, censored, readable & _matches(text, ".+%"))
 
 
 def _decimal_marks(text: pd.Series) -> set[str]:
     """The marks that `text` uses for decimals beyond doubt."""
-    sure = text[~_matches(text, _EITHER)]
+    sure = text[~_matches(text, _AMBIGUOUS)]
     return {
         mark
-        for mark, style in ((".", _POINT), (",", _COMMA))
+        for mark, style in ((".", _POINT_STYLE), (",", _COMMA_STYLE))
         if (_matches(sure, style) & sure.str.contains(mark, regex=False, na=False)).any()
     }
 
@@ -112,7 +112,7 @@ class InputTable:
     origin: str
     #: Every name in the header, as spelled there, read or not.
     header: list[str]
-    #: By `column_key`. A CSV's columns are bytes, so that no value changes on the way in.
+    #: By `column_key`. A CSV's columns are text, so that no value changes on the way in.
     columns: dict[str, pa.ChunkedArray]
     #: Each row's number in its file.
     rows: NDArray[np.int64]
@@ -135,7 +135,7 @@ class InputTable:
 
     def spelled(self, name: str) -> str:
         """A column's name as the header has it."""
-        return next(own for own in self.header if column_key(own) == column_key(name))
+        return next(title for title in self.header if column_key(title) == column_key(name))
 
     def take(self, rows: NDArray) -> Self:
         """The rows at these positions, or where a mask is true."""
@@ -143,10 +143,13 @@ class InputTable:
         columns = {key: column.take(rows) for key, column in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[rows])
 
-    def distinct(self, name: str) -> tuple[NDArray[np.intp], pd.Series]:
-        """Each row's position among the column's values, and those as trimmed text ("" if null).
+    def head(self, count: int) -> Self:
+        return self if len(self) <= count else self.take(np.arange(count))
 
-        Millions of rows hold few distinct values, so whatever is slow is done to these.
+    def distinct(self, name: str) -> tuple[NDArray[np.intp], pd.Series]:
+        """Each row's code, and the distinct value of each code as trimmed text ("" if null).
+
+        Millions of rows hold few distinct values, so slow steps work on the distinct values.
         """
         column = self.column(name)
         try:
@@ -157,8 +160,6 @@ class InputTable:
                     values = pc.if_else(pc.is_nan(values), None, values).cast(pa.int64())
             text = pc.utf8_trim_whitespace(values.cast(pa.large_string())).fill_null("")
         except pa.ArrowException:
-            if pa.types.is_binary(column.type):
-                raise UserError(wrong_encoding(self.origin, self.reading)) from None
             raise UserError(
                 f"{self.origin}: column {name!r} holds {column.type}, not text or numbers."
             ) from None
@@ -198,8 +199,15 @@ class InputTable:
         codes, names = self.distinct_names(name)
         return pd.Series(pd.Categorical(fold_spellings(names, np.bincount(codes)))[codes])
 
+    def holds_unique_integers(self, name: str) -> bool:
+        """Whether no id can repeat, which for integers is known without making text of them."""
+        column = self.column(name)
+        is_integer = pa.types.is_integer(column.type) and not column.null_count
+        is_labelled = column_key(name) in self.value_labels
+        return is_integer and not is_labelled and pd.Index(column.to_numpy()).is_unique
+
     def unique(self, name: str) -> pd.Series:
-        """The text of a column that names each row."""
+        """The text of a column of ids. Refuses a duplicate."""
         self._refuse_rounded_ids(name)
         ids = self.text(name)
         self.refuse(name, ids.duplicated().to_numpy(), "is a duplicate. Give each id one row.")
@@ -236,7 +244,7 @@ class InputTable:
     def numbers(
         self, name: str, *, allow_missing: bool = False, or_listed: bool = False
     ) -> NDArray[np.float64]:
-        """Exact numbers, such as times. `or_listed` takes what `missing` lists for a blank."""
+        """Exact numbers, such as times. With `or_listed`, what `missing` lists is a blank."""
         numbers = self.readings(name) if or_listed else self._parse(name)
         self.refuse(name, numbers.unreadable | numbers.censored, "is not a number. Correct it.")
         if not allow_missing:
@@ -257,8 +265,8 @@ class InputTable:
             self._stop(name, blank, f"the value is missing. {cure}")
 
     def _refuse_rounded_ids(self, name: str) -> None:
-        """A long id that passed through a float has lost its last digits, and so merges people."""
-        start = self.take(np.arange(min(len(self), ROUNDING_WITHIN_ROWS)))
+        """Stop if long ids lost their last digits in a float, which merges people."""
+        start = self.head(ROUNDING_WITHIN_ROWS)
         codes, text = start.distinct(name)
         # A few real ids are round, and R writes those with a small e.
         is_round = _matches(text, _ROUNDED_ID)
@@ -287,9 +295,7 @@ class InputTable:
                 return Numbers.of(column.cast(pa.float64()).to_numpy())
         codes, text = self.distinct(name)
         neighbours = (
-            pd.Series(map(_loosely_decoded, other.unique().to_pylist()), dtype="str")
-            for other in self.columns.values()
-            if other.type in TEXT_TYPES
+            self.distinct(key)[1] for key, other in self.columns.items() if other.type in TEXT_TYPES
         )
         numbers = parse_numbers(text, neighbours).take(codes)
         self.refuse(
@@ -312,7 +318,3 @@ def wrong_encoding(origin: object, reading: ParseOptions) -> str:
         f"{origin} is not {reading.encoding.upper()} text. Save it as CSV UTF-8, or name its "
         "encoding: Excel's is often encoding=cp1252, and its Unicode text encoding=utf-16."
     )
-
-
-def _loosely_decoded(value: bytes | str | None) -> str:
-    return (value.decode(errors="replace") if isinstance(value, bytes) else value or "").strip()

@@ -14,14 +14,17 @@ from ood_icu.errors import UserError, listing
 REASONS = ("trained_on", "no_score", "no_label", "too_late", "after_last_look")
 #: So few rows show nothing, whatever their share.
 HANDFUL = 10
-#: An outcome that no stay has is no chance if this many were due. Scores that are not risks do not
-#: say how many are, and are taken to predict each outcome for this share of stays.
-DUE, ASSUMED_SHARE = 10, 0.1
-#: Rows go by outcome if one outcome loses this share, and the other under a tenth as much.
+#: An outcome that no stay has is not absent by chance if this many cases were expected.
+MIN_EXPECTED = 10
+#: Scores that are not risks are taken to predict each outcome for this share of stays.
+ASSUMED_SHARE = 0.1
+#: Loss depends on the outcome if one outcome loses this share, and the other under a tenth as much.
 LOST_SHARE, LOPSIDED = 0.2, 10
 CONFIRM = "If that is as it should be, set max_dropped=1."
-#: Places along the last axis of the counts. The rows without the event are at 0.
-_EVENT, _UNKNOWN = 1, 2
+#: Indices into `Ledger.counts`: along its sites, its reasons and its outcomes.
+_NO_SITE = -1
+_JUDGED = len(REASONS)
+_NON_EVENT, _EVENT, _UNKNOWN = range(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,55 +36,57 @@ class Ledger:
 
     @classmethod
     def of(cls, site: pd.Series, outcome: NDArray, faults: Mapping[str, NDArray | bool]) -> Self:
-        """`outcome` is 1, 0 or NaN as the table gives it. `faults` has each reason's mask."""
-        code, names = pd.factorize(site, sort=True)
-        reason = np.full(len(code), len(REASONS))
+        """The ledger of rows whose `outcome` is 1, 0 or NaN. `faults` has each reason's mask."""
+        site_code, names = pd.factorize(site, sort=True)
+        reason = np.full(len(site), _JUDGED)
         for name in reversed(REASONS):
             reason[faults.get(name, False)] = REASONS.index(name)
         shape = len(names) + 1, len(REASONS) + 1, 3
-        kind = np.where(np.isnan(outcome), _UNKNOWN, outcome).astype(np.int8)
-        cell = np.ravel_multi_index((code, reason, kind), shape, mode="wrap")
+        outcome_code = np.where(np.isnan(outcome), _UNKNOWN, outcome).astype(np.int8)
+        cell = np.ravel_multi_index((site_code, reason, outcome_code), shape, mode="wrap")
         return cls(pd.Index(names), np.bincount(cell, minlength=np.prod(shape)).reshape(shape))
 
     @property
     def rows(self) -> pd.DataFrame:
         """For each site: all its `rows`, and how many were left out for each reason."""
-        counts = self.counts[:-1].sum(axis=2)
-        table = pd.DataFrame(counts[:, :-1], self.sites, list(REASONS))
-        table.insert(0, "rows", counts.sum(axis=1))
-        return table
+        by_reason = self.counts[:_NO_SITE].sum(axis=2)
+        counts = np.column_stack([by_reason.sum(axis=1), by_reason[:, :_JUDGED]])
+        return pd.DataFrame(counts, self.sites, ["rows", *REASONS])
 
     @property
     def no_site(self) -> int:
-        return int(self.counts[-1].sum())
+        return int(self.counts[_NO_SITE].sum())
 
     def leaving_out(self, stays: pd.DataFrame, reason: str) -> Self:
         """A copy in which these judged rows, with their `site` and `label`, are left out."""
-        counts, site = self.counts.copy(), self.sites.get_indexer(stays["site"].astype("str"))
-        for place, change in (-1, -1), (REASONS.index(reason), 1):
-            np.add.at(counts, (site, place, stays["label"].to_numpy(int)), change)
+        site = self.sites.get_indexer(stays["site"].astype("str"))
+        label = stays["label"].to_numpy(int)
+        counts = self.counts.copy()
+        np.subtract.at(counts, (site, _JUDGED, label), 1)
+        np.add.at(counts, (site, REASONS.index(reason), label), 1)
         return replace(self, counts=counts)
 
     def refuse_loss_by_outcome(self, origin: object, limit: float) -> None:
         """Stop if what is left out is almost wholly of one outcome, over all sites or at one."""
-        kept = self.counts[:-1, -1, :_UNKNOWN]
-        unusable = [REASONS.index("no_score"), REASONS.index("no_label")]
-        lost = self.counts[:-1, unusable, :_UNKNOWN].sum(axis=1)
-        kept = np.vstack([kept.sum(axis=0), kept])
-        lost = np.vstack([lost.sum(axis=0) + self.counts[-1, 1:, :_UNKNOWN].sum(axis=0), lost])
-        rows = kept + lost
+        known = self.counts[:, :, :_UNKNOWN]
+        kept = known[:_NO_SITE, _JUDGED]
+        lost = known[:_NO_SITE, [REASONS.index("no_score"), REASONS.index("no_label")]].sum(axis=1)
+        siteless = known[_NO_SITE].sum(axis=0) - known[_NO_SITE, REASONS.index("trained_on")]
+        # A row for all sites together, then one for each; and a column for each outcome.
+        lost = np.vstack([lost.sum(axis=0) + siteless, lost])
+        rows = np.vstack([kept.sum(axis=0), kept]) + lost
         share = lost / rows.clip(1)
-        is_lopsided = (lost > HANDFUL) & (
-            share >= np.maximum(LOST_SHARE, LOPSIDED * share[:, ::-1])
-        )
-        is_lopsided &= share * rows[:, ::-1] >= DUE  # so many of the other outcome were due to go
-        for place, outcome in np.argwhere(is_lopsided & (limit < 1))[:1]:
-            where = f" at {self.sites[place - 1]}" if place else ""
+        is_lopsided = share >= np.maximum(LOST_SHARE, LOPSIDED * share[:, ::-1])
+        expected_of_other = share * rows[:, ::-1]
+        is_lopsided &= (lost > HANDFUL) & (expected_of_other >= MIN_EXPECTED)
+        if limit < 1 and is_lopsided.any():
+            row, outcome = np.argwhere(is_lopsided)[0]
+            where = f" at {self.sites[row - 1]}" if row else ""
             kind = "with" if outcome == _EVENT else "without"
             raise UserError(
-                f"{origin}: {lost[place, outcome]:,} of the {rows[place, outcome]:,} rows {kind} "
+                f"{origin}: {lost[row, outcome]:,} of the {rows[row, outcome]:,} rows {kind} "
                 f"the event{where} lack a site, a score or a time, against "
-                f"{lost[place, 1 - outcome]:,} of the other {rows[place, 1 - outcome]:,}. Leaving "
+                f"{lost[row, 1 - outcome]:,} of the other {rows[row, 1 - outcome]:,}. Leaving "
                 f"them out would change the share of events, so fill them in. {CONFIRM}"
             )
 
@@ -90,28 +95,30 @@ class Ledger:
     ) -> None:
         """Stop if all the judged rows have one outcome, or all of a site's beside many blanks.
 
-        The arrays are of the judged rows: the place among `sites`, the label by any horizon, and
+        The arrays are of the judged rows: the index into `sites`, the label by any horizon, and
         the score if it is a risk.
         """
+        judged = self.counts[:_NO_SITE, _JUDGED].sum(axis=1)
 
-        def by_site(share_with_event: NDArray) -> NDArray:
-            events = np.bincount(site, share_with_event, len(self.sites))
-            return np.column_stack([self.counts[:-1, -1].sum(axis=1) - events, events])
+        def by_site_and_outcome(chance_of_event: NDArray) -> NDArray:
+            events = np.bincount(site, chance_of_event, len(self.sites))
+            return np.column_stack([judged - events, events])
 
-        kept = by_site(label).astype(int)
-        due = ASSUMED_SHARE * kept.sum(axis=1, keepdims=True) if risk is None else by_site(risk)
-        absent = (kept.sum(axis=0) == 0) & (due.sum(axis=0) >= DUE)
+        observed = by_site_and_outcome(label).astype(int)
+        expected = ASSUMED_SHARE * judged[:, None] if risk is None else by_site_and_outcome(risk)
+        absent = (observed.sum(axis=0) == 0) & (expected.sum(axis=0) >= MIN_EXPECTED)
         if absent.any():
             raise UserError(
-                f"{origin}: {'none' if absent[_EVENT] else 'every one'} of the {kept.sum():,} rows "
-                "that can be judged has the event. Check the column of outcomes, event, non_event "
-                "and any horizon. If there are no outcomes yet, set columns.label=null."
+                f"{origin}: {'none' if absent[_EVENT] else 'every one'} of the {judged.sum():,} "
+                "rows that can be judged has the event. Check the column of outcomes, event, "
+                "non_event and any horizon. If there are no outcomes yet, set columns.label=null."
             )
-        blanks = self.counts[:-1, REASONS.index("no_label")].sum(axis=1)
-        stand_for_it = (kept == 0) & (due >= DUE) & (blanks > HANDFUL)[:, None]
-        for site, outcome in np.argwhere(stand_for_it & (limit < 1))[:1]:
+        blanks = self.counts[:_NO_SITE, REASONS.index("no_label")].sum(axis=1)
+        is_left_blank = (observed == 0) & (expected >= MIN_EXPECTED) & (blanks > HANDFUL)[:, None]
+        if limit < 1 and is_left_blank.any():
+            row, outcome = np.argwhere(is_left_blank)[0]
             raise UserError(
-                f"{origin}: at {self.sites[site]}, {blanks[site]:,} outcomes are blank and none is "
+                f"{origin}: at {self.sites[row]}, {blanks[row]:,} outcomes are blank and none is "
                 f"{'an event' if outcome == _EVENT else 'a non-event'}, as if a blank meant that. "
                 f"Fill them in. {CONFIRM}"
             )
@@ -120,7 +127,7 @@ class Ledger:
 def refuse_dropping_most(
     origin: object, count: int, lost: Mapping[str, int], limit: float, unit: str = "rows"
 ) -> None:
-    """`lost` counts the rows or stays by their reason, in words that name what to check."""
+    """Stop if over the `limit` share of `count` is left out. `lost` counts them by their reason."""
     total = sum(lost.values())
     if total == count or total > max(limit * count, HANDFUL):
         reasons = listing(f"{number:,} {reason}" for reason, number in lost.items() if number)

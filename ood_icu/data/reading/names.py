@@ -1,4 +1,4 @@
-"""When two spellings are one name."""
+"""Matching the names of columns, sites and ids across their spellings."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -48,7 +48,7 @@ def other_columns(header: Iterable[str], used: Iterable[str]) -> tuple[str, ...]
 
 
 def as_whole_numbers(names: pd.Series) -> pd.Series:
-    """Ids that passed through a float: `73.0` is `73`. `007` and `1.10` stay as they are."""
+    """The names with `73.0` as `73`, undoing a float. `007` and `1.10` stay as they are."""
     names = names.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0+$", r"\1", regex=True)
     scientific = names.str.fullmatch(_SCIENTIFIC_WHOLE, na=False)
     if scientific.any():
@@ -57,12 +57,15 @@ def as_whole_numbers(names: pd.Series) -> pd.Series:
 
 
 def fold_spellings(names: pd.Series, rows: NDArray | int = 1) -> pd.Series:
-    """Names that differ only in letter case or spacing, all in their commonest spelling.
+    """The names, with those that differ only in case or spacing in their commonest spelling.
 
     `rows` is how many rows each of `names` stands for.
     """
+    distinct = names.dropna().unique()
+    if len(set(map(level_key, distinct))) == len(distinct):
+        return names
     counts = pd.Series(rows, names.index).groupby(names).sum()
     counts = counts.sort_values(ascending=False, kind="stable")
     commonest: dict[str, str] = {}
     spelled = {name: commonest.setdefault(level_key(name), name) for name in counts.index}
-    return names if len(commonest) == len(spelled) else names.map(spelled).astype("str")
+    return names.map(spelled).astype("str")

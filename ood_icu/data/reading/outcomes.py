@@ -1,4 +1,4 @@
-"""Columns of outcomes and of scores into numbers, refusing what would pass for a model's faults."""
+"""Reading outcomes and scores, and refusing damage that would pass for a model's faults."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from ood_icu.config import Scale, spellings
 from ood_icu.config.keys import as_list
-from ood_icu.data.reading.input_table import MISSING, InputTable, parse_numbers
+from ood_icu.data.reading.input_table import MISSING, TEXT_TYPES, InputTable, parse_numbers
 from ood_icu.data.reading.names import as_whole_numbers, column_key
 from ood_icu.errors import UserError, listing
 from ood_icu.store.folder import SIMULATED
@@ -40,7 +40,8 @@ class Outcomes:
         text = as_whole_numbers(text)
         # Stata and SPSS store a code and show a word, and the user may name either.
         self._words = table.as_shown(name, text)
-        self._shown, self._stored = self._words.fillna("").str.lower(), text.str.lower()
+        self._shown = self._words.fillna("").str.lower()
+        self._stored = text.str.lower()
         self._competing = spellings(list(competing))
         self._competes = self._among(self._competing)
 
@@ -75,12 +76,12 @@ class Outcomes:
 
     def event_values(self) -> tuple[str, ...]:
         """What `labels` takes for the event, in words that quote only the user's keys or flags."""
-        reading, shown = self._table.reading, set(self._shown)
+        reading = self._table.reading
         if reading.event:
             return tuple(map(str, reading.event))
         if reading.non_event:
             return (f"anything but {listing(reading.non_event)}",)
-        return tuple(word for word in WORDS if WORDS[word] and word in shown) or ("1",)
+        return tuple(word for word in WORDS if WORDS[word] and word in set(self._shown)) or ("1",)
 
     def refuse_absent(self, keys: Mapping[str, Any]) -> None:
         """Stop if one of the `keys` lists an outcome that no row has, unless all are blank."""
@@ -94,6 +95,7 @@ class Outcomes:
                 )
 
     def _as_listed(self) -> NDArray[np.float64]:
+        """Each distinct value's label, by the keys `event` and `non_event`."""
         reading = self._table.reading
         event = self._among(spellings(reading.event))
         non_event = self._among(spellings(reading.non_event))
@@ -111,10 +113,12 @@ class Outcomes:
         return np.select([event, non_event], [1.0, 0.0], np.nan)
 
     def _as_flags(self) -> NDArray[np.float64]:
+        """Each distinct value's label, when no key lists the outcomes."""
         flags = self._flags("Say which values count, as in event=[EXPIRED] non_event=[ALIVE].")
         if column_key(self._name) in self._table.value_labels:  # the code of "Dead" may well be 0
             is_word = (self._shown != self._stored) & ~self._shown.isin(WORDS)
-            if words := sorted(set(self._words[is_word & ~np.isnan(flags) & ~self._competes])):
+            words = sorted(set(self._words[is_word & ~np.isnan(flags) & ~self._competes]))
+            if words:
                 raise UserError(
                     f"{self._table.origin}, column {self._name!r} shows {listing(words)}. "
                     "Say which is the event, with event=[..]."
@@ -124,16 +128,17 @@ class Outcomes:
     def _flags(self, cure: str) -> NDArray[np.float64]:
         pairs = zip(self._shown, self._stored, strict=True)
         values = np.array([WORDS.get(shown, DIGITS.get(stored, np.nan)) for shown, stored in pairs])
-        is_open = np.isnan(values) & ~self._stored.isin(MISSING).to_numpy() & ~self._competes
-        if is_open.any():  # it may be another spelling of a number, such as 1,0
-            values = np.where(is_open, parse_numbers(self._stored).values, values)
+        is_unread = np.isnan(values) & ~self._stored.isin(MISSING).to_numpy() & ~self._competes
+        if is_unread.any():  # it may be another spelling of a number, such as 1,0
+            values = np.where(is_unread, parse_numbers(self._stored).values, values)
             is_flag = np.isin(values, [0, 1])
-            wrong = is_open & ~is_flag & ~self._stored.isin(self._table.unknown_words).to_numpy()
+            wrong = is_unread & ~is_flag & ~self._stored.isin(self._table.unknown_words).to_numpy()
             self._table.refuse(self._name, wrong[self._codes], f"is not 0 or 1. {cure}")
             values[~is_flag] = np.nan
         return values
 
     def _among(self, values: Collection[str]) -> NDArray[np.bool_]:
+        """Which distinct values are among `values`, as shown or as stored."""
         pairs = zip(self._shown, self._stored, strict=True)
         return np.array([shown in values or stored in values for shown, stored in pairs], bool)
 
@@ -151,15 +156,17 @@ def scale_read(table: InputTable, name: str, scores: NDArray[np.float64]) -> Sca
         return table.reading.scale
     if ((scores < 0) | (scores > 1)).any():
         return Scale.points
-    first = table.take(np.flatnonzero(~np.isnan(scores))[:1000])
-    is_percent = first.distinct(name)[1].str.endswith("%").any()
-    return Scale.percent if is_percent else Scale.probability
+    if table.column(name).type in TEXT_TYPES:
+        first_scored = table.take(np.flatnonzero(~np.isnan(scores))[:1000])
+        if first_scored.distinct(name)[1].str.endswith("%").any():
+            return Scale.percent
+    return Scale.probability
 
 
 def read_scores(
     table: InputTable, name: str, sites: pd.Series, *, is_rival: bool = False
 ) -> NDArray[np.float64]:
-    """Probabilities where `reading.scale` allows, and NaN where there is no score.
+    """The scores, as probabilities where `reading.scale` allows, and NaN where there is no score.
 
     A rival may be points beside a model's risks, with no `scale` to say so.
     """
@@ -181,8 +188,8 @@ def read_scores(
         return expit(scores)
 
     is_percent = numbers.percent | (scale == Scale.percent)
-    written = np.where(numbers.percent, scores * (1 if scale == Scale.percent else 0.01), scores)
-    _refuse_mixed_scales(where, written, sites)
+    on_one_scale = np.where(numbers.percent & (scale != Scale.percent), scores * 0.01, scores)
+    _refuse_mixed_scales(where, on_one_scale, sites)
     are_fractions = scale == Scale.percent and _are_fractions(scores[~numbers.percent])
     if are_fractions and not (scores > 1).any():
         raise UserError(
@@ -194,10 +201,19 @@ def read_scores(
     outside = (scores < -ROUNDING) | (scores > 1 + ROUNDING)
     if not outside.any():
         return scores.clip(0, 1)
+    _refuse_unless_points(table, name, scores, outside, is_rival)
+    return scores
+
+
+def _refuse_unless_points(
+    table: InputTable, name: str, scores: NDArray, outside: NDArray, is_rival: bool
+) -> None:
+    """Stop unless scores, of which some lie `outside` 0 to 1, can only be points."""
+    scale = table.reading.scale
     if scale:
         table.refuse(name, outside, f"is no {scale}. Check scale, or list it in missing=[..].")
-    inside, known = scores[~outside], np.count_nonzero(~np.isnan(scores))
-    if outside.sum() < known / 2 and _are_fractions(inside):
+    known = np.count_nonzero(~np.isnan(scores))
+    if outside.sum() < known / 2 and _are_fractions(scores[~outside]):
         table.refuse(
             name,
             outside,
@@ -206,10 +222,9 @@ def read_scores(
         )
     if not is_rival and np.count_nonzero((scores >= 0) & (scores <= 100)) >= IN_RANGE * known:
         raise UserError(
-            f"{where}: the scores could be risks in percent, or points that only rank. "
-            "Say which, with scale=percent or scale=points."
+            f"{table.origin}, column {name!r}: the scores could be risks in percent, or points "
+            "that only rank. Say which, with scale=percent or scale=points."
         )
-    return scores
 
 
 def read_log_odds(table: InputTable, name: str) -> NDArray[np.float64] | None:
@@ -225,58 +240,60 @@ def as_decimals(values: NDArray[np.float64]) -> NDArray[np.float64]:
     Otherwise one that equals a threshold would fall short of it.
     """
 
-    def restored(values: NDArray, digits: int) -> tuple[NDArray, NDArray]:
+    def rounded(values: NDArray, digits: int) -> tuple[NDArray, NDArray]:
+        """The values to so many significant digits, and where float32 cannot tell the two apart."""
         with np.errstate(all="ignore"):
             unit = 10.0 ** (digits - 1 - np.floor(np.log10(np.abs(values)))).clip(0, 22)
             decimals = np.rint(values * unit) / unit
             return decimals, decimals.astype(np.float32) == values.astype(np.float32)
 
     known = values[~np.isnan(values)]
-    start = known[:: len(known) // 1000 + 1]
-    decimals, is_short = restored(start, FLOAT32_DIGITS)
-    if is_short.all() and (decimals != start).any():
-        decimals, is_short = restored(values, FLOAT32_DIGITS)
-    elif not is_short.all() and (start.clip(-1e38, 1e38).astype(np.float32) == start).all():
+    sample = known[:: len(known) // 1000 + 1]
+    decimals, is_short = rounded(sample, FLOAT32_DIGITS)
+    if is_short.all() and (decimals != sample).any():
+        decimals, is_short = rounded(values, FLOAT32_DIGITS)
+    elif not is_short.all() and (sample.clip(-1e38, 1e38).astype(np.float32) == sample).all():
         # Among unrounded scores, a few would pass for six digits by chance.
-        decimals, is_short = restored(values, 3)
+        decimals, is_short = rounded(values, 3)
     else:
         return values
     return np.where(is_short, decimals, values)
 
 
 def _refuse_placeholder(where: str, scores: NDArray[np.float64]) -> None:
-    """A round number that lies far from every other score would be ranked as an extreme risk."""
+    """Stop at a round number far from every other score, which would rank as an extreme risk."""
     if not ((scores < 0) | (scores > 1)).any():
         return
     distinct = np.unique(scores[~np.isnan(scores)])
     rest = distinct[~np.isin(distinct, PLACEHOLDERS)]
     if len(rest) < 3:
         return
-    suspects = [v for v in PLACEHOLDERS if v in distinct]
     low, high = rest[0], rest[-1]
-    apart = [v for v in suspects if v < 0 <= low + ROUNDING or abs(v) > 3 * max(-low, high, 1)]
-    if _are_fractions(inside := rest[(rest >= 0) & (rest <= 1)]) and len(inside) >= len(rest) - 2:
-        apart += [int(v) for v in rest if v.is_integer() and abs(v) >= 2]
-    if apart:
+    suspects = [v for v in PLACEHOLDERS if v in distinct]
+    strays = [v for v in suspects if v < 0 <= low + ROUNDING or abs(v) > 3 * max(-low, high, 1)]
+    inside = rest[(rest >= 0) & (rest <= 1)]
+    if _are_fractions(inside) and len(inside) >= len(rest) - 2:
+        strays += [int(v) for v in rest if v.is_integer() and abs(v) >= 2]
+    if strays:
         raise UserError(
-            f"{where}: {np.isin(scores, apart).sum():,} scores are {listing(apart)}, far from all "
-            f"the others. If that means no score, set 'missing=[{','.join(map(str, apart))}]'. "
-            "If it is a real score, set scale=points."
+            f"{where}: {np.isin(scores, strays).sum():,} scores are {listing(strays)}, far from "
+            f"all the others. If that means no score, set 'missing=[{','.join(map(str, strays))}]'"
+            ". If it is a real score, set scale=points."
         )
 
 
 def _refuse_mixed_scales(where: str, scores: NDArray[np.float64], sites: pd.Series) -> None:
+    """Stop if some sites' scores look like percentages, and others' like fractions."""
     if not (scores > 1 + ROUNDING).any() or (scores < 0).any():
         return
-    known = pd.Series(scores).dropna()
-    share_above_one = (known > 1 + ROUNDING).groupby(sites).mean()
-    in_fractions = [
-        site
-        for site, own in known[sites.map(share_above_one) == 0].groupby(sites)
-        if _are_fractions(own.to_numpy())
-    ]
-    in_percent = share_above_one.index[share_above_one > 0.25]
-    if in_fractions and len(in_percent):
+    in_percent, in_fractions = [], []
+    for site, at_site in pd.Series(scores).dropna().groupby(sites):
+        share_above_one = (at_site > 1 + ROUNDING).mean()
+        if share_above_one > 0.25:
+            in_percent.append(site)
+        elif share_above_one == 0 and _are_fractions(at_site.to_numpy()):
+            in_fractions.append(site)
+    if in_fractions and in_percent:
         raise UserError(
             f"{where}: the scores of {listing(in_percent, 4)} look like percentages, and those of "
             f"{listing(in_fractions, 4)} like fractions. Put all sites on one scale. If they "

@@ -35,7 +35,7 @@ ADMISSION_COLUMNS = (
 )
 ID_COLUMNS = (*PATIENT_COLUMNS, *ADMISSION_COLUMNS)
 #: A column with fewer values than this holds no ids, and fewer shared ids show nothing.
-FEWEST_IDS = 20
+MIN_IDS = 20
 #: Rows repeat a patient if their outcomes differ at most this often, against rows that only lie
 #: close to each other, and the shortfall is this many standard errors.
 DISAGREEMENT, STANDARD_ERRORS = 0.5, 5
@@ -55,12 +55,14 @@ def patient_column(table: InputTable) -> str | None:
     """The column with a usual name for patients' ids. One whose ids repeat comes first."""
     if table.reading.patient_ids == PatientIds.none:
         return None
-    rows, present = min(len(table), SEARCHED_ROWS), filter(table.__contains__, ID_COLUMNS)
-    ids = {name: pc.count_distinct(table.column(name)[:rows]).as_py() for name in present}
+    start = table.head(SEARCHED_ROWS)
+    ids = {
+        name: pc.count_distinct(start.column(name)).as_py() for name in ID_COLUMNS if name in start
+    }
     # A `visit_id` may count each patient's visits from 1.
-    names = [name for name in ids if name in PATIENT_COLUMNS or ids[name] >= FEWEST_IDS]
-    repeated = [name for name in names if FEWEST_IDS <= ids[name] < rows]
-    return next(map(table.spelled, [*repeated, *names]), None)
+    names = [name for name in ids if name in PATIENT_COLUMNS or ids[name] >= MIN_IDS]
+    repeated = [name for name in names if MIN_IDS <= ids[name] < len(start)]
+    return table.spelled((repeated or names)[0]) if names else None
 
 
 def refuse_unnamed_ids(others: InputTable, sites: NDArray, labels: NDArray, key: str) -> None:
@@ -68,13 +70,13 @@ def refuse_unnamed_ids(others: InputTable, sites: NDArray, labels: NDArray, key:
 
     `sites` are codes, `labels` are NaN for rows that are not used, and `key` names the ids.
     """
-    others = others.take(np.arange(min(len(others), SEARCHED_ROWS)))
+    others = others.head(SEARCHED_ROWS)
     for name in others.columns:
         ranks = _ranks(others.column(name))
-        if not (ranks >= FEWEST_IDS - 1).any():  # it has too few values
+        if not (ranks >= MIN_IDS - 1).any():  # it has too few values
             continue
         known = np.flatnonzero(~np.isnan(ranks + labels[: len(others)]))
-        if _repeat_outcomes(sites[known], ranks[known], labels[known]):
+        if _ties_share_outcomes(sites[known], ranks[known], labels[known]):
             name = others.spelled(name)
             raise UserError(
                 f"{others.origin}: rows that share a value of {name!r} also share their outcome, "
@@ -92,13 +94,12 @@ def refuse_copied_rows(
     ranks = values[order[0]].to_numpy()
     if len(order) > 1 or ranks.dtype != float:
         ranks = values.groupby(order, dropna=False).ngroup().to_numpy(float)
-    rows = np.arange(len(ranks))
-    if len(ranks) > 2 * SEARCHED_ROWS:  # copies have equal ranks, so a range of ranks keeps them
-        ordered = np.sort(ranks)
-        if (np.diff(ordered) == 0).sum() < FEWEST_IDS:
-            return
-        rows = np.flatnonzero(ranks >= ordered[-2 * SEARCHED_ROWS])
-    if _repeat_outcomes(sites[rows], ranks[rows], labels[rows], copies=True):
+    ordered = np.sort(ranks)
+    if (np.diff(ordered) == 0).sum() < MIN_IDS:
+        return
+    # Copies have equal ranks, so a search of the highest ranks keeps them together.
+    rows = ranks >= ordered[~np.isnan(ordered)][-2 * SEARCHED_ROWS :][0]
+    if _ties_share_outcomes(sites[rows], ranks[rows], labels[rows], copies=True):
         raise UserError(
             f"{origin} has many rows that are copies of each other, as a join or several rows for "
             f"each patient can leave. Keep one of each, or name the patients' ids with {key}. If "
@@ -110,7 +111,7 @@ def _ranks(column: pa.ChunkedArray) -> NDArray[np.float64]:
     """Numbers that sort as the values do. NaN where there is no value that could be an id."""
     if column.type in TEXT_TYPES:
         with suppress(pa.ArrowInvalid):
-            column[:FEWEST_IDS].cast(pa.float64())  # Arrow is slow to fail, for each value in turn
+            column[:MIN_IDS].cast(pa.float64())  # Arrow is slow to fail, for each value in turn
             column = column.cast(pa.float64())
     is_fraction = pa.types.is_floating(column.type) and (column.to_numpy() % 1 > 0).any()
     is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
@@ -120,7 +121,9 @@ def _ranks(column: pa.ChunkedArray) -> NDArray[np.float64]:
     return np.where(codes < 0, np.nan, codes)
 
 
-def _repeat_outcomes(sites: NDArray, ranks: NDArray, labels: NDArray, copies: bool = False) -> bool:
+def _ties_share_outcomes(
+    sites: NDArray, ranks: NDArray, labels: NDArray, copies: bool = False
+) -> bool:
     """Whether rows of one site and rank agree in outcome far more than rows of neighbouring ranks.
 
     A rounded risk, an age or a date of death says as much about the next value's rows as about its
@@ -130,8 +133,8 @@ def _repeat_outcomes(sites: NDArray, ranks: NDArray, labels: NDArray, copies: bo
     cells = rows.groupby(["site", "rank"])["label"].agg(["size", "sum"])
     site = cells.index.codes[0]
     size, events = cells.to_numpy(float).T
-    ids, rows_at_site = np.bincount(site), np.bincount(site, size)
-    is_searched = (ids >= FEWEST_IDS) & (ids < (1 - HARMLESS) * rows_at_site)
+    ids = np.bincount(site)
+    is_searched = (ids >= MIN_IDS) & (ids < (1 - HARMLESS) * np.bincount(site, size))
     if not is_searched.any():
         return False
     if copies:
@@ -139,63 +142,72 @@ def _repeat_outcomes(sites: NDArray, ranks: NDArray, labels: NDArray, copies: bo
         np.gcd.at(factors, site, np.gcd(size.astype(int), events.astype(int)))
         if (is_searched & (factors > 1)).any():
             return True
-
-    def total(disagreement: NDArray) -> NDArray:
-        return np.bincount(site, np.where((size > 1) & is_searched[site], disagreement, 0))
-
-    def with_neighbour(step: int) -> NDArray:
-        rate, other = events / size, np.roll(events / size, step)
-        return total(np.where(site == np.roll(site, step), rate + other - 2 * rate * other, 0))
-
-    own = total(2 * events * (size - events) / (size * (size - 1)).clip(1))
-    # Two steps away too, since a feature of two levels sets every nearest neighbour apart. An
-    # outcome that is a cut of the values sets one pair apart at each site.
-    near = [((with_neighbour(step) + with_neighbour(-step)) / 2 - 1).clip(0) for step in (1, 2)]
-    observed, *others = (np.append(at_sites, at_sites.sum()) for at_sites in (own, *near))
-    expected = np.minimum(*others)
+    is_tied = (size > 1) & is_searched[site]
+    # The chance that two rows of one cell differ in outcome, summed by site and then over all.
+    chance = 2 * events * (size - events) / (size * (size - 1)).clip(1)
+    within = np.bincount(site, np.where(is_tied, chance, 0))
+    observed = np.append(within, within.sum())
+    # Two steps away too, since a feature of two levels sets every nearest neighbour apart.
+    expected = np.minimum(*(_disagreement(site, events / size, is_tied, step) for step in (1, 2)))
     is_clear = expected - observed > STANDARD_ERRORS * np.sqrt(expected)
     return bool((is_clear & (observed < DISAGREEMENT * expected)).any())
 
 
-def are_per_site(ids: pd.Series, stays: pd.DataFrame, said: PatientIds | None) -> bool | None:
+def _disagreement(site: NDArray, rate: NDArray, is_tied: NDArray, step: int) -> NDArray:
+    """The summed chance that a tied cell's row differs in outcome from a row `step` cells away.
+
+    The arrays have a value for each cell. The result has one for each site, and last their total.
+    """
+    chance = np.zeros(len(site))
+    for shift in step, -step:
+        neighbour = np.roll(rate, shift)
+        is_counted = is_tied & (site == np.roll(site, shift))
+        chance += np.where(is_counted, rate + neighbour - 2 * rate * neighbour, 0) / 2
+    # Less one, since an outcome that is a cut of the values sets one pair apart at each site.
+    by_site = (np.bincount(site, chance) - 1).clip(0)
+    return np.append(by_site, by_site.sum())
+
+
+def are_per_site(ids: pd.Series, stays: pd.DataFrame, setting: PatientIds | None) -> bool | None:
     """Whether one id at two sites is two patients. None if that matters and cannot be told.
 
     `stays` has `site`, and perhaps `age` and `gender`.
     """
-    if said:
-        return said == PatientIds.per_site
+    if setting:
+        return setting == PatientIds.per_site
     codes, distinct = pd.factorize(ids)
     pairs = stays.filter(TRAITS).assign(site=pd.factorize(stays["site"])[0], id=codes)
     pairs = pairs[codes >= 0].drop_duplicates(["site", "id"])
     is_shared = pairs["id"].duplicated(keep=False)
-    if is_shared.sum() < FEWEST_IDS:
+    if is_shared.sum() < MIN_IDS:
         return False
-    if (mismatched := _mismatched(pairs[is_shared])) is not None:
+    mismatched = _mismatched(pairs[is_shared])
+    if mismatched is not None:
         return mismatched > MISMATCHED
     shares = is_shared.groupby(pairs["site"]).agg(["mean", "size"])
-    if not ((shares["mean"] > 0.5) & (shares["size"] >= FEWEST_IDS)).any():
+    if not ((shares["mean"] > 0.5) & (shares["size"] >= MIN_IDS)).any():
         return False
     numbers = pd.to_numeric(distinct.str.extract("([0-9]{1,15})$", expand=False)).to_numpy(float)
-    counted = pd.Series(numbers[pairs["id"]], pairs.index).groupby(pairs["site"])
-    # Counting from 1, less the patients who were left out.
-    return True if (counted.max() <= 2 * counted.size() + FEWEST_IDS).all() else None
+    by_site = pd.Series(numbers[pairs["id"]], pairs.index).groupby(pairs["site"])
+    # Whether each site counts from 1, allowing for the patients who were left out.
+    return True if (by_site.max() <= 2 * by_site.size() + MIN_IDS).all() else None
 
 
 def _mismatched(shared: pd.DataFrame) -> float | None:
     """The share of ids whose ages or genders cannot be one patient's. None if too few have any."""
-    facts = shared.groupby("id")
+    by_id = shared.groupby("id")
     signs = []
     if "gender" in shared and shared["gender"].nunique() > 1:
-        signs.append((facts["gender"].nunique() > 1)[facts["gender"].count() > 1])
+        signs.append((by_id["gender"].nunique() > 1)[by_id["gender"].count() > 1])
     if "age" in shared and shared["age"].dtype == float and shared["age"].std() > 10:
-        apart = facts["age"].max() - facts["age"].min()
-        signs.append((apart > MOST_YEARS_APART)[facts["age"].count() > 1])
-    shares = [float(sign.mean()) for sign in signs if len(sign) >= FEWEST_IDS / 2]
+        apart = by_id["age"].max() - by_id["age"].min()
+        signs.append((apart > MOST_YEARS_APART)[by_id["age"].count() > 1])
+    shares = [float(sign.mean()) for sign in signs if len(sign) >= MIN_IDS / 2]
     return max(shares, default=None)
 
 
 def with_sites(ids: pd.Series, sites: pd.Series) -> pd.Series:
-    """Ids that each site gave, made distinct."""
+    """The ids, made distinct across sites by their site's name."""
     return sites + SITE_MARK + ids
 
 

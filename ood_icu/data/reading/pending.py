@@ -19,7 +19,7 @@ SHORTEST_DATE = len("1/1/24")
 
 
 def still_arriving(blank: NDArray, dates: NDArray, sites: NDArray) -> NDArray[np.bool_]:
-    """The rows of the latest months, at the sites where blank outcomes gather in them.
+    """A mask of the latest months' rows, at the sites where blank outcomes gather in them.
 
     Deaths are known at once and survival only later, so the known outcomes of such months mislead.
     Leaving rows out by their date alone biases nothing. `sites` are codes.
@@ -31,13 +31,13 @@ def still_arriving(blank: NDArray, dates: NDArray, sites: NDArray) -> NDArray[np
     rows, blanks = np.zeros((2, sites.max() + 1, month.max() + 1))
     np.add.at(rows, (sites[dated], month), 1)
     np.add.at(blanks, (sites[dated], month), blank[dated].astype(float))
-    ends = np.full(len(rows), rows.shape[1])
-    while found := _rise_in_blanks(rows, blanks):
-        where, start = found
-        rows[where, start:] = blanks[where, start:] = 0
-        ends[where] = start
+    first_pending = np.full(len(rows), rows.shape[1])
+    while rise := _rise_in_blanks(rows, blanks):
+        at_sites, start = rise
+        rows[at_sites, start:] = blanks[at_sites, start:] = 0
+        first_pending[at_sites] = start
     pending = np.zeros(len(blank), bool)
-    pending[dated] = month >= ends[sites[dated]]
+    pending[dated] = month >= first_pending[sites[dated]]
     return pending
 
 
@@ -59,7 +59,7 @@ def refuse_undated_pending(
         try:
             if _is_short_text(start.column(name)) or not holds_dates(start, name):
                 continue
-            read_dates(start.take(np.arange(min(len(start), 100))), name)  # most text fails here
+            read_dates(start.head(100), name)  # most text fails here
             dated = read_table(source, [name], list(table.columns), table.reading)
             dates = read_dates(dated, name)
         except UserError:  # nobody said that it holds dates
@@ -73,10 +73,9 @@ def refuse_undated_pending(
 
 
 def _is_short_text(column: pa.ChunkedArray) -> bool:
-    """Too short for a date, as most codes are. This is much sooner told than what it does hold."""
-    if column.type not in TEXT_TYPES:
-        return False
-    return (pc.max(pc.binary_length(column)).as_py() or 0) < SHORTEST_DATE
+    """Whether a column is text too short for a date, as most codes are. This is quick to tell."""
+    is_text = column.type in TEXT_TYPES
+    return is_text and (pc.max(pc.binary_length(column)).as_py() or 0) < SHORTEST_DATE
 
 
 def _rise_in_blanks(rows: NDArray, blanks: NDArray) -> tuple[NDArray[np.bool_], int] | None:
@@ -84,22 +83,36 @@ def _rise_in_blanks(rows: NDArray, blanks: NDArray) -> tuple[NDArray[np.bool_], 
 
     It is the Mantel-Haenszel test of later against earlier months, over all sites and then at each.
     """
+    terms = _mantel_haenszel_terms(rows, blanks)
+    z = _z_of_lasting_rise(*terms.sum(axis=1))
+    if z.max() > STANDARD_ERRORS:
+        excess = terms[0, :, z.argmax()]
+        return excess > 0, int(z.argmax())
+    z = _z_of_lasting_rise(*terms)
+    site, month = np.unravel_index(z.argmax(), z.shape)
+    return (np.arange(len(rows)) == site, int(month)) if z.max() > STANDARD_ERRORS else None
+
+
+def _mantel_haenszel_terms(rows: NDArray, blanks: NDArray) -> NDArray:
+    """The arguments of `_z_of_lasting_rise`, for each site and each month at which it may start."""
     later, later_blanks = (table[:, ::-1].cumsum(axis=1)[:, ::-1] for table in (rows, blanks))
     total, total_blanks = later[:, :1].clip(1), later_blanks[:, :1]
-    rate, weight = total_blanks / total, later * (total - later) / total
+    rate = total_blanks / total
+    weight = later * (total - later) / total
+    rate_before = (total_blanks - later_blanks) / (total - later).clip(1)
+    last_month = np.arange(len(rows)), (later > 0).sum(axis=1) - 1
+    final_rate = (blanks[last_month] / rows[last_month].clip(1))[:, None]
     excess, variance = later_blanks - later * rate, weight * rate * (1 - rate)
-    before = (total_blanks - later_blanks) / (total - later).clip(1)
-    last = np.arange(len(rows)), (later > 0).sum(axis=1) - 1
-    # A gap in the records that ended is no delay.
-    at_end = (blanks[last] / rows[last].clip(1))[:, None] - before
-    parts = np.stack([excess, variance, weight, weight * before, weight * at_end])
-    for sums in parts.sum(axis=1, keepdims=True), parts:
-        z = sums[0] / np.sqrt(sums[1].clip(1))
-        rise, usual, final_rise = sums[[0, 3, 4]] / sums[2].clip(1e-9)
-        is_large = rise > np.maximum(PENDING_DIFFERENCE, (PENDING_RATIO - 1) * usual)
-        z[~is_large | (final_rise < rise / 2)] = 0
-        site, month = np.unravel_index(z.argmax(), z.shape)
-        if z[site, month] > STANDARD_ERRORS:
-            is_meant = np.arange(len(rows)) == site if sums is parts else True
-            return is_meant & (excess[:, month] > 0), int(month)
-    return None
+    return np.stack([excess, variance, weight, weight * rate_before, weight * final_rate])
+
+
+def _z_of_lasting_rise(
+    excess: NDArray, variance: NDArray, weight: NDArray, before: NDArray, final: NDArray
+) -> NDArray:
+    """The z of the `excess` blanks. It is 0 if the rise is small, or a gap that has ended.
+
+    `before` and `final` are the earlier and the last month's shares of blanks, times `weight`.
+    """
+    is_large = excess > np.maximum(PENDING_DIFFERENCE * weight, (PENDING_RATIO - 1) * before)
+    has_lasted = final - before >= excess / 2
+    return np.where(is_large & has_lasted, excess / np.sqrt(variance.clip(1)), 0)

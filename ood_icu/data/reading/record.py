@@ -1,7 +1,7 @@
 """What a run read, which it says in the terminal and on the page."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,9 +20,9 @@ _SCALES = {
 
 @dataclass(frozen=True)
 class InputRecord:
-    """It goes into shared reports, so it holds no cell's value, no day and no count of events.
+    """What a run read. Reports share it, so it has no cell's value, day or count of events.
 
-    The counts may be of small cells. One that is None is not spoken of.
+    The counts may be of small cells. A count that is None is left out of the sentences.
     """
 
     #: All that the input held, and the stays, patients and sites that are left to work with.
@@ -55,24 +55,28 @@ class InputRecord:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        kinds: dict[str, Any] = {key: tuple(saved.get(key, ())) for key in ("event", "unread")}
-        return cls(**{**saved, **kinds, "scale": saved.get("scale") and Scale(saved["scale"])})
+        record = cls(**saved)
+        scale = Scale(record.scale) if record.scale else None
+        return replace(record, event=tuple(record.event), unread=tuple(record.unread), scale=scale)
 
     def sentences(self) -> list[str]:
         """A paragraph for each subject on which there is something to say."""
         subjects = self._counts(), self._patients(), self._meanings(), self._dates(), self._times()
-        said = [" ".join(sentences) for sentences in subjects]
+        paragraphs = [" ".join(sentences) for sentences in subjects]
         if self.unread:
-            said.append(f"Columns not read: {listing(self.unread, 20)}.")
-        return list(filter(None, said))
+            paragraphs.append(f"Columns not read: {listing(self.unread, 20)}.")
+        return list(filter(None, paragraphs))
 
     def _counts(self) -> Iterator[str]:
-        parts = [("Read ", self.rows, "row"), (": " if self.rows else "Read ", self.stays, "stay")]
-        parts += [(" of ", self.patients, "patient"), (" at ", self.sites, "site")]
-        if self.rows or self.stays:
-            yield "".join(word + _counted(n, noun) for word, n, noun in parts if n) + "."
-            if self.no_site:
-                yield f"Left out for having no site: {_counted(self.no_site, 'row')}."
+        if not (self.rows or self.stays):
+            return
+        counts = {"row": self.rows, "stay": self.stays}
+        read = ": ".join(_counted(count, noun) for noun, count in counts.items() if count)
+        patients = f" of {_counted(self.patients, 'patient')}" if self.patients else ""
+        sites = f" at {_counted(self.sites, 'site')}" if self.sites else ""
+        yield f"Read {read}{patients}{sites}."
+        if self.no_site:
+            yield f"Left out for having no site: {_counted(self.no_site, 'row')}."
 
     def _patients(self) -> Iterator[str]:
         if self.site_column:

@@ -1,6 +1,7 @@
 """Reading a table of any format: whole, or as a stream of blocks on several cores.
 
-A gzip can only be unpacked from its start, so one thread unpacks while the others parse.
+A gzip can only be unpacked from its start, so one thread unpacks while the others parse. Parsing is
+two thirds of the work of reading eICU.
 """
 
 import os
@@ -44,26 +45,27 @@ def read_table(
     optional: Sequence[str] = (),
     reading: ParseOptions | None = None,
 ) -> InputTable:
-    """The named columns, and no others, of all rows that are not empty."""
+    """A table of the named columns, and no others, without its empty rows."""
     blocks = list(scan(source, required, optional, lambda block: block, reading))
     if not sum(map(len, blocks)):
         raise UserError(f"{source} has a header and no rows.")
     first = blocks[0]
     for block in blocks:
-        if odd := block.columns.keys() ^ first.columns.keys():
+        unshared = block.columns.keys() ^ first.columns.keys()
+        if unshared:
             raise UserError(
-                f"Only one of {first.origin} and {block.origin} has the column {min(odd)!r}. "
-                "Give all the files the same columns."
+                f"Only one of {first.origin} and {block.origin} has the column "
+                f"{min(unshared)!r}. Give all the files the same columns."
             )
     columns = {key: _joined([block.columns[key] for block in blocks]) for key in first.columns}
     rows = np.concatenate([block.rows for block in blocks])
     return replace(first, origin=str(source), columns=columns, rows=rows)
 
 
-def read_header(source: TableSource, some_of: Sequence[str], reading: ParseOptions) -> list[str]:
-    """The names of all columns. `some_of` them must be known, to tell the header from a title."""
+def read_header(source: TableSource, expected: Sequence[str], reading: ParseOptions) -> list[str]:
+    """The names of all columns. The `expected` names tell the header from a title."""
     with naming_damage(source):
-        for parse, _ in _blocks(source, (), some_of, reading, ()):
+        for parse, _ in _blocks(source, (), expected, reading):
             return parse().header
     raise UserError(f"{source} has a header and no rows.")
 
@@ -73,9 +75,8 @@ def read_start(source: TableSource, table: InputTable, names: Sequence[str]) -> 
     times_named = Counter(map(column_key, table.header))
     names = [name for name in names if times_named[column_key(name)] == 1]
     with naming_damage(source):
-        blocks = _blocks(source, (), [*table.columns, *names], table.reading, ())
-        block = next(blocks)[0]()
-    block = _without_empty_rows(block, table.columns)
+        parse, _ = next(_blocks(source, (), [*table.columns, *names], table.reading))
+        block = _without_empty_rows(parse(), table.columns)
     return replace(block, columns={column_key(name): block.column(name) for name in names})
 
 
@@ -87,7 +88,7 @@ def scan(
     reading: ParseOptions | None = None,
     numbers: Sequence[str] = (),
 ) -> Iterator[Result]:
-    """`work` of each block of rows, in order. `numbers` are columns that are quicker read so."""
+    """The result of `work` on each block of rows, in order. For `numbers`, see `csv_blocks`."""
     threads = min(MOST_THREADS, usable_cores())
     progress = progress_bars()
     bar = progress.add_task(f"Reading {source.name}", total=1)
@@ -96,6 +97,7 @@ def scan(
         progress.update(bar, completed=share)
         return work(_without_empty_rows(parse()))
 
+    # Unlike `pool.map`, this holds only a few blocks in memory at a time.
     with naming_damage(source), ThreadPoolExecutor(threads) as pool, progress:
         blocks = _blocks(source, required, optional, reading or ParseOptions(), numbers)
         started = (pool.submit(run, *block) for block in blocks)
@@ -133,8 +135,9 @@ def _blocks(
     required: Sequence[str],
     optional: Sequence[str],
     reading: ParseOptions,
-    numbers: Sequence[str],
+    numbers: Sequence[str] = (),
 ) -> Iterator[Block]:
+    """The source's blocks, from the reader of its format."""
     wanted = required, optional, reading
     if isinstance(source, Frame):
         yield from formats.frame_blocks(source, *wanted)
@@ -151,14 +154,15 @@ def _blocks(
 
 
 def _without_empty_rows(block: InputTable, among: Iterable[str] | None = None) -> InputTable:
-    """Spreadsheets leave such rows behind. Most blocks are cleared by their first column."""
+    """The block without the rows that are blank in all columns, or in all those `among`."""
     empty = np.arange(len(block))
     for column in map(block.column, among or block.columns):
         column = column if len(empty) == len(block) else column.take(empty)
         blank = column.is_null()
         if column.type in TEXT_TYPES:
             blank = pc.or_kleene(blank, pc.ascii_is_space(column.cast(pa.large_string(), False)))
-        if not len(empty := empty[blank.to_numpy()]):
+        empty = empty[blank.to_numpy()]
+        if not len(empty):
             return block
     return block.take(np.delete(np.arange(len(block)), empty))
 

@@ -45,12 +45,15 @@ def read_spreadsheet(
     if not headers:
         raise UserError(f"{path} has no rows.")
     best = max(headers, key=lambda name: len(headers[name].keys & wanted))
-    names = [n for n in headers if n == best or _are_alike(headers[n], headers[best], wanted)]
+    sheets = {
+        name: sheets[name]
+        for name, header in headers.items()
+        if name == best or _is_same_table(header, headers[best], wanted)
+    }
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        _show_percentages(path, {name: sheets[name] for name in names})
-    bodies = {name: _body(sheets[name], headers[name].row) for name in names}
-    if len(bodies) > 1:
-        bodies = {name: body for name, body in bodies.items() if len(body) or name == best}
+        _show_percentages(path, sheets)
+    bodies = {name: _body(sheet, headers[name].row) for name, sheet in sheets.items()}
+    bodies = {name: body for name, body in bodies.items() if len(body) or name == best}
     for name, body in bodies.items():
         if SHEET in wanted and SHEET not in map(column_key, body):
             body[SHEET] = name
@@ -66,13 +69,14 @@ def _header(sheet: pd.DataFrame, wanted: set[str]) -> _Header:
     return max(headers, key=lambda header: len(header.keys & wanted))
 
 
-def _are_alike(other: _Header, best: _Header, wanted: set[str]) -> bool:
+def _is_same_table(other: _Header, best: _Header, wanted: set[str]) -> bool:
     """Whether a sheet holds more rows of the best one's table, and not notes or another table."""
-    found, most = len(other.keys & wanted), len(best.keys & wanted)
-    return found >= min(3, most) > 0 or (found >= 2 and other.keys <= best.keys)
+    matches, best_matches = len(other.keys & wanted), len(best.keys & wanted)
+    return matches >= min(3, best_matches) > 0 or (matches >= 2 and other.keys <= best.keys)
 
 
 def _body(sheet: pd.DataFrame, header: int) -> pd.DataFrame:
+    """The rows below the `header`, under its names."""
     body = sheet.iloc[header + 1 :]
     body = body.mask(body == "").apply(_as_durations)
     return body.set_axis([str(name).strip() for name in sheet.iloc[header]], axis=1)
@@ -81,7 +85,7 @@ def _body(sheet: pd.DataFrame, header: int) -> pd.DataFrame:
 def _stacked(
     path: Path, bodies: dict[str, pd.DataFrame], required: Sequence[str], optional: Sequence[str]
 ) -> pd.DataFrame:
-    """Sheets are parts of one table only if a column tells them apart. Else one may be a copy."""
+    """The sheets as one table, if a column tells them apart. If none does, one may be a copy."""
     spelled: dict[str, str] = {}
     parts = []
     for name, body in bodies.items():
@@ -90,7 +94,8 @@ def _stacked(
         parts.append(body.loc[:, ~body.columns.duplicated()])
     for key in spelled.keys() & map(column_key, [*required, *optional]):
         values = [part[spelled[key]].dropna().unique() for part in parts if spelled[key] in part]
-        if len({own[0] for own in values if len(own) == 1}) == len(parts):
+        constants = {of_sheet[0] for of_sheet in values if len(of_sheet) == 1}
+        if len(constants) == len(parts):
             return pd.concat(parts)
     raise UserError(
         f"{path} has such a table in the sheets {listing(bodies)}. If each is one site's, name "
@@ -100,7 +105,7 @@ def _stacked(
 
 
 def _show_percentages(path: Path, sheets: dict[str, pd.DataFrame]) -> None:
-    """A cell that shows 98% stores 0.98. It becomes the text that a CSV of it would hold."""
+    """Turn each cell that stores 0.98 and shows 98% into that text, as a CSV would hold it."""
     from openpyxl import load_workbook
 
     with closing(load_workbook(path, read_only=True, data_only=True)) as book:
@@ -114,7 +119,7 @@ def _show_percentages(path: Path, sheets: dict[str, pd.DataFrame]) -> None:
 
 
 def _percentages(rows: Collection[Any]) -> list[tuple[int, int, float]]:
-    """A sign in quotes or after a backslash is only printed, and multiplies nothing."""
+    """The row, column and value of each percentage. A quoted or escaped sign is only printed."""
     return [
         (cell.row, cell.column, cell.value)
         for row in rows
@@ -125,7 +130,7 @@ def _percentages(rows: Collection[Any]) -> list[tuple[int, int, float]]:
 
 
 def _as_durations(column: pd.Series) -> pd.Series:
-    """A length of time comes as a time of day, or from 24 hours on as a date in early 1900."""
+    """The column as durations, if it holds only times of day and (from 24 h) dates in 1900."""
     cells = column.dropna()
     if cells.empty or not all(map(_is_duration, cells)):
         return column

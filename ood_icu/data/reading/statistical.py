@@ -17,8 +17,8 @@ from ood_icu.errors import UserError
 _DAY, _MONTH = np.timedelta64(1, "D"), np.timedelta64(1, "M")
 _SECOND = np.timedelta64(1000, "ms")
 #: By how a display format begins: the origin of its numbers (None for a duration), and their unit.
-Clocks = Mapping[str, tuple[str | None, np.timedelta64]]
-_STATA: Clocks = {
+TimeFormats = Mapping[str, tuple[str | None, np.timedelta64]]
+_STATA: TimeFormats = {
     "%-?t[cC]": ("1960", np.timedelta64(1, "ms")),
     "%-?t?d": ("1960", _DAY),
     "%-?tw": ("1960", np.timedelta64(606_876_923, "ms")),  # 52 weeks to a year
@@ -26,13 +26,13 @@ _STATA: Clocks = {
     "%-?tq": ("1960", 3 * _MONTH),
     "%-?th": ("1960", 6 * _MONTH),
 }
-_SPSS: Clocks = {
+_SPSS: TimeFormats = {
     "[AEJS]?DATE|YMDHMS|MOYR|QYR|WKYR": ("1582-10-14", _SECOND),
     "[DM]?TIME": (None, _SECOND),
 }
 #: These must end with their width, since users name formats of their own, such as TIMEGRP.
 _WIDTH = "[0-9.]*$"
-_SAS: Clocks = {
+_SAS: TimeFormats = {
     f"(?:DATETIME|DATEAMPM|MDYAMPM|NLDATM|DTDATE|(?:[BE]|IS)8601D[NTXZ]){_WIDTH}": (
         "1960",
         _SECOND,
@@ -54,37 +54,40 @@ STATISTICAL = {
 def read_statistical(
     path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
 ) -> InputTable:
+    """The wanted columns, with dates for date formats, and the value labels of codes."""
     import pyreadstat
 
-    reader, clocks = STATISTICAL[path.suffix.lower()]
+    reader, time_formats = STATISTICAL[path.suffix.lower()]
     encoding = None if reading.encoding == "utf-8" else reading.encoding  # None is the file's own
     try:
         # pyreadstat knows few formats of dates, and takes 26 hours for 2 o'clock.
-        frame, facts = getattr(pyreadstat, reader)(
+        frame, metadata = getattr(pyreadstat, reader)(
             str(path), encoding=encoding, disable_datetime_conversion=True
         )
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         if isinstance(error, UnicodeError) or "encoding" in str(error):
             raise UserError(wrong_encoding(path, reading)) from None
         raise OSError(error) from None
-    for name, shown_as in facts.original_variable_types.items():
-        clock = next((clocks[start] for start in clocks if re.match(start, shown_as or "")), None)
-        if clock and pd.api.types.is_numeric_dtype(frame[name]):
-            frame[name] = _times(frame[name].to_numpy(float), *clock)
+    for name, display_format in metadata.original_variable_types.items():
+        for pattern, (origin, unit) in time_formats.items():
+            if re.match(pattern, display_format or "") and frame[name].dtype.kind in "if":
+                frame[name] = _as_times(frame[name].to_numpy(float), origin, unit)
 
     value_labels, categories = {}, set()
-    for name, words in facts.variable_value_labels.items():
+    for name, words in metadata.variable_value_labels.items():
         if frame[name].dropna().isin(words).all():
             categories.add(column_key(name))
         if pd.to_numeric(pd.Series(words.values()), errors="coerce").notna().any():
             # Stata's `encode` shows 0 and 1, and stores 1 and 2. Such codes must never be seen.
             frame[name] = frame[name].map(words).astype(object).fillna(frame[name])
         else:
-            value_labels[column_key(name)] = {spellings([c]).pop(): words[c] for c in words}
+            value_labels[column_key(name)] = {
+                spellings([code]).pop(): words[code] for code in words
+            }
     table = frame_table(frame, str(path), required, optional, reading, first_row=1)
     return replace(table, value_labels=value_labels, categories=frozenset(categories), whole=frame)
 
 
-def _times(numbers: np.ndarray, origin: str | None, unit: np.timedelta64) -> np.ndarray:
+def _as_times(numbers: np.ndarray, origin: str | None, unit: np.timedelta64) -> np.ndarray:
     lengths = numbers * unit
     return lengths if origin is None else (np.datetime64(origin) + lengths).astype("datetime64[ms]")

@@ -15,7 +15,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from ood_icu.config import TimeUnit, spellings
 from ood_icu.data.reading.input_table import TEXT_TYPES, InputTable, parse_numbers
-from ood_icu.data.reading.names import as_whole_numbers, column_key
+from ood_icu.data.reading.names import column_key
 from ood_icu.errors import UserError
 
 _CLOCK = r"[0-9]:[0-9]{2}|T[0-9]{4}"
@@ -41,7 +41,8 @@ _SERIALS = 30_000, 60_000
 _IS_A_SERIAL = (
     f"looks like one of Excel's serial numbers for dates. If so, set time_format={EXCEL}."
 )
-_ISO_DAY, _ELAPSED = "[0-9]{4}-[0-9]{2}-[0-9]{2}", "lengths of time"
+_ISO_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_ELAPSED = "lengths of time"
 #: A time that passed through a float can fall this far short of its second.
 _JITTER = np.timedelta64(5, "ms")
 #: A date is a stray if it lies beyond the middle half by this many times its length, and this far
@@ -60,7 +61,7 @@ class Timestamps(NamedTuple):
 
 class Times(NamedTuple):
     seconds: NDArray[np.float64]
-    #: In words. Two columns can be compared only if they are of one kind.
+    #: What the column holds, in words. Two columns can be compared only if they are of one kind.
     kind: str
 
     @property
@@ -95,8 +96,9 @@ def unit_in_name(name: str) -> TimeUnit | None:
 
 def holds_durations(table: InputTable, name: str) -> bool:
     kind = table.column(name).type
-    is_text = kind in TEXT_TYPES and _first_values(table, name).str.contains(":|day").any()
-    return bool(is_text or pa.types.is_duration(kind))
+    if kind not in TEXT_TYPES:
+        return pa.types.is_duration(kind)
+    return bool(_first_values(table, name).str.contains(":|day").any())
 
 
 def holds_dates(table: InputTable, name: str) -> bool:
@@ -112,7 +114,7 @@ def holds_dates(table: InputTable, name: str) -> bool:
 def read_seconds(
     table: InputTable, name: str, unit: TimeUnit | None, may_be_unknown: bool = False
 ) -> NDArray[np.float64] | None:
-    """A column of durations, or of numbers in `unit`. None for numbers without a unit.
+    """The seconds in a column of durations, or of numbers in `unit`. None if they have no unit.
 
     A number that `missing` lists counts as blank only if the time `may_be_unknown`.
     """
@@ -120,7 +122,7 @@ def read_seconds(
     if pa.types.is_duration(column.type):
         return np.round(column.to_numpy() / np.timedelta64(1, "s"))
     if holds_durations(table, name):
-        codes, text = _known_text(table, name)
+        codes, text = table.distinct_known(name)
         parts = text.str.extract(_DURATION)
         sign = np.where(parts.pop("sign") == "-", -1, 1)
         parts = parts.apply(pd.to_numeric, errors="coerce").astype(float)
@@ -138,32 +140,35 @@ def read_seconds(
     )
 
 
-def read_timestamps(table: InputTable, name: str, *, need_clock: bool = True) -> Timestamps:
-    """A column of dates. `need_clock` refuses a date with no time of day."""
+def read_timestamps(table: InputTable, name: str) -> Timestamps:
+    """A column of dates with their times of day."""
     column = table.column(name)
     if pa.types.is_timestamp(column.type):
         dates = _without_listed(table, column.to_numpy())
-        return Timestamps(seconds_of(dates), column.type.tz is not None)
-    codes, text = _known_text(table, name)
+        return Timestamps(_epoch_seconds(dates), column.type.tz is not None)
+    codes, text = table.distinct_known(name)
     parsed = _parse_dates(text, table.reading.time_format)
     is_listed = np.isnat(_without_listed(table, parsed)) & ~np.isnat(parsed)
-    text, parsed[is_listed] = text.mask(is_listed), np.datetime64("NaT")
-    given = text.notna().to_numpy()
+    parsed[is_listed] = np.datetime64("NaT")
+    text = text.mask(is_listed)
+    is_filled = text.notna().to_numpy()
     wrong = np.isnat(parsed)
-    if need_clock and not re.search(f"%[HIXc]|{EXCEL}", table.reading.time_format or ""):
+    if not re.search(f"%[HIXc]|{EXCEL}", table.reading.time_format or ""):
         # Dates alone would let in readings from up to a day after the last hour. A few among
         # times are midnights, as R writes them.
         has_clock = text.str.contains(_CLOCK, na=False).to_numpy()
-        if has_clock[codes].sum() <= given[codes].sum() / 2:
+        if has_clock[codes].sum() <= is_filled[codes].sum() / 2:
             wrong = wrong | ~has_clock
-    if (wrong & given).any():  # a placeholder seldom has a time of day, and is the cause to name
+    if (
+        wrong & is_filled
+    ).any():  # a placeholder seldom has a time of day, and is the cause to name
         _refuse_stray_dates(table, name, parsed[codes])
-    _refuse_unread_dates(table, name, codes, text.where(wrong), need_clock)
+    _refuse_unread_dates(table, name, codes, text.where(wrong), need_clock=True)
     zoned = text.str.contains(_ZONE, na=False).to_numpy()
-    if need_clock and zoned.any():
-        unzoned = (given & ~zoned)[codes]
+    if zoned.any():
+        unzoned = (is_filled & ~zoned)[codes]
         table.refuse(name, unzoned, "has no time zone, and others do. Give all a zone.")
-    return Timestamps(seconds_of(parsed)[codes], bool(zoned.any()) if given.any() else None)
+    return Timestamps(_epoch_seconds(parsed)[codes], bool(zoned.any()) if is_filled.any() else None)
 
 
 def read_dates(table: InputTable, name: str) -> NDArray[np.datetime64]:
@@ -172,10 +177,9 @@ def read_dates(table: InputTable, name: str) -> NDArray[np.datetime64]:
     if pa.types.is_timestamp(column.type):
         dates = pc.local_timestamp(column).to_numpy().astype("datetime64[s]")
     else:
-        codes, text = _known_text(table, name)
+        codes, text = table.distinct_known(name)
         local = text.str.replace(f"({_BEFORE_ZONE}){_OFFSET}", r"\1", regex=True)
-        spelling = table.reading.time_format and re.sub(" ?%[zZ]$", "", table.reading.time_format)
-        parsed = _parse_dates(local, spelling)
+        parsed = _parse_dates(local, re.sub(" ?%[zZ]$", "", table.reading.time_format or ""))
         _refuse_unread_dates(table, name, codes, text.where(np.isnat(parsed)), need_clock=False)
         dates = parsed[codes]
     dates = _without_listed(table, dates)
@@ -188,14 +192,14 @@ def _without_listed(table: InputTable, dates: NDArray[np.datetime64]) -> NDArray
     listed = [day for day in spellings(table.reading.missing) if re.fullmatch(_ISO_DAY, day)]
     if not listed:
         return dates
-    days = _parse_dates(pd.Series(listed, dtype="str"), "%Y-%m-%d")
+    days = _in_formats(pd.Series(listed, dtype="str"), ["%Y-%m-%d"])
     return np.where(np.isin(dates.astype("datetime64[D]"), days), np.datetime64("NaT"), dates)
 
 
 def _refuse_unread_dates(
     table: InputTable, name: str, codes: NDArray, unread: pd.Series, need_clock: bool
 ) -> None:
-    """`unread` is the column's distinct texts, null for those that are in order."""
+    """Stop at any of `unread`: the column's distinct texts, null for those that were read."""
     if not table.reading.time_format:
         is_serial = unread.str.fullmatch(r"[345][0-9]{4}(?:\.[0-9]+)?", na=False)
         table.refuse(name, is_serial.to_numpy()[codes], _IS_A_SERIAL)
@@ -209,10 +213,10 @@ def _refuse_unread_dates(
 
 
 def _refuse_stray_dates(table: InputTable, name: str, dates: NDArray[np.datetime64]) -> None:
-    """Three dates of 1900 would outweigh all the others in a trend."""
+    """Stop at dates far from the rest: three of 1900 would outweigh all others in a trend."""
     days = dates.astype("datetime64[D]")
-    counts = pd.Series(days.view(np.int64)[~np.isnat(days)]).value_counts().sort_index()
-    distinct = counts.index.to_numpy().view(days.dtype)
+    day_numbers, counts = np.unique(days.view(np.int64)[~np.isnat(days)], return_counts=True)
+    distinct = day_numbers.view(days.dtype)
     if len(distinct) < 3:
         return
     quarter = (len(distinct) + 2) // 4
@@ -231,56 +235,56 @@ def _refuse_stray_dates(table: InputTable, name: str, dates: NDArray[np.datetime
         )
 
 
-def seconds_of(times: NDArray[np.datetime64]) -> NDArray[np.float64]:
+def _epoch_seconds(times: NDArray[np.datetime64]) -> NDArray[np.float64]:
     whole = (times.astype("datetime64[ms]") + _JITTER).astype("datetime64[s]")
     return (whole - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
 def _parse_dates(text: pd.Series, time_format: str | None) -> NDArray[np.datetime64]:
-    """In `time_format`, or ISO 8601, or any other spelling that can be read in one way only."""
-
-    def parse(text: pd.Series, *ways: str) -> NDArray[np.datetime64]:
-        dates = np.full(len(text), "NaT", "datetime64[s]")
-        for way in ways:
-            left = np.isnat(dates) & text.notna().to_numpy()
-            parsed = pd.to_datetime(text[left], format=way, utc=True, errors="coerce")
-            dates[left] = parsed.dt.tz_localize(None).to_numpy() + _JITTER
-        return dates
-
+    """Dates in `time_format`, or ISO 8601, or any other format that gives one reading only."""
     if time_format == EXCEL:
         seconds = np.round(86400 * parse_numbers(text).values).clip(-1e12, 1e12)
         return np.datetime64("1899-12-30") + seconds * np.timedelta64(1, "s")
     if time_format:
         try:
-            return parse(text, time_format)
+            return _in_formats(text, [time_format])
         except ValueError as error:
             raise UserError(f"time_format is {time_format!r}: {error}") from None
-    known = text.dropna()
-    iso = parse(text.str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True), "ISO8601")
-    if np.count_nonzero(~np.isnat(iso)) == len(known):
+    iso = _in_formats(text.str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True), ["ISO8601"])
+    if np.count_nonzero(~np.isnat(iso)) == text.count():
         return iso
-    with warnings.catch_warnings(action="ignore"):  # that a date fits only the other order
-        guesses = {guess_datetime_format(known.iloc[0], dayfirst=order) for order in (True, False)}
-    families = [[guess] for guess in guesses if guess and "%Y" in guess and np.isnat(iso).all()]
-    families += [ways for day in _DAYS if _fits(known.iloc[0], ways := [day + t for t in _TIMES])]
-    readings = [parse(text, *ways) for ways in families]
-    whole = [dates for dates in readings if np.count_nonzero(~np.isnat(dates)) == len(known)]
-    is_clear = whole and all(np.array_equal(whole[0], other, equal_nan=True) for other in whole)
-    return whole[0] if is_clear else iso
+    example = text.dropna().iloc[0]
+    families = [[day + time for time in _TIMES] for day in _DAYS]
+    families = [formats for formats in families if _fits_any(example, formats)]
+    if np.isnat(iso).all():
+        with warnings.catch_warnings(action="ignore"):  # that a date fits only the other order
+            guesses = {guess_datetime_format(example, dayfirst=order) for order in (True, False)}
+        families += [[guess] for guess in guesses if guess and "%Y" in guess]
+    readings = [_in_formats(text, formats) for formats in families]
+    complete = [dates for dates in readings if np.count_nonzero(~np.isnat(dates)) == text.count()]
+    if complete and all(np.array_equal(complete[0], dates, equal_nan=True) for dates in complete):
+        return complete[0]
+    return iso
 
 
-def _fits(text: str, ways: list[str]) -> bool:
-    for way in ways:
+def _in_formats(text: pd.Series, formats: list[str]) -> NDArray[np.datetime64]:
+    """Each date in the first of the `formats` that fits it, and NaT if none does."""
+    dates = np.full(len(text), "NaT", "datetime64[s]")
+    for time_format in formats:
+        unread = np.isnat(dates) & text.notna().to_numpy()
+        parsed = pd.to_datetime(text[unread], format=time_format, utc=True, errors="coerce")
+        dates[unread] = parsed.dt.tz_localize(None).to_numpy() + _JITTER
+    return dates
+
+
+def _fits_any(text: str, formats: list[str]) -> bool:
+    for time_format in formats:
         with suppress(ValueError):
-            return bool(datetime.strptime(text, way))
+            return bool(datetime.strptime(text, time_format))
     return False
 
 
-def _known_text(table: InputTable, name: str) -> tuple[NDArray[np.intp], pd.Series]:
-    codes, text = table.distinct(name)
-    return codes, as_whole_numbers(text).mask(text.str.lower().isin(table.unknown_words))
-
-
 def _first_values(table: InputTable, name: str) -> pd.Series:
+    """The distinct known values of the first rows that have one, to tell what a column holds."""
     rows = np.flatnonzero(table.column(name).is_valid().to_numpy())[:1000]
-    return _known_text(table.take(rows), name)[1].dropna()
+    return table.take(rows).distinct_known(name)[1].dropna()
