@@ -189,6 +189,7 @@ class _Parser:
             include_columns=[names[i] for i in types],
             null_values=[""],
             strings_can_be_null=True,
+            check_utf8=False,  # it has just been decoded
         )
         try:
             return pyarrow.csv.read_csv(pa.BufferReader(lines), read, parse, convert), skipped

@@ -1,6 +1,7 @@
 """Tables whose columns have types: Parquet, and the frames of pandas, polars and Arrow."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,8 +98,9 @@ def frame_blocks(
     for start in range(0, len(frame), BLOCK_ROWS):
         end = start + BLOCK_ROWS
         rows = frame[start:end] if isinstance(frame, pa.Table) else frame.iloc[start:end]
-        parse = partial(frame_table, rows, source.name, required, optional, reading, start)
-        yield parse, start / len(frame)
+        # Converted at once, since pandas is not safe to use from several threads.
+        block = frame_table(rows, source.name, required, optional, reading, start)
+        yield partial(replace, block), start / len(frame)
 
 
 def frame_table(

@@ -172,7 +172,8 @@ class InputTable:
 
     def as_shown(self, name: str, stored: pd.Series) -> pd.Series:
         """Values of a column, with Stata's or SPSS's words for its codes, and null where absent."""
-        if words := self.value_labels.get(column_key(name)):
+        words = self.value_labels.get(column_key(name))
+        if words:
             stored = stored.map(words).fillna(stored).astype("str")
         return stored.mask(stored.isin(NO_NAME))
 
@@ -287,6 +288,7 @@ class InputTable:
         raise UserError(f"{self.origin}, column {name!r}, row {row}{others}: {problem}")
 
     def _parse(self, name: str) -> Numbers:
+        """A column of any type as numbers. Refuses a `1,234` that could be read in two ways."""
         column = self.column(name)
         if any(is_type(column.type) for is_type in NUMBER_TYPES):
             return Numbers.of(column.cast(pa.float64(), safe=False).to_numpy())
