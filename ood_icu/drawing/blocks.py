@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ood_icu.drawing.words import (
-    printable,
-)
+from ood_icu.drawing.words import printable
 
 #: The most rows of a small table. The rest are in the question's own section.
 MOST_ROWS = 5
@@ -35,7 +33,7 @@ class Answer(NamedTuple):
     table: SmallTable | None = None
 
     def __str__(self) -> str:
-        """As run.json and W&B hold it."""
+        """The answer as run.json and W&B hold it."""
         return f"{self.headline} {self.table or ''}".strip()
 
 
@@ -62,5 +60,5 @@ class CardRow(NamedTuple):
 
 #: The label of the row that sets a site's events beside those that were predicted.
 LEVEL = "Level of risk"
-
+#: The values of `CardRow.basis`.
 OWN, BORROWED, OTHERS = "own stays", "mostly other sites", "other sites"

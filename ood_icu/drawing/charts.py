@@ -21,6 +21,7 @@ SPOTS = ((1, 0), (-1, 0), (0, -1), (0, 1), (1, -1), (1, 1), (-1, -1), (-1, 1))
 ROW, MOST_ROWS = 17, 40
 MOST_IN_A_FOREST = 120
 _ENDS = ["value", "low", "high"]
+_LABEL = {"align": "right", "dx": -8}
 
 
 def labelled_rows(labels: Sequence[str], rows: int | None = None) -> tuple[Axis, Spec]:
@@ -30,30 +31,32 @@ def labelled_rows(labels: Sequence[str], rows: int | None = None) -> tuple[Axis,
     """
     axis = Axis(None, (rows or len(labels)) - 0.4, -0.6)
     table = pd.DataFrame({"row": range(len(labels)), "label": list(labels)})
-    style = {"align": "right", "dx": -8}
-    return axis, marks("text", table, style, x={"value": 0}, y=axis("row"), text="label")
+    return axis, marks("text", table, _LABEL, x={"value": 0}, y=axis("row"), text="label")
 
 
 def scatter(sites: pd.DataFrame, x: Axis, y: Axis, key: Key, height: int) -> list[Layer]:
-    """`sites` has `x, y, kind, name, about` and `named`, the most important row first."""
-    place = {"x": x("x"), "y": y("y")}
-    points = sites.assign(area=np.where(sites["named"], 120, 40 if len(sites) > 60 else 60))[::-1]
-    looks = key("kind", sites["kind"]) | {
-        "size": {"field": "area", "type": "quantitative", "scale": None}
-    }
+    """The layers of a scatter plot of sites, which come with the most important first.
+
+    `sites` has `x`, `y`, the key's `kind`, the tooltip `about`, and a `name` to show if `named`.
+    """
+    small_area = 40 if len(sites) > 60 else 60
+    points = sites.assign(area=np.where(sites["named"], 120, small_area))[::-1]
+    size = {"field": "area", "type": "quantitative", "scale": None}
+    channels = {"x": x("x"), "y": y("y"), **key("kind", sites["kind"]), "size": size}
     return [
-        marks("point", points, POINT, **place, **looks, description="about"),
+        marks("point", points, POINT, **channels, description="about"),
         lambda width: _names(sites, x, y, width - AXIS, height),
     ]
 
 
 def _names(sites: pd.DataFrame, x: Axis, y: Axis, width: int, height: int) -> Spec:
-    """A name that would cover a point or another name is left to the tooltip."""
+    """The layer of names. One that would cover a point or another name is left to the tooltip."""
     centres = np.column_stack([x.share(sites["x"]) * width, (1 - y.share(sites["y"])) * height])
     taken = np.hstack([centres - RADIUS + 3, centres + RADIUS - 3])
     placed = []
     for index in np.flatnonzero(sites["named"])[:MOST_NAMES]:
-        row, name = sites.iloc[index], shortened(sites["name"].iloc[index], 18)
+        row = sites.iloc[index]
+        name = shortened(row["name"], 18)
         half = np.array([len(name) * LETTER, LINE]) / 2
         for spot in SPOTS:
             offset = np.array(spot) * (half + RADIUS + 1)
@@ -70,6 +73,7 @@ def _names(sites: pd.DataFrame, x: Axis, y: Axis, width: int, height: int) -> Sp
 
 
 def _is_free(box: np.ndarray, taken: np.ndarray, plot: Sequence[int]) -> bool:
+    """Whether a box (left, top, right, bottom) lies in the plot and covers none that is taken."""
     inside = (box[:2] >= (0, -LINE)).all() and (box[2:] <= plot).all()
     overlaps = ((box[:2] < taken[:, 2:]) & (box[2:] > taken[:, :2])).all(axis=1)
     return bool(inside and not overlaps.any())
@@ -84,27 +88,26 @@ def forest_panels(
     log: bool = False,
     width: int = vega.THIRD,
 ) -> list[Panel]:
-    """`rows` has `name, value, low, high` and `marked`, which the key explains as `mark`.
+    """A forest plot, in as many panels as its rows need.
 
-    A dashed line stands at the `right` value. `summary` has a value and its ends, by label.
+    `rows` has `name, value, low, high` and `marked`, which the key explains as `mark`. A dashed
+    line stands at the `right` value. `summary` has a value and its ends, by label.
     """
     if rows.empty:
         return []
     # A tiny site's interval would flatten all the others.
     cut = 0.1 if len(rows) > 12 else 0
-    ends = pd.Series(
-        [rows["low"].quantile(cut), rows["high"].quantile(1 - cut), right], dtype=float
-    )
-    sums = pd.DataFrame(list(summary.values()), columns=_ENDS, dtype=float).assign(
-        name=list(summary)
-    )
-    x = Axis.around(" ", rows["value"], ends, sums[_ENDS], log=log)
+    in_view = np.array([rows["low"].quantile(cut), rows["high"].quantile(1 - cut), right], float)
+    sums = pd.DataFrame(list(summary.values()), columns=_ENDS, dtype=float)
+    sums["name"] = list(summary)
+    x = Axis.around(" ", rows["value"], in_view, sums[_ENDS], log=log)
     size = math.ceil(len(rows) / math.ceil(len(rows) / MOST_ROWS))
     parts = [rows[at : at + size] for at in range(0, len(rows), size)]
-    titles = [f"{title}, {i + 1} of {len(parts)}" for i in range(len(parts))]
+    if len(parts) == 1:
+        return [_forest(rows, sums, x, right, mark, width, title)]
     return [
-        _forest(part, sums, x, right, mark, width, own if len(parts) > 1 else title)
-        for part, own in zip(parts, titles, strict=True)
+        _forest(part, sums, x, right, mark, width, f"{title}, {number} of {len(parts)}")
+        for number, part in enumerate(parts, 1)
     ]
 
 
@@ -121,18 +124,12 @@ def _forest(
     sums = sums.assign(at=ROW * (len(rows) + 1 + np.arange(len(sums))))
     height = int(max([*rows["at"], *sums["at"]]) + ROW)
     y = Axis(None, height, 0)
-    points = rows.dropna(subset="value")
-    points = points.assign(
-        about=[f"{r.name}: {interval(r.value, r.low, r.high, '.3f')}" for r in points.itertuples()],
-        kind=points["marked"].map({False: "", True: mark}),
-        cut_low=points["low"] < x.low,
-        cut_high=points["high"] > x.high,
-        **{end: points[end].clip(x.low, x.high) for end in _ENDS},
-    )
+    points = within_axis(rows.dropna(subset="value"), x, ".3f")
+    points["kind"] = points["marked"].map({False: "", True: mark})
     key = Key({"": (vega.BLUE, "circle"), mark: (vega.RED, "square")})("kind", ["", mark])
-    shown = {"values": [mark], "orient": "bottom", "offset": 0}
+    legend = {"values": [mark], "orient": "bottom", "offset": 0}
     for channel in key.values():
-        channel["legend"] = channel["legend"] | shown if points["marked"].any() else None
+        channel["legend"] = channel["legend"] | legend if points["marked"].any() else None
     span: dict[str, Any] = {"x": x("low"), "x2": "high", "y": y("at")}
     dot = POINT | {"size": 45, "opacity": 1}
     diamond = POINT | {"color": vega.INK, "shape": "diamond", "size": 130}
@@ -145,28 +142,36 @@ def _forest(
         marks("point", points, dot, x=x("value"), y=y("at"), **key, description="about"),
         marks("rule", sums, {"color": vega.INK, "size": 3}, **span),
         marks("point", sums.dropna(), diamond, x=x("value"), y=y("at")),
-        marks(
-            "text", labels, {"align": "right", "dx": -8}, x={"value": 0}, y=y("at"), text="label"
-        ),
+        marks("text", labels, _LABEL, x={"value": 0}, y=y("at"), text="label"),
     ]
     return Panel(layers, width, height, title)
 
 
+def within_axis(rows: pd.DataFrame, axis: Axis, form: str) -> pd.DataFrame:
+    """Rows of `name, value, low, high` clipped to the axis, with a tooltip and for `cut_ends`."""
+    return rows.assign(
+        about=[f"{r.name}: {interval(r.value, r.low, r.high, form)}" for r in rows.itertuples()],
+        cut_low=rows["low"] < axis.low,
+        cut_high=rows["high"] > axis.high,
+        **{end: rows[end].clip(axis.low, axis.high) for end in _ENDS},
+    )
+
+
 def cut_ends(rows: pd.DataFrame, channel: str, axis: Axis, **encoding: Spec) -> list[Layer]:
     """An arrowhead at each end of an `axis` that an interval runs past: `cut_low` or `cut_high`."""
-    ways = ("left", "right") if channel == "x" else ("down", "up")
+    directions = ("left", "right") if channel == "x" else ("down", "up")
     return [
         marks(
             "point",
             rows[rows[f"cut_{end}"]].assign(end=getattr(axis, end)),
-            {"shape": f"triangle-{way}", "filled": True, "size": 30, "opacity": 0.7},
+            {"shape": f"triangle-{direction}", "filled": True, "size": 30, "opacity": 0.7},
             **{channel: axis("end")} | encoding,
         )
-        for end, way in zip(("low", "high"), ways, strict=True)
+        for end, direction in zip(("low", "high"), directions, strict=True)
     ]
 
 
 def forest_rows(table: pd.DataFrame, column: str, stem: str | None = None) -> pd.DataFrame:
-    """From a table that has `name` and `marked`. `stem` is that of the interval's columns."""
+    """Rows for `forest_panels`, from a table with `name`, `marked` and `stem`_low and _high."""
     ends = [column, f"{stem or column}_low", f"{stem or column}_high"]
     return table[["name", "marked", *ends]].set_axis(["name", "marked", *_ENDS], axis=1)

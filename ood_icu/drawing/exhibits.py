@@ -1,5 +1,6 @@
 """Figures and tables, as the page and `figures/` take them, and the templates that draw some."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +10,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from ood_icu.drawing import words
+from ood_icu.drawing import vega, words
 from ood_icu.drawing.blocks import MOST_ROWS
-from ood_icu.drawing.vega import FONT, MUTED, Drawn, Panel, Spec
+from ood_icu.drawing.vega import Drawn, Panel, Spec
 from ood_icu.store.folder import marked
 
 # Every value in a template is escaped, unless it is marked as safe.
@@ -24,7 +25,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters["number"] = words.number
-_TEMPLATES.globals |= {"words": words, "MOST_ROWS": MOST_ROWS}
+_TEMPLATES.globals |= {"words": words, "vega": vega, "side": vega.SIDE, "MOST_ROWS": MOST_ROWS}
 #: In pixels. Set 16 cm wide, a sheet of this size fits an A4 page with its 11.5 px text at 8 pt.
 GAP, SHEET_WIDTH, SHEET_HEIGHT = 16, 640, 900
 #: A figure of more panels is folded away on the page.
@@ -33,7 +34,7 @@ MOST_PANELS = 4
 
 @dataclass(frozen=True, repr=False)
 class Figure:
-    """`panels` wrap on a narrow page, and in a file they fill as many sheets as they need."""
+    """Charts under one caption. They wrap on a narrow page, and in a file they fill sheets."""
 
     name: str
     title: str
@@ -53,16 +54,13 @@ class Figure:
             return specs[0] if specs else None
         shared = {key: specs[0][key] for key in ("$schema", "config")}
         parts = [{k: v for k, v in s.items() if k not in (*shared, "autosize")} for s in specs]
-        legends = {"scale": {"color": "independent", "shape": "independent"}}
-        return shared | {
-            "concat": parts,
-            "columns": _columns(specs[0]["width"]),
-            "resolve": legends,
-        }
+        resolve = {"scale": {"color": "independent", "shape": "independent"}}
+        columns = _columns(specs[0]["width"])
+        return shared | {"concat": parts, "columns": columns, "resolve": resolve}
 
     def svg(self) -> str:
-        """All of it as one picture."""
-        return sheet([panel.svg for panel in self.panels], self._footnote)
+        """The whole figure as one picture."""
+        return _sheet([panel.svg for panel in self.panels], self.simulated)
 
     def sheets(self) -> list[str]:
         """Pictures that each fit a printed page."""
@@ -71,11 +69,7 @@ class Figure:
         rows = max(1, SHEET_HEIGHT // (max(heights) + GAP))
         count = rows * _columns(max(widths))
         parts = [panels[at : at + count] for at in range(0, len(panels), count)]
-        return [sheet(part, self._footnote, fits_page=True) for part in parts]
-
-    @property
-    def _footnote(self) -> str:
-        return "Simulated data" if self.simulated else ""
+        return [_sheet(part, self.simulated, fits_page=True) for part in parts]
 
     def _repr_svg_(self) -> str:
         return self.svg()
@@ -108,6 +102,7 @@ class Column:
 
     @cached_property
     def keys(self) -> list[str]:
+        """The data's columns that hold the value and its spread."""
         ends = [f"{self.ends}_low", f"{self.ends}_high"] if self.ends else []
         return [self.key, *ends, *([self.sd] if self.sd else [])]
 
@@ -120,13 +115,14 @@ class Column:
         if not self.form:
             return Cell(words.printable(self.names.get(value, str(value))), value=value)
         spread = " to ".join(words.number(end, self.form) for end in rest if pd.notna(end))
-        spread = spread and (f"± {spread}" if self.sd else f"({spread})")
+        if spread:
+            spread = f"± {spread}" if self.sd else f"({spread})"
         return Cell(words.number(value, self.form), spread, value)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Shows those of `columns` that hold anything. An `anchor` in the data links its row."""
+    """A table of the `columns` that hold anything. An `anchor` in the data links its row."""
 
     name: str
     title: str
@@ -162,7 +158,10 @@ WHERE, Q = Column("where", "Site"), Column("q_value", "q", "p")
 
 
 def drawn(exhibit: Exhibit | None, simulated: bool) -> Exhibit | None:
-    """None if it is empty. A figure of simulated data will say so wherever it goes."""
+    """The exhibit with its drawing begun, or None if it is empty.
+
+    A figure of simulated data will say so wherever it goes.
+    """
     if isinstance(exhibit, Figure):
         for panel in exhibit.panels:
             if isinstance(panel, Panel):
@@ -175,31 +174,33 @@ def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render(values)
 
 
-def sheet(panels: Sequence[str], footnote: str = "", fits_page: bool = False) -> str:
-    """`footnote` is the package's own text, and is not escaped.
+def _sheet(panels: Sequence[str], simulated: bool, fits_page: bool = False) -> str:
+    """One SVG with the panels in a grid, and a footnote if their data is simulated.
 
     With `fits_page` a narrow sheet gets a margin, lest it be too tall when set at a page's width.
     """
     widths, heights = zip(*map(_size, panels), strict=True)
+    footnote = "Simulated data" if simulated else ""
     columns = _columns(max(widths))
     across, down = max(widths) + GAP, max(heights) + GAP
     width = across * min(columns, len(panels)) - GAP
-    height = down * -(-len(panels) // columns) - (0 if footnote else GAP)
+    height = down * math.ceil(len(panels) / columns) - (0 if footnote else GAP)
     if fits_page:
         width = max(width, min(SHEET_WIDTH, height * SHEET_WIDTH // SHEET_HEIGHT))
     placed = "".join(
         f'<g transform="translate({i % columns * across},{i // columns * down})">{panel}</g>'
         for i, panel in enumerate(panels)
     )
-    note = f'<text x="5" y="{height - 5}" font-size="11.5" fill="{MUTED}">{footnote}</text>'
+    note = f'<text x="5" y="{height - 5}" font-size="11.5" fill="{vega.MUTED}">{footnote}</text>'
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}" font-family="{FONT}">'
+        f'viewBox="0 0 {width} {height}" font-family="{vega.FONT}">'
         f'<rect width="{width}" height="{height}" fill="white"/>{placed}{note}</svg>\n'
     )
 
 
 def _columns(panel_width: int) -> int:
+    """How many panels fit side by side on a sheet."""
     return max(1, (SHEET_WIDTH + GAP) // (panel_width + GAP))
 
 

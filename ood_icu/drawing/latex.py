@@ -41,6 +41,7 @@ def escape(text: str) -> str:
 
 
 def latex(table: Table, simulated: bool) -> str:
+    """The table as one float, or as several if it is too wide or too long for a page."""
     title = re.sub(r"^Table [^.]*(\. \d)?\. ", "", table.title)  # LaTeX does the numbering
     caption = f"{title}. {table.caption}{' The data is simulated.' if simulated else ''}"
     rows = [[f"{cell.text} {cell.spread}".strip() for cell in row] for row in table.rows]
@@ -56,7 +57,7 @@ def latex(table: Table, simulated: bool) -> str:
 
 
 def _heading(label: str, longest: int) -> list[str]:
-    """Its lines, over a column whose longest text has that many letters."""
+    """The lines of a heading, over a column whose longest text has that many letters."""
     return wrap(label, max(min(longest, LONGEST_TEXT), LONGEST_HEADING), break_long_words=False)
 
 
@@ -78,6 +79,7 @@ def _column_groups(table: Table, longest: Sequence[int]) -> Iterator[list[int]]:
 
 
 def _row_groups(rows: Sequence[list[str]]) -> Iterator[list[list[str]]]:
+    """The rows, in runs that each fit a page."""
     group: list[list[str]] = []
     lines = 0
     for row in rows:
@@ -93,19 +95,18 @@ def _row_groups(rows: Sequence[list[str]]) -> Iterator[list[list[str]]]:
 def _tabular(
     table: Table, columns: Sequence[int], longest: Sequence[int], rows: Sequence[list[str]]
 ) -> list[str]:
-    kinds, headings = [], []
+    alignments, headings = [], []
     for place in columns:
         side = "r" if table.shown[place].form else "l"
-        kinds.append(
-            f"p{{{LONGEST_TEXT * LETTER:.0f}pt}}" if longest[place] > LONGEST_TEXT else side
-        )
+        wraps = longest[place] > LONGEST_TEXT
+        alignments.append(f"p{{{LONGEST_TEXT * LETTER:.0f}pt}}" if wraps else side)
         lines = map(escape, _heading(table.shown[place].label, longest[place]))
         headings.append(rf"\shortstack[{side}]{{" + r"\\".join(lines) + "}")
     return [
         r"\smallskip\fontsize{8}{10}\selectfont\setlength{\tabcolsep}{4pt}",
         # It shrinks only where the text is narrower than 16 cm.
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{{''.join(kinds)}}}",
+        rf"\begin{{tabular}}{{{''.join(alignments)}}}",
         r"\toprule",
         " & ".join(headings) + r" \\",
         r"\midrule",

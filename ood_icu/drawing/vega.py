@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from ood_icu.drawing.converter import to_svg
 from ood_icu.store.files import as_json
 
+#: The height in pixels of the plot of a small chart on a card.
 SIDE = 120
 
 Spec = dict[str, Any]
@@ -60,7 +61,7 @@ _GRADIENT = re.compile(
 
 @dataclass(frozen=True)
 class Axis:
-    """A scale whose ends are known here, so that labels can be placed. No title hides it."""
+    """A scale whose ends are known here, so that labels can be placed. Untitled, it is hidden."""
 
     title: str | None
     low: float
@@ -69,23 +70,20 @@ class Axis:
 
     @classmethod
     def around(
-        cls,
-        title: str,
-        *values: ArrayLike,
-        log: bool = False,
-        most: float = math.inf,
+        cls, title: str, *values: ArrayLike, log: bool = False, most: float = math.inf
     ) -> Self:
         """An axis that holds all of `values` with a margin, and ends by `most`."""
-        every = np.concatenate([np.asarray(part, float).ravel() for part in values])
-        every = np.log(every[every > 0]) if log else every
-        every = every[np.isfinite(every)]
-        low, high = (every.min(), every.max()) if len(every) else (0.0, 1.0)
+        numbers = np.concatenate([np.asarray(part, float).ravel() for part in values])
+        numbers = np.log(numbers[numbers > 0]) if log else numbers
+        numbers = numbers[np.isfinite(numbers)]
+        low, high = (numbers.min(), numbers.max()) if len(numbers) else (0.0, 1.0)
         margin = 0.06 * (high - low) or 0.05
         low, high = low - margin, high + margin
         low, high = (math.exp(low), math.exp(high)) if log else (low, high)
         return cls(title, float(low), float(min(high, most)), log)
 
     def __call__(self, field: str) -> Spec:
+        """The channel that puts a column of the data on this axis."""
         scale = {"domain": [self.low, self.high], "nice": False, "zero": False, "clamp": True}
         axis: Spec = {"title": self.title, "tickCount": 6}
         if self.log:
@@ -100,6 +98,7 @@ class Axis:
         return (scaled(inside) - scaled(self.low)) / (scaled(self.high) - scaled(self.low))
 
     def _round_values(self) -> list[float]:
+        """The ticks of a logarithmic axis."""
         if self.high < 2 * self.low:  # so short a stretch is nearly linear
             step = 10 ** math.floor(math.log10((self.high - self.low) / 3))
             step *= next(n for n in (5, 2, 1) if (self.high - self.low) / (n * step) >= 3)
@@ -108,7 +107,8 @@ class Axis:
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)))
         for steps in (1, 2, 5), (1, 1.5, 2, 3, 5, 7), (1, 1.2, 1.5, 2, 3, 4, 6, 8):
             values = [float(f"{step}e{power}") for power in powers for step in steps]
-            if len(values := [value for value in values if self.low <= value <= self.high]) > 3:
+            values = [value for value in values if self.low <= value <= self.high]
+            if len(values) > 3:
                 break
         return values
 
@@ -121,17 +121,19 @@ class Key:
     columns: int = 3
 
     def __call__(self, field: str, present: Iterable[str]) -> Spec:
+        """The channels of colour and shape for a column, with a legend of the kinds `present`."""
         names = sorted(set(present), key=list(self.styles).index)
-        legend = {"title": None, "columns": self.columns, "symbolOpacity": 1, "symbolSize": 100}
+        legend = {"columns": self.columns, "symbolOpacity": 1, "symbolSize": 100}
         return {
-            channel: {
-                "field": field,
-                "type": "nominal",
-                "scale": {"domain": names, "range": [self.styles[name][i] for name in names]},
-                "legend": legend,
-            }
-            for i, channel in enumerate(("color", "shape"))
+            "color": categories(field, names, [self.styles[name][0] for name in names], **legend),
+            "shape": categories(field, names, [self.styles[name][1] for name in names], **legend),
         }
+
+
+def categories(field: str, names: Sequence[str], styles: Sequence[str], **legend: Any) -> Spec:
+    """A channel that gives each name in a column its colour, or its shape, and has a legend."""
+    scale = {"domain": names, "range": styles}
+    return {"field": field, "type": "nominal", "scale": scale, "legend": {"title": None} | legend}
 
 
 def marks(kind: str, data: pd.DataFrame, style: Spec | None = None, **encoding: Spec | str) -> Spec:
@@ -177,18 +179,16 @@ class Panel:
         return _tidied(self.begin()[1]()) if self.width > PHONE else None
 
     def begin(self) -> list[Callable[[], str]]:
-        """Ask for its drawings, which a command then makes in the background."""
+        """Ask for the panel's drawings, which a command then makes in the background."""
         return [*map(to_svg, self._specs)]
 
     @cached_property
     def _specs(self) -> list[str]:
+        """The panel's spec as JSON, and then a narrower one if it is too wide for a phone."""
         if self.width <= PHONE:
             return [json.dumps(self.spec)]
         phone = self._spec_at(PHONE)
-        phone["layer"] = [
-            layer | {"encoding": {name: _narrow(own) for name, own in layer["encoding"].items()}}
-            for layer in phone["layer"]
-        ]
+        phone["layer"] = [*map(_with_narrow_legends, phone["layer"])]
         return [json.dumps(self.spec), json.dumps(phone)]
 
     def _spec_at(self, width: int) -> Spec:
@@ -210,12 +210,12 @@ class Drawn(NamedTuple):
     phone_svg: None = None
 
 
-def _narrow(channel: Spec) -> Spec:
-    return (
-        channel | {"legend": legend | {"columns": 2}}
-        if (legend := channel.get("legend"))
-        else channel
-    )
+def _with_narrow_legends(layer: Spec) -> Spec:
+    channels = copy.deepcopy(layer["encoding"])
+    for channel in channels.values():
+        if channel.get("legend"):
+            channel["legend"]["columns"] = 2
+    return layer | {"encoding": channels}
 
 
 def _tidied(svg: str) -> str:

@@ -12,6 +12,7 @@ import pandas as pd
 from ood_icu.errors import listing
 
 MISSING = "\N{EN DASH}"
+_NAMES_OF_DEATH = ("death", "mortality", "in-hospital death", "death in hospital")
 
 
 class Term(NamedTuple):
@@ -35,14 +36,14 @@ class Outcome(NamedTuple):
     @classmethod
     def of(cls, name: str | None) -> "Outcome":
         name = name and printable(name).replace("_", " ")
-        if name and name.lower() in (
-            "death",
-            "mortality",
-            "in-hospital death",
-            "death in hospital",
-        ):
+        if name and name.lower() in _NAMES_OF_DEATH:
             return cls(name, "death", "survivor")
         return cls(name)
+
+    @property
+    def heading(self) -> str:
+        """The heading of a column of events, such as "Deaths"."""
+        return f"{self.event.capitalize()}s"
 
 
 #: The verdicts that flag a site: against the minimum AUROC, a typical site's, and the truth.
@@ -107,7 +108,7 @@ STEPS_FOR_SUSPICIONS = {
     ),
 }
 CAUSES = {"charting": "Charting", "case_mix": "Case mix", "relation": "Relation"}
-#: Each one's meaning is the order at the top of a card.
+#: What a site may do with the model. A term's `meaning` is the order at the top of the site's card.
 USES = {
     "no": Term("Do not use", "Do not use it here."),
     "not_yet": Term("Not yet", "Do not use it here yet."),
@@ -126,7 +127,7 @@ ADVICE = {
     "collect_more": Term("Collect more", "No problem was shown, and none was ruled out."),
     "holds": Term("Holds", "The site's own stays show the model to be within the tolerances."),
 }
-#: What the page sorts sites into, most urgent first. Earlier formats have only advice, or flags.
+#: What the page sorts sites into, most urgent first. A result with no uses has advice, or flags.
 GROUPS = (
     USES
     | ADVICE
@@ -173,6 +174,7 @@ ENVIRONMENTS = {
 
 
 def number(value: Any, form: str) -> str:
+    """The value in a format of Python's, or in the form "p" for a p-value."""
     if pd.isna(value):
         return MISSING
     if form == "p":
@@ -187,9 +189,9 @@ def counted(count: float, noun: str) -> str:
 
 
 def predicted(expected: float, events: float, outcome: Outcome) -> str:
-    """As in "39 deaths, where 65 were predicted"."""
-    due = f"{expected:,.0f}" if expected >= 9.5 else f"{expected:.1f}"
-    return f"{counted(round(events), outcome.event)}, where {due} were predicted"
+    """Events beside their prediction, as in "39 deaths, where 65 were predicted"."""
+    predictions = f"{expected:,.0f}" if expected >= 9.5 else f"{expected:.1f}"
+    return f"{counted(round(events), outcome.event)}, where {predictions} were predicted"
 
 
 def per_hundred(ratio: float) -> str:
@@ -202,14 +204,14 @@ def percent(share: float) -> str:
 
 
 def chance(share: float) -> str:
-    """Never certain, and never rounded up to probable."""
+    """A probability in words. It is never certain, and is rounded towards 50%."""
     if not 0.01 <= share <= 0.99:
         return "under 1%" if share < 0.5 else "over 99%"
     return f"{math.floor(100 * share) if share > 0.5 else math.ceil(100 * share)}%"
 
 
 def month(period: str) -> str:
-    """From "2025-01" to "January 2025"."""
+    """A month in words: "2025-01" becomes "January 2025"."""
     return f"{calendar.month_name[int(period[5:])]} {period[:4]}"
 
 
@@ -229,15 +231,17 @@ def interval(value: Any, low: Any, high: Any, form: str) -> str:
 
 
 def joined(parts: Sequence[str]) -> str:
-    """As in "a, b and c"."""
+    """The parts as one phrase, as in "a, b and c"."""
     return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
 def places(names: Iterable[Any], most: int) -> str:
     """A list of sites. Bare numbers would read as counts, so they are called sites."""
     shown = [printable(str(name)) for name in names]
-    noun = f"site{'s' * (len(shown) > 1)} " * any(name.isdigit() for name in shown[:most])
-    return noun + (joined(shown) if len(shown) <= most else listing(shown, most))
+    text = joined(shown) if len(shown) <= most else listing(shown, most)
+    if any(name.isdigit() for name in shown[:most]):
+        return f"sites {text}" if len(shown) > 1 else f"site {text}"
+    return text
 
 
 def capitalised(text: str) -> str:
@@ -245,18 +249,18 @@ def capitalised(text: str) -> str:
 
 
 def shortened(name: str, most: int) -> str:
-    """Cut in the middle, because long names often differ only at their ends."""
+    """The name in `most` letters. Its middle goes, as long names often differ at their ends."""
     tail = most // 3
     return name if len(name) <= most else f"{name[: most - tail - 1]}…{name[-tail:]}"
 
 
 def printable(text: str) -> str:
-    """Without the control characters that neither XML nor LaTeX can hold."""
+    """The text without the control characters that neither XML nor LaTeX can hold."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]", " ", text)
 
 
 def corrected_threshold(threshold: float, factor: int = 1) -> str:
-    """Rounded down, so that a score exactly at the threshold still alerts. 100 gives percent."""
+    """The threshold times `factor`, rounded down so that a score exactly at it still alerts."""
     step = 10 ** (math.floor(math.log10(threshold)) - 3)
     return four_digits(math.floor(threshold / step) * step * factor)
 

@@ -1,6 +1,7 @@
-"""What can be asked about a model beside its verdicts. Each question is a folder.
+"""The questions that an audit answers beside its verdicts, such as whether the model drifts.
 
-The summary file, the tables, the page, the terminal and W&B all loop over `QUESTIONS`.
+Each is a `Question` in a module of its own, which measures it and presents it. The summary file,
+the tables, the page, the terminal and W&B all loop over `QUESTIONS`.
 """
 
 from ood_icu.config.keys import Keys

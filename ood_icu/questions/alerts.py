@@ -1,8 +1,8 @@
-"""What alerts from a threshold would do at each site, and decision curves over all thresholds."""
+"""Are the alerts worth it? What alerts from a threshold would do, with one score for each stay."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, compress
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,37 +11,36 @@ from scipy.special import expit, logit, ndtr
 
 from ood_icu.audit.analysis import Amount, Share, Stored, rounding
 from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.sites import ALL, Sites, SiteSummaries, SiteSummary
+from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
 from ood_icu.config.questions import AlertOptions
-from ood_icu.drawing.blocks import Answer, CardRow
-from ood_icu.drawing.exhibits import Exhibit
-from ood_icu.drawing.words import NextStep
+from ood_icu.drawing import words
+from ood_icu.drawing.blocks import Answer, CardRow, Place, SmallTable
+from ood_icu.drawing.exhibits import SITE, Column, Exhibit, Table
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.suppression import Cuts, Grouping
-from ood_icu.questions.alerts_page import (
-    alert_rows,
-    alert_table,
-    alerts_answer,
-    decision_curve,
-    small_decision_curve,
-    threshold_table,
-)
-from ood_icu.questions.findings import Findings
-from ood_icu.questions.question import Question
+from ood_icu.questions import decision_curve
+from ood_icu.questions.decision_curve import counts_from_thresholds, net_benefit, site_totals
+from ood_icu.questions.findings import Findings, Site
+from ood_icu.questions.question import Question, is_repeated
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.intervals import Interval, Numbers, Z, wald, wilson
+from ood_icu.stats.intervals import Interval, Numbers, Z, wilson
 from ood_icu.stats.stays import Array, Stays
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 from ood_icu.store.contents import Section
 
-#: Of a decision curve, in the order in which they get their cut: the roundest first.
-THRESHOLDS = tuple(
-    percent / 100 for percent in sorted(range(1, 100), key=lambda p: (p % 10 > 0, p % 5 > 0, p))
-)
+QUESTION = "Are its alerts worth it?"
+WORTH = {
+    "better": "Yes: better than alerting for everyone or no one",
+    "unclear": "Not shown to beat alerting for {other}",
+    "worse": "No: worse than alerting for {other}",
+}
 SHARES = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
 FIGURE_NAMES = ["alert_rate", *(name + end for name in SHARES for end in ("", "_low", "_high"))]
-_EM_STEPS = 30
+FIGURE_COLUMNS = [
+    Column("alert_rate", "Alerted", ".0%"),
+    *(Column(name, label, ".0%", ends=name) for name, label in SHARES.items()),
+]
 
 
 class Point(Stored):
@@ -54,7 +53,7 @@ class Point(Stored):
 
 class Alerts(Question):
     name = "alerts"
-    next_step = NextStep(
+    next_step = words.NextStep(
         "Choose another threshold, and audit it again.",
         "Keep the alerts off, and audit it with no threshold in order to use the risks alone.",
     )
@@ -64,55 +63,46 @@ class Alerts(Question):
     options: AlertOptions
 
     def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
-        for threshold in (chosen := self.options.thresholds):
+        for threshold in self.options.thresholds:
             _check_threshold(threshold, sites)
         if sites.predictions.is_repeated:  # their alarms are another question
             return {}
-        curve = THRESHOLDS if sites.probabilities else ()
-        return {"chosen": Cuts(chosen, first=True), "curve": Cuts(curve)}
+        curve = decision_curve.THRESHOLDS if sites.probabilities else ()
+        return {"chosen": Cuts(self.options.thresholds, first=True), "curve": Cuts(curve)}
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
         if not passed:
             return []
-        stays, main = sites.stays, self.options.main_threshold
-        figures = {
-            threshold: alert_figures(stays, threshold) for threshold in self.options.thresholds
-        }
-        found = []
-        for site, rows in enumerate(stays.slices):
+        figures = {t: alert_figures(sites.stays, t) for t in self.options.thresholds}
+        entries = []
+        for site, rows in enumerate(sites.stays.slices):
             chosen = passed["chosen"][site]
-            at = sorted({*chosen, *passed["curve"][site]}) if sites.probabilities else []
-            places = stays.score[rows].searchsorted(at)
-            weight = np.ones(rows.stop - rows.start) if stays.weight is None else stays.weight[rows]
-            alerts, true_alerts = (
-                np.append(own[::-1].cumsum()[::-1], 0)[places]
-                for own in (weight, weight * stays.label[rows])
-            )
-            counts = zip(at, alerts.tolist(), true_alerts.tolist(), strict=True)
-            points = [{"threshold": t, "alerts": n, "true_alerts": k} for t, n, k in counts]
-            own = {t: {name: values[site] for name, values in figures[t].items()} for t in chosen}
-            listed = [{"threshold": t} | own[t] for t in own] if len(figures) > 1 else []
-            found.append({"alerts": points, "figures": own.get(main, {}), "thresholds": listed})
-        return found
+            shown = {t: {name: row[site] for name, row in figures[t].items()} for t in chosen}
+            curve = sorted({*chosen, *passed["curve"][site]}) if sites.probabilities else []
+            listed = [{"threshold": t} | shown[t] for t in shown] if len(figures) > 1 else []
+            points = _curve_points(sites.stays.where(rows), curve)
+            main_figures = shown.get(self.options.main_threshold, {})
+            entries.append({"alerts": points, "figures": main_figures, "thresholds": listed})
+        return entries
 
     def check(self, site: SiteSummary) -> None:
-        steps = _steps(site)
-        if (np.diff(steps[:, 0]) < 0).any() or (
-            np.diff(steps[:, 1:], axis=0) > rounding(site)
-        ).any():
+        steps = np.diff(counts_from_thresholds(site), axis=0)
+        if (steps[:, 0] < 0).any() or (steps[:, 1:] > rounding(site)).any():
             raise ValueError(f"the alerts of {site.name} are impossible")
         if site.figures.keys() & FIGURE_NAMES:
             rate = site.figures.get("alert_rate", 0.5)
-            share = site.evidence["events"] / site.evidence["stays"]
-            among = dict(zip(SHARES, (share, 1 - share, rate, 1 - rate), strict=True))
-            needed = (name for name in FIGURE_NAMES if among.get(name.partition("_")[0], 1))
+            prevalence = site.evidence["events"] / site.evidence["stays"]
+            # A share is undefined if there is no stay in its denominator.
+            among = dict(zip(SHARES, (prevalence, 1 - prevalence, rate, 1 - rate), strict=True))
+            needed = (name for name in FIGURE_NAMES if among.get(name.partition("_")[0]) != 0)
             if absent := [name for name in needed if name not in site.figures]:
                 raise ValueError(f"{site.name} lacks {listing(absent, 3)}")
         if not all(0 <= site.figures.get(name, 0) <= 1 for name in FIGURE_NAMES):
             raise ValueError(f"the figures of {site.name} are impossible")
 
     def columns(self, summaries: SiteSummaries) -> Mapping[str, Any]:
-        if (threshold := self._threshold(summaries)) is None:
+        threshold = self._threshold(summaries)
+        if threshold is None:
             return {}
         names = [*FIGURE_NAMES, "outcome_effect"]
         table = pd.DataFrame([s.figures for s in summaries.shown], columns=names, dtype=float)
@@ -120,33 +110,23 @@ class Alerts(Question):
         return {name: table[name] for name in FIGURE_NAMES} | worth
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
-        """decision_curve.csv: the curve over all sites, and then each site's."""
-        facts, sites = {"alert_threshold": self._threshold(summaries)}, summaries.shown
+        """thresholds.csv if several thresholds were listed, and decision_curve.csv for risks."""
         listed = [
-            {"environment": s.name} | t for s in sites for t in s.entries.get("thresholds", ())
+            {"environment": site.name} | row
+            for site in summaries.shown
+            for row in site.entries.get("thresholds", ())
         ]
-        columns = ["environment", "threshold", *FIGURE_NAMES]
-        tables = {"thresholds": pd.DataFrame(listed, columns=columns)} if listed else {}
-        points = [site.entries.get("alerts", []) for site in sites]
-        if not any(points):
-            return Section(facts, tables)
-        thresholds = np.array(sorted({*THRESHOLDS, *self.options.thresholds}))
-        whole = _added_up(summaries.counted, thresholds)
-        own = pd.DataFrame(map(_about, sites)).assign(interpolated=False)
-        own = own.loc[own.index.repeat([*map(len, points)])].reset_index(drop=True)
-        table = pd.concat([whole, own.join(pd.DataFrame(chain(*points)))], ignore_index=True)
-        stays, at = table["stays"], table["threshold"]
-        benefit = net_benefit(stays, table["alerts"], table["true_alerts"], at, table["effect"])
-        curves = table[["environment", "threshold"]].assign(
-            **benefit.columns("net_benefit"),
-            net_benefit_all=net_benefit(stays, stays, table["events"], at).value,
-            interpolated=table["interpolated"],
-            overall=table.index < len(whole),
-        )
-        return Section(facts, tables | {"decision_curve": curves})
+        tables = {}
+        if listed:
+            columns = ["environment", "threshold", *FIGURE_NAMES]
+            tables["thresholds"] = pd.DataFrame(listed, columns=columns)
+        if any(site.entries.get("alerts") for site in summaries.shown):
+            curves = decision_curve.curve_table(summaries, self.options.thresholds)
+            tables["decision_curve"] = curves
+        return Section({"alert_threshold": self._threshold(summaries)}, tables)
 
     def _threshold(self, summaries: SiteSummaries) -> float | None:
-        return None if "alarms" in summaries.settings else self.options.main_threshold
+        return None if is_repeated(summaries) else self.options.main_threshold
 
     def threshold_at(self, site: SiteSummary, summaries: SiteSummaries) -> float | None:
         return self._threshold(summaries)
@@ -155,68 +135,99 @@ class Alerts(Question):
         self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
     ) -> Iterable[str | None]:
         """The sites whose alerts do worse than a blanket policy, and still would once corrected."""
-        if not summaries.probabilities or (threshold := self._threshold(summaries)) is None:
+        threshold = self._threshold(summaries)
+        if threshold is None or not summaries.probabilities:
             return ()
-        sites, are_worse = summaries.shown, self.columns(summaries)["alerts"].eq("worse")
         intercepts, slopes = posteriors.recalibration
-        p_values = [
-            _p_worse(site, intercepts[place], slopes[place], threshold) if are_worse[place] else 1
-            for place, site in enumerate(sites)
-        ]
-        clear = q_values(np.array(p_values, float)) <= FALSE_DISCOVERY_RATE
-        return [site.name for site in compress(sites, clear)]
+        p_values = np.ones(len(summaries.shown))
+        for place in np.flatnonzero(self.columns(summaries)["alerts"] == "worse"):
+            raw_threshold = expit((logit(threshold) - intercepts[place]) / slopes[place])
+            p_values[place] = _p_worse(summaries.shown[place], raw_threshold, threshold)
+        is_flagged = q_values(p_values) <= FALSE_DISCOVERY_RATE
+        return [site.name for site in compress(summaries.shown, is_flagged)]
 
     def answer(self, findings: Findings) -> Answer | None:
-        return alerts_answer(findings)
+        """The answer over the sites that show their alerts."""
+        threshold = findings.summary.get("alert_threshold")
+        if threshold is None or not findings.summary["totals"]["stays"]:
+            return None
+        sites = findings.sites.dropna(subset="alert_rate")
+        if sites.empty:
+            return Answer(QUESTION, f"{_why_withheld(findings)}.")
+        alerts = sites["alert_rate"] @ sites["stays"]
+        if not alerts:
+            return Answer(QUESTION, f"It never alerts from {_as_issued(threshold, findings)}.")
+        caught = sites["sensitivity"].fillna(0) @ sites["events"]
+        sensitivity = caught / max(sites["events"].sum(), 1)
+        if "alerts" not in sites:  # the scores are not risks, and so have no net benefit
+            headline = f"They catch {sensitivity:.0%} of {findings.outcome.event}s."
+        elif not (sites["alerts"] == "better").any():
+            headline = "They are not shown to help."
+        elif len(findings.sites) == 1:
+            headline = "Yes."
+        else:
+            better, among = (sites["alerts"] == "better").sum(), words.counted(len(sites), "site")
+            headline = f"They clearly help at {better:,} of the {among} that can show them."
+        shares = alerts / sites["stays"].sum(), sensitivity, caught / alerts
+        row = [_as_issued(threshold, findings), *(f"{100 * share:.0f}" for share in shares)]
+        return Answer(QUESTION, headline, SmallTable(["From", *_headings(findings)], [row]))
 
-    def card_rows(self, findings: Findings) -> Iterable[tuple[str, CardRow]]:
-        return alert_rows(findings)
+    def card_rows(self, findings: Findings) -> Iterator[tuple[str, CardRow]]:
+        threshold = findings.summary.get("alert_threshold")
+        if threshold is None:
+            return
+        for site in findings.sites.to_dict("records"):
+            if site["group"] != "failed" and not site["unlabelled"]:
+                for row in _site_rows(site, threshold, findings):
+                    yield site["environment"], row
 
     def card_charts(self, findings: Findings, sites: Collection[str]) -> Mapping[str, str]:
         table, threshold = findings.table("decision_curve"), findings.summary.get("alert_threshold")
         if table is None or threshold is None:
             return {}
-        own = table[~table["overall"] & table["environment"].isin(sites)].groupby("environment")
-        return {str(name): small_decision_curve(rows, threshold) for name, rows in own}
+        curves = table[~table["overall"] & table["environment"].isin(sites)].groupby("environment")
+        return {str(site): decision_curve.curve_for_card(rows, threshold) for site, rows in curves}
 
-    def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
-        return (
-            decision_curve(findings),
-            alert_table(findings, SHARES),
-            threshold_table(findings, SHARES),
+    def exhibits(self, findings: Findings) -> Iterator[Exhibit | None]:
+        threshold = findings.summary.get("alert_threshold")
+        if threshold is None:
+            return
+        curves, listed = findings.table("decision_curve"), findings.table("thresholds")
+        if curves is not None:
+            yield decision_curve.curve_figure(curves[curves["overall"]], threshold)
+        yield Table(
+            "alerts",
+            f"If the model alerts from a score of {threshold:g}",
+            "Sensitivity is the share of events that get an alert, and PPV the share of alerts "
+            "that are right, with 95% intervals. Where there is a net benefit, the model is of use "
+            "at this threshold only if that is above zero and above that of alerting on everyone. "
+            "A site has no figures where they would describe a few patients.",
+            findings.by_use,
+            [
+                SITE,
+                *FIGURE_COLUMNS,
+                Column("net_benefit", "Net benefit", ".3f"),
+                Column("net_benefit_all", "If all alert", ".3f"),
+                Column("alerts", "Against both"),
+            ],
+            sortable=True,
+            folded=True,
         )
-
-
-def alert_figures(stays: Stays, threshold: float) -> dict[str, Array]:
-    """Each group's alert rate, and its `SHARES` with their intervals."""
-    alert = stays.score >= threshold
-    right = replace(stays, label=alert == stays.label)
-    figures = {"alert_rate": stays.mean(alert)}
-    for name, among in zip(SHARES, (stays.label, ~stays.label, alert, ~alert), strict=True):
-        part = right.where(among)
-        share = part.mean(part.label)
-        trials = part.stays / part.design_effect(part.label - share[part.group])
-        figures |= wilson(share, trials).columns(name)
-    return figures
-
-
-def net_benefit(
-    stays: Numbers, alerts: Numbers, true_alerts: Numbers, threshold: Numbers, effect: Numbers = 1.0
-) -> Interval:
-    """True alerts per stay, less false ones weighed by the threshold's odds (Vickers and Elkin).
-
-    `effect` is that of repeated stays on the variance.
-    """
-    cost = threshold / (1 - threshold)
-    value = (true_alerts - (alerts - true_alerts) * cost) / stays
-    # One more alert of each kind keeps the interval honest where one kind was never seen.
-    right, wrong = (true_alerts + 1) / (stays + 2), (alerts - true_alerts + 1) / (stays + 2)
-    variance = right + wrong * cost**2 - (right - wrong * cost) ** 2
-    return wald(value, np.sqrt(effect * variance / stays))
+        if listed is not None:
+            yield Table(
+                "thresholds",
+                "At each threshold",
+                "The same figures for every threshold that was listed.",
+                listed,
+                [SITE, Column("threshold", "Threshold", "g"), *FIGURE_COLUMNS],
+                sortable=True,
+                pinned=2,
+                folded=True,
+            )
 
 
 def _check_threshold(threshold: float, sites: Sites) -> None:
-    scores = [each.predictions.stays["score"] for each in (sites, sites.unlabelled) if each]
+    scores = [part.predictions.stays["score"] for part in (sites, sites.unlabelled) if part]
     low, high = pd.concat(scores).agg(["min", "max"])
     if sites.probabilities and not 0 < threshold < 1:
         raise UserError(
@@ -230,95 +241,116 @@ def _check_threshold(threshold: float, sites: Sites) -> None:
         )
 
 
+def alert_figures(stays: Stays, threshold: float) -> dict[str, Array]:
+    """Each group's alert rate, and its `SHARES` with their intervals."""
+    alert = stays.score >= threshold
+    by_correctness = replace(stays, label=alert == stays.label)
+    figures = {"alert_rate": stays.mean(alert)}
+    for name, among in zip(SHARES, (stays.label, ~stays.label, alert, ~alert), strict=True):
+        part = by_correctness.where(among)
+        share = part.mean(part.label)
+        trials = part.stays / part.design_effect(part.label - share[part.group])
+        figures |= wilson(share, trials).columns(name)
+    return figures
+
+
+def _curve_points(stays: Stays, thresholds: Sequence[float]) -> list[dict[str, float]]:
+    """A `Point` for each threshold, from the stays of one site."""
+    places = stays.score.searchsorted(thresholds)
+    weight = np.ones(len(stays.score)) if stays.weight is None else stays.weight
+
+    def sums_from_places(values: Array) -> list[float]:
+        return np.append(values[::-1].cumsum()[::-1], 0)[places].tolist()
+
+    counts = thresholds, sums_from_places(weight), sums_from_places(weight * stays.label)
+    return [dict(zip(Point.model_fields, row, strict=True)) for row in zip(*counts, strict=True)]
+
+
 def _worth(figures: pd.DataFrame, sites: Evidence, threshold: float) -> dict[str, Any]:
-    """The net benefit of the alerts, and whether they do better than alerting for everyone and for
-    no one: `better` than both, `worse` than one, or `unclear`."""
+    """The ranking's columns on net benefit.
+
+    `alerts` sets it beside alerting for everyone and for no one. It is `better` than both, `worse`
+    than one, or `unclear`.
+    """
     stays, events, effect = sites.stays, sites.events, figures["outcome_effect"]
-    alerts, right = figures["alert_rate"] * stays, figures["sensitivity"].fillna(0) * events
-    over_none, over_all = _over_blankets(stays, events, alerts, right, threshold, effect)
-    clear = (over_none.low > 0) & (over_all.low > 0), (over_none.high < 0) | (over_all.high < 0)
-    worth = pd.Series(np.select(clear, ["better", "worse"], "unclear"), dtype="str")
-    everyone = net_benefit(stays, stays, events, threshold).value
+    alerts, true_alerts = figures["alert_rate"] * stays, figures["sensitivity"].fillna(0) * events
+    over_none, over_all = _gains(stays, events, alerts, true_alerts, threshold, effect)
+    is_better = (over_none.low > 0) & (over_all.low > 0)
+    is_worse = (over_none.high < 0) | (over_all.high < 0)
+    worth = np.select([is_better, is_worse], ["better", "worse"], "unclear")
     table = pd.DataFrame(over_none.columns("net_benefit"))
-    table = table.assign(net_benefit_all=everyone, alerts=worth)
+    table["net_benefit_all"] = net_benefit(stays, stays, events, threshold).value
+    table["alerts"] = pd.Series(worth, dtype="str")
     return dict(table.where(alerts.notna(), axis=0))
 
 
-def _over_blankets(
+def _gains(
     stays: Numbers,
     events: Numbers,
     alerts: Numbers,
-    right: Numbers,
+    true_alerts: Numbers,
     threshold: float,
     effect: Numbers,
 ) -> tuple[Interval, Interval]:
     """The gain in net benefit over alerting for no one, and over alerting for everyone."""
     spared = stays - alerts  # the second gain is the net benefit of sparing these
     return (
-        net_benefit(stays, alerts, right, threshold, effect),
-        net_benefit(stays, spared, spared - (events - right), 1 - threshold, effect),
+        net_benefit(stays, alerts, true_alerts, threshold, effect),
+        net_benefit(stays, spared, spared - (events - true_alerts), 1 - threshold, effect),
     )
 
 
-def _p_worse(site: SiteSummary, intercept: float, slope: float, threshold: float) -> float:
-    """The test that alerts from a corrected risk of `threshold` do worse than a blanket policy.
+def _p_worse(site: SiteSummary, raw_threshold: float, threshold: float) -> float:
+    """The p-value for a blanket policy beating alerts from a corrected risk of `threshold`.
 
-    That is a cut of the raw scores. It must fail at the cuts that the site shows on both sides.
+    Those alerts begin at a score of `raw_threshold`. They must do worse at the nearest threshold
+    that the site shows on each side of that.
     """
-    steps, about = _steps(site), _about(site)
-    above = int(steps[:, 0].searchsorted(expit((logit(threshold) - intercept) / slope)))
-    _, right, wrong = steps[max(above - 1, 0) : above + 1].T
-    counts = about["stays"], about["events"], right + wrong, right
-    gains = _over_blankets(*counts, threshold, about["effect"])
+    counts, totals = counts_from_thresholds(site), site_totals(site)
+    above = int(counts[:, 0].searchsorted(raw_threshold))
+    _, true, false = counts[max(above - 1, 0) : above + 1].T
+    gains = _gains(
+        totals["stays"], totals["events"], true + false, true, threshold, totals["effect"]
+    )
     z = np.min([Z * gain.value / (gain.high - gain.value) for gain in gains], axis=0).max()
     return float(min(1, 2 * ndtr(z)))
 
 
-def _about(site: SiteSummary) -> dict[str, Any]:
-    counts = {name: site.evidence[name] for name in ("stays", "events")}
-    return counts | {"environment": site.name, "effect": site.figures.get("outcome_effect", 1.0)}
+def _site_rows(site: Site, threshold: float, findings: Findings) -> Iterator[CardRow]:
+    alerts_from = _as_issued(threshold, findings)
+    if site["group"] == "corrected":
+        alerts_from += " as issued"
+        if pd.notna(site["corrected_threshold"]):
+            percent = words.corrected_threshold(site["corrected_threshold"], 100)
+            alerts_from += f", which is {percent}% once corrected"
+    yield CardRow("Alerts from", alerts_from, Place.if_in_use)
+    if pd.isna(site["alert_rate"]):
+        yield CardRow("Worth it?", _why_withheld(findings), Place.if_in_use)
+        return
+    if pd.notna(site.get("alerts")):
+        best_blanket = "everyone" if site["net_benefit_all"] > 0 else "no one"
+        worth = WORTH[site["alerts"]].format(other=best_blanket)
+        if "alerts" in words.listed(site["concerns"]):
+            yield CardRow("Alerts worth it?", f"{worth}, even once corrected", Place.problem)
+        else:
+            order = ". Keep them off." if site["alerts"] == "worse" else ""
+            yield CardRow("Worth it?", worth + order, Place.if_in_use)
+    row = [words.number(100 * site[name], ".0f") for name in ("alert_rate", "sensitivity", "ppv")]
+    yield CardRow("What alerts do", SmallTable(_headings(findings), [row]), Place.details)
 
 
-def _steps(site: SiteSummary) -> Array:
-    """Rows of a threshold, and the events and the non-events from it up: from 0 to above 1."""
-    alerts = site.entries.get("alerts", ())
-    points = [(point["threshold"], point["alerts"], point["true_alerts"]) for point in alerts]
-    every = (0, site.evidence["stays"], site.evidence["events"])
-    at, alerts, events = np.array([every, *points, (2, 0, 0)]).T
-    return np.column_stack([at, events, alerts - events])
+def _headings(findings: Findings) -> list[str]:
+    return ["Stays alerted, %", f"{findings.outcome.heading} caught, %", "Alerts that are right, %"]
 
 
-def _added_up(sites: Sequence[SiteSummary], thresholds: Array) -> pd.DataFrame:
-    """The counts of all these sites at each threshold that any of them shows.
+def _why_withheld(findings: Findings) -> str:
+    if findings.summary.get("monitored_months"):
+        return "Withheld under monitor: some months have too few patients"
+    return "Withheld: the figures would describe too few patients"
 
-    The stays of a site's band are spread over it as all the sites' stays lie there. That is
-    Turnbull's estimate for interval-censored data, for events and for non-events. A site with no
-    curve is one band.
-    """
-    edges, steps = np.concatenate([[0], thresholds, [1]]), [*map(_steps, sites)]
-    places = [np.minimum(edges.searchsorted(own[:, 0] - 1e-9), len(edges) - 1) for own in steps]
-    low = np.concatenate([at[:-1] for at in places])
-    high = np.concatenate([at[1:] for at in places])
 
-    def spread(values: Array) -> Array:
-        """The sum, in each stretch between two thresholds, of a value for each band over it."""
-        ends = (np.bincount(end, values, len(edges)) for end in (low, high))
-        return np.subtract(*ends).cumsum()[:-1].clip(0)
-
-    above = []
-    for counts in -np.concatenate([np.diff(own[:, 1:], axis=0) for own in steps]).T:
-        stays = np.diff(edges)
-        for _ in range(_EM_STEPS):
-            below = np.append(0, stays.cumsum())
-            stays = stays * spread(counts / np.maximum(below[high] - below[low], 1e-9))
-        above.append(stays[::-1].cumsum()[::-1][1:])
-    about = pd.DataFrame(map(_about, sites))
-    showing = np.bincount(low, minlength=len(edges))[1:-1]
-    table = pd.DataFrame({"environment": ALL, "threshold": thresholds}).assign(
-        alerts=sum(above),
-        true_alerts=above[0],
-        **about[["stays", "events"]].sum(),
-        effect=np.average(about["effect"], weights=about["stays"]),
-        interpolated=showing < len(sites),
-    )
-    return table[showing > 0]  # of any other threshold, nothing is known
+def _as_issued(threshold: float, findings: Findings) -> str:
+    """The threshold in words, on the scale of the model's own scores."""
+    if findings.summary["probabilities"]:
+        return f"{100 * threshold:g}%"
+    return f"a score of {threshold:g}"

@@ -18,10 +18,11 @@ from ood_icu.store import files
 from ood_icu.store.folder import RESTORE
 from ood_icu.store.identity import digest
 
-#: A row of `Findings.sites`.
-Site = Mapping[Any, Any]
+#: A row of a table, and a row of `Findings.sites`.
+Row = Mapping[Any, Any]
+Site = Row
 
-Found = TypeVar("Found")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,26 +30,27 @@ class Findings:
     facts: dict[str, Any]
     tables: Mapping[str, pd.DataFrame]
 
-    def once(self, work: Callable[[Self], Found]) -> Found:
-        """`work(self)`, which several parts of a report need and none may change."""
-        if work not in self._done:
-            self._done[work] = work(self)
-        return self._done[work]
+    def once(self, work: Callable[[Self], T]) -> T:
+        """`work(self)`, computed once and shared, so no caller may change it."""
+        if work not in self._computed:
+            self._computed[work] = work(self)
+        return self._computed[work]
 
     @cached_property
-    def _done(self) -> dict[Callable[..., Any], Any]:
+    def _computed(self) -> dict[Callable[..., Any], Any]:
         return {}
 
     def table(self, name: str) -> pd.DataFrame | None:
-        """None if the run has no such table, or no row of it. A missing count is NaN."""
-        if (table := self.tables.get(name)) is None or table.empty:
+        """The table with withheld sites suppressed, or None if it has no row."""
+        table = self.tables.get(name)
+        if table is None or table.empty:
             return None
         table = suppress_sites(table, self.withheld)
-        return table.astype(dict.fromkeys(table.select_dtypes("Int64"), float))
+        return table.astype(dict.fromkeys(table.select_dtypes("Int64"), float))  # NA to NaN
 
     @cached_property
     def decisions(self) -> Decisions | None:
-        """None if the run judged no site."""
+        """What each site should do, or None if the run judged no site."""
         if "decisions" not in self.facts:
             return None
         with files.reading(Path("run.json"), RESTORE):
@@ -56,12 +58,14 @@ class Findings:
 
     @cached_property
     def withheld(self) -> set[str]:
+        """The sites that are too small to show."""
         ranking = self.tables.get("ranking", pd.DataFrame(columns=["environment", "withheld"]))
         return set(ranking["environment"][ranking["withheld"].eq(True)])
 
     def site_rows(self, name: str, known: str) -> list[dict[Any, Any]]:
         """A table's rows that are not `overall`, and that have a value in the column `known`."""
-        if (table := self.table(name)) is None:
+        table = self.table(name)
+        if table is None:
             return []
         return table[~table["overall"]].dropna(subset=known).to_dict("records")
 
@@ -70,8 +74,9 @@ class Findings:
         return self.summary.get("wording", {}).get(key, usual)
 
     def table_by_site(self, name: str) -> pd.DataFrame | None:
-        """A table whose first rows are `overall`, with `where` each row is, in words."""
-        if (table := self.table(name)) is None:
+        """A table of `overall` rows and sites' rows, labelled in `where`. A lone site's are cut."""
+        table = self.table(name)
+        if table is None:
             return None
         table = table[table["overall"] | (len(self.sites) > 1)]
         return table.assign(where=table["environment"].mask(table["overall"], "All sites"))
@@ -80,12 +85,12 @@ class Findings:
     def sites(self) -> pd.DataFrame:
         """The ranking, worst first, with these columns too:
 
-        name     fit to print
-        anchor   of its card
-        flagged  whether either column flags it
+        name        fit to print
+        anchor      of the site's card
+        flagged     whether its `verdict` or its `calibration` is a flag
         unlabelled  whether it has scores and no outcomes
-        flag_q   the q of its surest flag, or with no flag the least of its two
-        group    its use, or why it has none: a key of `words.GROUPS`
+        flag_q      the q-value of its surest flag, or with no flag the lesser of its two
+        group       its use, or why it has none: a key of `words.GROUPS`
         """
         sites = self.table("ranking")
         if sites is None:
@@ -93,12 +98,11 @@ class Findings:
         # A withheld site's place in the order would be a figure too.
         last = sites["environment"].where(sites["withheld"].eq(True), "")
         sites = sites.loc[last.sort_values(kind="stable").index].reset_index(drop=True)
-        flags = np.column_stack(
-            [sites["verdict"].isin(words.FLAGS), sites["calibration"].isin(words.MISCALIBRATIONS)]
-        )
-        flagged = flags[:, 0] | flags[:, 1]
-        flags[:, 0] &= ~sites["verdict"].isin(words.UNFIT)  # those rest on a chance, and have no q
-        q_values = sites[["q_value", "calibration_q"]].where(flags | ~flagged[:, None])
+        is_miscalibrated = sites["calibration"].isin(words.MISCALIBRATIONS)
+        flagged = sites["verdict"].isin(words.FLAGS) | is_miscalibrated
+        # The verdicts of `UNFIT` rest on a posterior probability, and have no q-value.
+        verdict_q = sites["q_value"].where(sites["verdict"].isin(words.DROPS) | ~flagged)
+        calibration_q = sites["calibration_q"].where(is_miscalibrated | ~flagged)
         withheld = sites["withheld"].eq(True)  # null where a fold failed
         group = sites.get("group", sites["use"]).fillna("failed")
         return sites.assign(
@@ -109,7 +113,7 @@ class Findings:
             candidate=sites["candidate"] & ~withheld,
             flagged=flagged,
             unlabelled=sites["reason"].isin([NO_OUTCOMES, NOT_FOLLOWED]),
-            flag_q=q_values.min(axis=1),
+            flag_q=np.fmin(verdict_q, calibration_q),
             group=group.mask(withheld & self.is_earlier_release, "withheld"),
         )
 
@@ -119,19 +123,19 @@ class Findings:
         sites = self.sites
         # The least harm that the interval allows, lest the smallest sites' luck head the list.
         drop = sites["typical_auroc"] - sites["auroc_high"]
-        level = np.maximum(sites["intercept_low"], -sites["intercept_high"])
+        harm = np.maximum(sites["intercept_low"], -sites["intercept_high"])
         low, high = (sites[f"calibration_slope_{end}"].clip(0.01) for end in ("low", "high"))
-        harm = level.mask(sites["calibration"] == "wrong_slope", np.log(np.maximum(low, 1 / high)))
+        harm = harm.mask(sites["calibration"] == "wrong_slope", np.log(np.maximum(low, 1 / high)))
         harm = harm.mask(sites["verdict"].isin(words.DROPS), drop)
         harm = harm.mask(sites["verdict"].isin(words.UNFIT), 1 - sites["auroc_high"])
         # With no flag an estimate may be all chance, so the strength of the evidence orders those.
-        doubt = -sites[["p_value", "calibration_p"]].min(axis=1)
+        evidence = -sites[["p_value", "calibration_p"]].min(axis=1)
         order = pd.DataFrame(
             {
                 "group": sites["group"].map(list(words.GROUPS).index),
                 "advice": pd.Index(list(words.ADVICE)).get_indexer(sites["advice"]),
                 "withheld": sites["withheld"],
-                "harm": -harm.where(sites["flagged"], doubt),
+                "harm": -harm.where(sites["flagged"], evidence),
             }
         )
         return sites.loc[order.sort_values(list(order), kind="stable").index]
@@ -154,7 +158,7 @@ class Findings:
         table = self.table("regions")
         return {} if table is None else {row["region"]: row for row in table.to_dict("records")}
 
-    def region_of(self, site: Mapping[Any, Any]) -> str | None:
+    def region_of(self, site: Site) -> str | None:
         """The site's region, if that has figures."""
         return site["region"] if site["region"] in self.regions else None
 
@@ -163,7 +167,7 @@ class Findings:
         return words.printable(codes.get(region, region))
 
     def site_name(self, site: str) -> str:
-        """Where stays are grouped by country, a site is one."""
+        """The site's name, fit to print. Where stays are grouped by country, a site is one."""
         return words.printable(site) if self.environment == "site" else self.region_name(site)
 
     @cached_property
@@ -182,8 +186,9 @@ class Findings:
 
     @property
     def horizon(self) -> str:
-        """As in "day 28", or empty with no horizon."""
-        if not (horizon := self.summary.get("horizon")):
+        """The horizon in words, as in "day 28". It is empty if there is none."""
+        horizon = self.summary.get("horizon")
+        if not horizon:
             return ""
         unit = self.record.time_unit
         return f"{unit.removesuffix('s')} {horizon:g}" if unit else f"time {horizon:g} of follow-up"
@@ -193,16 +198,27 @@ class Findings:
         """What is predicted, as in "death by day 28". It is empty if nothing is known of that."""
         if self.horizon:
             return f"{self.outcome.name or 'the outcome'} by {self.horizon}"
-        if alarms := self.summary.get("alarms"):
-            return f"{self.outcome.name or 'the event'} within {alarms['window']:g} hours"
+        if self.is_repeated:
+            window = self.summary["alarms"]["window"]
+            return f"{self.outcome.name or 'the event'} within {window:g} hours"
         return self.outcome.name or ""
 
     @property
+    def is_repeated(self) -> bool:
+        """Whether each stay was scored many times, as every hour."""
+        return "alarms" in self.summary
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether stays were weighted, for their sampling or for loss to follow-up."""
+        return bool(self.summary.get("weighted"))
+
+    @property
     def row(self) -> str:
-        """What a group's, a period's or a curve's counts are of."""
-        if self.summary.get("weighted"):
+        """The noun for what a group's, a period's or a curve's counts are of."""
+        if self.is_weighted:
             return "weighted stay"
-        return "row" if "alarms" in self.summary else "stay"
+        return "row" if self.is_repeated else "stay"
 
     @property
     def is_one_site(self) -> bool:
@@ -221,6 +237,7 @@ class Findings:
 
     @property
     def identity(self) -> str:
+        """A digest of the run's command, config and inputs."""
         return digest([self.facts[key] for key in ("command", "config", "inputs")])
 
     @property
@@ -276,11 +293,12 @@ class Findings:
     def scenarios(self, splits: list[str], table: str = "comparisons") -> pd.DataFrame | None:
         """The rows of these splits in the paper's order, with a name for each `method`."""
         rows = self.table(table)
-        if rows is None or (rows := rows[rows["split"].isin(splits)]).empty:
+        if rows is None or not rows["split"].isin(splits).any():
             return None
+        rows = rows[rows["split"].isin(splits)]
         algorithm = rows["algorithm"].replace(words.ALGORITHMS)
-        plain = rows["algorithm"] == "erm"
-        rows["method"] = rows["scenario"].replace(words.SCENARIO_NAMES).where(plain, algorithm)
+        is_erm = rows["algorithm"] == "erm"
+        rows["method"] = rows["scenario"].replace(words.SCENARIO_NAMES).where(is_erm, algorithm)
         orders = {key: list(rows[key].unique()) for key in ("model", "sampling", "algorithm")}
         orders = {"split": splits} | orders | {"scenario": list(words.SCENARIOS)}
         return rows.sort_values(

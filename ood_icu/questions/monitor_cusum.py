@@ -25,7 +25,7 @@ OFF_Z, CHANGED_Z = 3.0, 3.5
 
 
 class Signal(NamedTuple):
-    """Its months are counted from the first of its site's watch."""
+    """One CUSUM passing its limit. Months are counted from the first of the site's watch."""
 
     site: int
     month: int
@@ -74,44 +74,46 @@ class Watch:
         return self.total() > 0
 
     def signals(self, sites: int) -> list[Signal]:
-        """In order of time. `sites` share the false alarms. A CUSUM starts anew after a signal."""
-        risk, found = self.stays.score, []
-        variance = self._as_if_independent(risk * (1 - risk))
+        """Every signal, if `sites` share the false alarms. A CUSUM starts anew after a signal."""
+        risk = self.stays.score
+        signals = []
+        variance = self._effective_total(risk * (1 - risk))
         for kind, odds in ODDS_RATIOS.items():
             log_ratio = self.stays.label * np.log(odds) - np.log1p((odds - 1) * risk)
             spread = abs(np.log(odds)) * np.sqrt(variance)
             limit = limits(spread, FALSE_ALARMS / (len(ODDS_RATIOS) * sites))
-            steps = self._as_if_independent(log_ratio)
+            steps = self._effective_total(log_ratio)
             height, since = np.zeros(len(steps)), np.zeros(len(steps), int)
             for month, is_look in enumerate(self.is_look.T):
                 height = np.maximum(height + steps[:, month], 0)
                 over = height > limit[:, month]
-                found += [Signal(s, month, since[s], kind) for s in np.flatnonzero(over).tolist()]
+                signals += [Signal(s, month, since[s], kind) for s in np.flatnonzero(over).tolist()]
                 height[over] = 0
                 since[is_look & (height == 0)] = month + 1
-        return sorted(found)
+        return sorted(signals)
 
     def is_steadily_off(self) -> Array:
         """Whether each site's level differs from the model's, with no sign that it has changed."""
         stays, risk = self.stays, self.stays.score
-        excess = self._as_if_independent(stays.label - risk).sum(axis=1)
-        is_off = excess**2 >= OFF_Z**2 * self._as_if_independent(risk * (1 - risk)).sum(axis=1)
+        excess = self._effective_total(stays.label - risk).sum(axis=1)
+        is_off = excess**2 >= OFF_Z**2 * self._effective_total(risk * (1 - risk)).sum(axis=1)
         events = stays.events.clip(1e-6, stays.stays - 1e-6)
-        own = fit_intercept(stays, log_odds_of(risk), np.ones(stays.groups), events)
+        fit = fit_intercept(stays, log_odds_of(risk), np.ones(stays.groups), events)
         score, variance = (
-            np.pad(self._as_if_independent(values).cumsum(axis=1), [(0, 0), (1, 0)])
-            for values in (own.residual, own.weight)
+            np.pad(self._effective_total(values).cumsum(axis=1), [(0, 0), (1, 0)])
+            for values in (fit.residual, fit.weight)
         )
         changed = np.zeros(stays.groups, bool)
         for first in range(self.months):  # the score test of each run of looks against the rest
-            run, information = (each[:, first:] - each[:, [first]] for each in (score, variance))
+            run = score[:, first:] - score[:, [first]]
+            information = variance[:, first:] - variance[:, [first]]
             share = ratio(information, variance[:, -1:])
             # Half an event is allowed for, or one event in a small month would pass for a change.
             gap = (np.abs(run - share * score[:, -1:]) - 0.5).clip(0)
             changed |= (gap**2 > CHANGED_Z**2 * information * (1 - share).clip(0)).any(axis=1)
         return is_off & ~changed
 
-    def _as_if_independent(self, values: Array) -> Array:
+    def _effective_total(self, values: Array) -> Array:
         """`total`, over the design effect that it would have if a patient's stays were copies.
 
         An effect that was estimated would change as the months went by.
@@ -144,30 +146,39 @@ def month_of_look(stays: Stays, time: Array, policy: DisclosureControl) -> Array
     A look needs enough patients since the last, or a signal would tell their outcomes. The stays
     of a smaller month wait for the next look.
     """
-    has_ended, found = _in_ended_months(stays, time), np.full(len(time), np.inf)
-    found[has_ended] = _next_looks(stays.where(has_ended), time[has_ended], policy)
-    return found
+    has_ended = _in_ended_months(stays, time)
+    month = np.full(len(time), np.inf)
+    month[has_ended] = _next_looks(stays.where(has_ended), time[has_ended], policy)
+    return month
 
 
 def _next_looks(stays: Stays, time: Array, policy: DisclosureControl) -> Array:
+    """`month_of_look`, for stays whose months have ended."""
     calendar, month = np.unique(time.astype("datetime64[M]"), return_inverse=True)
     order = month.argsort(kind="stable")
     of_patient = pd.Series(month[order], order).groupby(stays.patient[order])
+    # A patient is new to a look unless the month of their previous stay is after the last look.
     previous = of_patient.shift(fill_value=-1).sort_index().to_numpy()
 
     looks = np.full((stays.groups, len(calendar) + 1), np.inf)
-    waiting, last_look = np.zeros(stays.groups), np.full(stays.groups, -1)
+    new_patients = np.zeros(stays.groups)
+    last_look = np.full(stays.groups, -1)
     for now, rows in enumerate(np.split(order, np.bincount(month).cumsum())[:-1]):
         site = stays.group[rows]
-        waiting += np.bincount(site, previous[rows] <= last_look[site], stays.groups)
-        due = policy.allows(waiting)
-        looks[due, now], waiting[due], last_look[due] = calendar[now].astype(int), 0, now
+        new_patients += np.bincount(site, previous[rows] <= last_look[site], stays.groups)
+        due = policy.allows(new_patients)
+        looks[due, now] = calendar[now].astype(int)
+        new_patients[due] = 0
+        last_look[due] = now
     next_look = np.minimum.accumulate(looks[:, ::-1], axis=1)[:, ::-1]
     return next_look[stays.group, month]
 
 
 def _in_ended_months(stays: Stays, time: Array) -> Array:
-    """A month has ended at a site that has a later stay, or a whole day's date on its last day."""
+    """Whether each stay's month has ended at its site.
+
+    It has if the site has a stay in a later month, or one dated its last day with no time of day.
+    """
     latest = pd.Series(time).groupby(stays.group).transform("max")
     known_until = latest.mask(latest == latest.dt.normalize(), latest + pd.Timedelta(days=1))
     return time.astype("datetime64[M]") < known_until.to_numpy().astype("datetime64[M]")

@@ -1,15 +1,19 @@
-"""What every question provides. Each method has a default, so a question writes only its own."""
+"""The base class of the questions, whose every method has a default, and what they all use."""
 
 from collections.abc import Collection, Iterable, Mapping
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
+import pandas as pd
+
 from ood_icu.audit.analysis import Analysis
+from ood_icu.audit.sites import SiteSummaries
 from ood_icu.drawing.blocks import Answer, CardRow
 from ood_icu.drawing.exhibits import Exhibit
 from ood_icu.drawing.words import NextStep
 from ood_icu.questions import QUESTIONS
 from ood_icu.questions.findings import Findings
+from ood_icu.stats.stays import Array
 
 
 class Question(Analysis):
@@ -25,7 +29,7 @@ class Question(Analysis):
     chart_caption: ClassVar[str] = ""
 
     def answer(self, findings: Findings) -> Answer | None:
-        """For the first screen, the terminal and W&B."""
+        """The answer for the first screen, the terminal and W&B."""
         return None
 
     def notes(self, findings: Findings) -> Iterable[str]:
@@ -41,10 +45,21 @@ class Question(Analysis):
         return {}
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
-        """Its section's figures and tables."""
+        """The figures and tables of the question's section."""
         return ()
 
 
 def ask(keys: Mapping[str, Any] | None = None) -> list[Question]:
-    """Every question, each with those of `keys` that are its own."""
+    """Every question, each with the options that it takes from `keys`."""
     return [resolve_name(path)(kind.among(keys or {})) for path, kind in QUESTIONS.items()]
+
+
+def is_repeated(summaries: SiteSummaries) -> bool:
+    """Whether the summaries were made from predictions that score each stay many times."""
+    return "alarms" in summaries.settings
+
+
+def rows_or_empty(table: pd.DataFrame, is_shown: Array) -> list[dict[Any, Any]]:
+    """The table's rows, with an empty one in the place of each that is withheld."""
+    rows = zip(table.to_dict("records"), is_shown, strict=True)
+    return [row if shown else {} for row, shown in rows]

@@ -14,10 +14,9 @@ from ood_icu.config.questions import AlarmOptions
 from ood_icu.drawing import words
 from ood_icu.drawing.blocks import Answer, CardRow, Place, SmallTable
 from ood_icu.drawing.exhibits import SITE, Column, Exhibit, Table
-from ood_icu.drawing.words import NextStep, counted
 from ood_icu.privacy.rare_outcomes import with_typical_events
-from ood_icu.questions.alarm_counts import Ward
-from ood_icu.questions.findings import Findings
+from ood_icu.questions.alarm_counts import AlarmCounter
+from ood_icu.questions.findings import Findings, Row
 from ood_icu.questions.question import Question
 from ood_icu.stats.intervals import Z
 from ood_icu.stats.regression import log_odds_of
@@ -27,7 +26,7 @@ from ood_icu.store.contents import Section
 #: A site's scores are unlike the others' if their mean lies beyond all of theirs and this many
 #: standard deviations from their mean, or if their spread is this many times narrower.
 FAR, NARROW = 1.0, 3.0
-_MONTH = 365.25 / 12
+_DAYS_A_MONTH = 365.25 / 12
 
 
 class Scores(Stored):
@@ -45,7 +44,7 @@ class Scores(Stored):
 
 class Unlabelled(Question):
     name = "scores"
-    next_step = NextStep(
+    next_step = words.NextStep(
         "Find out why its scores are unlike the other sites', such as by an input's units.",
         "Collect outcomes with the alerts off, and audit it again.",
     )
@@ -57,38 +56,40 @@ class Unlabelled(Question):
         return {}
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        if not (sites.unlabelled or sites.apart):  # apart, another file may hold such a site
+        # Among summaries, a site with no outcomes may be in another hospital's file.
+        if not (sites.unlabelled or sites.apart):
             return []
-        found = {k: v for each in (sites, sites.unlabelled) if each for k, v in self._of(each)}
-        return [{"scores": found.get(name)} for name in sites.names]
+        by_name = self._scores(sites)
+        if sites.unlabelled:
+            by_name |= self._scores(sites.unlabelled)
+        return [{"scores": by_name.get(name)} for name in sites.names]
 
-    def _of(self, sites: Sites) -> Iterator[tuple[str, dict[Any, Any]]]:
+    def _scores(self, sites: Sites) -> dict[str, dict[Any, Any]]:
+        """The `Scores` of each site that has stays."""
         stays, threshold = with_typical_events(sites.stays), self.options.main_threshold
+        is_repeated = sites.predictions.is_repeated
+        counter = AlarmCounter(sites, self.options.alarms)  # it counts nothing until it is asked
         x = log_odds_of(stays.score) if sites.probabilities else stays.score
-        table = pd.DataFrame({"stays": stays.stays, "patients": stays.patients})
+        count = counter.stays.stays if is_repeated else np.bincount(stays.group, None, stays.groups)
+        table = pd.DataFrame({"stays": count, "patients": stays.patients})
         table = table.assign(mean_score=stays.mean(stays.score), centre=stays.mean(x))
         table["spread"] = np.sqrt(stays.mean((x - stays.mean(x)[stays.group]) ** 2))
-        ward = Ward(sites, self.options.alarms) if sites.predictions.is_repeated else None
-        table["stays"] = ward.stays.stays if ward else np.bincount(stays.group, None, stays.groups)
         if threshold is not None:
-            alert = stays.score >= threshold
-            alerts = (
-                ward.total(next(ward.raised([threshold])).alarms) if ward else stays.total(alert)
-            )
-            is_few = sites.policy.few_in_each(stays, alert)
-            is_few |= sites.policy.few_in_each(stays, ~alert)
-            alerts = np.where(is_few, np.nan, alerts)
-            if ward:
-                table["alarms_per_100_days"] = 100 * ratio(alerts, ward.total(ward.days))
+            alert, few_in_each = stays.score >= threshold, sites.policy.few_in_each
+            is_small = few_in_each(stays, alert) | few_in_each(stays, ~alert)
+            if is_repeated:
+                (raised,) = counter.alarms_at([threshold])
+                alerts = np.where(is_small, np.nan, counter.total(raised.alarms))
+                table["alarms_per_100_days"] = 100 * ratio(alerts, counter.total(counter.days))
             else:
+                alerts = np.where(is_small, np.nan, stays.total(alert))
                 table["alert_rate"] = ratio(alerts, stays.stays)
             if "time" in sites.predictions.stays:  # whole months, lest a patient's date be known
                 months = sites.column(sites.predictions.stays["time"]).dt.to_period("M")
-                days = _MONTH * months.groupby(stays.group).nunique().reindex(table.index)
+                days = _DAYS_A_MONTH * months.groupby(stays.group).nunique().reindex(table.index)
                 table["alerts_a_day"] = ratio(alerts, days.to_numpy())
-        for name, row in zip(sites.names, table.to_dict("records"), strict=False):
-            if row["stays"]:
-                yield name, row
+        rows = zip(sites.names, table.to_dict("records"), strict=False)
+        return {name: row for name, row in rows if row["stays"]}
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
         """scores.csv, where some site has no outcomes."""
@@ -99,18 +100,7 @@ class Unlabelled(Question):
         table = table.astype({"stays": int, "patients": int})
         table.insert(0, "environment", [site.name for site in sites])
         table["has_outcomes"] = [bool(site.evidence) for site in sites]
-        known, unlike = table[table["has_outcomes"]], pd.Series(index=table.index, dtype="str")
-        if len(known):
-            centre, spread = (
-                np.average(known[n], weights=known["stays"]) for n in ("centre", "spread")
-            )
-            gap = FAR * spread + Z * table["spread"] / np.sqrt(table["patients"])
-            unlike[table["spread"] * NARROW < min(spread, NARROW * known["spread"].min())] = (
-                "narrower"
-            )
-            unlike[table["centre"] > np.maximum(centre + gap, known["centre"].max())] = "higher"
-            unlike[table["centre"] < np.minimum(centre - gap, known["centre"].min())] = "lower"
-        table["unlike"] = unlike.mask(table["has_outcomes"])
+        table["unlike"] = _how_unlike(table)
         return Section({}, {"scores": table})
 
     def flagged(
@@ -120,28 +110,30 @@ class Unlabelled(Question):
         return () if table is None else table.dropna(subset="unlike")["environment"]
 
     def answer(self, findings: Findings) -> Answer | None:
-        if len(findings.sites) == 1 or not (waiting := _waiting(findings)):
+        unlabelled = _unlabelled_rows(findings)
+        if len(findings.sites) == 1 or not unlabelled:
             return None
         until = "more patients reach the horizon" if findings.horizon else "outcomes arrive"
         rows = [
-            [findings.site_name(row["environment"]), _against_others(row)]
-            for row in sorted(waiting, key=lambda row: pd.isna(row["unlike"]))
+            [findings.site_name(row["environment"]), _unlike_text(row)]
+            for row in sorted(unlabelled, key=lambda row: pd.isna(row["unlike"]))
         ]
         return Answer(
             "What of the sites with no outcomes?",
-            f"{counted(len(rows), 'site')} cannot be judged until {until}.",
+            f"{words.counted(len(rows), 'site')} cannot be judged until {until}.",
             SmallTable(("Site", "Its scores"), rows),
         )
 
     def card_rows(self, findings: Findings) -> Iterator[tuple[str, CardRow]]:
-        for row in _waiting(findings):
+        for row in _unlabelled_rows(findings):
             name = row["environment"]
             if pd.notna(row["unlike"]):
-                yield name, CardRow("Scores", _against_others(row), Place.problem)
-            yield name, CardRow("Before outcomes", _beside_others(row, findings))
+                yield name, CardRow("Scores", _unlike_text(row), Place.problem)
+            yield name, CardRow("Before outcomes", _comparison(row, findings))
 
     def exhibits(self, findings: Findings) -> Iterable[Exhibit | None]:
-        if (table := findings.table("scores")) is None:
+        table = findings.table("scores")
+        if table is None:
             return ()
         caption = (
             "Scores that look like the other sites' cannot show that they mean the same there. "
@@ -161,20 +153,35 @@ class Unlabelled(Question):
         return [Table("scores", "Each site's scores", caption, rows, columns, sortable=True)]
 
 
-def _waiting(findings: Findings) -> list[dict[Any, Any]]:
+def _how_unlike(table: pd.DataFrame) -> pd.Series:
+    """How each site with no outcomes differs from those with them: higher, lower or narrower."""
+    labelled = table[table["has_outcomes"]]
+    unlike = pd.Series(index=table.index, dtype="str")
+    if labelled.empty:
+        return unlike
+    centre = np.average(labelled["centre"], weights=labelled["stays"])
+    spread = np.average(labelled["spread"], weights=labelled["stays"])
+    margin = FAR * spread + Z * table["spread"] / np.sqrt(table["patients"])
+    unlike[table["spread"] * NARROW < min(spread, NARROW * labelled["spread"].min())] = "narrower"
+    unlike[table["centre"] > np.maximum(centre + margin, labelled["centre"].max())] = "higher"
+    unlike[table["centre"] < np.minimum(centre - margin, labelled["centre"].min())] = "lower"
+    return unlike.mask(table["has_outcomes"])
+
+
+def _unlabelled_rows(findings: Findings) -> list[dict[Any, Any]]:
     table = findings.table("scores")
     return [] if table is None else table[~table["has_outcomes"]].to_dict("records")
 
 
-def _against_others(row: Mapping[Any, Any]) -> str:
+def _unlike_text(row: Row) -> str:
     if pd.isna(row["unlike"]):
         return "Nothing unusual was found"
     return f"Much {row['unlike']} than at the sites with outcomes"
 
 
-def _beside_others(row: Mapping[Any, Any], findings: Findings) -> SmallTable:
+def _comparison(row: Row, findings: Findings) -> SmallTable:
     """The site's figures, and their means over the stays of the sites with outcomes."""
-    known = findings.tables["scores"].query("has_outcomes")
+    labelled = findings.tables["scores"].query("has_outcomes")
     mean = ("Mean risk, %", 100) if findings.summary["probabilities"] else ("Mean score", 1)
     rows = []
     for name, (label, factor) in {
@@ -184,7 +191,7 @@ def _beside_others(row: Mapping[Any, Any], findings: Findings) -> SmallTable:
         "alerts_a_day": ("Alarms a day", 1),
     }.items():
         if pd.notna(row.get(name)):
-            others = known.dropna(subset=name)
+            others = labelled.dropna(subset=name)
             is_comparable = len(others) and name != "alerts_a_day"  # that goes by a site's size
             usual = np.average(others[name], weights=others["stays"]) if is_comparable else np.nan
             rows.append([label, _figure(factor * row[name]), _figure(factor * usual)])
@@ -192,5 +199,5 @@ def _beside_others(row: Mapping[Any, Any], findings: Findings) -> SmallTable:
 
 
 def _figure(value: float) -> str:
-    """One alarm a month must not read as 0.0 a day."""
+    """A figure as text. One alarm a month must not read as 0.0 a day."""
     return words.number(value, ".2g" if 0 < abs(value) < 1 else ",.1f")

@@ -36,8 +36,8 @@ class Nights(Question):
         return [{"night": n and {"events": k, "predicted": due}} for n, k, due in sums]
 
     def combine(self, summaries, options):
-        own = {s.name: s.entries["night"] for s in summaries.shown if "night" in s.entries}
-        table = pd.DataFrame(own.values(), pd.Index(own, name="environment"), dtype=float)
+        nights = {s.name: s.entries["night"] for s in summaries.shown if "night" in s.entries}
+        table = pd.DataFrame(nights.values(), pd.Index(nights, name="environment"), dtype=float)
         return Section({}, {"nights": table.reset_index()})
 
     def answer(self, findings):
