@@ -1,1 +1,1 @@
-"""The store that commands share, and the output folder that each one writes."""
+"""A finished run: saving it, opening it in any stored format, and applying its corrections."""

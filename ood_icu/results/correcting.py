@@ -1,4 +1,4 @@
-"""A table of scores, read as a finished run read its own, and corrected as that run decided."""
+"""Applying a finished run's corrections to a user's table of scores."""
 
 import warnings
 from collections.abc import Mapping
@@ -25,59 +25,65 @@ from ood_icu.questions.findings import Findings
 COLUMN = "corrected_score"
 
 
-def correct_frame(learnt: Findings, frame: pd.DataFrame, keys: Mapping[str, Any]) -> pd.DataFrame:
-    table, found = Corrector(learnt, keys).apply(Frame(frame, "The DataFrame"))
-    if outdated := learnt.facts.get("outdated_corrections"):
-        warnings.warn(outdated, stacklevel=3)
+def correct_frame(run: Findings, frame: pd.DataFrame, keys: Mapping[str, Any]) -> pd.DataFrame:
+    """A copy of `frame` with the corrected scores, for `Result.correct`."""
+    table, corrected = Corrector(run, keys).apply(Frame(frame, "The DataFrame"))
+    if warning := run.facts.get("outdated_corrections"):
+        warnings.warn(warning, stacklevel=3)
     scores = np.full(len(frame), np.nan)
-    scores[table.rows] = found[COLUMN]
+    scores[table.rows] = corrected[COLUMN]
     return frame.assign(**{COLUMN: scores})
 
 
 class Corrector:
-    """A run's decisions, and its way of reading a table in all that the `keys` leave unsaid."""
+    """Applies a run's decisions to a table, read as the run read its own unless `keys` differ."""
 
-    def __init__(self, learnt: Findings, keys: Mapping[str, Any]) -> None:
-        self._decisions, self._facts = _decisions_of(learnt), learnt.facts
-        config, keys = learnt.facts["config"], dict(keys)
-        named = dict(keys.pop("columns", {}))
-        named |= {role: keys.pop(role) for role in ("site", "score") if role in keys}
-        check_keys("correct", [*keys.items(), ("columns", named)])
-        self._given = keys | named
-        self._learnt_columns = Columns.of(config.get("columns"))
-        columns = replace(self._learnt_columns, **named)
+    def __init__(self, run: Findings, keys: Mapping[str, Any]) -> None:
+        self._decisions = _decisions_of(run)
+        self._facts = run.facts
+        config, keys = run.facts["config"], dict(keys)
+        named_columns = dict(keys.pop("columns", {}))
+        named_columns |= {role: keys.pop(role) for role in ("site", "score") if role in keys}
+        check_keys("correct", [*keys.items(), ("columns", named_columns)])
+        self._user_keys = keys | named_columns
+        self._run_columns = Columns.of(config.get("columns"))
+        columns = replace(self._run_columns, **named_columns)
         self.reading = ParseOptions.among(config.get("reading", {}) | keys)
-        self._is_folds = "selection" in learnt.facts.get("ranking", {})
+        # Whether each correction is for a fold: the model that was trained without one site.
+        self._has_folds = "selection" in run.facts.get("ranking", {})
         self._score = columns.scores[0]
-        self._site = "environment" if self._is_folds else columns.site
+        self._site = "environment" if self._has_folds else columns.site
         self._within = keys.get("within", config.get("within"))
 
     @property
     def columns(self) -> list[str]:
-        """Those that it reads if they are there. The first is that of the scores."""
-        return [*filter(None, [self._score, self._site, self._within, "fold"])]
+        """The columns that are read if the table has them. The first, the scores, must be there."""
+        return [name for name in (self._score, self._site, self._within, "fold") if name]
 
     def apply(self, source: TableSource) -> tuple[InputTable, pd.DataFrame]:
-        """What was read of the table, and what `apply_decisions` gives for those rows."""
+        """The rows that were read from `source`, and what `apply_decisions` gives for them."""
         table = read_table(source, self.columns[:1], self.columns[1:], self.reading)
         if COLUMN in map(column_key, table.header):
             raise UserError(f"{table.origin} already has a column {COLUMN}. Rename or remove it.")
-        if self._is_folds and "fold" not in table:
+        if self._has_folds and "fold" not in table:
             raise UserError(
                 "That run's corrections are each for the model that left one site out, and would "
                 "overshoot on any other. Train scenario=final, whose predict applies its own."
             )
         sites, within = self._sites(source, table), self._within
-        if self._given.get("within") and within not in table:
+        if self._user_keys.get("within") and within not in table:
             raise UserError(f"{table.origin} has no column {within!r}. Set within to its own.")
         regions = table.names(within) if within and within in table else None
-        risks, log_odds = self._risks(table, sites), read_log_odds(table, self._score)
-        found = apply_decisions(self._decisions, risks, sites, regions, log_odds)
-        if self._is_folds:  # a fold's correction is for the site that it left out
-            found[COLUMN] = found[COLUMN].where((table.text("fold") == sites).to_numpy())
-        return table, found
+        risks = self._risks(table, sites)
+        log_odds = read_log_odds(table, self._score)
+        corrected = apply_decisions(self._decisions, risks, sites, regions, log_odds)
+        if self._has_folds:  # a fold's correction is for the site that it left out
+            is_left_out = (table.text("fold") == sites).to_numpy()
+            corrected[COLUMN] = corrected[COLUMN].where(is_left_out)
+        return table, corrected
 
     def _sites(self, source: TableSource, table: InputTable) -> pd.Series:
+        """Each row's site. With no column of sites, the run's only site, or else null."""
         if self._site and self._site in table:
             return table.names(self._site)
         names = list(self._decisions.sites)
@@ -86,13 +92,13 @@ class Corrector:
                 f"{table.origin} has no column {self._site!r}. Name its own with columns.site. If "
                 "all its rows are from a site that the run never saw, set columns.site=null."
             )
-        is_said_to_be_one_site = "site" in self._given and not self._given["site"]
+        is_said_to_be_one_site = "site" in self._user_keys and not self._user_keys["site"]
         if len(names) == 1 and not is_said_to_be_one_site:
             self._refuse_several_sites(source, table, names[0])
         return pd.Series(names[0] if len(names) == 1 else None, range(len(table)), dtype="str")
 
     def _refuse_several_sites(self, source: TableSource, table: InputTable, only_site: str) -> None:
-        """A run of one site gives every row that site's correction."""
+        """Refuse a table that seems to hold several sites: all would get one site's correction."""
         others = read_start(source, table, other_columns(table.header, table.columns))
         seen_before = self._facts.get("read", {}).get("unread", ())
         for name in likely_sites(others, len(table), not_these=seen_before):
@@ -105,13 +111,14 @@ class Corrector:
 
     def _risks(self, table: InputTable, sites: pd.Series) -> NDArray[np.float64]:
         """The scores, which must be those of the run's own model and on its scale."""
-        score, (own, *rivals) = self._score, self._learnt_columns.scores
-        if column_key(score) in map(column_key, {*rivals, "raw_score"} - {own}):
+        score = self._score
+        run_score, *rivals = self._run_columns.scores
+        if column_key(score) in map(column_key, {*rivals, "raw_score"} - {run_score}):
             raise UserError(
-                f"That run's corrections are for {own!r}, and {score!r} is another score. Audit "
-                f"that one first, with columns.score={score}."
+                f"That run's corrections are for {run_score!r}, and {score!r} is another score. "
+                f"Audit that one first, with columns.score={score}."
             )
-        if self.reading.scale in (Scale.logit, Scale.percent) and "scale" not in self._given:
+        if self.reading.scale in (Scale.logit, Scale.percent) and "scale" not in self._user_keys:
             numbers = table.readings(score)
             written = pd.Series(numbers.values[~numbers.percent]).dropna()
             if len(written) and written.between(0, 1).all():
@@ -124,12 +131,12 @@ class Corrector:
         return risks
 
 
-def _decisions_of(learnt: Findings) -> Decisions:
-    if not learnt.facts.get("ranking", {}).get("probabilities", True):
+def _decisions_of(run: Findings) -> Decisions:
+    if not run.facts.get("ranking", {}).get("probabilities", True):
         raise UserError("That run judged scores that are not risks, which have no correction.")
-    if learnt.decisions is None or learnt.facts["format_version"] < 3:
+    if run.decisions is None or run.facts["format_version"] < 3:
         raise UserError(
             "That run holds no corrections. Give a folder of audit or of train scenario=final. If "
             "an earlier release wrote it, run its command again."
         )
-    return learnt.decisions
+    return run.decisions

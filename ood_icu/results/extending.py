@@ -1,6 +1,7 @@
 """A user's table, written again with one more column and with nothing else changed."""
 
 import gzip
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -24,26 +25,30 @@ STEM = "predictions"
 
 
 class UsersTable:
-    """A file, or a folder of Parquet files. `source` is what to read its columns from.
+    """A user's file, or folder of Parquet files, to be written again with one more column.
 
     Parquet stays Parquet and CSV stays CSV. Any other format becomes CSV, as its cells show.
+    `source` is what to read its columns from.
     """
 
     def __init__(self, path: Path, columns: Sequence[str], reading: ParseOptions) -> None:
-        """`columns` are those by which its header is known. It must have the first."""
-        self.path, self._reading = path, reading
-        self._wanted = columns[:1], columns[1:]
+        """The header is recognised by `columns`. The first is the scores, which must be there."""
+        self.path = path
+        self._reading = reading
+        self._score = columns[0]
+        self._read_arguments = columns[:1], columns[1:], reading
+        # All the table's columns. None for CSV, whose text is copied.
         self._whole: pa.Table | pd.DataFrame | None = None
         if path.suffix.lower() in (*SPREADSHEETS, *STATISTICAL):
-            self._whole = _as_shown(read_table(path, *self._wanted, reading))
+            self._whole = _as_shown(read_table(path, *self._read_arguments))
         elif path.is_dir() or (path.is_file() and is_parquet(path)):
-            read_table(path, *self._wanted, reading)  # it refuses what cannot be read
+            read_table(path, *self._read_arguments)  # to refuse what cannot be read
             with naming_damage(path):
                 self._whole = _whole_parquet(path)
         self.source: TableSource = path if self._whole is None else Frame(self._whole, str(path))
 
     def writer(self, name: str, read: InputTable, values: NDArray) -> Callable[[Path], None]:
-        """A function that writes it into a folder, with a value for each of the rows `read`."""
+        """A function that writes the table into a folder, with `values` for the rows of `read`."""
         whole = self._whole
         if whole is None:
             content = self._csv_with(name, read, values)
@@ -62,33 +67,39 @@ class UsersTable:
         return write_parquet
 
     def _csv_with(self, name: str, read: InputTable, values: NDArray) -> bytes:
-        """The file's own lines, each with one more field."""
-        header = read_csv_header(self.path, *self._wanted, self._reading)
-        with (gzip.open if self.path.suffix.lower() == ".gz" else open)(self.path, "rb") as file:
+        """The CSV file's own lines, each with one more field."""
+        header = read_csv_header(self.path, *self._read_arguments)
+        open_file = gzip.open if self.path.suffix.lower() == ".gz" else open
+        with open_file(self.path, "rb") as file:
             text = file.read().decode(self._reading.encoding, "surrogateescape")
         line_end = "\n" if "\n" in text else "\r"
         lines = text.split(line_end)
 
-        cells = ["" if value != value else repr(value) for value in values.tolist()]
-        if header.separator != "," and read.distinct(self._wanted[0][0])[1].str.contains(",").any():
-            cells = [cell.replace(".", ",") for cell in cells]
-        every_row = (
-            parse().rows for parse, _ in csv_blocks(self.path, *self._wanted, self._reading)
-        )
-        added = dict.fromkeys(np.concatenate([*every_row]).tolist(), "")
-        added |= zip(read.rows.tolist(), cells, strict=True)
+        fields = self._fields_by_line(read, values, header.separator)
+        fields[header.line] = name
         # Where the rows end with a separator and the header does not, it gets one too.
-        header_line = lines[header.line - 1].rstrip()
-        is_short = header.names[-1] == "" and not header_line.endswith(header.separator)
-        added[header.line] = f"{header.separator}{name}" if is_short else name
-        for number, cell in added.items():
+        if header.names[-1] == "" and not lines[header.line - 1].rstrip().endswith(header.separator):
+            fields[header.line] = header.separator + name
+        for number, field in fields.items():
             line = lines[number - 1]
-            if content := line.removesuffix("\r"):
-                lines[number - 1] = f"{content}{header.separator}{cell}{line[len(content) :]}"
+            content = line.removesuffix("\r")
+            if content:
+                lines[number - 1] = f"{content}{header.separator}{field}{line[len(content) :]}"
         return line_end.join(lines).encode(self._reading.encoding, "surrogateescape")
+
+    def _fields_by_line(self, read: InputTable, values: NDArray, separator: str) -> dict[int, str]:
+        """Each row's new field by the number of its line. It is empty if the row was not read."""
+        fields = ["" if math.isnan(value) else repr(value) for value in values.tolist()]
+        _, written_scores = read.distinct(self._score)
+        if separator != "," and written_scores.str.contains(",").any():  # a decimal comma
+            fields = [field.replace(".", ",") for field in fields]
+        blocks = csv_blocks(self.path, *self._read_arguments)
+        all_rows = np.concatenate([parse().rows for parse, _ in blocks]).tolist()
+        return dict.fromkeys(all_rows, "") | dict(zip(read.rows.tolist(), fields, strict=True))
 
 
 def _whole_parquet(path: Path) -> pa.Table:
+    """Every column of a Parquet file or folder, with the columns that its paths encode."""
     shards = []
     for shard in parquet_files(path) if path.is_dir() else [path]:
         with pq.ParquetFile(shard) as file:
@@ -105,7 +116,7 @@ def _as_shown(table: InputTable) -> pd.DataFrame:
     assert table.whole is not None
     frame = table.whole.reset_index(drop=True)
     for place, name in enumerate(frame.columns):
-        if words := table.value_labels.get(column_key(name)):
+        if labels := table.value_labels.get(column_key(name)):
             codes = as_whole_numbers(frame.iloc[:, place].astype("str"))
-            frame.isetitem(place, codes.map(words).fillna(codes))
+            frame.isetitem(place, codes.map(labels).fillna(codes))
     return frame

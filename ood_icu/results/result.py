@@ -11,8 +11,9 @@ import pandas as pd
 from ood_icu.privacy.policy import suppress_sites
 from ood_icu.questions.findings import Findings
 from ood_icu.reporting.answers import as_facts
+from ood_icu.results.format_3 import open_old_folder
 from ood_icu.store import files, folder
-from ood_icu.store.contents import RunContents, Section
+from ood_icu.store.contents import RunContents
 from ood_icu.store.identity import library_versions
 
 
@@ -53,22 +54,11 @@ class Result(RunContents):
         """
         path = Path(path).expanduser()
         facts = folder.read_facts(path)
-        if facts["format_version"] == 1:
-            from ood_icu.results.format_1 import open_format_1
-
-            found = open_format_1(path, facts)
-        else:
-            with files.reading(path / "run.json", folder.RESTORE):
-                found = Section(facts, folder.read_tables(path, facts["tables"]))
-                if facts["format_version"] == 2:
-                    from ood_icu.results.format_2 import from_format_2
-
-                    found = from_format_2(*found)
-                if facts["format_version"] <= 3:
-                    from ood_icu.results.format_3 import from_format_3
-
-                    found = from_format_3(*found)
-        return cls(dict(found.facts), dict(found.tables), path=path)
+        with files.reading(path / "run.json", folder.RESTORE):
+            if facts["format_version"] == folder.FORMAT_VERSION:
+                return cls(facts, folder.read_tables(path, facts["tables"]), path=path)
+            converted = open_old_folder(path, facts)
+        return cls(dict(converted.facts), dict(converted.tables), path=path)
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -79,7 +69,7 @@ class Result(RunContents):
 
     @property
     def findings(self) -> Findings:
-        """Its facts and tables, as a report reads them."""
+        """The facts and tables, as a report reads them."""
         return Findings(self.facts, self.tables)
 
     def correct(self, frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
@@ -91,8 +81,8 @@ class Result(RunContents):
 
         Args:
             frame: A row for each score. It needs no label.
-            **keys: Those of `ood-icu correct`, as in `site="hospital"`, where the frame differs
-                from the table that this result read.
+            **keys: The keys of `ood-icu correct`, as in `site="hospital"`, where the frame
+                differs from the table that this result read.
 
         Example:
             >>> from ood_icu import validate
@@ -105,8 +95,10 @@ class Result(RunContents):
         return correct_frame(self.findings, frame, keys)
 
     def shareable(self, small_sites: Collection[str] = ()) -> Self:
-        """The last step of every workflow. It adds the conclusions in words, and withholds from
-        every table both the `small_sites` and the environments that the ranking withholds."""
+        """The result with its conclusions in words, and with no figure of a small site.
+
+        Every workflow ends with this. `small_sites` are withheld besides the ranking's own.
+        """
         hidden = {*small_sites, *self.findings.withheld}
         tables = {name: suppress_sites(table, hidden) for name, table in self.tables.items()}
         result = replace(self, tables=tables)
@@ -131,11 +123,12 @@ class Result(RunContents):
         """
         path = Path(path).expanduser()
         facts = self.facts | {"tables": list(self.tables)}
+        is_simulated = bool(self.facts.get("simulated"))
         with folder.writing(path, facts):
             for name, table in self.tables.items():
-                folder.write_table(path, name, table, self._is_simulated)
+                folder.write_table(path, name, table, is_simulated)
             for name, stays in self.predictions.items():
-                folder.write_predictions(path, name, stays, self._is_simulated)
+                folder.write_predictions(path, name, stays, is_simulated)
             for write in self.attachments:
                 write(path)
             if report and "ranking" in self.tables:
@@ -145,10 +138,6 @@ class Result(RunContents):
                 stored = Findings(facts, folder.read_tables(path, self.tables))
                 write_report(stored, path, is_own_folder=True)
         return replace(self, path=path)
-
-    @property
-    def _is_simulated(self) -> bool:
-        return bool(self.facts.get("simulated"))
 
     def __repr__(self) -> str:
         return f"<Result of {self.facts['command']}, with tables {', '.join(self.tables)}>"
