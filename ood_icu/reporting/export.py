@@ -1,12 +1,12 @@
 """The report's files: the page, each figure as SVG and PDF, and each table as CSV and LaTeX."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ood_icu.drawing.converter import to_pdf
+import vl_convert
+
 from ood_icu.drawing.exhibits import Exhibit, Figure, Table
 from ood_icu.drawing.latex import latex
-from ood_icu.drawing.vega import Panel
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.findings import Findings
 from ood_icu.reporting.page import Page, signature
@@ -20,19 +20,11 @@ def write_table(table: Table, folder: Path, simulated: bool) -> None:
     files.write_text(folder / f"{table.name}.tex", latex(table, simulated))
 
 
-def _converted(figures: Iterable[Figure]) -> Iterator[tuple[str, str, Callable[[], bytes]]]:
-    """Each sheet's name, SVG and PDF.
-
-    While Vega draws in the background, this process converts what it has finished. A figure that
-    needs no Vega joins the background's queue at once.
-    """
-
-    def needs_vega(figure: Figure) -> bool:
-        return isinstance(figure.panels[0], Panel)
-
-    for figure in sorted(figures, key=needs_vega):
-        for name, svg in _sheets(figure).items():
-            yield name, svg, to_pdf(svg, here=needs_vega(figure))
+def _converted(figure: Figure) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of the SVG and the PDF file of each of the figure's sheets."""
+    for name, svg in _sheets(figure).items():
+        yield f"{name}.svg", svg.encode()
+        yield f"{name}.pdf", vl_convert.svg_to_pdf(svg)
 
 
 def _caption(figure: Figure) -> str:
@@ -46,13 +38,18 @@ def figures(findings: Findings) -> dict[str, Figure]:
 
 
 def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
-    """Write the page and `figures/`, and give the page's path."""
-    page, mark = Page.draw(findings), signature(findings)
+    """Write the page and `figures/`, and give the page's path.
+
+    Unless `out` is the run's own folder, files there that are not this report's are refused.
+    """
+    page = Page.draw(findings)
+    mark = signature(findings)
     exhibits = list(page.exhibits())
     if not is_own_folder:
         names = (name for exhibit in exhibits for name in _file_names(exhibit))
         _refuse_to_overwrite(out, [PAGE, *(f"{FIGURES}/{name}" for name in names)], mark)
-    if (outdated := findings.summary.get("outdated_files")) and _drawn_before(out, mark):
+    outdated = findings.summary.get("outdated_files")
+    if outdated and _has_page(out, mark):
         for file in (out / FIGURES).glob("*"):
             if file.name in outdated:
                 file.unlink()
@@ -63,16 +60,14 @@ def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
 
 
 def write_exhibits(exhibits: Sequence[Exhibit], folder: Path, simulated: bool) -> None:
-    """File by file, so that whatever else a user keeps in the folder stays."""
-    drawings = [each for each in exhibits if isinstance(each, Figure)]
-    sheets = list(_converted(drawings))
-    for table in (each for each in exhibits if isinstance(each, Table)):
-        write_table(table, folder, simulated)
-    for figure in drawings:
-        files.write_text(folder / f"{figure.name}{CAPTION}", _caption(figure))
-    for name, svg, pdf in sheets:
-        files.write_text(folder / f"{name}.svg", svg)
-        files.write_bytes(folder / f"{name}.pdf", pdf())
+    """Write the exhibits file by file, so that whatever else a user keeps in the folder stays."""
+    for exhibit in exhibits:
+        if isinstance(exhibit, Table):
+            write_table(exhibit, folder, simulated)
+        else:
+            files.write_text(folder / f"{exhibit.name}{CAPTION}", _caption(exhibit))
+            for name, content in _converted(exhibit):
+                files.write_bytes(folder / name, content)
 
 
 def _file_names(exhibit: Exhibit) -> list[str]:
@@ -88,7 +83,8 @@ def _sheets(figure: Figure) -> dict[str, str]:
     return {f"{figure.name}_{n}" if n > 1 else figure.name: svg for n, svg in numbered}
 
 
-def _drawn_before(out: Path, mark: str) -> bool:
+def _has_page(out: Path, mark: str) -> bool:
+    """Whether the folder holds a page with this signature."""
     return (out / PAGE).is_file() and mark.encode() in (out / PAGE).read_bytes()
 
 
@@ -97,5 +93,5 @@ def _refuse_to_overwrite(out: Path, names: list[str], mark: str) -> None:
     if (out / "run.json").exists():
         raise UserError(f"{out} holds the results of another run. {cure}")
     taken = [name for name in names if (out / name).exists()]
-    if taken and not _drawn_before(out, mark):
+    if taken and not _has_page(out, mark):
         raise UserError(f"{out} already holds {listing(taken, 3)}, and not of this run. {cure}")

@@ -12,8 +12,11 @@ MOST_SITES, MOST_INPUTS = 5, 4
 
 
 def of_input_shift(table: pd.DataFrame, unchecked: Sequence[str], inputs: int) -> str:
-    """`unchecked` are those of the model's `inputs` whose training values it did not keep."""
-    lines = list(_shifts(table)) if len(table) else []
+    """The message on input_shift.csv, for a model with this number of `inputs`.
+
+    `unchecked` are the inputs whose training values the model did not keep.
+    """
+    lines = list(_site_lines(table)) if len(table) else []
     if not lines and len(unchecked) < inputs:
         lines = ["No input was found to lie far from the training stays'."]
     if unchecked:
@@ -22,7 +25,7 @@ def of_input_shift(table: pd.DataFrame, unchecked: Sequence[str], inputs: int) -
     return "\n".join(map(words.printable, lines))
 
 
-def _shifts(table: pd.DataFrame) -> Iterator[str]:
+def _site_lines(table: pd.DataFrame) -> Iterator[str]:
     sites = table.groupby("site", sort=False)
     yield (
         f"At {words.counted(len(sites), 'site')} the patients are unlike those that trained the "
@@ -31,19 +34,22 @@ def _shifts(table: pd.DataFrame) -> Iterator[str]:
     )
     for site, rows in list(sites)[:MOST_SITES]:
         yield f"  At {words.places([site], 1)}:"
-        yield from (f"    {_shift(row)}" for row in rows[:MOST_INPUTS].to_dict("records"))
-        if len(others := rows["feature"][MOST_INPUTS:]):
+        yield from (f"    {_describe_shift(row)}" for row in rows[:MOST_INPUTS].to_dict("records"))
+        others = rows["feature"][MOST_INPUTS:]
+        if len(others):
             yield f"    and {listing(others, 6)}"
     yield "All are in input_shift.csv."
 
 
-def _shift(row: Mapping[Any, Any]) -> str:
+def _describe_shift(row: Mapping[Any, Any]) -> str:
     level = names.LEVELS.get(f"{row['feature']}={row['band']}")
-    said = f"{row['feature']} is {row['band']}{f' ({level})' if level else ''}"
-    usual = words.percent(row["training_share"])
+    text = f"{row['feature']} is {row['band']}"
+    if level:
+        text += f" ({level})"
+    training_share = words.percent(row["training_share"])
     if pd.isna(row["share"]):
-        return f"{said} far more often than in training ({usual})"
-    said += f" in {words.percent(row['share'])} of stays, against {usual} in training"
+        return f"{text} far more often than in training ({training_share})"
+    text += f" in {words.percent(row['share'])} of stays, against {training_share} in training"
     if pd.notna(row["mean"]) and pd.notna(row["training_mean"]):
-        said += f" (mean {row['mean']:.3g} against {row['training_mean']:g})"
-    return said
+        text += f" (mean {row['mean']:.3g} against {row['training_mean']:g})"
+    return text

@@ -14,6 +14,7 @@ from ood_icu.questions.question import ask
 
 
 def title(findings: Findings) -> str:
+    """The question that the page answers."""
     place = f"at each {findings.environment}"
     if len(findings.sites) == 1:
         name = findings.sites["name"].iloc[0]
@@ -32,23 +33,20 @@ def about(findings: Findings) -> list[str]:
         if findings.simulated and facts["source"] != "synthetic":
             parts = [f"Simulated files in the layout of {parts[0]}"]
     if facts.get("model"):
-        parts.append(
-            f"model \N{LEFT DOUBLE QUOTATION MARK}{findings.model}\N{RIGHT DOUBLE QUOTATION MARK}"
-        )
+        parts.append(f"model “{findings.model}”")
     if facts.get("hours"):
         parts.append(f"from the first {facts['hours']} hours")
-    if (read := findings.record).first_month:
-        parts.append(f"stays of {read.first_month} to {read.last_month}")
+    record = findings.record
+    if record.first_month:
+        parts.append(f"stays of {record.first_month} to {record.last_month}")
     if totals["stays"]:
-        parts += [
-            counted(totals["stays"], "stay"),
-            counted(totals["events"], findings.outcome.event),
-        ]
+        parts.append(counted(totals["stays"], "stay"))
+        parts.append(counted(totals["events"], findings.outcome.event))
     return parts
 
 
 def counts_by_use(findings: Findings) -> dict[str, int]:
-    """Every site once, by its key of `words.GROUPS`. The most urgent come first."""
+    """The number of sites in each of `words.GROUPS`, the most urgent first."""
     counts = findings.sites["group"].value_counts()
     return {group: int(counts[group]) for group in words.GROUPS if group in counts}
 
@@ -56,21 +54,24 @@ def counts_by_use(findings: Findings) -> dict[str, int]:
 def headline(findings: Findings) -> str:
     """Where the model can be used."""
     sites, counts = findings.sites, counts_by_use(findings)
-    every = counted(len(sites), findings.environment)
+    all_sites = counted(len(sites), findings.environment)
     if len(sites) == 1:
         return words.GROUPS[next(iter(counts))].meaning
-    if sites["use"].isna().all():  # the release that ran this gave none
-        return f"It is flagged at {sites['flagged'].sum():,} of {every}."
-    if usable := sum(counts.get(use, 0) for use in words.USABLE):
-        return f"It can be used at {'all' if usable == len(sites) else f'{usable:,} of'} {every}."
+    if sites["use"].isna().all():
+        return f"It is flagged at {sites['flagged'].sum():,} of {all_sites}."
+    usable = sum(counts.get(use, 0) for use in words.USABLE)
+    if usable == len(sites):
+        return f"It can be used at all {all_sites}."
+    if usable:
+        return f"It can be used at {usable:,} of {all_sites}."
     if counts.get("no") == len(sites):
-        return f"Do not use it at any of the {every}."
+        return f"Do not use it at any of the {all_sites}."
     if "no" in counts or "not_yet" in counts:
-        return f"None of the {every} can use it yet."
+        return f"None of the {all_sites} can use it yet."
     shown = sites[~sites["withheld"]]
     if len(shown) and shown["unlabelled"].all():
-        return f"Without outcomes, it cannot be said at any of the {every}."
-    return f"There are too few patients to say at any of the {every}."
+        return f"Without outcomes, it cannot be said at any of the {all_sites}."
+    return f"There are too few patients to say at any of the {all_sites}."
 
 
 def left_out(findings: Findings) -> Iterator[str]:
@@ -78,10 +79,8 @@ def left_out(findings: Findings) -> Iterator[str]:
     if reference := findings.summary.get("reference"):
         yield f"Not judged, since the others are compared with them: {listing(reference, 6)}."
     rule = findings.facts["config"].get("environment", {})
-    if (
-        rule.get("by") == "site"
-        and (count := (findings.record.sites or 0) - len(findings.sites)) > 0
-    ):
+    count = (findings.record.sites or 0) - len(findings.sites)
+    if rule.get("by") == "site" and count > 0:
         yield f"Left out: {counted(count, 'site')} with fewer than {rule['min_stays']} stays."
 
 
@@ -90,8 +89,8 @@ def warnings(findings: Findings) -> Iterator[Term]:
     sites = findings.sites
     if findings.simulated:
         yield Term("The data is simulated.", "Nothing here describes a real patient or site.")
-    if banner := findings.wording("banner"):
-        yield Term(*banner)
+    if caveat := findings.summary.get("caveat"):
+        yield Term(*caveat)
     yield from suspicions(findings)
     small = int((sites["verdict"] == "too_few_events").sum())
     if 2 * small > len(sites) and not sites["group"].isin(words.USABLE).any():
@@ -110,22 +109,27 @@ def suspicions(findings: Findings) -> Iterator[Term]:
     sites = findings.sites
     concerns = sites["concerns"].map(words.listed)
 
-    def where(among: pd.Series) -> str:
-        is_all = among.sum() == (~sites["withheld"]).sum()
-        return "" if is_all else f" at {words.places(sites.loc[among, 'name'], 4)}"
+    def where(is_affected: pd.Series) -> str:
+        if is_affected.sum() == (~sites["withheld"]).sum():
+            return ""
+        return f" at {words.places(sites.loc[is_affected, 'name'], 4)}"
 
-    if (leaky := concerns.map(lambda own: "leak" in own)).any():
-        yield Term(f"A leak is likely{where(leaky)}.", f"{words.SUSPICIONS['leak'].meaning}.")
-    if concerns.map(lambda own: "classes" in own).any():
+    is_leaky = concerns.map(lambda site_concerns: "leak" in site_concerns)
+    if is_leaky.any():
+        yield Term(f"A leak is likely{where(is_leaky)}.", f"{words.SUSPICIONS['leak'].meaning}.")
+    if any("classes" in site_concerns for site_concerns in concerns):
         meaning = words.SUSPICIONS["classes"].meaning
         yield Term("The scores are predicted classes, not risks.", f"{meaning}.")
-    if (backwards := sites["verdict"] == "reversed").any():
-        yield Term(f"The scores are reversed{where(backwards)}.", words.UNFIT["reversed"].meaning)
+    is_reversed = sites["verdict"] == "reversed"
+    if is_reversed.any():
+        yield Term(f"The scores are reversed{where(is_reversed)}.", words.UNFIT["reversed"].meaning)
 
 
 def what_was_read(facts: Mapping[str, Any]) -> list[str]:
-    read = InputRecord.from_json(facts["read"]).sentences() if facts.get("read") else []
-    return [*map(words.printable, read)]
+    """Sentences on how the input was read."""
+    if not facts.get("read"):
+        return []
+    return [words.printable(line) for line in InputRecord.from_json(facts["read"]).sentences()]
 
 
 def notes(findings: Findings) -> Iterator[str]:
@@ -133,8 +137,8 @@ def notes(findings: Findings) -> Iterator[str]:
     summary = findings.summary
     if not summary["probabilities"]:
         yield "The scores are not probabilities, so only their ranking of patients is judged."
-    if (constant := summary.get("constant_score")) is not None:
-        yield f"Every score is {constant:g}. Check columns.score."
+    if summary.get("constant_score") is not None:
+        yield f"Every score is {summary['constant_score']:g}. Check columns.score."
     if lost := findings.record.lost:
         patients = counted(lost, "patient")
         yield f"{patients} left follow-up before {findings.horizon}. The figures allow for that."

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any, Self
 
 import yaml
@@ -18,9 +17,8 @@ from ood_icu.questions.question import ask
 from ood_icu.reporting import (
     calibration,
     overview,
-    paper_figures,
-    paper_tables,
-    regions,
+    paper_experiments,
+    paper_test_set,
     remedies,
     reviewer_tables,
     scenarios,
@@ -36,35 +34,35 @@ SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]
         sites.funnel,
         sites.observed_and_expected,
         sites.forest,
-        sites.pooled,
-        sites.sites,
+        sites.pooled_table,
+        sites.site_table,
     ),
     ("calibration", "Calibration"): (calibration.curve_figure, calibration.curve_table),
-    ("regions", "Regions"): (regions.regions,),
+    ("regions", "Regions"): (sites.region_table,),
     ("local", "Local data"): (
-        remedies.remedies,
+        remedies.remedy_figure,
         remedies.remedy_table,
-        remedies.causes,
-        remedies.transfer,
+        remedies.cause_table,
+        remedies.transfer_figure,
         scenarios.local_curve,
-        scenarios.local_data,
+        scenarios.local_curve_table,
     ),
-    ("cohort", "Cohort"): (paper_tables.attrition, reviewer_tables.characteristics),
+    ("cohort", "Cohort"): (reviewer_tables.attrition, reviewer_tables.characteristics),
     ("model", "Model"): (reviewer_tables.coefficients,),
     ("paper", "The paper\N{RIGHT SINGLE QUOTATION MARK}s analyses"): (
         scenarios.paired_differences,
         scenarios.scenarios,
         scenarios.model_differences,
-        paper_tables.table1,
-        paper_tables.table2,
-        paper_tables.seed_runs,
-        paper_tables.appendix_d3,
-        paper_figures.correlations,
-        paper_figures.picking_the_test_set,
-        paper_figures.grouped_performance,
-        paper_figures.ranking,
-        paper_figures.split_design,
-        paper_tables.split_characteristics,
+        paper_experiments.table1,
+        paper_experiments.table2,
+        paper_experiments.seed_runs,
+        paper_experiments.appendix_d3,
+        paper_test_set.correlations,
+        paper_test_set.picking_the_test_set,
+        paper_test_set.grouped_performance,
+        paper_test_set.ranking,
+        paper_test_set.split_design,
+        paper_test_set.split_characteristics,
     ),
 }
 #: The sections that show only their heading until it is selected.
@@ -77,6 +75,8 @@ _LOCAL_PATH = re.compile(r"""(?:^|(?<=['"]))(?:~|[A-Za-z]:)?[/\\][^'"]+""")
 
 @dataclass(frozen=True)
 class Page:
+    """The report of one result: its figures and tables by section, and its cards."""
+
     findings: Findings
     #: By each section's anchor and heading.
     sections: dict[tuple[str, str], list[Exhibit]]
@@ -84,19 +84,21 @@ class Page:
 
     @classmethod
     def draw(cls, findings: Findings) -> Self:
-        questions, fixed = ask(), list(SECTIONS)
-        own = [each.section for each in questions if each.section not in SECTIONS]
+        questions = ask()
+        standard = list(SECTIONS)
+        added = [question.section for question in questions if question.section not in SECTIONS]
         sections = {}
-        for section in (*fixed[:3], *own, *fixed[3:]):
-            asked = (question for question in questions if question.section == section)
-            found = chain(
-                (draw(findings) for draw in SECTIONS.get(section, ())),
-                (exhibit for question in asked for exhibit in question.exhibits(findings)),
-            )
-            sections[section] = [e for each in found if (e := drawn(each, findings.simulated))]
+        for section in (*standard[:3], *added, *standard[3:]):
+            exhibits = [draw(findings) for draw in SECTIONS.get(section, ())]
+            for question in questions:
+                if question.section == section:
+                    exhibits += question.exhibits(findings)
+            exhibits = [drawn(exhibit, findings.simulated) for exhibit in exhibits]
+            sections[section] = [exhibit for exhibit in exhibits if exhibit]
         return cls(findings, sections, site_cards(findings))
 
     def exhibits(self) -> Iterator[Exhibit]:
+        """Every figure and table to export: the sections', and the cards' calibration curves."""
         for exhibits in self.sections.values():
             yield from exhibits
         if curves := drawn(calibration.curves_by_site(self.findings), self.findings.simulated):
@@ -105,23 +107,30 @@ class Page:
     @cached_property
     def charts(self) -> dict[str, dict[str, str]]:
         """For each site, the SVGs of its card by their captions."""
-        findings, sites = self.findings, {card.key for card in self.cards[:MOST_CHARTED]}
-        kinds = {each.chart_caption: each.card_charts(findings, sites) for each in ask()}
-        kinds[calibration.CARD_CAPTION] = calibration.card_charts(findings, sites)
-        kinds["The parts of the drop in AUROC."] = remedies.cause_charts(findings)
-        charts: dict[str, dict[str, str]] = defaultdict(dict)
-        for caption, drawings in kinds.items():
-            for site, svg in drawings.items():
+        findings = self.findings
+        charted = {card.key for card in self.cards[:MOST_CHARTED]}
+        by_caption = {each.chart_caption: each.card_charts(findings, charted) for each in ask()}
+        by_caption[calibration.CARD_CAPTION] = calibration.card_charts(findings, charted)
+        by_caption["The parts of the drop in AUROC."] = remedies.cause_charts(findings)
+        by_site: dict[str, dict[str, str]] = defaultdict(dict)
+        for caption, svgs in by_caption.items():
+            for site, svg in svgs.items():
                 if svg:
-                    charts[site][caption] = svg
-        return charts
+                    by_site[site][caption] = svg
+        return by_site
 
     def html(self) -> str:
-        findings, script = self.findings, render("report.js")
-        facts = findings.facts
+        findings, facts = self.findings, self.findings.facts
+        script = render("report.js")
         hidden = {"sites"} if findings.is_one_site else set()
         if facts["command"] != "study":
             hidden.add("paper")
+        sections = {
+            (anchor, heading): exhibits
+            for (anchor, heading), exhibits in self.sections.items()
+            if exhibits and anchor not in hidden
+        }
+        config = _without_paths(facts["config"])
         return render(
             "report.html",
             page=self,
@@ -137,16 +146,12 @@ class Page:
             answers=answers(findings),
             notes=list(overview.notes(findings)),
             regions=region_cards(findings),
-            sections={
-                key: own for key, own in self.sections.items() if own and key[0] not in hidden
-            },
+            sections=sections,
             folded=FOLDED,
             paper_answer=main_scenario_answer(findings),
             curve_answer="curve_answer" in facts and curve_answer(facts["curve_answer"]),
             read=overview.what_was_read(facts),
-            config=yaml.safe_dump(
-                _pathless(findings.facts["config"]), sort_keys=False, allow_unicode=True
-            ),
+            config=yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
             signature=signature(findings),
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -154,14 +159,14 @@ class Page:
 
 
 def signature(findings: Findings) -> str:
-    """By which a page is known to be this run's report."""
+    """The text by which a page is known to be this run's report."""
     return f"ood_icu report {findings.identity}"
 
 
-def _pathless(config: Any) -> Any:
-    """A path can name its user, or a share of the hospital's."""
+def _without_paths(config: Any) -> Any:
+    """The config with its local paths hidden, since one can name a user or a hospital's share."""
     if isinstance(config, dict):
-        return {key: _pathless(value) for key, value in config.items()}
+        return {key: _without_paths(value) for key, value in config.items()}
     if isinstance(config, list):
-        return [*map(_pathless, config)]
+        return [*map(_without_paths, config)]
     return _LOCAL_PATH.sub("(a local path)", config) if isinstance(config, str) else config

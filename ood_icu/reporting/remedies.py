@@ -1,8 +1,10 @@
-"""What a study adds to the cards and the first screen: remedies, causes and inputs that differ."""
+"""What a study finds out about each site: whether remedies help, the causes of a drop in AUROC,
+the inputs that differ, and how well models transfer between sites.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +24,30 @@ from ood_icu.drawing.words import CAUSES, interval, number, printable, shortened
 from ood_icu.questions.findings import Findings
 
 Row = Mapping[Any, Any]
-QUESTION = "Does local data help?"
+
+
+class Remedy(NamedTuple):
+    """How one remedy is judged and shown."""
+
+    label: str
+    #: The column of remedies.csv that judges it, what that is a change in, and its format.
+    column: str
+    measure: str
+    form: str
+
+
+REMEDIES = {
+    "retrain": Remedy("Retraining", "delta_auroc", "AUROC", "+.3f"),
+    "recalibrate": Remedy("Correction", "delta_brier", "Brier score", "+.4f"),
+}
+PANEL_TITLES = {
+    "retrain": "Retraining: change in AUROC (right is better)",
+    "recalibrate": "Recalibration: change in Brier (left is better)",
+}
+#: The width in pixels of a card's bars of causes.
+BAR_SPAN = 170
+#: The most sites in the heat map of transfer, and the most with which its cells show numbers.
+MOST_SITES, MOST_NUMBERED = 26, 8
 INPUTS_SHOWN, COVERAGES_SHOWN = 4, 2
 #: Smaller gaps are not worth a line: in the share of stays charted, and in standard deviations.
 COVERAGE_GAP, MEAN_GAP = 0.1, 0.1
@@ -42,7 +67,8 @@ _HEADLINES = {
 
 
 def remedies_answer(findings: Findings) -> Answer | None:
-    if (table := findings.table("remedies")) is None:
+    table = findings.table("remedies")
+    if table is None:
         return None
     corrected = table[table["remedy"] == "recalibrate"].dropna(subset="delta_brier_low")
     retrained = table[table["remedy"] == "retrain"].dropna(subset="delta_auroc_low")
@@ -56,52 +82,58 @@ def remedies_answer(findings: Findings) -> Answer | None:
         for name, tried in (("Correction", corrected), ("Retraining", retrained))
     ]
     headings = "Remedy", "Sites tried", "Shown to help there", "Shown to harm there"
-    return Answer(QUESTION, headline, SmallTable(headings, rows))
+    return Answer("Does local data help?", headline, SmallTable(headings, rows))
 
 
 def remedy_rows(findings: Findings) -> Iterator[tuple[str, CardRow]]:
-    for name, remedies in _by_site(findings, "remedies").items():
-        yield from ((name, row) for row in map(_tried, remedies) if row)
-    inputs = _by_site(findings, "cause_features")
-    narrow = findings.sites.query("verdict == 'narrow_scores'")["environment"].tolist()
-    for name, (cause,) in _by_site(findings, "causes").items():
-        is_unclear = cause.get("alike", name in narrow)
-        yield from ((name, row) for row in _causes(cause, inputs[name], is_unclear))
+    """Sites, each with a row for its card: on a remedy, a cause, or the inputs that differ."""
+    for site, results in _rows_by_site(findings, "remedies").items():
+        for result in results:
+            if pd.notna(result[f"{REMEDIES[result['remedy']].column}_low"]):
+                yield site, _tested_row(result)
+    inputs = _rows_by_site(findings, "cause_features")
+    for site, (cause,) in _rows_by_site(findings, "causes").items():
+        for row in _cause_rows(cause, inputs[site]):
+            yield site, row
     missing = findings.sites.set_index("environment")["missing_features"].map(words.listed)
-    for name, shift in _by_site(findings, "feature_shift").items():
-        if rows := _differences([r for r in shift if r["feature"] not in missing.get(name, ())]):
-            table = SmallTable(("Input", "Here", "Others", "Gap, SD"), rows)
-            yield name, CardRow("Inputs that differ", table, Place.details)
+    for site, shifts in _rows_by_site(findings, "feature_shift").items():
+        charted = [shift for shift in shifts if shift["feature"] not in missing.get(site, ())]
+        if gaps := _widest_gaps(charted):
+            table = SmallTable(("Input", "Here", "Others", "Gap, SD"), gaps)
+            yield site, CardRow("Inputs that differ", table, Place.details)
 
 
-def _by_site(findings: Findings, name: str) -> dict[str, list[Row]]:
+def _rows_by_site(findings: Findings, name: str) -> dict[str, list[Row]]:
     rows = defaultdict(list)
-    if (table := findings.table(name)) is not None:
+    table = findings.table(name)
+    if table is not None:
         for row in table.to_dict("records"):
             rows[row["environment"]].append(row)
     return rows
 
 
-def _tried(row: Row) -> CardRow | None:
+def _tested_row(result: Row) -> CardRow:
     """What one remedy did on patients of the site that it was not learnt from."""
-    label, measure, name, form = {
-        "retrain": ("Retraining, tested", "AUROC", "delta_auroc", "+.3f"),
-        "recalibrate": ("Correction, tested", "Brier score", "delta_brier", "+.4f"),
-    }[row["remedy"]]
-    if pd.isna(row[f"{name}_low"]):
-        return None
-    effect = "Helps" if row["helps"] else "Harms" if row["hurts"] else "No clear gain"
-    change = interval(row[name], row[f"{name}_low"], row[f"{name}_high"], form)
-    return CardRow(label, f"{effect}: {measure} {change}", Place.details)
+    remedy = REMEDIES[result["remedy"]]
+    effect = "No clear gain"
+    if result["helps"]:
+        effect = "Helps"
+    elif result["hurts"]:
+        effect = "Harms"
+    value, low, high = (result[remedy.column + end] for end in ("", "_low", "_high"))
+    change = f"{remedy.measure} {interval(value, low, high, remedy.form)}"
+    return CardRow(f"{remedy.label}, tested", f"{effect}: {change}", Place.details)
 
 
-def _causes(cause: Row, inputs: Sequence[Row], is_unclear: bool) -> Iterator[CardRow]:
-    """`is_unclear` says that case mix cannot be told from a changed relation."""
+def _cause_rows(cause: Row, inputs: Sequence[Row]) -> Iterator[CardRow]:
+    """The largest cause of a site's drop in AUROC, and the inputs behind it."""
+    # Where the patients are more alike, case mix cannot be told from a changed relation.
+    is_unclear = cause["alike"]
     largest = cause["largest"]
-    label = "Main cause" if cause[f"{largest}_low"] > 0 else "Possible cause"
     if is_unclear and largest != "charting":
         yield CardRow("Possible cause", _EITHER, Place.details)
     else:
+        label = "Main cause" if cause[f"{largest}_low"] > 0 else "Possible cause"
         yield CardRow(label, _CAUSES[largest], Place.details)
     sparse = [names.feature(row["feature"]) for row in inputs if row["cause"] == "charting"]
     if sparse and cause["charting_low"] > 0:
@@ -116,62 +148,63 @@ def _causes(cause: Row, inputs: Sequence[Row], is_unclear: bool) -> Iterator[Car
         yield CardRow("Odds ratio per SD", table, Place.details)
 
 
-def _differences(shift: Sequence[Row]) -> list[list[str]]:
-    """The widest gaps in how often an input is charted, and then those in its mean."""
+def _widest_gaps(shifts: Sequence[Row]) -> list[list[str]]:
+    """Table rows for the widest gaps in how often an input is charted, and then in its mean."""
 
-    def gap(row: Row) -> float:
+    def coverage_gap(row: Row) -> float:
         return abs(row["coverage"] - row["coverage_rest"])
 
-    charted = sorted((row for row in shift if gap(row) >= COVERAGE_GAP), key=gap, reverse=True)
-    shifted = [row for row in shift if abs(row["difference"]) >= MEAN_GAP]
-    widest: dict[str, Row] = {}  # of a category, only one level
+    by_coverage = [row for row in shifts if coverage_gap(row) >= COVERAGE_GAP]
+    by_coverage.sort(key=coverage_gap, reverse=True)
+    shifted = [row for row in shifts if abs(row["difference"]) >= MEAN_GAP]
+    by_mean: dict[str, Row] = {}  # of a category, only one level
     for row in sorted(shifted, key=lambda row: -abs(row["difference"])):
-        widest.setdefault(row["feature"].partition("=")[0], row)
-    return [*map(_coverage, charted[:COVERAGES_SHOWN]), *map(_mean, widest.values())][:INPUTS_SHOWN]
+        by_mean.setdefault(row["feature"].partition("=")[0], row)
+    rows = [
+        *map(_coverage_cells, by_coverage[:COVERAGES_SHOWN]),
+        *map(_mean_cells, by_mean.values()),
+    ]
+    return rows[:INPUTS_SHOWN]
 
 
-def _coverage(row: Row) -> list[str]:
+def _coverage_cells(row: Row) -> list[str]:
     shares = f"{row['coverage']:.0%}", f"{row['coverage_rest']:.0%}"
     return [f"{names.feature(row['feature'])} charted", *shares, ""]
 
 
-def _mean(row: Row) -> list[str]:
-    form = ".0%" if "=" in row["feature"] else ".2f" if abs(row["mean_rest"]) < 10 else ",.1f"
+def _mean_cells(row: Row) -> list[str]:
+    form = ".2f" if abs(row["mean_rest"]) < 10 else ",.1f"
+    if "=" in row["feature"]:  # a level of a category, whose mean is a share
+        form = ".0%"
     means = number(row["mean"], form), number(row["mean_rest"], form)
     return [names.feature_with_unit(row["feature"]), *means, number(row["difference"], "+.1f")]
 
 
-#: The figure that judges each remedy, its title, and whether lower is better.
-JUDGED_BY = {
-    "retrain": ("delta_auroc", "Retraining: change in AUROC (right is better)", False),
-    "recalibrate": ("delta_brier", "Recalibration: change in Brier (left is better)", True),
-}
-BAR_SPAN = 170
-MOST_SITES, NUMBERED = 26, 8
-
-
-def remedies(findings: Findings) -> Figure | None:
-    if (table := findings.table("remedies")) is None:
+def remedy_figure(findings: Findings) -> Figure | None:
+    """A forest plot for each remedy, of what it changed at each site."""
+    table = findings.table("remedies")
+    if table is None:
         return None
-    clear = table["helps"].eq(True) | table["hurts"].eq(True)
-    table = table.assign(name=table["environment"].map(printable), marked=clear)
-    summaries: dict[str, dict[str, Any]] = {remedy: {} for remedy in JUDGED_BY}
+    is_clear = table["helps"].eq(True) | table["hurts"].eq(True)
+    table = table.assign(name=table["environment"].map(printable), marked=is_clear)
+    summaries: dict[str, dict[str, Any]] = {name: {} for name in REMEDIES}
     together = ""
     gain = findings.facts.get("correction_gain") or {}
     if pd.notna(gain.get("delta_brier_low")):
         ends = gain["delta_brier"], gain["delta_brier_low"], gain["delta_brier_high"]
         summaries["recalibrate"]["Together"] = ends
-        change = words.interval(*ends, "+.4f")
+        change = interval(*ends, "+.4f")
         together = f" Over the corrected sites together, the Brier score changes by {change}."
     panels = []
-    for remedy, (column, title, ascending) in JUDGED_BY.items():
+    for remedy, title in PANEL_TITLES.items():
+        column = REMEDIES[remedy].column
         rows = table[table["remedy"] == remedy].dropna(subset=f"{column}_low")
         if len(rows):
             rows = rows.nlargest(MOST_IN_A_FOREST, "stays")
-            rows = forest_rows(rows.sort_values(column, ascending=ascending), column)
-            panels += forest_panels(
-                rows, title, 0, summaries[remedy], "Shown to help or harm", width=vega.HALF
-            )
+            best_first = rows.sort_values(column, ascending=column == "delta_brier")
+            rows = forest_rows(best_first, column)
+            mark = "Shown to help or harm"
+            panels += forest_panels(rows, title, 0, summaries[remedy], mark, width=vega.HALF)
     return Figure(
         "remedies",
         "What each site gains from its own stays",
@@ -184,20 +217,20 @@ def remedies(findings: Findings) -> Figure | None:
 
 
 def cause_charts(findings: Findings) -> dict[str, str]:
-    table = findings.table("causes")
-    causes = [] if table is None else table.to_dict("records")
-    return {cause["environment"]: _cause_bars(cause) for cause in causes}
+    """For each site's card, the SVG of the parts of its drop in AUROC."""
+    causes = _rows_by_site(findings, "causes")
+    return {site: _cause_bars(cause) for site, (cause,) in causes.items()}
 
 
-def _cause_bars(cause: Mapping[Any, Any]) -> str:
-    """For a card: each part of the drop as a bar, with its interval."""
+def _cause_bars(cause: Row) -> str:
+    """Each part of the drop as a bar, with its interval."""
     parts = np.array(
         [[cause[name + end] for end in ("", "_low", "_high")] for name in CAUSES], float
     )
     low, high = min(np.nanmin(parts), 0), max(np.nanmax(parts), 0.01)
     pixels = (np.nan_to_num(parts) - low) / (high - low) * BAR_SPAN
     largest = {cause["largest"]}
-    if cause.get("alike") and "charting" not in largest:
+    if cause["alike"] and "charting" not in largest:
         largest = {"case_mix", "relation"}
     bars = [
         (label, value, *ends.round(1).tolist(), name in largest)
@@ -207,7 +240,8 @@ def _cause_bars(cause: Mapping[Any, Any]) -> str:
 
 
 def remedy_table(findings: Findings) -> Table | None:
-    if (rows := findings.table("remedies")) is None:
+    rows = findings.table("remedies")
+    if rows is None:
         return None
     rows = rows.sort_values(["helps", "hurts", "remedy"], ascending=False, kind="stable")
     retrained = rows["remedy"] == "retrain"
@@ -234,8 +268,9 @@ def remedy_table(findings: Findings) -> Table | None:
     )
 
 
-def causes(findings: Findings) -> Table | None:
-    if (rows := findings.table("causes")) is None:
+def cause_table(findings: Findings) -> Table | None:
+    rows = findings.table("causes")
+    if rows is None:
         return None
     return Table(
         "causes",
@@ -252,31 +287,35 @@ def causes(findings: Findings) -> Table | None:
     )
 
 
-def transfer(findings: Findings) -> Figure | None:
-    if (table := findings.table("transfer")) is None:
+def transfer_figure(findings: Findings) -> Figure | None:
+    table = findings.table("transfer")
+    if table is None:
         return None
     sizes = findings.sites.set_index("environment")["stays"].dropna().sort_values(ascending=False)
-    names = list(sizes.index[:MOST_SITES])
-    cut = f" The largest {len(names)} sites are drawn." * (len(sizes) > len(names))
-    cells = table[table["trained_on"].isin(names) & table["tested_on"].isin(names)]
-    curve = findings.table("transfer_curve")
-    return Figure(
-        "transfer",
-        "From one site to another",
+    sites = list(sizes.index[:MOST_SITES])
+    caption = (
         "Each row is a model trained at one site, and each column the site where it is tested, "
         "from the largest. On the diagonal it is tested on the site's own test stays. A pale row "
-        f"is a poor site to learn from, and a pale column a hard one to predict at.{cut}",
-        [
-            *([_heat_map(cells.dropna(subset="auroc"), names)] if cells["auroc"].count() else []),
-            *([] if curve is None or len(curve) < 2 else [_more_sites(curve)]),
-        ],
+        "is a poor site to learn from, and a pale column a hard one to predict at."
     )
+    if len(sizes) > len(sites):
+        caption += f" The largest {len(sites)} sites are drawn."
+    cells = table[table["trained_on"].isin(sites) & table["tested_on"].isin(sites)]
+    panels = []
+    if cells["auroc"].count():
+        panels.append(_heat_map(cells.dropna(subset="auroc"), sites))
+    curve = findings.table("transfer_curve")
+    if curve is not None and len(curve) > 1:
+        panels.append(_auroc_by_training_sites(curve))
+    return Figure("transfer", "From one site to another", caption, panels)
 
 
-def _heat_map(cells: pd.DataFrame, names: list[str]) -> Panel:
-    labels = [shortened(printable(name), 10) for name in names]
-    x, (y, row_labels) = Axis(None, -0.5, len(names) - 0.5), labelled_rows(labels)
-    column, row = cells["tested_on"].map(names.index), cells["trained_on"].map(names.index)
+def _heat_map(cells: pd.DataFrame, sites: list[str]) -> Panel:
+    labels = [shortened(printable(name), 10) for name in sites]
+    x = Axis(None, -0.5, len(sites) - 0.5)
+    y, row_labels = labelled_rows(labels)
+    is_numbered = len(sites) <= MOST_NUMBERED
+    column, row = cells["tested_on"].map(sites.index), cells["trained_on"].map(sites.index)
     cells = cells.assign(
         x=column - 0.48,
         x2=column + 0.48,
@@ -293,30 +332,21 @@ def _heat_map(cells: pd.DataFrame, names: list[str]) -> Panel:
     shade = {
         "field": "auroc",
         "type": "quantitative",
-        "scale": {
-            "range": ["#f7fbff", vega.SKY if len(names) <= NUMBERED else "#08306b"],
-            "zero": False,
-        },
+        "scale": {"range": ["#f7fbff", vega.SKY if is_numbered else "#08306b"], "zero": False},
         "legend": {"title": "AUROC", "orient": "bottom", "format": ".2f"},
     }
-    tops = pd.DataFrame({"column": range(len(names)), "label": labels})
+    column_labels = pd.DataFrame({"column": range(len(sites)), "label": labels})
     upright = {"angle": 270, "align": "left", "dx": 5}
     layers = [
         marks("rect", cells, x=x("x"), x2="x2", y=y("y"), y2="y2", fill=shade, description="about"),
-        marks(
-            "text",
-            cells if len(names) <= NUMBERED else cells[:0],
-            x=x("column"),
-            y=y("row"),
-            text="text",
-        ),
-        marks("text", tops, upright, x=x("column"), y={"value": 0}, text="label"),
+        marks("text", cells if is_numbered else cells[:0], x=x("column"), y=y("row"), text="text"),
+        marks("text", column_labels, upright, x=x("column"), y={"value": 0}, text="label"),
         row_labels,
     ]
-    return Panel(layers, vega.HALF, max(14 * len(names), min(40 * len(names), 280)))
+    return Panel(layers, vega.HALF, max(14 * len(sites), min(40 * len(sites), 280)))
 
 
-def _more_sites(curve: pd.DataFrame) -> Panel:
+def _auroc_by_training_sites(curve: pd.DataFrame) -> Panel:
     spread = curve["auroc_sd"].fillna(0)
     curve = curve.assign(low=curve["auroc"] - spread, high=curve["auroc"] + spread)
     x = Axis.around("Sites trained on", curve["sites"], log=True)

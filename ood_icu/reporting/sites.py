@@ -1,4 +1,4 @@
-"""The sites compared: funnel plots, forest plots, and the tables of the sites and their pooling."""
+"""The sites compared: funnel and forest plots, and the tables of sites, pooling and regions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.drawing import vega, words
+from ood_icu.drawing.blocks import Answer, SmallTable
 from ood_icu.drawing.charts import MOST_IN_A_FOREST, forest_panels, forest_rows, scatter
 from ood_icu.drawing.exhibits import SITE, Column, Figure, Table
 from ood_icu.drawing.vega import Axis, Key, Layer, Panel, guide, marks
 from ood_icu.drawing.words import FLAGS, VERDICTS, counted
 from ood_icu.questions.findings import Findings, Site
-from ood_icu.reporting.decision_rows import shortage
+from ood_icu.stats.stays import FEWEST_EVENTS
 
 HEIGHT = 320
 #: Up to this many sites all are named; above it, the flagged and the unusual ones.
@@ -59,54 +60,56 @@ POOLED = {
 
 
 def funnel(findings: Findings) -> Figure | None:
-    band, sites = findings.table("funnel"), _points(findings, "auroc", "verdict", "events")
+    """The funnel plot of each site's AUROC against its events."""
+    band = findings.table("funnel")
+    sites = _funnel_points(findings, "auroc", "verdict", "events")
     if band is None or sites.empty:
         return None
     band = band[band["events"] >= min(sites["x"].min(), band["events"].max()) / 2]
     x = Axis.around(f"{findings.outcome.event.capitalize()}s", sites["x"], band["events"], log=True)
     y = Axis.around("AUROC", sites["y"], band[["low", "high"]], most=1.01)
     centre = marks("line", band, {"color": vega.BLUE}, x=x("events"), y=y("in_domain"))
+    usual = USUAL if _has_usual_spread(band) else ""
     where = "where the model was trained" if findings.left_each_out else "at a typical site"
     return Figure(
         "funnel",
         "Is a low AUROC real, or luck?",
         f"Each point is a site. The blue line is the AUROC {where}, and chance alone keeps 95% of "
-        f"sites within the band around it, which is wide at small sites.{USUAL * _has_usual(band)}"
+        f"sites within the band around it, which is wide at small sites.{usual}"
         f"{AVERAGE} A site within the band can still be flagged, by its calibration slope.",
-        [_panel(sites, band.assign(x=band["events"]), centre, x, y)],
+        [_funnel_panel(sites, band.assign(x=band["events"]), centre, x, y)],
     )
 
 
 def observed_and_expected(findings: Findings) -> Figure | None:
-    sites = _points(findings, "oe_ratio", "calibration", "expected_events")
+    """The funnel plot of each site's O/E against its predicted events."""
+    sites = _funnel_points(findings, "oe_ratio", "calibration", "expected_events")
     if sites.empty:
         return None
-    events, band = f"{findings.outcome.event}s", findings.table("oe_funnel")
+    events = f"{findings.outcome.event}s"
+    band = findings.table("oe_funnel")
     if band is None:
         band = pd.DataFrame(columns=["expected_events", "low", "high"], dtype=float)
     x = Axis.around(f"Predicted {events}", sites["x"], band["expected_events"], log=True)
     y = Axis.around(f"Observed over predicted {events}", sites["y"], [0.5, 2], log=True)
-    chance = " Chance alone keeps 95% of sites within the band." * (not band.empty)
-    none = f" A site with no {events} is drawn at the bottom edge." * bool((sites["y"] == 0).any())
-    return Figure(
-        "observed_expected",
-        "Is the level of risk right?",
+    caption = (
         "A model can order patients well and still be wrong about how many will have the outcome. "
-        f"At 1 it predicts as many {events} as occur; at 0.5, twice as many.{chance}"
-        f"{USUAL * _has_usual(band)}{AVERAGE * bool(chance)}{none}",
-        [
-            _panel(
-                sites.assign(y=sites["y"].clip(lower=y.low)),
-                band.assign(x=band["expected_events"]),
-                guide("y", y, 1) | {"mark": {"type": "rule", "color": vega.BLUE}},
-                x,
-                y,
-            )
-        ],
+        f"At 1 it predicts as many {events} as occur; at 0.5, twice as many."
     )
+    if not band.empty:
+        usual = USUAL if _has_usual_spread(band) else ""
+        caption += f" Chance alone keeps 95% of sites within the band.{usual}{AVERAGE}"
+    if (sites["y"] == 0).any():
+        caption += f" A site with no {events} is drawn at the bottom edge."
+    sites = sites.assign(y=sites["y"].clip(lower=y.low))
+    centre = guide("y", y, 1) | {"mark": {"type": "rule", "color": vega.BLUE}}
+    panel = _funnel_panel(sites, band.assign(x=band["expected_events"]), centre, x, y)
+    return Figure("observed_expected", "Is the level of risk right?", caption, [panel])
 
 
-def _panel(sites: pd.DataFrame, band: pd.DataFrame, centre: Layer, x: Axis, y: Axis) -> Panel:
+def _funnel_panel(
+    sites: pd.DataFrame, band: pd.DataFrame, centre: Layer, x: Axis, y: Axis
+) -> Panel:
     dashed = {"color": vega.MUTED, "strokeDash": [5, 4], "strokeWidth": 1}
     ring = {"color": vega.INK, "size": 250, "strokeWidth": 1, "opacity": 1}
     limits = [
@@ -124,95 +127,95 @@ def _panel(sites: pd.DataFrame, band: pd.DataFrame, centre: Layer, x: Axis, y: A
     return Panel(layers, vega.WIDE, HEIGHT)
 
 
-def _has_usual(band: pd.DataFrame) -> bool:
+def _has_usual_spread(band: pd.DataFrame) -> bool:
     return "usual_low" in band and bool(band["usual_low"].notna().any())
 
 
-def _points(findings: Findings, figure: str, verdict: str, size: str) -> pd.DataFrame:
-    sites = findings.sites.dropna(subset=[figure, verdict])
+def _funnel_points(findings: Findings, measure: str, verdict: str, size: str) -> pd.DataFrame:
+    """The sites as `scatter` takes them, the most notable first. The arguments name columns."""
+    sites = findings.sites.dropna(subset=[measure, verdict])
     sites = sites[sites[size] > 0]
-    label, event = "AUROC" if figure == "auroc" else "O/E", findings.outcome.event
-    about = zip(sites["name"], sites[figure], sites["events"], strict=True)
-    flagged, ringed = sites[verdict].isin(FLAGS), sites["unusual"].str.contains(figure, na=False)
+    flagged = sites[verdict].isin(FLAGS)
+    ringed = sites["unusual"].str.contains(measure, na=False)
     return sites.assign(
         x=sites[size],
-        y=sites[figure],
+        y=sites[measure],
         kind=sites[verdict].map(VERDICTS),
-        about=[f"{name}: {label} {value:.2f}, {counted(n, event)}" for name, value, n in about],
+        about=[
+            f"{name}: {POOLED[measure]} {value:.2f}, {counted(events, findings.outcome.event)}"
+            for name, value, events in sites[["name", measure, "events"]].itertuples(index=False)
+        ],
         ringed=ringed,
+        has_flag=flagged,
         named=flagged | ringed | (len(sites) <= FEW_SITES),
-        weight=flagged + 2 * ringed.astype(int),
-    ).sort_values("weight", ascending=False, kind="stable")
+    ).sort_values(["ringed", "has_flag"], ascending=False, kind="stable")
 
 
 def forest(findings: Findings) -> Figure | None:
-    known = findings.by_use.dropna(subset=list(MEASURES), how="all")
-    drawn = known.sort_values(["flagged", "stays"], ascending=False).index[:MOST_IN_A_FOREST]
-    sites = known[known.index.isin(drawn)]
+    """A forest plot of the sites for each of `MEASURES`."""
+    measured = findings.by_use.dropna(subset=list(MEASURES), how="all")
+    chosen = measured.sort_values(["flagged", "stays"], ascending=False).index[:MOST_IN_A_FOREST]
+    sites = measured[measured.index.isin(chosen)]
     if len(sites) < 2:
         return None
     which = ""
-    if len(known) > len(sites):
-        which = f" The flagged sites and the largest are drawn: {len(sites)} of {len(known):,}."
-    measures = [
-        _forest(sites, name, findings.pooled.get(name, {}))
-        for name in MEASURES
-        if sites[name].notna().any()
-    ]
+    if len(measured) > len(sites):
+        which = f" The flagged sites and the largest are drawn: {len(sites)} of {len(measured):,}."
+    panels = []
+    for measure in MEASURES:
+        if sites[measure].notna().any():
+            panels += _forest_panels(sites, measure, findings.pooled.get(measure, {}))
     return Figure(
         "forest",
         "How much do the sites differ?",
         "Each site has its 95% interval, with an arrow where it runs on. The urgent come first. "
         "Beneath them are the mean over sites with its interval, and the range to expect at a new "
         f"site, where there are sites enough to tell.{which}",
-        [panel for panels in measures for panel in panels],
+        panels,
     )
 
 
-def _forest(sites: pd.DataFrame, name: str, pooled: Mapping[Any, Any]) -> list[Panel]:
-    title, stem, right = MEASURES[name]
+def _forest_panels(sites: pd.DataFrame, measure: str, pooled: Mapping[Any, Any]) -> list[Panel]:
+    title, stem, ideal = MEASURES[measure]
     flags = {
         "auroc": sites["verdict"].isin(FLAGS),
         "oe_ratio": sites["calibration"].isin(["overpredicts", "underpredicts"]),
         "calibration_slope": sites["calibration"] == "wrong_slope",
     }
-    rows = sites.assign(marked=flags[name])
-    summary: dict[str, Any] = {
-        label: (value, pooled[f"{end}_low"], pooled[f"{end}_high"])
-        for label, end, value in (("Mean", "mean", pooled.get("mean")), ("New site", "new", np.nan))
-        if pd.notna(pooled.get("mean"))
-    }
-    return forest_panels(
-        forest_rows(rows, name, stem),
-        title,
-        right,
-        summary,
-        mark="Flagged",
-        log=name == "oe_ratio",
-    )
+    rows = forest_rows(sites.assign(marked=flags[measure]), measure, stem)
+    summary = {}
+    if pd.notna(pooled.get("mean")):
+        summary["Mean"] = pooled["mean"], pooled["mean_low"], pooled["mean_high"]
+        summary["New site"] = np.nan, pooled["new_low"], pooled["new_high"]
+    return forest_panels(rows, title, ideal, summary, mark="Flagged", log=measure == "oe_ratio")
 
 
-def sites(findings: Findings) -> Table:
+def site_table(findings: Findings) -> Table:
+    """The table of all sites, the most urgent first."""
     data, traits = findings.by_use, findings.traits
-    planted = traits is not None and "planted" in traits
-    if traits is not None and planted:
+    caption = (
+        "In order of urgency, with 95% intervals in brackets. O/E is observed over predicted "
+        f"{findings.outcome.event}s. q is that of the site's surest flag, or else of its nearest "
+        "miss."
+    )
+    if traits is not None and "planted" in traits:
         data = data.join(traits["planted"], on="environment")
-    rows, labels = data.to_dict("records"), {k: term.label for k, term in words.GROUPS.items()}
+        caption += " Planted is what the simulation put there."
+    rows = data.to_dict("records")
+    labels = {group: term.label for group, term in words.GROUPS.items()}
     data = data.assign(
         use=data["group"].mask(data["group"].isin(words.ADVICE)),
         advice=data["advice"].mask(data["group"] == "withheld"),
         region_name=[
             findings.region_name(name) if pd.notna(name) else "" for name in data["region"]
         ],
-        verdict_text=[_verdict(row, "verdict", findings) for row in rows],
-        calibration_text=[_verdict(row, "calibration", findings) for row in rows],
+        verdict_text=[_verdict_text(row, "verdict", findings) for row in rows],
+        calibration_text=[_verdict_text(row, "calibration", findings) for row in rows],
     )
     return Table(
         "sites",
         "All sites",
-        "In order of urgency, with 95% intervals in brackets. O/E is observed over predicted "
-        f"{findings.outcome.event}s. q is that of the site's surest flag, or else of its nearest "
-        f"miss.{' Planted is what the simulation put there.' * planted}",
+        caption,
         data,
         [
             SITE,
@@ -235,9 +238,9 @@ def sites(findings: Findings) -> Table:
     )
 
 
-def pooled(findings: Findings) -> Table | None:
+def pooled_table(findings: Findings) -> Table | None:
     rows = findings.table("pooled")
-    if rows is None or (rows := rows.dropna(subset="mean")).empty:
+    if rows is None:
         return None
     return Table(
         "pooled",
@@ -246,7 +249,7 @@ def pooled(findings: Findings) -> Table | None:
         "deviation of the sites' true values (for O/E, of its logarithm). The range at a new site "
         "holds the true value at 95% of sites like these. Odd sites move the mean, and not the "
         "typical value.",
-        rows,
+        rows.dropna(subset="mean"),
         [
             Column("measure", "Measure", names=POOLED),
             Column("sites", "Sites", ",.0f"),
@@ -260,11 +263,74 @@ def pooled(findings: Findings) -> Table | None:
     )
 
 
-def _verdict(site: Site, column: str, findings: Findings) -> str:
+def _verdict_text(site: Site, column: str, findings: Findings) -> str:
     if site["withheld"] or site["group"] == "failed":
         return ""
     if site["unlabelled"]:
         return words.capitalised(site["reason"])
-    if site[column] == "too_few_events" and (short := shortage(site, findings.outcome)):
-        return words.capitalised(short)
+    too_few = shortage(site, findings.outcome)
+    if site[column] == "too_few_events" and too_few:
+        return words.capitalised(too_few)
     return words.VERDICTS.get(site[column], "")
+
+
+def shortage(site: Site, outcome: words.Outcome) -> str:
+    """What the site has too few of, as in "only 3 survivors"."""
+    counts = {outcome.event: site["events"], outcome.non_event: site["stays"] - site["events"]}
+    rarer = min(counts, key=counts.__getitem__)
+    if counts[rarer] >= FEWEST_EVENTS:
+        return ""
+    return f"only {counted(counts[rarer], rarer)}" if counts[rarer] else f"no {rarer}s"
+
+
+def regions_answer(findings: Findings) -> Answer | None:
+    """How much the regions explain, with those where a new site's level is probably off."""
+    shares = findings.summary.get("regional_share")
+    if not shares:
+        return None
+    measure = "level of risk" if "level" in shares else "AUROC"
+    share = shares.get("level", shares["auroc"])
+    if 0.05 < share < 0.95:
+        amount = f"About {round(share, 1):.0%}"
+    else:
+        amount = "Little" if share < 0.5 else "Nearly all"
+    headline = f"{amount} of the difference in {measure} between sites goes by {findings.within}."
+    rows = [
+        [findings.region_name(name), f"{region['sites']:,}", words.per_hundred(region["oe_ratio"])]
+        for name, region in findings.regions.items()
+        if region.get("calibration") in words.MISCALIBRATIONS
+    ]
+    events = f"{findings.outcome.event.capitalize()}s per 100 predicted"
+    table = SmallTable(("Risks are off in", "Sites", events), rows) if rows else None
+    return Answer(f"Does {findings.within} matter?", headline, table)
+
+
+def region_table(findings: Findings) -> Table | None:
+    rows = findings.table("regions")
+    if rows is None:
+        return None
+    return Table(
+        "regions",
+        f"By {findings.within}",
+        "The counts and O/E are over its sites. The use, and the ranges that hold the true figure "
+        "95 times in 100, are for a further site there that has no stays of its own to show.",
+        rows.assign(
+            anchor=[words.anchor("region", name) for name in rows["region"]],
+            name=rows["region"].map(findings.region_name),
+            auroc_low=rows["auroc_new_low"],
+            auroc_high=rows["auroc_new_high"],
+        ),
+        [
+            Column("region", words.capitalised(findings.within), wording="name"),
+            Column("use", "At a new site", names={k: term.label for k, term in words.USES.items()}),
+            Column("sites", "Sites", ",.0f"),
+            Column("stays", "Stays", ",.0f"),
+            Column("events", f"{findings.outcome.event.capitalize()}s", ",.0f"),
+            Column("oe_ratio", "O/E", ".2f"),
+            Column("oe_new_low", "New site's O/E, from", ".2f"),
+            Column("oe_new_high", "to", ".2f"),
+            Column("auroc", "New site's AUROC", ".2f", ends="auroc"),
+        ],
+        sortable=True,
+        folded=True,
+    )

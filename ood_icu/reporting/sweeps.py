@@ -15,33 +15,32 @@ _MEANINGS = (
 
 
 def _labelled(results: pd.DataFrame) -> pd.DataFrame:
-    """With a `label` for each setting, and a `name` for each environment."""
+    """The results with a `label` for each setting, and a `name` for each environment."""
     keys = results.columns[: results.columns.get_loc("environment")]
     labels = [
-        ", ".join(_value(str(key), value) for key, value in row.items()) or "AUROC"
+        ", ".join(_key_label(str(key), value) for key, value in row.items()) or "AUROC"
         for _, row in results[keys].iterrows()
     ]
     names = results["environment"].mask(results["overall"], results["environment"].map(OVERALL))
     return results.assign(label=labels, name=names.map(words.printable))
 
 
-def _value(key: str, value: str) -> str:
-    known = {"algorithm": words.ALGORITHMS, "scenario": words.SCENARIO_NAMES}
+def _key_label(key: str, value: str) -> str:
+    """One swept key in words: a choice by its name, and anything else as key=value."""
+    labels = {"algorithm": words.ALGORITHMS, "scenario": words.SCENARIO_NAMES}
     if key in ("algorithm", "scenario", "model", "sampling"):
-        return words.printable(known.get(key, {}).get(value, value))
+        return words.printable(labels.get(key, {}).get(value, value))
     return words.printable(f"{key}={value}")
 
 
 def results_table(results: pd.DataFrame, tested_on: str) -> Table:
-    """A row for each environment. Each setting has its AUROC, and its difference from the first."""
+    """A row for each environment, with each setting's AUROC and its difference from the first."""
     rows = _labelled(results).set_index(["overall", "name"])
-    settings = [own for _, own in rows.groupby("label", sort=False)]
-    first = settings[0]["label"].iloc[0]
+    first = rows["label"].iloc[0]
     parts, aurocs, differences = [], [], []
-    for own in settings:
-        label = own["label"].iloc[0]
-        parts.append(own.filter(regex="^(auroc|difference)").add_prefix(f"{label} "))
-        aurocs.append(Column(f"{label} auroc", label, ".3f", sd=f"{label} auroc_sd"))
+    for label, setting in rows.groupby("label", sort=False):
+        parts.append(setting.filter(regex="^(auroc|difference)").add_prefix(f"{label} "))
+        aurocs.append(Column(f"{label} auroc", str(label), ".3f", sd=f"{label} auroc_sd"))
         name = f"{label} difference"
         differences.append(Column(name, f"{label} minus {first}", "+.3f", name))
     columns = [Column("name", "Site"), *aurocs, *differences]
@@ -56,22 +55,22 @@ def results_table(results: pd.DataFrame, tested_on: str) -> Table:
 def results_figure(results: pd.DataFrame, tested_on: str) -> Figure:
     """Each setting's differences from the first. Where nothing is paired, the AUROCs themselves."""
     rows = _labelled(results)
-    first, is_paired = rows["label"].iloc[0], rows["difference"].notna().any()
+    first = rows["label"].iloc[0]
+    is_paired = rows["difference"].notna().any()
     if is_paired:
-        column, caption = (
-            "difference",
-            f"Each setting's AUROC minus that of {first}, on {tested_on}.",
-        )
-        rows["marked"] = rows["difference_low"] * rows["difference_high"] > 0
+        column = "difference"
+        caption = f"Each setting's AUROC minus that of {first}, on {tested_on}."
+        rows["marked"] = (rows["difference_low"] > 0) | (rows["difference_high"] < 0)
     else:
-        column, caption = "auroc", f"AUROC on {tested_on}. Bars are ± one SD over seeds."
+        column = "auroc"
+        caption = f"AUROC on {tested_on}. Bars are ± one SD over seeds."
         low, high = rows["auroc"] - rows["auroc_sd"], rows["auroc"] + rows["auroc_sd"]
         rows = rows.assign(marked=False, auroc_low=low, auroc_high=high)
     panels = []
-    for label, own in rows.dropna(subset=column).groupby("label", sort=False):
-        overall = forest_rows(own[own["overall"]], column).itertuples()
+    for label, setting in rows.dropna(subset=column).groupby("label", sort=False):
+        overall = forest_rows(setting[setting["overall"]], column).itertuples()
         panels += forest_panels(
-            forest_rows(own[~own["overall"]][:MOST_IN_A_FOREST], column),
+            forest_rows(setting[~setting["overall"]][:MOST_IN_A_FOREST], column),
             words.shortened(f"{label} minus {first}" if is_paired else str(label), 40),
             0 if is_paired else None,
             {str(row.name): (row.value, row.low, row.high) for row in overall},

@@ -78,7 +78,9 @@ class UsersTable:
         fields = self._fields_by_line(read, values, header.separator)
         fields[header.line] = name
         # Where the rows end with a separator and the header does not, it gets one too.
-        if header.names[-1] == "" and not lines[header.line - 1].rstrip().endswith(header.separator):
+        if header.names[-1] == "" and not lines[header.line - 1].rstrip().endswith(
+            header.separator
+        ):
             fields[header.line] = header.separator + name
         for number, field in fields.items():
             line = lines[number - 1]

@@ -12,6 +12,7 @@ from scipy.special import expit, logit
 
 from ood_icu import Result, validate
 from ood_icu.drawing.words import FLAGS
+from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import site_cards
 from ood_icu.workflows.report import report
 from ood_icu.workflows.summaries import audit_summaries
@@ -80,6 +81,19 @@ def test_a_folders_cards_have_the_advice_and_the_corrections_that_were_given(fol
         if is_corrected:
             lines = pd.read_parquet(folder / "tables" / "recalibration.parquet")
             assert_card_corrects_by(card, lines.set_index("environment").loc[site])
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name} {path.name}")
+def test_a_folder_claims_no_basis_for_its_decisions_even_once_saved_again(folder, tmp_path):
+    opened = Result.open(folder)
+    cards = site_cards(opened.findings)
+    assert not any(row.basis for card in cards for row in card.rows)
+    assert "How sure are we?" not in [answer.question for answer in answers(opened.findings)]
+    withheld = {card.key for card in cards if card.group == "withheld"}
+    assert withheld == opened.findings.withheld
+    saved_again = Result.open(opened.save(tmp_path, report=False).path)
+    assert saved_again.facts["ranking"] == opened.facts["ranking"]
+    assert site_cards(saved_again.findings) == cards
 
 
 def assert_card_corrects_by(card, line):

@@ -102,6 +102,7 @@ def test_a_card_names_the_largest_cause_and_the_inputs_behind_it():
         for end, gap in [("low", -0.02), ("high", 0.02)]
     }
     causes = pd.DataFrame([{"environment": "site_0000", "largest": "charting", **parts, **ends}])
+    causes["alike"] = False
     features = pd.DataFrame(
         {"environment": "site_0000", "cause": "charting", "feature": ["fio2", "ph"]}
     )

@@ -21,7 +21,7 @@ RESULTS = {
 
 
 class LightningTracker(Observer):
-    """A run for each model as it ends, so models on the stack or from the store have one too.
+    """Logs a run for each model as it ends, so stacked and stored models have one too.
 
     `config` names the logger's class by `_target_`. A `save_dir` of None is the output folder.
     """
@@ -45,11 +45,11 @@ class LightningTracker(Observer):
             shutil.rmtree(self._folder / logger.name / run_name(label), ignore_errors=True)
         with own_runs([logger], label, run_name(label)):
             for epoch, point in enumerate(record.curve, 1):
-                logger.log_metrics(_known({"epoch": epoch} | point), step=epoch)
+                logger.log_metrics(_without_none({"epoch": epoch} | point), step=epoch)
             results = {name: getattr(record, field) for name, field in RESULTS.items()}
-            logger.log_metrics(_known(results), step=len(record.curve))
+            logger.log_metrics(_without_none(results), step=len(record.curve))
             logger.finalize("failed" if record.failure else "success")
 
 
-def _known(figures: Mapping[str, Any]) -> dict[str, Any]:
+def _without_none(figures: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in figures.items() if value is not None}

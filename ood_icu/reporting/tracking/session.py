@@ -42,7 +42,7 @@ class WandbSettings(Keys, group="logger"):
 
 
 def load_wandb() -> ModuleType:
-    """Import W&B only now: it takes half a second, and reads these variables as it loads."""
+    """W&B, imported only now: it takes half a second, and reads these variables as it loads."""
     os.environ["WANDB_ERROR_REPORTING"] = "false"
     # Unless this is set, W&B asks Kubernetes for the name of the container's image.
     os.environ.setdefault("WANDB_DOCKER", "")
@@ -58,14 +58,14 @@ def run_settings(mode: str) -> Any:
 
 
 def require_key(otherwise: str = "") -> None:
-    """Looks for a key on this machine, and neither asks the user nor calls the server."""
+    """Raise unless this machine has an API key. Neither the user nor the server is asked."""
     wandb = load_wandb()
     try:
         # Inside a notebook's own run, `login` only warns.
-        found = wandb.run is not None or wandb.login(prompt=False, verify=False)
+        has_key = wandb.run is not None or wandb.login(prompt=False, verify=False)
     except wandb.Error as error:
         raise UserError(f"W&B cannot use its API key: {error}") from None
-    if not found:
+    if not has_key:
         raise UserError(
             f"W&B has no API key. Run `wandb login` or set WANDB_API_KEY{otherwise}. If you have, "
             "check that WANDB_MODE does not keep W&B offline."

@@ -18,7 +18,7 @@ from ood_icu.drawing.exhibits import Figure, drawn
 from ood_icu.questions.findings import Findings
 from ood_icu.questions.question import ask
 from ood_icu.reporting.answers import asked_answers
-from ood_icu.reporting.paper_figures import ranking
+from ood_icu.reporting.paper_test_set import ranking
 from ood_icu.reporting.scenarios import local_curve, paired_differences
 from ood_icu.reporting.sites import funnel, observed_and_expected
 from ood_icu.reporting.tracking.session import WandbSettings, require_key
@@ -48,7 +48,7 @@ CHARTS = {
 
 
 def shared_config(facts: Mapping[str, Any]) -> dict[str, Any]:
-    """What all the runs of a folder have in common."""
+    """The config that all the runs of a folder have in common, without any path."""
     flat = pd.json_normalize(facts["config"], sep=".").to_dict("records")[0]
     # W&B reads a dot as nesting, and `model` and `algorithm` are fields of their own.
     safe = {
@@ -62,7 +62,8 @@ def shared_config(facts: Mapping[str, Any]) -> dict[str, Any]:
 def model_entry(record: ModelRecord) -> Entry:
     fields: dict[str, Any] = asdict(record) | {"failure": record.shareable_failure}
     curve = fields.pop("curve")
-    summary = {name: value for name in RESULTS if (value := fields.pop(name)) is not None}
+    results = {name: fields.pop(name) for name in RESULTS}
+    summary = {name: value for name, value in results.items() if value is not None}
     del fields["reused"]  # it changes when a command is repeated, and the model does not
     return Entry(tuple(fields.values()), record.name, record.stage, fields, summary, curve)
 
@@ -70,9 +71,7 @@ def model_entry(record: ModelRecord) -> Entry:
 def summary_entry(findings: Findings) -> Entry:
     facts, summary = findings.facts, findings.summary
     names = [*TABLES, *(name for question in ask() for name in question.logged)]
-    tables = {
-        name: _as_rows(table) for name in names if (table := findings.table(name)) is not None
-    }
+    tables = {name: findings.table(name) for name in names}
     effects = summary["random_effects"] or {}
     figures = {
         "sites": summary["sites"],
@@ -83,20 +82,22 @@ def summary_entry(findings: Findings) -> Entry:
         "do_sites_differ": summary["sentence"],
         "does_local_data_help": facts.get("remedies"),
         "paper_scenarios": facts.get("conclusions", {}).get(facts.get("main_split")),
-        **{f"answer_{name}": str(said) for name, said in asked_answers(findings).items()},
+        **{f"answer_{name}": str(answer) for name, answer in asked_answers(findings).items()},
     }
-    charts = {
-        name: figure.svg()
-        for name, draw in CHARTS.items()
-        if isinstance(figure := drawn(draw(findings), findings.simulated), Figure)
-    }
-    known = {name: value for name, value in figures.items() if value is not None}
+    charts = {name: drawn(draw(findings), findings.simulated) for name, draw in CHARTS.items()}
     return Entry(
-        ("summary",), "summary", "summary", {"stage": "summary"}, known, [], tables, charts
+        key=("summary",),
+        name="summary",
+        job_type="summary",
+        config={"stage": "summary"},
+        summary={name: value for name, value in figures.items() if value is not None},
+        tables={name: _as_rows(table) for name, table in tables.items() if table is not None},
+        charts={name: chart.svg() for name, chart in charts.items() if isinstance(chart, Figure)},
     )
 
 
 def _as_rows(table: pd.DataFrame) -> tuple[list[str], list[list[Any]]]:
+    """The names of the columns, and the rows with None for what is missing."""
     return list(table), table.astype(object).where(table.notna(), None).to_numpy().tolist()
 
 
@@ -115,12 +116,14 @@ class WandbTracker(Observer):
     def __init__(
         self, settings: WandbSettings | None = None, warn: Callable[[str], None] = warnings.warn
     ) -> None:
-        self.settings, self._warn = settings or WandbSettings(), warn
+        self.settings = settings or WandbSettings()
+        self._warn = warn
         if self.settings.mode == "online":
             require_key(", or leave out logger.mode=online")
 
     def start(self, result: RunContents) -> None:
-        self._result, self._stopped = result, False
+        self._result = result
+        self._stopped = False
         self._waiting: list[Entry] = []
         self._thread = ThreadPoolExecutor(1, "wandb")
         self._thread.submit(self._attempt, self._open)
@@ -145,11 +148,13 @@ class WandbTracker(Observer):
         numbered = {key: pd.factorize(table[key])[0] for key in keys if key not in SWEPT_CHOICES}
         tables = {"results": _as_rows(table.assign(**numbered))}
         entry = Entry(("sweep",), "results", "summary", {"stage": "summary"}, {}, [], tables)
-        self._result, self._stopped = result, False
+        self._result = result
+        self._stopped = False
         self._attempt(self._open)
         self._attempt(lambda: self._log([entry]))
 
     def _attempt(self, task: Callable[[], None]) -> None:
+        """Run a task, unless logging has stopped. A fault stops it, with one warning."""
         if self._stopped:
             return
         try:
@@ -175,11 +180,12 @@ class WandbTracker(Observer):
             self._log([summary_entry(findings)])
 
     def _log_waiting(self) -> None:
-        """A server takes seconds over each run, so those that wait are sent together."""
+        """Log the models that wait in one batch, since a server takes seconds over each run."""
         count = min(len(self._waiting), RUNS_AT_ONCE)
         self._log([self._waiting.pop(0) for _ in range(count)])
 
     def _log(self, entries: Sequence[Entry]) -> None:
+        """Write a run for each entry, unless the folder holds it with the same content."""
         runs, contents = {}, {}
         for entry in entries:
             run_id = self._ledger.run_id(entry.key)
@@ -195,12 +201,17 @@ class WandbTracker(Observer):
 
 
 class Ledger:
-    """`folder` is where W&B keeps its runs, and `identity` stands for the command's settings."""
+    """The record of which runs a folder has logged, so that a repeated command logs none twice.
+
+    `folder` is where W&B keeps its runs, and `identity` stands for the command's settings.
+    """
 
     def __init__(self, folder: Path, identity: str) -> None:
-        self.folder, self._marks = folder, folder / "logged"
+        self.folder = folder
+        self._marks = folder / "logged"
         # Random, because two people who run one command have still run two studies.
-        if not (token := self._marks / "token").exists():
+        token = self._marks / "token"
+        if not token.exists():
             files.write_text(token, secrets.token_hex(16))
         self.study = digest(token.read_text(), identity)[:8]
 
@@ -218,6 +229,7 @@ class Ledger:
             shutil.rmtree(stale)
 
     def record(self, run_id: str, content: str) -> None:
+        """Mark a run as logged with this digest of its content."""
         # W&B's debug logs are the one part of a run's folder that names local paths.
         for logs in self.folder.glob(f"*run-*-{run_id}/logs"):
             shutil.rmtree(logs, ignore_errors=True)

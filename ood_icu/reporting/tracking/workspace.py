@@ -1,5 +1,6 @@
 """A saved view of a W&B project, with a panel for each thing that the tracker logs."""
 
+import math
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,8 @@ def create_dashboard(settings: WandbSettings) -> str:
     wandb = load_wandb()
     try:
         api = wandb.Api()
-        if not (entity := settings.entity or api.settings["entity"] or api.default_entity):
+        entity = settings.entity or api.settings["entity"] or api.default_entity
+        if not entity:
             raise UserError("Your W&B account has no default team. Name one: logger.entity=NAME.")
         return workspace(entity, settings.project).save().url
     except (wandb.Error, wandb.sdk.lib.service.service_connection.WandbApiFailedError) as error:
@@ -41,7 +43,8 @@ def workspace(entity: str, project: str) -> "Workspace":
     import wandb_workspaces.workspaces as views
 
     def section(name: str, columns: int, *content: panels.interface.PanelTypes) -> views.Section:
-        layout = views.SectionLayoutSettings(columns=columns, rows=-(-len(content) // columns))
+        rows = math.ceil(len(content) / columns)
+        layout = views.SectionLayoutSettings(columns=columns, rows=rows)
         return views.Section(name, list(content), is_open=True, layout_settings=layout)
 
     def charts(*names: str) -> list[panels.MediaBrowser]:
@@ -59,9 +62,10 @@ def workspace(entity: str, project: str) -> "Workspace":
         y=panels.SummaryMetric("auroc"),
         log_x=True,
     )
-    each = panels.BarPlot(
+    by_model = panels.BarPlot(
         "Test AUROC", [panels.SummaryMetric("auroc")], max_bars_to_show=MOST_LINES
     )
+    pinned = [f"config:{key}.value" for key in ("scenario", "model", "sampling", "holdout", "seed")]
     return views.Workspace(
         entity=entity,
         project=project,
@@ -76,16 +80,8 @@ def workspace(entity: str, project: str) -> "Workspace":
                 *charts("paired_differences", "local_curve"),
             ),
             section("Learning curves", 3, *curves),
-            section("Models", 2, each, by_size),
+            section("Models", 2, by_model, by_size),
         ],
         settings=views.WorkspaceSettings(x_axis="epoch", max_runs=MOST_LINES),
-        runset_settings=views.RunsetSettings(
-            pinned_columns=[
-                *(
-                    f"config:{name}.value"
-                    for name in ("scenario", "model", "sampling", "holdout", "seed")
-                ),
-                "summary:auroc",
-            ]
-        ),
+        runset_settings=views.RunsetSettings(pinned_columns=[*pinned, "summary:auroc"]),
     )

@@ -35,10 +35,10 @@ class Entry:
 
 
 def write_runs(entries: Mapping[str, Entry], folder: Path, settings: WandbSettings) -> None:
-    """By their runs' ids. Finishing a run waits for the server, so they all wait side by side."""
+    """Write the entries under their run ids. Finishing waits for the server, so is concurrent."""
     with ThreadPoolExecutor(len(entries)) as finishing:
         ends = [
-            finishing.submit(_written(entry, run_id, folder, settings).finish, _exit_code(entry))
+            finishing.submit(_start_run(entry, run_id, folder, settings).finish, _exit_code(entry))
             for run_id, entry in entries.items()
         ]
     for end in ends:
@@ -49,7 +49,7 @@ def _exit_code(entry: Entry) -> int:
     return int("failure" in entry.summary)
 
 
-def _written(entry: Entry, run_id: str, folder: Path, settings: WandbSettings) -> Any:
+def _start_run(entry: Entry, run_id: str, folder: Path, settings: WandbSettings) -> Any:
     """A run that holds the entry, and has yet to be finished."""
     run = load_wandb().init(
         reinit="create_new",  # beside any run that this process has open
@@ -78,8 +78,8 @@ def _fill(run: Any, entry: Entry) -> None:
     wandb = load_wandb()
     run.define_metric("*", step_metric="epoch")
     for epoch, point in enumerate(entry.curve, 1):
-        known = {name: value for name, value in point.items() if value is not None}
-        run.log({"epoch": epoch} | {f"curve/{name}": v for name, v in known.items()})
+        curves = {f"curve/{name}": value for name, value in point.items() if value is not None}
+        run.log({"epoch": epoch} | curves)
     media: dict[str, Any] = {}
     for name, (columns, rows) in entry.tables.items():
         media[name] = wandb.Table(columns, rows)

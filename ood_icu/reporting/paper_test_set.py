@@ -1,14 +1,16 @@
-"""The paper's Figures Suppl. 1 to 5, drawn from this run."""
+"""How the paper ranks sites and picks its test set: Figures Suppl. 1 to 5, and Table Suppl. 4."""
 
+import math
 import re
 from itertools import cycle, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ood_icu.drawing import vega
 from ood_icu.drawing.charts import POINT, labelled_rows, scatter
-from ood_icu.drawing.exhibits import Figure
+from ood_icu.drawing.exhibits import Column, Figure, Table
 from ood_icu.drawing.vega import Axis, Key, Panel, guide, marks
 from ood_icu.drawing.words import (
     ROLES,
@@ -20,6 +22,7 @@ from ood_icu.drawing.words import (
     shortened,
 )
 from ood_icu.questions.findings import Findings
+from ood_icu.reporting.paper_experiments import caveat, split_column
 
 TREND_SIZE = vega.THIRD, 230
 STYLES = (
@@ -48,14 +51,21 @@ SIDE_KEY = Key({"In domain": (vega.BLUE, "square"), "Out of domain": (vega.RED, 
 PARTS = {"train": "70%", "val": "10%", "test": "20%"}
 USES = {"train": ("trains", "#a9d8f3"), "val": ("stops", "#f7f0a0"), "test": ("tests", "#f2bd66")}
 UNUSED = "", "#eef1f4"
+#: Table Suppl. 4: the mean and standard deviation over hospitals, and Appendix A.1's counts.
+SPLIT_COLUMNS = "role sites stays stays_sd age age_sd male_share male_share_sd"
+PUBLISHED_SPLIT = (
+    ("Training", 104, 261.07, 244.06, 64.17, 3.03, 0.54, 0.05),
+    ("Validation", 8, 153.62, 99.22, 66.01, 1.38, 0.54, 0.08),
+    ("Test", 12, 180.91, 114.43, 65.27, 4.01, 0.55, 0.04),
+)
 
 
 def correlations(findings: Findings) -> Figure | None:
-    if (traits := findings.traits) is None:
+    traits = findings.traits
+    if traits is None:
         return None
-    known = traits.filter(["male_share", "age", "region"])
     sites = findings.sites.dropna(subset="out_of_domain").drop(columns="region")
-    sites = sites.join(known, on="environment")
+    sites = sites.join(traits.filter(["male_share", "age", "region"]), on="environment")
     by_region = "region" in sites and sites["region"].nunique(dropna=False) <= len(STYLES)
     sites["kind"] = "Site"
     if by_region:
@@ -69,7 +79,7 @@ def correlations(findings: Findings) -> Figure | None:
         "in_domain": f"In-domain {findings.measure}",
     }
     panels = [
-        _trend(sites.assign(x=sites[column]).dropna(subset="x"), title, findings.measure, key)
+        _trend_panel(sites.assign(x=sites[column]).dropna(subset="x"), title, findings.measure, key)
         for column, title in against.items()
         if column in sites and sites[column].nunique() > 2
     ]
@@ -83,7 +93,8 @@ def correlations(findings: Findings) -> Figure | None:
     )
 
 
-def _trend(sites: pd.DataFrame, title: str, measure: str, key: Key) -> Panel:
+def _trend_panel(sites: pd.DataFrame, title: str, measure: str, key: Key) -> Panel:
+    """A scatter of the out-of-domain figure against `x`, with its least-squares line."""
     sites = sites.assign(y=sites["out_of_domain"], about=sites["name"], named=sites["candidate"])
     x = Axis.around(title, sites["x"])
     ends = np.array([sites["x"].min(), sites["x"].max()])
@@ -125,7 +136,9 @@ def picking_the_test_set(findings: Findings) -> Figure | None:
 
 
 def _against_chance(findings: Findings) -> str:
-    if not (chance := findings.summary["chance"]):
+    """For a caption: the candidates' mean P_rank, and what chance alone would make it."""
+    chance = findings.summary["chance"]
+    if not chance:
         return ""
     mean = {name: number(value, ".2f") for name, value in chance.items()}
     return (
@@ -135,7 +148,8 @@ def _against_chance(findings: Findings) -> str:
 
 
 def grouped_performance(findings: Findings) -> Figure | None:
-    if (traits := findings.traits) is None:
+    traits = findings.traits
+    if traits is None:
         return None
     sites = findings.sites.dropna(subset="out_of_domain")
     x = Axis.around(f"Out-of-domain {findings.measure}", sites["out_of_domain"], most=1.01)
@@ -150,18 +164,20 @@ def grouped_performance(findings: Findings) -> Figure | None:
         "Figure Suppl. 3. Performance by kind of site",
         "Each point is a site, the box holds the middle half of its group, and the bar is the "
         "median. The number of sites is in brackets. Groups of small sites spread more by chance.",
-        [_boxes(sites, groups, x, height, name) for name, groups in groupings.items()],
+        [_box_panel(sites, groups, x, height, name) for name, groups in groupings.items()],
     )
 
 
-def _boxes(sites: pd.DataFrame, groups: pd.Series, x: Axis, height: int, title: str) -> Panel:
-    names, counts = sorted(set(groups), key=_by_size), groups.value_counts()
+def _box_panel(sites: pd.DataFrame, groups: pd.Series, x: Axis, height: int, title: str) -> Panel:
+    names = sorted(set(groups), key=_natural_order)
+    counts = groups.value_counts()
     y, labels = labelled_rows([f"{shortened(printable(n), 14)} ({counts[n]})" for n in names])
     row = groups.map(names.index)
     boxes = sites.groupby(row)["out_of_domain"].quantile(np.array([0.25, 0.5, 0.75])).unstack()
     boxes = boxes.set_axis(["low", "median", "high"], axis=1).assign(row=range(len(names)))
     sites = sites.assign(row=row + np.random.default_rng(0).uniform(-0.16, 0.16, len(sites)))
-    box, bar = {"color": vega.BAND, "size": 22}, {"color": vega.INK, "size": 22, "thickness": 2}
+    box = {"color": vega.BAND, "size": 22}
+    bar = {"color": vega.INK, "size": 22, "thickness": 2}
     dot = {"color": vega.BLUE, "size": 28, "opacity": 0.7}
     layers = [
         marks("rule", boxes, box, x=x("low"), x2="high", y=y("row")),
@@ -172,33 +188,37 @@ def _boxes(sites: pd.DataFrame, groups: pd.Series, x: Axis, height: int, title: 
     return Panel(layers, vega.THIRD, height, capitalised(printable(title).replace("_", " ")))
 
 
-def _by_size(name: str) -> tuple[bool, float, bool, str]:
-    """Puts "<100" before "100 - 249" before ">= 500", and "Missing" last."""
+def _natural_order(name: str) -> tuple[bool, float, bool, str]:
+    """A sort key that puts "<100" before "100 - 249" before ">= 500", and "Missing" last."""
     digits = re.search(r"\d{1,9}", name)
     return name == "Missing", int(digits[0]) if digits else np.inf, "<" not in name, name
 
 
 def ranking(findings: Findings) -> Figure | None:
+    """Each site's figure in and out of domain, in one to three columns."""
     ranked = findings.sites.dropna(subset="p_rank")
-    if (sites := ranked.head(MOST_SITES)).empty or findings.is_audit:
+    sites = ranked.head(MOST_SITES)
+    if sites.empty or findings.is_audit:
         return None
     values = sites[[f"{side}{end}" for side in SIDES for end in ("", "_low", "_high")]]
     x = Axis.around(findings.measure, values, most=1.01)
-    columns = 1 if len(sites) <= 30 else 2 if len(sites) <= 2 * ROWS else 3
-    rows, width = -(-len(sites) // columns), (vega.WIDE, vega.HALF, vega.THIRD)[columns - 1]
-    cut = f" The worst {len(sites)} of {len(ranked):,} are drawn." * (len(ranked) > len(sites))
-    return Figure(
-        "suppl4_ranking",
-        "Figure Suppl. 4. Ranking of all sites",
+    columns = 1 if len(sites) <= 30 else max(2, math.ceil(len(sites) / ROWS))
+    rows = math.ceil(len(sites) / columns)
+    width = (vega.WIDE, vega.HALF, vega.THIRD)[columns - 1]
+    caption = (
         f"The model's {findings.measure} at each site (out of domain) and at the others (in "
         "domain), with 95% intervals, from the largest drop to the smallest. As in the paper, it "
         "pools the other sites' stays, and takes only part of the site's own. A star marks the "
-        f"candidates for the test set.{cut}",
-        [_column(sites[i : i + rows], x, rows, width) for i in range(0, len(sites), rows)],
+        "candidates for the test set."
     )
+    if len(ranked) > len(sites):
+        caption += f" The worst {len(sites)} of {len(ranked):,} are drawn."
+    starts = range(0, len(sites), rows)
+    panels = [_ranking_panel(sites[i : i + rows], x, rows, width) for i in starts]
+    return Figure("suppl4_ranking", "Figure Suppl. 4. Ranking of all sites", caption, panels)
 
 
-def _column(sites: pd.DataFrame, x: Axis, rows: int, width: int) -> Panel:
+def _ranking_panel(sites: pd.DataFrame, x: Axis, rows: int, width: int) -> Panel:
     names = sites["name"].map(lambda name: shortened(name, width // 20))
     y, labels = labelled_rows(list(names + sites["candidate"].map({True: " *", False: ""})), rows)
     points = pd.concat(
@@ -207,7 +227,8 @@ def _column(sites: pd.DataFrame, x: Axis, rows: int, width: int) -> Panel:
         .assign(kind=kind, row=[row + nudge for row in range(len(sites))])
         for (side, kind), nudge in zip(SIDES.items(), (-0.14, 0.14), strict=True)
     )
-    key, bars = SIDE_KEY("kind", SIDES.values()), points.dropna(subset="low")
+    key = SIDE_KEY("kind", SIDES.values())
+    bars = points.dropna(subset="low")
     layers = [
         marks("rule", bars, {"size": 1.4}, x=x("low"), x2="high", y=y("row"), color=key["color"]),
         marks("point", points, POINT | {"size": 45, "opacity": 1}, x=x("value"), y=y("row"), **key),
@@ -221,11 +242,11 @@ def split_design(findings: Findings) -> Figure | None:
         return None
     split = findings.facts["splits"][findings.site_splits[0]]
     roles = [role for role in ROLES if split[role]]
-    # For each scenario, the sites whose training stays train it and whose validation stays stop it.
+    # For each scenario and each part of the stays, the roles of the sites whose part it uses.
     scenarios = {
-        "erm": {"train": ["train"], "val": ["val" if split["val"] else "train"]},
-        "merged": {"train": roles, "val": roles},
-        "ermid": {"train": ["test"], "val": ["test"]},
+        "erm": {"train": ["train"], "val": ["val" if split["val"] else "train"], "test": ["test"]},
+        "merged": {"train": roles, "val": roles, "test": ["test"]},
+        "ermid": {"train": ["test"], "val": ["test"], "test": ["test"]},
     }
     heads = [[ROLES[role], counted(len(split[role]), "site")] for role in roles]
     return Figure(
@@ -234,13 +255,14 @@ def split_design(findings: Findings) -> Figure | None:
         "Each site belongs to one column, and its stays are divided into three rows: 70% to train "
         "on, 10% to stop training by, and 20% to test on. Every scenario is tested on the same "
         "stays, which none of them saw.",
-        [_grid(name, used | {"test": ["test"]}, roles, heads) for name, used in scenarios.items()],
+        [_design_panel(name, used, roles, heads) for name, used in scenarios.items()],
     )
 
 
-def _grid(
+def _design_panel(
     scenario: str, used: dict[str, list[str]], roles: list[str], heads: list[list[str]]
 ) -> Panel:
+    """A grid of roles by parts of the stays, coloured by what the scenario uses each for."""
     x = Axis(None, -0.5, len(roles) - 0.5)
     y, labels = labelled_rows(list(PARTS.values()))
     cells = pd.DataFrame(
@@ -260,3 +282,45 @@ def _grid(
         labels,
     ]
     return Panel(layers, vega.THIRD, 110, SCENARIO_NAMES[scenario])
+
+
+def split_characteristics(findings: Findings) -> Table | None:
+    """The table of how many sites have each role in each split, and what they are like."""
+    traits = findings.traits
+    if traits is None or not findings.site_splits:
+        return None
+    splits = findings.facts["splits"]
+    rows = pd.DataFrame(
+        {"split": name, "role": label} | _describe(traits.loc[splits[name][role]])
+        for name in findings.site_splits
+        for role, label in ROLES.items()
+        if splits[name][role]
+    )
+    if findings.beside_paper:
+        paper = pd.DataFrame(PUBLISHED_SPLIT, columns=SPLIT_COLUMNS.split())
+        rows = pd.concat([rows, paper.assign(split="published")], ignore_index=True)
+    return Table(
+        "table_suppl4",
+        "Table Suppl. 4. The sites of each split",
+        f"Means and standard deviations over sites.{caveat(findings)}",
+        rows,
+        [
+            *split_column(rows),
+            Column("role", "Role"),
+            Column("sites", "Sites", ",.0f"),
+            Column("stays", "Stays per site", ",.0f", sd="stays_sd"),
+            Column("age", "Age", ".1f", sd="age_sd"),
+            Column("male_share", "Share of men", ".2f", sd="male_share_sd"),
+            Column("regions", "Regions"),
+        ],
+    )
+
+
+def _describe(sites: pd.DataFrame) -> dict[str, Any]:
+    row: dict[str, Any] = {"sites": len(sites)}
+    for name, values in sites.filter(["stays", "age", "male_share"]).items():
+        row |= {str(name): values.mean(), f"{name}_sd": values.std()}
+    if "region" in sites:
+        counts = sites["region"].astype("str").fillna("Missing").value_counts()
+        row["regions"] = ", ".join(f"{region} {count}" for region, count in counts.items())
+    return row
