@@ -24,8 +24,10 @@ from ood_icu.drawing.words import (
 from ood_icu.questions.findings import Findings
 from ood_icu.reporting.paper_experiments import caveat, split_column
 
+#: A panel's width and height in pixels.
+TEST_SET_SIZE = vega.WIDE, 300
 TREND_SIZE = vega.THIRD, 230
-STYLES = (
+REGION_STYLES = (
     (vega.BLUE, "circle"),
     (vega.ORANGE, "square"),
     (vega.GREEN, "triangle-up"),
@@ -33,7 +35,6 @@ STYLES = (
     (vega.INK, "cross"),
     (vega.SKY, "triangle-down"),
 )
-SIZE = vega.WIDE, 300
 ROLE_KEY = Key(
     {
         "Test": (vega.RED, "triangle-up"),
@@ -48,8 +49,13 @@ MOST_GROUPS = 12
 ROWS, MOST_SITES = 50, 150
 SIDES = {"in_domain": "In domain", "out_of_domain": "Out of domain"}
 SIDE_KEY = Key({"In domain": (vega.BLUE, "square"), "Out of domain": (vega.RED, "circle")})
-PARTS = {"train": "70%", "val": "10%", "test": "20%"}
-USES = {"train": ("trains", "#a9d8f3"), "val": ("stops", "#f7f0a0"), "test": ("tests", "#f2bd66")}
+PART_SHARES = {"train": "70%", "val": "10%", "test": "20%"}
+#: In Figure Suppl. 5, the word and the colour for each part of a site's stays.
+PART_USES = {
+    "train": ("trains", "#a9d8f3"),
+    "val": ("stops", "#f7f0a0"),
+    "test": ("tests", "#f2bd66"),
+}
 UNUSED = "", "#eef1f4"
 #: Table Suppl. 4: the mean and standard deviation over hospitals, and Appendix A.1's counts.
 SPLIT_COLUMNS = "role sites stays stays_sd age age_sd male_share male_share_sd"
@@ -66,13 +72,13 @@ def correlations(findings: Findings) -> Figure | None:
         return None
     sites = findings.sites.dropna(subset="out_of_domain").drop(columns="region")
     sites = sites.join(traits.filter(["male_share", "age", "region"]), on="environment")
-    by_region = "region" in sites and sites["region"].nunique(dropna=False) <= len(STYLES)
+    by_region = "region" in sites and sites["region"].nunique(dropna=False) <= len(REGION_STYLES)
     sites["kind"] = "Site"
     if by_region:
         sites["kind"] = [
             shortened(printable(name), 12) for name in sites["region"].fillna("Missing")
         ]
-    key = Key(dict(zip(sorted(set(sites["kind"])), cycle(STYLES))))
+    key = Key(dict(zip(sorted(set(sites["kind"])), cycle(REGION_STYLES))))
     against = {
         "male_share": "Share of men",
         "age": "Mean age",
@@ -124,14 +130,14 @@ def picking_the_test_set(findings: Findings) -> Figure | None:
     )
     x = Axis.around("Stays that the site is ranked on", sites["x"], log=True)
     y = Axis.around(f"P_rank: loss of {findings.measure} out of domain", sites["y"], [0])
-    layers = [guide("y", y, 0), *scatter(sites, x, y, ROLE_KEY, SIZE[1])]
+    layers = [guide("y", y, 0), *scatter(sites, x, y, ROLE_KEY, TEST_SET_SIZE[1])]
     return Figure(
         "suppl2_test_set",
         "Figure Suppl. 2. Picking the test set",
         "Above the dashed line the model does worse at the site than elsewhere. The worst "
         f"{findings.summary['threshold']:.0%} are candidates, whether or not chance explains "
         f"them.{_against_chance(findings)}",
-        [Panel(layers, *SIZE)],
+        [Panel(layers, *TEST_SET_SIZE)],
     )
 
 
@@ -264,11 +270,11 @@ def _design_panel(
 ) -> Panel:
     """A grid of roles by parts of the stays, coloured by what the scenario uses each for."""
     x = Axis(None, -0.5, len(roles) - 0.5)
-    y, labels = labelled_rows(list(PARTS.values()))
+    y, labels = labelled_rows(list(PART_SHARES.values()))
     cells = pd.DataFrame(
         [
-            (column, row, *(USES[part] if role in used[part] else UNUSED))
-            for (column, role), (row, part) in product(enumerate(roles), enumerate(PARTS))
+            (column, row, *(PART_USES[part] if role in used[part] else UNUSED))
+            for (column, role), (row, part) in product(enumerate(roles), enumerate(PART_SHARES))
         ],
         columns=["x", "y", "use", "fill"],
     )

@@ -33,11 +33,11 @@ KEY = Key(
     },
     columns=4,
 )
-USUAL = (
+USUAL_SPREAD_NOTE = (
     " The dashed lines also allow for how much most sites really differ, and a site outside that "
     "usual spread has a ring."
 )
-AVERAGE = " The lines are for an average site; each mark rests on the site's own stays."
+LINES_NOTE = " The lines are for an average site; each mark rests on the site's own stays."
 #: Each measure's title, the stem of its interval's columns, and the value that is right.
 MEASURES = {
     "auroc": ("AUROC", "auroc", None),
@@ -51,7 +51,7 @@ PLANTED = {
     "narrow_case_mix": "Narrow case mix",
     "other_base_rate": "Other base rate",
 }
-POOLED = {
+LABELS = {
     "auroc": "AUROC",
     "oe_ratio": "O/E",
     "intercept": "Calibration intercept",
@@ -69,14 +69,14 @@ def funnel(findings: Findings) -> Figure | None:
     x = Axis.around(f"{findings.outcome.event.capitalize()}s", sites["x"], band["events"], log=True)
     y = Axis.around("AUROC", sites["y"], band[["low", "high"]], most=1.01)
     centre = marks("line", band, {"color": vega.BLUE}, x=x("events"), y=y("in_domain"))
-    usual = USUAL if _has_usual_spread(band) else ""
+    usual = USUAL_SPREAD_NOTE if _has_usual_spread(band) else ""
     where = "where the model was trained" if findings.left_each_out else "at a typical site"
     return Figure(
         "funnel",
         "Is a low AUROC real, or luck?",
         f"Each point is a site. The blue line is the AUROC {where}, and chance alone keeps 95% of "
         f"sites within the band around it, which is wide at small sites.{usual}"
-        f"{AVERAGE} A site within the band can still be flagged, by its calibration slope.",
+        f"{LINES_NOTE} A site within the band can still be flagged, by its calibration slope.",
         [_funnel_panel(sites, band.assign(x=band["events"]), centre, x, y)],
     )
 
@@ -97,8 +97,8 @@ def observed_and_expected(findings: Findings) -> Figure | None:
         f"At 1 it predicts as many {events} as occur; at 0.5, twice as many."
     )
     if not band.empty:
-        usual = USUAL if _has_usual_spread(band) else ""
-        caption += f" Chance alone keeps 95% of sites within the band.{usual}{AVERAGE}"
+        usual = USUAL_SPREAD_NOTE if _has_usual_spread(band) else ""
+        caption += f" Chance alone keeps 95% of sites within the band.{usual}{LINES_NOTE}"
     if (sites["y"] == 0).any():
         caption += f" A site with no {events} is drawn at the bottom edge."
     sites = sites.assign(y=sites["y"].clip(lower=y.low))
@@ -142,7 +142,7 @@ def _funnel_points(findings: Findings, measure: str, verdict: str, size: str) ->
         y=sites[measure],
         kind=sites[verdict].map(VERDICTS),
         about=[
-            f"{name}: {POOLED[measure]} {value:.2f}, {counted(events, findings.outcome.event)}"
+            f"{name}: {LABELS[measure]} {value:.2f}, {counted(events, findings.outcome.event)}"
             for name, value, events in sites[["name", measure, "events"]].itertuples(index=False)
         ],
         ringed=ringed,
@@ -251,7 +251,7 @@ def pooled_table(findings: Findings) -> Table | None:
         "typical value.",
         rows.dropna(subset="mean"),
         [
-            Column("measure", "Measure", names=POOLED),
+            Column("measure", "Measure", names=LABELS),
             Column("sites", "Sites", ",.0f"),
             Column("typical", "Typical", ".2f"),
             Column("mean", "Mean", ".2f", ends="mean"),
