@@ -30,7 +30,7 @@ ONLINE = """
 from ood_icu.reporting.tracking.session import WandbSettings
 from ood_icu.reporting.tracking.tracker import WandbTracker
 from ood_icu.results.result import Result
-from ood_icu.results.observer import ModelRecord
+from ood_icu.training.observer import ModelRecord
 
 folder, tracker = Result.open("out"), WandbTracker(WandbSettings("online"), print)
 tracker.start(folder)
