@@ -71,9 +71,9 @@ def site(
     }
     shares = {
         "sensitivity": tally.events[alert].sum() / tally.events.sum(),
-        "specificity": tally.others[~alert].sum() / tally.others.sum(),
+        "specificity": tally.non_events[~alert].sum() / tally.non_events.sum(),
         "ppv": tally.events[alert].mean(),
-        "npv": tally.others[~alert].mean(),
+        "npv": tally.non_events[~alert].mean(),
     }
 
     def trial(random: Random) -> Trial:
@@ -207,4 +207,4 @@ def _ends(found: Interval, truth: float) -> tuple[float, float, float]:
 
 def _brier(fidelity: float) -> float:
     tally = true_tally(fidelity)
-    return float(np.mean(tally.events * (1 - RISK) ** 2 + tally.others * RISK**2))
+    return float(np.mean(tally.events * (1 - RISK) ** 2 + tally.non_events * RISK**2))

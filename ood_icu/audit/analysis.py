@@ -28,8 +28,8 @@ class Stored(BaseModel):
 
 
 def rounding(site: SiteSummary) -> float:
-    """How far a sum of its counts may be off in a file, which keeps ten digits of weighted ones."""
-    return 1e-8 * site.evidence["stays"] * site.is_weighted
+    """How far a sum of a site's counts may be off in a file: weighted ones keep ten digits."""
+    return 1e-8 * site.evidence["stays"] if site.is_weighted else 0
 
 
 class Analysis:
@@ -38,7 +38,7 @@ class Analysis:
     Each method has a default, so a subclass writes only those that it needs.
     """
 
-    #: Of its answer in run.json, and in the column `concerns`.
+    #: The name of its answer in run.json, and in the column `concerns`.
     name: ClassVar[str] = ""
     #: The type of each entry that it adds to a site's summary.
     entries: ClassVar[Mapping[str, Any]] = {}
@@ -83,7 +83,7 @@ class Analysis:
         return {}
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
-        """Its tables, with any flags, and facts for the `ranking` entry of run.json."""
+        """The analysis's tables, with any flags, and facts for the `ranking` entry of run.json."""
         return Section({}, {})
 
     def flagged(

@@ -23,26 +23,27 @@ def apply_decisions(
     The basis is `site` or `unchanged` at a known site, `region` or `common` at a new one, and
     `none` where the score is blank. `log_odds` are the risks', if they were given so.
     """
-    every = [*decisions.sites.values(), *decisions.regions.values(), decisions.common]
+    # Each row takes one of these: its site's decision, else its region's, else the common one.
+    options = [*decisions.sites.values(), *decisions.regions.values(), decisions.common]
     bases = ["site" if each.correction else "unchanged" for each in decisions.sites.values()]
-    bases += [*["region"] * len(decisions.regions), "common"]
-    bases = [basis if each.is_scored else "none" for basis, each in zip(bases, every, strict=True)]
+    bases += ["region"] * len(decisions.regions) + ["common"]
+    basis = np.where([each.is_scored for each in options], bases, "none").astype(object)
 
-    place = np.full(len(risk), len(every) - 1)
+    place = np.full(len(risk), len(options) - 1)
     if region is not None:
-        in_region = _places(region, decisions.regions)
+        in_region = _place_by_name(region, decisions.regions)
         place = np.where(in_region >= 0, len(decisions.sites) + in_region, place)
-    at_site = _places(site, decisions.sites)
+    at_site = _place_by_name(site, decisions.sites)
     place = np.where(at_site >= 0, at_site, place)
 
-    intercept, slope = np.array([each.line or (np.nan, np.nan) for each in every])[place].T
+    intercept, slope = np.array([each.line or (np.nan, np.nan) for each in options])[place].T
     corrected = expit(intercept + slope * (logit(risk) if log_odds is None else log_odds))
     is_unchanged = (intercept == 0) & (slope == 1)
     return pd.DataFrame(
         {
             "corrected_score": np.where(is_unchanged, risk, corrected),
             "site": site.to_numpy(),
-            "basis": np.array(bases, object)[place],
+            "basis": basis[place],
         }
     )
 
@@ -55,7 +56,7 @@ def tally(applied: pd.DataFrame) -> dict[str, dict[str, object]]:
     }
 
 
-def _places(names: pd.Series, known: Mapping[str, Decision]) -> Array:
+def _place_by_name(names: pd.Series, known: Mapping[str, Decision]) -> Array:
     """Each name's place among the known ones, however it is spelled, or -1."""
     codes, spellings = pd.factorize(names)
     place = {level_key(name): place for place, name in enumerate(known)}

@@ -1,4 +1,4 @@
-"""From each site's evidence to its flags and its chances, and from those to its decision."""
+"""From each site's evidence to its flags, its chances and its decision."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +28,11 @@ from ood_icu.stats.stays import Array, ratio
 REVERSED = 0.45
 CHANCES = ["chance_ranks", "chance_calibrated", "chance_correction_helps"]
 
+#: Each of three intervals must fit this often, for all to fit about four times in five.
+_EACH_FITS = 0.9
+#: Scores that are all but constant would ask for any number of stays.
+MOST_NEEDED = 10_000_000
+
 #: What each site is compared with, if the sites in a mask have no say in that.
 TypicalWithout = Callable[[Array], Typical]
 
@@ -53,9 +58,11 @@ class Circumstances(NamedTuple):
 
 @dataclass(frozen=True)
 class Judgement:
+    """The result of `judge`. A place is a site, or a new site in a region or in none."""
+
     #: A row for each site, with its flags and the figures behind them.
     table: pd.DataFrame
-    #: These two are for each place: the sites, and then the new sites.
+    #: These two have an item for each place, with the sites first.
     chances: pd.DataFrame
     decisions: list[Decision]
 
@@ -69,25 +76,17 @@ def judge(
     sites, count = posteriors.sites, len(posteriors.sites)
     tests = _tests(posteriors, known, typical_without)
     flags = discrimination(tests, known.lacks_inputs) | calibration(tests)
-    least = as_arcsine(posteriors.tolerance.min_auroc)
     is_flagged = np.isin(flags["verdict"], DROPS)
     chance_so_low = np.fmin(flags["p_value"], posteriors.arcsine_auroc.lower_tail[:count])
     auroc = posteriors.arcsine_auroc_given(is_flagged | (chance_so_low < IMPROBABLE))
     chances = pd.DataFrame(np.nan, range(posteriors.places), CHANCES)
-    chances["chance_ranks"] = 1 - auroc.below(least)
+    chances["chance_ranks"] = 1 - auroc.below(as_arcsine(posteriors.tolerance.min_auroc))
     if known.probabilities:
         chances["chance_calibrated"] = posteriors.chance_calibrated
         chances["chance_correction_helps"] = posteriors.chance_correction_helps
+    chance_ranks = chances["chance_ranks"].to_numpy()[:count]
+    flags["verdict"] = _with_unfit_flags(flags["verdict"], chance_ranks, posteriors)
 
-    # One site in a hundred is improbably low by luck, which may deny it the model but is no flag.
-    for_flags = posteriors.arcsine_auroc_given(is_flagged)[:count]
-    is_denied = chances["chance_ranks"].to_numpy()[:count] <= 1 - PROBABLE
-    is_unfit = is_denied & (for_flags.below(least) >= PROBABLE)
-    unfit_flags = {
-        Verdict.reversed: is_unfit & (for_flags.below(as_arcsine(REVERSED)) >= PROBABLE),
-        Verdict.poor_discrimination: is_unfit & (flags["verdict"] != Verdict.missing_inputs),
-    }
-    flags["verdict"] = first_that_holds(unfit_flags, flags["verdict"])
     slope = sites.slope if known.probabilities else np.full(count, np.nan)
     table = pd.DataFrame(
         flags
@@ -118,13 +117,27 @@ def judge(
     return Judgement(table.join(chances), chances, _unknown_as_new(decisions, posteriors))
 
 
+def _with_unfit_flags(verdict: Array, chance_ranks: Array, posteriors: SitePosteriors) -> Array:
+    """The verdicts, with a flag wherever AUROC is probably under the minimum."""
+    # One site in a hundred is improbably low by luck, which may deny it the model but is no flag.
+    auroc = posteriors.arcsine_auroc_given(np.isin(verdict, DROPS))[: len(verdict)]
+    minimum = as_arcsine(posteriors.tolerance.min_auroc)
+    is_unfit = (chance_ranks <= 1 - PROBABLE) & (auroc.below(minimum) >= PROBABLE)
+    rules = {
+        Verdict.reversed: is_unfit & (auroc.below(as_arcsine(REVERSED)) >= PROBABLE),
+        Verdict.poor_discrimination: is_unfit & (verdict != Verdict.missing_inputs),
+    }
+    return first_that_holds(rules, verdict)
+
+
 def _tests(
     posteriors: SitePosteriors, known: Circumstances, typical_without: TypicalWithout | None
 ) -> Tests:
+    """Each site's tests against the typical site."""
     sites = posteriors.sites
 
-    def among_themselves(odd: Array) -> Typical:
-        return Typical.of(sites, sites.without(odd), same_sites=True)
+    def among_themselves(left_out: Array) -> Typical:
+        return Typical.of(sites, sites.without(left_out), same_sites=True)
 
     typical_without = typical_without or among_themselves
     typical = typical_without(np.zeros(len(sites), bool))
@@ -139,12 +152,14 @@ def _tests(
 def _assessments(
     table: pd.DataFrame, chances: pd.DataFrame, tests: Tests, known: Circumstances
 ) -> list[Assessment]:
-    """One for each place."""
-    count, flags = len(table), {*UNFIT, *DROPS, *MISCALIBRATIONS}
+    """What the rules of `decide` need to know about each place."""
+    count = len(table)
+    flags = {*UNFIT, *DROPS, *MISCALIBRATIONS}
     verdicts = table[["verdict", "calibration"]].to_numpy().tolist()
     lacks_inputs = np.broadcast_to(known.lacks_inputs, count)
     is_bent = np.broadcast_to(known.is_bent, count)
-    is_proven, needed = within_tolerances(tests), stays_needed(tests, known.stays)
+    is_proven = within_tolerances(tests)
+    needed = stays_needed(tests, known.stays)
     assessments = []
     for place, (ranks, calibrated, helps) in enumerate(chances.to_numpy().tolist()):
         assessment = Assessment(
@@ -175,50 +190,43 @@ def _unknown_as_new(decisions: list[Decision], posteriors: SitePosteriors) -> li
     return [*map(scored_as_new, decisions[:count], new_sites), *decisions[count:]]
 
 
-#: Each of three intervals must fit this often, for all to fit about four times in five.
-_EACH_FITS = 0.9
-#: Scores that are all but constant would ask for any number of stays.
-MOST_NEEDED = 10_000_000
-
-
 def within_tolerances(tests: Tests) -> Array:
     """Whether the site's 95% intervals of AUROC, level and slope all lie within the tolerances.
 
     Scores that are not probabilities are held to AUROC alone, and a lone site's AUROC only to the
     minimum.
     """
-    sites, typical, factor = tests.sites, tests.typical, tests.tolerance.odds
-    own = auroc_interval(
+    sites, typical, odds = tests.sites, tests.typical, tests.tolerance.odds
+    auroc = auroc_interval(
         sites.auroc, sites.auroc_variance, sites.events, sites.non_events, sites.rank_effect
     )
     drop = tests.drop + typical.auroc_at_most - typical.auroc
-    largest_drop = drop + np.sqrt((own.value - own.low) ** 2 + Z**2 * typical.auroc_variance)
+    largest_drop = drop + np.sqrt((auroc.value - auroc.low) ** 2 + Z**2 * typical.auroc_variance)
     ranks_well = (largest_drop <= tests.tolerance.auroc) | np.isnan(typical.auroc)
-    level_right = np.abs(sites.intercept) + Z * sites.intercept_error <= np.log(factor)
+    level_right = np.abs(sites.intercept) + Z * sites.intercept_error <= np.log(odds)
     margin = Z * sites.slope_error
-    slope_right = (sites.slope - margin >= 1 / factor) & (sites.slope + margin <= factor)
+    slope_right = (sites.slope - margin >= 1 / odds) & (sites.slope + margin <= odds)
     calibrated = (level_right & slope_right) | np.isnan(sites.expected_events)
-    return (own.low > tests.tolerance.min_auroc) & (sites.enough == 1) & ranks_well & calibrated
+    return (auroc.low > tests.tolerance.min_auroc) & (sites.enough == 1) & ranks_well & calibrated
 
 
-def stays_needed(tests: Tests, stays: Array | None = None) -> Array:
-    """The size in all at which a sound site like this one would get `holds` four times in five.
+def stays_needed(tests: Tests, stays: Array | None) -> Array:
+    """The sample size at which a sound site like this one would get `holds` four times in five.
 
     A site that is near that size already has an estimate close to a tolerance, and needs double.
     """
-    sites, typical, factor = tests.sites, tests.typical, tests.tolerance.odds
+    sites, typical, odds = tests.sites, tests.typical, tests.tolerance.odds
     events = np.clip(sites.events, 0.5, sites.stays - 0.5)
     counts = events / sites.rank_effect, (sites.stays - events) / sites.rank_effect
     auroc_variance = typical.auroc_noise * model_variance(typical.auroc.clip(0.01, 0.99), *counts)
     slope_error = np.where(np.isnan(sites.expected_events), np.nan, sites.slope_error)
     shortfalls = (
         ratio(np.sqrt(auroc_variance), tests.tolerance.auroc),
-        ratio(sites.intercept_error, np.log(factor)),
-        ratio(slope_error, 1 - 1 / factor),
+        ratio(sites.intercept_error, np.log(odds)),
+        ratio(slope_error, 1 - 1 / odds),
     )
     growth = ((Z + ndtri(_EACH_FITS)) * np.fmax.reduce(shortfalls)) ** 2
-    needed = np.minimum(
-        (sites.stays if stays is None else stays) * np.maximum(growth, 2), MOST_NEEDED
-    )
+    stays = sites.stays if stays is None else stays
+    needed = np.minimum(stays * np.maximum(growth, 2), MOST_NEEDED)
     step = 10 ** (np.floor(np.log10(needed)) - 1)  # two digits are all that it can claim
     return np.ceil(needed / step) * step

@@ -20,9 +20,11 @@ from ood_icu.store.contents import Section
 
 
 class Concerns(NamedTuple):
+    """Reasons to investigate a site before it uses the model, each by its name."""
+
     #: For each place of the posteriors.
     of_places: list[tuple[str, ...]]
-    #: For every site by its name, those with no outcomes included.
+    #: For every site by its name, even one with no outcomes.
     of_sites: dict[str, tuple[str, ...]]
     #: The questions that raised a flag over all sites.
     shared: list[str]
@@ -47,7 +49,8 @@ def decide_sites(
     known: Circumstances | None = None,
 ) -> Decided:
     """Decide for every site, and for a new one. `known` has what the summaries cannot say."""
-    answers, names = answers or {}, [site.name for site in summaries.shown]
+    answers = answers or {}
+    names = [site.name for site in summaries.shown]
     regions = [site.region for site in summaries.shown]
     posteriors = SitePosteriors.of(summaries.evidence, tolerance, regions)
     concerns = find_concerns(summaries, posteriors, answers)
@@ -66,33 +69,33 @@ def decide_sites(
         return replace(decision, threshold=next((t for t in thresholds if t is not None), None))
 
     *in_regions, common = (
-        with_threshold(decision, SiteSummary("a new site"))
+        with_threshold(decision, SiteSummary("a of_new_sites site"))
         for decision in judgement.decisions[len(names) :]
     )
-    new = Decisions({}, dict(zip(posteriors.regions, in_regions, strict=True)), common)
-    judged, sites = dict(zip(names, judgement.decisions, strict=False)), {}
+    of_new_sites = Decisions({}, dict(zip(posteriors.regions, in_regions, strict=True)), common)
+    judged = dict(zip(names, judgement.decisions, strict=False))
+    sites = {}
     for site in summaries.sites:
-        decision = judged.get(site.name) or new.of_new_site(site.region)
+        decision = judged.get(site.name) or of_new_sites.of_new_site(site.region)
         if site.is_unlabelled:
             decision = scored_as_new(without_outcomes(concerns.of_sites[site.name]), decision)
         sites[site.name] = with_threshold(decision, site)
-    return Decided(replace(new, sites=sites), posteriors, judgement, concerns, bent)
+    return Decided(replace(of_new_sites, sites=sites), posteriors, judgement, concerns, bent)
 
 
 def with_decisions(
     summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame], decisions: Decisions
 ) -> Section:
     """A ranking's summary and tables, with all that comes from the decisions written anew."""
-    tables, ranking = dict(tables), tables["ranking"]
-    told = pd.DataFrame.from_dict(
-        {name: _columns(decision) for name, decision in decisions.sites.items()}, orient="index"
-    ).reindex(ranking["environment"])
-    needed = told["stays_needed"].astype(float)
+    tables = dict(tables)
+    ranking = tables["ranking"]
+    rows = [decisions.sites[name] for name in ranking["environment"]]
+    needed = pd.array([row.stays_needed for row in rows], "Int64")
     tables["ranking"] = ranking.assign(
-        use=told["use"].astype("str").array,
-        advice=told["advice"].astype("str").array,
-        stays_needed=needed.astype("Int64" if needed.isna().any() else int).array,
-        corrected_threshold=told["corrected_threshold"].to_numpy(float),
+        use=pd.array([row.use.value for row in rows], "str"),
+        advice=pd.array([row.advice.value for row in rows], "str"),
+        stays_needed=needed if needed.isna().any() else needed.astype(int),
+        corrected_threshold=np.array([row.corrected_threshold for row in rows], float),
     )
     if summary["probabilities"]:
         lines = recalibration_table(decisions.sites)
@@ -105,26 +108,18 @@ def with_decisions(
 
 def recalibration_table(decisions: Mapping[str, Decision]) -> pd.DataFrame:
     """recalibration.csv: the line that `correct` applies at each site, and the site's use."""
-    rows = [(name, *(told.line or (None, None)), told.use) for name, told in decisions.items()]
-    kinds = {"environment": "str", "intercept": float, "slope": float, "use": "str"}
-    return pd.DataFrame(rows, columns=list(kinds)).astype(kinds)
+    rows = [(name, *(each.line or (None, None)), each.use) for name, each in decisions.items()]
+    dtypes = {"environment": "str", "intercept": float, "slope": float, "use": "str"}
+    return pd.DataFrame(rows, columns=list(dtypes)).astype(dtypes)
 
 
 def names_by(table: pd.DataFrame, column: str) -> dict[str, list[str]]:
+    """The sites that have each value of a column."""
     return {str(value): list(rows["environment"]) for value, rows in table.groupby(column)}
 
 
-def _columns(decision: Decision) -> dict[str, Any]:
-    return {
-        "use": decision.use.value,
-        "advice": decision.advice.value,
-        "stays_needed": decision.stays_needed,
-        "corrected_threshold": decision.corrected_threshold,
-    }
-
-
 def _with_corrected_thresholds(alarms: pd.DataFrame, decisions: Decisions) -> pd.DataFrame:
-    """A row over all sites has none, since each site has its own correction."""
+    """The alarms with a `corrected_threshold`, which a row over all sites cannot have."""
     corrected = [
         None if overall else replace(decisions.sites[site], threshold=issued).corrected_threshold
         for site, issued, overall in alarms[["environment", "threshold", "overall"]].to_numpy()
@@ -135,7 +130,7 @@ def _with_corrected_thresholds(alarms: pd.DataFrame, decisions: Decisions) -> pd
 def find_concerns(
     summaries: SiteSummaries, posteriors: SitePosteriors, answers: Mapping[Analysis, Section]
 ) -> Concerns:
-    """Each site's concerns: those that its own figures raise, and then the questions' flags."""
+    """Each site's concerns: first from its own figures, and then from the questions' flags."""
     names = [site.name for site in summaries.shown]
     outcomes = improbable_outcomes(posteriors.sites, posteriors.tolerance)
     suspicions = {
@@ -147,9 +142,8 @@ def find_concerns(
         tuple(concern for concern, places in suspicions.items() if places[place])
         for place in range(posteriors.places)
     ]
-    of_sites = dict.fromkeys((site.name for site in summaries.sites), ()) | dict(
-        zip(names, of_places, strict=False)
-    )
+    of_sites: dict[str, tuple[str, ...]] = {site.name: () for site in summaries.sites}
+    of_sites.update(zip(names, of_places, strict=False))
     shared = []
     for question, answer in answers.items():
         flagged = set(question.flagged(answer, summaries, posteriors))
@@ -176,19 +170,18 @@ def bent_curves(summaries: SiteSummaries, tolerance: Tolerance) -> dict[str, dic
     )
     if bins.empty:
         return {}
-    predicted, margin = log_odds_of(bins["predicted"]), np.log(tolerance.odds)
+    predicted = log_odds_of(bins["predicted"])
     on_line = bins["line_height"] + bins["slope"] * (predicted - bins["line_centre"])
     lowest, highest = np.minimum(predicted, on_line), np.maximum(predicted, on_line)
+    # An exact binomial test of each bin, with Bonferroni's correction for its site's bins.
     events = bins["events"] / bins["effect"]
     non_events = (bins["stays"] - bins["events"]).clip(lower=0) / bins["effect"]
     too_many = betainc(events.clip(lower=1e-9), non_events + 1, expit(highest))
     too_few = betainc(non_events.clip(lower=1e-9), events + 1, expit(-lowest))
     p_value = 2 * np.minimum(too_many, too_few) * bins.groupby("site")["stays"].transform("size")
+    margin = np.log(tolerance.odds)
     is_near = bins["observed"].between(expit(lowest - margin), expit(highest + margin))
     bins["p_value"] = p_value.mask(is_near, 1)
     worst = bins.loc[bins.groupby("site")["p_value"].idxmin()].set_index("site")
     bent = worst[q_values(worst["p_value"].to_numpy()) <= IMPROBABLE]
-    return {
-        str(name): {"predicted": row["predicted"], "observed": row["observed"]}
-        for name, row in bent.iterrows()
-    }
+    return bent[["predicted", "observed"]].to_dict("index")

@@ -1,4 +1,4 @@
-"""The one decision that each site is given, and the rules that make it.
+"""The one decision that each site is given, the rules that make it, and the scores it leaves.
 
 The tables, the page, the terminal, `correct` and `predict` all read a `Decision`, and decide
 nothing themselves.
@@ -22,7 +22,7 @@ LACKS_INPUTS, BENT_CURVE = "lacks_inputs", "bent_curve"
 
 
 class Use(StrEnum):
-    """In the order of their rules."""
+    """Whether and how a site may use the model, in the order of the rules in `_use`."""
 
     no = "no"
     not_yet = "not_yet"
@@ -128,7 +128,7 @@ class Decisions:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        """Raises ValueError if they are damaged."""
+        """The stored decisions. Raises ValueError if they are damaged."""
         return TypeAdapter(cls).validate_python(stored)
 
     def of_new_site(self, region: str | None) -> Decision:
@@ -144,7 +144,7 @@ class Assessment:
     chance_calibrated: float | None
     chance_correction_helps: float | None
     concerns: tuple[str, ...] = ()
-    #: Those of its `verdict` and its `calibration` that are flags.
+    #: Its `verdict` and its `calibration`, where they are flags.
     flags: tuple[Verdict, ...] = ()
     lacks_inputs: bool = False
     is_bent: bool = False
@@ -244,12 +244,13 @@ class RemedyResults:
 
     @classmethod
     def by_site(cls, remedies: pd.DataFrame | None, ranking: pd.DataFrame) -> dict[str, Self]:
-        """From remedies.csv, and the drops in ranking.csv."""
+        """Each site's results, from remedies.csv and the drops in ranking.csv."""
         sites = ranking.set_index("environment")
         drop = sites["typical_auroc"] - sites["auroc"]
         results: dict[str, Self] = {}
         for row in [] if remedies is None else remedies.to_dict("records"):
-            name, helps, hurts = row["environment"], row["helps"] is True, row["hurts"] is True
+            name = row["environment"]
+            helps, hurts = row["helps"] is True, row["hurts"] is True
             before = results.get(name, cls())
             if row["remedy"] == "retrain":
                 fails = not helps and (hurts or bool(row["delta_auroc_high"] < drop[name] / 2))

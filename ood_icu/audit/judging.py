@@ -1,7 +1,6 @@
 """From predictions to a ranking: one model's, from rows or summaries, or the folds' of `loho`."""
 
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 from ood_icu.audit.analysis import Analysis
 from ood_icu.audit.deciding import decide_sites
 from ood_icu.audit.paper_ranking import measurable, p_rank, paper_columns
-from ood_icu.audit.ranking import Ranking, rank_sites
+from ood_icu.audit.ranking import CALIBRATION_ERRORS, Ranking, rank_sites
 from ood_icu.audit.sites import Sites, SiteSummaries
 from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.typical import Typical
@@ -42,24 +41,28 @@ def rank_predictions(
         )
     if measure == Measure.brier and not sites.shows_brier:
         raise UserError("monitor withholds Brier scores. Use ranking.measure=auroc or auprc.")
-    with ThreadPoolExecutor(1) as beside:
-        pooled = beside.submit(_against_the_pool, sites, reference, options)
-        summaries, context = summarise_sites(sites, options, questions), pooled.result()
+    context = _paper_columns_of_model(sites, reference, options)
+    summaries = summarise_sites(sites, options, questions)
     ranking = rank_summaries(summaries, reference, options, questions, context)
-    if len(score := sites.stays.score) and score.min() == score.max():
+    score = sites.stays.score
+    if len(score) and score.min() == score.max():
         return ranking.adding(constant_score=score[0])
     return ranking
 
 
-def _against_the_pool(
+def _paper_columns_of_model(
     sites: Sites, reference: Sequence[str], options: AuditOptions
 ) -> pd.DataFrame | None:
-    """The paper's columns. It ranks by stay, so repeated scores have none."""
-    if sites.predictions.is_repeated:
+    """The paper's columns, against the `reference` sites or else against all the other sites."""
+    if sites.predictions.is_repeated:  # the paper ranks by stay
         return None
     stays = measurable(sites.stays, options.ranking.measure)
-    at_home = stays.where(np.append(np.isin(sites.names, reference), False)[stays.group])
-    in_domain = at_home.regrouped(0 * at_home.group, 1) if reference else Remainder(stays)
+    in_domain: Stays | Remainder
+    if reference:
+        pooled = stays.where(np.append(np.isin(sites.names, reference), False)[stays.group])
+        in_domain = pooled.regrouped(np.zeros_like(pooled.group), 1)
+    else:
+        in_domain = Remainder(stays)
     return paper_columns(in_domain, stays, options)[: len(sites.names)].set_axis(sites.names)
 
 
@@ -73,27 +76,26 @@ def rank_summaries(
     """Compare each site with the `reference` sites, which are not ranked, or else with the rest."""
     _check_reference([site.name for site in summaries.sites], reference)
     ranked = summaries.of_sites(lambda name: name not in reference)
-    sites, standard = ranked.evidence, summaries.of_sites(lambda name: name in reference).evidence
+    references = summaries.of_sites(lambda name: name in reference)
+    standard = references.evidence
     if reference and min(standard.events.sum(), standard.non_events.sum()) < FEWEST_EVENTS:
         raise UserError(
             f"The reference sites have fewer than {FEWEST_EVENTS} events or non-events, not "
             f"counting any of {options.privacy.policy.too_few}. Name more sites, or none."
         )
 
-    typical_without = (lambda _: Typical.of(sites, standard)) if reference else None
+    typical_without = (lambda _: Typical.of(ranked.evidence, standard)) if reference else None
     ranking = rank_sites(ranked, typical_without, options, questions, context)
     if reference:  # or they would be corrected as new sites
-        at_home = summaries.of_sites(lambda name: name in reference)
-        every = {
-            **ranking.decisions.sites,
-            **decide_sites(at_home, options.tolerance).decisions.sites,
-        }
+        of_references = decide_sites(references, options.tolerance).decisions.sites
+        every = {**ranking.decisions.sites, **of_references}
         ranking = replace(ranking, decisions=replace(ranking.decisions, sites=every))
     return ranking.adding(reference=list(reference))
 
 
 def _check_reference(sites: Collection[str], reference: Sequence[str]) -> None:
-    if unknown := sorted(set(reference) - set(sites)):
+    unknown = sorted(set(reference) - set(sites))
+    if unknown:
         raise UserError(
             f"reference names {listing(unknown)}, which the predictions lack. "
             f"Their sites are {listing(sorted(sites))}."
@@ -103,7 +105,7 @@ def _check_reference(sites: Collection[str], reference: Sequence[str]) -> None:
 
 
 class _Parts(Analysis):
-    """Algorithm 1 ranks a site on some of its stays. Those are a cell, which may be withheld."""
+    """Whether a site's test stays and its other stays may be counted apart, for Algorithm 1."""
 
     def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
         tested = sites.column(sites.predictions.stays["part"]) == "test"
@@ -127,7 +129,7 @@ def rank_folds(
     `level_error` and `slope_error` of each fold's calibration.
     """
     table = predictions.stays.assign(site=predictions.stays["environment"])
-    table["fold"], table["site"] = (table[name].astype("category") for name in ("fold", "site"))
+    table = table.astype({"fold": "category", "site": "category"})
     names = table["site"].cat.categories.astype(str)
     site = table["site"].cat.codes.to_numpy(int)
     fold = names.get_indexer(table["fold"].cat.categories.astype(str))[table["fold"].cat.codes]
@@ -137,39 +139,55 @@ def rank_folds(
     summaries = summarise_sites(sites, options, [_Parts(), *questions])
     shown = [summary.name for summary in summaries.shown]
 
-    # Each fold's model on the test stays of the other sites, as far as those may be shown.
-    place = pd.Index(shown).get_indexer(names)[fold]
-    hidden = names.isin([] if sites.stays.stays[-1] else sites.withheld)[site]
-    rows = np.flatnonzero((site != fold) & (table["part"] == "test") & (place >= 0) & ~hidden)
-    patient = pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None
-    columns = table["label"].to_numpy()[rows], table["score"].to_numpy()[rows]
-    patient = None if patient is None else patient[rows] * len(names) + site[rows]
-    weight = table["weight"].to_numpy()[rows] if "weight" in table else None
-    in_domain = Stays.of(*columns, patient, place[rows], len(shown), weight).rescaled()
-    in_domain = in_domain.where(sites.policy.allows(in_domain.patients)[in_domain.group])
-    others = [
-        Evidence.of(own.regrouped(site[rows[own.row]], len(names)).rescaled(), probabilities=True)
-        for own in map(in_domain.alone, range(len(shown)))
-    ]
+    in_domain, other_sites = _in_domain(table, names, site, fold, sites, shown)
 
     def typical_without(odd: Array) -> Typical:
-        left_out, evidence = names.isin(np.array(shown, str)[odd]), summaries.evidence
-        folds = (Typical.of(evidence[[i]], each.without(left_out)) for i, each in enumerate(others))
-        return Typical.join([Typical.of(evidence[:0]), *folds])
+        left_out = names.isin(np.array(shown, str)[odd])
+        folds = (
+            Typical.of(summaries.evidence[[i]], others.without(left_out))
+            for i, others in enumerate(other_sites)
+        )
+        return Typical.join([Typical.of(summaries.evidence[:0]), *folds])
 
-    context = _paper_columns(sites, summaries, in_domain, options).set_axis(shown)
-    errors = table.filter(["level_error", "slope_error"]).astype(float).groupby(names[fold]).first()
-    lacking = {name: ", ".join(own) or None for name, own in (missing_inputs or {}).items()}
-    context = context.join(errors).assign(missing_features=context.index.map(lacking.get))
+    context = _paper_columns_of_folds(sites, summaries, in_domain, options).set_axis(shown)
+    errors = table.filter(CALIBRATION_ERRORS).astype(float).groupby(names[fold]).first()
+    listed = {name: ", ".join(inputs) or None for name, inputs in (missing_inputs or {}).items()}
+    context = context.join(errors).assign(missing_features=context.index.map(listed.get))
     ranking = rank_sites(summaries, typical_without, options, questions, context)
     return ranking.adding(selection=options.selection)
 
 
-def _paper_columns(
+def _in_domain(
+    table: pd.DataFrame, names: pd.Index, site: Array, fold: Array, sites: Sites, shown: list[str]
+) -> tuple[Stays, list[Evidence]]:
+    """Each `shown` fold's model on the other sites' test stays: pooled, and site by site.
+
+    `site` and `fold` are each row's places in `names`.
+    """
+    place = pd.Index(shown).get_indexer(names)[fold]
+    small_sites_pass = sites.stays.stays[-1] > 0
+    is_hidden = names.isin([] if small_sites_pass else sites.withheld)[site]
+    rows = np.flatnonzero((site != fold) & (table["part"] == "test") & (place >= 0) & ~is_hidden)
+    patient = None
+    if "patient" in table:  # a patient counts once at each site
+        patient = pd.factorize(table["patient"], sort=True)[0][rows] * len(names) + site[rows]
+    weight = table["weight"].to_numpy()[rows] if "weight" in table else None
+    label, score = table["label"].to_numpy()[rows], table["score"].to_numpy()[rows]
+    pooled = Stays.of(label, score, patient, place[rows], len(shown), weight).rescaled()
+    pooled = pooled.where(sites.policy.allows(pooled.patients)[pooled.group])
+    by_site = [
+        Evidence.of(of_fold.regrouped(site[rows[of_fold.row]], len(names)).rescaled(), True)
+        for of_fold in map(pooled.alone, range(len(shown)))
+    ]
+    return pooled, by_site
+
+
+def _paper_columns_of_folds(
     sites: Sites, summaries: SiteSummaries, in_domain: Stays, options: AuditOptions
 ) -> pd.DataFrame:
-    """Algorithm 1 ranks on only some of the stays, so that the rest can test the scenarios."""
-    measure, names = options.ranking.measure, [site.name for site in summaries.shown]
+    """The paper's columns. Algorithm 1 ranks on some stays, and the rest test the scenarios."""
+    measure = options.ranking.measure
+    names = [site.name for site in summaries.shown]
     place = np.append(pd.Index(names).get_indexer(sites.names), -1)[sites.stays.group]
     stays = replace(sites.stays, group=place, groups=len(names)).where(place >= 0)
     tested = (sites.predictions.stays["part"] == "test").to_numpy()[stays.row]
@@ -182,9 +200,8 @@ def _paper_columns(
         "ranked_events": np.where(shows_parts, ranked.events.round(), np.nan),
     }
     if measure == Measure.brier:  # one part's Brier score and the site's give the other part's
-        safe = shows_parts & np.all([has_enough_events(part) for part in parts.values()], axis=0)
-        parts = {how: part.where(safe[part.group]) for how, part in parts.items()}
+        is_safe = shows_parts & np.all([has_enough_events(part) for part in parts.values()], axis=0)
+        parts = {selection: part.where(is_safe[part.group]) for selection, part in parts.items()}
     in_domain = measurable(in_domain, measure)
-    return paper_columns(in_domain, parts[options.selection], options).assign(
-        **counts, **{f"p_rank_{how}": p_rank(in_domain, parts[how], measure) for how in Selection}
-    )
+    p_ranks = {f"p_rank_{each}": p_rank(in_domain, parts[each], measure) for each in Selection}
+    return paper_columns(in_domain, parts[options.selection], options).assign(**counts, **p_ranks)

@@ -1,4 +1,4 @@
-"""Each site's level of risk: what its count of events says about its calibration line's height."""
+"""Each site's level of risk (calibration in the large), as its count of events shows it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +9,8 @@ from scipy.special import expit, logit
 
 from ood_icu.stats.evidence import Evidence, fitted_events
 from ood_icu.stats.intervals import Estimates
-from ood_icu.stats.likelihoods import BinomialLikelihood
 from ood_icu.stats.regression import fit_intercept
-from ood_icu.stats.shrinkage import Hyperprior, normal_estimates
+from ood_icu.stats.shrinkage import BinomialLikelihood, Hyperprior, normal_estimates
 from ood_icu.stats.stays import Array, Stays, ratio
 
 LEVEL_PRIOR = Hyperprior(centre=0, scale=0.3)
@@ -49,15 +48,15 @@ class CaseMix:
         slope is nearer to `slope` is the more exact there.
         """
         has_line = (np.abs(sites.slope - slope) < np.abs(1 - slope)) & (np.abs(sites.slope) > 1e-6)
-        own_intercept = sites.line_height - sites.slope * sites.line_centre
-        intercept = np.where(has_line, own_intercept, sites.intercept)
+        line_intercept = sites.line_height - sites.slope * sites.line_centre
+        intercept = np.where(has_line, line_intercept, sites.intercept)
         fitted_slope = np.where(has_line, sites.slope, 1)
         centred = cls(np.zeros(len(sites)), np.nan_to_num(sites.spread))
         mean = (centred.intercept_for(rate, fitted_slope) - intercept) / fitted_slope
         return cls(mean, centred.spread)
 
     def typical(self, count: int) -> Self:
-        """That many sites with the median mix."""
+        """The mix of `count` sites that all have the median mean and spread."""
         medians = (np.median(each) if len(each) else 0.0 for each in (self.mean, self.spread))
         return type(self)(*(np.full(count, median) for median in medians))
 
@@ -66,7 +65,7 @@ class CaseMix:
 
     @cached_property
     def log_odds(self) -> Array:
-        """Points by sites."""
+        """Evenly spaced points of each site's distribution, as points by sites."""
         return self.mean + self.spread * _POINTS[:, None]
 
     def rate(self, intercept: Array | float = 0.0, slope: Array | float = 1.0) -> Array:
@@ -77,7 +76,8 @@ class CaseMix:
     def intercept_for(self, rate: Array, slope: Array) -> Array:
         """The intercept of the line that has this slope and this mean risk."""
         site = np.arange(len(self.mean)).repeat(len(_POINTS))
-        log_odds, rows = self.log_odds.T.ravel(), np.arange(len(site))
+        log_odds = self.log_odds.T.ravel()
+        rows = np.arange(len(site))
         weights = np.tile(_WEIGHTS, len(self.mean))
         no_labels = np.zeros(len(site), bool)  # the fit is to `rate`
         points = Stays(len(self.mean), site, no_labels, log_odds, rows, rows, weights)
@@ -93,7 +93,7 @@ class CaseMix:
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """A place's calibration line is `base + level + slope * log-odds`. Only its level is unknown.
+    """Each place's calibration line, `base + level + slope * log-odds`, with the level unknown.
 
     The places are the sites, and after them any new sites, which have the typical case mix. A level
     of 0 would leave a typical site's mean risk as it is, so levels compare across slopes.
@@ -109,17 +109,17 @@ class Levels:
     @classmethod
     def of(cls, sites: Evidence, slope: Array, ignored: Array | bool = False) -> Self:
         """`slope` has a value for each place. The counts of the `ignored` sites say nothing."""
-        new = len(slope) - len(sites)
-        seen = fitted_events(sites.events, sites.expected_events, sites.stays) / sites.stays
-        mix = CaseMix.of(sites, seen, slope[: len(sites)])
+        new_sites = len(slope) - len(sites)
+        observed = fitted_events(sites.events, sites.expected_events, sites.stays) / sites.stays
+        mix = CaseMix.of(sites, observed, slope[: len(sites)])
         typical = mix.typical(len(slope))
         base = typical.intercept_for(typical.rate(), slope)
-        mix = mix.joined(mix.typical(new))
+        mix = mix.joined(mix.typical(new_sites))
         as_predicted = mix.intercept_for(mix.rate(), slope) - base
 
         # The likelihood is exact at two levels: where the events are as seen, and as predicted.
-        overall = np.average(seen, weights=sites.patients) if len(sites) else 0.5
-        rate = np.append(seen, np.full(new, overall))
+        overall = np.average(observed, weights=sites.patients) if len(sites) else 0.5
+        rate = np.append(observed, np.full(new_sites, overall))
         level = mix.intercept_for(rate, slope) - base
         gap = np.where(np.abs(as_predicted - level) < 0.01, 0.01, as_predicted - level)
         gradient = (logit(mix.rate(base + level + gap, slope)) - logit(rate)) / gap
@@ -128,8 +128,8 @@ class Levels:
         information = mix.information(base + level, slope).per_stay[: len(sites)]
         stays = np.where(ignored, 0, _effective_stays(sites, information))
         likelihood = BinomialLikelihood(
-            trials=np.pad(stays, (0, new)) / gradient,
-            share=np.pad(sites.events / sites.stays, (0, new)),
+            trials=np.pad(stays, (0, new_sites)) / gradient,
+            share=np.pad(sites.events / sites.stays, (0, new_sites)),
             anchor_level=level,
             anchor_rate=rate,
             gradient=gradient,
@@ -157,14 +157,14 @@ def _effective_stays(sites: Evidence, information: Array) -> Array:
     """
     effect = np.fmax(1, sites.events_variance / (sites.stays * information))
     rarer_class = np.minimum(sites.events, sites.non_events)
-    mixed = rarer_class > 0
-    if not mixed.any():
+    has_both_classes = rarer_class > 0
+    if not has_both_classes.any():
         return sites.stays / effect
     # Weights are in units of an event's weight, which a site with no events cannot know.
-    stays_a_patient = sites.stays[mixed].sum() / sites.patients[mixed].sum()
+    stays_a_patient = sites.stays[has_both_classes].sum() / sites.patients[has_both_classes].sum()
     stays = np.where(sites.events == 0, sites.patients * stays_a_patient, sites.stays)
 
     common_effect = rarer_class.sum() / (rarer_class / effect).sum()
-    events_due = stays * rarer_class.sum() / stays.sum() / common_effect
-    own_weight = np.where(mixed, events_due / (events_due + _EVENTS_FOR_EFFECT), 0)
-    return stays / (effect**own_weight * common_effect ** (1 - own_weight))
+    usual_events = stays * rarer_class.sum() / stays.sum() / common_effect
+    site_weight = np.where(has_both_classes, usual_events / (usual_events + _EVENTS_FOR_EFFECT), 0)
+    return stays / (effect**site_weight * common_effect ** (1 - site_weight))

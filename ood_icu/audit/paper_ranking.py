@@ -11,7 +11,7 @@ from ood_icu.stats.intervals import beta_shapes, measure_interval, model_varianc
 from ood_icu.stats.remainder import Remainder
 from ood_icu.stats.stays import Array, Stays
 
-IMAGINED_STUDIES = 200
+SIMULATED_STUDIES = 200
 
 
 def p_rank(in_domain: Stays | Remainder, ranked: Stays, measure: Measure) -> Array:
@@ -23,7 +23,7 @@ def p_rank(in_domain: Stays | Remainder, ranked: Stays, measure: Measure) -> Arr
 def paper_columns(
     in_domain: Stays | Remainder, ranked: Stays, options: AuditOptions
 ) -> pd.DataFrame:
-    """A row for each group of `ranked`. What is in domain is large, so it needs no bootstrap."""
+    """The paper's columns for each group of `ranked`. `in_domain` is large: no bootstrap."""
     measure = options.ranking.measure
     columns = {
         **measure_interval(in_domain, measure).columns("in_domain"),
@@ -45,17 +45,19 @@ def candidates(p_ranks: pd.Series, rule: RankingRule) -> pd.Series:
 
 
 def candidates_by_chance(table: pd.DataFrame, rule: RankingRule) -> dict[str, float] | None:
-    """The candidates' mean P_rank as `observed`, and its `median`, `low` and `high` over imagined
-    studies of sites that are as large as these and all alike. It is known for AUROC only."""
+    """The candidates' mean P_rank as `observed`, and its `median`, `low` and `high` by chance.
+
+    Chance is simulated by studies of sites as large as these and all alike, for AUROC only.
+    """
     sites = table.dropna(subset="p_rank")
     if rule.measure != Measure.auroc or len(sites) < 2:
         return None
     auroc = sites["in_domain"].clip(0.01, 0.99).to_numpy(float)
     stays = sites["ranked_stays"].to_numpy(float)
-    due = stays * sites["events"] / sites["stays"]
-    events = sites["ranked_events"].astype(float).fillna(due).to_numpy(float)
+    usual_events = stays * sites["events"] / sites["stays"]
+    events = sites["ranked_events"].astype(float).fillna(usual_events).to_numpy(float)
     shapes = beta_shapes(auroc, model_variance(auroc, events, stays - events))
-    drops = auroc - np.random.default_rng(SEED).beta(*shapes, (IMAGINED_STUDIES, len(sites)))
+    drops = auroc - np.random.default_rng(SEED).beta(*shapes, (SIMULATED_STUDIES, len(sites)))
     means = np.sort(drops)[:, -rule.candidates(len(sites)) :].mean(axis=1)
     low, median, high = np.quantile(means, [0.025, 0.5, 0.975])
     observed = sites.loc[sites["candidate"], "p_rank"].mean()

@@ -1,4 +1,4 @@
-"""What the sites say together about AUROC, level and slope."""
+"""Meta-analysis of AUROC, level and slope: the typical site, funnel plots, and regions."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,9 +22,8 @@ from ood_icu.audit.typical import (
 )
 from ood_icu.audit.verdicts import Verdict, first_that_holds
 from ood_icu.config import Tolerance
-from ood_icu.errors import UserError, listing
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.intervals import LEVEL, Estimates, Interval, wald
+from ood_icu.stats.intervals import LEVEL, TAILS, Estimates, Interval, wald
 from ood_icu.stats.random_effects import (
     USUAL,
     AurocEffects,
@@ -47,13 +46,14 @@ class PooledMeasure:
 
     name: str
     estimates: Estimates
+    #: No site tells the typical value better than to within this.
     floor: float
     #: For a level: what is averaged. A small count's own estimate would pull the mean upwards.
     from_counts: Estimates | None = None
 
     @cached_property
     def typical(self) -> Interval:
-        """Its interval is for these sites, where that of the mean is for sites like these."""
+        """The robust mean. Its interval is for these very sites, and not for sites like them."""
         if self.from_counts is None:
             value, variance = robust_mean(self.estimates, self.floor)
         else:  # where few events are due, several times as many is ordinary luck, and must count
@@ -69,13 +69,14 @@ class PooledMeasure:
     def row(self) -> dict[str, object]:
         """A row of pooled.csv."""
         pooled = self.effects.pooled()._asdict() if self.effects else {}
-        figures = {"typical": self.typical.value} | {
-            name: pooled.get(name, np.nan) for name in Pooled._fields[1:]
-        }
+        figures = {"typical": self.typical.value}
+        figures |= {name: pooled.get(name, np.nan) for name in Pooled._fields[1:]}
+        shown = {name: float(self.shown(value)) for name, value in figures.items()}
         return {
             "measure": self.name,
             "sites": int(self.estimates.known.sum()),
-            **{name: v if name == "sd" else float(self.shown(v)) for name, v in figures.items()},
+            **shown,
+            "sd": figures["sd"],
             "homogeneity_p": homogeneity_p(self.estimates),
         }
 
@@ -86,20 +87,23 @@ class PooledMeasure:
         # A small site's AUROC is 1 more often than any smooth distribution allows.
         return (value < low) | ((value > high) & ((value < 1) | (self.name != "auroc")))
 
-    def funnel(self, events: Array, right: float) -> pd.DataFrame:
-        """At each number of `events`: the band around the `right` value that chance alone gives,
-        and the limits of the usual spread. They are for a site of average make-up."""
+    def funnel(self, events: Array, target: float) -> pd.DataFrame:
+        """A funnel plot's limits by number of events, for a site of average make-up.
+
+        `low` and `high` are of chance alone around `target`, and the last two of the usual spread.
+        """
         known = self.estimates.known & (events > 0)
-        if np.isnan(right) or not known.any() or events[known].max() < FEWEST_EVENTS:
+        if np.isnan(target) or not known.any() or events[known].max() < FEWEST_EVENTS:
             return pd.DataFrame(columns=FUNNEL, dtype=float)
         per_event = np.median((self.estimates.variance * events)[known])
-        least = max(events[known].min() / 1.2, 1 if self.name == "oe_ratio" else 3)
-        along = np.geomspace(least, 1.2 * events[known].max(), _FUNNEL_POINTS)
-        chance = usual_limits(right, per_event / along, LEVEL, self.name == "auroc")
-        limits = np.full(len(along), right), *chance, *self._usual_limits(per_event / along)
-        return pd.DataFrame(dict(zip(FUNNEL, (along, *map(self.shown, limits)), strict=True)))
+        fewest = max(events[known].min() / 1.2, 1 if self.name == "oe_ratio" else 3)
+        grid = np.geomspace(fewest, 1.2 * events[known].max(), _FUNNEL_POINTS)
+        chance = usual_limits(target, per_event / grid, LEVEL, self.name == "auroc")
+        limits = np.full(len(grid), target), *chance, *self._usual_limits(per_event / grid)
+        return pd.DataFrame(dict(zip(FUNNEL, (grid, *map(self.shown, limits)), strict=True)))
 
     def shown(self, value: Array | float) -> Array | float:
+        """A value on the scale that tables show."""
         if self.name == "auroc":
             return np.clip(value, 0.0, 1.0)
         return np.exp(np.minimum(value, 700)) if self.name == "oe_ratio" else value
@@ -123,24 +127,22 @@ def pool(sites: Evidence, probabilities: bool) -> dict[str, PooledMeasure]:
 
 
 def typical_site(measures: dict[str, PooledMeasure], tolerance: Tolerance) -> dict[str, object]:
-    """Its figures, and whether its `level` and its `slope` are too `low`, too `high`, `within` the
-    tolerance or `unclear`. Those words are of the intercept and the slope, not of the risks."""
-    found: dict[str, object] = {name: m.shown(m.typical.value) for name, m in measures.items()}
+    """The typical site's figures, and the `_standing` of its intercept (`level`) and `slope`."""
+    site: dict[str, object] = {name: m.shown(m.typical.value) for name, m in measures.items()}
     if "intercept" in measures:
-        factor = tolerance.odds
-        found["level"] = _standing(
-            measures["intercept"].typical, 0, -np.log(factor), np.log(factor)
-        )
-        found["slope"] = _standing(measures["calibration_slope"].typical, 1, 1 / factor, factor)
-    return found
+        odds = tolerance.odds
+        site["level"] = _standing(measures["intercept"].typical, 0, -np.log(odds), np.log(odds))
+        site["slope"] = _standing(measures["calibration_slope"].typical, 1, 1 / odds, odds)
+    return site
 
 
-def _standing(found: Interval, right: float, least: float, most: float) -> str:
-    if found.value < least and found.high < right:
+def _standing(interval: Interval, ideal: float, least: float, most: float) -> str:
+    """Whether a figure is too `low`, too `high`, `within` its tolerance, or `unclear`."""
+    if interval.value < least and interval.high < ideal:
         return "low"
-    if found.value > most and found.low > right:
+    if interval.value > most and interval.low > ideal:
         return "high"
-    return "within" if least <= found.low and found.high <= most else "unclear"
+    return "within" if least <= interval.low and interval.high <= most else "unclear"
 
 
 def pooled_columns(sites: Evidence, measures: dict[str, PooledMeasure]) -> dict[str, object]:
@@ -154,20 +156,6 @@ def pooled_columns(sites: Evidence, measures: dict[str, PooledMeasure]) -> dict[
     }
 
 
-_ENDS = {"new_low": (1 - LEVEL) / 2, "new_high": (1 + LEVEL) / 2}
-
-
-def region_of_sites(site: pd.Series, region: pd.Series) -> dict[str, str]:
-    """From each stay's. A site has none if all its stays' are blank."""
-    pairs = pd.DataFrame({"site": site.array, "region": region.array}).dropna().drop_duplicates()
-    if len(torn := pairs.loc[pairs["site"].duplicated(), "site"].unique()):
-        raise UserError(
-            f"within is {region.name}, which differs between the stays of {listing(torn, 3)}. "
-            "Name a column that gives each site one region. For groups of patients, use by."
-        )
-    return dict(zip(map(str, pairs["site"]), map(str, pairs["region"]), strict=True))
-
-
 def describe_regions(
     posteriors: SitePosteriors, judgement: Judgement, summaries: SiteSummaries
 ) -> Section:
@@ -177,9 +165,10 @@ def describe_regions(
     """
     if not posteriors.regions:
         return Section({}, {})
-    risks, new = summaries.probabilities, slice(len(posteriors.sites), -1)
-    own = pd.DataFrame({"region": [site.region for site in summaries.shown], "sites": 1})
-    groups = own.join(summaries.counts).groupby("region")
+    new = slice(len(posteriors.sites), -1)  # the places of a new site in each region
+    ends = dict(zip(("new_low", "new_high"), TAILS, strict=True))
+    sites = pd.DataFrame({"region": [site.region for site in summaries.shown], "sites": 1})
+    groups = sites.join(summaries.counts).groupby("region")
     table = whole_numbers(groups.sum(min_count=1), int).loc[posteriors.regions]
     decisions, chances = judgement.decisions[new], judgement.chances[new]
     auroc = posteriors.arcsine_auroc[new]
@@ -188,28 +177,28 @@ def describe_regions(
         chance_ranks=chances["chance_ranks"].to_numpy(),
         chance_calibrated=chances["chance_calibrated"].to_numpy(),
         auroc=as_auroc(auroc.mean),
-        **{f"auroc_{end}": as_auroc(auroc.quantile(share)) for end, share in _ENDS.items()},
+        **{f"auroc_{end}": as_auroc(auroc.quantile(share)) for end, share in ends.items()},
     )
     shares = {"auroc": auroc.regional_share}
-    if risks:
-        most = np.log(posteriors.tolerance.odds)
+    if summaries.probabilities:
+        tolerance = np.log(posteriors.tolerance.odds)
         directions = {
-            Verdict.overpredicts: posteriors.chance_intercept_below(-most)[new] >= PROBABLE,
-            Verdict.underpredicts: posteriors.chance_intercept_below(most)[new] <= 1 - PROBABLE,
+            Verdict.overpredicts: posteriors.chance_intercept_below(-tolerance)[new] >= PROBABLE,
+            Verdict.underpredicts: posteriors.chance_intercept_below(tolerance)[new]
+            <= 1 - PROBABLE,
         }
         lines = np.array([decision.line or (np.nan, np.nan) for decision in decisions])
         table = table.assign(
             calibration=first_that_holds(directions, Verdict.no_evidence),
             oe_ratio=ratio(table["events"].to_numpy(), table["expected_events"].to_numpy()),
-            **{f"oe_{end}": posteriors.oe_quantile(share, new) for end, share in _ENDS.items()},
+            **{f"oe_{end}": posteriors.oe_quantile(share, new) for end, share in ends.items()},
             intercept=lines[:, 0],
             slope=lines[:, 1],
             chance_correction_helps=chances["chance_correction_helps"].to_numpy(),
         )
         shares["level"] = posteriors.level.regional_share
     # With one region, or one site in each, the two kinds of difference cannot be told apart.
-    is_told = len(table) > 1 and table["sites"].max() > 1
-    table = table.reset_index().sort_values("stays", ascending=False, kind="stable")
-    return Section(
-        {"regional_share": shares if is_told else None}, {"regions": table.reset_index(drop=True)}
-    )
+    is_identified = len(table) > 1 and table["sites"].max() > 1
+    table = table.reset_index()
+    table = table.sort_values("stays", ascending=False, kind="stable", ignore_index=True)
+    return Section({"regional_share": shares if is_identified else None}, {"regions": table})

@@ -15,8 +15,13 @@ from ood_icu.audit.typical import auroc_noise, null_variance, slope_estimates
 from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Estimates
-from ood_icu.stats.likelihoods import NormalLikelihood
-from ood_icu.stats.shrinkage import Hyperprior, Posterior, shrink, without_borrowing
+from ood_icu.stats.shrinkage import (
+    Hyperprior,
+    NormalLikelihood,
+    Posterior,
+    shrink,
+    without_borrowing,
+)
 from ood_icu.stats.stays import FEWEST_EVENTS, Array
 from ood_icu.stats.testing import q_values
 
@@ -34,8 +39,10 @@ _DRAWS = 1000
 
 @dataclass(frozen=True, eq=False)
 class SitePosteriors:
-    """Every array has a value for each place: the sites, then a new site in each of `regions`, and
-    last a new site in none of them."""
+    """The posteriors of AUROC, level and slope. Every array has a value for each place.
+
+    The places are the sites, then a new site in each of `regions`, and last a new site in none.
+    """
 
     sites: Evidence
     tolerance: Tolerance
@@ -73,9 +80,9 @@ class SitePosteriors:
 
     @property
     def leaky(self) -> Array:
-        """Outcomes are seldom so predictable, unless an input gives them away."""
-        most = self.tolerance.max_auroc
-        return (self.arcsine_auroc.below(as_arcsine(most)) <= 1 - PROBABLE) & (most < 1)
+        """Whether AUROC is probably over `max_auroc`, as when an input gives the outcome away."""
+        limit = self.tolerance.max_auroc
+        return (self.arcsine_auroc.below(as_arcsine(limit)) <= 1 - PROBABLE) & (limit < 1)
 
     @property
     def _auroc_prior(self) -> Hyperprior:
@@ -83,8 +90,9 @@ class SitePosteriors:
 
     @cached_property
     def _auroc_likelihood(self) -> NormalLikelihood:
-        sites, least = self.sites, np.array(self.tolerance.min_auroc)
-        variance = auroc_noise(sites) * null_variance(sites, least) / (4 * least * (1 - least))
+        """Each site's arcsine AUROC, with the variance that it would have at `min_auroc`."""
+        sites, auroc = self.sites, np.array(self.tolerance.min_auroc)
+        variance = auroc_noise(sites) * null_variance(sites, auroc) / (4 * auroc * (1 - auroc))
         if min(sites.events.sum(), sites.non_events.sum()) < FEWEST_EVENTS:  # too few to go by
             variance = variance * np.nan
         # A shift towards a half takes out the transform's bias. A perfect order is left as it is.
@@ -113,16 +121,17 @@ class SitePosteriors:
 
     def oe_quantile(self, share: float, places: slice) -> Array:
         """A quantile of observed over expected events, at some of the places."""
-        level, rate = self.levels.as_predicted.copy(), self.levels.likelihood.rate
+        rate = self.levels.likelihood.rate
+        level = self.levels.as_predicted.copy()
         level[places] = self.level[places].quantile(share)
         return (rate(level) / rate(self.levels.as_predicted))[places]
 
     @cached_property
     def chance_calibrated(self) -> Array:
         """The chance that the level and the slope are both within the tolerance."""
-        factor, most = self.tolerance.odds, np.log(self.tolerance.odds)
-        level = self.chance_intercept_below(most) - self.chance_intercept_below(-most)
-        return level * (self.slope.below(factor) - self.slope.below(1 / factor))
+        odds, log_odds = self.tolerance.odds, np.log(self.tolerance.odds)
+        level = self.chance_intercept_below(log_odds) - self.chance_intercept_below(-log_odds)
+        return level * (self.slope.below(odds) - self.slope.below(1 / odds))
 
     @cached_property
     def recalibration(self) -> tuple[Array, Array]:
@@ -140,9 +149,9 @@ class SitePosteriors:
         slope_change = self.levels.slope - 1
         variance = self._information.variance
         corrected = height_error**2 + variance * slope_error**2
-        as_it_is = (height_error + height_change) ** 2
-        as_it_is += variance * (slope_error + slope_change) ** 2
-        return (corrected < as_it_is).mean(axis=0)
+        uncorrected = (height_error + height_change) ** 2
+        uncorrected += variance * (slope_error + slope_change) ** 2
+        return (corrected < uncorrected).mean(axis=0)
 
     def correction(self, place: int) -> Correction:
         """One place's correction, worked out for three risks around its mean predicted risk."""
@@ -174,7 +183,8 @@ class SitePosteriors:
     @cached_property
     def _errors(self) -> tuple[Array, Array]:
         """Draws by places of the true line less the correction: in its height, and in its slope."""
-        random, even = np.random.default_rng(0), (np.arange(_DRAWS) + 0.5) / _DRAWS
+        random = np.random.default_rng(0)
+        even = (np.arange(_DRAWS) + 0.5) / _DRAWS  # a Latin hypercube
         level = self.level.draws(even, ndtri(random.permutation(even)))
         slope = self.slope.draws(random.permutation(even), ndtri(random.permutation(even)))
         return level - self._best_level, slope - self.levels.slope
@@ -189,11 +199,12 @@ def improbable_outcomes(sites: Evidence, tolerance: Tolerance) -> Array:
 
     That is so both by the site's own scores and by how many events the other sites have for theirs.
     """
-    mixed = (sites.events > 0) & (sites.non_events > 0)
-    seen, predicted = sites.events / sites.stays, sites.expected_events / sites.stays
-    if mixed.any():
-        overall = np.average(seen[mixed], weights=sites.patients[mixed])
-        overall_predicted = np.average(predicted[mixed], weights=sites.patients[mixed])
+    has_both_classes = (sites.events > 0) & (sites.non_events > 0)
+    observed, predicted = sites.events / sites.stays, sites.expected_events / sites.stays
+    if has_both_classes.any():
+        patients = sites.patients[has_both_classes]
+        overall = np.average(observed[has_both_classes], weights=patients)
+        overall_predicted = np.average(predicted[has_both_classes], weights=patients)
         shift = logit(overall) - logit(np.clip(overall_predicted, 1e-12, 1 - 1e-12))
         like_others = np.nan_to_num(expit(logit(predicted) + shift), nan=overall)
     else:
@@ -202,7 +213,7 @@ def improbable_outcomes(sites: Evidence, tolerance: Tolerance) -> Array:
     lowest = logit(np.fmin(predicted, like_others)) - np.log(tolerance.odds)
     highest = logit(np.fmax(predicted, like_others)) + np.log(tolerance.odds)
     each_stay = np.where(sites.events == 0, expit(-lowest), expit(highest))
-    p_value = np.where(mixed, 1, each_stay ** (sites.stays / sites.rank_effect))
+    p_value = np.where(has_both_classes, 1, each_stay ** (sites.stays / sites.rank_effect))
     return q_values(p_value) <= IMPROBABLE
 
 

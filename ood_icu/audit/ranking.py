@@ -9,7 +9,7 @@ import pandas as pd
 
 from ood_icu.audit.analysis import Analysis
 from ood_icu.audit.assessing import Circumstances, TypicalWithout
-from ood_icu.audit.deciding import decide_sites, names_by, with_decisions
+from ood_icu.audit.deciding import Decided, decide_sites, names_by, with_decisions
 from ood_icu.audit.decision import Decisions
 from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
 from ood_icu.audit.pooling import (
@@ -57,12 +57,12 @@ TEXT = (
 )
 
 #: The columns of `context` that are about a site's model, and no part of its row.
-_ERRORS = ["level_error", "slope_error"]
+CALIBRATION_ERRORS = ["level_error", "slope_error"]
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Aggregates only. The manual explains the `tables`, and `summary` is their gist."""
+    """An audit's result, with no stay in it. `summary` is the `ranking` entry of run.json."""
 
     summary: dict[str, Any]
     tables: dict[str, pd.DataFrame]
@@ -77,9 +77,9 @@ class Ranking:
         return {"ranking": self.summary, "decisions": self.decisions}
 
     def adding(self, tables: Mapping[str, pd.DataFrame] | None = None, **facts: Any) -> "Ranking":
-        return replace(
-            self, summary=self.summary | as_json(facts), tables=self.tables | dict(tables or {})
-        )
+        """A copy with further tables, and further facts in its `summary`."""
+        summary = self.summary | as_json(facts)
+        return replace(self, summary=summary, tables=self.tables | dict(tables or {}))
 
 
 def rank_sites(
@@ -94,55 +94,52 @@ def rank_sites(
     `context` is indexed by site, and has what its own stays could not say: the paper's columns, its
     `missing_features`, and the standard errors of its model's own calibration.
     """
-    sites, risks = summaries.evidence, summaries.probabilities
     names = [site.name for site in summaries.shown]
     context = (pd.DataFrame() if context is None else context).reindex(names).reset_index(drop=True)
-    lacks_inputs = context.reindex(columns=["missing_features"]).notna().to_numpy()[:, 0]
-    level_error, slope_error = context.reindex(columns=_ERRORS).fillna(0).to_numpy(float).T
-    known = Circumstances(lacks_inputs=lacks_inputs, calibration_errors=(level_error, slope_error))
     answers = {question: question.combine(summaries, options) for question in questions}
+    known = _circumstances(context)
     decided = decide_sites(summaries, options.tolerance, answers, typical_without, known)
+    measures = pool(summaries.evidence, summaries.probabilities)
 
-    judged = decided.judgement.table
-    measures = pool(sites, risks)
-    asked = {k: v for question in questions for k, v in question.columns(summaries).items()}
-    table = _own_columns(summaries).assign(**judged, **pooled_columns(sites, measures), **asked)
-    table = table.assign(**context.drop(columns=_ERRORS, errors="ignore"))
+    columns = _summary_columns(summaries) | dict(decided.judgement.table)
+    columns |= pooled_columns(summaries.evidence, measures)
+    for question in questions:
+        columns |= question.columns(summaries)
+    columns |= dict(context.drop(columns=CALIBRATION_ERRORS, errors="ignore"))
+    table = pd.DataFrame(columns, index=context.index)
     table = _site_table(table, summaries, decided.concerns.of_sites, options)
 
-    pooled = pd.DataFrame([measure.row() for measure in measures.values()])
-    tables = {"ranking": table, "pooled": pooled, **_funnels(summaries.counts, table, measures)}
-    if risks:
-        bins = [{"environment": s.name} | point for s in summaries.shown for point in s.bins]
-        curves = pd.DataFrame(bins, columns=["environment", *BIN_COLUMNS])
-        tables["calibration"] = whole_numbers(curves, int)
-    gist = _gist(table, pooled, summaries, options) | {
-        "typical": typical_site(measures, options.tolerance),
-        "shared_flags": decided.concerns.shared,
-        "bent_curves": decided.bent_curves,
-    }
-    ranking = Ranking({}, tables, decided.decisions).adding({}, **gist)
+    tables = {"ranking": table, **_further_tables(table, summaries, measures)}
+    summary = _overview(tables, summaries, decided, measures, options)
+    ranking = Ranking(as_json(summary), tables, decided.decisions)
     regions = describe_regions(decided.posteriors, decided.judgement, summaries)
-    for facts, further in regions, *answers.values():
-        ranking = ranking.adding(further, **facts)
-    told = with_decisions(ranking.summary, ranking.tables, decided.decisions)
-    return ranking.adding(told.tables, **told.facts["ranking"])
+    for section in regions, *answers.values():
+        ranking = ranking.adding(section.tables, **section.facts)
+    final = with_decisions(ranking.summary, ranking.tables, decided.decisions)
+    return ranking.adding(final.tables, **final.facts["ranking"])
 
 
-def _own_columns(summaries: SiteSummaries) -> pd.DataFrame:
-    """Unless the context says otherwise, a site is ranked by the AUROC of all its stays."""
+def _circumstances(context: pd.DataFrame) -> Circumstances:
+    lacks_inputs = context.reindex(columns=["missing_features"]).notna().to_numpy()[:, 0]
+    errors = context.reindex(columns=CALIBRATION_ERRORS).fillna(0).to_numpy(float)
+    return Circumstances(lacks_inputs=lacks_inputs, calibration_errors=(errors[:, 0], errors[:, 1]))
+
+
+def _summary_columns(summaries: SiteSummaries) -> dict[str, Any]:
+    """The columns that the summaries give. By default a site is ranked by all its stays' AUROC."""
     counts = summaries.counts
-    table = pd.DataFrame([s.figures for s in summaries.shown], columns=FIGURES, dtype=float)
-    return table.assign(
-        environment=[site.name for site in summaries.shown],
-        **dict.fromkeys(("stays", "ranked_stays"), counts["stays"]),
-        **dict.fromkeys(("events", "ranked_events"), counts["events"]),
-        **{f"out_of_domain{end}": table[f"auroc{end}"] for end in ("", "_low", "_high")},
-        expected_events=counts["expected_events"],
-        ranked_part="all",
-        withheld=False,
-        region=[site.region for site in summaries.shown],
-    )
+    figures = pd.DataFrame([site.figures for site in summaries.shown], columns=FIGURES, dtype=float)
+    return {
+        **figures,
+        **counts,
+        **{f"out_of_domain{end}": figures[f"auroc{end}"] for end in ("", "_low", "_high")},
+        "environment": [site.name for site in summaries.shown],
+        "region": [site.region for site in summaries.shown],
+        "ranked_stays": counts["stays"],
+        "ranked_events": counts["events"],
+        "ranked_part": "all",
+        "withheld": False,
+    }
 
 
 def _site_table(
@@ -161,28 +158,21 @@ def _site_table(
         withheld=True,
         verdict=Verdict.too_few_events.value,
         calibration=Verdict.too_few_events.value if summaries.probabilities else None,
-        reason=withheld_reason(options.privacy.min_stays),
+        reason=f"withheld: {options.privacy.policy.too_few}",
     )
-    waiting = [
+    reason = NOT_FOLLOWED if "horizon" in summaries.settings else NO_OUTCOMES
+    unlabelled = pd.DataFrame(
         {"environment": site.name, "region": site.region, "stays": site.entries["scores"]["stays"]}
-        | {
-            "withheld": False,
-            "reason": NOT_FOLLOWED if "horizon" in summaries.settings else NO_OUTCOMES,
-        }
+        | {"withheld": False, "reason": reason}
         for site in summaries.sites
         if site.is_unlabelled
-    ]
-    table = pd.concat([table, pd.DataFrame(waiting), hidden], ignore_index=True)
-    table["concerns"] = [", ".join(concerns[name]) or None for name in table["environment"]]
-    table = table.reindex(
-        columns=[
-            *COLUMNS,
-            *table.columns.difference(COLUMNS + LAST_COLUMNS, sort=False),
-            *LAST_COLUMNS,
-        ]
     )
+    table = pd.concat([table, unlabelled, hidden], ignore_index=True)
+    table["concerns"] = [", ".join(concerns[name]) or None for name in table["environment"]]
+    of_questions = table.columns.difference(COLUMNS + LAST_COLUMNS, sort=False)
+    table = table.reindex(columns=[*COLUMNS, *of_questions, *LAST_COLUMNS])
     table["candidate"] = candidates(table["p_rank"], options.ranking)
-    if len(table) == 1 and table["typical_auroc"].isna().all():
+    if len(table) == 1 and table["typical_auroc"].isna().all():  # there is nothing to compare with
         table["verdict"] = table["verdict"].where(table["verdict"].isin(UNFIT))
     order = pd.DataFrame(
         {
@@ -193,20 +183,16 @@ def _site_table(
         }
     )
     table = table.loc[order.sort_values(list(order)).index].reset_index(drop=True)
-    whole = {name: "Int64" if table[name].isna().any() else int for name in COUNTS}
+    integers = {name: "Int64" if table[name].isna().any() else int for name in COUNTS}
     table[list(COUNTS)] = table[list(COUNTS)].astype(float).round()
-    return table.astype(dict.fromkeys(TEXT, "str") | whole | {"withheld": bool})
-
-
-def withheld_reason(min_stays: int) -> str:
-    return f"withheld: fewer than {min_stays} patients"
+    return table.astype(dict.fromkeys(TEXT, "str") | integers | {"withheld": bool})
 
 
 def _reason(site: SiteSummary, typical_auroc: float, probabilities: bool) -> str | None:
     """Why a figure or a verdict is missing."""
     evidence = site.evidence
-    if short := shortage(round(site.count("events")), round(site.count("stays"))):
-        return short
+    if reason := shortage(round(site.count("events")), round(site.count("stays"))):
+        return reason
     if not evidence["enough"]:
         return f"its events, or its non-events, are of fewer than {FEWEST_EVENTS} patients"
     if np.isnan(typical_auroc):
@@ -218,11 +204,15 @@ def _reason(site: SiteSummary, typical_auroc: float, probabilities: bool) -> str
     return None
 
 
-def _gist(
-    table: pd.DataFrame, pooled: pd.DataFrame, summaries: SiteSummaries, options: AuditOptions
+def _overview(
+    tables: Mapping[str, pd.DataFrame],
+    summaries: SiteSummaries,
+    decided: Decided,
+    measures: dict[str, PooledMeasure],
+    options: AuditOptions,
 ) -> dict[str, Any]:
     """The `ranking` entry of run.json. A part that cannot be had is None."""
-    auroc = pooled.iloc[0]
+    table, auroc = tables["ranking"], tables["pooled"].iloc[0]
     p_value = auroc["homogeneity_p"]
     test = {"p_value": p_value, "differ": p_value <= FALSE_DISCOVERY_RATE}
     return {
@@ -241,17 +231,20 @@ def _gist(
         "heterogeneity": None if np.isnan(p_value) else test,
         "random_effects": None if np.isnan(auroc["mean"]) else dict(auroc[list(Pooled._fields)]),
         "chance": candidates_by_chance(table, options.ranking),
+        "typical": typical_site(measures, options.tolerance),
+        "shared_flags": decided.concerns.shared,
+        "bent_curves": decided.bent_curves,
     }
 
 
 def _totals(summaries: SiteSummaries) -> dict[str, Any]:
-    """Over all sites. A stay that was moved between two of them counts once."""
+    """The counts over all sites. A stay that was moved between two of them counts once."""
     sites = summaries.counted
 
     def moved(name: str) -> float:
         return sum(site.figures.get(f"moved_{name}", 0) for site in sites)
 
-    stays, events, due = (sum(site.count(name) for site in sites) for name in SITE_COUNTS)
+    stays, events, expected = (sum(site.count(name) for site in sites) for name in SITE_COUNTS)
     share_unmoved = 1 - moved("events") / max(events, 1)
     endings = [
         name for name in EARLY_ENDINGS if sites and all(name in site.figures for site in sites)
@@ -261,20 +254,27 @@ def _totals(summaries: SiteSummaries) -> dict[str, Any]:
         "stays": round(stays - moved("stays")),
         "patients": round(sum(site.evidence["patients"] for site in sites) - moved("patients")),
         "events": round(events - moved("events")),
-        "expected_events": due * share_unmoved if summaries.probabilities else None,
+        "expected_events": expected * share_unmoved if summaries.probabilities else None,
         "includes_withheld": len(sites) > len(summaries.shown),
         **{name: round(sum(site.figures[name] for site in sites)) for name in endings},
     }
 
 
-def _funnels(
-    counts: pd.DataFrame, table: pd.DataFrame, measures: Mapping[str, PooledMeasure]
+def _further_tables(
+    ranking: pd.DataFrame, summaries: SiteSummaries, measures: Mapping[str, PooledMeasure]
 ) -> dict[str, pd.DataFrame]:
-    typical = table["typical_auroc"].dropna().median()
-    funnels = {"funnel": measures["auroc"].funnel(counts["events"].to_numpy(), typical)}
-    if "oe_ratio" in measures:
-        band = measures["oe_ratio"].funnel(counts["expected_events"].to_numpy(), right=0.0)
-        funnels["oe_funnel"] = band.drop(columns="in_domain").rename(
-            columns={"events": "expected_events"}
-        )
-    return funnels
+    """The pooled figures, the funnel plots' limits, and the calibration curves."""
+    counts = summaries.counts
+    typical = ranking["typical_auroc"].dropna().median()
+    tables = {
+        "pooled": pd.DataFrame([measure.row() for measure in measures.values()]),
+        "funnel": measures["auroc"].funnel(counts["events"].to_numpy(), typical),
+    }
+    if summaries.probabilities:
+        funnel = measures["oe_ratio"].funnel(counts["expected_events"].to_numpy(), target=0.0)
+        funnel = funnel.drop(columns="in_domain")
+        tables["oe_funnel"] = funnel.rename(columns={"events": "expected_events"})
+        bins = [{"environment": site.name} | row for site in summaries.shown for row in site.bins]
+        curves = pd.DataFrame(bins, columns=["environment", *BIN_COLUMNS])
+        tables["calibration"] = whole_numbers(curves, int)
+    return tables

@@ -28,15 +28,15 @@ SITE_COUNTS = ["stays", "events", "expected_events"]
 
 @dataclass(frozen=True, eq=False)
 class Sites:
-    """The stays of the sites that may be shown. Those of no other site reach any figure."""
+    """The stays of the sites that may be shown. No other stay reaches any figure."""
 
     #: A site may have no stay, if none of its rows could be judged.
     names: list[str]
-    #: Those of too few patients. The last group of `stays` holds them, if they pass as one.
+    #: The sites of too few patients. The last group of `stays` holds them, if they pass as one.
     withheld: list[str]
     #: Grouped by the place of their site in `names`.
     stays: Stays
-    #: Everything that was read about them. Its rows are those that `stays.row` counts.
+    #: Everything that was read about the stays. `stays.row` counts its rows.
     predictions: Predictions
     #: Whether the scores are risks.
     probabilities: bool
@@ -45,7 +45,7 @@ class Sites:
     apart: bool = False
     #: Whether the scores are a model's predicted classes, 0 and 1, given in place of its risks.
     classes: bool = False
-    #: Those that have scores and no outcomes. They are among `names` too, with no stay.
+    #: The sites that have scores and no outcomes. They are among `names` too, with no stay.
     unlabelled: "Sites | None" = None
     #: Where stays are weighted: each group's number of `rows`, the censored included, and the
     #: factor by which those change the `mean_score`; and any of `EARLY_ENDINGS`.
@@ -56,61 +56,39 @@ class Sites:
         cls, predictions: Predictions, points: bool, policy: DisclosureControl, apart: bool = False
     ) -> Self:
         """`points` says that the scores only rank, even if they look like probabilities."""
-        table, dropped = predictions.stays, predictions.ledger.rows
-        codes, found = pd.factorize(table["site"])
-        left_out = dropped.drop(columns="rows").sum(axis=1)
-        unjudged = dropped.index[left_out == dropped["rows"]]
-        names = np.unique([*map(str, found), *unjudged])
-        if len(names) > MOST_SITES:
-            raise UserError(
-                f"The predictions name {len(names):,} sites, and the limit is {MOST_SITES:,}. "
-                "Check that columns.site is the hospital and not an id."
-            )
-        site = names.searchsorted([str(name) for name in found])[codes]
-        patient = pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None
-        weight, log_odds = table.get("weight"), table.get("log_odds")
+        table = predictions.stays
+        names, site, unjudged = _number_sites(predictions)
         stays = Stays.of(
-            table["label"], table["score"], patient, site, len(names), weight, log_odds
+            table["label"],
+            table["score"],
+            patient=pd.factorize(table["patient"], sort=True)[0] if "patient" in table else None,
+            group=site,
+            groups=len(names),
+            weight=table.get("weight"),
+            log_odds=table.get("log_odds"),
         )
-        if stays.weight is not None:  # a cell must have patients enough among those who count
-            stays = stays.where(stays.weight > 0)
-        waiting = (
-            cls.of(predictions.unlabelled, points, policy, apart)
-            if predictions.unlabelled
-            else None
-        )
-        score = (
-            np.append(stays.score, waiting.predictions.stays["score"]) if waiting else stays.score
-        )
-        probabilities = not points and are_probabilities(score)
-        classes = not (points or probabilities) and _are_classes(score)
-        small = ~policy.allows(stays.patients)
-        small[names.searchsorted(unjudged)] = ~policy.allows(predictions.patients_read(unjudged))
-        if waiting:
-            small[names.searchsorted(waiting.withheld)] = True
-            waiting = replace(waiting, probabilities=probabilities)
-        if policy.are_few(stays.patient[small[stays.group]]):
-            stays = stays.where(~small[stays.group])
-        place = np.where(small, (~small).sum(), (~small).cumsum() - 1)
-        group, groups = place[stays.group], int((~small).sum()) + 1
-        moves = small[stays.group].any()
-        stays = (
-            stays.regrouped(group, groups) if moves else replace(stays, group=group, groups=groups)
-        )
-        whole = _with_censored(table, place[site], stays, policy) if "weight" in table else None
-        stays = stays.rescaled()
-        shown, withheld = names[~small].tolist(), names[small].tolist()
+        stays = stays.where(stays.case_weight > 0)  # a cell needs enough patients who count
+        is_small = ~policy.allows(stays.patients)
+        is_small[names.searchsorted(unjudged)] = ~policy.allows(predictions.patients_read(unjudged))
+        every_score = stays.score
+        unlabelled = None
+        if predictions.unlabelled:
+            unlabelled = cls.of(predictions.unlabelled, points, policy, apart)
+            every_score = np.append(every_score, unlabelled.predictions.stays["score"])
+            is_small[names.searchsorted(unlabelled.withheld)] = True
+        probabilities = not points and are_probabilities(every_score)
+        stays, group = _with_small_sites_last(stays, is_small, policy)
         return cls(
-            shown,
-            withheld,
-            stays,
-            predictions,
-            probabilities,
-            policy,
-            apart,
-            classes,
-            waiting,
-            whole,
+            names=names[~is_small].tolist(),
+            withheld=names[is_small].tolist(),
+            stays=stays.rescaled(),
+            predictions=predictions,
+            probabilities=probabilities,
+            policy=policy,
+            apart=apart,
+            classes=not (points or probabilities) and _are_classes(every_score),
+            unlabelled=unlabelled and replace(unlabelled, probabilities=probabilities),
+            whole=_with_censored(table, group[site], stays, policy) if stays.is_weighted else None,
         )
 
     def column(self, values: pd.Series) -> pd.Series:
@@ -125,7 +103,7 @@ class Sites:
 
     @property
     def shows_brier(self) -> bool:
-        """Two monthly reports' Brier scores would give the score of a month's lone event."""
+        """False under `monitor`: two months' Brier scores would give a lone event's score."""
         return self.looks is None
 
     @cached_property
@@ -141,21 +119,55 @@ class Sites:
         return replace(self.stays, score=ndtri(ranks / (len(ranks) + 1)), log_odds=None)
 
     def modelled_where(self, kept: np.ndarray) -> Stays:
-        """Those of `modelled` that a mask keeps. Their `row` is their place in `stays`."""
-        return replace(self.modelled, row=np.arange(len(kept))).where(kept)
+        """The `modelled` stays that a mask keeps. Their `row` is their place in `stays`."""
+        return self.modelled.renumbered().where(kept)
+
+
+def _number_sites(predictions: Predictions) -> tuple[Array, Array, pd.Index]:
+    """The sites' names in order, each row's place among them, and the sites with no row judged."""
+    ledger = predictions.ledger.rows
+    unjudged = ledger.index[ledger.drop(columns="rows").sum(axis=1) == ledger["rows"]]
+    codes, judged = pd.factorize(predictions.stays["site"])
+    names = np.unique([*map(str, judged), *unjudged])
+    if len(names) > MOST_SITES:
+        raise UserError(
+            f"The predictions name {len(names):,} sites, and the limit is {MOST_SITES:,}. "
+            "Check that columns.site is the hospital and not an id."
+        )
+    return names, names.searchsorted([str(name) for name in judged])[codes], unjudged
+
+
+def _with_small_sites_last(
+    stays: Stays, is_small: Array, policy: DisclosureControl
+) -> tuple[Stays, Array]:
+    """The stays with the small sites as one last group, and each site's new group.
+
+    The last group is left empty if the small sites together are still a small cell.
+    """
+    last = int((~is_small).sum())
+    group = np.where(is_small, last, (~is_small).cumsum() - 1)
+    at_small_site = is_small[stays.group]
+    if policy.allows(len(pd.unique(stays.patient[at_small_site]))):
+        return stays.regrouped(group[stays.group], last + 1), group
+    stays = stays.where(~at_small_site)
+    return replace(stays, group=group[stays.group], groups=last + 1), group
 
 
 def _with_censored(
     table: pd.DataFrame, group: Array, stays: Stays, policy: DisclosureControl
 ) -> pd.DataFrame:
-    """A censored patient's score is known, which makes O/E surer. A few would be given away."""
+    """Each group's totals with its censored stays, whose known scores make O/E surer.
+
+    Their scores are not used where they are of a few patients, whom that would give away.
+    """
     sampling = table.get("sampling", table["weight"]).to_numpy()
-    lost = table.get("patient", table.index.to_series())[(table["weight"] == 0) & (sampling > 0)]
-    is_safe = policy.allows(lost.groupby(group[lost.index]).nunique().reindex(range(stays.groups)))
-    total, weight = (
-        np.bincount(group, each, stays.groups) for each in (sampling * table["score"], sampling)
-    )
-    factor = ratio(ratio(total, weight), with_typical_events(stays).mean(stays.score))
+    patient = table.get("patient", table.index.to_series())
+    censored = patient[(table["weight"] == 0) & (sampling > 0)]
+    patients = censored.groupby(group[censored.index]).nunique().reindex(range(stays.groups))
+    is_safe = policy.allows(patients)
+    total_score = np.bincount(group, sampling * table["score"], stays.groups)
+    mean_score = ratio(total_score, np.bincount(group, sampling, stays.groups))
+    factor = ratio(mean_score, with_typical_events(stays).mean(stays.score))
     rows = np.bincount(group, minlength=stays.groups)
     endings = {
         name: np.bincount(group, table[name].astype(float), stays.groups)
@@ -165,6 +177,7 @@ def _with_censored(
 
 
 def _are_classes(score: Array) -> bool:
+    """Whether the scores are all 0 or 1, with some of each."""
     ones, zeros = (np.count_nonzero(score == value) for value in (1, 0))
     return bool(ones and zeros and ones + zeros == len(score))
 
@@ -197,8 +210,10 @@ class SiteSummary:
         return not self.evidence and "scores" in self.entries
 
     def count(self, name: str) -> float:
-        """Its `rows`, or one of `SITE_COUNTS`. The `evidence` counts repeated scores by row, and
-        weighted stays by weight, so then `figures` has what a reader means."""
+        """The site's `rows`, or one of its `SITE_COUNTS`, as a reader means them.
+
+        `evidence` counts repeated scores by row and weighted stays by weight, so `figures` wins.
+        """
         return self.figures.get(name, self.evidence["stays" if name == "rows" else name])
 
     @property
@@ -208,7 +223,7 @@ class SiteSummary:
 
 @dataclass(frozen=True)
 class SiteSummaries:
-    """Whether they were made here or sent in, these are all that is combined."""
+    """Every site's summary, whether made here or sent in. Nothing else is combined."""
 
     sites: list[SiteSummary]
     #: Whatever was withheld and passed as one more site. Each file may have one.
@@ -227,7 +242,7 @@ class SiteSummaries:
 
     @property
     def counted(self) -> list[SiteSummary]:
-        """Those whose stays are in the totals."""
+        """The summaries whose stays are in the totals."""
         return [site for site in self.sites + self.together if site.evidence]
 
     @property
@@ -240,7 +255,7 @@ class SiteSummaries:
 
     @cached_property
     def counts(self) -> pd.DataFrame:
-        """The `SITE_COUNTS` of those that are `shown`."""
+        """The `SITE_COUNTS` of the sites that are `shown`."""
         rows = [[site.count(name) for name in SITE_COUNTS] for site in self.shown]
         return pd.DataFrame(rows, columns=SITE_COUNTS, dtype=float)
 
@@ -249,5 +264,5 @@ class SiteSummaries:
 
 
 def whole_numbers(table: pd.DataFrame, kind: Any = "Int64") -> pd.DataFrame:
-    """Its `stays` and `events` as counts, to which weighted ones are rounded."""
+    """The table with its `stays` and `events`, which may be weighted, rounded to integers."""
     return table.assign(**table[["stays", "events"]].astype(float).round().astype(kind))

@@ -10,15 +10,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ood_icu.audit.analysis import Analysis
-from ood_icu.audit.pooling import region_of_sites
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import Intervals, Measure, SummaryOptions
+from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.data.reading.follow_up import EARLY_ENDINGS
 from ood_icu.drawing.words import counted
+from ood_icu.errors import UserError, listing
 from ood_icu.privacy.policy import TOGETHER
 from ood_icu.privacy.rare_outcomes import has_enough_events, with_typical_events
 from ood_icu.privacy.suppression import Shown, suppress_in_each_batch, suppress_small_cells
-from ood_icu.runtime.cores import on_cores
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, measure_interval, oe_interval, wilson
@@ -36,100 +36,123 @@ BIN_COLUMNS = ("stays", "events", "predicted", "observed", "observed_low", "obse
 def summarise_sites(
     sites: Sites, options: SummaryOptions, questions: Sequence[Analysis]
 ) -> SiteSummaries:
-    stays, risks, intervals = sites.stays, sites.probabilities, options.intervals
-    measured = on_cores(lambda block: _measured(block, risks, intervals), sites.modelled.blocks())
-    evidence, found = (pd.concat(parts, ignore_index=True) for parts in zip(*measured, strict=True))
-    if (whole := sites.whole) is not None:
-        evidence["expected_events"] *= whole["mean_score"]
-        found[[*OE]] = found[[*OE]].div(whole["mean_score"], axis=0)
-        found = found.join(whole.filter(EARLY_ENDINGS))
-        if stays.weight is not None or (whole["rows"] != stays.stays).any():
-            found["rows"] = found["stays"] = whole["rows"]
-    if not sites.shows_brier:
-        found["brier"] = np.nan
+    """Measure each site, and let each question add what it may show."""
+    evidence, figures = _site_statistics(sites, options.intervals)
     shown = _shown_cells(sites, questions)
-    passed: dict[Analysis, dict[str, Any]] = {question: {} for question in questions}
-    for (question, name), cells in shown.cells.items():
-        passed[question][name] = cells
-    bins = _bins(stays, shown.bin_edges, found["outcome_effect"].to_numpy())
-    own_evidence, own_figures = evidence.to_dict("records"), found.to_dict("records")
-    answers = on_cores(lambda question: question.measure(sites, passed[question]), questions)
+    bins = _calibration_bins(sites.stays, shown.bin_edges, figures["outcome_effect"].to_numpy())
+    site_evidence, site_figures = evidence.to_dict("records"), figures.to_dict("records")
+    entries: list[dict[str, Any]] = [{} for _ in site_figures]
+    for question in questions:
+        passed = {name: cells for (asker, name), cells in shown.cells.items() if asker is question}
+        for site, answer in enumerate(question.measure(sites, passed)):
+            site_figures[site] |= answer.pop("figures", {})
+            entries[site] |= {key: value for key, value in answer.items() if value}
 
-    summaries = []
-    for site, name in enumerate([*sites.names, TOGETHER]):
-        numbers = own_figures[site]
-        entries: dict[str, Any] = {}
-        for answer in answers:
-            if site < len(answer):
-                numbers |= answer[site].pop("figures", {})
-                entries |= {key: value for key, value in answer[site].items() if value}
-        if stays.stays[site]:
-            summaries.append(SiteSummary(name, own_evidence[site], numbers, bins[site], entries))
-        else:
-            summaries.append(SiteSummary(name, entries=entries))
-    named = [*summaries[:-1], *map(SiteSummary, sites.withheld)]
+    *summaries, together = (
+        SiteSummary(name, site_evidence[site], site_figures[site], bins[site], entries[site])
+        if sites.stays.stays[site]
+        else SiteSummary(name, entries=entries[site])
+        for site, name in enumerate([*sites.names, TOGETHER])
+    )
+    summaries += map(SiteSummary, sites.withheld)
     if options.within:
-        read = sites.predictions
-        region = region_of_sites(read.stays["site"], read.groups[options.within])
-        if waiting := read.unlabelled:
-            region |= region_of_sites(waiting.stays["site"], waiting.groups[options.within])
-        named = [replace(site, region=region.get(site.name)) for site in named]
-    settings = {
-        "probabilities": risks,
-        "min_stays": options.privacy.min_stays,
-        "intervals": asdict(intervals),
-    }
-    settings |= {key: value for each in questions for key, value in each.agreed(sites).items()}
-    settings |= {"horizon": horizon} if (horizon := sites.predictions.horizon) else {}
-    settings |= {"classes": True} if sites.classes else {}
-    settings |= {"simulated": True} if sites.predictions.simulated else {}
-    named.sort(key=lambda site: site.name)
-    return SiteSummaries(named, [s for s in summaries[-1:] if not s.withheld], settings)
+        regions = _regions(sites.predictions, options.within)
+        summaries = [replace(site, region=regions.get(site.name)) for site in summaries]
+    summaries.sort(key=lambda site: site.name)
+    settings = _settings(sites, options, questions)
+    return SiteSummaries(summaries, [] if together.withheld else [together], settings)
 
 
-def _measured(stays: Stays, risks: bool, intervals: Intervals) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each group's `Evidence`, and its figures."""
-    typical = with_typical_events(stays)
-    evidence = replace(Evidence.of(typical, risks), auroc=stays.auroc)
-    found = figures(stays, evidence, intervals)
-    found["brier"] = np.where(has_enough_events(stays), found["brier"], np.nan)
-    found["outcome_effect"] = typical.outcome_effect if risks else np.nan
-    return pd.DataFrame(vars(evidence)), pd.DataFrame(found)
+def _site_statistics(sites: Sites, intervals: Intervals) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Two tables with a row for each group of `sites.stays`: its `Evidence`, and its figures."""
+    evidence_blocks, figure_blocks = [], []
+    for stays in sites.modelled.blocks():
+        typical = with_typical_events(stays)
+        of_block = replace(Evidence.of(typical, sites.probabilities), auroc=stays.auroc)
+        columns = _figures(stays, of_block, intervals)
+        shows_brier = has_enough_events(stays) & sites.shows_brier
+        columns["brier"] = np.where(shows_brier, columns["brier"], np.nan)
+        columns["outcome_effect"] = typical.outcome_effect if sites.probabilities else np.nan
+        evidence_blocks.append(pd.DataFrame(vars(of_block)))
+        figure_blocks.append(pd.DataFrame(columns))
+    evidence = pd.concat(evidence_blocks, ignore_index=True)
+    figures = pd.concat(figure_blocks, ignore_index=True)
+    if sites.whole is not None:  # the scores of the censored count too
+        evidence["expected_events"] *= sites.whole["mean_score"]
+        figures[[*OE]] = figures[[*OE]].div(sites.whole["mean_score"], axis=0)
+        figures = figures.join(sites.whole.filter(EARLY_ENDINGS))
+        if sites.stays.is_weighted or (sites.whole["rows"] != sites.stays.stays).any():
+            figures["rows"] = figures["stays"] = sites.whole["rows"]
+    return evidence, figures
 
 
 def _shown_cells(sites: Sites, questions: Sequence[Analysis]) -> Shown:
     """What may be shown of the calibration curves, and of each (question, name of its cells)."""
-    stays, risks = sites.stays, sites.probabilities
+    stays, has_curve = sites.stays, sites.probabilities
     requests = {
         (question, name): request
         for question in questions
         for name, request in question.cells(sites).items()
     }
     if sites.looks is not None:
-        return suppress_in_each_batch(stays, sites.looks, requests, sites.policy, has_curve=risks)
+        return suppress_in_each_batch(stays, sites.looks, requests, sites.policy, has_curve)
     bins = np.clip(stays.stays // STAYS_PER_BIN, 1, MOST_BINS).astype(int)
-    return suppress_small_cells(stays, requests, sites.policy, bins if risks else None)
+    return suppress_small_cells(stays, requests, sites.policy, bins if has_curve else None)
 
 
-def _bins(
+def _regions(predictions: Predictions, within: str) -> dict[str, str]:
+    """Each site's region, from its stays' column `within`. A site has none if that is blank."""
+    site, region = predictions.stays["site"], predictions.groups[within]
+    pairs = pd.DataFrame({"site": site.array, "region": region.array}).dropna().drop_duplicates()
+    in_several = pairs.loc[pairs["site"].duplicated(), "site"].unique()
+    if len(in_several):
+        raise UserError(
+            f"within is {within}, which differs between the stays of {listing(in_several, 3)}. "
+            "Name a column that gives each site one region. For groups of patients, use by."
+        )
+    regions = dict(zip(map(str, pairs["site"]), map(str, pairs["region"]), strict=True))
+    return regions | _regions(predictions.unlabelled, within) if predictions.unlabelled else regions
+
+
+def _settings(
+    sites: Sites, options: SummaryOptions, questions: Sequence[Analysis]
+) -> dict[str, Any]:
+    """What the summaries were made with. The last three keys are left out unless they are set."""
+    settings = {
+        "probabilities": sites.probabilities,
+        "min_stays": options.privacy.min_stays,
+        "intervals": asdict(options.intervals),
+    }
+    for question in questions:
+        settings |= question.agreed(sites)
+    optional = {
+        "horizon": sites.predictions.horizon,
+        "classes": sites.classes,
+        "simulated": bool(sites.predictions.simulated),
+    }
+    return settings | {key: value for key, value in optional.items() if value}
+
+
+def _calibration_bins(
     stays: Stays, edges: Sequence[Sequence[int]], effect: Array
 ) -> list[list[dict[str, float]]]:
     """Each site's calibration curve, from the lowest scores up. `effect` is its design effect."""
-    curves = stays.where(np.array([bool(own) for own in edges], bool)[stays.group])
-    sizes = np.array([end - start for own in edges for start, end in pairwise(own)], int)
+    curves = stays.where(np.array([bool(of_site) for of_site in edges], bool)[stays.group])
+    sizes = np.array([end - start for of_site in edges for start, end in pairwise(of_site)], int)
     bins = replace(curves, group=np.arange(len(sizes)).repeat(sizes), groups=len(sizes))
     effect = effect[curves.group[sizes.cumsum() - 1]]
     observed = wilson(bins.mean(bins.label), bins.stays / effect)
     columns = bins.stays, bins.events, bins.mean(bins.score), *observed
     points = iter(pd.DataFrame(dict(zip(BIN_COLUMNS, columns, strict=True))).to_dict("records"))
-    return [[next(points) for _ in own[1:]] for own in edges]
+    return [[next(points) for _ in of_site[1:]] for of_site in edges]
 
 
-def figures(stays: Stays, evidence: Evidence, intervals: Intervals) -> dict[str, Any]:
-    """Each group's `FIGURES`. Those of calibration are undefined unless the scores are risks."""
-    oe, are_risks = oe_interval(evidence), not np.isnan(evidence.expected_events).all()
-    if are_risks and (draws := intervals.bootstrap_draws):
-        oe = percentile_interval(stays, "oe_ratio", draws)
+def _figures(stays: Stays, evidence: Evidence, intervals: Intervals) -> dict[str, Any]:
+    """Each group's `FIGURES`. The Brier score and O/E are undefined unless scores are risks."""
+    oe = oe_interval(evidence)
+    are_risks = not np.isnan(evidence.expected_events).all()
+    if are_risks and intervals.bootstrap_draws:
+        oe = percentile_interval(stays, "oe_ratio", intervals.bootstrap_draws)
     return {
         **interval_of(stays, Measure.auroc, intervals).columns("auroc"),
         "auprc": stays.auprc,
@@ -139,8 +162,9 @@ def figures(stays: Stays, evidence: Evidence, intervals: Intervals) -> dict[str,
 
 
 def interval_of(stays: Stays, measure: Measure, intervals: Intervals) -> Interval:
-    if draws := intervals.bootstrap_draws:
-        return percentile_interval(stays, measure, draws)
+    """Each group's interval of `measure`: in closed form, unless the bootstrap is asked for."""
+    if intervals.bootstrap_draws:
+        return percentile_interval(stays, measure, intervals.bootstrap_draws)
     return measure_interval(stays, measure)
 
 
@@ -157,9 +181,9 @@ def describe(
     """
     stays = Stays.of(label, score, patient, weight=weight).rescaled()
     evidence = Evidence.of(with_typical_events(stays), probabilities=True)
-    found = figures(stays, evidence, intervals) | {"calibration_slope": evidence.slope}
+    figures = _figures(stays, evidence, intervals) | {"calibration_slope": evidence.slope}
     count, events = np.size(label), int(stays.label.sum())
-    numbers = {name: None if np.isnan(value[0]) else value.item() for name, value in found.items()}
+    numbers = {name: None if np.isnan(each[0]) else each.item() for name, each in figures.items()}
     return numbers | {"stays": count, "events": events, "reason": shortage(events, count)}
 
 

@@ -17,7 +17,7 @@ RELATIVE_FLOOR = 0.1
 #: A site this many standard errors from the rest has half of its weight, and soon after none.
 _HALF_WEIGHT = 3.0
 _STEPS = 10
-#: In standard errors.
+#: A quadratic term that the sites share counts from this many standard errors.
 _CLEAR = 2.0
 _MEDIAN_SQUARE = 0.4549  # of a standard normal
 
@@ -43,15 +43,16 @@ class Typical:
     def of(
         cls, sites: Evidence, reference: Evidence | None = None, same_sites: bool = False
     ) -> Self:
-        """From the `reference` sites, or else for each site from all the others.
+        """The typical `reference` site, or else for each site the typical one of the others.
 
         `same_sites` says that `reference` holds other stays of these very sites, in their order.
         """
         source = sites if reference is None else reference
 
         def mean(estimates: Estimates, weights: Array) -> Estimates:
-            terms = np.nan_to_num([weights * estimates.value, weights**2 * estimates.variance])
-            total, squares, weight = (for_each_site(term) for term in (*terms, weights))
+            total = for_each_site(np.nan_to_num(weights * estimates.value))
+            squares = for_each_site(np.nan_to_num(weights**2 * estimates.variance))
+            weight = for_each_site(weights)
             return Estimates(ratio(total, weight), ratio(squares, weight**2))
 
         def for_each_site(terms: Array) -> Array:
@@ -93,7 +94,8 @@ class Typical:
 
 def robust_weights(estimates: Estimates, floor: float, can_be_odd: Array | bool = True) -> Array:
     """Inverse variances, less for the largest sites and for those far from the rest."""
-    weights, known = np.zeros(len(estimates.value)), estimates.known
+    known = estimates.known
+    weights = np.zeros(len(known))
     if not known.any():
         return weights
     value, variance = estimates.value[known], estimates.variance[known]
@@ -101,11 +103,13 @@ def robust_weights(estimates: Estimates, floor: float, can_be_odd: Array | bool 
     # Where most sites really differ, a site is far from the rest only if it is so beside that.
     between = np.median((value - centre) ** 2 / _MEDIAN_SQUARE - variance)
     variance = variance + max(floor**2, between)
-    base, odd = 1 / variance, (known & can_be_odd)[known]
+    base = 1 / variance
+    may_discount = (known & can_be_odd)[known]
     if len(base) > 2:
         base = np.minimum(base, np.sort(base)[int(0.9 * (len(base) - 1))])
     for _ in range(_STEPS):
-        weight = base / (1 + odd * ((value - centre) ** 2 / variance / _HALF_WEIGHT**2) ** 2)
+        distance = (value - centre) ** 2 / variance / _HALF_WEIGHT**2
+        weight = np.where(may_discount, base / (1 + distance**2), base)
         centre = weight @ value / weight.sum()
     weights[known] = weight
     return weights
@@ -124,24 +128,29 @@ def robust_mean(
 
 
 def relative_floor(estimates: Estimates) -> float:
+    """`RELATIVE_FLOOR` in the units of these estimates."""
     known = estimates.value[estimates.known]
     return RELATIVE_FLOOR * float(np.median(np.abs(known))) if len(known) else 0.0
 
 
 def auroc_estimates(sites: Evidence) -> Estimates:
-    """Variances are taken at the common AUROC: a site's own would give lucky sites more weight."""
+    """Each AUROC, with its variance at the common AUROC. Its own would favour lucky sites."""
     size = np.where(np.isnan(sites.auroc), 0, sites.size)
     common = ratio(size @ np.nan_to_num(sites.auroc), size.sum())
     return Estimates(sites.auroc, auroc_noise(sites) * null_variance(sites, common))
 
 
 def slope_estimates(sites: Evidence) -> Estimates:
-    """In small samples a slope comes out too steep, and the steep ones look least certain. Beside
-    `slope_bias`, the two cancel if its own variance is averaged with the one its size predicts."""
-    own, size = sites.slope_error**2, sites.size * sites.spread**2
-    known = np.isfinite(own * size)
-    predicted = ratio(np.median((own * size)[known]) if known.any() else np.nan, size)
-    return Estimates(sites.slope - sites.slope_bias, np.sqrt(own * predicted))
+    """Each site's calibration slope, corrected for small samples.
+
+    There a slope comes out too steep, and the steep ones look least certain. Beside `slope_bias`,
+    the two cancel if its variance is averaged with the one that its size predicts.
+    """
+    variance = sites.slope_error**2
+    size = sites.size * sites.spread**2
+    known = np.isfinite(variance * size)
+    predicted = ratio(np.median((variance * size)[known]) if known.any() else np.nan, size)
+    return Estimates(sites.slope - sites.slope_bias, np.sqrt(variance * predicted))
 
 
 def intercept_estimates(sites: Evidence) -> Estimates:
@@ -151,19 +160,19 @@ def intercept_estimates(sites: Evidence) -> Estimates:
 def log_oe_estimates(sites: Evidence) -> Estimates:
     """The logarithm of observed/expected, with half an event for none.
 
-    Its variance is taken midway between the events seen and those due, for the same reason.
+    Its variance is taken midway between the observed and the usual count, to favour no lucky site.
     """
-    seen = np.maximum(sites.events, np.minimum(0.5, sites.expected_events))
+    observed = np.maximum(sites.events, np.minimum(0.5, sites.expected_events))
     known = sites.expected_events > 0
-    due = sites.expected_events * ratio(seen[known].sum(), sites.expected_events[known].sum())
+    usual = sites.expected_events * ratio(observed[known].sum(), sites.expected_events[known].sum())
     with np.errstate(divide="ignore"):
-        value = np.log(ratio(seen, sites.expected_events))
+        value = np.log(ratio(observed, sites.expected_events))
     # The variance of the number of events, per event: near 1 if they are rare, less if not.
-    mixed = sites.size > 0
-    with_scores = (sites.events_variance / sites.rank_effect**2)[mixed] / sites.size[mixed]
-    dispersion = np.maximum(1 - ratio(seen + due, 2 * sites.stays), 0.05)
-    dispersion *= sites.rank_effect * (np.median(with_scores) if mixed.any() else 1)
-    return Estimates(value, ratio(dispersion, np.sqrt(seen * due)))
+    has_size = sites.size > 0
+    with_scores = (sites.events_variance / sites.rank_effect**2)[has_size] / sites.size[has_size]
+    dispersion = np.maximum(1 - ratio(observed + usual, 2 * sites.stays), 0.05)
+    dispersion *= sites.rank_effect * (np.median(with_scores) if has_size.any() else 1)
+    return Estimates(value, ratio(dispersion, np.sqrt(observed * usual)))
 
 
 def null_variance(sites: Evidence, auroc: Array) -> Array:
@@ -180,7 +189,7 @@ def auroc_noise(sites: Evidence) -> float:
 
 
 def _below_median(estimates: Estimates) -> Array:
-    """By more than a standard error."""
+    """Which sites lie below the median by more than a standard error."""
     if not estimates.known.any():
         return estimates.known
     gap = np.median(estimates.value[estimates.known]) - estimates.value
@@ -188,7 +197,10 @@ def _below_median(estimates: Estimates) -> Array:
 
 
 def _shared_quadratic(sites: Evidence) -> tuple[float, float]:
-    """It counts only as far as it is clear: a bend by chance would excuse a flatter slope."""
+    """The quadratic term that the sites share, and its variance.
+
+    It is shrunk to 0 unless it is clear: a bend by chance would excuse a flatter slope.
+    """
     quadratic, variance = robust_mean(Estimates(sites.quadratic, sites.quadratic_error**2), 0.0)
     if not quadratic**2 > _CLEAR**2 * variance:
         return 0.0, 0.0
@@ -197,7 +209,7 @@ def _shared_quadratic(sites: Evidence) -> tuple[float, float]:
 
 
 def _sum_of_others(terms: Array) -> Array:
-    """Not the total less each term, which would lose small terms beside a huge one."""
+    """Leave-one-out sums. The total less each term would lose small terms beside a huge one."""
     before = np.concatenate([[0], terms.cumsum()])[:-1]
     after = np.concatenate([[0], terms[::-1].cumsum()])[:-1][::-1]
     return before + after

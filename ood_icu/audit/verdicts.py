@@ -40,13 +40,13 @@ class Verdict(StrEnum):
 #: The flags of the column `verdict`: against the minimum AUROC, and against the typical site's.
 UNFIT = Verdict.reversed, Verdict.poor_discrimination
 DROPS = Verdict.missing_inputs, Verdict.worse_discrimination, Verdict.narrow_scores
-#: Those of the column `calibration`.
+#: The flags of the column `calibration`.
 MISCALIBRATIONS = Verdict.overpredicts, Verdict.underpredicts, Verdict.wrong_slope
 
 
 @dataclass(frozen=True, eq=False)
 class Tests:
-    """Every property has a value per site, and a p-value is NaN where the test cannot be made.
+    """Each site's four tests. A p-value is NaN where its test cannot be made.
 
     A difference counts only beyond the `tolerance`. `level_error` and `slope_error` are those of a
     trained model's own calibration, which is no fault of the site's.
@@ -60,6 +60,7 @@ class Tests:
 
     @cached_property
     def drop(self) -> Array:
+        """The typical site's AUROC less this site's."""
         return np.where(self.sites.enough == 1, self.typical.auroc - self.sites.auroc, np.nan)
 
     @cached_property
@@ -97,19 +98,20 @@ class Tests:
         """The AUROC that scores with this site's spread would earn at the typical site."""
         sites, typical = self.sites, self.typical
         rate = ratio(sites.events, sites.stays)
-        slope, here = (np.nan_to_num(s, nan=1) for s in (typical.slope, typical.slope_here))
-        own = separation(np.abs(here) * np.nan_to_num(sites.spread), rate)
-        usual = separation(np.abs(slope) * typical.spread, rate)
-        return ndtr(ndtri(typical.auroc.clip(1e-6, 1 - 1e-6)) * ratio(own, usual))
+        slope, slope_here = np.abs(np.nan_to_num([typical.slope, typical.slope_here], nan=1))
+        separation_here = separation(slope_here * np.nan_to_num(sites.spread), rate)
+        usual_separation = separation(slope * typical.spread, rate)
+        return ndtr(
+            ndtri(typical.auroc.clip(1e-6, 1 - 1e-6)) * ratio(separation_here, usual_separation)
+        )
 
     @cached_property
     def detectable_drop(self) -> Array:
         """The true drop that the AUROC test alone would flag with probability `POWER`."""
         typical = self.typical
         level = FALSE_DISCOVERY_RATE / max(1, np.isfinite(self.drop).sum())
-        limit = np.maximum(
-            typical.auroc - betaincinv(*self._null_auroc, level), self.tolerance.auroc
-        )
+        significant = typical.auroc - betaincinv(*self._null_auroc, level)
+        limit = np.maximum(significant, self.tolerance.auroc)
         drop = limit
         for _ in range(8):  # the worse a site is, the noisier its AUROC
             variance = null_variance(self.sites, np.maximum(typical.auroc - drop, 0.5))
@@ -119,26 +121,26 @@ class Tests:
     @cached_property
     def p_beyond_tolerance(self) -> dict[str, Array]:
         """Each test's p-value, or 1 where the estimate is within the tolerance."""
-        sites, factor = self.sites, self.tolerance.odds
+        sites, odds = self.sites, self.tolerance.odds
         lower_auroc = self.drop > self.tolerance.auroc
-        flatter = sites.slope < self.typical.slope_here / factor
+        flatter = sites.slope < self.typical.slope_here / odds
         beyond = {
-            "level": (self.level_p, np.abs(sites.intercept) > np.log(factor)),
-            "slope": (self.slope_p, (sites.slope < 1 / factor) | (sites.slope > factor)),
+            "level": (self.level_p, np.abs(sites.intercept) > np.log(odds)),
+            "slope": (self.slope_p, (sites.slope < 1 / odds) | (sites.slope > odds)),
             "separation": (self.separation_p, flatter & lower_auroc & (self.auroc_p <= 0.05)),
             "auroc": (self.auroc_p, lower_auroc),
         }
         return {name: p_beyond_tolerance(*test) for name, test in beyond.items()}
 
     def q_value(self, *tests: str) -> Array:
-        """At 5% or less, these tests flag the site.
+        """Each site's q-value for these tests. At 5% or less, they flag it.
 
         The site must pass on all its tests together, which gives one error rate. It must also pass
         without the level's test, and on these alone: a model that is off in one way everywhere
         would otherwise let in false flags of the other kinds.
         """
-        but_level = [name for name in SHARES if name != "level" or name in tests]
-        return np.maximum.reduce([self._q(names) for names in (SHARES, but_level, tests)])
+        without_level = [name for name in SHARES if name != "level" or name in tests]
+        return np.maximum.reduce([self._q(names) for names in (SHARES, without_level, tests)])
 
     def _q(self, tests: Collection[str]) -> Array:
         p_values = [self.p_beyond_tolerance[name] for name in tests]
@@ -146,6 +148,7 @@ class Tests:
 
     @cached_property
     def _null_auroc(self) -> tuple[Array, Array]:
+        """The shapes of the beta distribution of a site's AUROC, if the site is typical."""
         typical = self.typical
         variance = typical.auroc_noise * null_variance(self.sites, typical.auroc)
         return beta_shapes(typical.auroc, variance + typical.auroc_variance)
@@ -190,6 +193,7 @@ def calibration(tests: Tests) -> dict[str, Array]:
 
 
 def _two_sided(z: Array, error: Array, further_error: Array | float) -> Array:
+    """The p-value of `z`, once a `further_error` is added to its standard `error`."""
     return 2 * ndtr(-np.abs(z) / np.sqrt(1 + ratio(further_error, error) ** 2))
 
 
@@ -199,7 +203,9 @@ def first_that_holds(rules: Mapping[Any, Array], otherwise: Array | str) -> Arra
 
 
 def separation(spread: Array, rate: Array) -> Array:
-    """The gap between the classes' mean log-odds, in their standard deviations, if both are normal
-    and all the log-odds together have this `spread`."""
-    mixing = np.maximum(rate * (1 - rate), 1e-6)
-    return np.sqrt((np.sqrt(1 + 4 * mixing * spread**2) - 1) / (2 * mixing))
+    """The binormal separation (d'): the gap between the classes' mean log-odds, in their SDs.
+
+    `spread` is the standard deviation of all the log-odds together.
+    """
+    outcome_variance = np.maximum(rate * (1 - rate), 1e-6)
+    return np.sqrt((np.sqrt(1 + 4 * outcome_variance * spread**2) - 1) / (2 * outcome_variance))

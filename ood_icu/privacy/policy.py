@@ -1,4 +1,4 @@
-"""The threshold for small cells, and every comparison with it."""
+"""The rules of disclosure control: the smallest cell, and what rare outcomes may show."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ TOGETHER = "the small sites together"
 SITE_COLUMNS = ("environment", "site", "tested_on")
 #: A model's row has these figures of the site that it left out.
 HOLDOUT_FIGURES = ["auroc", "held_out_auroc"]
+#: The slack that is left for floating-point error.
 ROUNDING = 1e-6
 
 
@@ -49,12 +50,8 @@ class DisclosureControl:
         return (count > 0) & (count < self.min_patients)
 
     def are_few(self, patients: ArrayLike) -> bool:
-        """Whether these stays make a small cell."""
-        patients = np.asarray(patients)
-        first_stays = patients[: 10 * self.min_patients]  # these nearly always settle it
-        if self.allows(len(pd.unique(first_stays))):
-            return False
-        return self.is_small_cell(len(pd.unique(patients)))
+        """Whether the stays with these patient ids make a small cell."""
+        return self.is_small_cell(len(pd.unique(np.asarray(patients))))
 
     def small_groups(self, patients: ArrayLike, groups: ArrayLike) -> set[str]:
         """The names of the groups, such as sites, that have too few patients to be shown."""

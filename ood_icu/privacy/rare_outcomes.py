@@ -20,18 +20,18 @@ def has_telling_weights(stays: Stays) -> Array:
 
     Weights go by outcome, so such a sum joins scores with outcomes.
     """
-    return ~has_enough_events(stays) & (stays.stays > 0) & (stays.weight is not None)
+    return ~has_enough_events(stays) & (stays.stays > 0) & stays.is_weighted
 
 
 def with_typical_events(stays: Stays) -> Stays:
     """The stays, with the few outcomes of a group that `has_telling_weights` moved to other stays.
 
-    Those are the stays whose scores are nearest to what such a patient's usually is. So sums of
+    They go to the stays whose scores are nearest to the usual score of such a patient. So sums of
     scores stay about right, and no longer depend on who had the outcome.
     """
-    if stays.weight is None:
+    if not stays.is_weighted:
         return stays
-    label, weight = stays.label.copy(), stays.weight.copy()
+    label, weight = stays.label.copy(), stays.case_weight.copy()
     for group in np.flatnonzero(has_telling_weights(stays)):
         rows = np.arange(len(label))[stays.slices[group]]
         is_rare, score = stays.in_rarer_class[rows], stays.score[rows]

@@ -1,16 +1,14 @@
 """Cell suppression: which of the groups, thresholds and bins that were asked for may be shown."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ood_icu.privacy.cells import SiteCells, pool_withheld
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.privacy.pooled_cells import pool_withheld
 from ood_icu.privacy.rare_outcomes import has_enough_events, has_telling_weights
-from ood_icu.privacy.site_cells import SiteCells
 from ood_icu.stats.stays import Array, Stays
 
 
@@ -34,7 +32,7 @@ class ShownGroups(NamedTuple):
 
     #: The cells that their own sites may show.
     groups: pd.Categorical
-    #: Of the rest, those that may be shown once added up over sites.
+    #: The further cells that may be shown once added up over sites.
     pooled: pd.Categorical
 
     @property
@@ -47,6 +45,8 @@ Requests = Mapping[Any, Grouping | Cuts]
 
 
 class Shown(NamedTuple):
+    """What may be shown of each request, and of the calibration curves."""
+
     #: For each `Grouping` its `ShownGroups`, and for `Cuts` a list of thresholds for each site.
     cells: dict[Any, Any]
     #: For each site, the places among its stays of the edges of its calibration curve's bins.
@@ -95,13 +95,15 @@ def suppress_small_cells(
         site.admit_bins(bins[place]) if bins is not None and may_cut[place] else []
         for place, site in enumerate(sites)
     ]
-    for key in [*groupings, *requests]:  # finer cuts yield to groups
+    for key in [*groupings, *requests]:  # the remaining groups take precedence over other cuts
         if key not in cells:
             cells[key] = admit(key)
 
-    codes = [(cells[key], np.where(pools & (cells[key] < 0), wanted[key], -1)) for key in groupings]
-    for key, pooled in zip(groupings, pool_withheld(stays, sites, codes, policy), strict=True):
-        cells[key] = _shown_groups(groupings[key], cells[key], pooled)
+    at_sites = [cells[key] for key in groupings]
+    withheld = [np.where(pools & (cells[key] < 0), wanted[key], -1) for key in groupings]
+    pooled = pool_withheld(stays, sites, at_sites, withheld, policy)
+    for key, site_codes, pooled_codes in zip(groupings, at_sites, pooled, strict=True):
+        cells[key] = _shown_groups(groupings[key], site_codes, pooled_codes)
     return Shown(cells, bin_edges)
 
 
@@ -114,32 +116,32 @@ def suppress_in_each_batch(
     group counts only the batches that can show it, and a threshold must pass in every one. Cells
     that move as stays arrive are never shown: bins, curves over thresholds, and pooled cells.
     """
+    # A part is one batch of one site.
     part, sites_and_batches = pd.MultiIndex.from_arrays([stays.group, batch]).factorize(sort=True)
     site_of_part = sites_and_batches.get_level_values(0)
-    parts = replace(stays, row=np.arange(len(part))).regrouped(part, len(site_of_part) + 1)
-    of_parts: dict[Hashable, Grouping | Cuts] = {}
+    parts = stays.renumbered().regrouped(part, len(site_of_part) + 1)
+    part_requests: dict[Hashable, Grouping | Cuts] = {}
     for key, request in requests.items():
         if isinstance(request, Grouping):
-            of_parts[key] = request._replace(groups=request.groups[parts.row])
+            part_requests[key] = request._replace(groups=request.groups[parts.row])
         else:
-            of_parts[key] = request if request.first else Cuts([])
-    in_parts = suppress_small_cells(parts, of_parts, policy, pools=False).cells
+            part_requests[key] = request if request.first else Cuts([])
+    part_cells = suppress_small_cells(parts, part_requests, policy, pools=False).cells
 
     cells: dict[Hashable, Any] = {}
     for key, request in requests.items():
         if isinstance(request, Grouping):
-            codes = in_parts[key].groups.codes[parts.row.argsort()]
+            codes = part_cells[key].groups.codes[parts.row.argsort()]
             cells[key] = _shown_groups(request.groups, codes, np.full(len(codes), -1))
             continue
         passing: dict[int, set[float]] = {}
-        for site, thresholds in zip(site_of_part, in_parts[key], strict=False):
+        for site, thresholds in zip(site_of_part, part_cells[key], strict=False):
             passing[site] = passing.get(site, set(thresholds)).intersection(thresholds)
         cells[key] = [sorted(passing.get(site, ())) for site in range(stays.groups)]
     has_bin = has_enough_events(stays) & has_curve
     sizes = np.bincount(stays.group, minlength=stays.groups).tolist()
-    return Shown(
-        cells, [[0, size] if has else [] for size, has in zip(sizes, has_bin, strict=True)]
-    )
+    one_bin = [[0, size] if is_shown else [] for size, is_shown in zip(sizes, has_bin, strict=True)]
+    return Shown(cells, one_bin)
 
 
 def _shown_groups(groups: pd.Categorical, at_sites: Array, pooled: Array) -> ShownGroups:

@@ -27,17 +27,21 @@ class TextCounts:
         """Count rows, given as positions in `texts` and each one's patient as a number."""
         rows = np.bincount(codes, minlength=len(texts))
         span = int(patients.max(initial=0)) + 1
+        # One number for each distinct pair of a text and a patient, in order of text.
         pairs = np.sort(codes.astype(np.int64) * span + patients)
         pairs = pairs[np.diff(pairs, prepend=-1) > 0]
         commonest = np.argsort(-rows, kind="stable")[: min(MOST_TEXTS, np.count_nonzero(rows))]
         starts, ends = pairs.searchsorted([commonest * span, (commonest + 1) * span]).tolist()
-        who = pairs % span
+        patient_of_pair = pairs % span
         for code, start, end in zip(commonest.tolist(), starts, ends, strict=True):
             self._rows[texts[code]] += int(rows[code])
-            self._patients[texts[code]].update(who[start:end][: self.min_patients].tolist())
+            self._patients[texts[code]].update(
+                patient_of_pair[start:end][: self.min_patients].tolist()
+            )
         return self
 
     def add(self, other: "TextCounts") -> None:
+        """Take in another's counts, and forget the rarest texts if there are far too many."""
         self._rows.update(other._rows)
         for text, patients in other._patients.items():
             if len(self._patients[text]) < self.min_patients:

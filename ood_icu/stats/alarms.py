@@ -28,7 +28,8 @@ class Timeline:
     def of(cls, stay: Array, at: Array, score: Array) -> Self:
         at = (at - at.min(initial=np.inf)).astype(np.int64)
         row = np.argsort(stay * (at.max(initial=0) + 1) + at)
-        return cls((np.diff(stay[row], prepend=-1) != 0).cumsum() - 1, at[row], score[row], row)
+        is_new_stay = np.diff(stay[row], prepend=-1) != 0
+        return cls(is_new_stay.cumsum() - 1, at[row], score[row], row)
 
     @cached_property
     def starts(self) -> Array:
@@ -36,35 +37,34 @@ class Timeline:
         return np.flatnonzero(np.diff(self.stay, prepend=-1))
 
     def highest(self, values: Array) -> Array:
-        """Of a value for each row, in each stay."""
+        """Each stay's highest of a value per row."""
         return np.maximum.reduceat(values, self.starts) if len(values) else values
 
     def days(self, site: Array) -> Array:
-        """Each stay's: from its first row to its last, plus the median gap between its `site`'s."""
+        """Each stay's length: from first row to last, plus its `site`'s median gap between rows."""
         gaps = np.diff(self.at)
         within = np.flatnonzero((np.diff(self.stay) == 0) & (gaps > 0))
-        usual = pd.Series(gaps[within]).groupby(site[self.stay[within]]).median()
+        median_gap = pd.Series(gaps[within]).groupby(site[self.stay[within]]).median()
         span = self.highest(self.at) - self.at[self.starts]
-        return (span + usual.reindex(site, fill_value=0).to_numpy()) / DAY
+        return (span + median_gap.reindex(site, fill_value=0).to_numpy()) / DAY
 
     def alarms(self, thresholds: Sequence[float], silence: float) -> Iterator[Array]:
         """For each of the rising `thresholds`, the rows that raise an alarm, in order."""
+        silent_seconds = int(np.ceil(silence))
         # On this clock no two stays overlap, so one search finds the next alarm of every stay.
-        quiet = int(np.ceil(silence))
-        clock, rows = (
-            self.stay * (self.at.max(initial=0) + 1 + quiet) + self.at,
-            np.arange(len(self.at)),
-        )
+        clock = self.stay * (self.at.max(initial=0) + 1 + silent_seconds) + self.at
+        rows = np.arange(len(self.at))
         for threshold in thresholds:
             rows = rows[self.score[rows] >= threshold]
-            if not quiet:
+            if not silent_seconds:
                 yield rows
                 continue
-            stay, times = np.append(self.stay[rows], -1), clock[rows]
+            stay = np.append(self.stay[rows], -1)  # a search may end past the last row
+            times = clock[rows]
             raised = np.zeros(len(rows), bool)
             latest = np.flatnonzero(np.diff(stay[:-1], prepend=-1))
             while len(latest):
                 raised[latest] = True
-                following = times.searchsorted(times[latest] + quiet)
+                following = times.searchsorted(times[latest] + silent_seconds)
                 latest = following[stay[following] == stay[latest]]
             yield rows[raised]

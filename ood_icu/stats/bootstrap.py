@@ -34,34 +34,35 @@ def resamples(patients: int, draws: int, seed: int = SEED) -> Iterator[Array]:
     random = np.random.default_rng(seed)
     rate = max(0.0, 1 - 6 / np.sqrt(patients))  # six standard deviations short of the total
     ends = np.rint(pdtr(_COUNTS, rate) * 2**16).astype(int)
-    table = _COUNTS.astype(np.float32).repeat(np.diff(ends, prepend=0))
+    poisson_table = _COUNTS.astype(np.float32).repeat(np.diff(ends, prepend=0))
     width = max(_NARROWEST, _BLOCK // patients)
     for done in range(0, draws, width):
         columns = min(width, draws - done)
         bits = random.bit_generator.random_raw(patients * columns // 4 + 1).view(np.uint16)
-        flat = table.take(bits[: patients * columns], mode="wrap")
+        flat = poisson_table.take(bits[: patients * columns], mode="wrap")
         counts = flat.reshape(patients, columns)
         # Not a product with ones, which would leave BLAS's threads spinning between blocks.
-        short = np.maximum(patients - np.einsum("ij->j", counts), 0).astype(int)
-        drawn = random.integers(patients, size=short.sum())
-        np.add.at(flat, drawn * columns + np.arange(columns).repeat(short), np.float32(1))
+        shortfall = np.maximum(patients - np.einsum("ij->j", counts), 0).astype(int)
+        drawn = random.integers(patients, size=shortfall.sum())
+        np.add.at(flat, drawn * columns + np.arange(columns).repeat(shortfall), np.float32(1))
         yield counts
 
 
-def resampled_tally(stays: Stays, patients: int) -> Callable[[Array], Tally]:
-    # A run of scores that only non-events have is one level to a rank statistic.
-    has_event, starts = stays.tally.events > 0, stays.tally.starts
-    opens = has_event | np.append(False, has_event[:-1])
-    opens[starts] = True
-    run = opens.cumsum() - 1
-    levels = run[-1] + 1
-    cell = run[stays.level] + levels * stays.label
-    weight = np.ones(len(cell), np.float32) if stays.weight is None else stays.weight
-    members = csc_array((weight, (cell, stays.patient)), (2 * levels, patients))
+def _resampled_tally(stays: Stays, patients: int) -> Callable[[Array], Tally]:
+    """A function from how often each patient was drawn to the tally of each draw."""
+    # A run of scores that only non-events have is one score to a rank statistic.
+    has_event = stays.tally.events > 0
+    opens_run = has_event | np.append(False, has_event[:-1])
+    opens_run[stays.tally.starts] = True
+    run = opens_run.cumsum() - 1
+    runs = run[-1] + 1
+    cell = run[stays.tally_place] + runs * stays.label
+    weight = stays.weighted(np.ones(len(cell), np.float32))  # 32 bits are exact for counts
+    members = csc_array((weight, (cell, stays.patient)), (2 * runs, patients))
 
     def tally(counts: Array) -> Tally:
         cells = np.ascontiguousarray((members @ counts).T, dtype=float)
-        return Tally(cells[:, levels:], cells[:, :levels], run[starts])
+        return Tally(cells[:, runs:], cells[:, :runs], run[stays.tally.starts])
 
     return tally
 
@@ -69,16 +70,15 @@ def resampled_tally(stays: Stays, patients: int) -> Callable[[Array], Tally]:
 def resampled(stays: Stays, name: str, patients: int) -> Statistic:
     """The statistic `name`: within_auroc, or of one group's stays auroc, auprc, brier, oe_ratio."""
     if name in ("within_auroc", "auroc", "auprc"):
-        tally = resampled_tally(stays, patients)
+        tally = _resampled_tally(stays, patients)
         return lambda counts: getattr(tally(counts), name).ravel()
-    weight = np.ones(len(stays.row)) if stays.weight is None else stays.weight
     terms = (stays.loss, 1) if name == "brier" else (stays.label, stays.score)
-    top, bottom = (np.bincount(stays.patient, weight * term, patients) for term in terms)
+    top, bottom = (np.bincount(stays.patient, stays.case_weight * term, patients) for term in terms)
     return lambda counts: ratio(top @ counts, bottom @ counts)
 
 
 def percentiles(value: float, draws: Array, level: float = LEVEL) -> Interval:
-    """Resamples in which the statistic is undefined are left out."""
+    """The percentile interval of the `draws` in which the statistic is defined."""
     defined = draws[~np.isnan(draws)]
     if np.isnan(value) or not len(defined):
         return Interval(value, np.nan, np.nan)
@@ -87,12 +87,12 @@ def percentiles(value: float, draws: Array, level: float = LEVEL) -> Interval:
 
 
 def percentile_interval(stays: Stays, name: str, draws: int) -> Interval:
-    """Of each group's statistic `name`, from resamples of its own patients."""
+    """The interval of each group's statistic `name`, from resamples of its own patients."""
     values = getattr(stays, name)
     ends = np.full((2, stays.groups), np.nan)
     for group in np.flatnonzero(~np.isnan(values)).tolist():
-        own = stays.alone(group)
-        patients = int(own.patient.max()) + 1
-        drawn = bootstrap(resampled(own, name, patients), patients, draws)
+        sample = stays.alone(group)
+        patients = int(sample.patient.max()) + 1
+        drawn = bootstrap(resampled(sample, name, patients), patients, draws)
         ends[:, group] = percentiles(values[group], drawn)[1:]
     return Interval(values, *ends)

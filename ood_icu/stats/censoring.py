@@ -14,7 +14,7 @@ PLANNED = 0.1
 
 
 class AtHorizon(NamedTuple):
-    """Each has a value for each stay."""
+    """The outcome by the horizon. Each field has a value for each stay."""
 
     #: Whether the event came by the horizon. A competing event is a non-event.
     label: Array
@@ -32,26 +32,28 @@ def at_horizon(
     horizon: float,
     sampling: Array | None = None,
 ) -> AtHorizon:
-    """`time` is that of the `event`, of a `competing` one, or else of the last contact.
+    """Each stay's label and censoring weight at the `horizon`.
 
+    `time` is that of the `event`, of a `competing` one, or else of the last contact.
     With G the Kaplan-Meier curve of censoring at the stay's `site` (a code), a stay weighs 1/G just
     before its event of either kind, or 1/G at the horizon if it is followed past that. `sampling`
     are case weights that it has already.
     """
     sampling = np.ones(len(time)) if sampling is None else sampling
     ended = (event | competing) & (time <= horizon)
-    lost, just_there = ~ended & (time < horizon), ~ended & (time == horizon)
+    lost = ~ended & (time < horizon)
+    ends_at_horizon = ~ended & (time == horizon)
     followed = ~ended & (time > horizon)
 
-    def at_site(values: Array) -> Array:
+    def site_total(values: Array) -> Array:
         return np.bincount(site, values)[site]
 
     # Strictly, a stay that ends at the horizon is censored there. Where that is the plan, or no
     # other is censored, it would throw away outcomes that are known.
-    is_planned = (at_site(just_there) > PLANNED * at_site(just_there | followed)) | (
-        at_site(lost) == 0
-    )
-    lost, followed = lost | (just_there & ~is_planned), followed | (just_there & is_planned)
+    many_end_there = site_total(ends_at_horizon) > PLANNED * site_total(ends_at_horizon | followed)
+    is_planned = many_end_there | (site_total(lost) == 0)
+    lost |= ends_at_horizon & ~is_planned
+    followed |= ends_at_horizon & is_planned
 
     # Of stays that end at one time, those with an event leave first.
     table = pd.DataFrame({"site": site, "time": np.where(followed, np.inf, time), "lost": lost})
@@ -61,5 +63,5 @@ def at_horizon(
     kept = 1 - ratio(leaving * leaving.index.get_level_values("lost"), at_risk)
     uncensored = pd.Series(kept, leaving.index).groupby("site").cumprod().to_numpy()[steps.ngroup()]
     weight = np.where(lost, 0, np.nan_to_num(ratio(sampling, uncensored)))
-    is_short = (at_site(lost) > 0) & (at_site(followed) < FEWEST_FOLLOWED)
+    is_short = (site_total(lost) > 0) & (site_total(followed) < FEWEST_FOLLOWED)
     return AtHorizon(event & ended, weight, is_short)

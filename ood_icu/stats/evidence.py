@@ -1,4 +1,4 @@
-"""The few numbers that say all that a site's verdicts need to know about its stays."""
+"""A site's summary statistics: all that its verdicts need to know about its stays."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
@@ -20,7 +20,7 @@ PROFILE_ERRORS = 3.5
 
 @dataclass(frozen=True)
 class Evidence:
-    """Each field has a value per site, and is NaN where it is undefined.
+    """Summary statistics. Each field has a value per site, and is NaN where it is undefined.
 
     `x` below is the logit of a probability, or any other score as it is. An `_error` is a standard
     error and a `_z` a normal score; both allow for patients' repeated stays.
@@ -32,9 +32,9 @@ class Evidence:
     #: 1 if `FEWEST_EVENTS` patients had the event and as many did not, and else 0.
     enough: Array
     auroc: Array
-    #: DeLong's, where there are `enough`.
+    #: DeLong's variance, where there are `enough`.
     auroc_variance: Array
-    #: By how much repeated stays multiply the variance of AUROC.
+    #: The design effect of weights and repeated stays on the variance of AUROC.
     rank_effect: Array
     #: The standard deviation of x.
     spread: Array
@@ -43,7 +43,7 @@ class Evidence:
     expected_events: Array
     #: The variance of the number of events, given the scores.
     events_variance: Array
-    #: What must be added to every x for the scores to predict the events that occurred.
+    #: Calibration in the large: what must be added to every x to predict the events that occurred.
     intercept: Array
     intercept_error: Array
     #: The test of the intercept against 0.
@@ -51,7 +51,7 @@ class Evidence:
     #: The x at which that correction is best determined.
     intercept_centre: Array
 
-    #: Of the outcome's log-odds on x.
+    #: The calibration slope: that of the outcome's log-odds on x.
     slope: Array
     slope_error: Array
     #: How much too steep it comes out, because the intercept is fitted to the same few events.
@@ -73,9 +73,10 @@ class Evidence:
     def of(cls, stays: Stays, probabilities: bool) -> Self:
         x, usable = _predictor(stays, probabilities)
         enough = stays.rarer_class >= FEWEST_EVENTS
-        line, scored = fitted_line(stays, probabilities), stays.where(usable)
-        gaps = x[usable] - scored.mean(x[usable])[scored.group]
-        found = {
+        scored, usable_x = stays.where(usable), x[usable]
+        line = _fit_where_possible(scored, usable_x)
+        deviations = usable_x - scored.mean(usable_x)[scored.group]
+        statistics = {
             "stays": stays.stays,
             "patients": stays.patients,
             "events": stays.events,
@@ -83,12 +84,12 @@ class Evidence:
             "auroc": stays.auroc,
             "auroc_variance": np.where(enough, stays.auroc_variance, np.nan),
             "rank_effect": stays.rank_effect,
-            "spread": np.sqrt(scored.mean(gaps**2)),
-            **_slope(line, probabilities),
-            **(_level(stays, x, line) if probabilities else {}),
+            "spread": np.sqrt(scored.mean(deviations**2)),
+            **_slope_statistics(line, probabilities),
+            **(_intercept_statistics(stays, x, line) if probabilities else {}),
         }
         unknown = np.full(stays.groups, np.nan)
-        return cls(**{field.name: found.get(field.name, unknown) for field in fields(cls)})
+        return cls(**{field.name: statistics.get(field.name, unknown) for field in fields(cls)})
 
     @classmethod
     def from_rows(cls, rows: Iterable[Mapping[str, Any]]) -> Self:
@@ -106,7 +107,8 @@ class Evidence:
     def without(self, sites: Array) -> Self:
         """The same sites, with no AUROC or slope at those in the mask."""
         fitted = "auroc", "auroc_variance", "slope", "quadratic"
-        return replace(self, **{n: np.where(sites, np.nan, getattr(self, n)) for n in fitted})
+        blanked = {name: np.where(sites, np.nan, getattr(self, name)) for name in fitted}
+        return replace(self, **blanked)
 
     def __len__(self) -> int:
         return len(self.stays)
@@ -121,7 +123,7 @@ class Evidence:
 
     @property
     def size(self) -> Array:
-        """What a site can show grows with this: about its events, where they are rare."""
+        """Each site's effective sample size, which is about its events where they are rare."""
         return ratio(self.events * self.non_events, self.stays * self.rank_effect)
 
 
@@ -137,41 +139,45 @@ def _predictor(stays: Stays, probabilities: bool) -> tuple[Array, Array]:
 
 
 def fitted_line(stays: Stays, probabilities: bool) -> Line:
-    """NaN for a site with too few events, or whose classes are so far apart that no slope fits."""
+    """Each site's calibration line. NaN with too few events, or with complete separation."""
     x, usable = _predictor(stays, probabilities)
-    stays, x = stays.where(usable), x[usable]
-    lowest, highest = np.full((2, stays.groups), np.inf), np.full((2, stays.groups), -np.inf)
-    np.minimum.at(lowest, (stays.label.astype(int), stays.group), x)
-    np.maximum.at(highest, (stays.label.astype(int), stays.group), x)
-    overlap = (lowest[1] < highest[0]) & (lowest[0] < highest[1])
-    fits = overlap & (stays.rarer_class >= FEWEST_EVENTS) & (stays.patients >= FEWEST_FOR_SLOPE)
-    kept = fits[stays.group]
+    return _fit_where_possible(stays.where(usable), x[usable])
+
+
+def _fit_where_possible(stays: Stays, x: Array) -> Line:
+    site_and_class = 2 * stays.group + stays.label
+    lowest, highest = np.full(2 * stays.groups, np.inf), np.full(2 * stays.groups, -np.inf)
+    np.minimum.at(lowest, site_and_class, x)
+    np.maximum.at(highest, site_and_class, x)
+    classes_overlap = (lowest[1::2] < highest[::2]) & (lowest[::2] < highest[1::2])
+    is_large = (stays.rarer_class >= FEWEST_EVENTS) & (stays.patients >= FEWEST_FOR_SLOPE)
+    kept = (classes_overlap & is_large)[stays.group]
     return fit_line(stays.where(kept), x[kept])
 
 
-def _slope(line: Line, probabilities: bool) -> dict[str, Array]:
+def _slope_statistics(line: Line, probabilities: bool) -> dict[str, Array]:
     stays, effect = line.stays, line.slope_effect
     error = np.sqrt(ratio(effect, line.slope_information))
 
-    def test(slope: Array) -> Array:
+    def z_against(slope: Array) -> Array:
         null = fit_intercept(stays, line.x, slope, stays.events)
         nuisance = np.sqrt(ratio(line.level_information, null.level_information))
-        larger = effect if stays.weight is None else np.fmax(effect, null.slope_effect)
-        gain = (line.log_likelihood - null.log_likelihood) / larger
+        test_effect = np.fmax(effect, null.slope_effect) if stays.is_weighted else effect
+        gain = (line.log_likelihood - null.log_likelihood) / test_effect
         return normal_score(gain, (line.slope - slope) / error * nuisance)
 
-    lean = stays.total(line.weight * (line.risk - 0.5) * line.centred)
-    curve_information = stays.total(line.weight * line.curve**2)
+    skew = stays.total(line.weight * (line.risk - 0.5) * line.centred)
+    quadratic_information = stays.total(line.weight * line.quadratic_term**2)
     return {
         "slope": line.slope,
         "slope_error": error,
-        "slope_bias": effect * ratio(lean, line.level_information * line.slope_information),
-        **({"slope_z": test(np.ones(stays.groups))} if probabilities else {}),
-        "profile_ratio": -test(line.slope + PROFILE_ERRORS * error) / PROFILE_ERRORS,
+        "slope_bias": effect * ratio(skew, line.level_information * line.slope_information),
+        **({"slope_z": z_against(np.ones(stays.groups))} if probabilities else {}),
+        "profile_ratio": -z_against(line.slope + PROFILE_ERRORS * error) / PROFILE_ERRORS,
         "line_centre": line.centre,
         "line_height": line.intercept + line.slope * line.centre,
-        "quadratic": ratio(stays.total(line.residual * line.curve), curve_information),
-        "quadratic_error": np.sqrt(ratio(effect, curve_information)),
+        "quadratic": ratio(stays.total(line.residual * line.quadratic_term), quadratic_information),
+        "quadratic_error": np.sqrt(ratio(effect, quadratic_information)),
         "quadratic_centre": line.centre + line.projection(line.centred**2, line.centred) / 2,
     }
 
@@ -182,17 +188,18 @@ def fitted_events(events: Array, expected: Array, stays: Array) -> Array:
     No events at all would give an infinite intercept, so a third of one is counted. That share
     makes the test agree with the exact one.
     """
-    least, spare = np.minimum(1 / 3, np.clip([expected, stays - expected], 1e-9, None) / 2)
-    return np.clip(events, least, stays - spare)
+    half_of_expected = np.clip([expected, stays - expected], 1e-9, None) / 2
+    least_events, least_non_events = np.minimum(1 / 3, half_of_expected)
+    return np.clip(events, least_events, stays - least_non_events)
 
 
-def _level(stays: Stays, x: Array, line: Line) -> dict[str, Array]:
+def _intercept_statistics(stays: Stays, x: Array, line: Line) -> dict[str, Array]:
     expected = stays.total(stays.score)
     events = fitted_events(stays.events, expected, stays.stays)
     level = fit_intercept(stays, x, np.ones(stays.groups), events)
     # Scores that are too extreme claim that the number of events is surer than it is.
-    excess = np.fmax(1, ratio(line.level_information, level.level_information))
-    effect = stays.count_effect(level.residual) * excess
+    overdispersion = np.fmax(1, ratio(line.level_information, level.level_information))
+    effect = stays.count_effect(level.residual) * overdispersion
     error = np.sqrt(ratio(effect, level.level_information))
     gain = level.intercept * events - stays.total(softplus(level.log_odds) - softplus(x))
     return {

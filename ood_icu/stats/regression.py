@@ -35,6 +35,7 @@ class Line:
 
     @cached_property
     def weight(self) -> Array:
+        """The variance of each stay's outcome, which is its weight in the Fisher information."""
         return self.risk * (1 - self.risk)
 
     @cached_property
@@ -61,8 +62,8 @@ class Line:
 
     def projection(self, values: Array, term: Array) -> Array:
         """In each group, the coefficient of the weighted projection of `values` on `term`."""
-        products = (self.stays.total(self.weight * term * other) for other in (values, term))
-        return np.nan_to_num(ratio(*products))
+        weighted, total = self.weight * term, self.stays.total
+        return np.nan_to_num(ratio(total(weighted * values), total(weighted * term)))
 
     def residualise(self, values: Array, *terms: Array) -> Array:
         """`values` less their projections on the `terms`, which are orthogonal.
@@ -77,21 +78,25 @@ class Line:
 
     @cached_property
     def slope_effect(self) -> Array:
-        """The design effect on the slope. A small sample may by luck lack the heavy stays that
-        would contradict the line, so weights count at least as much as its risks expect."""
+        """The design effect on the slope.
+
+        A small sample may by luck lack the heavy stays that would contradict the line, so weights
+        count at least as much as the line's risks expect.
+        """
         stays = self.stays
         seen = stays.design_effect(self.residual * self.centred)
-        if stays.weight is None:
+        if not stays.is_weighted:
             return seen
-        event, other = (
-            ratio(stays.total(own * stays.weight), stays.total(own))[stays.group]
-            for own in (stays.label, ~stays.label)
+        event_weight, non_event_weight = (
+            ratio(stays.total(stays.weighted(in_class)), stays.total(in_class))[stays.group]
+            for in_class in (stays.label, ~stays.label)
         )
-        due = self.weight * self.centred**2 * ((1 - self.risk) * event + self.risk * other)
-        return np.fmax(seen, ratio(stays.total(due), self.slope_information))
+        expected_weight = (1 - self.risk) * event_weight + self.risk * non_event_weight
+        expected = stays.total(self.weight * self.centred**2 * expected_weight)
+        return np.fmax(seen, ratio(expected, self.slope_information))
 
     @cached_property
-    def curve(self) -> Array:
+    def quadratic_term(self) -> Array:
         """The part of x squared that is orthogonal to the line."""
         return self.residualise(self.centred**2, np.ones_like(self.x), self.centred)
 
@@ -106,19 +111,20 @@ def softplus(log_odds: Array) -> Array:
 
 def fit_intercept(stays: Stays, x: Array, slope: Array, events: Array) -> Line:
     """The line with this `slope` that predicts `events`. Newton's method, inside a bracket."""
-    rate = logit(ratio(events, stays.stays))
+    overall_log_odds = logit(ratio(events, stays.stays))
     offset = slope[stays.group] * x
     reach = np.nanmax(np.abs(offset), initial=0) + 1
-    low, high = rate - reach, rate + reach
-    intercept = rate - ratio(stays.total(offset), stays.stays)
+    low, high = overall_log_odds - reach, overall_log_odds + reach
+    intercept = overall_log_odds - ratio(stays.total(offset), stays.stays)
     for _ in range(_MOST_STEPS):
         risk = expit(intercept[stays.group] + offset)
-        missing = events - stays.total(risk)
-        if not ((np.abs(missing) > _TOLERANCE * events) & (stays.stays > 0)).any():
+        shortfall = events - stays.total(risk)
+        if not ((np.abs(shortfall) > _TOLERANCE * events) & (stays.stays > 0)).any():
             break
-        low, high = np.where(missing > 0, intercept, low), np.where(missing < 0, intercept, high)
+        low = np.where(shortfall > 0, intercept, low)
+        high = np.where(shortfall < 0, intercept, high)
         information = np.maximum(stays.total(risk * (1 - risk)), 1e-200)
-        newton = intercept + missing / information
+        newton = intercept + shortfall / information
         intercept = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
     return Line(stays, x, intercept, slope)
 
@@ -140,39 +146,50 @@ NO_PRIOR = Prior()
 def fit_line(stays: Stays, x: Array, prior: Prior = NO_PRIOR) -> Line:
     """The likeliest line, by Newton's method. With no prior, the classes' `x` must overlap."""
     mean = stays.mean(x)
-    spread = np.sqrt(stays.mean((x - mean[stays.group]) ** 2))
-    intercept, slope = logit(stays.mean(stays.label)), 0 * spread
+    sd = np.sqrt(stays.mean((x - mean[stays.group]) ** 2))
     if prior.positive:
-        mean, spread = np.nan_to_num([mean, spread])
-        slope = 1 / np.maximum(spread, 1)
+        mean, sd = np.nan_to_num([mean, sd])
+        slope = 1 / np.maximum(sd, 1)
         intercept = logit((stays.events + 0.5) / (stays.stays + 1)) - slope * mean
-    line, precision = Line(stays, x, intercept, slope), prior.intercept_sd**-2
+    else:
+        slope = 0 * sd  # NaN for an empty group
+        intercept = logit(stays.mean(stays.label))
     for _ in range(_MOST_STEPS):
-        # Around `centre`, the line's height and its slope can each take their own step.
-        pull, (push, stiffness) = precision * (prior.intercept - intercept), prior.slope(slope)
-        information = line.level_information + precision
-        centre = ratio(stays.total(line.weight * x), information)
-        centred = x - centre[stays.group]
-        rise = ratio(stays.total(line.residual) + pull, information)
-        turn = ratio(
-            stays.total(line.residual * centred) - pull * centre + push,
-            stays.total(line.weight * centred**2) + precision * centre**2 + stiffness,
-        )
-        length = np.abs(rise) + np.abs(turn) * np.hypot(spread, prior.positive * (centre - mean))
+        centre, intercept_step, slope_step = _newton_step(Line(stays, x, intercept, slope), prior)
+        lever = np.hypot(sd, centre - mean) if prior.positive else sd
+        step_length = np.abs(intercept_step) + np.abs(slope_step) * lever
         # A long step can overshoot to where the likelihood is flat, and never come back.
-        damping = 1 / np.maximum(1, length / (2 + np.abs(slope) * spread / 2))
+        damping = 1 / np.maximum(1, step_length / (2 + np.abs(slope) * sd / 2))
+        if prior.positive:  # a step may at most halve the slope
+            damping = np.minimum(damping, 1 / np.maximum(1, -2 * slope_step / slope))
+        intercept = intercept + damping * (intercept_step - slope_step * centre)
+        slope = slope + damping * slope_step
         if prior.positive:
-            damping = np.minimum(damping, 1 / np.maximum(1, -2 * turn / slope))
-        intercept, slope = intercept + damping * (rise - turn * centre), slope + damping * turn
-        line = Line(stays, x, intercept, slope)
-        moved = np.maximum(length, np.abs(turn) / slope) if prior.positive else length
-        if not (moved > np.sqrt(_TOLERANCE)).any():
+            step_length = np.maximum(step_length, np.abs(slope_step) / slope)
+        if not (step_length > np.sqrt(_TOLERANCE)).any():
             break
-    return line
+    return Line(stays, x, intercept, slope)
+
+
+def _newton_step(line: Line, prior: Prior) -> tuple[Array, Array, Array]:
+    """The x around which intercept and slope are uncorrelated, and the step of each around it."""
+    total = line.stays.total
+    precision = prior.intercept_sd**-2
+    intercept_gradient = precision * (prior.intercept - line.intercept)
+    prior_gradient, prior_curvature = prior.slope(line.slope)
+    information = line.level_information + precision
+    centre = ratio(total(line.weight * line.x), information)
+    centred = line.x - centre[line.stays.group]
+    intercept_step = ratio(total(line.residual) + intercept_gradient, information)
+    slope_step = ratio(
+        total(line.residual * centred) - intercept_gradient * centre + prior_gradient,
+        total(line.weight * centred**2) + precision * centre**2 + prior_curvature,
+    )
+    return centre, intercept_step, slope_step
 
 
 def log_odds_of(score: ArrayLike) -> Array:
-    """Finite even for a score of 0 or 1."""
+    """The logit, kept finite even for a score of 0 or 1."""
     return logit(np.clip(np.asarray(score, dtype=float), _EDGE, 1 - _EDGE))
 
 
@@ -185,7 +202,7 @@ def recalibration(
     On the slope it is a gamma distribution, with a spread of about 0.5.
     """
     stays = Stays.of(label, score, weight=weight).rescaled()
-    prior = Prior(0.0, 2.0, lambda slope: (4 / slope - 4, 4 / slope**2), positive=True)
+    prior = Prior(intercept_sd=2, slope=lambda slope: (4 / slope - 4, 4 / slope**2), positive=True)
     line = fit_line(stays, log_odds_of(stays.score), prior)
     return line.intercept.item(), line.slope.item()
 
@@ -196,7 +213,10 @@ def normal_score(gain: Array, wald: Array) -> Array:
     `gain` is the estimate's log-likelihood less the hypothesis's, and `wald` their distance in
     standard errors. Under the hypothesis the result is standard normal, far into the tails.
     """
-    root = np.sign(wald) * np.sqrt(2 * np.maximum(gain, 0))
-    stable = np.where(np.abs(root) > 0.3, root, np.nan)  # near 0 the correction is 0 / 0
+    signed_root = np.sign(wald) * np.sqrt(2 * np.maximum(gain, 0))
+    stable = np.where(
+        np.abs(signed_root) > 0.3, signed_root, np.nan
+    )  # near 0 the correction is 0 / 0
     correction = np.log(np.maximum(wald / stable, 1e-3)) / stable
-    return root + np.nan_to_num(correction).clip(-np.abs(root) / 2, np.abs(root) / 2)
+    limit = np.abs(signed_root) / 2
+    return signed_root + np.nan_to_num(correction).clip(-limit, limit)

@@ -1,4 +1,4 @@
-"""What each site's true figure probably is, given its own stays and all the other sites'.
+"""Empirical Bayes shrinkage: each site's true figure, given its own stays and the other sites'.
 
 A site's prior comes from the other sites alone. It is a mixture of three parts:
 
@@ -18,18 +18,17 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import logsumexp, ndtr, softmax
+from scipy.special import expit, logit, logsumexp, ndtr, softmax
 
 from ood_icu.stats.intervals import Estimates
-from ood_icu.stats.likelihoods import (
-    NORMAL_POINTS,
-    NORMAL_WEIGHTS,
-    Likelihood,
-    NormalLikelihood,
-    Update,
-)
-from ood_icu.stats.stays import Array
+from ood_icu.stats.regression import softplus
+from ood_icu.stats.stays import Array, ratio
 
+#: Gauss-Hermite quadrature: points of a standard normal, and their weights.
+_NORMAL_POINTS, _weights = np.polynomial.hermite_e.hermegauss(11)
+_NORMAL_WEIGHTS = _weights / _weights.sum()
+_MOST_STEPS, _TOLERANCE = 60, 0.01
+#: How many values of each standard deviation are integrated over.
 _SITE_SDS, _REGION_SDS = 40, 12
 #: In units of `Hyperprior.scale`: the standard deviations of the overall mean and of the wide part.
 _MEAN_SD, _WIDE_SD = 3.0, 6.0
@@ -42,11 +41,110 @@ _EM_STEPS, _PROPAGATION_STEPS, _BISECTIONS = 100, 6, 40
 _NEGLIGIBLE = 1e-7
 
 
+class Update(NamedTuple):
+    """A posterior's mean and variance, and how well its prior predicted the data."""
+
+    mean: Array
+    variance: Array
+    #: The log of the marginal likelihood, less a constant for each site.
+    log_evidence: Array
+
+
+@dataclass(frozen=True)
+class NormalLikelihood:
+    """A normal estimate for each site. Sites lie along the last axis of every array."""
+
+    estimates: Estimates
+
+    def update(self, mean: Array, variance: Array) -> Update:
+        """The posterior, from a normal prior."""
+        known = self.estimates.known
+        gap = np.where(known, self.estimates.value - mean, 0)
+        total = variance + np.where(known, self.estimates.variance, 0)
+        data_weight = np.where(known, variance / total, 0)
+        log_evidence = np.where(known, -(gap**2 / total + np.log(total)) / 2, 0)
+        return Update(mean + data_weight * gap, (1 - data_weight) * variance, log_evidence)
+
+
+@dataclass(frozen=True)
+class BinomialLikelihood:
+    """A count of events, whose rate rises with a level.
+
+    The log-odds of the rate are a straight line in the level. Unlike a normal approximation, this
+    gives a site with no events, or one, its due weight.
+    """
+
+    #: The effective number of trials, which is 0 where a site says nothing.
+    trials: Array
+    #: The share of them that are events.
+    share: Array
+    #: A point of the line: the rate that is expected at one level.
+    anchor_level: Array
+    anchor_rate: Array
+    #: The line's slope. It is under 1, the more so the more the site's patients differ in risk.
+    gradient: Array
+
+    def log_odds(self, level: Array) -> Array:
+        return logit(self.anchor_rate) + self.gradient * (level - self.anchor_level)
+
+    def rate(self, level: Array) -> Array:
+        return expit(self.log_odds(level))
+
+    def level_for(self, rate: Array) -> Array:
+        return self.anchor_level + (logit(rate) - logit(self.anchor_rate)) / self.gradient
+
+    @property
+    def estimates(self) -> Estimates:
+        """The likeliest level and its Wald variance. NaN where the site says nothing."""
+        return Estimates(self.anchor_level, ratio(1, self._information(self.anchor_rate)))
+
+    def update(self, mean: Array, variance: Array) -> Update:
+        """The posterior from a normal prior, by adaptive Gauss-Hermite quadrature."""
+        mode, sd = self._mode(mean, variance)
+        shape = (-1,) + (1,) * mode.ndim
+        points, weights = _NORMAL_POINTS.reshape(shape), _NORMAL_WEIGHTS.reshape(shape)
+        level = mode + sd * points
+        log_joint = self._log_likelihood(level) - (level - mean) ** 2 / variance / 2 + points**2 / 2
+        highest = log_joint.max(axis=0)
+        mass = weights * np.exp(log_joint - highest)
+        total = mass.sum(axis=0)
+        shift = (mass * points).sum(axis=0) / total
+        spread = (mass * points**2).sum(axis=0) / total - shift**2
+        log_evidence = highest + np.log(total * sd / np.sqrt(variance))
+        return Update(mode + sd * shift, sd**2 * spread, log_evidence)
+
+    def _log_likelihood(self, level: Array) -> Array:
+        log_odds = self.log_odds(level)
+        return self.trials * (self.share * log_odds - softplus(log_odds))
+
+    def _information(self, rate: Array) -> Array:
+        return self.trials * self.gradient**2 * rate * (1 - rate)
+
+    def _mode(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The posterior's mode, by Newton's method, and the standard deviation that it implies."""
+        information = self._information(self.anchor_rate)
+        level = (mean / variance + self.anchor_level * information) / (1 / variance + information)
+        for _ in range(_MOST_STEPS):
+            rate = self.rate(level)
+            precision = 1 / variance + self._information(rate)
+            score = self.trials * self.gradient * (self.share - rate) - (level - mean) / variance
+            step = score / precision
+            # A longer step could leap over the anchor, where the likelihood bends, and back again.
+            longest = 1 / self.gradient + np.abs(level - self.anchor_level) / 2
+            level = level + np.clip(step, -longest, longest)
+            if (step**2 * precision < _TOLERANCE**2).all():
+                break
+        return level, precision**-0.5
+
+
+Likelihood = NormalLikelihood | BinomialLikelihood
+
+
 class Hyperprior(NamedTuple):
     """What is believed of a figure before any site is seen. With many sites it hardly matters."""
 
     centre: float
-    #: Of the half-Cauchy priors on the standard deviations between sites, and between regions.
+    #: The scale of the half-Cauchy priors on the standard deviations between sites and regions.
     scale: float
     #: A standard deviation that is added to each site's prior, however alike the other sites are.
     margin: float = 0.0
@@ -86,16 +184,17 @@ class Posterior:
     def mean_of(self, function: Callable[[Array], Array]) -> Array:
         """The posterior mean of a function of the figure."""
         values = [
-            (self.weights * function(self.means + z * self.sds)).sum(0) for z in NORMAL_POINTS
+            (self.weights * function(self.means + z * self.sds)).sum(0) for z in _NORMAL_POINTS
         ]
-        return NORMAL_WEIGHTS @ np.array(values)
+        return _NORMAL_WEIGHTS @ np.array(values)
 
     def below(self, limit: Array | float) -> Array:
         """The chance that the true figure is under `limit`."""
         return (self.weights * ndtr((limit - self.means) / self.sds)).sum(axis=0).clip(0, 1)
 
     def quantile(self, share: float) -> Array:
-        low, high = (self.means - 6 * self.sds).min(axis=0), (self.means + 6 * self.sds).max(axis=0)
+        low = (self.means - 6 * self.sds).min(axis=0)
+        high = (self.means + 6 * self.sds).max(axis=0)
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             is_above = self.below(middle) < share
@@ -105,7 +204,7 @@ class Posterior:
     def draws(self, uniform: Array, normal: Array) -> Array:
         """Draws by sites. Every site uses the same numbers, so their order makes no difference."""
         ends = self.weights.cumsum(axis=0)[:-1].T
-        component = np.array([own.searchsorted(uniform) for own in ends], int)
+        component = np.array([of_site.searchsorted(uniform) for of_site in ends], int)
         component = component.reshape(len(ends), len(uniform)).T
         means, sds = (np.take_along_axis(each, component, 0) for each in (self.means, self.sds))
         return means + sds * normal[:, None]
@@ -119,7 +218,8 @@ def shrink(likelihood: Likelihood, prior: Hyperprior, region: Array | None = Non
     model = _fitted_model(likelihood, prior, region)
     kept = model.weights.max(axis=1) > _NEGLIGIBLE
     weights = model.weights[kept] / model.weights[kept].sum(axis=0)
-    count = len(weights)
+    value, noise = model.estimates
+    tails = ndtr((value - model.centres[kept]) / np.sqrt(model.variances[kept] + noise))
 
     # The prior's components: the normal model's, then the wide one, then the bumps.
     bumps = _BUMPS * np.exp(model.posterior @ np.log(model.site_sd))
@@ -127,14 +227,7 @@ def shrink(likelihood: Likelihood, prior: Hyperprior, region: Array | None = Non
     means = np.vstack([model.centres[kept], model.centre + np.append(0, bumps)[:, None]])
     variances = np.vstack([model.variances[kept], model.centre_error**2 + widths[:, None] ** 2])
     updated = likelihood.update(means, variances)
-    log_weights = np.log(np.maximum(weights, 1e-300))
-    of_normal = logsumexp(log_weights + updated.log_evidence[:count], axis=0)
-    fits = softmax(np.vstack([of_normal, updated.log_evidence[count:]]), axis=0)
-    log_parts = np.log(_part_weights(fits, model.estimates.known))
-    log_weights = np.vstack([log_weights + log_parts[0], log_parts[1:]])
-
-    value, noise = model.estimates
-    tails = ndtr((value - means[:count]) / np.sqrt(variances[:count] + noise))
+    log_weights = _log_prior_weights(weights, updated.log_evidence, model.estimates.known)
     if prior.margin:  # it comes after EM, which would otherwise choose narrower parts to undo it
         variances = variances + prior.margin**2
         updated = likelihood.update(means, variances)
@@ -178,20 +271,29 @@ def _fitted_model(
         return model
     for _ in range(_PROPAGATION_STEPS):
         updated = likelihood.update(model.centre, model.variance)
-        own_weight = np.maximum(1 - updated.variance / model.variance, 1e-9)
-        value = model.centre + (updated.mean - model.centre) / own_weight
-        noise = np.where(model.estimates.known, updated.variance / own_weight, np.nan)
+        data_weight = np.maximum(1 - updated.variance / model.variance, 1e-9)
+        value = model.centre + (updated.mean - model.centre) / data_weight
+        noise = np.where(model.estimates.known, updated.variance / data_weight, np.nan)
         model = _NormalModel.of(Estimates(value, noise), prior, region)
     return model
 
 
-def _part_weights(likelihood: Array, known: Array) -> Array:
-    """For each site, the weight of each part of its prior, in sites. It leaves that site out."""
-    seen, counts = likelihood[:, known], _PSEUDO_SITES
+def _log_prior_weights(grid_weights: Array, log_evidence: Array, known: Array) -> Array:
+    """For each site, the log weight of each component of its prior, by EM on the other sites.
+
+    The first components are the normal model's. They share one weight, by their `grid_weights`.
+    """
+    log_grid = np.log(np.maximum(grid_weights, 1e-300))
+    of_normal_model = logsumexp(log_grid + log_evidence[: len(log_grid)], axis=0)
+    likelihood = softmax(np.vstack([of_normal_model, log_evidence[len(log_grid) :]]), axis=0)
+    observed = likelihood[:, known]
+    counts = _PSEUDO_SITES
     for _ in range(_EM_STEPS):
-        own = counts / (counts.T @ likelihood)
-        counts = _PSEUDO_SITES + counts * (seen @ (1 / (counts.T @ seen)).T)
-    return np.maximum(counts - known * own * likelihood, _PSEUDO_SITES)
+        previous = counts
+        counts = _PSEUDO_SITES + counts * (observed @ (1 / (counts.T @ observed)).T)
+    responsibility = np.where(known, previous / (previous.T @ likelihood) * likelihood, 0)
+    log_parts = np.log(np.maximum(counts - responsibility, _PSEUDO_SITES))
+    return np.vstack([log_grid + log_parts[0], log_parts[1:]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,35 +315,18 @@ class _NormalModel:
     def of(cls, estimates: Estimates, prior: Hyperprior, region: Array | None) -> Self:
         value = np.where(estimates.known, estimates.value - prior.centre, 0)
         noise = np.where(estimates.known, estimates.variance, np.inf)
-        reach = np.max(np.abs(value) - np.sqrt(noise), initial=0)
-        site_sd, region_sd, log_prior = _grid(prior.scale, reach, region is None)
+        widest = np.max(np.abs(value) - np.sqrt(noise), initial=0)
+        site_sd, region_sd, log_prior = _grid(prior.scale, widest, region is None)
         region = np.zeros(len(value), int) if region is None else region
-        regional = region_sd[:, None] ** 2
-
-        def by_region(terms: Array) -> Array:
-            return np.array([np.bincount(region, row, 1) for row in terms])
-
         weight = 1 / (site_sd[:, None] ** 2 + noise)
-        total, weighted = by_region(weight), by_region(weight * value)
-        kept = 1 / (1 + regional * total)
-        precision = (kept * total).sum(axis=1, keepdims=True) + (_MEAN_SD * prior.scale) ** -2
-        weighted_sum = (kept * weighted).sum(axis=1, keepdims=True)
-        log_likelihood = (
-            np.log(weight[:, estimates.known]).sum(axis=1)
-            - weight @ value**2
-            + (regional * kept * weighted**2 + np.log(kept)).sum(axis=1)
-            + (weighted_sum**2 / precision - np.log(precision))[:, 0]
-        ) / 2
-        log_posterior = log_prior + log_likelihood
-
-        # The other regions give a prior for a region's mean, which its other sites then update.
-        outside = precision - kept * total
-        mean, variance = (weighted_sum - kept * weighted) / outside, 1 / outside + regional
-        centre_variances = 1 / ((1 / variance + total)[:, region] - weight)
-        centres = ((mean / variance + weighted)[:, region] - weight * value) * centre_variances
-        return cls(
-            estimates, site_sd, region_sd, log_posterior, prior.centre + centres, centre_variances
+        log_likelihood, precision, weighted_sum = _regional_means(
+            value, weight, region, region_sd[:, None] ** 2, (_MEAN_SD * prior.scale) ** -2
         )
+        log_likelihood += np.log(weight[:, estimates.known]).sum(axis=1) / 2 - weight @ value**2 / 2
+        # Each site is taken out of its own region's mean.
+        variances = 1 / (precision[:, region] - weight)
+        centres = prior.centre + (weighted_sum[:, region] - weight * value) * variances
+        return cls(estimates, site_sd, region_sd, log_prior + log_likelihood, centres, variances)
 
     @cached_property
     def posterior(self) -> Array:
@@ -256,8 +341,8 @@ class _NormalModel:
     @cached_property
     def weights(self) -> Array:
         """For each site, the grid's weights given the other sites alone."""
-        own = NormalLikelihood(self.estimates).update(self.centres, self.variances)
-        return softmax(self.log_posterior[:, None] - own.log_evidence, axis=0)
+        updated = NormalLikelihood(self.estimates).update(self.centres, self.variances)
+        return softmax(self.log_posterior[:, None] - updated.log_evidence, axis=0)
 
     @cached_property
     def centre(self) -> Array:
@@ -275,10 +360,32 @@ class _NormalModel:
         return np.exp((self.weights * np.log(self.variances)).sum(axis=0))
 
 
-def _grid(scale: float, reach: float, flat: bool) -> tuple[Array, Array, Array]:
+def _regional_means(
+    value: Array, weight: Array, region: Array, region_variance: Array, mean_precision: float
+) -> tuple[Array, Array, Array]:
+    """What the regions add to the log-likelihood, and the posterior of each region's mean.
+
+    That posterior comes as its precision, and as its mean times its precision.
+    """
+    total = np.array([np.bincount(region, row, 1) for row in weight])
+    weighted = np.array([np.bincount(region, row, 1) for row in weight * value])
+    pooling = 1 / (1 + region_variance * total)
+    precision = (pooling * total).sum(axis=1, keepdims=True) + mean_precision
+    weighted_sum = (pooling * weighted).sum(axis=1, keepdims=True)
+    of_regions = (region_variance * pooling * weighted**2 + np.log(pooling)).sum(axis=1)
+    of_overall_mean = (weighted_sum**2 / precision - np.log(precision))[:, 0]
+
+    # The other regions give a prior for a region's mean, which its own sites then update.
+    outside = precision - pooling * total
+    mean = (weighted_sum - pooling * weighted) / outside
+    variance = 1 / outside + region_variance
+    return (of_regions + of_overall_mean) / 2, 1 / variance + total, mean / variance + weighted
+
+
+def _grid(scale: float, widest: float, has_no_regions: bool) -> tuple[Array, Array, Array]:
     """Pairs of standard deviations, evenly spaced in their logarithms, and their log prior."""
-    site_sd = np.geomspace(scale / 40, max(20 * scale, reach), _SITE_SDS)
-    region_sd = np.zeros(1) if flat else np.geomspace(scale / 10, 10 * scale, _REGION_SDS)
+    site_sd = np.geomspace(scale / 40, max(20 * scale, widest), _SITE_SDS)
+    region_sd = np.zeros(1) if has_no_regions else np.geomspace(scale / 10, 10 * scale, _REGION_SDS)
     site_sd, region_sd = (each.ravel() for each in np.meshgrid(site_sd, region_sd))
-    drawn = np.array([site_sd] if flat else [site_sd, region_sd])
-    return site_sd, region_sd, np.log(drawn / (scale**2 + drawn**2)).sum(axis=0)
+    sds = np.array([site_sd] if has_no_regions else [site_sd, region_sd])
+    return site_sd, region_sd, np.log(sds / (scale**2 + sds**2)).sum(axis=0)

@@ -9,9 +9,9 @@ from scipy.special import expit, logit
 from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.stays import Array
 
-#: Of the normal priors on a curve's height and slope, and on each bend, around the diagonal.
-#: They matter only where bins are few or hold no event.
-_PRIOR_SD = 3.0, 1.5, 1.0
+#: The standard deviations of the normal priors on a curve's height, slope and bends, around the
+#: diagonal. They matter only where bins are few or hold no event.
+_HEIGHT_SD, _SLOPE_SD, _BEND_SD = 3.0, 1.5, 1.0
 _MOST_STEPS, _TOLERANCE = 50, 1e-5
 
 
@@ -26,23 +26,23 @@ class Curves:
 
     @classmethod
     def of(cls, group: Array, predicted: Array, observed: Array, trials: Array, knots: int) -> Self:
-        """From bins that are sorted by `group`, a code. `trials` are their effective sizes.
+        """Fit to bins that are sorted by `group`, a code. `trials` are their effective sizes.
 
         The knots are spaced evenly over the bins, less their outer tenths.
         """
-        x, starts = logit(predicted), np.flatnonzero(np.diff(group, prepend=-1))
+        x = logit(predicted)
+        starts = np.flatnonzero(np.diff(group, prepend=-1))
         low, high = np.minimum.reduceat(x, starts), np.maximum.reduceat(x, starts)
         places = low[:, None] + np.maximum(high - low, 1)[:, None] * np.linspace(0.1, 0.9, knots)
         terms = _basis(x, places[group])
-        precision = np.diag(np.array([*_PRIOR_SD[:2], *[_PRIOR_SD[2]] * (knots - 2)]) ** -2.0)
+        precision = np.diag(np.array([_HEIGHT_SD, _SLOPE_SD] + [_BEND_SD] * (knots - 2)) ** -2.0)
         coefficients = np.zeros((len(starts), knots))
         for _ in range(_MOST_STEPS):
             risk = expit(x + np.vecdot(terms, coefficients[group]))
             score = np.add.reduceat(terms * (trials * (observed - risk))[:, None], starts)
-            squares = (
-                terms[:, :, None] * terms[:, None] * (trials * risk * (1 - risk))[:, None, None]
-            )
-            covariance = np.linalg.inv(np.add.reduceat(squares, starts) + precision)
+            weight = trials * risk * (1 - risk)
+            information = terms[:, :, None] * terms[:, None] * weight[:, None, None]
+            covariance = np.linalg.inv(np.add.reduceat(information, starts) + precision)
             step = np.vecdot(covariance, (score - coefficients @ precision)[:, None])
             coefficients += step / np.maximum(np.abs(step).max(axis=1, keepdims=True), 1)
             if np.abs(step).max() < _TOLERANCE:
@@ -57,8 +57,9 @@ class Curves:
 
 
 def _basis(x: Array, knots: Array) -> Array:
-    """Harrell's: 1, x, and a term for each knot but two. It is linear beyond the outer knots."""
-    x, first, last, before = x[..., None], knots[..., :1], knots[..., -1:], knots[..., -2:-1]
+    """Harrell's basis: 1, x, and a term for each knot but two; linear beyond the outer knots."""
+    x = x[..., None]
+    first, before, last = knots[..., :1], knots[..., -2:-1], knots[..., -1:]
 
     def cube(knot: Array) -> Array:
         return np.maximum(x - knot, 0) ** 3

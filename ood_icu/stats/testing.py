@@ -13,10 +13,14 @@ FALSE_DISCOVERY_RATE = 0.05
 
 
 def q_values(p_value: Array) -> Array:
-    """Benjamini and Hochberg's, over the tests that have a p-value. SciPy's is slow to import."""
+    """Benjamini-Hochberg q-values, over the tests that have a p-value.
+
+    `scipy.stats.false_discovery_control` refuses NaN, and its import would slow every command.
+    """
     tested = np.count_nonzero(~np.isnan(p_value))
-    falling, q_value = p_value.argsort()[:tested][::-1], np.full(len(p_value), np.nan)
+    falling = p_value.argsort()[:tested][::-1]
     scaled = p_value[falling].clip(0, 1) * tested / np.arange(tested, 0, -1)
+    q_value = np.full(len(p_value), np.nan)
     q_value[falling] = np.minimum.accumulate(scaled)
     return q_value
 
@@ -51,40 +55,41 @@ class ScoreTest(NamedTuple):
 
     @property
     def p_value(self) -> Array:
-        """Two-sided. Rare events make it lopsided, as a count is, so it is tested as one."""
-        tilt, z = self._tilt, ratio(self.score, np.sqrt(self.variance))
-        share = ratio(2 * (xlog1py(1 + tilt, tilt) - tilt), tilt**2)
-        return 2 * ndtr(-np.abs(z) * np.sqrt(np.where(np.abs(tilt) > 1e-4, share, 1)))
+        """The two-sided p-value, as of a Poisson count: rare events skew the score in that way."""
+        excess = self._relative_excess
+        z = ratio(self.score, np.sqrt(self.variance))
+        deviance_ratio = ratio(2 * (xlog1py(1 + excess, excess) - excess), excess**2)
+        return 2 * ndtr(-np.abs(z) * np.sqrt(np.where(np.abs(excess) > 1e-4, deviance_ratio, 1)))
 
     @property
     def coefficient(self) -> Interval:
-        tilt = self._tilt
-        share = np.where(np.abs(tilt) > 1e-4, ratio(np.log1p(tilt), tilt), 1)
-        value = ratio(self.score, self.variance) * share
-        return wald(value, np.sqrt(ratio(1, self.variance * np.sqrt(1 + tilt))))
+        """The one-step estimate, corrected for the same skew."""
+        excess = self._relative_excess
+        correction = np.where(np.abs(excess) > 1e-4, ratio(np.log1p(excess), excess), 1)
+        value = ratio(self.score, self.variance) * correction
+        return wald(value, np.sqrt(ratio(1, self.variance * np.sqrt(1 + excess))))
 
     @property
-    def _tilt(self) -> Array:
-        """As a count: by what share it exceeds its expectation."""
+    def _relative_excess(self) -> Array:
+        """The share by which a count with these three cumulants exceeds its expectation."""
         return np.maximum(ratio(self.score * self.third, self.variance**2), -0.9)
 
 
 def contrasts(line: Line, covariate: Array) -> tuple[ScoreTest, ScoreTest]:
-    """At each site, for the covariate's effect on the level of risk, and on the slope.
+    """Each site's score tests of a covariate's effect on the level of risk, and on the slope.
 
     `covariate` has a value for each of the line's stays. A site with no line scores nothing.
     Each site's own curve of outcome on score is allowed for first. So neither a site that is off,
     nor a group of sicker patients, nor a change in the mix of sites can pass for an effect.
     """
-    known = np.ones_like(line.x), line.centred, line.curve
-    level = line.residualise(covariate, *known)
-    slope = line.residualise(covariate * line.centred, *known, level)
-    return _score(line, level), _score(line, slope)
+    adjusted_for = np.ones_like(line.x), line.centred, line.quadratic_term
+    level = line.residualise(covariate, *adjusted_for)
+    slope = line.residualise(covariate * line.centred, *adjusted_for, level)
+    return _score_test(line, level), _score_test(line, slope)
 
 
-def _score(line: Line, term: Array) -> ScoreTest:
-    total = line.stays.total
+def _score_test(line: Line, term: Array) -> ScoreTest:
     effect = line.stays.design_effect(line.residual * term)
     # Dividing by the effect of repeated stays leaves the sums of as many separate patients.
     sums = line.residual * term, line.weight * term**2, line.weight * (1 - 2 * line.risk) * term**3
-    return ScoreTest(*(total(values) / effect for values in sums))
+    return ScoreTest(*(line.stays.total(values) / effect for values in sums))

@@ -213,6 +213,17 @@ def studied(stays, folder, least=50, **grid):
     return study(settings, folder / "out", Grid(seeds=[0], samplings=["imbalanced"], **grid))
 
 
+def with_held_out_scores(stays, predictions):
+    """The stays with their own fold's scores, and with groups named as a study names them."""
+    scored = predictions.astype({"stay_id": str, "fold": str, "site": str})
+    held_out = scored.loc[scored["fold"] == scored["site"], ["stay_id", "score", "part"]]
+    frame = stays.merge(held_out, how="left")
+    frame["gender"] = frame["gender"].map({"F": "female", "M": "male"})
+    names = ["under 50", "50 to under 65", "65 to under 80", "80 and over"]
+    frame["age"] = pd.cut(frame["age"], [0, 50, 65, 80, 99], right=False, labels=names)
+    return frame
+
+
 @pytest.mark.slow
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.lists(st.integers(1, 70), min_size=1, max_size=3), st.booleans())
@@ -222,12 +233,8 @@ def test_a_study_sets_no_few_patients_apart(tmp_path_factory, seed, small, keeps
         patch.setattr("ood_icu.reporting.export.write_report", lambda *_, **__: None)
         folder = tmp_path_factory.mktemp("study") / "run"
         done = studied(stays, folder, 1 if keeps_small else 50, transfer=True)
-    scored = done.predictions["loho_predictions"].astype({"stay_id": str, "fold": str, "site": str})
-    own = scored.loc[scored["fold"] == scored["site"], ["stay_id", "score", "part"]]
-    frame, result = stays.merge(own, how="left"), Result.open(done.path)
-    frame["gender"] = frame["gender"].map({"F": "female", "M": "male"})
-    names = ["under 50", "50 to under 65", "65 to under 80", "80 and over"]
-    frame["age"] = pd.cut(frame["age"], [0, 50, 65, 80, 99], right=False, labels=names)
+    frame = with_held_out_scores(stays, done.predictions["loho_predictions"])
+    result = Result.open(done.path)
     reader = Reader(frame.assign(patient=frame["stay_id"], score=frame["score"].fillna(0)))
     reader.result(result, by_the_test=STUDY_TABLES)
     cells = reader.cells

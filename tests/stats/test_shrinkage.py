@@ -10,8 +10,7 @@ from scipy.stats import binom, multivariate_normal, norm
 
 from ood_icu.stats import shrinkage
 from ood_icu.stats.intervals import Estimates
-from ood_icu.stats.likelihoods import BinomialLikelihood, NormalLikelihood
-from ood_icu.stats.shrinkage import Hyperprior
+from ood_icu.stats.shrinkage import BinomialLikelihood, Hyperprior, NormalLikelihood
 
 pytestmark = pytest.mark.filterwarnings("error")
 PRIOR = Hyperprior(0.0, 0.3)
