@@ -69,18 +69,18 @@ def decide_sites(
         return replace(decision, threshold=next((t for t in thresholds if t is not None), None))
 
     *in_regions, common = (
-        with_threshold(decision, SiteSummary("a of_new_sites site"))
+        with_threshold(decision, SiteSummary("a new site"))
         for decision in judgement.decisions[len(names) :]
     )
-    of_new_sites = Decisions({}, dict(zip(posteriors.regions, in_regions, strict=True)), common)
+    for_new_sites = Decisions({}, dict(zip(posteriors.regions, in_regions, strict=True)), common)
     judged = dict(zip(names, judgement.decisions, strict=False))
     sites = {}
     for site in summaries.sites:
-        decision = judged.get(site.name) or of_new_sites.of_new_site(site.region)
+        decision = judged.get(site.name) or for_new_sites.of_new_site(site.region)
         if site.is_unlabelled:
             decision = scored_as_new(without_outcomes(concerns.of_sites[site.name]), decision)
         sites[site.name] = with_threshold(decision, site)
-    return Decided(replace(of_new_sites, sites=sites), posteriors, judgement, concerns, bent)
+    return Decided(replace(for_new_sites, sites=sites), posteriors, judgement, concerns, bent)
 
 
 def with_decisions(

@@ -1,4 +1,4 @@
-"""From predictions to a ranking: one model's, from rows or summaries, or the folds' of `loho`."""
+"""The three ways to a ranking: from one model's rows, from summaries, or from `loho`'s folds."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace

@@ -15,7 +15,7 @@ SIMULATED_STUDIES = 200
 
 
 def p_rank(in_domain: Stays | Remainder, ranked: Stays, measure: Measure) -> Array:
-    """The paper's equation 1, signed so that larger is worse. Undefined with one class."""
+    """The paper's P_rank (equation 1), signed so that larger is worse. NaN with one class."""
     drop = measure.sign * (getattr(in_domain, measure) - getattr(ranked, measure))
     return np.where(np.isnan(ranked.auroc), np.nan, drop)
 

@@ -14,7 +14,6 @@ from ood_icu.audit.typical import (
     AUROC_FLOOR,
     RELATIVE_FLOOR,
     auroc_estimates,
-    intercept_estimates,
     log_oe_estimates,
     relative_floor,
     robust_mean,
@@ -48,7 +47,7 @@ class PooledMeasure:
     estimates: Estimates
     #: No site tells the typical value better than to within this.
     floor: float
-    #: For a level: what is averaged. A small count's own estimate would pull the mean upwards.
+    #: What is averaged for O/E and the intercept: a small count's own estimate is biased upwards.
     from_counts: Estimates | None = None
 
     @cached_property
@@ -117,10 +116,11 @@ def pool(sites: Evidence, probabilities: bool) -> dict[str, PooledMeasure]:
     measures = [PooledMeasure("auroc", auroc_estimates(sites), AUROC_FLOOR)]
     if probabilities:
         slopes = slope_estimates(sites)
-        intercepts, log_oe = level_estimates(sites)
+        intercepts = Estimates(sites.intercept, sites.intercept_error**2)
+        intercepts_from_counts, log_oe = level_estimates(sites)
         measures += [
             PooledMeasure("oe_ratio", log_oe_estimates(sites), RELATIVE_FLOOR, log_oe),
-            PooledMeasure("intercept", intercept_estimates(sites), RELATIVE_FLOOR, intercepts),
+            PooledMeasure("intercept", intercepts, RELATIVE_FLOOR, intercepts_from_counts),
             PooledMeasure("calibration_slope", slopes, relative_floor(slopes)),
         ]
     return {measure.name: measure for measure in measures}

@@ -1,4 +1,4 @@
-"""From the sites' summaries to the ranking. A study, an audit and sent summaries all come here."""
+"""From the sites' summaries to the ranking's tables, for a study and for every kind of audit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace

@@ -153,10 +153,6 @@ def slope_estimates(sites: Evidence) -> Estimates:
     return Estimates(sites.slope - sites.slope_bias, np.sqrt(variance * predicted))
 
 
-def intercept_estimates(sites: Evidence) -> Estimates:
-    return Estimates(sites.intercept, sites.intercept_error**2)
-
-
 def log_oe_estimates(sites: Evidence) -> Estimates:
     """The logarithm of observed/expected, with half an event for none.
 

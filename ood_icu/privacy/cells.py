@@ -187,10 +187,9 @@ class SiteCells:
 
     def _is_large(self, start: int, end: int) -> bool:
         """Whether the stays between two cuts have enough patients."""
-        if not self._policy.allows(end - start):
-            return False
-        least_patients = (end - start) / self._most_stays
-        return self._policy.allows(least_patients) or not self._are_few(slice(start, end))
+        if self._policy.allows((end - start) / self._most_stays):
+            return True
+        return self._policy.allows(end - start) and not self._are_few(slice(start, end))
 
     def _are_few(self, stays: Array | slice) -> bool:
         return self._policy.are_few(self._patient[stays])

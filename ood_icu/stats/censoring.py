@@ -34,10 +34,10 @@ def at_horizon(
 ) -> AtHorizon:
     """Each stay's label and censoring weight at the `horizon`.
 
-    `time` is that of the `event`, of a `competing` one, or else of the last contact.
-    With G the Kaplan-Meier curve of censoring at the stay's `site` (a code), a stay weighs 1/G just
-    before its event of either kind, or 1/G at the horizon if it is followed past that. `sampling`
-    are case weights that it has already.
+    `time` is that of the `event`, of a `competing` one, or else of the last contact. With G the
+    Kaplan-Meier curve of censoring at the stay's `site` (a code), a stay weighs 1/G just before its
+    event of either kind, or 1/G at the horizon if it is followed past that. `sampling` are case
+    weights that it has already.
     """
     sampling = np.ones(len(time)) if sampling is None else sampling
     ended = (event | competing) & (time <= horizon)

@@ -103,9 +103,8 @@ class SharedStays:
     def auroc_interval(self, seeds: Sequence[Estimate]) -> Interval:
         mean = Estimate.mean(seeds)
         variance = float(mean.errors @ mean.errors)
-        closed_form = auroc_interval(
-            mean.value, variance, mean.events, mean.non_events, self.effect
-        )
+        counts = mean.events, mean.non_events
+        closed_form = auroc_interval(mean.value, variance, *counts, self.effect)
         return self._share_interval(closed_form, seeds)
 
     def brier_interval(self, seeds: Sequence[Estimate]) -> Interval:
@@ -118,9 +117,8 @@ class SharedStays:
         """Observed events over the seeds' mean prediction."""
         mean = self.scored(np.mean(scores, axis=0))
         if self.draws:
-            interval = percentiles(
-                mean.oe_ratio.item(), self._bootstrapped(mean, "oe_ratio", self.draws)
-            )
+            resampled_oe = self._bootstrapped(mean, "oe_ratio", self.draws)
+            interval = percentiles(mean.oe_ratio.item(), resampled_oe)
         else:
             interval = oe_interval(Evidence.of(mean, probabilities=True)).at(0)
         if not interval.low > 0:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import brentq
@@ -17,7 +17,6 @@ FEWEST_SITES = 3
 #: A site is unusual outside the limits that hold this share of sites, as on a funnel plot.
 USUAL = 0.998
 _GRID_POINTS = 160
-_WIDEST_AUROC_SPREAD = 0.25
 _AUROCS = np.linspace(0.001, 0.999, 999)
 _EM_STEPS = 20
 
@@ -44,15 +43,17 @@ class RandomEffects:
 
     estimates: Estimates
     spreads: Array
+    #: The end of the grid of spreads, where that does not depend on the estimates.
+    widest_spread: ClassVar[float | None] = None
 
     @classmethod
-    def of(cls, estimates: Estimates, widest: float | None = None) -> Self | None:
-        """The model, or None with too few sites. `widest` bounds the spread."""
+    def of(cls, estimates: Estimates) -> Self | None:
+        """The model, or None with too few sites."""
         known = estimates.known
         if known.sum() < FEWEST_SITES:
             return None
         errors = np.sqrt(estimates.variance[known])
-        widest = widest or 3 * float(np.ptp(estimates.value[known]) + np.median(errors))
+        widest = cls.widest_spread or 3 * float(np.ptp(estimates.value[known]) + np.median(errors))
         return cls(estimates, np.geomspace(min(errors.min(), widest) / 50, widest, _GRID_POINTS))
 
     def pooled(self) -> Pooled:
@@ -101,18 +102,15 @@ class RandomEffects:
     def _posterior(self) -> Array:
         """The posterior probability of each spread."""
         cochran_q = (self._weights * (self._values - self._means[:, None]) ** 2).sum(axis=1)
-        log_reml = (
-            np.log(self._weights).sum(axis=1) + np.log(self._mean_variances) - cochran_q
-        ) / 2
+        log_determinant = np.log(self._weights).sum(axis=1) + np.log(self._mean_variances)
+        log_reml = (log_determinant - cochran_q) / 2
         return softmax(log_reml + np.log(self.spreads))  # the grid is even in the logarithm
 
 
 class AurocEffects(RandomEffects):
     """Random effects with ranges that are not normal: AUROC is bounded, and bad sites cluster."""
 
-    @classmethod
-    def of(cls, estimates: Estimates, widest: float | None = _WIDEST_AUROC_SPREAD) -> Self | None:
-        return super().of(estimates, widest)
+    widest_spread = 0.25
 
     def pooled(self) -> Pooled:
         as_beta = self._pooled(lambda x, v: betainc(*beta_shapes(self._means, v), np.clip(x, 0, 1)))
@@ -129,9 +127,8 @@ class AurocEffects(RandomEffects):
         trials = mean * (1 - mean) / self.estimates.variance[self.estimates.known]
         counts = trials[:, None] * np.column_stack([self._values, 1 - self._values])
         likelihood = softmax(counts @ logs, axis=-1)
-        shapes = beta_shapes(
-            np.array(mean), self._posterior @ (self._mean_variances + self.spreads**2)
-        )
+        variance = self._posterior @ (self._mean_variances + self.spreads**2)
+        shapes = beta_shapes(np.array(mean), variance)
         share = softmax((np.array(shapes) - 1) @ logs)
         for _ in range(_EM_STEPS):
             share = share * ((1 / np.maximum(likelihood @ share, 1e-300)) @ likelihood)
