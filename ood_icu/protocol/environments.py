@@ -16,13 +16,14 @@ from ood_icu.data.reading.follow_up import judging_weights
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.policy import NO_CONTROL, DisclosureControl
 
+#: Stays, as row numbers in the cohort.
 Rows = NDArray[np.int64]
 MOST_ENVIRONMENTS = 2_000
 
 
 def union(*rows: Rows) -> Rows:
-    """In order. For rows, counting is ten times as fast as `np.union1d`."""
-    return np.flatnonzero(np.bincount(np.concatenate(rows)))
+    """The distinct rows of all these arrays, in ascending order."""
+    return np.unique(np.concatenate(rows))
 
 
 class Part(IntEnum):
@@ -39,62 +40,56 @@ class Environments:
     codes: NDArray[np.int32]
     parts: NDArray[np.int8]
     patients: NDArray[np.int64]
-    #: Whether it has a group at all, be that large enough for an environment or not.
+    #: Whether the stay's group is known, even if that group is too small to be an environment.
     known: NDArray[np.bool_]
     policy: DisclosureControl = NO_CONTROL
-    #: What it weighs when it is tested, if any stay is censored. NaN throughout an environment that
-    #: follows too few patients to the horizon.
+    #: Each stay's censoring weight for testing, or None if no stay is censored. The weights are NaN
+    #: throughout an environment that follows too few patients to the horizon.
     censoring: NDArray[np.float64] | None = None
 
     def rows(self, names: Iterable[str], *parts: Part) -> Rows:
         """The stays of these environments, in the given parts or in all."""
-        wanted = set(names)
-        chosen = np.zeros((len(self.names) + 1, len(Part)), bool)  # the last row is for code -1
-        chosen[:-1, list(parts or Part)] = np.array([[name in wanted] for name in self.names])
-        return np.flatnonzero(chosen.take(self._cells))
+        in_parts = np.isin(self.parts, parts or list(Part))
+        return np.flatnonzero(self.of().isin(list(names)) & in_parts)
 
     @cached_property
-    def _cells(self) -> NDArray[np.int64]:
-        """Each stay's place in a table of environments by parts."""
-        return self.codes.astype(np.int64) * len(Part) + self.parts
+    def weights(self) -> NDArray[np.float64]:
+        """Each stay's weight in any figure: 0 if its outcome is unknown, 1 with no censoring."""
+        if self.censoring is None:
+            return np.ones(len(self.codes))
+        return np.nan_to_num(self.censoring)
 
     @cached_property
     def countable(self) -> NDArray[np.bool_]:
-        """The stays that totals may count.
+        """Whether totals may count each stay.
 
-        Three kinds have no figures of their own: those of no known group, of environments that are
-        left out, and of environments too small to show. Each kind counts only as a whole.
+        Three kinds of stay have no figures of their own: those of no known group, of environments
+        that are left out, and of environments too small to show. Subtraction would reveal a kind
+        that has only a few patients, so such a kind is not counted.
         """
-        counts = self._counts
-        small = self.of().isin(self.policy.small_groups(self.patients[counts], self.of()[counts]))
-        kinds = ~self.known, self.known & (self.codes < 0), small
-        hidden = [kind & self.policy.are_few(self.patients[kind & counts]) for kind in kinds]
-        return ~np.any(hidden, axis=0)
+        uncensored, groups = self._uncensored, self.of()
+        too_small = self.policy.small_groups(self.patients[uncensored], groups[uncensored])
+        countable = np.ones(len(self.codes), bool)
+        for kind in ~self.known, self.known & (self.codes < 0), groups.isin(too_small):
+            if self.policy.are_few(self.patients[kind & uncensored]):
+                countable[kind] = False
+        return countable
 
     @cached_property
-    def _counts(self) -> NDArray[np.bool_]:
+    def _uncensored(self) -> NDArray[np.bool_]:
         return np.ones(len(self.codes), bool) if self.censoring is None else self.censoring != 0
 
     def counted_patients(self, rows: Rows) -> NDArray[np.int64]:
-        """The patient of each of these stays that privacy counts: not of one that is censored."""
-        return self.patients[rows[self._counts[rows]]]
-
-    def weights(self, rows: Rows | slice = slice(None)) -> NDArray[np.float64] | None:
-        """Of these stays in any figure. None stands for all 1."""
-        return None if self.censoring is None else self._weights[rows]
-
-    @cached_property
-    def _weights(self) -> NDArray[np.float64]:
-        return np.nan_to_num(np.asarray(self.censoring, float))
+        """The patients of these stays, for disclosure control, which skips censored stays."""
+        return self.patients[rows[self._uncensored[rows]]]
 
     @property
     def short(self) -> list[str]:
-        """Those that follow too few patients to the horizon for any figure."""
-        codes = self.codes[:0] if self.censoring is None else self.codes[np.isnan(self.censoring)]
-        return [self.names[code] for code in np.unique(codes) if code >= 0]
-
-    def count_patients(self, rows: Rows) -> int:
-        return len(np.unique(self.patients[rows]))
+        """The environments that follow too few patients to the horizon for any figure."""
+        if self.censoring is None:
+            return []
+        codes = np.unique(self.codes[np.isnan(self.censoring)])
+        return [self.names[code] for code in codes if code >= 0]
 
     def sizes(self) -> dict[str, int]:
         counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.names))
@@ -108,7 +103,8 @@ class Environments:
 def assign_environments(
     cohort: Cohort, rule: EnvironmentRule, split_seed: int, policy: DisclosureControl = NO_CONTROL
 ) -> Environments:
-    group = _groups(cohort.stays, rule.by, known=("site", *cohort.attributes))
+    """The groups by `rule.by` that have `rule.min_stays`, and each stay's part."""
+    group = _groups(cohort.stays, rule.by, columns=("site", *cohort.attributes))
     sizes = group.value_counts(sort=False)
     names = tuple(sizes.index[sizes >= max(1, rule.min_stays)])
     if len(names) < 2:
@@ -134,26 +130,26 @@ def assign_environments(
 
 
 def assign_parts(patient_ids: Iterable[str], seed: int) -> NDArray[np.int8]:
-    """70/10/20 by a hash of the patient alone, so that labels and row order have no say."""
+    """Each stay's `Part`, 70/10/20 by a hash of its patient: labels and row order have no say."""
     digests = b"".join(
         blake2b(f"{seed}:{patient}".encode(), digest_size=8).digest() for patient in patient_ids
     )
     return np.digitize(np.frombuffer(digests, "<u8") / 2.0**64, [0.7, 0.8]).astype(np.int8)
 
 
-def _groups(stays: pd.DataFrame, by: str, known: tuple[str, ...]) -> pd.Series:
-    """Each stay's group, as a categorical whose age bands run from young to old."""
-    if by in known:
+def _groups(stays: pd.DataFrame, by: str, columns: tuple[str, ...]) -> pd.Series:
+    """Each stay's group: its value in one of `columns`, or its age band, from young to old."""
+    if by in columns:
         return stays[by].astype("category")
     needs = {"age": {"age"}, "age_gender": {"age", "gender"}}
-    possible = [*known, *(name for name, columns in needs.items() if columns <= set(stays))]
+    possible = [*columns, *(name for name, needed in needs.items() if needed <= set(stays))]
     if by not in possible:
         raise UserError(f"This cohort cannot be grouped by {by}. Choose from: {listing(possible)}.")
     years = np.floor(stays["age"].dropna())
-    strata = {"age": years} if by == "age" else dict(iter(years.groupby(stays["gender"])))
-    bands = [_deciles(ages, prefix) for prefix, ages in strata.items()]
-    named = pd.concat(bands) if bands else pd.Series([], dtype=str)
-    return named.reindex(stays.index).astype(pd.CategoricalDtype(named.unique()))
+    strata = [("age", years)] if by == "age" else years.groupby(stays["gender"])
+    deciles = [_deciles(ages, prefix) for prefix, ages in strata]
+    bands = pd.concat(deciles) if deciles else pd.Series([], dtype=str)
+    return bands.reindex(stays.index).astype(pd.CategoricalDtype(bands.unique()))
 
 
 def _deciles(years: pd.Series, prefix: str) -> pd.Series:

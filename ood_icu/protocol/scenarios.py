@@ -1,5 +1,6 @@
 """The paper's scenarios: which stays train a model, which stop its training, and which test it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from ood_icu.protocol.splits import Split
 class StayRoles(NamedTuple):
     """The stays that train a model, stop and tune it, calibrate it and test it.
 
-    `calibration` holds the validation stays of the environments that it trains on. They are `val`
-    too, unless the split has validation environments. A model that needs no stopping also trains
-    on them in the end.
+    `calibration` holds the validation stays of the training environments. They are `val` too,
+    unless the split has validation environments. A model that needs no stopping is refitted with
+    them added.
     """
 
     train: Rows
@@ -27,15 +28,17 @@ class StayRoles(NamedTuple):
 def scenario_stays(
     environments: Environments, split: Split, scenario: Scenario, sampling: Sampling, seed: int
 ) -> StayRoles:
+    """The stays of one of the paper's scenarios. Resampling cuts them to ERMID's numbers."""
     rows = environments.rows
     local_train, local_val, test = (rows(split.test, part) for part in Part)
     match scenario:
         case Scenario.erm:
             # Leave out patients who also stayed in a test environment: ERM must not have met them.
-            met = np.isin(environments.patients, environments.patients[rows(split.test)])
-            train = _without(rows(split.train, Part.train), met)
-            calibration = _without(rows(split.train, Part.val), met)
-            val = _without(rows(split.val, Part.val), met) if split.val else calibration
+            test_patients = environments.patients[rows(split.test)]
+            excluded = np.isin(environments.patients, test_patients)
+            train = _without(rows(split.train, Part.train), excluded)
+            calibration = _without(rows(split.train, Part.val), excluded)
+            val = _without(rows(split.val or split.train, Part.val), excluded)
         case Scenario.merged:
             everyone = split.train + split.val + split.test
             train = rows(everyone, Part.train)
@@ -43,9 +46,9 @@ def scenario_stays(
         case Scenario.ermid | Scenario.finetune | Scenario.recalibrate:
             return StayRoles(local_train, local_val, local_val, test)
         case Scenario.final:
-            stops = environments.parts == Part.val
-            val = np.flatnonzero(stops)
-            return StayRoles(np.flatnonzero(~stops), val, val, test=val[:0])
+            is_val = environments.parts == Part.val
+            val = np.flatnonzero(is_val)
+            return StayRoles(np.flatnonzero(~is_val), val, val, test=val[:0])
     if sampling is Sampling.resampled:
         codes = environments.codes
         train = resample(train, codes[train], len(local_train), seed)
@@ -61,13 +64,13 @@ def resample(rows: Rows, groups: NDArray, size: int, seed: int) -> Rows:
     if size >= len(rows):
         return rows
     names, counts = np.unique(groups, return_counts=True)
-    fair = counts * size / len(rows)
-    least = 1 if size >= len(names) else 0
-    quotas = np.maximum(least, np.floor(fair)).astype(int)
+    proportional = counts * size / len(rows)
+    minimum = 1 if size >= len(names) else 0
+    quotas = np.maximum(minimum, np.floor(proportional)).astype(int)
     while quotas.sum() < size:
-        quotas[np.argmax(fair - quotas)] += 1
+        quotas[np.argmax(proportional - quotas)] += 1
     while quotas.sum() > size:
-        quotas[np.argmax(np.where(quotas > least, quotas - fair, -np.inf))] -= 1
+        quotas[np.argmax(np.where(quotas > minimum, quotas - proportional, -np.inf))] -= 1
     rng = np.random.default_rng(seed)
     drawn = [rng.permutation(rows[groups == g])[:n] for g, n in zip(names, quotas, strict=True)]
     return np.sort(np.concatenate(drawn))
@@ -76,9 +79,10 @@ def resample(rows: Rows, groups: NDArray, size: int, seed: int) -> Rows:
 def thin(stays: StayRoles, size: int, seed: int) -> StayRoles:
     """`size` training stays, and validation stays in proportion. Smaller draws nest in larger."""
     rng = np.random.default_rng(seed)
-    val_size = -(-len(stays.val) * size // len(stays.train))
-    train, val = rng.permutation(stays.train)[:size], rng.permutation(stays.val)[:val_size]
-    return StayRoles(np.sort(train), np.sort(val), np.sort(val), stays.test)
+    val_size = math.ceil(len(stays.val) * size / len(stays.train))
+    train = np.sort(rng.permutation(stays.train)[:size])
+    val = np.sort(rng.permutation(stays.val)[:val_size])
+    return StayRoles(train, val, val, stays.test)
 
 
 def _without(rows: Rows, unwanted: NDArray[np.bool_]) -> Rows:

@@ -1,4 +1,4 @@
-"""Which environments train, which validate and which test."""
+"""Which environments, and which of their stays, train a model, validate it and test it."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,7 +17,8 @@ from ood_icu.store import files
 
 TEST_SHARE, VAL_SHARE = 0.10, 0.05
 ROLES = ("train", "val", "test")
-#: Each test set: how stays are grouped, the prefix of the bands, and which of those it takes.
+#: The test sets of the paper's Appendix D.3. Each is how stays are grouped, the prefix of the age
+#: bands to choose from, and which of those bands test.
 TEST_SETS = {
     "oldest_deciles": ("age", "age_", slice(-2, None)),
     "youngest_decile": ("age", "age_", slice(1)),
@@ -45,7 +46,7 @@ def named_lists(options: SplitOptions) -> Mapping[str, Sequence[str]] | None:
     if options.holdout is not None:
         return {"test": [options.holdout]}
     if split.file is not None:
-        return _read(split.file)
+        return _read_split_file(split.file)
     return {"test": split.test, "val": split.val} if split.test or split.val else None
 
 
@@ -88,12 +89,13 @@ def source_split(names: Sequence[str], lists: Mapping[str, Sequence[str]]) -> Sp
 def candidate_split(sizes: Mapping[str, int], candidates: Collection[str]) -> Split:
     """The largest candidates test and the rest validate, cut nearest to 10% and 5% of stays."""
     largest_first = sorted(candidates, key=lambda name: (-sizes[name], name))
-    test = np.cumsum([sizes[name] for name in largest_first]) / sum(sizes.values())
-    cut = 1 + np.argmin((test - TEST_SHARE) ** 2 + (test[-1] - test - VAL_SHARE) ** 2)
+    test_share = np.cumsum([sizes[name] for name in largest_first]) / sum(sizes.values())
+    val_share = test_share[-1] - test_share
+    cut = 1 + np.argmin((test_share - TEST_SHARE) ** 2 + (val_share - VAL_SHARE) ** 2)
     return named_split(list(sizes), {"test": largest_first[:cut], "val": largest_first[cut:]})
 
 
-def _read(path: Path) -> dict[str, list[str]]:
+def _read_split_file(path: Path) -> dict[str, list[str]]:
     try:
         # BaseLoader reads every name as text: 007 and 1.10 are sites, not numbers.
         lists = yaml.load(path.read_bytes(), yaml.BaseLoader)
@@ -110,6 +112,7 @@ def _read(path: Path) -> dict[str, list[str]]:
 def feature_splits(
     cohort: Cohort, split_seed: int, policy: DisclosureControl = NO_CONTROL
 ) -> Iterator[tuple[str, Environments, Split]]:
+    """The name, environments and split of each of the `TEST_SETS`."""
     for name, (by, prefix, which) in TEST_SETS.items():
         rule = EnvironmentRule(by, min_stays=1)
         environments = assign_environments(cohort, rule, split_seed, policy)
@@ -119,7 +122,8 @@ def feature_splits(
 
 def write_split(split: Split, simulated: bool, folder: Path) -> None:
     text = yaml.safe_dump(split.as_lists(), sort_keys=False, allow_unicode=True)
-    files.write_text(folder / "split.yaml", "# The data is simulated.\n" * simulated + text)
+    header = "# The data is simulated.\n" if simulated else ""
+    files.write_text(folder / "split.yaml", header + text)
 
 
 def split_facts(environments: Environments, split: Split) -> dict[str, list[str]]:

@@ -19,7 +19,8 @@ def run(config: DictConfig, out: Path) -> None:
     from ood_icu.workflows.grid import Grid
     from ood_icu.workflows.study import study
 
-    settings, keys = settings_of("study", config), keywords("study", config)["study"]
+    settings = settings_of("study", config)
+    keys = keywords("study", config)["study"]
     for name, group in ("models", "model"), ("rivals", "model"), ("algorithms", "algorithm"):
         keys[name] = [choice(config, group, each) for each in as_list(keys[name])]
     grid = Grid.of(keys)

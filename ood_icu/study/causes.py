@@ -29,26 +29,29 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job_runner import JobRunner
 
 CAUSES = ("charting", "case_mix", "relation")
-#: Thinning is random, so it is done this many times.
+#: Thinning is random, so it is repeated this many times.
 REPEATS = 3
 #: Absent inputs are to blame only if losing them costs in-domain stays this share of the drop.
 BLAMED_SHARE = 1 / 3
-#: A feature is tried alone if the site has less than this share of the others' values of it.
+#: A feature is thinned on its own if the site has less than this share of the others' values of it.
 SPARSE = 0.8
 #: A site's patients count as more alike if their case mix clearly explains this share of the drop.
 ALIKE_SHARE = 0.1
 FEATURES_NAMED = 3
 DRAWS = 200
-FEATURE_COLUMNS = (
-    *("environment", "cause", "feature", "cost", "charted"),
-    *("odds_here", "odds_elsewhere", "q_value"),
-)
+#: An input is compared only if this many patients with the outcome, and without it, have it.
+FEWEST_EVENTS = 10
+#: Standardised inputs are clipped at this many standard deviations.
+MOST_SDS = 4
+#: The precision of the normal prior on a log odds ratio.
+PRECISION = 0.25
+FEATURE_COLUMNS = "environment cause feature cost charted odds_here odds_elsewhere q_value"
 
 
 class ChartingTest:
-    """One fold's model, its site, and its in-domain test stays to thin.
+    """What one fold's model loses when its in-domain test stays are charted as at the site.
 
-    These scores do not pass through the store, which knows stays only by their rows.
+    Thinned stays are scored here and not by the store, which knows stays only by their rows.
     """
 
     def __init__(
@@ -60,23 +63,25 @@ class ChartingTest:
         ranking: pd.DataFrame,
     ) -> None:
         job = fold_job(settings, environments, name)
-        self.model, self.trainer = runner.model(job), runner.trainer
+        self.model = runner.model(job)
+        self.trainer = runner.trainer
         self.environments = environments
-        self.site_rows = environments.rows([name])
         # As for the typical site: stays of sites that are worse themselves would have less to lose.
         worse = ranking.loc[ranking["q_value"] <= FALSE_DISCOVERY_RATE, "environment"]
-        odd = list(worse) if 2 * len(worse) < ranking["p_value"].count() else [name]
-        self.rows = np.setdiff1d(job.scored, environments.rows(odd))
-        self.site, self.stays = (_part(runner.cohort, r) for r in (self.site_rows, self.rows))
-        self.keep, self.unthinned = shares_to_keep(self.stays, self.site), self._score(self.stays)
+        excluded = list(worse) if 2 * len(worse) < ranking["p_value"].count() else [name]
+        self.site_rows = environments.rows([name])
+        self.in_domain_rows = np.setdiff1d(job.scored, environments.rows(excluded))
+        self.site = _take(runner.cohort, self.site_rows)
+        self.in_domain = _take(runner.cohort, self.in_domain_rows)
+        self.keep = shares_to_keep(self.in_domain, self.site)
+        self.unthinned_scores = self._log_odds(self.in_domain)
 
     def cost(self, features: Collection[str]) -> Interval:
         """The AUROC that in-domain stays lose if these features are charted as at the site."""
-        codes, patients = self.environments.codes[self.rows], self.environments.patients[self.rows]
-        weights = self.environments.weights(self.rows)
-        stays = SharedStays(self.stays.labels, codes, patients, None, weights)
-        sparse = [stays.within_site_auroc(scores) for scores in self._thinned(features)]
-        return stays.difference([stays.within_site_auroc(self.unthinned) - Estimate.mean(sparse)])
+        stays = shared_stays(self.in_domain.labels, self.environments, self.in_domain_rows)
+        before = stays.within_site_auroc(self.unthinned_scores)
+        after = [stays.within_site_auroc(scores) for scores in self._thinned_scores(features)]
+        return stays.difference([before - Estimate.mean(after)])
 
     def costliest(self) -> pd.DataFrame:
         """The features whose sparser charting alone costs AUROC beyond chance."""
@@ -87,23 +92,33 @@ class ChartingTest:
         return table.sort_values("cost", ascending=False)
 
     def divide(self, typical_auroc: float) -> dict[str, Interval]:
+        """The site's drop in AUROC and its causes, as `divide_drop` gives them."""
+        codes, patients = self.environments.codes, self.environments.patients
+
         def scored(cohort: Cohort, score: NDArray, rows: Rows, group: NDArray | None) -> Stays:
-            patients, weight = self.environments.patients[rows], self.environments.weights(rows)
-            return Stays.of(cohort.labels, score, patients, group, weight=weight).rescaled()
+            weight = self.environments.weights[rows]
+            return Stays.of(cohort.labels, score, patients[rows], group, weight=weight).rescaled()
 
-        site = scored(self.site, self._score(self.site), self.site_rows, None)
-        scorings = self.unthinned, *self._thinned(self.keep.index)
-        others = [
-            scored(self.stays, s, self.rows, self.environments.codes[self.rows]) for s in scorings
+        site = scored(self.site, self._log_odds(self.site), self.site_rows, None)
+        in_domain = [
+            scored(self.in_domain, scores, self.in_domain_rows, codes[self.in_domain_rows])
+            for scores in (self.unthinned_scores, *self._thinned_scores(self.keep.index))
         ]
-        return divide_drop(site, others, typical_auroc)
+        return divide_drop(site, in_domain, typical_auroc)
 
-    def _thinned(self, features: Collection[str]) -> list[NDArray]:
-        return [self._score(thinned(self.stays, self.keep, features, i)) for i in range(REPEATS)]
+    def _thinned_scores(self, features: Collection[str]) -> list[NDArray]:
+        cohorts = (thinned(self.in_domain, self.keep, features, seed) for seed in range(REPEATS))
+        return [self._log_odds(cohort) for cohort in cohorts]
 
-    def _score(self, cohort: Cohort) -> NDArray:
+    def _log_odds(self, cohort: Cohort) -> NDArray:
         raw = log_odds(self.model, ImputedCohort.of(cohort), np.arange(len(cohort)), self.trainer)
         return self.model.calibration.log_odds(raw)
+
+
+def shared_stays(labels: NDArray, environments: Environments, rows: Rows) -> SharedStays:
+    """These rows, which have these labels, ready for AUROCs within environments."""
+    codes, patients = environments.codes[rows], environments.patients[rows]
+    return SharedStays(labels, codes, patients, None, environments.weights[rows])
 
 
 def costly_missing_inputs(
@@ -120,8 +135,8 @@ def costly_missing_inputs(
         name = site["environment"]
         cost = ChartingTest(runner, environments, settings, name, ranking).cost(lacking[name])
         drop = site["typical_auroc"] - site["auroc"]
-        least = BLAMED_SHARE * drop if site["verdict"] == Verdict.missing_inputs else 0
-        if not (cost.low > 0 and cost.value >= least):
+        threshold = BLAMED_SHARE * drop if site["verdict"] == Verdict.missing_inputs else 0
+        if not (cost.low > 0 and cost.value >= threshold):
             del costly[name]
     return costly
 
@@ -129,7 +144,7 @@ def costly_missing_inputs(
 def add_causes(
     result: Contents, runner: JobRunner, environments: Environments, settings: Experiment
 ) -> Contents:
-    """Add `causes` and `cause_features`, for the sites whose AUROC is below the typical."""
+    """The result with `causes` and `cause_features`, for sites whose AUROC is below the typical."""
     flagged = result.sites[result.sites["q_value"] <= FALSE_DISCOVERY_RATE]
     if flagged.empty:
         return result
@@ -137,43 +152,50 @@ def add_causes(
     causes, features = [], []
     for name, typical, verdict in flagged[["environment", "typical_auroc", "verdict"]].to_numpy():
         test = ChartingTest(runner, environments, settings, name, result.sites)
-        parts = test.divide(typical)
-        row: dict[str, Any] = {"environment": name}
-        for part, interval in parts.items():
-            row |= interval.columns(part)
-        narrow = parts["case_mix"]
-        alike = narrow.low > 0 and narrow.value >= ALIKE_SHARE * parts["drop"].value
-        row["largest"] = max(CAUSES, key=lambda cause: parts[cause].value)
-        causes.append(row | {"alike": (alike := bool(alike or verdict == Verdict.narrow_scores))})
+        row = _causes_row(test.divide(typical), verdict)
+        causes.append({"environment": name} | row)
 
-        others = environments.rows(other for other in environments.names if other != name)
-        here, elsewhere = (_one_each(rows, environments) for rows in (test.site_rows, others))
-        named = {"charting": test.costliest()} if parts["charting"].low > 0 else {}
-        if not alike:  # among patients who are alike, inputs lose their effect with no change
-            policy, weight = settings.privacy.policy, environments.weights()
-            named["relation"] = changed_relations(inputs, labels, here, elsewhere, policy, weight)
-        for cause, table in named.items():
-            features += (
-                table.head(FEATURES_NAMED).assign(environment=name, cause=cause).to_dict("records")
+        to_blame = {"charting": test.costliest()} if row["charting_low"] > 0 else {}
+        if not row["alike"]:  # among patients who are alike, inputs lose effect with no change
+            here = _first_stays(environments, [name])
+            elsewhere = _first_stays(environments, set(environments.names) - {name})
+            to_blame["relation"] = changed_relations(
+                inputs, labels, here, elsewhere, settings.privacy.policy, environments.weights
             )
+        for cause, table in to_blame.items():
+            named = table.head(FEATURES_NAMED).assign(environment=name, cause=cause)
+            features += named.to_dict("records")
     tables = {
         "causes": pd.DataFrame(causes),
-        "cause_features": pd.DataFrame(features, columns=FEATURE_COLUMNS),
+        "cause_features": pd.DataFrame(features, columns=FEATURE_COLUMNS.split()),
     }
     return result.add(Section({}, tables))
 
 
-def _part(cohort: Cohort, rows: Rows) -> Cohort:
+def _causes_row(parts: Mapping[str, Interval], verdict: str) -> dict[str, Any]:
+    """The drop and its parts, the `largest` cause, and whether the site's patients are `alike`."""
+    row: dict[str, Any] = {}
+    for name, interval in parts.items():
+        row |= interval.columns(name)
+    case_mix = parts["case_mix"]
+    is_case_mix = case_mix.low > 0 and case_mix.value >= ALIKE_SHARE * parts["drop"].value
+    row["largest"] = max(CAUSES, key=lambda cause: parts[cause].value)
+    row["alike"] = bool(is_case_mix or verdict == Verdict.narrow_scores)
+    return row
+
+
+def _take(cohort: Cohort, rows: Rows) -> Cohort:
     return replace(cohort, stays=cohort.stays.iloc[rows], hours=cohort.hours[rows])
 
 
-def _one_each(rows: Rows, environments: Environments) -> Rows:
-    """The first of each patient's stays."""
+def _first_stays(environments: Environments, names: Collection[str]) -> Rows:
+    """Each patient's first stay in these environments."""
+    rows = environments.rows(names)
     return rows[np.unique(environments.patients[rows], return_index=True)[1]]
 
 
 def divide_drop(site: Stays, others: Sequence[Stays], typical_auroc: float) -> dict[str, Interval]:
-    """`drop`, and the `charting`, `case_mix` and `relation` that add up to it.
+    """The site's `drop` in AUROC, and the `charting`, `case_mix` and `relation` that add up to it.
 
     Scores are log odds. `others` are the same in-domain stays, grouped by site and with their
     patients: scored first as they are, and then, once or more, thinned to the site's charting.
@@ -183,23 +205,26 @@ def divide_drop(site: Stays, others: Sequence[Stays], typical_auroc: float) -> d
 
     def parts(site: Stays, others: Sequence[Stays]) -> Array:
         typical = others[0].tally.within_auroc + offset
-        sparse, usual_spread = np.mean([_auroc_and_spread(each) for each in others[1:]], axis=0)
+        sparse, usual_spread = np.mean([_auroc_and_spread(stays) for stays in others[1:]], axis=0)
         auroc, spread = _auroc_and_spread(site)
-        # What those thinned stays would earn if their scores were spread as the site's are.
+        # The AUROC of those thinned stays, if their scores were spread as the site's are.
         rate = site.events.sum() / site.stays.sum()
         sparse = np.clip(sparse + offset, 1e-6, 1 - 1e-6)
         narrowing = separation(spread, rate) / separation(usual_spread, rate).clip(1e-9)
         alike = ndtr(ndtri(sparse) * narrowing)
         return np.array([typical - auroc, typical - sparse, sparse - alike, alike - auroc])
 
-    draws = zip(_redrawn([site], SEED), _redrawn(others, SEED + 1), strict=True)
-    half = Z * np.nanstd([parts(own, rest) for (own,), rest in draws], axis=0, ddof=1)
-    causes = "drop", "charting", "case_mix", "relation"
-    found = zip(causes, parts(site, others), half, strict=True)
-    return {name: Interval(x, x - h, x + h) for name, x, h in found}
+    draws = zip(_bootstrap([site], SEED), _bootstrap(others, SEED + 1), strict=True)
+    drawn_parts = [parts(drawn_site, drawn_others) for (drawn_site,), drawn_others in draws]
+    margins = Z * np.nanstd(drawn_parts, axis=0, ddof=1)
+    return {
+        name: Interval(value, value - margin, value + margin)
+        for name, value, margin in zip(("drop", *CAUSES), parts(site, others), margins, strict=True)
+    }
 
 
-def _redrawn(scorings: Sequence[Stays], seed: int) -> Iterator[list[Stays]]:
+def _bootstrap(scorings: Sequence[Stays], seed: int) -> Iterator[list[Stays]]:
+    """For each draw of patients: every scoring, weighted by how often each patient was drawn."""
     for block in resamples(int(scorings[0].patient.max()) + 1, DRAWS, seed):
         for counts in block.T:
             yield [
@@ -216,42 +241,38 @@ def _auroc_and_spread(stays: Stays) -> tuple[Array, Array]:
     return stays.tally.within_auroc, median
 
 
-#: An input is compared only if this many patients with the outcome, and without it, have it.
-FEWEST_EVENTS = 10
-MOST_SDS = 4
-#: Of the normal prior on a log odds ratio.
-PRECISION = 0.25
+def shares_to_keep(cohort: Cohort, site: Cohort) -> pd.DataFrame:
+    """For each feature, the site's charting as a share of the cohort's, up to 1.
 
-
-def shares_to_keep(stays: Cohort, site: Cohort) -> pd.DataFrame:
-    """For each feature, how much of what `stays` have the site has too, up to 1.
-
-    `stays` is the share of stays with any value, and `hours` of those stays' measured hours.
+    `stays` compares the shares of stays with any value, and `hours` those stays' measured hours.
     """
-    (covered, hours), (site_covered, site_hours) = _charting(stays), _charting(site)
-    shares = {"stays": ratio(site_covered, covered), "hours": ratio(site_hours, hours)}
-    names = [feature.name for feature in stays.hourly + stays.static]
+    coverage, hours = _charting(cohort)
+    site_coverage, site_hours = _charting(site)
+    shares = {"stays": ratio(site_coverage, coverage), "hours": ratio(site_hours, hours)}
+    names = [feature.name for feature in cohort.hourly + cohort.static]
     return pd.DataFrame(shares, names).fillna(1).clip(upper=1)
 
 
-def thinned(stays: Cohort, keep: pd.DataFrame, features: Collection[str], seed: int) -> Cohort:
-    """`stays` with only the share `keep` of these features' values."""
+def thinned(cohort: Cohort, keep: pd.DataFrame, features: Collection[str], seed: int) -> Cohort:
+    """The cohort with only the share `keep` of these features' values, chosen at random."""
     rng = np.random.default_rng(seed)
     # One draw serves all of a stay's features, because a missing device takes several at once.
-    luck, (hourly_luck, order) = rng.random(len(stays)), rng.random((2, *stays.hours.shape[:2]))
-    hours, table = stays.hours.copy(), stays.stays.copy()
-    for i, name in enumerate(feature.name for feature in stays.hourly):
+    stay_draw = rng.random(len(cohort))
+    hour_draw, priority = rng.random((2, *cohort.hours.shape[:2]))
+    hours, stays = cohort.hours.copy(), cohort.stays.copy()
+    for i, name in enumerate(feature.name for feature in cohort.hourly):
         if name in features:
-            turn = np.where(np.isnan(hours[:, :, i]), np.inf, order)
-            one = turn == turn.min(1, keepdims=True)  # a stay that keeps the feature keeps a value
-            kept = one | (hourly_luck < keep.at[name, "hours"])
-            hours[:, :, i][~kept | (luck >= keep.at[name, "stays"])[:, None]] = np.nan
-    for name in {feature.name for feature in stays.static} & set(features):
-        table[name] = table[name].where(luck < keep.at[name, "stays"])
-    return replace(stays, stays=table, hours=hours)
+            # A stay that keeps the feature keeps at least one of its values.
+            rank = np.where(np.isnan(hours[:, :, i]), np.inf, priority)
+            keeps_hour = (rank == rank.min(1, keepdims=True)) | (hour_draw < keep.at[name, "hours"])
+            keeps_feature = stay_draw < keep.at[name, "stays"]
+            hours[~(keeps_hour & keeps_feature[:, None]), i] = np.nan
+    for name in {feature.name for feature in cohort.static} & set(features):
+        stays[name] = stays[name].where(stay_draw < keep.at[name, "stays"])
+    return replace(cohort, stays=stays, hours=hours)
 
 
-def _charting(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
+def _charting(cohort: Cohort) -> tuple[NDArray, NDArray]:
     """Each feature's share of stays measured, and their mean count of hours beyond one."""
     measured = cohort.measured().to_numpy().sum(0)
     hours = np.append((~np.isnan(cohort.hours)).sum((0, 1)), measured[len(cohort.hourly) :])
@@ -264,7 +285,8 @@ def standardised_inputs(cohort: Cohort) -> pd.DataFrame:
     for name in (feature.name for feature in cohort.static if feature.categorical):
         column = cohort.stays[name]
         shares = column.value_counts(normalize=True).sort_index()
-        for level in shares.index[shares >= COMMON_LEVEL][int(len(shares) == 2) :]:
+        levels = shares.index[shares >= COMMON_LEVEL]
+        for level in levels[1:] if len(shares) == 2 else levels:  # one of two implies the other
             inputs[f"{name}={level}"] = column.eq(level).astype(float).where(column.notna())
     inputs = inputs.clip(inputs.quantile(0.005), inputs.quantile(0.995), axis=1)
     return ((inputs - inputs.mean()) / inputs.std().replace(0, np.nan)).clip(-MOST_SDS, MOST_SDS)
@@ -273,27 +295,26 @@ def standardised_inputs(cohort: Cohort) -> pd.DataFrame:
 def changed_relations(
     inputs: pd.DataFrame,
     label: NDArray,
-    here: NDArray,
-    elsewhere: NDArray,
+    here: Rows,
+    elsewhere: Rows,
     policy: DisclosureControl,
-    weight: NDArray | None = None,
+    weight: NDArray,
 ) -> pd.DataFrame:
     """The inputs whose odds ratio differs between two sets of rows beyond chance, clearest first.
 
     Each row must be of a different patient. The columns are `feature`, `odds_here` and
     `odds_elsewhere`, for one standard deviation, and `q_value`.
     """
-    weight = np.ones(len(label)) if weight is None else weight
-    (own, own_variance), (other, other_variance) = (
-        np.reshape(
-            [_slope(x[rows], label[rows], weight[rows], policy) for x in inputs.to_numpy().T],
-            (-1, 2),
-        ).T
-        for rows in (here, elsewhere)
-    )
-    z = np.abs(own - other) / np.sqrt(own_variance + other_variance)
-    table = pd.DataFrame({"feature": inputs.columns, "odds_here": np.exp(own)})
-    table = table.assign(odds_elsewhere=np.exp(other), q_value=q_values(2 * ndtr(-z)))
+
+    def slopes_and_variances(rows: Rows) -> NDArray:
+        fits = [_slope(x[rows], label[rows], weight[rows], policy) for x in inputs.to_numpy().T]
+        return np.reshape(fits, (-1, 2)).T
+
+    slope, variance = slopes_and_variances(here)
+    other_slope, other_variance = slopes_and_variances(elsewhere)
+    z = np.abs(slope - other_slope) / np.sqrt(variance + other_variance)
+    table = pd.DataFrame({"feature": inputs.columns, "odds_here": np.exp(slope)})
+    table = table.assign(odds_elsewhere=np.exp(other_slope), q_value=q_values(2 * ndtr(-z)))
     table = table.iloc[np.argsort(-z, kind="stable")]
     return table[table["q_value"] <= FALSE_DISCOVERY_RATE]
 
@@ -305,8 +326,8 @@ def _slope(
     known = ~np.isnan(x) & (weight > 0)
     x, label = x[known], label[known]
     events = int(label.sum())
-    varied = (x != np.median(x)).sum() if len(x) else 0
-    if min(events, len(x) - events) < FEWEST_EVENTS or not policy.allows(varied):
+    off_median = (x != np.median(x)).sum() if len(x) else 0
+    if min(events, len(x) - events) < FEWEST_EVENTS or not policy.allows(off_median):
         return np.nan, np.nan
     stays = Stays.of(label, x, weight=weight[known]).rescaled()
     line = fit_line(stays, stays.score, Prior(slope=lambda slope: (-PRECISION * slope, PRECISION)))

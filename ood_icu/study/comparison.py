@@ -1,4 +1,4 @@
-"""Does local data help? Trained models' scores on one test set, compared in pairs."""
+"""Whether local data helps, and how much it takes: paired comparisons on one test set."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from ood_icu.store.contents import Section
 
 #: The order of models, samplings, algorithms and scenarios in tables; other names follow.
 ORDER = ("small", "large", "imbalanced", "erm", "erm_matched", "ermid", "merged")
-_FIRST = """
+LEADING_COLUMNS = """
     scenario sampling model seed train_stays auroc auroc_low auroc_high delta delta_low delta_high
     split algorithm
 """
@@ -26,7 +26,7 @@ _FIRST = """
 
 @dataclass(frozen=True)
 class Run:
-    """One trained model on the test stays."""
+    """One trained model's scores and figures on the test stays. `within` is within-site AUROC."""
 
     score: np.ndarray
     auroc: Estimate
@@ -37,9 +37,9 @@ class Run:
 
     @classmethod
     def of(cls, score: np.ndarray, stays: SharedStays) -> Self:
-        own = stays.scored(score)
+        scored = stays.scored(score)
         estimates = stays.auroc(score), stays.within_site_auroc(score), stays.brier(score)
-        return cls(score, *estimates, own.auprc.item(), fitted_line(own, True).slope.item())
+        return cls(score, *estimates, scored.auprc.item(), fitted_line(scored, True).slope.item())
 
 
 #: The runs of one setting, by seed.
@@ -50,16 +50,17 @@ def line_up(
     predictions: pd.DataFrame, keys: Sequence[str], intervals: Intervals
 ) -> tuple[SharedStays, dict[Any, dict[Hashable, Run]]]:
     """The test stays, and for each tuple of `keys`, in order of appearance, its runs by seed."""
-    first = predictions.drop_duplicates("stay_id").sort_values("stay_id")
+    test_set = predictions.drop_duplicates("stay_id").sort_values("stay_id")
     site, patient = (
-        pd.factorize(first[name].astype(str), sort=True)[0]
+        pd.factorize(test_set[name].astype(str), sort=True)[0]
         for name in ("environment", "patient_id")
     )
-    label, weight = first["label"].fillna(0), first[WEIGHT].to_numpy() if WEIGHT in first else None
-    stays = SharedStays(label.to_numpy(bool), site, patient, intervals.bootstrap_draws, weight)
+    label = test_set["label"].fillna(0).to_numpy(bool)
+    weight = test_set[WEIGHT].to_numpy() if WEIGHT in test_set else None
+    stays = SharedStays(label, site, patient, intervals.bootstrap_draws, weight)
     settings: dict[Any, dict[Hashable, Run]] = {}
     for (*setting, seed), rows in predictions.groupby([*keys, "seed"], sort=False):
-        score = rows.set_index("stay_id")["score"].reindex(first["stay_id"]).to_numpy(float)
+        score = rows.set_index("stay_id")["score"].reindex(test_set["stay_id"]).to_numpy(float)
         if np.isnan(score).any():
             raise ValueError(f"{setting}, seed {seed}, has not scored every test stay")
         settings.setdefault(tuple(setting), {})[seed] = Run.of(score, stays)
@@ -75,7 +76,7 @@ def gain(
     return stays.difference(pairs, level)
 
 
-def columns(stays: SharedStays, runs: Seeds, baseline: Seeds) -> dict[str, Any]:
+def figures(stays: SharedStays, runs: Seeds, baseline: Seeds) -> dict[str, Any]:
     """The figures of the mean over `runs`. Intervals cover the stays and, if several, the seeds.
 
     auroc              pooled over the test environments; also auroc_low, auroc_high
@@ -88,42 +89,43 @@ def columns(stays: SharedStays, runs: Seeds, baseline: Seeds) -> dict[str, Any]:
     auprc, calibration_slope, test_stays, test_events
     reason             why a figure or an interval is missing; else null
     """
-    each = list(runs.values())
     return {
-        **stays.auroc_interval([run.auroc for run in each]).columns("auroc"),
+        **stays.auroc_interval([run.auroc for run in runs.values()]).columns("auroc"),
         **gain(stays, runs, baseline, "auroc").columns("delta"),
-        **stays.auroc_interval([run.within for run in each]).columns("within_auroc", "within"),
+        **stays.auroc_interval([run.within for run in runs.values()]).columns(
+            "within_auroc", "within"
+        ),
         **gain(stays, runs, baseline, "within").columns("within_delta"),
-        **stays.brier_interval([run.brier for run in each]).columns("brier"),
+        **stays.brier_interval([run.brier for run in runs.values()]).columns("brier"),
         **gain(stays, runs, baseline, "brier").columns("brier_delta"),
-        **stays.oe_interval([run.score for run in each]).columns("oe_ratio", "oe"),
-        "auprc": np.mean([run.auprc for run in each]),
-        "calibration_slope": np.mean([run.slope for run in each]),
+        **stays.oe_interval([run.score for run in runs.values()]).columns("oe_ratio", "oe"),
+        "auprc": np.mean([run.auprc for run in runs.values()]),
+        "calibration_slope": np.mean([run.slope for run in runs.values()]),
         "test_stays": stays.count,
         "test_events": int(stays.label.sum()),
-        "reason": reason(stays),
+        "reason": _missing_reason(stays),
     }
 
 
-def reason(stays: SharedStays) -> str | None:
+def _missing_reason(stays: SharedStays) -> str | None:
     """Why the test stays cannot give every figure, or None if they can."""
-    if short := shortage(int(stays.label.sum()), len(stays.label)):
-        return short
-    mixed = stays.scored(np.zeros(stays.count), by_site=True)
-    if (
-        np.bincount(mixed.label[mixed.tally.shares[mixed.group] > 0], minlength=2).min()
-        < FEWEST_EVENTS
-    ):
+    if reason := shortage(int(stays.label.sum()), len(stays.label)):
+        return reason
+    by_site = stays.scored(np.zeros(stays.count), by_site=True)
+    at_site_with_both = by_site.tally.shares[by_site.group] > 0
+    if np.bincount(by_site.label[at_site_with_both], minlength=2).min() < FEWEST_EVENTS:
         return "too few events and non-events in the same environment"
     return None
 
 
-def spread(values: Sequence[float]) -> float:
-    """The standard deviation over seeds; undefined for one."""
+def sd_over_seeds(values: Sequence[float]) -> float:
+    """The sample standard deviation, or NaN for a single seed."""
     return float(np.std(values, ddof=1)) if len(values) > 1 else np.nan
 
 
 class Setting(NamedTuple):
+    """How a model was trained, apart from its seed."""
+
     scenario: str
     sampling: str
     model: str
@@ -131,65 +133,84 @@ class Setting(NamedTuple):
 
 
 def compare_scenarios(predictions: pd.DataFrame, intervals: Intervals) -> Section:
-    """`predictions` has `split, scenario, sampling, model, algorithm, seed, train_stays, stay_id,
-    patient_id, environment, label, score`. Within a split every model scores the same stays.
-    With a horizon it has their `censoring_weight` too.
+    """The tables `scenarios`, `comparisons` and `model_differences`, which the manual explains.
 
-    The manual explains the tables. `scenario_answers` has a `scenario_answer` for each split,
-    with the `model` and `sampling` that it rests on.
+    `predictions` has `split, scenario, sampling, model, algorithm, seed, train_stays, stay_id,
+    patient_id, environment, label, score`, and with a horizon `censoring_weight`. Within a split
+    every model scores the same stays. The fact `scenario_answers` has a `scenario_answer` for each
+    split, with the `model` and `sampling` that it rests on.
     """
-    runs, summary, differences, answers = [], [], [], {}
+    by_seed, over_seeds, answers = [], [], {}
+    differences: list[dict[str, Any]] = []
     for split, rows in predictions.groupby("split", sort=False):
-        stays, found = line_up(rows, Setting._fields, intervals)
-        settings = {Setting(*key): found[key] for key in sorted(found, key=_place)}
+        stays, runs = line_up(rows, Setting._fields, intervals)
+        settings = {Setting(*key): runs[key] for key in sorted(runs, key=_table_order)}
         sizes = rows.groupby([*Setting._fields, "seed"])["train_stays"].first().to_dict()
-        for setting, seeds in settings.items():
-            algorithm, baseline = _baseline(setting, settings)
-            names: dict[str, Any] = {"split": split, **setting._asdict(), "baseline": algorithm}
-            for seed, run in seeds.items():
-                size = {"seed": seed, "train_stays": sizes[*setting, seed]}
-                runs.append(names | size | columns(stays, {seed: run}, baseline))
-            over_seeds = {
-                "seeds": len(seeds),
-                "train_stays": round(np.mean([sizes[*setting, seed] for seed in seeds])),
-                "auroc_sd": spread([run.auroc.value for run in seeds.values()]),
-                "within_sd": spread([run.within.value for run in seeds.values()]),
-                "conclusion": algorithm and conclusion(gain(stays, seeds, baseline, "within")),
-            }
-            summary.append(names | over_seeds | columns(stays, seeds, baseline))
-        first = rows["model"].iloc[0]
-        differences += [{"split": split} | row for row in _between_models(stays, settings, first)]
-        family, basis = _headline(settings)
-        answers[str(split)] = scenario_answer(stays, family) | basis
-    table = pd.DataFrame(runs).astype({"baseline": "str", "reason": "str"})
-    leading = _FIRST.split()
+        for setting in settings:
+            seed_rows, mean_row = _setting_rows(str(split), setting, settings, stays, sizes)
+            by_seed += seed_rows
+            over_seeds.append(mean_row)
+        differences += _between_models(str(split), stays, settings, rows["model"].iloc[0])
+        answers[str(split)] = _headline_answer(stays, settings)
+    table = pd.DataFrame(by_seed).astype({"baseline": "str", "reason": "str"})
     text = dict.fromkeys(("baseline", "reason", "conclusion"), "str")
-    table = table[leading + [name for name in table if name not in leading]]
-    tables = {"scenarios": table, "comparisons": pd.DataFrame(summary).astype(text)}
+    tables = {
+        "scenarios": table[list(dict.fromkeys([*LEADING_COLUMNS.split(), *table]))],
+        "comparisons": pd.DataFrame(over_seeds).astype(text),
+    }
     if differences:
         tables["model_differences"] = pd.DataFrame(differences)
     return Section({"scenario_answers": answers}, tables)
 
 
+def _setting_rows(
+    split: str,
+    setting: Setting,
+    settings: Mapping[Setting, Seeds],
+    stays: SharedStays,
+    train_stays: Mapping[Any, int],
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """One setting's row for each seed, and its row for the mean over the seeds."""
+    runs = settings[setting]
+    algorithm, baseline = _baseline(setting, settings)
+    names: dict[str, Any] = {"split": split, **setting._asdict(), "baseline": algorithm}
+    sizes = {seed: train_stays[*setting, seed] for seed in runs}
+    seed_rows = [
+        names | {"seed": seed, "train_stays": sizes[seed]} | figures(stays, {seed: run}, baseline)
+        for seed, run in runs.items()
+    ]
+    over_seeds = {
+        "seeds": len(runs),
+        "train_stays": round(np.mean(list(sizes.values()))),
+        "auroc_sd": sd_over_seeds([run.auroc.value for run in runs.values()]),
+        "within_sd": sd_over_seeds([run.within.value for run in runs.values()]),
+        "conclusion": _conclusion(gain(stays, runs, baseline, "within")) if baseline else None,
+    }
+    return seed_rows, names | over_seeds | figures(stays, runs, baseline)
+
+
 def _between_models(
-    stays: SharedStays, settings: Mapping[Setting, Seeds], first: str
+    split: str, stays: SharedStays, settings: Mapping[Setting, Seeds], first: str
 ) -> Iterator[dict[str, Any]]:
-    """Each other model less the `first`, where both were trained in the same way."""
+    """Each other model's figures less the `first` model's, where both were trained alike."""
     for setting, runs in settings.items():
         baseline = settings.get(setting._replace(model=first), {})
         if setting.model != first and runs.keys() & baseline.keys():
-            row: dict[str, Any] = {**setting._asdict(), "against": first}
-            for figure, name in (
-                ("auroc", "delta"),
-                ("within", "within_delta"),
-                ("brier", "brier_delta"),
-            ):
-                row |= gain(stays, runs, baseline, figure).columns(name)
-            yield row
+            yield {
+                "split": split,
+                **setting._asdict(),
+                "against": first,
+                **gain(stays, runs, baseline, "auroc").columns("delta"),
+                **gain(stays, runs, baseline, "within").columns("within_delta"),
+                **gain(stays, runs, baseline, "brier").columns("brier_delta"),
+            }
 
 
-def _baseline(setting: Setting, settings: dict[Setting, Any]) -> tuple[str | None, Seeds]:
-    """The ERM run to pair with: for another algorithm, the one that drew the same batches."""
+def _baseline(setting: Setting, settings: Mapping[Setting, Seeds]) -> tuple[str | None, Seeds]:
+    """The algorithm and runs of the ERM to pair with, if there is one.
+
+    For another algorithm that is the matched ERM, which drew the same batches.
+    """
     plain = setting._replace(scenario="erm", algorithm="erm")
     matched = plain._replace(algorithm="erm_matched")
     other_algorithm = setting.algorithm not in ("erm", "erm_matched")
@@ -199,21 +220,24 @@ def _baseline(setting: Setting, settings: dict[Setting, Any]) -> tuple[str | Non
     return baseline.algorithm, settings[baseline]
 
 
-def _headline(settings: dict[Setting, Any]) -> tuple[dict[str, Seeds], dict[str, str]]:
-    """The scenarios that the answer rests on, chosen without a look at any result.
+def _headline_answer(stays: SharedStays, settings: Mapping[Setting, Seeds]) -> dict[str, Any]:
+    """The `scenario_answer` of one model and sampling, chosen without a look at any result.
 
-    They are the first model's that has ERM and another scenario, on all the data if that was run.
+    That is the first model that has ERM and another scenario, on all the data if that was run.
     """
-    plain = {setting: seeds for setting, seeds in settings.items() if setting.algorithm == "erm"}
-    for setting in sorted(plain, key=lambda setting: setting.sampling != "imbalanced"):
-        family = {other.scenario: plain[other] for other in plain if other[1:] == setting[1:]}
-        if "erm" in family and len(family) > 1:
-            return family, {"model": setting.model, "sampling": setting.sampling}
-    return {}, {}
+    plain = [setting for setting in settings if setting.algorithm == "erm"]
+    for _, sampling, model, _ in sorted(
+        plain, key=lambda setting: setting.sampling != "imbalanced"
+    ):
+        alike = [other for other in plain if (other.sampling, other.model) == (sampling, model)]
+        scenarios = {other.scenario: settings[other] for other in alike}
+        if "erm" in scenarios and len(scenarios) > 1:
+            return scenario_answer(stays, scenarios) | {"model": model, "sampling": sampling}
+    return scenario_answer(stays, {})
 
 
-def _place(key: tuple[str, ...]) -> tuple[tuple[int, str], ...]:
-    """Sorts settings as the paper's tables do, whatever the order of the rows."""
+def _table_order(key: tuple[str, ...]) -> tuple[tuple[int, str], ...]:
+    """A key that sorts settings as the paper's tables do, whatever the order of the rows."""
     scenario, sampling, model, algorithm = key
     return tuple(
         (ORDER.index(name) if name in ORDER else len(ORDER), name)
@@ -221,17 +245,19 @@ def _place(key: tuple[str, ...]) -> tuple[tuple[int, str], ...]:
     )
 
 
-def conclusion(gained: Interval) -> str:
-    return "helps" if gained.low > 0 else "hurts" if gained.high < 0 else "cannot_tell"
+def _conclusion(gained: Interval) -> str:
+    if gained.low > 0:
+        return "helps"
+    return "hurts" if gained.high < 0 else "cannot_tell"
 
 
-def shared_level(comparisons: int) -> float:
+def bonferroni_level(comparisons: int) -> float:
     """Bonferroni's level, at which that many intervals all hold together 95% of the time."""
     return 1 - (1 - LEVEL) / comparisons
 
 
 def scenario_answer(stays: SharedStays, scenarios: Mapping[str, Seeds]) -> dict[str, Any]:
-    """Rests on within-site AUROC, against `scenarios["erm"]`. Its keys, as far as they are known:
+    """Whether local data raises within-site AUROC above ERM's. Unknown keys are left out:
 
     answer         helps, hurts or cannot_tell
     shortage       why the test stays can give no answer
@@ -241,28 +267,32 @@ def scenario_answer(stays: SharedStays, scenarios: Mapping[str, Seeds]) -> dict[
     ceiling        the gain that is ruled out for every scenario
     seeds          the fewest that any pair of scenarios shares
 
-    One scenario is enough for "helps", so that claim pays for their number. "Hurts" and the gain
+    One scenario is enough for "helps", so that claim allows for their number. "Hurts" and the gain
     ruled out are claims about every scenario at once, and need no such allowance.
     """
-    found: dict[str, Any] = {"answer": "cannot_tell"}
+    answer: dict[str, Any] = {"answer": "cannot_tell"}
     erm = scenarios.get("erm", {})
     local = {
         name: runs for name, runs in scenarios.items() if name != "erm" and runs.keys() & erm.keys()
     }
-    if local and (short := reason(stays)):
-        return found | {"shortage": short}
-    if recalibrated := local.pop("recalibrate", None):
-        found["recalibration"] = gain(stays, recalibrated, erm, "brier")
+    reason = _missing_reason(stays)
+    if local and reason:
+        return answer | {"shortage": reason}
+    if "recalibrate" in local:
+        answer["recalibration"] = gain(stays, local.pop("recalibrate"), erm, "brier")
     if not local:
-        return found
+        return answer
 
     gains = {name: gain(stays, runs, erm, "within") for name, runs in local.items()}
-    level = shared_level(len(local))
-    sure = [name for name in local if gain(stays, local[name], erm, "within", level).low > 0]
-    best = max(sure or gains, key=lambda name: gains[name].value)
+    level = bonferroni_level(len(local))
+    helpful = [name for name in local if gain(stays, local[name], erm, "within", level).low > 0]
+    best = max(helpful or gains, key=lambda name: gains[name].value)
     ceiling = max(gained.high for gained in gains.values())
-    return found | {
-        "answer": "helps" if sure else "hurts" if ceiling < 0 else "cannot_tell",
+    if helpful:
+        answer["answer"] = "helps"
+    elif ceiling < 0:
+        answer["answer"] = "hurts"
+    return answer | {
         "tried": list(local),
         "best": best,
         "gain": gains[best],

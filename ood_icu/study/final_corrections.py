@@ -7,8 +7,8 @@ import numpy as np
 from ood_icu.audit.deciding import decide_sites, recalibration_table
 from ood_icu.audit.sites import Sites
 from ood_icu.audit.summarising import summarise_sites
+from ood_icu.config import Experiment
 from ood_icu.config.keys import as_list
-from ood_icu.config.training import Experiment
 from ood_icu.data.reading.follow_up import judging_weights, with_weights
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.scenarios import StayRoles
@@ -23,21 +23,24 @@ from ood_icu.training.weighting import obstacle
 def final_corrections(
     runner: JobRunner, final: Job, environments: Environments, settings: Experiment
 ) -> Section:
-    """From scores that are cross-validated within sites, by models trained as `final` was.
+    """Each site's correction for a final model, which has trained on the stays of all sites.
 
-    The final model has learnt part of each site's level from its inputs, and so have these. A model
-    that left the site out has not, and its correction would overshoot.
+    The corrections come from scores that are cross-validated within sites, by models trained as
+    `final` was. Like the final model, those have learnt part of each site's level of risk from its
+    inputs. A model that left the site out has not, and its correction would overshoot.
     """
-    part, cohort = divide(environments.patients, settings.split.seed), runner.cohort
+    cohort = runner.cohort
+    part = divide(environments.patients, settings.split.seed)
     jobs = []
     for number in range(PARTS):
-        train, val = (rows[part[rows] != number] for rows in final.stays[:2])
+        train, val = (rows[part[rows] != number] for rows in (final.stays.train, final.stays.val))
         stays = StayRoles(train, val, val, np.flatnonzero(part == number))
         label = replace(final.label, stage="corrections", split=f"part {number + 1}")
         jobs.append(replace(final, stays=stays, label=label, tune={}))
     if any(obstacle(job, cohort) for job in jobs):
         return Section({}, {})
-    if len(folds := runner.fit("Learning each site's correction", jobs)) < PARTS:
+    folds = runner.fit("Learning each site's correction", jobs)
+    if len(folds) < PARTS:
         return Section({}, {})
     score = np.empty(len(cohort))
     for fold in folds:

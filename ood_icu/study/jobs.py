@@ -24,60 +24,65 @@ def scenario_job(
     split_name: str | None = None,
     local_stays: int | None = None,
 ) -> Job:
-    """`local_stays` makes it a point of the local-data curve, with only that many to train on."""
-    s = settings
-    check_pair(s.model, s.scenario, s.algorithm)
-    if s.algorithm.environments and not s.optimisation.is_cross_entropy:
+    """The job that trains the settings' scenario on this split.
+
+    With `local_stays` it is a point of the local-data curve, and trains on only that many stays.
+    """
+    model, scenario, algorithm = settings.model, settings.scenario, settings.algorithm
+    check_pair(model, scenario, algorithm)
+    if algorithm.environments and not settings.optimisation.is_cross_entropy:
         raise UserError(
-            f"Algorithm {s.algorithm.name} draws batches by environment, and is defined on "
+            f"Algorithm {algorithm.name} draws batches by environment, and is defined on "
             "cross-entropy. Use loss=cross_entropy or loss=weighted."
         )
     if environments.censoring is not None:
-        check_takes_weights(s.model)
-    stays = scenario_stays(environments, split, s.scenario, s.sampling, s.seed)
+        check_takes_weights(model)
+    stays = scenario_stays(environments, split, scenario, settings.sampling, settings.seed)
     patients = len(np.unique(environments.counted_patients(environments.rows(split.test))))
     label = ModelLabel(
         stage=stage,
         split=split_name,
         holdout=split.test[0] if len(split.test) == 1 else None,
-        scenario=s.scenario.value,
-        sampling=s.sampling.value,
-        model=s.model.name,
-        algorithm=s.algorithm.name,
-        seed=s.seed,
+        scenario=scenario.value,
+        sampling=settings.sampling.value,
+        model=model.name,
+        algorithm=algorithm.name,
+        seed=settings.seed,
         local_stays=local_stays,
-        withheld=s.privacy.policy.is_small_cell(patients),
+        withheld=settings.privacy.policy.is_small_cell(patients),
     )
     job = Job(
-        s.model,
-        stays if local_stays is None else thin(stays, local_stays, s.seed),
-        s.seed,
-        s.optimisation,
-        s.algorithm,
+        model,
+        stays if local_stays is None else thin(stays, local_stays, settings.seed),
+        settings.seed,
+        settings.optimisation,
+        algorithm,
         environments=environments.codes,
-        policy=s.privacy.policy,
-        tune=s.tune,
+        policy=settings.privacy.policy,
+        tune=settings.tune,
         countable=environments.countable,
-        test_weights=environments.weights(),
+        test_weights=environments.weights,
         label=label,
     )
-    if not s.scenario.adapts_erm:
+    if not scenario.adapts_erm:
         return job
-    erm = scenario_job(replace(s, scenario=Scenario.erm), environments, split, stage, split_name)
-    recalibrates = s.scenario is Scenario.recalibrate
+    erm_settings = replace(settings, scenario=Scenario.erm)
+    erm = scenario_job(erm_settings, environments, split, stage, split_name)
+    recalibrates = scenario is Scenario.recalibrate
     return replace(job, adapts=erm, recalibrates=recalibrates, algorithm=ERM, tune={})
 
 
 def fold_job(settings: Experiment, environments: Environments, held_out: str) -> Job:
-    """ERM without one environment. It scores all of that one, and the others' test stays."""
+    """The job of ERM without one environment. It scores that one, and the others' test stays."""
     split = fold_split(environments.names, held_out)
     job = scenario_job(replace(settings, scenario=Scenario.erm), environments, split, "loho")
-    scored = environments.rows(split.test), environments.rows(split.train, Part.test)
-    return replace(job, also_score=np.concatenate(scored), held_out=scored[0])
+    out_of_domain = environments.rows(split.test)
+    in_domain = environments.rows(split.train, Part.test)
+    return replace(job, also_score=np.append(out_of_domain, in_domain), held_out=out_of_domain)
 
 
 def check_pair(model: ModelSpec, scenario: Scenario, algorithm: Algorithm) -> None:
-    """Refuse what cannot work, before anything is trained."""
+    """Refuse a scenario or algorithm that the model cannot take, before anything is trained."""
     if algorithm != ERM:
         algorithm.build()
     if model.is_network:

@@ -1,9 +1,9 @@
-"""What local stays mend at each site."""
+"""What local stays mend at each site: recalibration and retraining, by cross-validation."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from ood_icu.stats.intervals import Z
 from ood_icu.stats.paired import gains
 from ood_icu.stats.stays import Stays, ratio
 from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
-from ood_icu.store.contents import Contents
+from ood_icu.store.contents import Contents, RunContents
 from ood_icu.study.jobs import fold_job
 from ood_icu.training.job import Job
 from ood_icu.training.job_runner import JobRunner
@@ -33,6 +33,7 @@ from ood_icu.training.weighting import obstacle
 
 #: With no more sites than this, every one is retrained, flagged or not.
 FEW_SITES = 4
+#: Each site's stays are cross-validated in this many parts.
 PARTS = 5
 #: A change in AUROC of under this share of `tolerance.auroc` is not worth a retraining.
 NEGLIGIBLE = 0.2
@@ -43,6 +44,19 @@ class Remedy(StrEnum):
     retrain = "retrain"
 
 
+class HeldOutStays(NamedTuple):
+    """Stays with the `score` of the fold that left their site out, and their `part` of it."""
+
+    label: NDArray
+    score: NDArray
+    patient: NDArray
+    part: NDArray
+    weight: NDArray
+
+    def take(self, rows: Rows) -> "HeldOutStays":
+        return HeldOutStays(*(column[rows] for column in self))
+
+
 def add_remedies(
     result: Contents,
     runner: JobRunner,
@@ -50,69 +64,98 @@ def add_remedies(
     settings: Experiment,
     named: Collection[str] = (),
 ) -> Contents:
-    """Test each correction that was given, and retraining at the flagged and `named` sites."""
+    """The result with a test of each correction, and of retraining at flagged and `named` sites."""
     ranking = result.sites.dropna(subset="expected_events")  # neither withheld nor failed
     flagged = ranking["verdict"].isin(UNFIT + DROPS) | ranking["calibration"].isin(MISCALIBRATIONS)
     retrain = flagged | ranking["environment"].isin(named) | (len(environments.names) <= FEW_SITES)
-    names, count = list(ranking["environment"]), len(runner.cohort)
-    label, patient = runner.imputed.labels, environments.patients
-    rows = {name: environments.rows([name]) for name in names}
-    held_out = _held_out_scores(result.predictions["loho_predictions"])
-    before, site, part = np.full(count, np.nan), np.full(count, -1), np.full(count, -1)
-    for place, (name, own) in enumerate(rows.items()):
-        before[own], site[own] = held_out[name], place
-        part[own] = divide(patient[own], settings.split.seed)
+    site_rows = {name: environments.rows([name]) for name in ranking["environment"]}
+    stays = _held_out_stays(result, runner.imputed.labels, environments, settings.split.seed)
+    retrained = ranking.loc[retrain, "environment"]
+    after = {
+        Remedy.retrain: _retrained_scores(retrained, stays, runner, environments, settings),
+        Remedy.recalibrate: _corrected_scores(result, ranking, stays, environments, settings),
+    }
 
-    after = {remedy: np.full(count, np.nan) for remedy in Remedy}
-    jobs: list[Job] = []
-    for name in ranking.loc[retrain, "environment"]:
-        fold = fold_job(settings, environments, name)
-        parts = list(_retraining(runner, fold, rows[name], part[rows[name]], patient))
-        jobs += [] if any(obstacle(job, runner.cohort) for job in parts) else parts
-    for scored in runner.fit("Retraining at sites", jobs):
-        after[Remedy.retrain][scored.rows] = scored.scores
-    judged = np.flatnonzero(site >= 0)
-    columns = label[judged], before[judged], patient[judged], site[judged]
-    sites = Stays.of(*columns, len(names), environments.weights(judged))
-    regions = [region if isinstance(region, str) else None for region in ranking["region"]]
-    after[Remedy.recalibrate][judged] = cross_corrected(
-        sites, part[judged], regions, settings.tolerance
-    )
-    decisions = Decisions.from_json(result.facts["decisions"])
-    for name in names:
-        if decisions.sites[name].correction is None:
-            after[Remedy.recalibrate][rows[name]] = np.nan
-
-    def tested(remedy: Remedy, own: Rows) -> dict[str, Any]:
-        stays = {
-            "label": label[own],
-            "score": before[own],
-            "part": part[own],
-            "patient": patient[own],
-        } | ({} if (weight := environments.weights(own)) is None else {"weight": weight})
-        return remedy_row(remedy, stays, after[remedy][own], NEGLIGIBLE * settings.tolerance.auroc)
+    def row(remedy: Remedy, rows: Rows) -> dict[str, Any]:
+        negligible = NEGLIGIBLE * settings.tolerance.auroc
+        return remedy_row(remedy, stays.take(rows), after[remedy][rows], negligible)
 
     table = pd.DataFrame(
-        {"environment": name} | tested(remedy, own)
-        for name, own in rows.items()
+        {"environment": name} | row(remedy, rows)
+        for name, rows in site_rows.items()
         for remedy in Remedy
-        if not np.isnan(after[remedy][own]).any()
+        if not np.isnan(after[remedy][rows]).any()
     )
     if table.empty:
         return result
     result = with_remedies(result, table)
-    # Only over the sites that show their own figures, or the rest could be had by subtraction.
-    shown = table.loc[
-        (table["remedy"] == Remedy.recalibrate) & table["brier"].notna(), "environment"
-    ]
+    # The total is over the sites that show their own figures, or subtraction would give the rest.
+    shown = table[(table["remedy"] == Remedy.recalibrate) & table["brier"].notna()]
     if shown.empty:
         return result
-    return result.add(correction_gain=tested(Remedy.recalibrate, environments.rows(shown)))
+    rows = environments.rows(shown["environment"])
+    return result.add(correction_gain=row(Remedy.recalibrate, rows))
+
+
+def _held_out_stays(
+    result: RunContents, labels: NDArray, environments: Environments, seed: int
+) -> HeldOutStays:
+    """All the cohort's stays. Those that no fold held out have a score of NaN."""
+    table = result.predictions["loho_predictions"]
+    held_out = table[table["fold"].astype(str) == table["environment"].astype(str)]
+    score, part = np.full(len(labels), np.nan), np.full(len(labels), -1)
+    for name, scores in held_out.groupby("fold")["score"]:
+        rows = environments.rows([str(name)])
+        score[rows] = scores
+        part[rows] = divide(environments.patients[rows], seed)
+    return HeldOutStays(labels, score, environments.patients, part, environments.weights)
+
+
+def _retrained_scores(
+    names: Iterable[str],
+    stays: HeldOutStays,
+    runner: JobRunner,
+    environments: Environments,
+    settings: Experiment,
+) -> NDArray:
+    """Each stay's score after retraining at its site, or NaN where no retraining was possible."""
+    jobs: list[Job] = []
+    for name in names:
+        fold = fold_job(settings, environments, name)
+        site_jobs = list(_retraining_jobs(runner, fold, environments.rows([name]), stays))
+        if not any(obstacle(job, runner.cohort) for job in site_jobs):
+            jobs += site_jobs
+    scores = np.full(len(stays.score), np.nan)
+    for scored in runner.fit("Retraining at sites", jobs):
+        scores[scored.rows] = scored.scores
+    return scores
+
+
+def _corrected_scores(
+    result: RunContents,
+    ranking: pd.DataFrame,
+    stays: HeldOutStays,
+    environments: Environments,
+    settings: Experiment,
+) -> NDArray:
+    """Each stay's score after `cross_corrected`, or NaN if its site was given no correction."""
+    names = list(ranking["environment"])
+    site = environments.of().set_categories(names).codes
+    rows = np.flatnonzero(site >= 0)
+    label, score, patient, part, weight = stays.take(rows)
+    by_site = Stays.of(label, score, patient, site[rows], len(names), weight)
+    regions = [region if isinstance(region, str) else None for region in ranking["region"]]
+    scores = np.full(len(site), np.nan)
+    scores[rows] = cross_corrected(by_site, part, regions, settings.tolerance)
+    decisions = Decisions.from_json(result.facts["decisions"]).sites
+    uncorrected = [name for name in names if decisions[name].correction is None]
+    scores[environments.rows(uncorrected)] = np.nan
+    return scores
 
 
 def with_remedies(result: Contents, remedies: pd.DataFrame) -> Contents:
     """The result with remedies.csv, and with each site's decision revised by its rows."""
-    remedies = _allowing_for_sites(remedies)
+    remedies = _allow_for_many_sites(remedies)
     decisions = Decisions.from_json(result.facts["decisions"])
     tried = RemedyResults.by_site(remedies, result.sites)
     revised = {name: after_remedies(decisions.sites[name], tried[name]) for name in tried}
@@ -121,8 +164,11 @@ def with_remedies(result: Contents, remedies: pd.DataFrame) -> Contents:
     return result.add(with_decisions(result.facts["ranking"], tables, decisions))
 
 
-def _allowing_for_sites(remedies: pd.DataFrame) -> pd.DataFrame:
-    """A correction that `hurts` is taken back. Among many sites, a few would seem to by chance."""
+def _allow_for_many_sites(remedies: pd.DataFrame) -> pd.DataFrame:
+    """`remedies`, in which a correction `hurts` only if that passes the false discovery rate.
+
+    Such a correction is taken back, and among many sites a few would seem to hurt by chance.
+    """
     is_correction = remedies["remedy"] == Remedy.recalibrate
     change = remedies["delta_brier"].where(is_correction)
     z = ratio(Z * change.to_numpy(), (change - remedies["delta_brier_low"]).to_numpy())
@@ -130,21 +176,19 @@ def _allowing_for_sites(remedies: pd.DataFrame) -> pd.DataFrame:
     return remedies.assign(hurts=remedies["hurts"] & (is_clear | ~is_correction))
 
 
-def _held_out_scores(stays: pd.DataFrame) -> dict[str, NDArray]:
-    """Each site's scores from its own fold, in the cohort's order."""
-    own = stays[stays["fold"].astype(str) == stays["environment"].astype(str)]
-    return {str(name): scores.to_numpy() for name, scores in own.groupby("fold")["score"]}
-
-
-def _retraining(
-    runner: JobRunner, fold: Job, rows: Rows, parts: NDArray, patients: NDArray
+def _retraining_jobs(
+    runner: JobRunner, fold: Job, rows: Rows, stays: HeldOutStays
 ) -> Iterator[Job]:
-    """For each part: fine-tune a network on the others, or fit any other model with them added."""
+    """A job for each part of one site's `rows`, which learns from the site's other parts.
+
+    A network is fine-tuned on those. Any other model is fitted again with them added.
+    """
     chosen = runner.model(fold).spec if fold.tune or fold.model.is_network else fold.model
     for number in range(PARTS):
-        test, local = rows[parts == number], rows[parts != number]
-        stops = divide(patients[local], fold.seed + number) == 0
-        train, val = local[~stops], local[stops]
+        is_test = stays.part[rows] == number
+        test, local = rows[is_test], rows[~is_test]
+        is_val = divide(stays.patient[local], fold.seed + number) == 0
+        train, val = local[~is_val], local[is_val]
         name = f"{fold.label.holdout} part {number + 1}"
         label = replace(fold.label, stage="remedies", split=name, scenario=Remedy.retrain.value)
         job = replace(fold, model=chosen, label=label, algorithm=ERM, tune={})
@@ -157,9 +201,9 @@ def _retraining(
 
 
 def divide(patients: NDArray, seed: int) -> NDArray:
-    """Each stay's part, by patient and at random.
+    """Each stay's part, from 0 to `PARTS` - 1, by patient and at random.
 
-    Giving each part its share of the events would tell the other parts this one's level of risk.
+    Parts are not stratified by outcome, which would tell the others each part's level of risk.
     """
     codes, names = pd.factorize(patients)
     return np.random.default_rng(seed).permutation(len(names))[codes] % PARTS
@@ -179,31 +223,35 @@ def cross_corrected(
         after[tested.row] = tested.score
         present = np.flatnonzero(others.stays).tolist()
         region_of = [regions[site] for site in present] if regions else []
-        learnt = SitePosteriors.of(Evidence.of(others, True)[present], tolerance, region_of)
-        for site, told in zip(present, judge(learnt, Circumstances()).decisions, strict=False):
-            if told.correction:
+        posteriors = SitePosteriors.of(Evidence.of(others, True)[present], tolerance, region_of)
+        decisions = judge(posteriors, Circumstances()).decisions
+        for site, decision in zip(present, decisions, strict=False):
+            if decision.correction:
                 rows = tested.slices[site]
-                after[tested.row[rows]] = told.correction.apply(tested.score[rows])
+                after[tested.row[rows]] = decision.correction.apply(tested.score[rows])
     return after
 
 
 def remedy_row(
-    remedy: Remedy, stays: Mapping[str, NDArray], after: NDArray, negligible: float
+    remedy: Remedy, stays: HeldOutStays, after: NDArray, negligible: float
 ) -> dict[str, Any]:
-    """A row of `remedies.csv`, from one site's `label, score, patient, part` and any `weight`.
+    """A row of `remedies.csv`, from one site's stays and their scores `after` the remedy.
 
     Retraining is judged by the order of the patients, and recalibration, which keeps that order,
     by the Brier score. A change in AUROC of under `negligible` neither helps nor hurts.
     """
-    label, before, weight = stays["label"], stays["score"], stays.get("weight")
-    auroc, brier = gains(label, stays["part"], stays["patient"], before, after, weight)
-    low, high = (auroc.low, auroc.high) if remedy is Remedy.retrain else (-brier.high, -brier.low)
-    matters = remedy is Remedy.recalibrate or abs(auroc.value) >= negligible
-    own = Stays.of(label, before, stays["patient"], weight=weight).rescaled()
-    row = {"remedy": remedy.value, "stays": len(label), "events": int(label.sum())}
-    figures = {"auroc": own.auroc.item(), "brier": own.brier.item()}
+    label, before, patient, part, weight = stays
+    auroc, brier = gains(label, part, patient, before, after, weight)
+    if remedy is Remedy.retrain:
+        matters = abs(auroc.value) >= negligible
+        helps, hurts = matters and auroc.low > 0, matters and auroc.high < 0
+    else:
+        helps, hurts = brier.high < 0, brier.low > 0
+    baseline = Stays.of(label, before, patient, weight=weight).rescaled()
+    figures = {"auroc": baseline.auroc.item(), "brier": baseline.brier.item()}
     figures |= auroc.columns("delta_auroc") | brier.columns("delta_brier")
-    if np.isnan(brier.low) or not has_enough_events(own).item():
+    if np.isnan(brier.low) or not has_enough_events(baseline).item():
         figures = dict.fromkeys(figures, np.nan)
-        matters = False
-    return row | figures | {"helps": bool(matters and low > 0), "hurts": bool(matters and high < 0)}
+        helps = hurts = False
+    counts = {"remedy": remedy.value, "stays": len(label), "events": int(label.sum())}
+    return counts | figures | {"helps": bool(helps), "hurts": bool(hurts)}

@@ -1,6 +1,6 @@
 """A sweep's table: each setting at each hospital, over seeds, beside the first setting."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.stats.intervals import UNDEFINED, Interval
 from ood_icu.stats.paired import Estimate, SharedStays
 from ood_icu.stats.stays import FEWEST_EVENTS
-from ood_icu.study.comparison import Seeds, gain, line_up, spread
+from ood_icu.study.comparison import Seeds, gain, line_up, sd_over_seeds
 
 #: The `environment` of the two rows that are `overall`.
 MEAN, WORST = "mean", "worst"
@@ -37,19 +37,15 @@ class Tested(NamedTuple):
 
 
 def sweep_results(predictions: pd.DataFrame, policy: DisclosureControl) -> pd.DataFrame:
-    """From the held-out scores of each `setting`, numbered from 0, under each `seed`.
+    """The table, from the held-out scores of each `setting`, numbered from 0, under each `seed`.
 
     The mean and the worst are over the environments that every setting has scored, and that have
     enough events and non-events. They count only the seeds that have scored all of those.
     """
     tested = {
-        str(name): dict(_settings_at(rows))
+        str(name): dict(_settings_at(rows, policy))
         for name, rows in predictions.groupby("environment", observed=True)
     }
-    for by_setting in tested.values():
-        for setting, each in list(by_setting.items()):
-            if not policy.allows(each.stays.patients):
-                del by_setting[setting]
     settings = sorted(predictions["setting"].unique())
     common = [
         by_setting
@@ -60,59 +56,66 @@ def sweep_results(predictions: pd.DataFrame, policy: DisclosureControl) -> pd.Da
     for setting in settings:
         for name, by_setting in tested.items():
             if setting in by_setting:
-                rows.append(
-                    {"setting": setting, "environment": name} | _at_one(by_setting[setting])
-                )
+                stays, runs, baseline = by_setting[setting]
+                aurocs = [run.auroc.value for run in runs.values()]
+                row = _row(aurocs, gain(stays, runs, baseline, "auroc"))
+                rows.append({"setting": setting, "environment": name, "overall": False} | row)
         if len(common) > 1:
-            places = [by_setting[setting] for by_setting in common]
-            rows += [{"setting": setting} | row for row in _over_all(places)]
+            for name, row in _mean_and_worst(
+                [by_setting[setting] for by_setting in common]
+            ).items():
+                rows.append({"setting": setting, "environment": name, "overall": True} | row)
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _settings_at(predictions: pd.DataFrame) -> Iterator[tuple[int, Tested]]:
-    """Of one environment. Settings are lined up together only if their stays and labels agree."""
+def _settings_at(
+    predictions: pd.DataFrame, policy: DisclosureControl
+) -> Iterator[tuple[int, Tested]]:
+    """Each setting that has enough patients to show, from one environment's predictions.
+
+    Settings are paired only if their stays and labels agree.
+    """
     outcomes = predictions.filter(["stay_id", "label", WEIGHT])
     hashes = pd.util.hash_pandas_object(outcomes, index=False)
     test_set = hashes.groupby([predictions["setting"], predictions["seed"]]).transform("sum")
     for _, rows in predictions.groupby(test_set):
-        stays, runs = line_up(rows, ["setting"], Intervals())
-        for (setting,), own in runs.items():
-            yield setting, Tested(stays, own, runs.get((0,), {}) if setting else {})
-
-
-def _at_one(tested: Tested) -> dict[str, Any]:
-    difference = gain(tested.stays, tested.runs, tested.baseline, "auroc")
-    return _row([run.auroc.value for run in tested.runs.values()], difference) | {"overall": False}
+        stays, settings = line_up(rows, ["setting"], Intervals())
+        if policy.allows(stays.patients):
+            for (setting,), runs in settings.items():
+                yield setting, Tested(stays, runs, settings.get((0,), {}) if setting else {})
 
 
 def _row(aurocs: Sequence[float], difference: Interval) -> dict[str, Any]:
-    figures = {"seeds": len(aurocs), "auroc": np.mean(aurocs), "auroc_sd": spread(aurocs)}
+    figures = {"seeds": len(aurocs), "auroc": np.mean(aurocs), "auroc_sd": sd_over_seeds(aurocs)}
     return figures | difference.columns("difference")
 
 
-def _over_all(places: Sequence[Tested]) -> Iterator[dict[str, Any]]:
-    if not (seeds := [seed for seed in places[0].runs if all(seed in p.runs for p in places)]):
-        return
-    paired = [seed for seed in seeds if all(seed in place.baseline for place in places)]
-    aurocs = _aurocs([place.runs for place in places], seeds)
-    rows = {
-        MEAN: _row(aurocs.mean(axis=0), _mean_difference(places, paired)),
-        WORST: _row(aurocs[aurocs.mean(axis=1).argmin()], _worst_difference(places, paired)),
+def _mean_and_worst(sites: Sequence[Tested]) -> dict[str, dict[str, Any]]:
+    """One setting's two overall rows, or none if no seed has scored every environment."""
+    seeds = [seed for seed in sites[0].runs if all(seed in site.runs for site in sites)]
+    if not seeds:
+        return {}
+    paired = [seed for seed in seeds if all(seed in site.baseline for site in sites)]
+    aurocs = _aurocs([site.runs for site in sites], seeds)
+    return {
+        MEAN: _row(aurocs.mean(axis=0), _mean_difference(sites, paired)),
+        WORST: _row(aurocs[aurocs.mean(axis=1).argmin()], _worst_difference(sites, paired)),
     }
-    for name, row in rows.items():
-        yield row | {"environment": name, "overall": True}
 
 
-def _aurocs(places: Sequence[Seeds], seeds: Sequence[Any]) -> Any:
-    """Environments by seeds."""
-    return np.array([[runs[seed].auroc.value for seed in seeds] for runs in places])
+def _aurocs(sites: Sequence[Seeds], seeds: Sequence[Any]) -> Any:
+    """An array of AUROCs, with a row for each environment and a column for each seed."""
+    return np.array([[runs[seed].auroc.value for seed in seeds] for runs in sites])
 
 
-def _mean_difference(places: Sequence[Tested], seeds: Sequence[Any]) -> Interval:
-    """Each environment weighs the same. Their patients differ, so their errors are independent."""
+def _mean_difference(sites: Sequence[Tested], seeds: Sequence[Any]) -> Interval:
+    """The setting's mean AUROC less the first setting's.
+
+    Each environment weighs the same. Their patients differ, so their errors are independent.
+    """
     means = []
     for seed in seeds:
-        gains = [place.runs[seed].auroc - place.baseline[seed].auroc for place in places]
+        gains = [site.runs[seed].auroc - site.baseline[seed].auroc for site in sites]
         value = float(np.mean([each.value for each in gains]))
         errors = np.concatenate([each.errors for each in gains]) / len(gains)
         # An equal weight on a small environment is worth less than its events suggest.
@@ -121,10 +124,11 @@ def _mean_difference(places: Sequence[Tested], seeds: Sequence[Any]) -> Interval
             for name in ("events", "others")
         )
         means.append(Estimate(value, errors, events, others))
-    return max((place.stays for place in places), key=lambda stays: stays.effect).difference(means)
+    most_clustered = max((site.stays for site in sites), key=lambda stays: stays.effect)
+    return most_clustered.difference(means)
 
 
-def _worst_difference(places: Sequence[Tested], seeds: Sequence[Any]) -> Interval:
+def _worst_difference(sites: Sequence[Tested], seeds: Sequence[Any]) -> Interval:
     """The setting's lowest AUROC less the first setting's, which may be at another environment.
 
     That lies between the paired differences at those two environments, so the interval spans both
@@ -132,12 +136,11 @@ def _worst_difference(places: Sequence[Tested], seeds: Sequence[Any]) -> Interva
     """
     if not seeds:
         return UNDEFINED
-    own = _aurocs([place.runs for place in places], seeds).mean(axis=1)
-    first = _aurocs([place.baseline for place in places], seeds).mean(axis=1)
-
-    def paired_at(place: Tested) -> Interval:
-        runs: Mapping[Any, Any] = {seed: place.runs[seed] for seed in seeds}
-        return gain(place.stays, runs, place.baseline, "auroc")
-
-    ends = [paired_at(places[index]) for index in (own.argmin(), first.argmin())]
-    return Interval(own.min() - first.min(), min(e.low for e in ends), max(e.high for e in ends))
+    aurocs = _aurocs([site.runs for site in sites], seeds).mean(axis=1)
+    first = _aurocs([site.baseline for site in sites], seeds).mean(axis=1)
+    gains = [
+        gain(stays, {seed: runs[seed] for seed in seeds}, baseline, "auroc")
+        for stays, runs, baseline in (sites[aurocs.argmin()], sites[first.argmin()])
+    ]
+    low, high = min(gained.low for gained in gains), max(gained.high for gained in gains)
+    return Interval(aurocs.min() - first.min(), low, high)

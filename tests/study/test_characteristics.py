@@ -8,8 +8,7 @@ from ood_icu import Cohort
 from ood_icu.config import EnvironmentRule
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import assign_environments
-from ood_icu.study.characteristics import characteristics, traits_of
-from ood_icu.study.cohort_tables import describe_environments, feature_shift
+from ood_icu.study.cohort_tables import environment_tables
 
 pytestmark = pytest.mark.filterwarnings("error")
 INPUTS = ["age", "gender", "x", "smoker", "kind"]
@@ -35,17 +34,12 @@ def tables(stays):
     environments = assign_environments(
         cohort, EnvironmentRule(min_stays=1), 0, DisclosureControl(10)
     )
-    described = traits_of(cohort, environments)
-    return (
-        characteristics(cohort, environments, described),
-        feature_shift(cohort, environments, described),
-        describe_environments(cohort, environments.of(), DisclosureControl(10)),
-    )
+    return environment_tables(cohort, environments)
 
 
 def test_the_figures_are_those_of_pandas_and_small_sites_count_over_all():
     stays = draw([400, 300, *[25] * 12, 6, 7, 8])
-    table = tables(stays)[0]
+    table = tables(stays)["characteristics"]
     assert not {"S14", "S15"} & set(table["environment"])
     whole = table[~table["partial"]]
     assert {"age", "x", "kind"} <= set(whole.query("overall")["feature"])
@@ -77,8 +71,8 @@ def test_no_table_depends_on_a_few_patients_values():
         stays.loc[odd, ["smoker", "gender", "kind"]] = 1.0, "male", "c"
         stays.loc[900:, ["age", "x", "kind"]] = 50 + value, value, f"bitten {few}"
         found.append(tables(stays))
-    for one, other in zip(*found, strict=True):
-        pd.testing.assert_frame_equal(one, other)
-    overall = found[0][0].query("overall").set_index("feature")
+    for name, table in found[0].items():
+        pd.testing.assert_frame_equal(table, found[1][name])
+    overall = found[0]["characteristics"].query("overall").set_index("feature")
     assert list(overall.loc[["age", "x", "smoker"], "partial"]) == [False, True, True]
     assert list(overall.loc[["x", "smoker"], "mean"].isna()) == [False, True]

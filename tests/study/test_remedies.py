@@ -17,23 +17,23 @@ from ood_icu.data.synthetic import Synthetic
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.stats.stays import Stays
 from ood_icu.study.causes import changed_relations, divide_drop, shares_to_keep, thinned
-from ood_icu.study.remedies import Remedy, cross_corrected, divide, remedy_row
+from ood_icu.study.remedies import HeldOutStays, Remedy, cross_corrected, divide, remedy_row
 
 
 def site(count=2000, seed=0):
     rng = np.random.default_rng(seed)
     truth, patient = rng.normal(-2, 1.5, count), np.arange(count) // 2
     noisy = expit(truth + rng.normal(0, 1.5, count))
-    stays = {"label": rng.random(count) < expit(truth), "score": noisy, "patient": patient}
-    return stays | {"part": divide(patient, 0)}, expit(truth)
+    label = rng.random(count) < expit(truth)
+    return HeldOutStays(label, noisy, patient, divide(patient, 0), np.ones(count)), expit(truth)
 
 
 def test_a_patient_is_in_one_part_and_a_parts_labels_do_not_shape_its_scores():
     stays, _ = site()
-    label, score, part = stays["label"], stays["score"], stays["part"]
+    label, score, part = stays.label, stays.score, stays.part
     assert (part[::2] == part[1::2]).all()
     assert list(np.bincount(part)) == [400] * 5
-    sites = (Stays.of(y, score, None, stays["patient"] % 4) for y in (label, label ^ (part == 0)))
+    sites = (Stays.of(y, score, None, stays.patient % 4) for y in (label, label ^ (part == 0)))
     before, after = (cross_corrected(each, part, (), Tolerance()) for each in sites)
     assert list(before == after) == list(part == 0)
 
@@ -47,26 +47,26 @@ def test_a_correction_that_clearly_does_harm_is_taken_back():
 
 def test_gains_are_scikit_learns_within_parts():
     stays, truth = site()
-    label, part = stays["label"], stays["part"]
+    label, part = stays.label, stays.part
     after = truth ** (1 + part)  # each part's model has a scale of its own, which pooling would mix
     row = remedy_row(Remedy.retrain, stays, after, 0.01)
     own = [part == k for k in range(5)]
     within = [
-        roc_auc_score(label[r], after[r]) - roc_auc_score(label[r], stays["score"][r]) for r in own
+        roc_auc_score(label[r], after[r]) - roc_auc_score(label[r], stays.score[r]) for r in own
     ]
     assert row["delta_auroc"] == pytest.approx(
         np.average(within, weights=[label[r].var() for r in own])
     )
-    change = brier_score_loss(label, after) - brier_score_loss(label, stays["score"])
+    change = brier_score_loss(label, after) - brier_score_loss(label, stays.score)
     assert row["delta_brier"] == pytest.approx(change)
     assert (row["helps"], row["hurts"]) == (True, False)
-    assert remedy_row(Remedy.retrain, stays | {"score": truth}, stays["score"], 0.01)["hurts"]
+    assert remedy_row(Remedy.retrain, stays._replace(score=truth), stays.score, 0.01)["hurts"]
     assert not remedy_row(Remedy.retrain, stays, after, row["delta_auroc"] + 0.001)["helps"]
 
 
 def test_a_site_with_a_few_events_gets_no_figure():
     stays, truth = site(60)
-    row = remedy_row(Remedy.recalibrate, stays | {"label": np.arange(60) < 4}, truth, 0.01)
+    row = remedy_row(Remedy.recalibrate, stays._replace(label=np.arange(60) < 4), truth, 0.01)
     assert np.isnan([row["brier"], row["delta_brier"], row["delta_auroc"]]).all()
     assert not row["helps"]
 
@@ -126,9 +126,8 @@ def test_only_the_input_whose_relation_changed_is_named():
         inputs["same"] + np.where(here, -0.6, 0.6) * inputs["changed"] - 2
     )
     rows = np.flatnonzero(here), np.flatnonzero(~here)
-    (found,) = changed_relations(inputs, label.to_numpy(), *rows, DisclosureControl(10)).to_dict(
-        "records"
-    )
+    table = changed_relations(inputs, label.to_numpy(), *rows, DisclosureControl(10), np.ones(6000))
+    (found,) = table.to_dict("records")
     theirs = sm.Logit(label[here], sm.add_constant(inputs["changed"][here])).fit(disp=0)
     assert found["feature"] == "changed"
     assert found["odds_here"] == pytest.approx(np.exp(theirs.params["changed"]), rel=0.01)
