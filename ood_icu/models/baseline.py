@@ -15,11 +15,11 @@ from ood_icu.privacy.policy import DisclosureControl
 
 #: Beyond this many one-hot columns, a sparse matrix is the smaller and the faster.
 MOST_DENSE_LEVELS = 200
-#: Up to this share of stays, or this many, may be wild at either end.
-WILD_SHARE, WILD_STAYS = 0.01, 3
+#: Up to this share of stays, or this many, may be outliers at either end of a feature.
+OUTLIER_SHARE, OUTLIER_STAYS = 0.01, 3
 #: A fence stands this many times the range of the other stays beyond them, so that the long tail
 #: of a real laboratory value stays inside it.
-REACH = 3
+FENCE_REACH = 3
 NO_FENCE = float(np.finfo(np.float32).max)
 
 
@@ -46,22 +46,13 @@ class StaySummaries:
 
     def dense(self) -> NDArray[np.float32]:
         """The numbers, then a column of 0 or 1 for each level."""
-        columns = self.one_hot_columns()
-        table = np.zeros((len(columns), len(self.names) + 1), np.float32)
-        table[:, : len(self.number_names)] = self.numbers
-        np.put_along_axis(table, columns, 1, axis=1)
-        return table[:, :-1]
+        return np.hstack([self.numbers, self._one_hot().toarray()], dtype=np.float32)
 
     def matrix(self) -> Any:
         """`dense`, or the same as a sparse matrix where there are many levels."""
-        width = len(self.names)
-        if width - len(self.number_names) <= MOST_DENSE_LEVELS:
+        if len(self.names) - len(self.number_names) <= MOST_DENSE_LEVELS:
             return self.dense()
-        columns = self.one_hot_columns()
-        places = np.arange(len(columns)).repeat(columns.shape[1]), columns.ravel()
-        ones = np.ones(columns.size, np.float32)
-        table = sparse.csr_matrix((ones, places), (len(columns), width + 1))
-        return sparse.hstack([self.numbers, table[:, len(self.number_names) : -1]], "csr")
+        return sparse.csr_matrix(sparse.hstack([self.numbers, self._one_hot()]))
 
     def frame(self) -> pd.DataFrame:
         """The numbers, and one column for each category."""
@@ -77,16 +68,27 @@ class StaySummaries:
         ends = ends.astype(self.codes.dtype)
         return np.where(self.codes == 0, ends[-1], self.codes + (ends[:-1] - 1))
 
+    def _one_hot(self) -> Any:
+        return one_hot_matrix(self.one_hot_columns(), len(self.number_names), len(self.names))
+
+
+def one_hot_matrix(one_hot_columns: NDArray, first: int, end: int) -> Any:
+    """The levels' columns, which run from `first` up to `end`, as a sparse matrix of 0 and 1."""
+    rows, categories = np.nonzero(one_hot_columns < end)
+    places = rows, one_hot_columns[rows, categories] - first
+    ones = np.ones(len(rows), np.float32)
+    return sparse.csr_array((ones, places), (len(one_hot_columns), end - first))
+
 
 def fences(lowest: NDArray, highest: NDArray) -> tuple[float, float]:
-    """The limits of one feature, from each training stay's lowest and highest value of it."""
+    """The limits at which to clip a feature, from each training stay's lowest and highest value."""
     known = len(lowest) - np.count_nonzero(np.isnan(lowest))
-    wild = max(WILD_STAYS, int(WILD_SHARE * known))
-    if known >= 10 * wild:
-        low = float(np.partition(np.fmin(lowest, np.inf), wild)[wild])
-        high = float(np.partition(np.fmax(highest, -np.inf), -wild - 1)[-wild - 1])
-        if low < high:  # a rare yes among noes is no wild value
-            return low - REACH * (high - low), high + REACH * (high - low)
+    outliers = max(OUTLIER_STAYS, int(OUTLIER_SHARE * known))
+    if known >= 10 * outliers:
+        low = float(np.partition(np.fmin(lowest, np.inf), outliers)[outliers])
+        high = float(np.partition(np.fmax(highest, -np.inf), -outliers - 1)[-outliers - 1])
+        if low < high:  # a rare yes among noes is no outlier
+            return low - FENCE_REACH * (high - low), high + FENCE_REACH * (high - low)
     return -NO_FENCE, NO_FENCE
 
 
@@ -98,12 +100,12 @@ class Examples(NamedTuple):
 
     @property
     def case_weights(self) -> NDArray | None:
-        """None unless some stays were censored, and the model is able to weigh the rest."""
+        """The stays' weights: None unless some were censored, and the model takes weights."""
         return None
 
 
 class WeightedExamples(Examples):
-    """They still unpack as a pair."""
+    """`Examples` with case weights, which still unpack as `summaries, labels`."""
 
     case_weights: NDArray | None = None
 
@@ -115,13 +117,15 @@ class WeightedExamples(Examples):
 
 
 class Fit(NamedTuple):
+    """What a baseline learnt, in how many steps or trees, and its number of parameters."""
+
     weights: Mapping[str, NDArray]
     rounds: int
     parameters: int | None
 
 
 class Baseline(ABC):
-    """Subclasses write `fit` and `log_odds`, and override the rest where it helps."""
+    """A model of stay summaries. A subclass needs only `fit` and `log_odds`."""
 
     #: False for a model that is worth fitting again with the validation stays added.
     needs_stopping: bool = True
@@ -138,7 +142,7 @@ class Baseline(ABC):
         """Import what `fit` needs, so that the limit on threads reaches it. Scoring skips this."""
 
     def cannot_weigh(self) -> str | None:
-        """The name of what keeps it from following case weights, if anything does."""
+        """The name of whatever keeps the model from following case weights, or None."""
         return None if self.takes_weights else type(self).__name__
 
     def read(self, summaries: StaySummaries) -> Any:

@@ -1,7 +1,7 @@
-"""Many GRUs at once, as batched products. The arithmetic is `Gru`'s, less what nothing reads."""
+"""Many GRUs at once, as batched products. They skip the states that `Gru`'s head never reads."""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import prod
+from math import ceil, prod
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +29,7 @@ class WeightLayout:
 
     def __init__(self, networks: Sequence[Gru], multiple: int = 1) -> None:
         self.hidden = networks[0].hidden
-        self.units = -(-self.hidden // multiple) * multiple
+        self.units = ceil(self.hidden / multiple) * multiple
         models = [trainable(network) for network in networks]
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.offsets: dict[str, int] = {}
@@ -42,10 +42,10 @@ class WeightLayout:
             )
             self.shapes[name] = shape[::-1] if _is_transposed(name) else shape
             self.offsets[name] = self.size
-            self.size += -(-prod(shape) // ALIGNMENT) * ALIGNMENT
+            self.size += ceil(prod(shape) / ALIGNMENT) * ALIGNMENT
 
     def views(self, rows: Tensor) -> dict[str, Tensor]:
-        """(models, size) as named tensors of shape (models, ...)."""
+        """Each parameter, with shape (models, ...), from flat weights of shape (models, size)."""
         # One split, not a slice each: its gradient is a single concatenation.
         pieces = rows.split(torch.tensor([*self.offsets.values(), self.size]).diff().tolist(), 1)
         return {
@@ -89,15 +89,15 @@ def torch_recurrence(gates: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     state = gates.new_zeros(len(gates), gates.shape[2], hidden)
     states = []
     for hour in gates.unbind(1):
-        given, given_new = hour.split([2 * hidden, hidden], -1)
+        inputs, input_new = hour.split([2 * hidden, hidden], -1)
         past, past_new = torch.baddbmm(bias[:, None], state, weight).split([2 * hidden, hidden], -1)
-        reset, keep = torch.sigmoid(given + past).chunk(2, -1)
-        state = torch.lerp(torch.tanh(torch.addcmul(given_new, reset, past_new)), state, keep)
+        reset, keep = torch.sigmoid(inputs + past).chunk(2, -1)
+        state = torch.lerp(torch.tanh(torch.addcmul(input_new, reset, past_new)), state, keep)
         states.append(state)
     return torch.stack(states, 1)
 
 
-def _rows_of(tables: Tensor, codes: Tensor) -> Tensor:
+def _look_up(tables: Tensor, codes: Tensor) -> Tensor:
     """Each model's embeddings of its codes.
 
     A lookup's gradient is added up on a GPU in no fixed order, so training takes a product instead.
@@ -108,44 +108,50 @@ def _rows_of(tables: Tensor, codes: Tensor) -> Tensor:
 
 
 class BatchedGru:
+    """The forward pass of K GRUs, each with a row of weights and a batch of its own."""
+
     def __init__(self, networks: Sequence[Gru], recurrence: Recurrence = torch_recurrence) -> None:
         self.layout = WeightLayout(networks)
         self.network = networks[0]
         self.recurrence = recurrence
 
     def __call__(self, weights: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        named = self.layout.views(weights)
-        below, per_stay = self._embed(named, inputs)
+        """The features that enter each model's head, and its logits."""
+        parameters = self.layout.views(weights)
+        below, per_stay = self._embed(parameters, inputs)
         for layer in range(self.network.layers):
             states = []
             for direction in DIRECTIONS:
+                is_reverse = direction == "_reverse"
                 weight, bias, past_weight, past_bias = (
-                    named[f"gru.{kind}_l{layer}{direction}"]
+                    parameters[f"gru.{kind}_l{layer}{direction}"]
                     for kind in ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
                 )
                 offset = bias[:, None]
                 if layer == 0:
-                    weight, offset = self._fold(named, weight, offset, per_stay)
+                    weight, offset = self._fold(parameters, weight, offset, per_stay)
                 hours = below
-                if direction:
+                if is_reverse:
                     # The head reads the last hour, which is the top reverse direction's first.
                     hours = below[:, -1:] if layer == self.network.layers - 1 else below.flip(1)
                 gates = (hours.flatten(1, 2) @ weight).unflatten(1, hours.shape[1:3])
                 output = self.recurrence(gates + offset[:, None], past_weight, past_bias)
-                states.append(output.flip(1) if direction else output)
+                states.append(output.flip(1) if is_reverse else output)
             below = torch.cat([state[:, -states[1].shape[1] :] for state in states], -1)
         features = below[:, -1]
-        return features, torch.baddbmm(named["head.bias"][:, None], features, named["head.weight"])
+        return features, torch.baddbmm(
+            parameters["head.bias"][:, None], features, parameters["head.weight"]
+        )
 
-    def _embed(self, named: Mapping[str, Tensor], inputs: Inputs) -> tuple[Tensor, Tensor]:
+    def _embed(self, parameters: Mapping[str, Tensor], inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Hourly numbers and one-hot codes, (K, hours, stays, ...), and each stay's static row."""
         values = inputs.hourly_values
         hourly = [
-            one_hot(codes, named[f"hourly.{i}.weight"].shape[1]).to(values.dtype)
+            one_hot(codes, parameters[f"hourly.{i}.weight"].shape[1]).to(values.dtype)
             for i, codes in enumerate(inputs.hourly_codes.unbind(-1))
         ]
         static = [
-            _rows_of(named[f"static.{i}.weight"], codes)
+            _look_up(parameters[f"static.{i}.weight"], codes)
             for i, codes in enumerate(inputs.static_codes.unbind(-1))
         ]
         return (
@@ -154,7 +160,7 @@ class BatchedGru:
         )
 
     def _fold(
-        self, named: Mapping[str, Tensor], weight: Tensor, bias: Tensor, per_stay: Tensor
+        self, parameters: Mapping[str, Tensor], weight: Tensor, bias: Tensor, per_stay: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Fold the hourly embeddings into the weights, and the static inputs into the bias."""
         shape = self.network.shape
@@ -162,5 +168,5 @@ class BatchedGru:
         numbers, *tables, static = weight.split(
             [shape.hourly_numbers, *embedded, per_stay.shape[-1]], 1
         )
-        folded = [named[f"hourly.{i}.weight"] @ table for i, table in enumerate(tables)]
+        folded = [parameters[f"hourly.{i}.weight"] @ table for i, table in enumerate(tables)]
         return torch.cat([numbers, *folded], 1), torch.baddbmm(bias, per_stay, static)

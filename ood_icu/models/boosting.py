@@ -20,7 +20,7 @@ except OSError:  # its library needs OpenMP, which a Mac lacks
 
 
 class LightGbm(Baseline):
-    """A parameter may have any of its names. One in `overrides` replaces one in `parameters`."""
+    """LightGBM. A parameter may go by any of its aliases, and `overrides` replace `parameters`."""
 
     takes_weights = True
 
@@ -61,18 +61,22 @@ class LightGbm(Baseline):
 
 
 def _by_main_name(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """LightGBM ignores an unknown name, and an alias that stands beside its main name.
+    """The parameters under their main names. An unknown name, which LightGBM ignores, is refused.
 
-    The config's defaults have the main names, so here the alias wins.
+    LightGBM also ignores an alias beside its main name. Here the alias wins, because the config's
+    defaults have the main names.
     """
-    main, given = _main_names(), dict[str, str]()
-    for name in parameters.keys() - main.keys():
-        raise UserError(f"LightGBM has no parameter {name}.{did_you_mean(name, main)}")
-    for name in sorted(parameters, key=lambda name: name != main[name]):
-        if (other := given.get(main[name], main[name])) != main[name]:
-            raise UserError(f"{other} and {name} are one parameter of LightGBM. Give only one.")
-        given[main[name]] = name
-    return {name: parameters[spelled] for name, spelled in given.items()}
+    main_names = _main_names()
+    aliases: dict[str, str] = {}
+    for name in parameters:
+        if name not in main_names:
+            raise UserError(f"LightGBM has no parameter {name}.{did_you_mean(name, main_names)}")
+        if name != main_names[name]:
+            other = aliases.setdefault(main_names[name], name)
+            if other != name:
+                raise UserError(f"{other} and {name} are one parameter of LightGBM. Give only one.")
+    plain = {name: value for name, value in parameters.items() if name == main_names[name]}
+    return plain | {main: parameters[alias] for main, alias in aliases.items()}
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Each hour's input as one row: its numbers and embedded categories, and then the stay's own."""
+"""A network's inputs as one vector an hour, with categories embedded."""
 
 import torch
 from torch import Tensor, nn
@@ -25,14 +25,16 @@ def input_width(shape: Shape, embedding: int) -> int:
 
 
 def tables(levels: tuple[int, ...], embedding: int) -> nn.ModuleList:
-    made = [nn.Embedding(count, embedding) for count in levels]
-    for table in made:
+    """An embedding table for each category."""
+    embeddings = [nn.Embedding(count, embedding) for count in levels]
+    for table in embeddings:
         # Training may never meet "unknown", and a random row would add noise to unseen categories.
         nn.init.zeros_(table.weight[0])
-    return nn.ModuleList(made)
+    return nn.ModuleList(embeddings)
 
 
 def embed(inputs: Inputs, hourly: nn.ModuleList, static: nn.ModuleList) -> Tensor:
+    """(stays, hours, width): each hour's inputs, followed by the stay's static ones."""
     per_hour = [table(inputs.hourly_codes[..., i]) for i, table in enumerate(hourly)]
     per_stay = [table(inputs.static_codes[..., i]) for i, table in enumerate(static)]
     stay = torch.cat([inputs.static_values, *per_stay], -1)

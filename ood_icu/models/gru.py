@@ -28,9 +28,9 @@ class Gru(nn.Module):
             raise ValueError(
                 f"hidden={hidden} gives {parameters:,} parameters; the limit is {MOST_PARAMETERS:,}"
             )
-        between = dropout if layers > 1 else 0.0
+        inner_dropout = dropout if layers > 1 else 0.0
         self.gru = nn.GRU(
-            width, hidden, layers, batch_first=True, dropout=between, bidirectional=True
+            width, hidden, layers, batch_first=True, dropout=inner_dropout, bidirectional=True
         )
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(2 * hidden, 2)

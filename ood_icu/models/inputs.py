@@ -1,4 +1,4 @@
-"""What a network is told of a cohort, and what it is given."""
+"""The shape of a network's inputs, and the inputs themselves. Importing this needs no torch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Ridge logistic regression on standardised columns, with its penalty chosen by validation loss."""
+"""Ridge logistic regression on standardised columns, and its solver."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,24 +17,24 @@ from ood_icu.models.baseline import (
     Fit,
     StaySummaries,
     fences,
+    one_hot_matrix,
 )
 
 MOST_STEPS = 100
-#: It stops once a step would gain less than this much log likelihood.
+#: The solver stops once a step would gain less than this much log likelihood.
 TOLERANCE = 1e-5
-#: The curvature is computed afresh after a step that gains more than this.
+#: The Hessian is computed afresh after a step that gains more than this.
 LARGE_GAIN = 10.0
 
 
 def log_loss(log_odds: NDArray, labels: NDArray, case_weights: NDArray | None = None) -> float:
-    """The sum over stays."""
-    softplus = np.maximum(log_odds, 0) + np.log1p(np.exp(-np.abs(log_odds)))
-    losses = softplus - log_odds * labels
+    """The negative log likelihood, summed over stays."""
+    losses = np.logaddexp(0, log_odds) - log_odds * labels
     return float(losses.sum() if case_weights is None else losses @ case_weights)
 
 
 class Ridge:
-    """Newton's method, which keeps its curvature and can start from an earlier answer.
+    """Penalised logistic regression by Newton's method, reusing its Hessian between small steps.
 
     That makes it faster than scikit-learn's `newton-cholesky`, as `benchmarks.statistics` checks.
     A solution has a coefficient for each of `penalties`, and then the intercept.
@@ -49,14 +49,26 @@ class Ridge:
         penalties: NDArray,
         case_weights: NDArray | None = None,
     ) -> None:
-        self.design = _design(numbers, one_hot_columns, len(penalties) + 1)
-        self.labels, self.penalties = labels.astype(float), np.append(penalties, 0)
+        levels = one_hot_matrix(one_hot_columns, numbers.shape[1], len(penalties))
+        ones = np.ones((len(labels), 1))
+        if levels.shape[1] < MOST_DENSE_LEVELS:
+            self.design = np.asfortranarray(np.hstack([numbers, levels.toarray(), ones]))
+        else:
+            self.design = sparse.hstack([numbers, levels, ones], "csr")
+        self.labels = labels.astype(float)
+        self.penalties = np.append(penalties, 0)
         self.case_weights = np.ones(len(labels)) if case_weights is None else case_weights
         self.steps = 0
-        self._curvature: NDArray | None = None
+        self._hessian: NDArray | None = None
 
     def solve(self, penalty: float, start: NDArray | None = None) -> NDArray:
-        ridge, solution, weight = penalty * self.penalties, start, self.case_weights
+        """The solution at this overall penalty, searched for from any earlier solution `start`."""
+        ridge, weight = penalty * self.penalties, self.case_weights
+
+        def cost(solution: NDArray, log_odds: NDArray) -> float:
+            return log_loss(log_odds, self.labels, weight) + ridge @ solution**2 / 2
+
+        solution = start
         if solution is None:
             solution = np.zeros(len(ridge))
             solution[-1] = np.log(weight @ self.labels / (weight @ (1 - self.labels)))
@@ -65,56 +77,39 @@ class Ridge:
             self.steps += 1
             risk = expit(log_odds)
             gradient = (weight * (self.labels - risk)) @ self.design - ridge * solution
-            step = self._step(weight * risk * (1 - risk), ridge, gradient)
-            if (gain := gradient @ step / 2) < TOLERANCE:
+            step = self._newton_step(weight * risk * (1 - risk), ridge, gradient)
+            gain = gradient @ step / 2
+            if gain < TOLERANCE:
                 return solution + step
             change = self.design @ step
             if gain > LARGE_GAIN or taken > 4:
-                self._curvature = None
-                cost = log_loss(log_odds, self.labels, weight) + ridge @ solution**2 / 2
-                while (
-                    log_loss(log_odds + change, self.labels, weight)
-                    + ridge @ (solution + step) ** 2 / 2
-                    > cost
-                ):
+                self._hessian = None
+                present_cost = cost(solution, log_odds)
+                while cost(solution + step, log_odds + change) > present_cost:
                     step, change = step / 2, change / 2
             solution, log_odds = solution + step, log_odds + change
         return solution
 
-    def _step(self, variance: NDArray, ridge: NDArray, gradient: NDArray) -> NDArray:
+    def _newton_step(self, variance: NDArray, ridge: NDArray, gradient: NDArray) -> NDArray:
         design = self.design
-        if sparse.issparse(design):  # the curvature of many levels is too large to form
+        if sparse.issparse(design):  # the Hessian of many levels is too large to form
             shape = (len(ridge),) * 2
-            curvature = LinearOperator(
+            hessian = LinearOperator(
                 shape, lambda v: (variance * (design @ v)) @ design + ridge * v
             )
             diagonal = variance @ design.power(2) + ridge
-            return cg(curvature, gradient, rtol=1e-4, M=sparse.diags_array(1 / diagonal))[0]
-        if self._curvature is None:
+            return cg(hessian, gradient, rtol=1e-4, M=sparse.diags_array(1 / diagonal))[0]
+        if self._hessian is None:
             weighted = design * np.sqrt(variance)[:, None]
-            self._curvature = weighted.T @ weighted
-        return np.linalg.solve(self._curvature + np.diag(ridge), gradient)
-
-
-def _design(numbers: NDArray, one_hot_columns: NDArray, width: int) -> Any:
-    """The numbers, the one-hot columns and a column of ones."""
-    stays, count = numbers.shape
-    if width - count <= MOST_DENSE_LEVELS:
-        columns = np.zeros((width, stays))
-        columns[:count], columns[-1] = numbers.T, 1
-        ones = one_hot_columns.T * np.intp(stays) + np.arange(stays)
-        columns.ravel()[ones] = 1  # an unknown level falls on the last column
-        return columns.T
-    rows, which = np.nonzero(one_hot_columns < width - 1)
-    places = rows, one_hot_columns[rows, which] - count
-    one_hot = sparse.csr_array((np.ones(len(rows)), places), (stays, width - 1 - count))
-    return sparse.hstack([numbers, one_hot, np.ones((stays, 1))], "csr")
+            self._hessian = weighted.T @ weighted
+        return np.linalg.solve(self._hessian + np.diag(ridge), gradient)
 
 
 class Logistic(Baseline):
-    """Its weights are `mean`, `scale` and `coefficients` for each column, and an `intercept`.
+    """Ridge logistic regression, at whichever of `penalties` has the lowest validation loss.
 
-    The numbers are first clipped to `low` and `high`. `penalty` is the one that was chosen.
+    Its weights are the `mean`, `scale` and `coefficients` of each column, the `intercept`, the
+    chosen `penalty`, and the limits `low` and `high` to which numbers are first clipped.
     """
 
     needs_stopping = False
@@ -131,16 +126,18 @@ class Logistic(Baseline):
 
     def fit(self, train: Examples, val: Examples, seed: int) -> Fit:
         scaler = _scaler(train.summaries)
-        ridge, solution, fits = _ridge(scaler, train), None, []
+        ridge = _ridge(scaler, train)
+        solution, fits = None, []
         for penalty in self.penalties:  # each solution is a good start for the next
             solution = ridge.solve(penalty, solution)
             fits.append(_weights(scaler, solution, penalty))
         scores = (self.log_odds(fit, val.summaries) for fit in fits)
-        best = fits[np.argmin([log_loss(each, val.labels, val.case_weights) for each in scores])]
+        best = fits[np.argmin([log_loss(odds, val.labels, val.case_weights) for odds in scores])]
         return Fit(best, ridge.steps, len(best["coefficients"]) + 1)
 
     def refit(self, stays: Examples, first: Fit, seed: int) -> Fit:
-        scaler, penalty = _scaler(stays.summaries), float(first.weights["penalty"][0])
+        scaler = _scaler(stays.summaries)
+        penalty = float(first.weights["penalty"][0])
         ridge = _ridge(scaler, stays)
         start = _solution(first.weights, stays.summaries.numbers.shape[1])
         weights = _weights(scaler, ridge.solve(penalty, start), penalty)
@@ -162,16 +159,17 @@ class Logistic(Baseline):
 
 
 def _scaler(summaries: StaySummaries) -> dict[str, NDArray]:
+    """Each column's `mean` and `scale`, and each number's fences `low` and `high`."""
     limits, moments = [], []
     for column in summaries.numbers.T.astype(float, order="C"):
         known = ~np.isnan(column)
         if not known.all() and summaries.policy.are_few(summaries.patients[known]):
-            low = high = 0.0  # it is not used, or the equation would show a few patients' mean
+            low = high = 0.0  # drop the column, or the equation would show a few patients' mean
         else:
             low, high = _rounded_outwards(*fences(column, column))
-        tame = column[(low <= column) & (column <= high)]
+        inside = column[(low <= column) & (column <= high)]
         limits.append((low, high))
-        moments.append((tame.mean(), tame.std()) if len(tame) else (0, 0))
+        moments.append((inside.mean(), inside.std()) if len(inside) else (0, 0))
     columns = summaries.one_hot_columns()
     counts = np.bincount(columns.ravel("K"), minlength=len(summaries.names) + 1)
     shares = counts[len(moments) : -1] / len(columns)
@@ -183,7 +181,7 @@ def _scaler(summaries: StaySummaries) -> dict[str, NDArray]:
 
 
 def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
-    """The equation shows the fences, and exact ones would give two patients' values back."""
+    """Rounded fences. The equation shows them, and exact ones would reveal two patients' values."""
     if high == NO_FENCE:
         return low, high
     step = 10 ** np.floor(np.log10((high - low) / 3))
@@ -191,7 +189,7 @@ def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
 
 
 def _standardised(scaler: Mapping[str, NDArray], summaries: StaySummaries) -> NDArray:
-    """The numbers alone. An unknown one is the mean."""
+    """The numbers, clipped and standardised. An unknown one becomes 0, the mean."""
     count = summaries.numbers.shape[1]
     numbers = np.asfortranarray(summaries.numbers)  # so that NumPy's loops run along the stays
     numbers = np.clip(numbers, scaler.get("low", -np.inf), scaler.get("high", np.inf))
@@ -204,6 +202,7 @@ def _standardised(scaler: Mapping[str, NDArray], summaries: StaySummaries) -> ND
 
 
 def _ridge(scaler: Mapping[str, NDArray], stays: Examples) -> Ridge:
+    """The problem for the solver."""
     numbers = _standardised(scaler, stays.summaries)
     penalties = np.square(scaler["scale"])
     penalties[: numbers.shape[1]] = 1
@@ -213,7 +212,9 @@ def _ridge(scaler: Mapping[str, NDArray], stays: Examples) -> Ridge:
 
 
 def _weights(scaler: Mapping[str, NDArray], solution: NDArray, penalty: float) -> dict[str, Any]:
-    levels, coefficients = slice(len(scaler["low"]), None), solution[:-1].copy()
+    """The stored weights for a solution of `Ridge`."""
+    levels = slice(len(scaler["low"]), None)
+    coefficients = solution[:-1].copy()
     intercept = solution[-1:] + coefficients[levels] @ scaler["mean"][levels]
     coefficients[levels] *= scaler["scale"][levels]
     fitted = {"coefficients": coefficients, "intercept": intercept}
@@ -221,6 +222,8 @@ def _weights(scaler: Mapping[str, NDArray], solution: NDArray, penalty: float) -
 
 
 def _solution(weights: Mapping[str, NDArray], numbers: int) -> NDArray:
-    levels, solution = slice(numbers, None), weights["coefficients"].copy()
+    """The inverse of `_weights`."""
+    levels = slice(numbers, None)
+    solution = weights["coefficients"].copy()
     solution[levels] /= weights["scale"][levels]
     return np.append(solution, weights["intercept"] - solution[levels] @ weights["mean"][levels])

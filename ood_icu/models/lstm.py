@@ -14,8 +14,10 @@ class Lstm(nn.Module):
     ) -> None:
         super().__init__()
         self.embed = InputEmbedding(shape, embedding)
-        between = dropout if layers > 1 else 0.0
-        self.lstm = nn.LSTM(self.embed.width, hidden, layers, batch_first=True, dropout=between)
+        inner_dropout = dropout if layers > 1 else 0.0
+        self.lstm = nn.LSTM(
+            self.embed.width, hidden, layers, batch_first=True, dropout=inner_dropout
+        )
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(hidden, 2)
 

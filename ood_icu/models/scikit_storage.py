@@ -1,4 +1,4 @@
-"""Storing a fitted scikit-learn estimator with skops, and what one from elsewhere may hold."""
+"""Storing a fitted scikit-learn estimator with skops, and checking one from elsewhere."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import BSpline
+from sklearn.compose import ColumnTransformer
 from sklearn.ensemble._gb import BaseGradientBoosting
 from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
 from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 from sklearn.neighbors import BallTree, KDTree
+from sklearn.pipeline import Pipeline
 from sklearn.tree import BaseDecisionTree
 from sklearn.tree._tree import Tree
 
-from ood_icu.models.scikit_frame import FormerLayout, Layout
-from ood_icu.models.scikit_parts import parts
+from ood_icu.models.scikit_frame import FormerLayout, Layout, parts
 
 #: Classes that a model from elsewhere may hold, beyond scikit-learn's and those that skops trusts.
 TRUSTED = re.compile(
@@ -59,36 +60,45 @@ class Fitted(Mapping[str, NDArray]):
 
 
 def load(weights: Mapping[str, NDArray]) -> tuple[Any, Layout | FormerLayout]:
-    """This trusts the weights' types. Those from elsewhere have been through `untrusted_types`."""
+    """A stored estimator and its layout. Check weights from elsewhere with `untrusted_types` first.
+
+    This function trusts every type that the weights name.
+    """
     from skops.io import get_untrusted_types, loads
 
     content = weights["skops"].tobytes()
     estimator, means, *layout = loads(content, trusted=get_untrusted_types(data=content))
     if not all(map(_is_within_bounds, parts(estimator))):
         raise ValueError("a tree or spline in it points outside its own arrays")
-    return estimator, Layout(**layout[0]) if layout else FormerLayout.of(estimator, means)
+    if layout:
+        return estimator, Layout(**layout[0])
+    by_column = isinstance(estimator, Pipeline) and isinstance(estimator[0], ColumnTransformer)
+    return estimator, FormerLayout(one_hot=not by_column, means=means)
 
 
 def untrusted_types(weights: Mapping[str, NDArray], modules: Collection[str]) -> list[str]:
     """What a stored estimator holds that is neither known to be safe nor from one of `modules`."""
     from skops.io import get_untrusted_types
 
-    own = tuple(f"{module}." for module in modules)
-    found = get_untrusted_types(data=weights["skops"].tobytes())
-    return [name for name in found if not (name.startswith(own) or _is_safe(name))]
+    prefixes = tuple(f"{module}." for module in modules)
+    names = get_untrusted_types(data=weights["skops"].tobytes())
+    return [name for name in names if not (name.startswith(prefixes) or _is_safe(name))]
 
 
 def _is_safe(name: str) -> bool:
-    """Few functions are, since a pipeline would call one; nor what scikit-learn merely imports."""
+    """Whether a stored model may name this class or function.
+
+    Few functions are safe, since a pipeline would call one. Nor is what scikit-learn only imports.
+    """
     if not re.match(r"sklearn\.(?!datasets|.*test)", name):
         return bool(TRUSTED.fullmatch(name))
-    found = locate(name)
-    is_defined_there = getattr(found, "__module__", None) == name.rpartition(".")[0]
-    return is_defined_there and (isinstance(found, type) or bool(FUNCTIONS.fullmatch(name)))
+    target = locate(name)
+    is_defined_there = getattr(target, "__module__", None) == name.rpartition(".")[0]
+    return is_defined_there and (isinstance(target, type) or bool(FUNCTIONS.fullmatch(name)))
 
 
 def _is_within_bounds(part: Any) -> bool:
-    """Compiled code follows these indices with no check of its own, and skops makes none."""
+    """Whether the part's indices are valid. Neither skops nor the compiled code checks them."""
     if isinstance(part, Tree):
         return _is_sound_tree(part, part.n_features)
     if isinstance(part, BaseDecisionTree) and hasattr(part, "tree_"):
@@ -130,7 +140,7 @@ def _is_sound_predictor(tree: TreePredictor, owner: Any) -> bool:
 def _are_sound_splits(
     splits: NDArray, left: NDArray, right: NDArray, feature: NDArray, features: int
 ) -> bool:
-    """Children come after their parent, so that every walk ends at a leaf."""
+    """Whether all indices are in range, and children follow their parent so that walks end."""
     children = np.stack([left, right])[:, splits]
     return (
         len(splits) > 0

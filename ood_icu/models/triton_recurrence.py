@@ -1,5 +1,7 @@
-"""The recurrence as one Triton kernel each way: a program takes 16 stays of one model through
-all their hours, with the state in registers."""
+"""A GRU's recurrence on a GPU, as one Triton kernel forward and one backward.
+
+A program takes 16 stays of one model through all their hours, with the state in registers.
+"""
 
 from typing import Any
 
@@ -27,6 +29,21 @@ def _indices(stays: tl.tensor, H: tl.constexpr, UNITS: tl.constexpr) -> tl.tuple
 
 
 @triton.jit
+def _store_gates(out: tl.tensor, gates: tl.tuple, live: tl.tensor, H: tl.constexpr) -> None:
+    for i in tl.static_range(len(gates)):
+        tl.store(out + i * H, gates[i], live)
+
+
+@triton.jit
+def _gates(inputs: tl.tensor, past: tl.tuple, live: tl.tensor, H: tl.constexpr) -> tl.tuple:
+    """One hour's reset, update (`keep`) and new gates, from their input and state terms."""
+    reset = tl.sigmoid(tl.load(inputs, live, 0.0) + past[0])
+    keep = tl.sigmoid(tl.load(inputs + H, live, 0.0) + past[1])
+    new = 2 * tl.sigmoid(2 * (tl.load(inputs + 2 * H, live, 0.0) + reset * past[2])) - 1
+    return reset, keep, new
+
+
+@triton.jit
 def forward_in_time(
     inputs: tl.tensor,
     weight: tl.tensor,
@@ -38,7 +55,7 @@ def forward_in_time(
     H: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
-    """`states` has an hour of zeros first. `saved` takes the three gates and the new one's past."""
+    """Fill `states` after an hour of zeros, and `saved` with what the backward pass needs."""
     model, stay, unit, live, square = _indices(stays, H, UNITS)
     weight += model * 3 * H * H + unit[:, None] * 3 * H + unit[None, :]
     bias += model * 3 * H + unit[None, :]
@@ -46,19 +63,31 @@ def forward_in_time(
     state = tl.zeros((16, UNITS), tl.float32)
     for hour in range(HOURS):
         row = (model * HOURS + hour) * stays + stay
-        given, kept = inputs + row * 3 * H + unit[None, :], saved + row * 4 * H + unit[None, :]
-        past_reset = _product(state, weight, square) + tl.load(bias, real, 0.0)
-        past_keep = _product(state, weight + H, square) + tl.load(bias + H, real, 0.0)
-        past_new = _product(state, weight + 2 * H, square) + tl.load(bias + 2 * H, real, 0.0)
-        reset = tl.sigmoid(tl.load(given, live, 0.0) + past_reset)
-        keep = tl.sigmoid(tl.load(given + H, live, 0.0) + past_keep)
-        new = 2 * tl.sigmoid(2 * (tl.load(given + 2 * H, live, 0.0) + reset * past_new)) - 1
+        past = (
+            _product(state, weight, square) + tl.load(bias, real, 0.0),
+            _product(state, weight + H, square) + tl.load(bias + H, real, 0.0),
+            _product(state, weight + 2 * H, square) + tl.load(bias + 2 * H, real, 0.0),
+        )
+        reset, keep, new = _gates(inputs + row * 3 * H + unit[None, :], past, live, H)
         state = new + keep * (state - new)
         tl.store(states + (row + (model + 1) * stays) * H + unit[None, :], state, live)
-        tl.store(kept, reset, live)
-        tl.store(kept + H, keep, live)
-        tl.store(kept + 2 * H, new, live)
-        tl.store(kept + 3 * H, past_new, live)
+        _store_gates(saved + row * 4 * H + unit[None, :], (reset, keep, new, past[2]), live, H)
+
+
+@triton.jit
+def _load_saved(saved: tl.tensor, live: tl.tensor, H: tl.constexpr) -> tl.tuple:
+    reset, keep = tl.load(saved, live, 0.0), tl.load(saved + H, live, 0.0)
+    return reset, keep, tl.load(saved + 2 * H, live, 0.0), tl.load(saved + 3 * H, live, 0.0)
+
+
+@triton.jit
+def _gate_gradients(d_state: tl.tensor, before: tl.tensor, saved: tl.tuple) -> tl.tuple:
+    """The gradients of one hour's input terms and of its state terms, and its update gate."""
+    reset, keep, new, past_new = saved
+    d_new = d_state * (1 - keep) * (1 - new * new)
+    d_keep = d_state * (1 - keep) * keep * (before - new)
+    d_reset = d_new * reset * (1 - reset) * past_new
+    return (d_reset, d_keep, d_new), (d_reset, d_keep, d_new * reset), keep
 
 
 @triton.jit
@@ -74,28 +103,22 @@ def backward_in_time(
     H: tl.constexpr,
     UNITS: tl.constexpr,
 ) -> None:
+    """Fill the gradients of the gates' input and state terms, from the states' in `d_after`."""
     model, stay, unit, live, square = _indices(stays, H, UNITS)
     weight += model * 3 * H * H + unit[None, :] * 3 * H + unit[:, None]  # transposed
     d_state = tl.zeros((16, UNITS), tl.float32)
     for done in range(HOURS):
         row = (model * HOURS + HOURS - 1 - done) * stays + stay
-        gate, kept = row * 3 * H + unit[None, :], saved + row * 4 * H + unit[None, :]
-        reset, keep = tl.load(kept, live, 0.0), tl.load(kept + H, live, 0.0)
-        new, past_new = tl.load(kept + 2 * H, live, 0.0), tl.load(kept + 3 * H, live, 0.0)
+        offset = row * 3 * H + unit[None, :]
+        gates = _load_saved(saved + row * 4 * H + unit[None, :], live, H)
         before = tl.load(states + (row + model * stays) * H + unit[None, :], live, 0.0)
         d_state += tl.load(d_after + row * H + unit[None, :], live, 0.0)
-        d_new = d_state * (1 - keep) * (1 - new * new)
-        d_keep = d_state * (1 - keep) * keep * (before - new)
-        d_reset = d_new * reset * (1 - reset) * past_new
-        tl.store(d_inputs + gate, d_reset, live)
-        tl.store(d_inputs + gate + H, d_keep, live)
-        tl.store(d_inputs + gate + 2 * H, d_new, live)
-        tl.store(d_past + gate, d_reset, live)
-        tl.store(d_past + gate + H, d_keep, live)
-        tl.store(d_past + gate + 2 * H, d_new * reset, live)
-        d_state = d_state * keep + _product(d_reset, weight, square)
-        d_state += _product(d_keep, weight + H, square)
-        d_state += _product(d_new * reset, weight + 2 * H, square)
+        d_input_terms, d_state_terms, keep = _gate_gradients(d_state, before, gates)
+        _store_gates(d_inputs + offset, d_input_terms, live, H)
+        _store_gates(d_past + offset, d_state_terms, live, H)
+        d_state *= keep
+        for i in tl.static_range(3):
+            d_state += _product(d_state_terms[i], weight + i * H, square)
 
 
 def launch_options(hours: int, hidden: int) -> dict[str, int]:
@@ -130,4 +153,5 @@ class _Recurrence(torch.autograd.Function):
 
 
 def triton_recurrence(gates: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """As `torch_recurrence`, on a GPU and with first derivatives only."""
     return _Recurrence.apply(gates.contiguous(), weight.contiguous(), bias.contiguous())

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, linear, pad
 
 from ood_icu.models.batched_gru import DIRECTIONS, torch_recurrence
-from ood_icu.models.cpu.recurrence import backward_in_time, forward_in_time
+from ood_icu.models.cpu.matrices import backward_in_time, forward_in_time
 from ood_icu.models.cpu.vector import WIDTH
 
 #: Stays times the square of the hidden size. Above it, an hour's product is large enough for
@@ -20,17 +20,19 @@ MOST_WORK_AN_HOUR = 2**21
 
 
 class CompiledGru(nn.GRU):
-    """It leaves to `nn.GRU` whatever the kernel does not compute, and all but training."""
+    """An `nn.GRU` that trains on the kernel where it can, and is the stock layer otherwise."""
 
     def forward(self, input: Any, hx: Tensor | None = None) -> Any:
-        if not self._suits(input, hx):
+        if not self._kernel_applies(input, hx):
             return super().forward(input, hx)
-        hours, last = input.transpose(0, 1) if self.batch_first else input, []
-        directions = DIRECTIONS[: 1 + self.bidirectional]
+        hours = input.transpose(0, 1) if self.batch_first else input
+        directions = DIRECTIONS if self.bidirectional else DIRECTIONS[:1]
+        last = []
         for layer in range(self.num_layers):
             hours = dropout(hours, self.dropout) if layer else hours.contiguous()
             states = [self._run(hours, layer, direction) for direction in directions]
-            last += [own[hour] for own, hour in zip(states, (-1, 0), strict=False)]
+            # The forward direction ends at the last hour, and the reverse one at the first.
+            last += [state[end] for state, end in zip(states, (-1, 0), strict=False)]
             hours = torch.cat(states, -1)
         return hours.transpose(0, 1) if self.batch_first else hours, torch.stack(last)
 
@@ -45,7 +47,7 @@ class CompiledGru(nn.GRU):
         states = compiled_recurrence(gates[None], past_weight.T[None], past_bias[None]).squeeze(0)
         return states.flip(0) if direction else states
 
-    def _suits(self, input: Any, start: Tensor | None) -> bool:
+    def _kernel_applies(self, input: Any, start: Tensor | None) -> bool:
         if not (self.training and self.bias and torch.is_tensor(input) and input.dim() == 3):
             return False
         self.check_input(input, None)
@@ -102,7 +104,8 @@ class _Recurrence(torch.autograd.Function):
 def compiled_recurrence(gates: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """As `torch_recurrence`, on a CPU and in float32."""
     hidden = weight.shape[1]
-    if not (spare := -hidden % WIDTH):
+    spare = -hidden % WIDTH
+    if not spare:
         return _Recurrence.apply(gates, weight, bias)
 
     # The kernel works on whole vectors. Units with no weights fill the last, and stay at zero.

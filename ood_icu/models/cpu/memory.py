@@ -9,7 +9,7 @@ from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
 from ood_icu.models.batched_gru import DIRECTIONS, WeightLayout
-from ood_icu.models.cpu.compiler import MATRIX, intrinsic
+from ood_icu.models.cpu.vector import MATRIX, intrinsic
 from ood_icu.models.gru import Gru
 
 INPUT_WEIGHT, PAST_WEIGHT, INPUT_BIAS, PAST_BIAS = range(4)
@@ -48,12 +48,12 @@ class Workspace(NamedTuple):
     static_codes: NDArray
     offsets: NDArray  # what the static inputs and the bias add to each stay's gates
     folded: NDArray  # what each level of each hourly category adds to the gates
-    gates: NDArray
-    past: NDArray
+    gates: NDArray  # the gates' input terms, then their values, then their gradients
+    past: NDArray  # the gates' state terms, then their gradients
     states: NDArray  # both directions side by side, with an hour of zeros at either end
     d_states: NDArray
     dropped: NDArray  # the states after dropout
-    transposed: NDArray
+    transposed: NDArray  # room for one transposed matrix of weights
     logits: NDArray
     d_features: NDArray  # an objective's gradient for what enters the head, which ERM leaves at 0
     gradient: NDArray
@@ -82,8 +82,9 @@ def matrix(_: Any, row: Any, place: Any) -> Any:
 
 def make_plan(network: Gru, layout: WeightLayout) -> GruPlan:
     def places(names: list[str]) -> NDArray:
-        found = [(layout.offsets[name], *(1, *layout.shapes[name])[-2:]) for name in names]
-        return np.array(found, np.int64).reshape(-1, 3)
+        """A row of (offset, rows, columns) for each parameter. A vector is one row."""
+        table = [(layout.offsets[name], *(1, *layout.shapes[name])[-2:]) for name in names]
+        return np.array(table, np.int64).reshape(-1, 3)
 
     recurrent = [
         f"gru.{kind}_l{layer}{direction}"
@@ -103,26 +104,27 @@ def make_plan(network: Gru, layout: WeightLayout) -> GruPlan:
 
 
 def make_workspace(network: Gru, layout: WeightLayout, size: int, batches: int = 1) -> Workspace:
-    """For steps that each take this many batches of `size` stays."""
+    """A workspace for steps that each take this many batches of `size` stays."""
 
     def zeros(*shape: int) -> NDArray:
         return torch.zeros(shape).numpy()  # torch aligns to cache lines, and NumPy does not
 
     def staggered(*shape: int) -> NDArray:
-        """Rows a power of two apart would all compete for the same few places in the cache."""
+        """Zeros with padded rows. Rows a power of two apart would evict each other from cache."""
         return zeros(*shape[:-1], shape[-1] + CACHE_LINE)[..., : shape[-1]]
 
-    shape, hidden, layers, stays = network.shape, layout.units, network.layers, size * batches
-    rows, hourly, static = shape.hours * stays, len(network.hourly), len(network.static)
+    shape, layers, hidden = network.shape, network.layers, layout.units
+    hourly, static = len(network.hourly), len(network.static)
+    levels = sum(layout.shapes[f"hourly.{i}.weight"][0] for i in range(hourly))
+    stays = size * batches
+    rows = shape.hours * stays
     return Workspace(
         values=zeros(rows, shape.hourly_numbers),
         levels=np.zeros((rows, hourly), np.uint32),
         per_stay=zeros(stays, shape.static_numbers + static * network.embedding),
         static_codes=np.zeros((stays, static), np.int64),
         offsets=zeros(stays, 3 * hidden),
-        folded=zeros(
-            sum(layout.shapes[f"hourly.{i}.weight"][0] for i in range(hourly)), 3 * hidden
-        ),
+        folded=zeros(levels, 3 * hidden),
         gates=staggered(layers, 2, rows, 3 * hidden),
         past=staggered(layers, 2, rows, 3 * hidden),
         states=staggered(layers, rows + 2 * stays, 2 * hidden),

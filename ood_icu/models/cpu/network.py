@@ -12,12 +12,13 @@ from typing import Any
 from numba import int64
 from numpy.typing import NDArray
 
-from ood_icu.models.cpu.compiler import MATRIX, helper, kernel
 from ood_icu.models.cpu.matrices import (
     add,
     add_column_sums,
     add_dots,
+    backward_in_time,
     clear,
+    forward_in_time,
     matmul,
     repeat_row,
     transpose,
@@ -32,8 +33,7 @@ from ood_icu.models.cpu.memory import (
     Workspace,
     matrix,
 )
-from ood_icu.models.cpu.recurrence import backward_in_time, forward_in_time
-from ood_icu.models.cpu.vector import WIDTH, load, store
+from ood_icu.models.cpu.vector import MATRIX, WIDTH, helper, kernel, load, store
 from ood_icu.models.inputs import CohortArrays
 
 
@@ -76,6 +76,7 @@ def gather(
 
 @helper
 def _changes(levels: NDArray, row: int, later: int) -> bool:
+    """Whether any category has another level in the `later` row."""
     changed = False
     for i in range(levels.shape[1]):
         changed |= levels[row, i] != levels[later, i]
@@ -112,15 +113,11 @@ def project(
     matmul(gates, work.values[hours], weight[:numbers], True)
 
 
-@kernel()
-def project_back(
-    plan: GruPlan, weights: NDArray, work: Workspace, direction: int, stays: int, hours: slice
+@helper
+def _sum_over_hours(
+    d_offsets: NDArray, d_folded: NDArray, d_gates: NDArray, levels: NDArray, stays: int
 ) -> None:
-    """Add to `work.gradient` what follows from the gradient of this direction's input gates."""
-    place = plan.gru[0, direction, INPUT_WEIGHT]
-    weight, d_weight = matrix(weights, place), matrix(work.gradient, place)
-    d_gates, levels = work.gates[0, direction, hours], work.levels[hours]
-    d_offsets, d_folded = work.offsets[:stays], work.folded
+    """Sum the gates' gradient by stay into `d_offsets`, and by hourly level into `d_folded`."""
     clear(d_offsets)
     clear(d_folded)
     # A level lasts for hours. Its gradient is the stay's running sum at its end, less at its start.
@@ -137,15 +134,25 @@ def project_back(
                         add(d_folded, levels[row, i], j, running)
                         if not is_last:
                             add(d_folded, levels[row + stays, i], j, 0.0 - running)
+
+
+@kernel()
+def project_back(
+    plan: GruPlan, weights: NDArray, work: Workspace, direction: int, stays: int, hours: slice
+) -> None:
+    """Add to `work.gradient` what follows from the gradient of this direction's input gates."""
+    place = plan.gru[0, direction, INPUT_WEIGHT]
+    weight, d_weight = matrix(weights, place), matrix(work.gradient, place)
+    d_gates = work.gates[0, direction, hours]
+    d_offsets, d_folded = work.offsets[:stays], work.folded
+    _sum_over_hours(d_offsets, d_folded, d_gates, work.levels[hours], stays)
     matmul(d_weight, work.values[hours].T, d_gates, True)
 
     level, column = 0, work.values.shape[1]
     for i in range(len(plan.hourly)):
         table = matrix(weights, plan.hourly[i])
-        d_levels, part = (
-            d_folded[level : level + len(table)],
-            slice(column, column + plan.embedding),
-        )
+        d_levels = d_folded[level : level + len(table)]
+        part = slice(column, column + plan.embedding)
         matmul(d_weight[part], table.T, d_levels, True)
         add_dots(matrix(work.gradient, plan.hourly[i]), d_levels, weight[part])
         level, column = level + len(table), column + plan.embedding
@@ -154,14 +161,11 @@ def project_back(
     matmul(d_weight[column:], work.per_stay[:stays].T, d_offsets, True)
     column = len(weight) - len(plan.static) * plan.embedding
     for i in range(len(plan.static)):
-        d_table, part = (
-            matrix(work.gradient, plan.static[i]),
-            slice(column, column + plan.embedding),
-        )
+        d_table = matrix(work.gradient, plan.static[i])
+        part = slice(column, column + plan.embedding)
         for stay in range(stays):
-            add_dots(
-                d_table[work.static_codes[stay, i] :], d_offsets[stay : stay + 1], weight[part]
-            )
+            code = work.static_codes[stay, i]
+            add_dots(d_table[code:], d_offsets[stay : stay + 1], weight[part])
         column += plan.embedding
 
 
@@ -183,7 +187,8 @@ def _spans(plan: GruPlan, layer: int, direction: int, stays: int) -> Any:
 @kernel(MATRIX, MATRIX, MATRIX, int64, int64)
 def drop(out: NDArray, states: NDArray, noise: NDArray, first_hour: int, stays: int) -> None:
     """`out = states * noise`, from this hour on. `noise` has no padding, so this has no vectors."""
-    hidden, units, first = noise.shape[1] // 2, states.shape[1] // 2, (1 + first_hour) * stays
+    hidden, units = noise.shape[1] // 2, states.shape[1] // 2
+    first = (1 + first_hour) * stays
     for i in range(len(noise)):
         for direction in range(2):
             for j in range(hidden):
@@ -195,20 +200,22 @@ def drop(out: NDArray, states: NDArray, noise: NDArray, first_hour: int, stays: 
 def _drop_layer(
     plan: GruPlan, out: NDArray, states: NDArray, noise: NDArray, layer: int, stays: int
 ) -> None:
-    rows, first_hour = plan.hours * stays, plan.hours - 1 if layer == len(plan.gru) - 1 else 0
+    rows = plan.hours * stays
+    first_hour = plan.hours - 1 if layer == len(plan.gru) - 1 else 0
     drop(out[layer], states[layer], noise[layer * rows : (layer + 1) * rows], first_hour, stays)
 
 
 @kernel()
 def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise: NDArray) -> None:
     """Fill `work.logits`."""
-    last_hour, outputs = plan.hours * stays, work.dropped if len(noise) else work.states
+    last_hour = plan.hours * stays
+    outputs = work.dropped if len(noise) else work.states
     for layer in range(len(plan.gru)):
         states = work.states[layer]
         clear(states[:stays])
         clear(states[last_hour + stays : last_hour + 2 * stays])
         for direction in range(2):
-            hours, before, after, own = _spans(plan, layer, direction, stays)
+            hours, before, after, columns = _spans(plan, layer, direction, stays)
             places, gates = plan.gru[layer, direction], work.gates[layer, direction, hours]
             if layer == 0:
                 project(plan, weights, work, direction, stays, hours)
@@ -219,8 +226,8 @@ def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise:
             forward_in_time(
                 gates,
                 work.past[layer, direction, hours],
-                states[before, own],
-                states[after, own],
+                states[before, columns],
+                states[after, columns],
                 matrix(weights, places[PAST_WEIGHT]),
                 matrix(weights, places[PAST_BIAS]),
                 stays,
@@ -239,31 +246,39 @@ def forward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise:
         work.logits[stay, 0], work.logits[stay, 1] = negative, positive
 
 
-@kernel()
-def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise: NDArray) -> None:
-    """Add to `work.gradient`, given the gradients in `work.logits` and `work.d_features`."""
-    gradient, top, last_hour = work.gradient, len(plan.gru) - 1, plan.hours * stays
-    outputs = work.dropped if len(noise) else work.states
-    for layer in range(top + 1):
-        clear(work.d_states[layer])
+@helper
+def _head_back(
+    plan: GruPlan, weights: NDArray, work: Workspace, outputs: NDArray, stays: int
+) -> None:
+    """Add the head's gradient to `work.gradient`, and fill that of the states that it reads."""
+    top, last_hour = len(plan.gru) - 1, plan.hours * stays
     features, d_features = outputs[top, last_hour:], work.d_states[top, last_hour:]
-    head, d_head = matrix(weights, plan.head[0]), matrix(gradient, plan.head[0])
+    head, d_head = matrix(weights, plan.head[0]), matrix(work.gradient, plan.head[0])
     for stay in range(stays):
         for j in range(len(head)):
             d_features[stay, j] = work.d_features[stay, j]
         for i in range(2):
             d_logit = work.logits[stay, i]
-            gradient[plan.head[1, 0] + i] += d_logit
+            work.gradient[plan.head[1, 0] + i] += d_logit
             for j in range(len(head)):
                 d_head[j, i] += features[stay, j] * d_logit
                 d_features[stay, j] += head[j, i] * d_logit
 
-    for layer in range(top, -1, -1):
+
+@kernel()
+def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise: NDArray) -> None:
+    """Add to `work.gradient`, given the gradients in `work.logits` and `work.d_features`."""
+    gradient = work.gradient
+    outputs = work.dropped if len(noise) else work.states
+    for layer in range(len(plan.gru)):
+        clear(work.d_states[layer])
+    _head_back(plan, weights, work, outputs, stays)
+    for layer in range(len(plan.gru) - 1, -1, -1):
         states, d_states = work.states[layer], work.d_states[layer]
         if len(noise):
             _drop_layer(plan, work.d_states, work.d_states, noise, layer, stays)
         for direction in range(2):
-            hours, before, after, own = _spans(plan, layer, direction, stays)
+            hours, before, after, columns = _spans(plan, layer, direction, stays)
             places = plan.gru[layer, direction]
             gates, past = work.gates[layer, direction, hours], work.past[layer, direction, hours]
             transposed = work.transposed[:, : plan.hidden]
@@ -272,14 +287,14 @@ def backward(plan: GruPlan, weights: NDArray, work: Workspace, stays: int, noise
             backward_in_time(
                 gates,
                 past,
-                states[before, own],
-                d_states[before, own],
-                d_states[after, own],
+                states[before, columns],
+                d_states[before, columns],
+                d_states[after, columns],
                 transposed,
                 stays,
                 direction == 1,
             )
-            matmul(matrix(gradient, places[PAST_WEIGHT]), states[before, own].T, past, True)
+            matmul(matrix(gradient, places[PAST_WEIGHT]), states[before, columns].T, past, True)
             add_column_sums(matrix(gradient, places[PAST_BIAS]), past)
             if layer == 0:
                 project_back(plan, weights, work, direction, stays, hours)

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from numpy.typing import NDArray
 
-from ood_icu.models.cpu.compiler import kernel
 from ood_icu.models.cpu.memory import GruPlan, ModelArrays, Workspace
 from ood_icu.models.cpu.network import backward, forward, gather
-from ood_icu.models.cpu.vector import WIDTH, filled, fma, load, sqrt, store, total
+from ood_icu.models.cpu.vector import WIDTH, filled, fma, kernel, load, sqrt, store, total
 from ood_icu.models.inputs import CohortArrays
 
 
@@ -28,7 +27,7 @@ class Adam(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """What a run of steps draws. Only the last may have fewer stays."""
+    """The random draws for a run of steps. Only the last step may have fewer stays."""
 
     rows: NDArray  # their stays, one after another
     number: int
@@ -57,7 +56,8 @@ def mean_risk(
     labels: NDArray, rows: NDArray, batches: int, class_weights: NDArray, work: Workspace
 ) -> float:
     """ERM's loss: the mean over a step's batches. Leaves its gradient in `work.logits`."""
-    size, mean = len(rows) // batches, 0.0
+    size = len(rows) // batches
+    mean = 0.0
     for i in range(batches):
         batch = slice(i * size, (i + 1) * size)
         mean += cross_entropy(work.logits[batch], labels, rows[batch], class_weights) / batches
@@ -68,13 +68,13 @@ def mean_risk(
 
 
 @kernel()
-def clip_norm(gradient: NDArray, most: float) -> None:
+def clip_norm(gradient: NDArray, max_norm: float) -> None:
     """`torch.nn.utils.clip_grad_norm_`"""
     g = gradient.reshape((1, len(gradient)))
     squares = filled(0.0)
     for j in range(0, len(gradient), WIDTH):
         squares = fma(load(g, 0, j), load(g, 0, j), squares)
-    factor = most / (math.sqrt(total(squares)) + 1e-6)
+    factor = max_norm / (math.sqrt(total(squares)) + 1e-6)
     if factor < 1:
         for j in range(0, len(gradient), WIDTH):
             store(g, 0, j, load(g, 0, j) * factor)
@@ -88,7 +88,8 @@ def update(weights: NDArray, gradient: NDArray, adam: Adam) -> None:
     adam.steps[0] += 1
     step_size = adam.rate / (1 - adam.beta1 ** float(adam.steps[0]))
     unbias = 1 / math.sqrt(1 - adam.beta2 ** float(adam.steps[0]))
-    row, shrink = (1, len(weights)), 1 - adam.rate * adam.decay
+    shrink = 1 - adam.rate * adam.decay
+    row = 1, len(weights)
     w, g = weights.reshape(row), gradient.reshape(row)
     m, v = adam.exp_avg.reshape(row), adam.exp_avg_sq.reshape(row)
     for j in range(0, len(weights), WIDTH):
@@ -115,7 +116,9 @@ def train(
     work: Workspace,
 ) -> float:
     """Take each of the steps under ERM, and return the sum of their losses."""
-    losses, size, per_stay = 0.0, len(work.logits), len(steps.noise) // max(1, len(steps.rows))
+    size = len(work.logits)
+    per_stay = len(steps.noise) // max(1, len(steps.rows))  # rows of noise
+    losses = 0.0
     for i in range(steps.number):
         rows = steps.rows[i * size : (i + 1) * size]
         noise = steps.noise[i * size * per_stay : (i + 1) * size * per_stay]
@@ -161,11 +164,11 @@ def outputs(
     gather(plan, model, cohort, rows, work)
     forward(plan, model.weights, work, len(rows), noise)
     states = work.dropped if len(noise) else work.states
-    found = states[len(plan.gru) - 1, plan.hours * len(rows) :]
+    last_hour = states[len(plan.gru) - 1, plan.hours * len(rows) :]
     for stay in range(len(rows)):
         logits[stay, 0], logits[stay, 1] = work.logits[stay, 0], work.logits[stay, 1]
         for j in range(features.shape[1]):
-            features[stay, j] = found[stay, j]
+            features[stay, j] = last_hour[stay, j]
 
 
 @kernel()

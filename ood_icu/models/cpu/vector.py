@@ -1,22 +1,79 @@
-"""A SIMD vector of floats for Numba, which has none.
+"""How kernels are compiled and cached, and a SIMD vector of floats, which Numba lacks.
 
 LLVM's own vectoriser gives up on loops as short as a GRU's, and would not keep a tile of a product
 in registers. It does map an explicit vector onto whatever registers the CPU has.
 """
 
 import operator
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
+import numba.extending
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils, codegen
 from numba.extending import models, overload, register_model
 from numba.np.arrayobj import populate_array
+from platformdirs import user_cache_path
 
-from ood_icu.models.cpu.compiler import MATRIX, helper, intrinsic
+#: A float32 matrix with any strides. Naming it in a signature compiles one version, not several.
+MATRIX = numba.float32[:, :]
+_CONFIG: Any = numba.config
 
-_FEATURES = getattr(config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
+
+def _cache_folder() -> Path | None:
+    """Where this code's kernels for this processor are kept, or None if that cannot be written.
+
+    Numba notices a change to a kernel's own file but not to the files that it calls into, and two
+    kinds of processor that write to one folder at once can be handed each other's kernels.
+    """
+    features = llvm.get_host_cpu_features().flatten()
+    processor = llvm.get_host_cpu_name(), features, _CONFIG.CPU_NAME, _CONFIG.CPU_FEATURES
+    here = Path(__file__).parent
+    paths = [*sorted(here.glob("*.py")), here.parent / "inputs.py"]
+    sources = [path.read_bytes() for path in paths]
+    name = sha256(repr((processor, sources)).encode()).hexdigest()[:16]
+    folder = Path(_CONFIG.CACHE_DIR or user_cache_path("ood_icu")) / f"kernels-{name}"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else None
+
+
+_CACHE = _cache_folder()
+# Kernels allocate nothing, so they do without Numba's reference counts.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(*argument_types: Any) -> Callable[[Callable], Any]:
+    """Compile a function for these argument types, or for those of its first call."""
+
+    def compile_(function: Callable) -> Any:
+        users_folder, _CONFIG.CACHE_DIR = _CONFIG.CACHE_DIR, str(_CACHE)
+        try:
+            return numba.njit(argument_types or None, cache=bool(_CACHE), **_OPTIONS)(function)
+        finally:
+            _CONFIG.CACHE_DIR = users_folder
+
+    return compile_
+
+
+def helper(function: Callable) -> Any:
+    """Compile a function into the kernels that call it."""
+    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return numba.njit(**options)(function)
+
+
+def intrinsic(define: Callable) -> Any:
+    """A function written in LLVM. `define` takes a context and types; callers pass values alone."""
+    return numba.extending.intrinsic(define)
+
+
+_FEATURES = _CONFIG.CPU_FEATURES or codegen.get_host_cpu_features()
 #: Floats in a vector, and the vectors that a tile of a product keeps in registers. A vector is two
 #: of AVX-512's 32 registers, two of AVX2's 16 or four of ARM's 32; the rest hold the operands.
 WIDTH, TILE_ROWS = (32, 8) if "+avx512f" in _FEATURES else (16, 6)
@@ -55,6 +112,8 @@ def _emit(build: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _llvm(name: str) -> Callable[..., Any]:
+    """A `build` that calls LLVM's intrinsic of this name."""
+
     def build(builder: Any, *vectors: Any) -> Any:
         kind = ir.FunctionType(_FLOATS, [_FLOATS] * len(vectors))
         function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f32")
@@ -64,6 +123,7 @@ def _llvm(name: str) -> Callable[..., Any]:
 
 
 def _overload(symbol: Callable, instruction: Callable[..., Any]) -> None:
+    """Let an arithmetic operator take vectors."""
     operation = intrinsic(lambda _, a, b: (VECTOR(a, b), _emit(instruction)))
     overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if VECTOR in (a, b) else None)
 
@@ -85,6 +145,7 @@ def _to_exponent(builder: Any, x: Any) -> Any:
     return builder.bitcast(bits, _FLOATS)
 
 
+#: A vector with this number throughout.
 filled = intrinsic(lambda _, x: (VECTOR(x), _emit(lambda _, x: x)))
 sqrt = intrinsic(lambda _, x: (VECTOR(x), _emit(_llvm("sqrt"))))
 #: a * b + c
@@ -95,6 +156,7 @@ to_exponent = intrinsic(lambda _, x: (VECTOR(x), _emit(_to_exponent)))
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """A pointer to the vector at `matrix[row, column]`, from those three arguments."""
     array = context.make_array(signature.args[0])(context, builder, values[0])
     row, column = (context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2))
     row_bytes = builder.mul(row, builder.extract_value(array.strides, 0))
@@ -129,9 +191,8 @@ def scratch(rows: int) -> Any:
         room.align = 64
         view = context.make_array(MATRIX)(context, builder)
         data = builder.bitcast(room, ir.FloatType().as_pointer())
-        shape, strides = (
-            [cgutils.intp_t(n) for n in pair] for pair in [(rows, WIDTH), (4 * WIDTH, 4)]
-        )
+        shape = [cgutils.intp_t(rows), cgutils.intp_t(WIDTH)]
+        strides = [cgutils.intp_t(4 * WIDTH), cgutils.intp_t(4)]
         populate_array(view, data, shape, strides, 4, None)
         return view._getvalue()
 
