@@ -137,11 +137,11 @@ class BatchedGru:
                 gates = (hours.flatten(1, 2) @ weight).unflatten(1, hours.shape[1:3])
                 output = self.recurrence(gates + offset[:, None], past_weight, past_bias)
                 states.append(output.flip(1) if is_reverse else output)
-            below = torch.cat([state[:, -states[1].shape[1] :] for state in states], -1)
+            forward, reverse = states
+            below = torch.cat([forward[:, -reverse.shape[1] :], reverse], -1)
         features = below[:, -1]
-        return features, torch.baddbmm(
-            parameters["head.bias"][:, None], features, parameters["head.weight"]
-        )
+        head_bias = parameters["head.bias"][:, None]
+        return features, torch.baddbmm(head_bias, features, parameters["head.weight"])
 
     def _embed(self, parameters: Mapping[str, Tensor], inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Hourly numbers and one-hot codes, (K, hours, stays, ...), and each stay's static row."""

@@ -22,7 +22,7 @@ def run(config: DictConfig, out: Path) -> None:
     settings = settings_of("study", config)
     keys = keywords("study", config)["study"]
     for name, group in ("models", "model"), ("rivals", "model"), ("algorithms", "algorithm"):
-        keys[name] = [choice(config, group, each) for each in as_list(keys[name])]
+        keys[name] = [choice(config, group, option) for option in as_list(keys[name])]
     grid = Grid.of(keys)
     watch(config, out, lambda observers: study(settings, out, grid, observers))
 

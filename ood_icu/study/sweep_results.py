@@ -116,11 +116,11 @@ def _mean_difference(sites: Sequence[Tested], seeds: Sequence[Any]) -> Interval:
     means = []
     for seed in seeds:
         gains = [site.runs[seed].auroc - site.baseline[seed].auroc for site in sites]
-        value = float(np.mean([each.value for each in gains]))
-        errors = np.concatenate([each.errors for each in gains]) / len(gains)
+        value = float(np.mean([gained.value for gained in gains]))
+        errors = np.concatenate([gained.errors for gained in gains]) / len(gains)
         # An equal weight on a small environment is worth less than its events suggest.
         events, others = (
-            round(len(gains) ** 2 / sum(1 / getattr(each, name) for each in gains))
+            round(len(gains) ** 2 / sum(1 / getattr(gained, name) for gained in gains))
             for name in ("events", "others")
         )
         means.append(Estimate(value, errors, events, others))
