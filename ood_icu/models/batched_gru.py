@@ -137,8 +137,8 @@ class BatchedGru:
                 gates = (hours.flatten(1, 2) @ weight).unflatten(1, hours.shape[1:3])
                 output = self.recurrence(gates + offset[:, None], past_weight, past_bias)
                 states.append(output.flip(1) if is_reverse else output)
-            forward, reverse = states
-            below = torch.cat([forward[:, -reverse.shape[1] :], reverse], -1)
+            # Keep the hours that the reverse direction has computed.
+            below = torch.cat([state[:, -states[1].shape[1] :] for state in states], -1)
         features = below[:, -1]
         head_bias = parameters["head.bias"][:, None]
         return features, torch.baddbmm(head_bias, features, parameters["head.weight"])

@@ -52,7 +52,7 @@ class Ridge:
         levels = one_hot_matrix(one_hot_columns, numbers.shape[1], len(penalties))
         ones = np.ones((len(labels), 1))
         if levels.shape[1] < MOST_DENSE_LEVELS:
-            self.design = np.asfortranarray(np.hstack([numbers, levels.toarray(), ones]))
+            self.design: Any = np.asfortranarray(np.hstack([numbers, levels.toarray(), ones]))
         else:
             self.design = sparse.hstack([numbers, levels, ones], "csr")
         self.labels = labels.astype(float)
