@@ -19,7 +19,7 @@ from ood_icu.stats.stays import Stays
 #: the outcome. They matter only where validation stays are few.
 LOG_SLOPE_SD, LEVEL_SD = 0.5, 2.0
 #: A model that calls a stay certain is given this share of the rarer outcome's rate instead.
-DOUBT = 0.01
+FLOOR_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ class Calibration:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        """Refuses what no fit gives: a slope of 0 or less would flatten or reverse the scores."""
-        found = cls(**{key: float(value) for key, value in saved.items()})
-        if not {"intercept", "slope"} <= saved.keys() or not np.isfinite(astuple(found)).all():
+        """A saved calibration. A slope of 0 or less would flatten or reverse the scores."""
+        loaded = cls(**{key: float(value) for key, value in saved.items()})
+        if not {"intercept", "slope"} <= saved.keys() or not np.isfinite(astuple(loaded)).all():
             raise ValueError("a number of its calibration is missing")
-        if not (found.slope > 0 and 0 <= found.floor < 0.5):
-            raise ValueError(f"its calibration has slope {found.slope:g}, floor {found.floor:g}")
-        return found
+        if not (loaded.slope > 0 and 0 <= loaded.floor < 0.5):
+            raise ValueError(f"its calibration has slope {loaded.slope:g}, floor {loaded.floor:g}")
+        return loaded
 
     def log_odds(self, raw: NDArray) -> NDArray:
         raw = raw.astype(float)
@@ -66,36 +66,43 @@ def calibrate(
     weights: NDArray | None = None,
     training_weights: NDArray | None = None,
 ) -> Calibration:
-    """From a model's log odds on stays that it did not train on, and their labels.
+    """The calibration of a model, from its `raw` log odds on stays that it did not train on.
 
     The slope is Platt's. The level makes those stays' mean risk match the outcome's rate, which the
     training stays' labels tell far more exactly. Their scores are not used, as they are overfitted.
+    By default every stay weighs 1.
     """
-    own = np.ones(len(labels)) if weights is None else weights
-    every = np.append(
-        own, np.ones(len(training_labels)) if training_weights is None else training_weights
-    )
-    rate = np.average(np.append(labels, training_labels), weights=every)
-    squeeze = Calibration(floor=float(DOUBT * min(rate, 1 - rate)) if may_be_certain else 0.0)
+    if weights is None:
+        weights = np.ones(len(labels))
+    if training_weights is None:
+        training_weights = np.ones(len(training_labels))
+    all_weights = np.append(weights, training_weights)
+    rate = np.average(np.append(labels, training_labels), weights=all_weights)
+    floor = float(FLOOR_SHARE * min(rate, 1 - rate)) if may_be_certain else 0.0
     if len(labels) == 0:
-        return replace(squeeze, level_error=LEVEL_SD, slope_error=LOG_SLOPE_SD)
-    unseen = Stays.of(labels, squeeze.log_odds(raw), weight=weights)
+        return Calibration(floor=floor, level_error=LEVEL_SD, slope_error=LOG_SLOPE_SD)
+    unseen = Stays.of(labels, Calibration(floor=floor).log_odds(raw), weight=weights)
     prior = Prior(logit(rate), LEVEL_SD, _slope_prior, positive=True)
     platt = fit_line(unseen, unseen.score - unseen.mean(unseen.score), prior)
-    risk = platt.risk
 
     # If these stays have more than their share of events, they are also sicker than their share,
     # as far as the model explains the outcome.
-    noise, spread = unseen.mean(platt.weight), unseen.mean((risk - unseen.mean(risk)) ** 2)
-    explained = spread / (spread + noise)
+    noise = unseen.mean(platt.weight)
+    risk_variance = unseen.mean((platt.risk - unseen.mean(platt.risk)) ** 2)
+    explained = risk_variance / (risk_variance + noise)
     target = rate + explained * (unseen.mean(unseen.label) - rate)
     line = fit_intercept(unseen, unseen.score, platt.slope, target * unseen.stays)
-    variance = ((1 - explained) / _effective_size(every) + explained / _effective_size(own)) / noise
-    errors = np.sqrt(variance).item(), _slope_error(risk, unseen.weight)
-    return Calibration(line.intercept.item(), line.slope.item(), squeeze.floor, *errors)
+    variance = (1 - explained) / _effective_size(all_weights) + explained / _effective_size(weights)
+    return Calibration(
+        line.intercept.item(),
+        line.slope.item(),
+        floor,
+        level_error=np.sqrt(variance / noise).item(),
+        slope_error=_slope_error(platt.risk, weights[unseen.row]),
+    )
 
 
-def already_calibrated(log_odds: NDArray, weights: NDArray | None = None) -> Calibration:
+def already_calibrated(log_odds: NDArray, weights: NDArray) -> Calibration:
     """No correction, with the errors of a level and slope that were fitted on these stays."""
     risk = expit(log_odds)
     level_error = _information(risk * (1 - risk), weights) ** -0.5
@@ -103,25 +110,30 @@ def already_calibrated(log_odds: NDArray, weights: NDArray | None = None) -> Cal
 
 
 def _effective_size(weights: NDArray) -> float:
+    """Kish's effective number of stays."""
     return _information(np.ones(len(weights)), weights)
 
 
-def _information(each: NDArray, weights: NDArray | None) -> float:
-    """The sum of `each` stay's. With weights, the inverse of the sandwich variance."""
-    if weights is None or not each.any():
-        return float(each.sum())
-    return float((weights @ each) ** 2 / (weights**2 @ each))
+def _information(per_stay: NDArray, weights: NDArray) -> float:
+    """The inverse of the sandwich variance. With equal weights, the sum of `per_stay`."""
+    if not per_stay.any():
+        return 0.0
+    return float(np.sum(weights * per_stay) ** 2 / np.sum(weights**2 * per_stay))
 
 
 def _slope_prior(slope: NDArray) -> tuple[NDArray, NDArray]:
-    """Normal on the log slope. Its curvature is kept above 0, which only shortens a step."""
+    """The gradient and curvature of a normal prior on the log slope.
+
+    The curvature is kept above 0, which only shortens a step.
+    """
     log, scale = np.log(slope), LOG_SLOPE_SD**2 * slope
     return -log / scale, np.maximum(1 - log, 0.5) / (scale * slope)
 
 
-def _slope_error(risk: NDArray, weights: NDArray | None) -> float:
+def _slope_error(risk: NDArray, weights: NDArray) -> float:
+    """The posterior standard error of the log slope."""
     risk = risk.clip(1e-12, 1 - 1e-12)
-    variance, odds = risk * (1 - risk), logit(risk)
-    centre = np.average(odds, weights=variance if weights is None else variance * weights)
-    information = _information(variance * (odds - centre) ** 2, weights)
+    variance, log_odds = risk * (1 - risk), logit(risk)
+    centre = np.average(log_odds, weights=variance * weights)
+    information = _information(variance * (log_odds - centre) ** 2, weights)
     return float((information + LOG_SLOPE_SD**-2) ** -0.5)

@@ -12,17 +12,18 @@ from ood_icu.errors import UserError
 
 
 def build(key: str, part: Any, **arguments: Any) -> Any:
-    """What a config names, or a copy of an object, so that no state passes from fold to fold."""
+    """The object that a config names. An object is copied, so that no state passes among folds."""
     if isinstance(part, list | tuple):
-        return [build(key, each, **arguments) for each in part]
+        return [build(key, item, **arguments) for item in part]
     if not (isinstance(part, Mapping) and "_target_" in part):
         return deepcopy(part)
-    with blaming(key):
+    with build_errors(key):
         return instantiate(part, _convert_="all", **arguments)
 
 
 @contextmanager
-def blaming(name: str, *errors: type[Exception]) -> Iterator[None]:
+def build_errors(name: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn a failure to build `name` into a short error for the user."""
     errors += InstantiationException, TypeError, ValueError
     try:
         yield

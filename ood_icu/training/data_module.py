@@ -23,7 +23,7 @@ from ood_icu.training.scaler import ScaledStays, Scaler
 
 
 class SplitDataModule(LightningDataModule):
-    """The scaler of `scaled` should come from the training stays alone."""
+    """One split's batches. The scaler of `scaled` should come from the training stays alone."""
 
     def __init__(
         self, scaled: ScaledStays, labels: NDArray, stays: StayRoles, batches: Batches
@@ -48,11 +48,11 @@ class SplitDataModule(LightningDataModule):
 
         Args:
             cohort: The stays.
-            *sites: Those to test on.
+            *sites: The sites to test on.
             scenario: Which stays train the model.
             batch_size: The stays of a training step.
             masks: As `model.masks`.
-            seed: Of the batches.
+            seed: The seed of the batches.
             split_seed: As `split.seed`.
             min_patients: A category that fewer training patients have is "unknown".
 
@@ -67,10 +67,9 @@ class SplitDataModule(LightningDataModule):
         split = named_split(environments.names, {"test": sites})
         stays = scenario_stays(environments, split, Scenario(scenario), Sampling.imbalanced, seed)
         imputed = ImputedCohort.of(cohort).for_model(masks)
-        scaled = ScaledStays(
-            Scaler.fit(imputed, stays.train, DisclosureControl(min_patients)), imputed
-        )
-        return cls(scaled, imputed.labels, stays, Batches(stays.train, batch_size, seed))
+        scaler = Scaler.fit(imputed, stays.train, DisclosureControl(min_patients))
+        batches = Batches(stays.train, batch_size, seed)
+        return cls(ScaledStays(scaler, imputed), imputed.labels, stays, batches)
 
     @property
     def shape(self) -> Shape:
@@ -90,7 +89,7 @@ class SplitDataModule(LightningDataModule):
         return self._in_order(self.stays.test)
 
     def _in_order(self, rows: Rows) -> DataLoader:
-        return self._loader([(part,) for part in networks.passes(rows)])
+        return self._loader([(batch,) for batch in networks.scoring_batches(rows)])
 
     def _loader(self, sampler: Any) -> DataLoader:
         # With no generator of its own, a loader would draw from the one that dropout uses.
@@ -107,7 +106,7 @@ class _StayDataset(Dataset):
 
     def __getitem__(self, index: tuple[Rows, ...]) -> tuple:
         rows, *rest = index
-        inputs = networks.batch(self.scaled, rows)
+        inputs = networks.input_tensors(self.scaled, rows)
         return inputs, *map(torch.from_numpy, (self.labels[rows], *rest))
 
 

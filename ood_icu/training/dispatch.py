@@ -9,6 +9,7 @@ Each way is imported when it is first needed: torch and Lightning take seconds t
 """
 
 import gc
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -21,19 +22,18 @@ from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.config.model import NETWORKS, ModelSpec
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.baselines import baseline_log_odds, fit_baseline, ready_to_fit
+from ood_icu.training.baselines import baseline_log_odds, build_baseline, fit_baseline
 from ood_icu.training.calibration import calibrate
-from ood_icu.training.ensemble import members
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
-from ood_icu.training.model import Model
+from ood_icu.training.model import Model, members
 from ood_icu.training.scaler import ScaledStays
-from ood_icu.training.stack.scope import WIDEST, shares_a_stack, stack_key, why_not_stacked
+from ood_icu.training.stack.eligibility import MAX_WIDTH, shares_a_stack, stack_key, why_not_stacked
 from ood_icu.training.workers import in_processes, in_threads
 
 #: With fewer steps an epoch over all jobs, starting processes costs more than it saves.
 STEPS_WORTH_PROCESSES = 600
-NOT_NUMBERS = Failure("It scores some stays as NaN. Look for extreme values in the inputs.")
+NAN_SCORES = Failure("It scores some stays as NaN. Look for extreme values in the inputs.")
 
 
 def check_inputs(model: ModelSpec, imputed: ImputedCohort) -> None:
@@ -54,14 +54,15 @@ def fit_all(
 ) -> Outcomes:
     """Each job's calibrated model, as soon as it ends."""
     for group, width, settled in group_jobs(jobs, imputed, trainer):
-        size = even_size(len(group), width)
+        size = even_chunk_size(len(group), width)
         for start in range(0, len(group), size):
             yield from fit_together(group[start : start + size], imputed, settled, {}, progress)
 
 
-def even_size(jobs: int, width: int) -> int:
-    """How many to take at once, up to `width`, so that the last lot is not tiny."""
-    return -(-jobs // -(-jobs // width))
+def even_chunk_size(jobs: int, width: int) -> int:
+    """How many jobs to take at once, up to `width`, so that the last chunk is not tiny."""
+    chunks = math.ceil(jobs / width)
+    return math.ceil(jobs / chunks)
 
 
 def group_jobs(
@@ -70,21 +71,21 @@ def group_jobs(
     """Groups of jobs that `fit_together` can take, how many at once, and on what hardware."""
     groups: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
-        stacked = shares_a_stack(job, trainer)
-        groups[job.model.is_network, job.model.masks, stacked and stack_key(job)].append(job)
+        stack = stack_key(job) if shares_a_stack(job, trainer) else None
+        groups[job.model.is_network, job.model.masks, stack].append(job)
     for group in groups.values():
         first = group[0]
         if not shares_a_stack(first, trainer):
-            yield group, trainer.width or WIDEST, trainer
+            yield group, trainer.width or MAX_WIDTH, trainer
             continue
-        from ood_icu.training.stack.choice import like_lengths, stack_width
-        from ood_icu.training.stack.probe import settle_device
+        from ood_icu.training.stack import hardware
 
         inputs = imputed.for_model(first.model.masks)
-        settled = settle_device(group, inputs, trainer)
-        width = stack_width(max(group, key=lambda job: len(job.stays.train)), inputs, settled)
-        for alike in like_lengths(group, settled):
-            yield alike, width, settled
+        settled = hardware.settle_device(group, inputs, trainer)
+        largest = max(group, key=lambda job: len(job.stays.train))
+        width = hardware.stack_width(largest, inputs, settled)
+        for subgroup in hardware.group_by_epoch_length(group, settled):
+            yield subgroup, width, settled
 
 
 def fit_together(
@@ -99,14 +100,14 @@ def fit_together(
         return
     imputed = imputed.for_model(jobs[0].model.masks)
     if not jobs[0].model.is_network:
-        yield from fit_baselines(jobs, imputed, trainer, to_store=bool(folders))
+        yield from _fit_baselines(jobs, imputed, trainer, to_store=bool(folders))
         return
     if shares_a_stack(jobs[0], trainer):
         from ood_icu.training.stack.loop import fit_stack
 
         outcomes = fit_stack(jobs, imputed, trainer, folders, progress)
     else:
-        outcomes = fit_networks(jobs, imputed, trainer, folders, progress)
+        outcomes = _fit_networks(jobs, imputed, trainer, folders, progress)
     for job, outcome in outcomes:
         yield job, _calibrated(outcome, job, imputed, trainer)
 
@@ -114,7 +115,7 @@ def fit_together(
 def log_odds(model: Model, imputed: ImputedCohort, rows: Rows, trainer: TrainerSettings) -> NDArray:
     """The model's output for each of these stays, before its calibration."""
     if model.spec.ensemble > 1:
-        return np.mean([log_odds(each, imputed, rows, trainer) for each in members(model)], axis=0)
+        return np.mean([log_odds(member, imputed, rows, trainer) for member in members(model)], 0)
     imputed = imputed.for_model(model.spec.masks)
     if len(rows) == 0:
         return np.empty(0)
@@ -124,18 +125,18 @@ def log_odds(model: Model, imputed: ImputedCohort, rows: Rows, trainer: TrainerS
         from ood_icu.training.stack.loop import stack_log_odds
 
         return stack_log_odds(model, imputed, rows, trainer)
-    from ood_icu.training.networks import plain_log_odds
+    from ood_icu.training.networks import stock_log_odds
 
-    return plain_log_odds(model, imputed, rows, trainer)
+    return stock_log_odds(model, imputed, rows, trainer)
 
 
 def scores_or_failure(score: Callable[[], NDArray]) -> NDArray | Failure:
-    """A model that cannot score its stays has failed, which need not stop the others."""
+    """What `score` returns, or a `Failure` if it raises or gives NaN. Other models carry on."""
     try:
         raw = score()
     except Exception as error:
         return Failure.from_error(error)
-    return NOT_NUMBERS if np.isnan(raw).any() else raw
+    return NAN_SCORES if np.isnan(raw).any() else raw
 
 
 def _calibrated(
@@ -143,35 +144,37 @@ def _calibrated(
 ) -> Model | Failure:
     if isinstance(outcome, Failure):
         return outcome
-    stays, labels = job.stays, imputed.labels
-    raw = scores_or_failure(lambda: log_odds(outcome, imputed, stays.calibration, trainer))
+    rows, labels = job.stays.calibration, imputed.labels
+    raw = scores_or_failure(lambda: log_odds(outcome, imputed, rows, trainer))
     if isinstance(raw, Failure):
         return raw
     if np.isinf(raw).any():
-        return NOT_NUMBERS
-    return replace(
-        outcome, calibration=calibrate(raw, labels[stays.calibration], labels[stays.train])
-    )
+        return NAN_SCORES
+    return replace(outcome, calibration=calibrate(raw, labels[rows], labels[job.stays.train]))
 
 
-def fit_baselines(
+def _fit_baselines(
     jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSettings, to_store: bool
 ) -> Outcomes:
     workers = min(trainer.cores, len(jobs))
     threads = trainer.cores // workers
-    calls = [(job, imputed, ready_to_fit(job.model, threads), to_store) for job in jobs]
+    calls = []
+    for job in jobs:
+        baseline = build_baseline(job.model, threads)
+        baseline.prepare()  # loads its libraries, so that the limit on threads reaches them
+        calls.append((job, imputed, baseline, to_store))
     return in_threads(fit_baseline, calls, workers, threads)
 
 
-def fit_networks(
+def _fit_networks(
     jobs: Sequence[Job],
     imputed: ImputedCohort,
     trainer: TrainerSettings,
     folders: Mapping[Job, Path],
     progress: Progress,
 ) -> Outcomes:
-    """Small batches keep one core busy and no more, so each core takes a model of its own."""
-    from ood_icu.training.networks import choose_device, contained
+    """Fit networks that share no stack, one on each core, as a small batch can use no more."""
+    from ood_icu.training.networks import choose_device, limit_threads
 
     def arguments(job: Job, settings: TrainerSettings) -> tuple:
         scaled = ScaledStays(job.scaler(imputed), imputed)
@@ -180,21 +183,21 @@ def fit_networks(
     workers = min(trainer.cores, len(jobs)) if choose_device(trainer).type == "cpu" else 1
     if workers == 1 or sum(len(Batches.of(job)) for job in jobs) < STEPS_WORTH_PROCESSES:
         for job in jobs:
-            yield job, _way_to_fit(job, trainer)(*arguments(job, trainer), progress)
+            yield job, _fit_function(job, trainer)(*arguments(job, trainer), progress)
         return
-    each = replace(trainer, threads=trainer.cores // workers)
+    per_worker = replace(trainer, threads=trainer.cores // workers)
     longest_first = sorted(jobs, key=lambda job: -len(job.stays.train))
-    calls = [arguments(job, each) for job in longest_first]
-    with contained(1):  # the caller scores each model as it ends, while every core is taken
+    calls = [arguments(job, per_worker) for job in longest_first]
+    with limit_threads(1):  # the caller scores each model as it ends, while every core is taken
         yield from in_processes(_in_worker, calls, workers)
 
 
-def _way_to_fit(job: Job, trainer: TrainerSettings) -> Callable[..., Model | Failure]:
-    """It is imported here, by the process that trains, since Lightning takes seconds to load."""
+def _fit_function(job: Job, trainer: TrainerSettings) -> Callable[..., Model | Failure]:
+    """The function that trains this network. Only the process that trains imports it."""
     if why_not_stacked(job, trainer):
-        from ood_icu.training.plain import fit_plain
+        from ood_icu.training.lightning_fit import fit_with_trainer
 
-        return fit_plain
+        return fit_with_trainer
     from ood_icu.training.stack.loop import fit_single
 
     return fit_single
@@ -204,6 +207,6 @@ def _in_worker(
     job: Job, scaled: ScaledStays, labels: NDArray, trainer: TrainerSettings, folder: Path | None
 ) -> Model | Failure:
     try:
-        return _way_to_fit(job, trainer)(job, scaled, labels, trainer, folder, None)
+        return _fit_function(job, trainer)(job, scaled, labels, trainer, folder, None)
     finally:
         gc.collect()  # a Trainer refers to itself, and holds a copy of the stays

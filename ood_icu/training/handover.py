@@ -24,6 +24,7 @@ from ood_icu.store import files
 from ood_icu.training.model import Model
 
 FINGERPRINTS = "fingerprints.safetensors"
+#: The two fingerprints of a stay that include its patient's id.
 BY_ID = ["id_and_site", "id_and_charts"]
 #: The p-value under which matches of inputs alone are taken for training stays.
 BEYOND_CHANCE = 1e-4
@@ -60,15 +61,16 @@ def _check_class(target: Any, trust: Collection[str]) -> None:
         raise _refusal(str(target))
     if not _within(target, trust):
         try:
-            found = resolve_name(target)
+            resolved = resolve_name(target)
         except (ImportError, AttributeError, ValueError):
             raise UserError(f"This ood_icu has no {target[:80]}. Upgrade it.") from None
         # A dotted path can lead out again, through a name that a module imports.
-        if not (isinstance(found, type) and _within(found.__module__, ["ood_icu"])):
+        if not (isinstance(resolved, type) and _within(resolved.__module__, ["ood_icu"])):
             raise _refusal(target)
 
 
 def _within(name: str, modules: Collection[str]) -> bool:
+    """Whether a dotted name lies inside one of these modules."""
     return name.replace(":", ".").startswith(tuple(f"{module}." for module in modules))
 
 
@@ -100,23 +102,27 @@ def trained_on(folder: Path, cohort: Cohort) -> pd.Series | None:
     """
     if not (folder / FINGERPRINTS).exists():
         return None
-    stored, new = files.read_arrays(folder / FINGERPRINTS), _fingerprints(cohort)
-    seen = np.asarray(np.isin(new[BY_ID], stored["seen"]).any(1))
+    stored = files.read_arrays(folder / FINGERPRINTS)
+    current = _fingerprints(cohort)
+    seen = np.asarray(np.isin(current[BY_ID], stored["seen"]).any(1))
     is_measured = cohort.stays[[feature.name for feature in cohort.static]].notna().any().to_numpy()
     if "by_feature" in stored and not is_measured.all():
         seen |= _known_by_some_features(stored["by_feature"], cohort, is_measured)
-    if "stays" in stored:  # an earlier release knew a stay by its id alone
-        old = pd.DataFrame(stored["stays"], columns=new.columns)
-        lost = old[~np.isin(old[BY_ID], new[BY_ID]).any(1)]
-        renamed = lost[~lost["site"].isin(new["site"])]
-        for site, stays in new[~seen].groupby("site"):
-            is_known = (old["site"] == site).any()
-            candidates = lost[lost["site"] == site] if is_known else renamed
+    if "stays" in stored:
+        # Training stays that no id has matched may be here under other ids.
+        training = pd.DataFrame(stored["stays"], columns=current.columns)
+        unmatched = training[~np.isin(training[BY_ID], current[BY_ID]).any(1)]
+        at_renamed_sites = unmatched[~unmatched["site"].isin(current["site"])]
+        for site, stays in current[~seen].groupby("site"):
+            is_known = (training["site"] == site).any()
+            candidates = unmatched[unmatched["site"] == site] if is_known else at_renamed_sites
             seen[stays.index] = _same_inputs(stays["inputs"], candidates["inputs"], is_known)
-    else:  # it also read ids under no other name, and never as one site's own
+    else:
+        # An earlier release knew a stay by its id alone. It read a patient's id under no other
+        # name, and never as one site's own.
         for ids in as_given(cohort.stays["patient_id"]), cohort.stays["stay_id"]:
-            as_then = replace(cohort, stays=cohort.stays.assign(patient_id=ids))
-            seen |= np.isin(_fingerprints(as_then)[BY_ID], stored["seen"]).any(1)
+            with_old_ids = replace(cohort, stays=cohort.stays.assign(patient_id=ids))
+            seen |= np.isin(_fingerprints(with_old_ids)[BY_ID], stored["seen"]).any(1)
     patients = cohort.stays["patient_id"]
     codes = pd.Series(patients.factorize()[0], patients.index, name=patients.name)
     return codes.isin(codes[seen])
@@ -135,10 +141,8 @@ def _known_by_some_features(stored: NDArray, cohort: Cohort, is_measured: NDArra
 def _feature_fingerprints(cohort: Cohort) -> NDArray[np.uint64]:
     """For each stay: the hashes `BY_ID` with no static feature, then its id with each one."""
     by_id = _fingerprints(replace(cohort, static=()))[BY_ID]
-    each = (
-        pd.util.hash_pandas_object(_with_static(cohort, [f]), index=False) for f in cohort.static
-    )
-    return np.column_stack([by_id, *each])
+    by_feature = [_hash_rows(_with_static(cohort, [feature])) for feature in cohort.static]
+    return np.column_stack([by_id, *by_feature])
 
 
 def _with_static(cohort: Cohort, features: Iterable[Feature]) -> pd.DataFrame:
@@ -169,10 +173,19 @@ def _same_inputs(new: pd.Series, old: pd.Series, is_same_site: bool) -> NDArray[
 
 
 def _fingerprints(cohort: Cohort) -> pd.DataFrame:
-    """Of those by id, one survives a change to a stay's charts, and one a new name for its site."""
-    stays, patient = cohort.stays, _with_static(cohort, cohort.static)
+    """Each stay's hashes. Of the two `BY_ID`, one outlasts changed charts, one a renamed site."""
+    patient = _with_static(cohort, cohort.static)
+    site = cohort.stays[["site"]].astype(str)
     charts = pd.DataFrame(np.nansum(cohort.hours, axis=1, dtype=float)).add_prefix("hourly ")
-    site, charted = stays[["site"]].astype(str), patient.join(charts)
-    views = dict(zip(BY_ID, (patient.join(site), charted), strict=True))
-    views |= {"inputs": charted.drop(columns="patient_id"), "site": site}
-    return pd.DataFrame({k: pd.util.hash_pandas_object(v, index=False) for k, v in views.items()})
+    charted = patient.join(charts)
+    hashes = {
+        "id_and_site": _hash_rows(patient.join(site)),
+        "id_and_charts": _hash_rows(charted),
+        "inputs": _hash_rows(charted.drop(columns="patient_id")),
+        "site": _hash_rows(site),
+    }
+    return pd.DataFrame(hashes)
+
+
+def _hash_rows(table: pd.DataFrame) -> pd.Series:
+    return pd.util.hash_pandas_object(table, index=False)

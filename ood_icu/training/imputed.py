@@ -1,5 +1,11 @@
-"""A cohort as the arrays that every model shares. Nothing here looks across stays."""
+"""Turning a cohort into a model's inputs.
 
+Imputation is shared by every model, and never looks across stays. Scaling and the vocabulary of
+categories are learnt for each model, from its own training stays alone.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,20 +13,83 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from ood_icu.data.cohort.cohort import Cohort
-from ood_icu.data.cohort.features import Feature
+from ood_icu.data.cohort.features import GENDERS, Feature
+from ood_icu.data.reading.names import as_whole_numbers, level_key
 from ood_icu.errors import UserError
 from ood_icu.models.inputs import CohortArrays
-from ood_icu.training.original_features import GivenColumn
+from ood_icu.protocol.environments import Rows
 
-MOST_HOURLY_LEVELS, MOST_STATIC_LEVELS = 256, 20_000
+MAX_HOURLY_LEVELS, MAX_STATIC_LEVELS = 256, 20_000
 STAYS_AT_A_TIME = 4096
 SUMMARIES = ("min", "max", "mean", "last")
+#: Stands for each level that too few training patients had. Among codes it is the next below 0.
+OTHER = "(other)"
+
+
+class OriginalColumn:
+    """A static feature as the user gave it: with their name, dtype, spellings and missing values.
+
+    `read` is the cohort's column, and `original` that of the user's DataFrame, if there was one.
+    """
+
+    def __init__(self, feature: Feature, read: pd.Series, original: pd.Series | None) -> None:
+        self.values = read.astype(object if feature.categorical else float)
+        self.spellings: dict[str, Any] = {}
+        if original is None:
+            return
+        if feature.categorical:
+            self.spellings = _spellings(feature, read, original)
+            if self.spellings:
+                self.values = _in_dtype(read.map(self.spellings), original.dtype)
+        else:
+            self.values = _in_dtype(self.values, original.dtype)
+        self.values = self.values.rename(original.name)
+
+    def at(self, rows: Rows, vocabulary: Sequence[str] | None) -> pd.Series:
+        """These stays' values. Levels outside `vocabulary` are pooled, so no model stores them."""
+        values = self.values.iloc[rows].reset_index(drop=True)
+        if vocabulary is None:
+            return values
+        is_category = isinstance(values.dtype, pd.CategoricalDtype)
+        levels = values.cat.categories if is_category else values
+        if is_bool_dtype(levels):
+            return values
+        known = [self.spellings.get(level, level) for level in vocabulary]
+        other = min([0, *known]) - 1 if is_numeric_dtype(levels) else OTHER
+        is_rare = values.notna() & ~values.isin(known)
+        if is_category:
+            values = values.cat.set_categories([*levels[levels.isin(known)], other])
+        return values.mask(is_rare, other)
+
+
+def _in_dtype(values: pd.Series, dtype: Any) -> pd.Series:
+    """The values in `dtype`, unless that would change one, as after a conversion of units."""
+    with suppress(TypeError, ValueError):
+        typed = values.astype(dtype)
+        if typed.isna().equals(values.isna()) and (typed.dropna() == values.dropna()).all():
+            return typed
+    return values
+
+
+def _spellings(feature: Feature, read: pd.Series, original: pd.Series) -> dict[str, Any]:
+    """The user's value for each of the cohort's levels. Empty if one cannot be traced."""
+    values = list(original.dropna().unique())
+    keys = as_whole_numbers(pd.Series(map(str, values), dtype="str")).map(level_key)
+    by_key = dict(zip(keys.map(GENDERS) if feature.name == "gender" else keys, values, strict=True))
+    exact = {str(value): value for value in values}
+    spellings = {
+        level: exact.get(level, by_key.get(level_key(level))) for level in read.dropna().unique()
+    }
+    return {} if any(value is None for value in spellings.values()) else spellings
 
 
 @dataclass(frozen=True, eq=False)
 class ImputedCohort:
+    """A cohort as arrays, with gaps filled and categories coded."""
+
     cohort: Cohort
     arrays: CohortArrays
     #: The (feature, level) of each code. Code 0 is a missing value.
@@ -30,7 +99,7 @@ class ImputedCohort:
 
     @classmethod
     def of(cls, cohort: Cohort) -> Self:
-        """Fill forward within each stay, and with the normal value before the first."""
+        """Fill each stay's values forward, with the normal value before its first measurement."""
         hourly_numbers, hourly_categories = split_kinds(cohort.hourly)
         static_numbers, static_categories = split_kinds(cohort.static)
         hours = cohort.hours.shape[:2]
@@ -42,33 +111,32 @@ class ImputedCohort:
         )
         levels = [("", "")]
 
-        def codes(feature: Feature, values: Any, most: int) -> NDArray:
-            found, names = pd.factorize(values)
-            if len(names) > most:
+        def codes(feature: Feature, values: Any, limit: int) -> NDArray:
+            places, names = pd.factorize(values)
+            if len(names) > limit:
                 raise UserError(
-                    f"The category {feature.name} has {len(names)} levels; the limit is {most}. "
+                    f"The category {feature.name} has {len(names)} levels; the limit is {limit}. "
                     "Treat it as a number, or leave it out."
                 )
             first = len(levels)
             levels.extend((feature.name, str(name)) for name in names)
-            return np.where(found < 0, 0, first + found)
+            return np.where(places < 0, 0, first + places)
 
         for i, feature in enumerate(hourly_numbers):
             arrays.hourly_values[:, :, i] = fill_forward(cohort, feature)
         for i, feature in enumerate(hourly_categories):
             values = fill_forward(cohort, feature).ravel()
-            arrays.hourly_codes[:, :, i] = codes(feature, values, MOST_HOURLY_LEVELS).reshape(hours)
+            arrays.hourly_codes[:, :, i] = codes(feature, values, MAX_HOURLY_LEVELS).reshape(hours)
         for i, feature in enumerate(static_numbers):
             values = cohort.stays[feature.name].astype(float)
             arrays.static_values[:, i] = values.fillna(_normal(feature))
         for i, feature in enumerate(static_categories):
-            arrays.static_codes[:, i] = codes(
-                feature, cohort.stays[feature.name], MOST_STATIC_LEVELS
-            )
+            values = cohort.stays[feature.name]
+            arrays.static_codes[:, i] = codes(feature, values, MAX_STATIC_LEVELS)
         return cls(cohort, arrays, tuple(levels))
 
     def for_model(self, masks: bool) -> "ImputedCohort":
-        """With `masks`: whether each feature was measured in each hour, and the hours since."""
+        """The inputs, to which `masks` adds whether each hour was measured, and the hours since."""
         return self._masked if masks and not self.masks else self
 
     @cached_property
@@ -81,28 +149,34 @@ class ImputedCohort:
 
     @cached_property
     def patients(self) -> NDArray:
+        """A code for each stay's patient."""
         return self.cohort.stays["patient_id"].factorize()[0]
 
     @cached_property
-    def given(self) -> dict[str, GivenColumn]:
-        stays, own = self.cohort.stays, self.cohort.given
-        return {f.name: GivenColumn(f, stays[f.name], own.get(f.name)) for f in self.cohort.static}
+    def original_columns(self) -> dict[str, OriginalColumn]:
+        stays, originals = self.cohort.stays, self.cohort.given
+        return {
+            feature.name: OriginalColumn(feature, stays[feature.name], originals.get(feature.name))
+            for feature in self.cohort.static
+        }
 
     @cached_property
     def extremes(self) -> dict[int, tuple[NDArray, NDArray]]:
-        """Each stay's lowest and highest value of the numbers that have no valid range to hold
-        them, by their place among the hourly and then the static numbers."""
+        """Each stay's lowest and highest value of each number that has no valid range.
+
+        The keys are places among the hourly and then the static numbers.
+        """
         hourly, static = self.arrays.hourly_values, self.arrays.static_values[:, None]
-        found = {}
+        extremes = {}
         for first, values, features in (
             (0, hourly, self.cohort.hourly),
             (hourly.shape[2], static, self.cohort.static),
         ):
             for i, feature in enumerate(split_kinds(features)[0]):
                 if feature.low is None or feature.high is None:
-                    own = values[:, :, i]
-                    found[first + i] = np.fmin.reduce(own, axis=1), np.fmax.reduce(own, axis=1)
-        return found
+                    hours = values[:, :, i]
+                    extremes[first + i] = np.fmin.reduce(hours, 1), np.fmax.reduce(hours, 1)
+        return extremes
 
     @cached_property
     def labels(self) -> NDArray[np.int8]:
@@ -152,7 +226,7 @@ class ImputedCohort:
 def summary_names(
     hourly: tuple[Feature, ...], static: tuple[Feature, ...], masks: bool
 ) -> list[str]:
-    """The numbers that a baseline reads."""
+    """The names of the numbers that a baseline reads."""
     names = [f"{feature.name}_{summary}" for feature in hourly for summary in SUMMARIES]
     if masks:
         names += [f"{f.name}_{mask}" for mask in ("measured", "hours_since") for f in hourly]
@@ -160,11 +234,12 @@ def summary_names(
 
 
 def split_kinds(features: tuple[Feature, ...]) -> tuple[list[Feature], list[Feature]]:
-    """The numbers and the categories."""
+    """The numeric features, and the categorical ones."""
     return [f for f in features if not f.categorical], [f for f in features if f.categorical]
 
 
 def fill_forward(cohort: Cohort, feature: Feature, use_normal: bool = True) -> NDArray[np.float32]:
+    """An hourly feature, (stays, hours), with each gap filled by the stay's latest value."""
     values = cohort.hours[:, :, cohort.hourly.index(feature)].T.copy()
     latest = np.float32(_normal(feature) if use_normal else np.nan)
     for hour in values:

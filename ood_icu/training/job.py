@@ -1,4 +1,4 @@
-"""One model to fit, and the stays of each of its steps, which depend on seed and epoch alone."""
+"""A job, which is one model to fit: its stays, their batches and weights, and its failure."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +25,8 @@ from ood_icu.training.scaler import Scaler
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """All that is needed to fit, tune and test one model."""
+
     model: ModelSpec
     stays: StayRoles
     seed: int = 0
@@ -46,15 +48,14 @@ class Job:
     tune: Mapping[str, Any] = field(default_factory=dict)
     #: Stays to score as well as the test stays.
     also_score: Rows | None = None
-    #: Of a fold: all the stays of the environment that it leaves out. They are among those scored.
+    #: For a fold, all the stays of the environment that it leaves out. They are among those scored.
     held_out: Rows | None = None
-    #: Whether a count that is shown may include each stay of the cohort. None lets it.
+    #: For each stay of the cohort, whether a published count may include it. None allows all.
     countable: NDArray | None = None
     #: What each stay of the cohort weighs when it is tested, if any is censored.
     test_weights: NDArray | None = None
-    #: Its number, from 1, if it is one of an ensemble's networks.
+    #: The job's number, from 1, if it fits one of an ensemble's networks.
     member: int | None = None
-    #: What tells it from the other models of its run.
     label: ModelLabel = field(default_factory=ModelLabel)
 
     @cached_property
@@ -66,10 +67,12 @@ class Job:
 
     @property
     def scored(self) -> Rows:
+        """The stays that the model scores."""
         test = self.stays.test
         return test if self.also_score is None else union(test, self.also_score)
 
     def count(self, rows: Rows) -> int:
+        """How many of these stays a published count includes."""
         return len(rows) if self.countable is None else int(self.countable[rows].sum())
 
     def scaler(self, imputed: ImputedCohort) -> Scaler:
@@ -79,14 +82,16 @@ class Job:
 
     def obstacle(self, labels: NDArray) -> str | None:
         """Why this job cannot be fitted, if it cannot."""
-        cure, train = "Choose larger environments, or another split.", self.stays.train
+        cure = "Choose larger environments, or another split."
+        train = self.stays.train
         if len(train) == 0:
             return f"It has no training stays. {cure}"
         if self.recalibrates:
             return None
         if self.groups is not None and self.groups.max() == 0:
             return f"{self.algorithm.name} needs two training environments or more. {cure}"
-        if (events := labels[train].sum()) in (0, len(train)):
+        events = labels[train].sum()
+        if events in (0, len(train)):
             if self.label.withheld:
                 return f"Its training stays are too few to learn from. {cure}"
             return f"Its {len(train)} training stays all have label {min(events, 1)}. {cure}"
@@ -94,11 +99,13 @@ class Job:
 
 
 class Failure(NamedTuple):
+    """Why one model could not be fitted or scored. The run's other models carry on."""
+
     reason: str
 
     @classmethod
     def from_error(cls, error: Exception) -> "Failure":
-        """A fault in one model, perhaps in the user's code, which need not stop the others."""
+        """The failure of one model, perhaps in the user's code, that raised `error`."""
         if isinstance(error, UserError | OSError):
             raise error  # bad settings or a full disk would fail every other job too
         lines = str(error).strip().splitlines()
@@ -112,15 +119,18 @@ class Failure(NamedTuple):
         return cls(f"Its loss turned NaN in epoch {epoch}. {cure}")
 
 
-#: Jobs, each as it ends.
+#: Jobs with their models or failures, each as it ends.
 Outcomes = Iterator[tuple[Job, Model | Failure]]
-#: Hears that a job has trained for this share of an epoch, and about how many epochs are left.
+#: Called with a job, the share of an epoch that it just trained, and about how many are left.
 Progress = Callable[[Job, float, float], None]
 
 
 @dataclass(frozen=True, eq=False)
 class Batches:
-    """Each step takes `size` of `rows`, or with `groups` that many from each of a few groups."""
+    """The stays of each training step, which depend on the seed and the epoch alone.
+
+    A step takes `size` of `rows`, or with `groups` that many from each of `per_step` groups.
+    """
 
     rows: Rows
     size: int
@@ -133,20 +143,20 @@ class Batches:
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        groups = job.groups
+        model, groups = job.model, job.groups
         per_step = 1 if groups is None else min(job.algorithm.environments, int(groups.max()) + 1)
-        model = job.model
         return cls(job.stays.train, model.batch_size, job.seed, groups, per_step, not model.is_gru)
 
     def __len__(self) -> int:
         """The steps of an epoch, which draws as many stays as there are to train on."""
-        full, left = divmod(len(self.rows), self.per_step * self.size)
-        is_skipped = self.skips_lone_stay and self.groups is None and full > 0 and left == 1
-        return full + (left > 0 and not is_skipped)
+        full, remainder = divmod(len(self.rows), self.per_step * self.size)
+        is_skipped = self.skips_lone_stay and self.groups is None and full > 0 and remainder == 1
+        return full if remainder == 0 or is_skipped else full + 1
 
     def epoch(self, number: int) -> tuple[Rows, Rows]:
         """Rows, (steps, batches a step, stays) with -1 for padding, and each batch's group."""
-        rng, steps = np.random.default_rng([self.seed, number]), len(self)
+        rng = np.random.default_rng([self.seed, number])
+        steps = len(self)
         if self.groups is None:
             rows = np.append(rng.permutation(self.rows), [-1] * self.size)[: steps * self.size]
             return rows.reshape(steps, 1, self.size), np.zeros((steps, 1), np.int64)
@@ -155,6 +165,7 @@ class Batches:
         chosen = np.array([rng.choice(count, self.per_step, replace=False) for _ in range(steps)])
         rows = np.empty((steps, self.per_step, self.size), np.int64)
         for group in range(count):
-            own, slots = self.rows[self.groups == group], chosen == group
-            rows[slots] = np.resize(rng.permutation(own), (slots.sum(), self.size))
+            shuffled = rng.permutation(self.rows[self.groups == group])
+            slots = chosen == group
+            rows[slots] = np.resize(shuffled, (slots.sum(), self.size))
         return rows, chosen

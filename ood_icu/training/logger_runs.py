@@ -13,9 +13,11 @@ from ood_icu.training.observer import ModelLabel
 
 def run_name(label: ModelLabel, member: int | None = None) -> str:
     """A model's name as that of a folder: signs that a path cannot hold are spelled as in a URL."""
-    held_out = label.stage == "train" and label.holdout  # the jobs of a sweep differ only in this
-    words = (held_out, label.name, member and f"member {member}")
-    name = " ".join(word for word in words if word)
+    name = label.name
+    if label.stage == "train" and label.holdout:  # the jobs of a sweep differ only in this
+        name = f"{label.holdout} {name}"
+    if member:
+        name += f" member {member}"
     return re.sub(r'[\x00-\x1f\\/:*?"<>|%]', lambda sign: f"%{ord(sign[0]):02X}", name)
 
 
@@ -25,7 +27,7 @@ def own_runs(loggers: Sequence[Any], label: ModelLabel, name: str) -> Iterator[N
 
     Every logger, of whatever class, is told the model's label as its hyperparameters.
     """
-    with ExitStack() as ending:
+    with ExitStack() as cleanup:
         for logger in loggers:
             if isinstance(logger, CSVLogger | TensorBoardLogger):
                 logger._name = str(Path(logger.name, name))
@@ -33,15 +35,17 @@ def own_runs(loggers: Sequence[Any], label: ModelLabel, name: str) -> Iterator[N
                 logger._run_name = f"{logger._run_name or ''} {name}".strip()
             elif isinstance(logger, WandbLogger):
                 logger._experiment = _wandb_run(logger, name)
-                ending.callback(logger._experiment.finish)
+                cleanup.callback(logger._experiment.finish)
             logger.log_hyperparams({k: v for k, v in vars(label).items() if v is not None})
         yield
 
 
 def _wandb_run(logger: WandbLogger, name: str) -> Any:
-    """Left to itself, the logger would join any run that is open, and never finish it."""
+    """A new W&B run. Left to itself, the logger would join any open run, and never finish it."""
     import wandb
 
-    given: dict[str, Any] = logger._wandb_init | ({"mode": "offline"} if logger._offline else {})
-    given |= {"name": f"{given['name'] or ''} {name}".strip(), "id": None, "reinit": "create_new"}
-    return wandb.init(**given)
+    options: dict[str, Any] = logger._wandb_init | {"id": None, "reinit": "create_new"}
+    options["name"] = f"{options['name'] or ''} {name}".strip()
+    if logger._offline:
+        options["mode"] = "offline"
+    return wandb.init(**options)

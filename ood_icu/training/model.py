@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -24,22 +24,26 @@ FORMAT_VERSION = 2
 #: How many validation stays a model is scored on before and after reloading.
 RELOAD_STAYS = 64
 RESTORE = "Restore the model's folder, or delete it and train again."
+#: The folders of ood_icu whose code can shape a model. Cache keys hold a hash of them.
+CODE_FOLDERS = ("config", "data", "models", "privacy", "protocol", "stats", "training")
 
 
 def defined_auroc(scores: NDArray, labels: NDArray, weight: NDArray | None = None) -> float | None:
-    """None where the stays hold one class."""
+    """The AUROC, or None where the stays hold one class."""
     scores = scores.clip(-1e30, 1e30)  # so that certainties tie
     value = Stays.of(labels, scores, weight=weight).auroc.item()
     return None if math.isnan(value) else value
 
 
-def check_reloaded(name: str, own: NDArray, reloaded: NDArray, cure: str) -> None:
+def check_reloaded(name: str, original: NDArray, reloaded: NDArray, cure: str) -> None:
     """Refuse a model whose log odds change once it is built anew from its weights."""
-    if not np.allclose(own, reloaded, rtol=1e-3, atol=1e-3, equal_nan=True):
+    if not np.allclose(original, reloaded, rtol=1e-3, atol=1e-3, equal_nan=True):
         raise UserError(f"Model {name} gives other scores once it is saved and loaded. {cure}")
 
 
 class Epoch(NamedTuple):
+    """One point of a learning curve."""
+
     train_loss: float | None
     val_loss: float
     val_auroc: float | None  # None where the validation stays hold one class
@@ -53,7 +57,7 @@ class Epoch(NamedTuple):
         train_loss: float | None = None,
         weight: NDArray | None = None,
     ) -> Self:
-        """The figures of these validation stays."""
+        """An epoch's figures, from the log odds and labels of the validation stays."""
         with np.errstate(invalid="ignore"):
             losses = np.logaddexp(0, np.where(labels, -log_odds, log_odds), dtype=float)
         loss = float(np.average(losses, weights=weight))
@@ -61,7 +65,7 @@ class Epoch(NamedTuple):
 
     @property
     def val_score(self) -> float:
-        """What epochs and settings are chosen by. Higher is better."""
+        """The score by which epochs and settings are chosen. Higher is better."""
         return -self.val_loss if self.val_auroc is None else self.val_auroc
 
     @property
@@ -71,6 +75,8 @@ class Epoch(NamedTuple):
 
 @dataclass
 class History:
+    """A learning curve so far, and the rule for stopping early."""
+
     max_epochs: int
     patience: int
     epochs: list[Epoch] = field(default_factory=list)
@@ -80,16 +86,12 @@ class History:
 
     @property
     def best_epoch(self) -> int:
-        """Counted from 1; the earliest of equals."""
+        """The best epoch, counted from 1. Of equal epochs, the earliest is the best."""
         return 1 + max(range(len(self)), key=lambda i: self.epochs[i].val_score, default=-1)
 
     @property
-    def is_out_of_patience(self) -> bool:
-        return len(self) >= self.best_epoch + self.patience
-
-    @property
     def is_over(self) -> bool:
-        return self.is_out_of_patience or len(self) >= self.max_epochs
+        return len(self) >= min(self.best_epoch + self.patience, self.max_epochs)
 
     @property
     def likely_epochs_left(self) -> int:
@@ -99,7 +101,7 @@ class History:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A network's `weights` are its `state_dict`."""
+    """A fitted network or baseline. A network's `weights` are its `state_dict`."""
 
     spec: ModelSpec
     scaler: Scaler
@@ -123,35 +125,57 @@ class Model:
 
     def save(self, folder: Path) -> None:
         weights = files.array_bytes(self.weights)
-        facts = {"format_version": FORMAT_VERSION} | vars(self)
-        facts |= {"spec": vars(self.spec), "scaler": vars(self.scaler)}
-        facts |= {"calibration": asdict(self.calibration), "weights": _checksum(weights)}
+        description = {
+            "format_version": FORMAT_VERSION,
+            **vars(self),
+            "spec": vars(self.spec),
+            "scaler": vars(self.scaler),
+            "calibration": asdict(self.calibration),
+            "weights": _checksum(weights),
+        }
         # Some estimators, such as nearest neighbours, keep their training stays.
         with files.atomic(folder, private=self.spec.target == SCIKIT_LEARN) as draft:
             draft.mkdir()
             (draft / "weights.safetensors").write_bytes(weights)
-            (draft / "model.json").write_text(files.json_text(facts), "utf-8")
+            (draft / "model.json").write_text(files.json_text(description), "utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Imports nothing that the folder names. See `check_model` before using its `spec`."""
+        """The model in `folder`. Pass it to `check_model` before using its `spec`.
+
+        Loading imports nothing that the folder names.
+        """
         with files.reading(folder / "model.json", RESTORE):
-            facts = files.read_json(folder / "model.json")
-            if (version := facts.pop("format_version")) > FORMAT_VERSION:
+            saved = files.read_json(folder / "model.json")
+            version = saved.pop("format_version")
+            if version > FORMAT_VERSION:
                 raise UserError(f"{folder} has format version {version}. Upgrade ood_icu.")
             if version == 1:
-                calibration = dict(zip(("intercept", "slope"), facts["calibration"], strict=True))
-                facts |= {"scaler": facts.pop("encoder"), "calibration": calibration, "weights": ""}
+                intercept, slope = saved["calibration"]
+                saved["calibration"] = {"intercept": intercept, "slope": slope}
+                saved["scaler"] = saved.pop("encoder")
+                saved["weights"] = None  # it kept no checksum
             with files.reading(folder / "weights.safetensors", RESTORE):
-                weights = _read_weights(folder / "weights.safetensors", facts.get("weights"))
-            typed = {
-                "spec": ModelSpec(**facts["spec"]),
-                "scaler": Scaler.from_json(facts["scaler"]),
-                "curve": [Epoch(*epoch) for epoch in facts["curve"]],
-                "calibration": Calibration.from_json(facts["calibration"]),
+                weights = _read_weights(folder / "weights.safetensors", saved.get("weights"))
+            parsed = {
+                "spec": ModelSpec(**saved["spec"]),
+                "scaler": Scaler.from_json(saved["scaler"]),
+                "curve": [Epoch(*epoch) for epoch in saved["curve"]],
+                "calibration": Calibration.from_json(saved["calibration"]),
                 "weights": weights,
             }
-            return cls(**facts | typed)
+            return cls(**saved | parsed)
+
+
+def members(ensemble: Model) -> list[Model]:
+    """An ensemble's networks. Each has its own weights, and the ensemble's other fields."""
+    single = replace(ensemble.spec, ensemble=1)
+    models = []
+    for member in range(ensemble.spec.ensemble):
+        keys = [key for key in ensemble.weights if key.startswith(f"{member}.")]
+        weights = {key.partition(".")[2]: ensemble.weights[key] for key in keys}
+        models.append(replace(ensemble, spec=single, weights=weights))
+    return models
 
 
 def _read_weights(path: Path, checksum: str | None) -> dict[str, NDArray]:

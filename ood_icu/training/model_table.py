@@ -20,6 +20,8 @@ from ood_icu.training.observer import ModelLabel, ModelRecord, Observer
 
 FAILURES_SHOWN = 20
 COUNTS = ("local_stays", "train_stays", "val_stays", "epochs", "best_epoch", "parameters")
+#: The columns that are left empty for a model whose test environments have too few patients.
+WITHHELD = ("train_stays", "val_stays", "val_auroc", "auroc", "held_out_auroc")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +45,21 @@ def predictions(
     cohort: Cohort, environments: Environments, scored: Sequence[Scored], **columns: Sequence[Any]
 ) -> pd.DataFrame:
     """A row for each model and stay that it scored. `columns` have a value for each model."""
-    rows = np.concatenate([each.rows for each in scored])
-    which = np.repeat(np.arange(len(scored)), [len(each.rows) for each in scored])
+    rows = np.concatenate([model.rows for model in scored])
+    model_of_row = np.repeat(np.arange(len(scored)), [len(model.rows) for model in scored])
     # Categories, because a sweep scores each stay many times over.
     stays = cohort.stays[["stay_id", "site", "patient_id"]].astype("category")
     table = stays.iloc[rows].reset_index(drop=True)
     table.insert(2, "label", cohort.labels[rows])
-    table.insert(3, "score", np.concatenate([each.scores for each in scored]))
+    table.insert(3, "score", np.concatenate([model.scores for model in scored]))
     table["environment"] = environments.of(rows)
     table["part"] = pd.Categorical.from_codes(environments.parts[rows], [*Part.__members__])
     for name, values in columns.items():
         column = pd.Series(values)
-        table[name] = (column.astype("category") if column.dtype == str else column).array[which]
-    table["raw_score"] = expit(np.concatenate([each.log_odds for each in scored], dtype=float))
+        if column.dtype == str:
+            column = column.astype("category")
+        table[name] = column.array[model_of_row]
+    table["raw_score"] = expit(np.concatenate([model.log_odds for model in scored], dtype=float))
     if not cohort.horizon:
         return table
     weight = np.ones(len(rows)) if environments.censoring is None else environments.censoring[rows]
@@ -67,22 +71,25 @@ def coefficient_table(scored: Sequence[Scored]) -> Section:
 
     Any further columns, which complete its equation, are means too.
     """
-    tables = [each.coefficients() for each in scored if each.coefficients]
+    tables = [model.coefficients() for model in scored if model.coefficients]
     if not tables:
         return Section({}, {})
-    features = (every := pd.concat(tables)).groupby("feature", sort=False)
+    combined = pd.concat(tables)
+    features = combined.groupby("feature", sort=False)
     table = features["coefficient"].agg(coefficient="mean", sd="std", lowest="min", highest="max")
     table = table.assign(per_sd=features["per_sd"].mean(), models=features.size())
-    table = table.join(
-        features[list(every.columns.drop(["feature", *table], errors="ignore"))].mean()
-    )
+    further = [name for name in combined.columns if name not in ("feature", *table.columns)]
+    table = table.join(features[further].mean())
     return Section({}, {"coefficients": table.reset_index()})
 
 
-def record_of(job: Job, outcome: Model | Failure, reused: bool = False, **more: Any) -> ModelRecord:
+def model_record(
+    job: Job, outcome: Model | Failure, reused: bool = False, **columns: Any
+) -> ModelRecord:
+    """A job's row of `models.csv`, with these further `columns`."""
     train, val, calibration = (job.count(rows) for rows in job.stays[:3])
-    stays: dict[str, Any] = {"train_stays": train, "val_stays": val}
-    record = ModelRecord(**vars(job.label), **stays, reused=reused, **more)
+    columns |= {"train_stays": train, "val_stays": val, "reused": reused}
+    record = ModelRecord(**vars(job.label), **columns)
     if isinstance(outcome, Failure):
         record = replace(record, failure=outcome.reason)
     else:
@@ -101,19 +108,12 @@ def record_of(job: Job, outcome: Model | Failure, reused: bool = False, **more: 
     if not record.withheld:
         return record
     # Even a fold's count of training stays would give the held-out site's, by subtraction.
-    return replace(
-        record,
-        train_stays=None,
-        val_stays=None,
-        val_auroc=None,
-        auroc=None,
-        held_out_auroc=None,
-        curve=[],
-    )
+    hidden: dict[str, Any] = dict.fromkeys(WITHHELD)
+    return replace(record, curve=[], **hidden)
 
 
 class Records:
-    """A section of a `Result`. A model is recorded once, under the first stage that asks for it."""
+    """A run's models, as a section of its `Result`. Each is recorded once, in its first stage."""
 
     def __init__(self, observer: Observer) -> None:
         self._records: dict[tuple, ModelRecord] = {}
@@ -126,13 +126,14 @@ class Records:
 
     @property
     def failed(self) -> list[ModelRecord]:
-        """A tuned setting that diverges is no failure if another works."""
+        """The models that failed. A tuned setting that diverges is no failure if another works."""
         return [record for record in self._in_order() if record.failure and record.chosen]
 
     def failure_message(self) -> str:
         lines = [f"{record.name} failed. {record.failure}" for record in self.failed]
-        more = [f"... and {len(lines) - FAILURES_SHOWN} more."] * (len(lines) > FAILURES_SHOWN)
-        return "\n".join(lines[:FAILURES_SHOWN] + more)
+        if len(lines) > FAILURES_SHOWN:
+            lines[FAILURES_SHOWN:] = [f"... and {len(lines) - FAILURES_SHOWN} more."]
+        return "\n".join(lines)
 
     @property
     def facts(self) -> dict[str, Any]:

@@ -17,8 +17,6 @@ from ood_icu.training import networks
 from ood_icu.training.objectives.step import Objective, Step
 
 Batch = tuple[Inputs, Tensor]
-#: `self.log` takes a tenth as long as a small network's step, so it is handed many at once.
-STEPS_A_LOG = 32
 
 
 class RiskModule(LightningModule):
@@ -52,15 +50,14 @@ class RiskModule(LightningModule):
         self.loss = nn.CrossEntropyLoss() if loss is None else loss
         self.make_optimizer, self.make_scheduler = optimizer, scheduler
         self.val_auroc, self.test_auroc = BinaryAUROC(), BinaryAUROC()
-        self._unlogged: list[tuple[Tensor, int]] = []
 
     def forward(self, inputs: Inputs) -> Tensor:
         return networks.logits(self.network, inputs)
 
-    def training_step(self, batch: Batch, number: int = 0) -> Tensor:
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         inputs, labels = batch
         loss = self.loss(self(inputs), labels)
-        self._log_loss(loss, len(labels), number)
+        self._log_loss(loss, len(labels))
         return loss
 
     def validation_step(self, batch: Batch) -> None:
@@ -79,20 +76,13 @@ class RiskModule(LightningModule):
             return optimizer
         schedule = {"scheduler": self.make_scheduler(optimizer), "interval": "epoch"}
         if isinstance(schedule["scheduler"], ReduceLROnPlateau):
-            schedule |= {
-                "monitor": "val_loss",
-                "frequency": self.trainer.check_val_every_n_epoch or 1,
-            }
+            schedule["monitor"] = "val_loss"
+            schedule["frequency"] = self.trainer.check_val_every_n_epoch or 1
         return {"optimizer": optimizer, "lr_scheduler": schedule}
 
-    def _log_loss(self, loss: Tensor, stays: int, step: int) -> None:
-        """What is logged is the epoch's mean over its stays."""
-        self._unlogged.append((loss.detach(), stays))
-        if step % STEPS_A_LOG == 0 or step + 1 == self.trainer.num_training_batches:
-            count = sum(size for _, size in self._unlogged)
-            mean = sum(each.float() * size for each, size in self._unlogged) / count
-            self.log("train_loss", mean, on_step=False, on_epoch=True, batch_size=count)
-            self._unlogged.clear()
+    def _log_loss(self, loss: Tensor, stays: int) -> None:
+        """Add a step's loss to `train_loss`, which is the mean over the epoch's stays."""
+        self.log("train_loss", loss.float(), on_step=False, on_epoch=True, batch_size=stays)
 
     def _evaluate(self, batch: Batch, stage: str, auroc: BinaryAUROC) -> None:
         inputs, labels = batch
@@ -104,7 +94,7 @@ class RiskModule(LightningModule):
 
 
 class ObjectiveModule(RiskModule):
-    """Each training batch holds as many stays from each of a few environments, and says which.
+    """Trains a network under an `Objective`, on equal batches from a few environments at a time.
 
     Objectives are written for a stack of models, so this hands them a stack of one.
     """
@@ -118,7 +108,7 @@ class ObjectiveModule(RiskModule):
         self.objective, self.strength = objective, strength
         self.register_buffer("memory", torch.zeros(1, environments))
 
-    def training_step(self, batch: tuple, number: int = 0) -> Tensor:
+    def training_step(self, batch: tuple, batch_idx: int = 0) -> Tensor:
         inputs, labels, environments = batch
         grouped = labels.view(1, len(environments), -1)
         class_weights: Any = self.loss.weight
@@ -134,14 +124,14 @@ class ObjectiveModule(RiskModule):
             memory=self.memory,
         )
         (loss,) = self.objective.loss(step)
-        self._log_loss(loss, len(labels), number)
+        self._log_loss(loss, len(labels))
         return loss
 
     def _forward_with(self, weights: Tensor, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Features, which are what enters the network's `head`, and logits under these weights."""
-        own = trainable(self.network)
-        pieces = zip(own, weights[0].split([p.numel() for p in own.values()]), strict=True)
-        named = {name: piece.view_as(own[name]) for name, piece in pieces}
+        trained = trainable(self.network)
+        pieces = zip(trained, weights[0].split([p.numel() for p in trained.values()]), strict=True)
+        named = {name: piece.view_as(trained[name]) for name, piece in pieces}
         features: list[Tensor] = []
         head = getattr(self.network, "head", nn.Identity())
         with head.register_forward_pre_hook(lambda _, arguments: features.append(arguments[0])):

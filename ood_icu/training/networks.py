@@ -1,4 +1,4 @@
-"""What the plain module and the stack share: building and running a network, and its device."""
+"""What the plain module and the stack share: building a network and its parts, and running it."""
 
 import logging
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ STAYS_PER_PASS = 512
 
 
 def initial_network(job: Job, scaler: Scaler) -> nn.Module:
-    """The weights that a job starts from, which are its seed's unless it has a `start`."""
+    """The network that a job starts from: its `start`, or one drawn from its seed."""
     if job.start:
         return trained_network(job.start)
     with torch.random.fork_rng(devices=[]):
@@ -47,11 +47,12 @@ def trained_network(model: Model) -> nn.Module:
 def check_reloads(network: nn.Module, model: Model, scaled: ScaledStays, val: Rows) -> None:
     """Refuse a trained network that has more to it than the weights which `model` keeps."""
     network.load_state_dict({name: torch.tensor(w) for name, w in model.weights.items()})
-    device, scores = next(network.parameters()).device, []
-    for each in network.float(), trained_network(model).to(device, torch.float32):
-        with contained(1):
+    device = next(network.parameters()).device
+    scores = []
+    with limit_threads(1):
+        for version in network.float(), trained_network(model).to(device, torch.float32):
             torch.default_generator.manual_seed(0)  # it may draw numbers even as it scores
-            scores.append(network_log_odds(each, scaled, val[:RELOAD_STAYS], device))
+            scores.append(network_log_odds(version, scaled, val[:RELOAD_STAYS], device))
     cure = "Keep each tensor that it draws or learns as an nn.Parameter, or with register_buffer."
     check_reloaded(model.spec.name, scores[0], scores[1], cure)
 
@@ -65,7 +66,7 @@ def count_parameters(network: nn.Module) -> int:
 
 
 def compile_gru_layers(network: nn.Module, trainer: TrainerSettings) -> None:
-    """Put its `nn.GRU`s on the CPU kernel. A subclass may compute something else, so it is left."""
+    """Put a network's `nn.GRU`s on the CPU kernel, but no subclass, which may differ."""
     if trainer.kernel is not Kernel.auto or choose_device(trainer).type != "cpu":
         return
     for layer in network.modules():
@@ -76,7 +77,7 @@ def compile_gru_layers(network: nn.Module, trainer: TrainerSettings) -> None:
 
 
 def is_fusable(network: nn.Module) -> bool:
-    """Whether PyTorch's Adam can update all its weights in one operation."""
+    """Whether PyTorch's Adam can update all the network's weights in one operation."""
     return all(
         not is_lazy(weights) and weights.is_floating_point() and weights.is_contiguous()
         for weights in network.parameters()
@@ -89,21 +90,22 @@ def epoch_seed(seed: int, epoch: int) -> int:
     return int(np.random.SeedSequence([seed, epoch]).generate_state(1)[0])
 
 
-def passes(rows: Rows) -> list[Rows]:
-    """These stays, in as many at a time as a network scores."""
+def scoring_batches(rows: Rows) -> list[Rows]:
+    """These stays, in batches of the size that a network scores at once."""
     return [rows[start : start + STAYS_PER_PASS] for start in range(0, len(rows), STAYS_PER_PASS)]
 
 
-def batch(scaled: ScaledStays, rows: Rows, device: torch.device | str = "cpu") -> Inputs:
+def input_tensors(scaled: ScaledStays, rows: Rows, device: torch.device | str = "cpu") -> Inputs:
     return Inputs(*(torch.from_numpy(part).to(device) for part in scaled[rows]))
 
 
 def logits(network: nn.Module, inputs: Inputs) -> Tensor:
+    """The network's output, which is refused unless it has the shape (stays, 2)."""
     output = network(inputs)
     if not torch.is_tensor(output) or output.shape != (len(inputs.static_values), 2):
-        found = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
+        got = tuple(output.shape) if torch.is_tensor(output) else type(output).__name__
         raise UserError(
-            f"{type(network).__name__}.forward must return logits of shape (stays, 2), not {found}."
+            f"{type(network).__name__}.forward must return logits of shape (stays, 2), not {got}."
         )
     return output
 
@@ -112,26 +114,28 @@ def logits(network: nn.Module, inputs: Inputs) -> Tensor:
 def network_log_odds(
     network: nn.Module, scaled: ScaledStays, rows: Rows, device: torch.device
 ) -> NDArray:
-    """With no dropout. Each layer is left in the mode that it had, as one may be frozen."""
+    """The log odds with no dropout. Each layer is left in its mode, as one may be frozen."""
     modes = {layer: layer.training for layer in network.modules()}
     network.eval()
-    output = torch.cat([logits(network, batch(scaled, part, device)) for part in passes(rows)])
+    batches = (input_tensors(scaled, batch, device) for batch in scoring_batches(rows))
+    output = torch.cat([logits(network, batch) for batch in batches])
     for layer, training in modes.items():
         layer.training = training
     return (output[:, 1] - output[:, 0]).cpu().numpy()
 
 
-def plain_log_odds(
+def stock_log_odds(
     model: Model, imputed: ImputedCohort, rows: Rows, trainer: TrainerSettings
 ) -> NDArray:
+    """A stored network's log odds, from PyTorch's stock layers."""
     device = choose_device(trainer)
-    network = trained_network(model).to(device, torch.float32)
-    with contained(trainer.cores):
+    with limit_threads(trainer.cores):
+        network = trained_network(model).to(device, torch.float32)
         return network_log_odds(network, ScaledStays(model.scaler, imputed), rows, device)
 
 
 def choose_device(trainer: TrainerSettings) -> torch.device:
-    """Under `auto`, a GPU if it works. The stack asks more of it: see `stack.probe`."""
+    """The device to use: under `auto`, a GPU if it works. See also `stack.hardware`."""
     gpus = 0 if trainer.accelerator is Accelerator.cpu else torch.cuda.device_count()
     if trainer.accelerator is Accelerator.gpu and not gpus:
         raise UserError("PyTorch finds no CUDA GPU here. Use trainer.accelerator=cpu.")
@@ -152,7 +156,7 @@ def choose_device(trainer: TrainerSettings) -> torch.device:
 
 @cache
 def _works(device: torch.device) -> bool:
-    """A GPU can be present and still be too old for this build of PyTorch, or have no room."""
+    """Whether PyTorch runs on this GPU, which may be too old for its build, or have no room."""
     try:
         return bool(torch.ones(1, device=device).exp().item())
     except (RuntimeError, AssertionError) as error:
@@ -162,7 +166,7 @@ def _works(device: torch.device) -> bool:
 
 
 @contextmanager
-def contained(cores: int) -> Iterator[None]:
+def limit_threads(cores: int) -> Iterator[None]:
     """Use at most `cores`, and leave torch's threads and random state as the caller had them."""
     threads = torch.get_num_threads()
     torch.set_num_threads(min(threads, cores))

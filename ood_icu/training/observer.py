@@ -26,25 +26,20 @@ class ModelLabel:
 
     @property
     def name(self) -> str:
-        strength = self.algorithm not in ("erm", "erm_matched") and f"{self.strength:g}"
-        words: tuple = (
-            f"fold {self.holdout}",
-            self.stage == "rivals" and self.model,
-            strength,
-            self.tuned,
-        )
+        """The label in words, such as "fold H1" or "ermid imbalanced small seed 0"."""
+        words: list[str | None]
+        if self.stage in ("loho", "rivals"):
+            words = [f"fold {self.holdout}", self.model if self.stage == "rivals" else None]
+        else:
+            split = None if self.split == "loho" else self.split
+            algorithm = None if self.algorithm == "erm" else self.algorithm
+            words = [split, self.scenario, self.sampling, self.model, algorithm]
+        if self.algorithm not in ("erm", "erm_matched"):
+            words.append(f"{self.strength:g}")
+        words.append(self.tuned)
         if self.stage not in ("loho", "rivals"):
-            words = (
-                self.split != "loho" and self.split,
-                self.scenario,
-                self.sampling,
-                self.model,
-                self.algorithm != "erm" and self.algorithm,
-                strength,
-                self.tuned,
-                self.local_stays and f"{self.local_stays} stays",
-                f"seed {self.seed}",
-            )
+            stays = f"{self.local_stays} stays" if self.local_stays else None
+            words += [stays, f"seed {self.seed}"]
         return " ".join(word for word in words if word)
 
 
@@ -70,23 +65,23 @@ class ModelRecord(ModelLabel):
 
     @property
     def shareable_failure(self) -> str | None:
-        """An exception's own message can quote a path or a patient's values, so it is left out."""
+        """The failure without an exception's message, which can quote a path or patient data."""
         return self.failure and re.sub(
             r"(?s)(It raised \w+):.*", r"\1. See models.csv.", self.failure
         )
 
 
 class Observer:
-    """Does nothing; override what is of interest."""
+    """Hears of a run's progress. Its methods do nothing until a subclass overrides them."""
 
     def start(self, result: RunContents) -> None:
-        """The input is sound. `result` has the run's config and its `path`, and nothing more."""
+        """The run has checked its input. `result` has only the run's config and its `path`."""
 
     def note(self, message: str) -> None:
         """One line that the user should see, such as why training takes the slower way."""
 
     def progress(self, title: str, share: float, done: int, models: int) -> None:
-        """About `share` of a stage's work is behind it, and `done` of its `models` have ended."""
+        """About `share` of a stage's work is finished, and `done` of its `models` have ended."""
 
     def model(self, record: ModelRecord) -> None:
         """A model has been trained, found in the store, or has failed."""

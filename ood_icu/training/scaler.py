@@ -18,6 +18,8 @@ from ood_icu.training.imputed import ImputedCohort, split_kinds, summary_names
 
 @dataclass(frozen=True)
 class Scaler:
+    """How one model clips and standardises numbers, and codes categories."""
+
     hours: int
     hourly: tuple[Feature, ...]
     static: tuple[Feature, ...]
@@ -37,27 +39,28 @@ class Scaler:
     def fit(
         cls, imputed: ImputedCohort, rows: Rows, policy: DisclosureControl = NO_CONTROL
     ) -> Self:
-        """A static category enters the vocabulary only if enough patients have it."""
-        cohort, moments = imputed.cohort, imputed.moments.take(rows, 0)
+        """The scaler of these stays. A static level is known only if enough patients have it."""
+        moments = imputed.moments.take(rows, 0)
         low, high = np.full((2, moments.shape[2]), [[-NO_FENCE], [NO_FENCE]])
         for i, extremes in imputed.extremes.items():
             lowest, highest = (values[rows] for values in extremes)
             low[i], high[i] = fences(lowest, highest)
-            moments[(lowest < low[i]) | (highest > high[i]), :, i] = 0
+            moments[(lowest < low[i]) | (highest > high[i]), :, i] = 0  # wild stays set no scale
         count, total, squares = moments.sum(0)
         mean = total / np.maximum(count, 1)
         spread = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
         scale = np.where(spread <= 1e-6 * np.abs(mean), 1, spread)
+        is_measured = imputed.measured.to_numpy().T.take(rows, 1).any(1)
         return cls(
-            cohort.hours.shape[1],
-            cohort.hourly,
-            cohort.static,
+            imputed.cohort.hours.shape[1],
+            imputed.cohort.hourly,
+            imputed.cohort.static,
             mean.tolist(),
             scale.tolist(),
             low.tolist(),
             high.tolist(),
             _vocabulary(imputed, rows, policy),
-            list(imputed.measured.columns[~imputed.measured.to_numpy().T.take(rows, 1).any(1)]),
+            list(imputed.measured.columns[~is_measured]),
             imputed.masks,
         )
 
@@ -67,11 +70,8 @@ class Scaler:
         count = len(saved["mean"])
         unclipped: dict[str, Any] = {"low": [-NO_FENCE] * count, "high": [NO_FENCE] * count}
         scaler = cls(**{**unclipped, **saved, **kinds})  # format 1 clipped nothing
-        numbers = scaler.shape.hourly_numbers + scaler.shape.static_numbers
-        if (
-            np.array([scaler.mean, scaler.scale, scaler.low, scaler.high], float).shape[1]
-            != numbers
-        ):
+        limits = np.array([scaler.mean, scaler.scale, scaler.low, scaler.high], float)
+        if limits.shape[1] != scaler.shape.hourly_numbers + scaler.shape.static_numbers:
             raise ValueError("its scaler does not fit its features")
         return scaler
 
@@ -82,19 +82,19 @@ class Scaler:
 
         hourly, hourly_categories = split_kinds(self.hourly)
         static, static_categories = split_kinds(self.static)
-        numbers = len(hourly) + 2 * len(self.hourly) * self.masks
+        numbers = len(hourly) + (2 * len(self.hourly) if self.masks else 0)
         return Shape(
             self.hours, numbers, levels(hourly_categories), len(static), levels(static_categories)
         )
 
     def lookup(self, imputed: ImputedCohort) -> NDArray[np.int32]:
         """This model's code for each of a cohort's codes."""
-        own = {
+        codes = {
             (name, level): code
             for name, levels in self.vocabulary.items()
             for code, level in enumerate(levels, 1)
         }
-        return np.array([own.get(level, 0) for level in imputed.levels], np.int32)
+        return np.array([codes.get(level, 0) for level in imputed.levels], np.int32)
 
     def summaries(self, imputed: ImputedCohort, rows: Rows) -> StaySummaries:
         """What a baseline reads of these stays. Its numbers are not scaled."""
@@ -103,14 +103,11 @@ class Scaler:
         levels = {f.name: self.vocabulary[f.name] for f in split_kinds(self.static)[1]}
 
         def static() -> dict[str, pd.Series]:
-            return {
-                name: column.at(rows, levels.get(name)) for name, column in imputed.given.items()
-            }
+            columns = imputed.original_columns
+            return {name: column.at(rows, levels.get(name)) for name, column in columns.items()}
 
-        patients = imputed.patients[rows]
-        return StaySummaries(
-            imputed.summaries.take(rows, 0), names, codes, levels, patients, static
-        )
+        numbers = imputed.summaries.take(rows, 0)
+        return StaySummaries(numbers, names, codes, levels, imputed.patients[rows], static)
 
 
 class ScaledStays:
@@ -142,6 +139,7 @@ def _scaled(values: NDArray, mean: NDArray, scale: NDArray, low: NDArray, high: 
 def _vocabulary(
     imputed: ImputedCohort, rows: Rows, policy: DisclosureControl
 ) -> dict[str, list[str]]:
+    """Each category's levels: any hourly level of these stays, and their common static ones."""
     codes, patients = imputed.arrays.static_codes.take(rows, 0), imputed.patients[rows]
     if np.bincount(patients).max(initial=0) > 1:  # count a patient once for each level
         pairs = np.unique(patients[:, None] * len(imputed.levels) + codes)

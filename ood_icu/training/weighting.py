@@ -1,4 +1,4 @@
-"""What a job's stays weigh while its model learns, where some are censored."""
+"""The case weights of a job's stays, where some are censored."""
 
 from dataclasses import replace
 
@@ -16,40 +16,40 @@ from ood_icu.training.job import Job
 
 
 def check_takes_weights(model: ModelSpec) -> None:
-    if unable := "a network" if model.is_network else model.build().cannot_weigh():
+    """Refuse a model that cannot follow case weights."""
+    unable = "a network" if model.is_network else model.build().cannot_weigh()
+    if unable:
         raise UserError(
             f"Model {model.name} cannot learn from censored stays, as {unable} takes no case "
             "weights. Use logistic, lightgbm, or a scikit-learn model that takes sample_weight."
         )
 
 
-def weighed(job: Job, cohort: Cohort) -> tuple[Job, NDArray | None]:
-    """The job without the stays that weigh nothing, and a weight for each of the cohort's.
+def weighed(job: Job, cohort: Cohort) -> tuple[Job, NDArray]:
+    """The job without the stays that weigh nothing, and a weight for each stay of the cohort.
 
-    The curves of censoring rest on the stays that it learns from, and on no other. The weights'
-    mean is 1, so that a model's penalties mean what they usually do. None stands for all 1.
+    The censoring curves rest only on the stays that the job learns from. The weights' mean is 1, so
+    that a model's penalties mean what they usually do. With no censoring, every weight is 1.
     """
-    if not (cohort.horizon and len(rows := union(*job.stays[:3]))):
-        return job, None
-    own = training_weights(cohort.stays.iloc[rows], cohort.horizon)
-    if (own == 1).all():
-        return job, None
-    weight = np.zeros(len(cohort))
-    weight[rows] = own * np.count_nonzero(own) / max(own.sum(), 1)
-    train, val, calibration = (each[weight[each] > 0] for each in job.stays[:3])
-    return replace(job, stays=StayRoles(train, val, calibration, job.stays.test)), weight
+    train, val, calibration, test = job.stays
+    if not cohort.horizon or len(train) + len(val) + len(calibration) == 0:
+        return job, np.ones(len(cohort))
+    rows = union(train, val, calibration)
+    unscaled = training_weights(cohort.stays.iloc[rows], cohort.horizon)
+    if (unscaled == 1).all():
+        return job, np.ones(len(cohort))
+    weights = np.zeros(len(cohort))
+    weights[rows] = unscaled * np.count_nonzero(unscaled) / max(unscaled.sum(), 1)
+    train, val, calibration = (role[weights[role] > 0] for role in (train, val, calibration))
+    return replace(job, stays=StayRoles(train, val, calibration, test)), weights
 
 
 def obstacle(job: Job, cohort: Cohort) -> str | None:
-    """`Job.obstacle`, for the stays that weigh something."""
-    known, weight = weighed(job, cohort)
-    if weight is not None and not weight.any():
+    """Why the job cannot be fitted on its stays that weigh something, or None if it can."""
+    uncensored, weights = weighed(job, cohort)
+    if not weights.any():
         return (
             f"Fewer than {FEWEST_FOLLOWED} of its stays are followed to the horizon. Choose larger "
             "environments, or a nearer horizon."
         )
-    return known.obstacle(cohort.labels)
-
-
-def weights_at(weight: NDArray | None, rows: NDArray) -> NDArray | None:
-    return None if weight is None else weight[rows]
+    return uncensored.obstacle(cohort.labels)

@@ -17,11 +17,11 @@ from threadpoolctl import ThreadpoolController
 from ood_icu.errors import WORKER_DIED, UserError
 
 #: Each call's first argument and its result, as it ends.
-Ends = Iterator[tuple[Any, Any]]
+Results = Iterator[tuple[Any, Any]]
 
 
-def in_threads(fit: Callable[..., Any], calls: Sequence[tuple], workers: int, threads: int) -> Ends:
-    """Each worker's libraries, which must be loaded by now, keep to `threads`."""
+def in_threads(fit: Callable, calls: Sequence[tuple], workers: int, threads: int) -> Results:
+    """Call `fit` in threads. In each, the libraries that are already loaded keep to `threads`."""
     pools = ThreadpoolController()
     openmp = pools.select(user_api="openmp")
 
@@ -33,11 +33,12 @@ def in_threads(fit: Callable[..., Any], calls: Sequence[tuple], workers: int, th
         yield from _side_by_side(limited, calls, n_jobs=workers, backend="threading")
 
 
-def in_processes(fit: Callable[..., Any], calls: Sequence[tuple], workers: int) -> Ends:
+def in_processes(fit: Callable, calls: Sequence[tuple], workers: int) -> Results:
+    """Call `fit` in worker processes, which end with this one."""
     # max_nbytes=None sends the stays through a pipe, where joblib would use a temporary file.
-    how = {"backend": "loky", "max_nbytes": None, "initializer": end_with_parent}
+    options = {"backend": "loky", "max_nbytes": None, "initializer": end_with_parent}
     try:
-        yield from _side_by_side(fit, calls, n_jobs=workers, **how)
+        yield from _side_by_side(fit, calls, n_jobs=workers, **options)
     except BrokenExecutor:
         raise UserError(WORKER_DIED) from None
 
@@ -57,11 +58,11 @@ def end_with_parent() -> None:
         threading.Thread(target=watch, args=(parent.pid,), daemon=True).start()
 
 
-def _side_by_side(fit: Callable[..., Any], calls: Sequence[tuple], **how: Any) -> Ends:
-    pool = Parallel(return_as="generator_unordered", batch_size=1, **how)
+def _side_by_side(fit: Callable, calls: Sequence[tuple], **options: Any) -> Results:
+    pool = Parallel(return_as="generator_unordered", batch_size=1, **options)
     for i, outcome in pool(delayed(_numbered)(i, fit, call) for i, call in enumerate(calls)):
         yield calls[i][0], outcome
 
 
-def _numbered(number: int, fit: Callable[..., Any], call: tuple) -> tuple[int, Any]:
+def _numbered(number: int, fit: Callable, call: tuple) -> tuple[int, Any]:
     return number, fit(*call)

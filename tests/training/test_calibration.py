@@ -27,22 +27,24 @@ def test_with_many_stays_it_is_platts_regression():
     )
     np.testing.assert_allclose([ours.intercept, ours.slope], theirs.params, rtol=2e-3)
     assert ours.slope_error == pytest.approx(theirs.bse[1] / theirs.params[1], rel=0.01)
-    assert already_calibrated(truth).slope_error == pytest.approx(ours.slope_error, rel=0.05)
+    calibrated = already_calibrated(truth, np.ones(len(truth)))
+    assert calibrated.slope_error == pytest.approx(ours.slope_error, rel=0.05)
 
 
 @pytest.mark.parametrize("validation", [300, 1200])
 def test_the_errors_that_it_reports_are_the_errors_that_it_makes(validation):
     rng = np.random.default_rng(1)
     population = stays(rng, 20_000)[0]
-    rate, found = expit(np.random.default_rng(2).normal(-2.4, 1.5, 10**6)).mean(), []
+    rate = expit(np.random.default_rng(2).normal(-2.4, 1.5, 10**6)).mean()
+    trials = []
     offset = rate - expit(population).mean()  # of this sample from the whole population
     for _ in range(400):
-        (truth, labels), (_, training) = stays(rng, validation), stays(rng, 7 * validation)
-        fitted = calibrate(1 + truth / 0.8, labels, training)
+        truth, labels = stays(rng, validation)
+        fitted = calibrate(1 + truth / 0.8, labels, training_labels=stays(rng, 7 * validation)[1])
         risks = fitted.probability(1 + population / 0.8)
         level = (risks.mean() + offset - rate) / np.mean(risks * (1 - risks))
-        found.append((level, np.log(fitted.slope / 0.8), fitted.level_error, fitted.slope_error))
-    level, slope, level_error, slope_error = np.transpose(found)
+        trials.append((level, np.log(fitted.slope / 0.8), fitted.level_error, fitted.slope_error))
+    level, slope, level_error, slope_error = np.transpose(trials)
     assert np.sqrt(np.mean(level**2)) == pytest.approx(level_error.mean(), rel=0.15)
     assert np.sqrt(np.mean(slope**2)) == pytest.approx(slope_error.mean(), rel=0.15)
     from_validation_alone = (validation * np.mean(expit(population) * expit(-population))) ** -0.5

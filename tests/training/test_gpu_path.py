@@ -1,5 +1,6 @@
 """What can be checked of the GPU path without a GPU."""
 
+import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import Mock
@@ -12,25 +13,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.config.model import SMALL
 from ood_icu.errors import UserError
-from ood_icu.models.batched_gru import BatchedGru
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training import networks
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
-from ood_icu.training.networks import initial_network
-from ood_icu.training.stack import choice, probe
+from ood_icu.training.stack import hardware
 from ood_icu.training.stack.autograd import AutogradStack, GraphedStack
-from ood_icu.training.stack.loop import epoch_blocks
+from ood_icu.training.stack.base import epoch_blocks
 
 VAL = np.arange(500, 600)
 JOBS = [Job(SMALL, StayRoles(np.arange(stays), VAL, VAL, VAL), seed=stays) for stays in (20, 37)]
 
 
 def stack_of(kind, cohort, device):
-    imputed = ImputedCohort.of(cohort)
-    scalers = [job.scaler(imputed) for job in JOBS]
-    grus = list(map(initial_network, JOBS, scalers))
-    return kind(JOBS, grus, scalers, imputed, torch.device(device), BatchedGru(grus))
+    return kind(JOBS, ImputedCohort.of(cohort), torch.device(device), clip=0)
 
 
 def test_a_step_stays_on_its_device_and_reads_nothing_back(cohort):
@@ -62,7 +58,7 @@ def two_gpus(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "mock")
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (6 * 2**30, 0))
     monkeypatch.setattr(networks, "_works", lambda device: True)
-    monkeypatch.setattr(probe, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(hardware, "user_cache_path", lambda name: tmp_path)
 
 
 NO_COMPILER = RuntimeError("Failed to find C compiler")
@@ -84,17 +80,17 @@ def test_a_gpu_is_taken_with_the_fastest_kernel_that_is_right(
 ):
     def trial(jobs, imputed, trainer):
         tried.append(trainer.kernel)
-        found = {"auto": (1.0, 10), "triton": triton, "torch": plain}[trainer.kernel]
-        if isinstance(found, Exception):
-            raise found
-        return found
+        outcome = {"auto": (1.0, 10), "triton": triton, "torch": plain}[trainer.kernel]
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     tried = []
-    monkeypatch.setattr(probe, "_trial", trial)
-    monkeypatch.setattr(probe, "find_spec", lambda name: True)
+    monkeypatch.setattr(hardware, "_trial", trial)
+    monkeypatch.setattr(hardware, "find_spec", lambda name: True)
     for _ in range(2):
         trainer = TrainerSettings(accelerator=asked)
-        settled = probe.settle_device(JOBS, ImputedCohort.of(cohort), trainer)
+        settled = hardware.settle_device(JOBS, ImputedCohort.of(cohort), trainer)
         assert f"{settled.accelerator} {settled.kernel}" == chosen
     assert said in caplog.text
     has_failed = triton in (NO_COMPILER, (1.1, 30))
@@ -104,12 +100,14 @@ def test_a_gpu_is_taken_with_the_fastest_kernel_that_is_right(
 def test_triton_is_not_chosen_where_it_does_not_fit(cohort, two_gpus):
     wide = replace(JOBS[0], model=replace(SMALL, options={**SMALL.options, "hidden": 64}))
     trainer = TrainerSettings(accelerator="gpu")
-    assert probe.settle_device([wide], ImputedCohort.of(cohort), trainer).kernel == Kernel.torch
+    assert hardware.settle_device([wide], ImputedCohort.of(cohort), trainer).kernel == Kernel.torch
 
 
 def test_a_trial_finds_two_right_kernels_alike(cohort):
     cpu = TrainerSettings(accelerator="cpu")
-    assert probe._gpu_speed(JOBS, ImputedCohort.of(cohort), cpu, replace(cpu, kernel="torch")) > 0
+    assert (
+        hardware._gpu_speed(JOBS, ImputedCohort.of(cohort), cpu, replace(cpu, kernel="torch")) > 0
+    )
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that is not there")
@@ -132,10 +130,20 @@ def test_the_jobs_of_a_multirun_take_the_gpus_in_turn(command, two_gpus, monkeyp
 def test_a_gpus_limits_are_kept(cohort, two_gpus):
     imputed, triton = ImputedCohort.of(cohort), TrainerSettings(accelerator="gpu", kernel="triton")
     wide = replace(JOBS[0], model=replace(SMALL, options={**SMALL.options, "hidden": 256}))
-    assert choice.stack_width(wide, imputed, replace(triton, kernel="torch")) == 1  # for scoring
+    assert hardware.stack_width(wide, imputed, replace(triton, kernel="torch")) == 1  # for scoring
     pytest.importorskip("triton")
     with pytest.raises(UserError, match="hidden up to 128"):
-        choice.build_stack([wide], imputed, triton)
+        hardware.build_stack([wide], imputed, triton)
+
+
+def test_the_triton_kernel_runs_in_a_graphed_stack(cohort, monkeypatch):
+    triton = Mock()
+    monkeypatch.setitem(sys.modules, "ood_icu.models.triton_recurrence", triton)
+    monkeypatch.setattr(hardware, "choose_device", lambda trainer: torch.device("meta"))
+    trainer = TrainerSettings(kernel="triton", options={"gradient_clip_val": 2})
+    stack = hardware.build_stack(JOBS, ImputedCohort.of(cohort), trainer)
+    assert (type(stack), stack.device.type, stack.clip) == (GraphedStack, "meta", 2)
+    assert stack.forward.recurrence is triton.triton_recurrence
 
 
 def test_warming_up_and_capturing_take_no_step(cohort, monkeypatch):

@@ -16,9 +16,9 @@ from ood_icu.models.inputs import Inputs, Shape
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.calibration import calibrate
 from ood_icu.training.dispatch import log_odds
-from ood_icu.training.ensemble import member_jobs, members
 from ood_icu.training.job import Job
-from ood_icu.training.job_runner import JobRunner
+from ood_icu.training.job_runner import JobRunner, member_jobs
+from ood_icu.training.model import members
 from ood_icu.training.observer import ModelLabel
 
 VAL = np.arange(400, 500)

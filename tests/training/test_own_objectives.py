@@ -15,7 +15,7 @@ from ood_icu.errors import UserError
 from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.job import Job
 from ood_icu.training.objectives.step import Objective
-from ood_icu.training.stack.scope import why_not_stacked
+from ood_icu.training.stack.eligibility import why_not_stacked
 
 VAL = np.arange(500, 600)
 

@@ -17,8 +17,8 @@ from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job
 from ood_icu.training.model import Epoch, History
 from ood_icu.training.stack import compiled
-from ood_icu.training.stack.choice import build_stack
-from ood_icu.training.stack.scope import shares_a_stack, why_not_stacked
+from ood_icu.training.stack.eligibility import shares_a_stack, why_not_stacked
+from ood_icu.training.stack.hardware import build_stack
 
 KERNELS = pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.torch, Kernel.stock])
 VAL = np.arange(500, 600)
@@ -157,7 +157,7 @@ def test_a_usual_change_stays_compiled_and_trains_the_plain_modules_weights(
     job = replace(job, stays=trained_on(np.arange(10, 47), VAL[:40]))
     monkeypatch.setattr(History, "best_epoch", property(len))  # so every epoch shows in the weights
     monkeypatch.setattr(compiled, "TURNS", 2)
-    monkeypatch.setattr(compiled, "MOST_NOISE", 6000)  # two of a turn's three steps
+    monkeypatch.setattr(compiled, "MAX_NOISE", 6000)  # two of a turn's three steps
     settings = {"max_epochs": 3, "options": options}
     trainer = TrainerSettings(accelerator="cpu", **settings)
     assert why_not_stacked(job, trainer) is None

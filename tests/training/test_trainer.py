@@ -19,7 +19,7 @@ from ood_icu.protocol.scenarios import StayRoles
 from ood_icu.training.job import Job
 from ood_icu.training.model import History
 from ood_icu.training.observer import ModelLabel
-from ood_icu.training.stack.scope import why_not_stacked
+from ood_icu.training.stack.eligibility import why_not_stacked
 
 VAL = np.arange(500, 560)
 JOB = Job(SMALL, StayRoles(np.arange(16), VAL, VAL, VAL))

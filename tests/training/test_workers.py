@@ -11,9 +11,12 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import torch
 from sklearn.dummy import DummyClassifier
 from threadpoolctl import ThreadpoolController
+from torch import nn
 
+from ood_icu.config import Kernel
 from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
 from ood_icu.protocol.scenarios import StayRoles
@@ -41,6 +44,27 @@ def test_a_workers_thread_keeps_to_its_share_of_the_cores(fit):
     jobs = [Job(ModelSpec.of(Counting()), StayRoles(rows, rows, rows, rows)) for _ in range(2)]
     fit(jobs, threads=14)  # a share that no thread has by default
     assert limits == {7}
+
+
+@pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.stock])
+def test_a_network_is_built_and_run_within_the_limit_on_threads(fit, kernel):
+    class Counting(nn.Linear):
+        def __init__(self, shape):
+            super().__init__(shape.static_numbers, 2)
+            limits.add(torch.get_num_threads())
+
+        def forward(self, inputs):
+            limits.add(torch.get_num_threads())
+            return super().forward(inputs.static_values)
+
+    limits, before, rows = set(), torch.get_num_threads(), np.arange(40)
+    job = Job(ModelSpec("own", Counting), StayRoles(rows, rows, rows, rows))
+    torch.set_num_threads(3)
+    try:
+        fit([job], max_epochs=1, threads=1, kernel=kernel)
+    finally:
+        torch.set_num_threads(before)
+    assert limits == {1}
 
 
 @pytest.mark.slow

@@ -17,8 +17,8 @@ class MLDG(Objective):
     def loss(self, step: Step) -> Tensor:
         # cuDNN's recurrent layers, in a user's network, have no second derivatives.
         with torch.backends.cudnn.flags(enabled=False):
-            practice, exam = step.batches(slice(-1)), step.batches(slice(-1, None))
-            risks = practice.risks(practice.run()[1])
-            (slope,) = torch.autograd.grad(risks.mean(1).sum(), step.weights, create_graph=True)
-            _, log_odds = exam.run(step.weights - step.strength[:, None] * slope)
-        return torch.cat([risks, exam.risks(log_odds)], 1).mean(1)
+            meta_train, meta_test = step.batches(slice(-1)), step.batches(slice(-1, None))
+            risks = meta_train.risks(meta_train.run()[1])
+            (gradient,) = torch.autograd.grad(risks.mean(1).sum(), step.weights, create_graph=True)
+            _, log_odds = meta_test.run(step.weights - step.strength[:, None] * gradient)
+        return torch.cat([risks, meta_test.risks(log_odds)], 1).mean(1)

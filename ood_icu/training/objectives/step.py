@@ -16,6 +16,8 @@ Forward = Callable[[Tensor, Inputs], tuple[Tensor, Tensor]]
 
 @dataclass(frozen=True)
 class Step:
+    """One training step's weights and batches, and the sums that objectives are built from."""
+
     forward: Forward
     weights: Tensor  # (K, weights)
     inputs: Inputs  # (K, E * B, ...)

@@ -1,7 +1,7 @@
-"""A stack that trains under ERM on the compiled CPU kernel.
+"""Stacks on the compiled CPU kernel.
 
-Each thread takes one model through many steps at a time, so that the model's weights and Adam
-moments stay in that core's cache however wide the stack is.
+Under ERM each thread takes one model through many steps at a time, so that the model's weights and
+Adam moments stay in that core's cache however wide the stack is.
 """
 
 import threading
@@ -14,26 +14,24 @@ import torch
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from ood_icu.models.batched_gru import WeightLayout
 from ood_icu.models.cpu import memory, steps
 from ood_icu.models.cpu.vector import WIDTH
-from ood_icu.models.gru import Gru
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.networks import epoch_seed
-from ood_icu.training.scaler import Scaler
-from ood_icu.training.stack.state import Block, GruStack
+from ood_icu.training.stack.base import Block, GruStack
 
 #: A model takes a block of steps in this many turns, so that three models keep two cores busy.
 TURNS = 4
 STAYS_PER_SCORING_TASK = 128
 #: Dropout is drawn ahead for as many steps as fit this many floats, and at least for one.
-MOST_NOISE = 2**18
+MAX_NOISE = 2**18
 
 
 @cache
 def _pool(threads: int) -> ThreadPoolExecutor:
+    """The threads that all stacks share, as many as `trainer.threads` allows."""
     return ThreadPoolExecutor(threads, initializer=_prepare_thread)
 
 
@@ -47,28 +45,26 @@ def _prepare_thread() -> None:
 
 
 def _turns(rows: Rows) -> list[Rows]:
-    """One model's steps of a block, without those that pad it."""
+    """One model's steps of a block, without padding, divided into `TURNS`."""
     return np.array_split(rows[rows[:, 0, 0] >= 0], TURNS)
 
 
 class CompiledStack(GruStack):
+    """GRUs under ERM, whose loss, gradient and update are all computed by the kernel."""
+
+    unit_multiple = WIDTH
+
     def __init__(
-        self,
-        jobs: Sequence[Job],
-        networks: Sequence[Gru],
-        scalers: Sequence[Scaler],
-        imputed: ImputedCohort,
-        threads: int,
-        clip: float = 0.0,
+        self, jobs: Sequence[Job], imputed: ImputedCohort, threads: int, clip: float
     ) -> None:
-        layout = WeightLayout(networks, WIDTH)
-        super().__init__(jobs, networks, scalers, imputed, torch.device("cpu"), layout, clip)
-        self.plan = memory.make_plan(networks[0], layout)
-        self.threads, self.pool, self.local = threads, _pool(threads), threading.local()
+        super().__init__(jobs, imputed, torch.device("cpu"), clip)
+        gru = self.networks[0]
+        self.plan = memory.make_plan(gru, self.layout)
+        self.threads, self.pool = threads, _pool(threads)
+        self.per_thread = threading.local()
         self.generators = [torch.Generator() for _ in jobs]
-        gru = networks[0]
         #: For each layer, how many hours of its output dropout applies to.
-        self.dropped = [gru.shape.hours] * (gru.layers - 1) + [1] if gru.dropout.p else []
+        self.dropout_hours = [gru.shape.hours] * (gru.layers - 1) + [1] if gru.dropout.p else []
 
     def start_epoch(self, k: int, number: int, rate: float) -> None:
         super().start_epoch(k, number, rate)
@@ -76,10 +72,11 @@ class CompiledStack(GruStack):
 
     def train_on(self, block: Block) -> list[float]:
         turns = dict(zip(block.models, map(_turns, block.rows), strict=True))
-        busy, losses = {k: threading.Lock() for k in turns}, dict.fromkeys(turns, 0.0)
+        locks = {k: threading.Lock() for k in turns}
+        losses = dict.fromkeys(turns, 0.0)
 
         def take_turn(k: int) -> None:
-            with busy[k]:
+            with locks[k]:
                 losses[k] += self._train(k, turns[k].pop(0))
 
         # Longest first, so that no core is left alone with a long task at the end.
@@ -88,53 +85,60 @@ class CompiledStack(GruStack):
         return list(losses.values())
 
     def log_odds(self, rows: Mapping[int, Rows]) -> dict[int, NDArray[np.float32]]:
-        out = {k: np.empty(len(own), np.float32) for k, own in rows.items()}
+        out = {k: np.empty(len(rows[k]), np.float32) for k in rows}
 
         def score(k: int, start: int) -> None:
             part = slice(start, start + STAYS_PER_SCORING_TASK)
             arrays, work = self.imputed.arrays, self.workspace()
             steps.score(self.plan, self._model(k), arrays, rows[k][part], work, out[k][part])
 
-        starts = (
-            (k, start) for k in rows for start in range(0, len(rows[k]), STAYS_PER_SCORING_TASK)
-        )
-        for task in [self.pool.submit(score, *start) for start in starts]:
+        tasks = [
+            self.pool.submit(score, k, start)
+            for k in rows
+            for start in range(0, len(rows[k]), STAYS_PER_SCORING_TASK)
+        ]
+        for task in tasks:
             task.result()
         return out
 
     def adam_of(self, k: int) -> steps.Adam:
+        """Views of a model's Adam state, with its settings, for the kernel."""
         moments = self.exp_avg[k].numpy(), self.exp_avg_sq[k].numpy(), self.steps[k, None].numpy()
         return steps.Adam(*moments, self.rates[k].item(), *self.adam, self.clip)
 
     def _train(self, k: int, rows: Rows) -> float:
+        """Take a step for each of `rows`, and return the sum of the losses."""
         fixed = self.plan, self._model(k), self.adam_of(k), self.imputed.arrays, self.imputed.labels
-        class_weights, work, total = self.class_weights[k].numpy(), self.workspace(), 0.0
-        noise = len(work.logits) * sum(self.dropped) * 2 * self.layout.hidden
-        at_once = max(1, MOST_NOISE // max(1, noise))
+        work = self.workspace()
+        noise_per_step = len(work.logits) * sum(self.dropout_hours) * 2 * self.layout.hidden
+        at_once = max(1, MAX_NOISE // max(1, noise_per_step))
+        total = 0.0
         for first in range(0, len(rows), at_once):
-            own = rows[first : first + at_once]
-            drawn = steps.Steps(own[own >= 0], len(own), own.shape[1], self.noise(k, own))
-            total += steps.train(*fixed, class_weights, drawn, work)
+            chunk = rows[first : first + at_once]
+            drawn = steps.Steps(chunk[chunk >= 0], len(chunk), chunk.shape[1], self.noise(k, chunk))
+            total += steps.train(*fixed, self.class_weights[k].numpy(), drawn, work)
         return total
 
     def noise(self, k: int, rows: Rows) -> NDArray:
         """The dropout of these steps: PyTorch's own draws, in the plain module's order."""
-        width, kept = 2 * self.layout.hidden, 1 - self.networks[k].dropout.p
-        if not self.dropped:
+        width = 2 * self.layout.hidden
+        keep_rate = 1 - self.networks[k].dropout.p
+        if not self.dropout_hours:
             return np.empty((0, width), np.float32)
-        sizes = np.outer((rows >= 0).sum((1, 2)), self.dropped).ravel().tolist()
+        sizes = np.outer((rows >= 0).sum((1, 2)), self.dropout_hours).ravel().tolist()
         noise = torch.empty(sum(sizes), width)
         for part in noise.split(sizes):
-            part.bernoulli_(kept, generator=self.generators[k])
-        return noise.div_(kept).numpy()
+            part.bernoulli_(keep_rate, generator=self.generators[k])
+        return noise.div_(keep_rate).numpy()
 
     def _model(self, k: int) -> memory.ModelArrays:
         tensors = self.weights, self.mean, self.scale, self.low, self.high, self.lookup
         return memory.ModelArrays(*(tensor[k].numpy() for tensor in tensors))
 
     def workspace(self) -> memory.Workspace:
-        if not hasattr(self.local, "work"):
+        """The calling thread's scratch memory."""
+        if not hasattr(self.per_thread, "work"):
             batches = Batches.of(self.jobs[0])
             sizes = batches.size, batches.per_step
-            self.local.work = memory.make_workspace(self.networks[0], self.layout, *sizes)
-        return self.local.work
+            self.per_thread.work = memory.make_workspace(self.networks[0], self.layout, *sizes)
+        return self.per_thread.work

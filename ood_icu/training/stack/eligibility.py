@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ood_icu.config import ADAM, ADAMW, Accelerator, Kernel, TrainerSettings
 from ood_icu.training.job import Batches, Job
 
-#: Each model holds a lock file open, and some systems allow a process only 256 files.
-WIDEST = 128
+#: The most models in a stack. Each holds a lock file open, and some systems allow only 256 files.
+MAX_WIDTH = 128
 #: PyTorch's schedulers that change nothing but the learning rate.
 SCHEDULERS = [
     f"torch.optim.lr_scheduler.{name}"
@@ -29,13 +29,14 @@ class AdamSettings(NamedTuple):
 
 def why_not_stacked(job: Job, trainer: TrainerSettings) -> str | None:
     """The first thing that a network's job asks for and the stack does not compute."""
-    parts, options = job.optimisation, dict(trainer.options)
+    parts = job.optimisation
     scheduler = isinstance(parts.scheduler, Mapping) and parts.scheduler.get("_target_")
+    options = dict(trainer.options)
     if options.get("enable_checkpointing") is False:  # the stack writes none of Lightning's
         del options["enable_checkpointing"]
     if isinstance(options.get("gradient_clip_val"), int | float):
         del options["gradient_clip_val"]
-    beyond = {
+    unsupported = {
         "trainer.kernel=stock": trainer.kernel is Kernel.stock,
         f"{job.algorithm.name} with {'dropout' if job.model.is_gru else 'this network'}": (
             job.algorithm.environments and not _has_batched_form(job, trainer)
@@ -47,27 +48,28 @@ def why_not_stacked(job: Job, trainer: TrainerSettings) -> str | None:
         "a callback": parts.callbacks,
         **{f"trainer.{key}": True for key in options},
     }
-    return next((reason for reason, asked in beyond.items() if asked), None)
+    return next((reason for reason, asked in unsupported.items() if asked), None)
 
 
 def shares_a_stack(job: Job, trainer: TrainerSettings) -> bool:
+    """Whether the job can train side by side with others."""
     return _has_batched_form(job, trainer) and not why_not_stacked(job, trainer)
 
 
 def _has_batched_form(job: Job, trainer: TrainerSettings) -> bool:
-    """Only the paper's GRU can train many models at once, and with dropout only when compiled."""
+    """Whether many can train at once: only the paper's GRU, and with dropout only if compiled."""
     may_compile = trainer.kernel is Kernel.auto and trainer.accelerator is not Accelerator.gpu
     is_compiled = may_compile and job.algorithm.is_first_order
     return job.model.is_gru and (is_compiled or not job.model.options.get("dropout"))
 
 
-def largest_norm(trainer: TrainerSettings) -> float:
-    """What gradients are clipped to. As in Lightning, 0 leaves them alone."""
+def max_gradient_norm(trainer: TrainerSettings) -> float:
+    """The norm that gradients are clipped to. As in Lightning, 0 leaves them alone."""
     return max(0.0, float(trainer.options.get("gradient_clip_val", 0)))
 
 
 def adam_settings(job: Job) -> AdamSettings | None:
-    """None unless the optimiser is Adam or AdamW with settings that the stack has.
+    """The settings of the job's Adam or AdamW. None for any optimiser that the stack lacks.
 
     Settings that torch would refuse also give None, so that torch gets to refuse them.
     """

@@ -1,7 +1,10 @@
-"""What the stack's loop asks of the models that it trains, and the state of a stack of GRUs."""
+"""What every stack has: blocks of steps, the interface that the loop calls, and the GRUs' state.
+
+Throughout the stack, `k` is a model's place in it.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -15,17 +18,20 @@ from ood_icu.models.gru import Gru
 from ood_icu.models.inputs import CohortArrays, Inputs
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.imputed import ImputedCohort
-from ood_icu.training.job import Job
-from ood_icu.training.networks import export_weights
+from ood_icu.training.job import Batches, Job
+from ood_icu.training.networks import export_weights, initial_network
 from ood_icu.training.objectives.step import Forward, Step
 from ood_icu.training.scaler import Scaler
-from ood_icu.training.stack.scope import AdamSettings, adam_settings
+from ood_icu.training.stack.eligibility import AdamSettings, adam_settings
 
+#: The steps that a model takes between two reports of progress, or two chances for Ctrl-C.
+STEPS_PER_BLOCK = 256
+#: The tensors of a `GruStack` that have a value for each weight of each model.
 PER_WEIGHT = ("weights", "exp_avg", "exp_avg_sq")
 
 
 @lru_cache(maxsize=1)
-def _resident(imputed: ImputedCohort, device: torch.device) -> CohortArrays:
+def _on_device(imputed: ImputedCohort, device: torch.device) -> CohortArrays:
     """The cohort on the device, once for all stacks."""
     return CohortArrays(*(torch.from_numpy(array).to(device) for array in imputed.arrays))
 
@@ -38,7 +44,27 @@ class Block(NamedTuple):
     environments: Rows  # (models, steps, batches a step)
 
 
+def epoch_blocks(jobs: Sequence[Job], epochs: Mapping[int, int]) -> Iterator[Block]:
+    """The steps of one epoch of some of `jobs`. `epochs` says which epoch each has reached."""
+    drawn = {k: Batches.of(jobs[k]).epoch(number) for k, number in epochs.items()}
+    for start in range(0, max(len(rows) for rows, _ in drawn.values()), STEPS_PER_BLOCK):
+        models = [k for k, (rows, _) in drawn.items() if start < len(rows)]
+        span = slice(start, start + STEPS_PER_BLOCK)
+        rows = _padded([drawn[k][0][span] for k in models], -1)
+        yield Block(models, rows, _padded([drawn[k][1][span] for k in models], 0))
+
+
+def _padded(parts: list[Rows], fill: int) -> Rows:
+    """These arrays as one, each filled out to the length of the longest."""
+    out = np.full((len(parts), max(map(len, parts)), *parts[0].shape[1:]), fill)
+    for row, part in zip(out, parts, strict=True):
+        row[: len(part)] = part
+    return out
+
+
 class Stack(ABC):
+    """Models that train side by side, as the training loop sees them."""
+
     jobs: Sequence[Job]
     scalers: Sequence[Scaler]
 
@@ -71,42 +97,41 @@ class Stack(ABC):
 
 
 class GruStack(Stack):
-    """Subclasses differ only in what does the arithmetic."""
+    """GRUs with a row each of weights and Adam moments. Subclasses do the arithmetic."""
+
+    #: Each gate's units are padded to a multiple of this.
+    unit_multiple = 1
 
     def __init__(
-        self,
-        jobs: Sequence[Job],
-        networks: Sequence[Gru],
-        scalers: Sequence[Scaler],
-        imputed: ImputedCohort,
-        device: torch.device,
-        layout: WeightLayout,
-        clip: float,
+        self, jobs: Sequence[Job], imputed: ImputedCohort, device: torch.device, clip: float
     ) -> None:
-        self.jobs, self.networks, self.scalers = jobs, networks, scalers
-        self.imputed, self.device, self.clip = imputed, device, clip
-        self.layout, self.adam = layout, cast(AdamSettings, adam_settings(jobs[0]))
-        self.positions = [self.layout.positions(network).to(device) for network in networks]
+        self.jobs, self.imputed, self.device, self.clip = jobs, imputed, device, clip
+        self.scalers = [job.scaler(imputed) for job in jobs]
+        self.networks = cast(list[Gru], list(map(initial_network, jobs, self.scalers)))
+        self.layout = WeightLayout(self.networks, self.unit_multiple)
+        self.adam = cast(AdamSettings, adam_settings(jobs[0]))
+        #: Where each model's weights lie in its row, which is padded to the largest model's size.
+        self.positions = [self.layout.positions(network).to(device) for network in self.networks]
         state = torch.zeros(3, len(jobs), self.layout.size, device=device)
         self.weights, self.exp_avg, self.exp_avg_sq = state
         self.steps = torch.zeros(len(jobs), dtype=torch.int64, device=device)
-        for row, places, network in zip(self.weights, self.positions, networks, strict=True):
+        for row, places, network in zip(self.weights, self.positions, self.networks, strict=True):
             row[places] = nn.utils.parameters_to_vector(network.parameters()).detach().to(device)
 
         def stacked(arrays: list[Any], dtype: type = np.float32) -> Tensor:
             return torch.tensor(np.array(arrays, dtype), device=device)
 
         self.mean, self.scale, self.low, self.high = (
-            stacked([getattr(scaler, name) for scaler in scalers])
+            stacked([getattr(scaler, name) for scaler in self.scalers])
             for name in ("mean", "scale", "low", "high")
         )
-        self.lookup = stacked([scaler.lookup(imputed) for scaler in scalers], np.int32)
+        self.lookup = stacked([scaler.lookup(imputed) for scaler in self.scalers], np.int32)
         self.class_weights = stacked([_class_weights(job, imputed) for job in jobs])
         self.rates = stacked([job.model.learning_rate for job in jobs], np.float64)
         self.strength = stacked([job.strength for job in jobs])
         self.objective = jobs[0].algorithm.build()
-        self.counts = [1 if job.groups is None else job.groups.max() + 1 for job in jobs]
-        self.memory = torch.zeros(len(jobs), max(self.counts), device=device)
+        self.group_counts = [1 if job.groups is None else job.groups.max() + 1 for job in jobs]
+        self.memory = torch.zeros(len(jobs), max(self.group_counts), device=device)
 
     def start_epoch(self, k: int, number: int, rate: float) -> None:
         self.rates[k] = rate
@@ -133,18 +158,19 @@ class GruStack(Stack):
         return losses.detach(), gradient, step.memory.detach()
 
     def inputs(self, models: Tensor, rows: Tensor) -> Inputs:
-        """Each model's own `rows`, scaled and looked up as it does."""
+        """The inputs of each model's `rows`, with that model's scaling and category codes."""
         # Padding repeats the model's first stay: no other stay's values may reach its weights.
         rows = torch.where(rows < 0, rows[:, :1].clamp(min=0), rows)
-        arrays = _resident(self.imputed, self.device)
+        arrays = _on_device(self.imputed, self.device)
         hourly_values, hourly_codes, static_values, static_codes = (a[rows] for a in arrays)
         mean, scale = self.mean[models, None], self.scale[models, None]
         low, high = self.low[models, None], self.high[models, None]
-        lookup, hourly = self.lookup[models].long(), hourly_values.shape[-1]
+        lookup = self.lookup[models].long()
+        hourly = hourly_values.shape[-1]
 
-        def scaled(values: Tensor, own: slice) -> Tensor:
-            clipped = values.flatten(1, -2).clamp(low[..., own], high[..., own])
-            flat = (clipped - mean[..., own]) / scale[..., own]
+        def scaled(values: Tensor, columns: slice) -> Tensor:
+            clipped = values.flatten(1, -2).clamp(low[..., columns], high[..., columns])
+            flat = (clipped - mean[..., columns]) / scale[..., columns]
             return torch.where(values.isnan(), 0, flat.view_as(values))
 
         def looked_up(codes: Tensor) -> Tensor:
@@ -166,22 +192,22 @@ class GruStack(Stack):
         return export_weights(self.networks[k])
 
     def snapshot(self, k: int) -> dict[str, NDArray]:
-        """Free of padding, so that any stack on any device can restore it."""
-        state = {
-            name: getattr(self, name)[k].index_select(0, self.positions[k]) for name in PER_WEIGHT
-        }
-        return {name: x.cpu().numpy().copy() for name, x in (state | self.other_state(k)).items()}
+        """The model's state without padding, so that any stack on any device can restore it."""
+        state = self._other_state(k)
+        for name in PER_WEIGHT:
+            state[name] = getattr(self, name)[k].index_select(0, self.positions[k])
+        return {name: tensor.cpu().numpy().copy() for name, tensor in state.items()}
 
     def restore(self, k: int, snapshot: Mapping[str, NDArray]) -> None:
         for name in PER_WEIGHT:
             values = torch.tensor(snapshot[name], device=self.device)
             getattr(self, name)[k, self.positions[k]] = values
-        for name, tensor in self.other_state(k).items():
+        for name, tensor in self._other_state(k).items():
             tensor.copy_(torch.tensor(snapshot[name]))
 
-    def other_state(self, k: int) -> dict[str, Tensor]:
-        """Views of what else training changes."""
-        return {"steps": self.steps[k], "memory": self.memory[k, : self.counts[k]]}
+    def _other_state(self, k: int) -> dict[str, Tensor]:
+        """Views of what training changes besides the tensors `PER_WEIGHT`."""
+        return {"steps": self.steps[k], "memory": self.memory[k, : self.group_counts[k]]}
 
 
 def _class_weights(job: Job, imputed: ImputedCohort) -> tuple[float, float]:
