@@ -74,8 +74,7 @@ def loho_for_ever(done, case, folder):
     """The command itself, made to count in `done` the stays that its compiled stack trains on."""
     import runpy
 
-    from ood_icu.training.stack.compiled import CompiledStack
-    from ood_icu.training.stack.objective import ObjectiveStack
+    from ood_icu.training.stack.compiled import CompiledStack, ObjectiveStack
 
     def count_stays(kind, name):
         """Its own reports of progress are too far apart for turns this short."""

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.findings import Finding, show
-from tests.simulated.hourly import KEYS, hourly
+from benchmarks.simulated.hourly import KEYS, hourly
 
 SITES, ROWS_A_STAY = 20, 46.5
 

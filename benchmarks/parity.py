@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ood_icu.config import EnvironmentRule, Kernel, Scenario, TrainerSettings
-from ood_icu.data.cohort.stored import stored_cohort
+from ood_icu.data.cohort.cohort import stored_cohort
 from ood_icu.data.physionet2012 import PhysioNet2012
 from ood_icu.protocol.environments import assign_environments
 from ood_icu.protocol.splits import named_split

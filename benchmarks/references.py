@@ -15,14 +15,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from ood_icu.audit.levels import level_estimates
+from benchmarks.simulated.follow_up import KEYS, followed, population
+from ood_icu.audit.posteriors import level_estimates
 from ood_icu.audit.typical import slope_estimates
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.random_effects import RandomEffects
 from ood_icu.stats.stays import Stays
 from ood_icu.workflows.audit import validate
-from tests.simulated.follow_up import KEYS, followed, population
 
 #: Each site's figures are R's own, and are pooled by REML in the usual way.
 METAFOR = """

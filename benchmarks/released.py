@@ -16,9 +16,9 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.commands import measure
 from benchmarks.findings import Finding
+from benchmarks.simulated.sites import simulate
 from benchmarks.statistics import million_rows, seconds
 from ood_icu import validate
-from tests.simulated.sites import simulate
 
 RELEASE, ROUNDS = "4a2f9c6", 2
 ROOT = Path(__file__).parent.parent

@@ -10,9 +10,9 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.commands import run
-from ood_icu.audit.summarising import describe
+from ood_icu.audit.site_statistics import describe
 from ood_icu.config import Intervals, Sampling, Scenario, SplitChoice
-from ood_icu.data.cohort.stored import stored_cohort
+from ood_icu.data.cohort.cohort import stored_cohort
 from ood_icu.data.physionet2012 import UNITS, PhysioNet2012
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.protocol.environments import assign_environments

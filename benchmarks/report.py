@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.commands import measure, run
-from tests.simulated.sites import simulate
+from benchmarks.simulated.sites import simulate
 
 MOST_SECONDS, MOST_MEGABYTES = 20, 5
 STUDY = "data.sites=127 data.stays=29082 trainer.max_epochs=1 study.local_curve=true logger=none"

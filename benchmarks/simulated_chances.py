@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.special import expit
 
 from benchmarks.findings import Finding
+from benchmarks.simulated.sites import Kind, Study, narrower, simulate, site_sizes, true_auroc
 from ood_icu.audit.posteriors import PROBABLE
 from ood_icu.audit.verdicts import MISCALIBRATIONS
 from ood_icu.config import Tolerance
 from ood_icu.stats.regression import softplus
-from tests.simulated.sites import Kind, Study, narrower, simulate, site_sizes, true_auroc
 
 STUDIES = 200
 COUNTS = 12, 127

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.findings import Finding
+from benchmarks.simulated.questions import draw
+from benchmarks.simulated.sites import MEAN, site_sizes
+from ood_icu.audit.site_statistics import summarise_sites
 from ood_icu.audit.sites import Sites
-from ood_icu.audit.summarising import summarise_sites
 from ood_icu.config import AuditOptions
 from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.questions.question import ask
-from tests.simulated.questions import draw
-from tests.simulated.sites import MEAN, site_sizes
 
 STUDIES, MOST_FALSE = 400, 0.07
 #: The mean log-odds that gives about 2% events.

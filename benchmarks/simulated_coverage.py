@@ -8,19 +8,7 @@ import pandas as pd
 from scipy.special import expit, logit, ndtr
 
 from benchmarks.findings import Finding
-from ood_icu.audit.pooling import pool
-from ood_icu.audit.sites import Sites
-from ood_icu.audit.summarising import interval_of, summarise_sites
-from ood_icu.config import IntervalMethod, Intervals, Measure, SummaryOptions
-from ood_icu.data.predictions.predictions import Predictions
-from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.questions.alerts import alert_figures
-from ood_icu.stats.bootstrap import percentile_interval
-from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.intervals import Interval, oe_interval
-from ood_icu.stats.paired import SharedStays
-from ood_icu.stats.stays import Stays
-from tests.simulated.sites import (
+from benchmarks.simulated.sites import (
     MEAN,
     NORMAL,
     PLANTED,
@@ -33,6 +21,18 @@ from tests.simulated.sites import (
     true_auroc,
     true_tally,
 )
+from ood_icu.audit.meta_analysis import pool
+from ood_icu.audit.site_statistics import interval_of, summarise_sites
+from ood_icu.audit.sites import Sites
+from ood_icu.config import IntervalMethod, Intervals, Measure, SummaryOptions
+from ood_icu.data.predictions.predictions import Predictions
+from ood_icu.privacy.policy import DisclosureControl
+from ood_icu.questions.alerts import alert_figures
+from ood_icu.stats.bootstrap import percentile_interval
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.intervals import Interval, oe_interval
+from ood_icu.stats.paired import SharedStays
+from ood_icu.stats.stays import Stays
 
 DRAWS, TARGET = 1000, 0.92
 RISK = expit(MEAN + SD * NORMAL)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.findings import Finding
+from benchmarks.simulated.hourly import KEYS, WINDOW, hourly
 from ood_icu import validate
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.stays import Stays
-from tests.simulated.hourly import KEYS, WINDOW, hourly
 
 THRESHOLD = 0.15
 #: Each figure, and the stem of its interval's columns.

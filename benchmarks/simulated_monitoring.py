@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.findings import Finding
+from benchmarks.simulated.months import draw_months
 from ood_icu.config.questions import MonitorOptions
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.questions.monitor_cusum import Watch, month_of_look
 from ood_icu.stats.stays import Stays
-from tests.simulated.months import draw_months
 
 STUDIES, MOST_FALSE = 400, 0.07
 SITES, MONTHS, STEP = 10, 36, 12

@@ -22,7 +22,7 @@ from ood_icu.data.synthetic import Synthetic
 from ood_icu.stats.paired import gains
 from ood_icu.stats.regression import recalibration
 from ood_icu.study.remedies import PARTS, divide
-from ood_icu.training.model import defined_auroc
+from ood_icu.training.model import auroc_or_none
 
 STUDIES, POPULATION, INPUTS = 500, 20_000, 8
 #: The source's relation, which allows an AUROC of about 0.84, and its level.
@@ -68,7 +68,7 @@ def adapted_sites(adapt, stays, turn, shift, studies=STUDIES):
 
     def truth(weights):
         scores = expit(everyone @ weights)
-        return np.array([defined_auroc(logit(scores), outcomes), np.mean((scores - risks) ** 2)])
+        return np.array([auroc_or_none(logit(scores), outcomes), np.mean((scores - risks) ** 2)])
 
     for study in range(studies):
         start = np.append(USUAL[:-1] + rng.normal(0, 0.08, INPUTS), LEVEL)
@@ -82,7 +82,7 @@ def adapted_sites(adapt, stays, turn, shift, studies=STUDIES):
         rows.append(
             found.auroc.columns("auroc")
             | found.brier.columns("brier")
-            | {"true_auroc": true[0], "true_brier": true[1], "seen": defined_auroc(before, label)}
+            | {"true_auroc": true[0], "true_brier": true[1], "seen": auroc_or_none(before, label)}
         )
     return pd.DataFrame(rows).dropna()
 

@@ -7,11 +7,11 @@ import pandas as pd
 from scipy.special import expit, xlogy
 
 from benchmarks.findings import Finding
+from benchmarks.simulated.follow_up import HORIZON
+from benchmarks.simulated.worlds import World, draw_world
 from ood_icu import validate
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
 from ood_icu.stats.stays import ratio
-from tests.simulated.follow_up import HORIZON
-from tests.simulated.worlds import World, draw_world
 
 WORLDS, NOISE_DRAWS = 2000, 400
 #: The targets are for worlds with this many sites and events.

@@ -8,13 +8,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.findings import Finding
-from ood_icu.audit.paper_ranking import candidates
-from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS
-from ood_icu.config import RankingRule, Selection
-from ood_icu.protocol.splits import candidate_split
-from ood_icu.stats.remainder import Remainder
-from ood_icu.stats.stays import Stays
-from tests.simulated.sites import (
+from benchmarks.simulated.sites import (
     BENDS,
     KINDS,
     SOUND,
@@ -26,6 +20,11 @@ from tests.simulated.sites import (
     slope_of,
     true_auroc,
 )
+from ood_icu.audit.ranking import candidates
+from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS
+from ood_icu.config import RankingRule, Selection
+from ood_icu.protocol.splits import candidate_split
+from ood_icu.stats.stays import Remainder, Stays
 
 STUDIES = 200
 #: Figures that lie within two or three points of their targets take this many times the studies.

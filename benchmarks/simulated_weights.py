@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.findings import Finding
+from benchmarks.simulated.follow_up import KEYS, followed, population, sampled
+from benchmarks.simulated.sites import site_sizes, true_auroc
 from ood_icu import validate
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
-from tests.simulated.follow_up import KEYS, followed, population, sampled
-from tests.simulated.sites import site_sizes, true_auroc
 
 STUDIES = 300
 MOST_LOST = 0.6

@@ -21,7 +21,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.commands import run
 from benchmarks.findings import Finding, show
-from ood_icu.audit.judging import rank_folds
+from benchmarks.simulated.questions import draw
+from benchmarks.simulated.sites import simulate, site_sizes, stays
+from ood_icu.audit.pipeline import rank_folds
 from ood_icu.config import AuditOptions, IntervalMethod, Intervals
 from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.models.logistic import Ridge
@@ -30,8 +32,6 @@ from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.stays import Stays
 from ood_icu.workflows.audit import validate
 from ood_icu.workflows.summaries import summarise
-from tests.simulated.questions import draw
-from tests.simulated.sites import simulate, site_sizes, stays
 
 DRAWS = 500
 #: The paper's median site, its scenarios' test set, its in-domain sample and its cohort.

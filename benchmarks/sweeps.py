@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from benchmarks.commands import measure
 from benchmarks.findings import Finding
-from tests.reporting.wandb_server import mock_wandb
+from benchmarks.wandb_server import mock_wandb
 
 MOST_TIMES_LOHO, MOST_ONLINE_SECONDS = 1.3, 20
 

@@ -8,17 +8,23 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.analysis import Analysis
-from ood_icu.audit.assessing import Circumstances, TypicalWithout
-from ood_icu.audit.deciding import Decided, decide_sites, names_by, with_decisions
 from ood_icu.audit.decision import Decisions
-from ood_icu.audit.paper_ranking import candidates, candidates_by_chance
-from ood_icu.audit.pooling import (
+from ood_icu.audit.judgement import (
+    Circumstances,
+    Decided,
+    TypicalWithout,
+    decide_sites,
+    names_by,
+    with_decisions,
+)
+from ood_icu.audit.meta_analysis import (
     PooledMeasure,
     describe_regions,
     pool,
     pooled_columns,
     typical_site,
 )
+from ood_icu.audit.site_statistics import BIN_COLUMNS, FIGURES, interval_of, shortage
 from ood_icu.audit.sites import (
     NO_OUTCOMES,
     NOT_FOLLOWED,
@@ -27,14 +33,17 @@ from ood_icu.audit.sites import (
     SiteSummary,
     whole_numbers,
 )
-from ood_icu.audit.summarising import BIN_COLUMNS, FIGURES, shortage
 from ood_icu.audit.verdicts import UNFIT, Verdict
-from ood_icu.config import AuditOptions
+from ood_icu.config import AuditOptions, Measure, RankingRule
 from ood_icu.data.reading.follow_up import EARLY_ENDINGS
+from ood_icu.privacy.policy import has_enough_events
+from ood_icu.stats.bootstrap import SEED
 from ood_icu.stats.evidence import FEWEST_FOR_SLOPE
+from ood_icu.stats.hypothesis_tests import FALSE_DISCOVERY_RATE
+from ood_icu.stats.intervals import beta_shapes, measure_interval, model_variance
 from ood_icu.stats.random_effects import Pooled
-from ood_icu.stats.stays import FEWEST_EVENTS
-from ood_icu.stats.testing import FALSE_DISCOVERY_RATE
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Remainder, Stays
+from ood_icu.store.facts import RankingFacts
 from ood_icu.store.files import as_json
 
 COLUMNS = """
@@ -64,7 +73,7 @@ CALIBRATION_ERRORS = ["level_error", "slope_error"]
 class Ranking:
     """An audit's result, with no stay in it. `summary` is the `ranking` entry of run.json."""
 
-    summary: dict[str, Any]
+    summary: RankingFacts
     tables: dict[str, pd.DataFrame]
     decisions: Decisions
 
@@ -221,7 +230,7 @@ def _overview(
         "min_stays": options.privacy.min_stays,
         "probabilities": summaries.probabilities,
         "horizon": summaries.settings.get("horizon"),
-        "weighted": any(site.is_weighted for site in summaries.counted),
+        "design": summaries.design,
         "sites": len(table),
         "judged": table["p_value"].count(),
         "withheld": table["withheld"].sum(),
@@ -278,3 +287,56 @@ def _further_tables(
         curves = pd.DataFrame(bins, columns=["environment", *BIN_COLUMNS])
         tables["calibration"] = whole_numbers(curves, int)
     return tables
+
+
+SIMULATED_STUDIES = 200
+
+
+def p_rank(in_domain: Stays | Remainder, ranked: Stays, measure: Measure) -> Array:
+    """The paper's P_rank (equation 1), signed so that larger is worse. NaN with one class."""
+    drop = measure.sign * (getattr(in_domain, measure) - getattr(ranked, measure))
+    return np.where(np.isnan(ranked.auroc), np.nan, drop)
+
+
+def paper_columns(
+    in_domain: Stays | Remainder, ranked: Stays, options: AuditOptions
+) -> pd.DataFrame:
+    """The paper's columns for each group of `ranked`. `in_domain` is large: no bootstrap."""
+    measure = options.ranking.measure
+    columns = {
+        **measure_interval(in_domain, measure).columns("in_domain"),
+        **interval_of(ranked, measure, options.intervals).columns("out_of_domain"),
+        "p_rank": p_rank(in_domain, ranked, measure),
+        "in_domain_auroc": in_domain.auroc,
+    }
+    return pd.DataFrame({name: np.broadcast_to(v, ranked.groups) for name, v in columns.items()})
+
+
+def measurable(stays: Stays, measure: Measure) -> Stays:
+    """The stays of the groups that may show `measure`. All but the Brier score rest on ranks."""
+    return stays.where(has_enough_events(stays)[stays.group]) if measure == Measure.brier else stays
+
+
+def candidates(p_ranks: pd.Series, rule: RankingRule) -> pd.Series:
+    """Whether each site is in the worst share T of those that have a P_rank."""
+    return p_ranks.rank(ascending=False, method="first") <= rule.candidates(p_ranks.count())
+
+
+def candidates_by_chance(table: pd.DataFrame, rule: RankingRule) -> dict[str, float] | None:
+    """The candidates' mean P_rank as `observed`, and its `median`, `low` and `high` by chance.
+
+    Chance is simulated by studies of sites as large as these and all alike, for AUROC only.
+    """
+    sites = table.dropna(subset="p_rank")
+    if rule.measure != Measure.auroc or len(sites) < 2:
+        return None
+    auroc = sites["in_domain"].clip(0.01, 0.99).to_numpy(float)
+    stays = sites["ranked_stays"].to_numpy(float)
+    usual_events = stays * sites["events"] / sites["stays"]
+    events = sites["ranked_events"].astype(float).fillna(usual_events).to_numpy(float)
+    shapes = beta_shapes(auroc, model_variance(auroc, events, stays - events))
+    drops = auroc - np.random.default_rng(SEED).beta(*shapes, (SIMULATED_STUDIES, len(sites)))
+    means = np.sort(drops)[:, -rule.candidates(len(sites)) :].mean(axis=1)
+    low, median, high = np.quantile(means, [0.025, 0.5, 0.975])
+    observed = sites.loc[sites["candidate"], "p_rank"].mean()
+    return {"observed": observed, "median": median, "low": low, "high": high}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,10 @@ from scipy.special import ndtri
 from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.data.reading.follow_up import EARLY_ENDINGS
 from ood_icu.errors import UserError
-from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.privacy.rare_outcomes import with_typical_events
+from ood_icu.privacy.policy import DisclosureControl, with_typical_events
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.stays import Array, Stays, are_probabilities, ratio
+from ood_icu.store.facts import Design
 
 #: The `reason`s of a site that has only scores.
 NO_OUTCOMES, NOT_FOLLOWED = "no outcomes yet", "too few patients followed to the horizon"
@@ -42,18 +42,22 @@ class Sites:
     probabilities: bool
     policy: DisclosureControl
     #: Whether other sites are summarised elsewhere, so that no choice may depend on these stays.
-    apart: bool = False
+    is_federated: bool = False
     #: Whether the scores are a model's predicted classes, 0 and 1, given in place of its risks.
     classes: bool = False
     #: The sites that have scores and no outcomes. They are among `names` too, with no stay.
     unlabelled: "Sites | None" = None
     #: Where stays are weighted: each group's number of `rows`, the censored included, and the
     #: factor by which those change the `mean_score`; and any of `EARLY_ENDINGS`.
-    whole: pd.DataFrame | None = None
+    with_censored: pd.DataFrame | None = None
 
     @classmethod
     def of(
-        cls, predictions: Predictions, points: bool, policy: DisclosureControl, apart: bool = False
+        cls,
+        predictions: Predictions,
+        points: bool,
+        policy: DisclosureControl,
+        is_federated: bool = False,
     ) -> Self:
         """`points` says that the scores only rank, even if they look like probabilities."""
         table = predictions.stays
@@ -73,11 +77,14 @@ class Sites:
         every_score = stays.score
         unlabelled = None
         if predictions.unlabelled:
-            unlabelled = cls.of(predictions.unlabelled, points, policy, apart)
+            unlabelled = cls.of(predictions.unlabelled, points, policy, is_federated)
             every_score = np.append(every_score, unlabelled.predictions.stays["score"])
             is_small[names.searchsorted(unlabelled.withheld)] = True
         probabilities = not points and are_probabilities(every_score)
         stays, group = _with_small_sites_last(stays, is_small, policy)
+        with_censored = None
+        if stays.is_weighted:
+            with_censored = _with_censored(table, group[site], stays, policy)
         return cls(
             names=names[~is_small].tolist(),
             withheld=names[is_small].tolist(),
@@ -85,10 +92,10 @@ class Sites:
             predictions=predictions,
             probabilities=probabilities,
             policy=policy,
-            apart=apart,
+            is_federated=is_federated,
             classes=not (points or probabilities) and _are_classes(every_score),
             unlabelled=unlabelled and replace(unlabelled, probabilities=probabilities),
-            whole=_with_censored(table, group[site], stays, policy) if stays.is_weighted else None,
+            with_censored=with_censored,
         )
 
     def column(self, values: pd.Series) -> pd.Series:
@@ -113,7 +120,7 @@ class Sites:
         Scores that are not risks give way to their ranks, which is fair to points of any shape.
         Only a table that holds every site can rank them alike.
         """
-        if self.probabilities or self.apart:
+        if self.probabilities or self.is_federated:
             return self.stays
         ranks = pd.Series(self.stays.score).rank().to_numpy()
         return replace(self.stays, score=ndtri(ranks / (len(ranks) + 1)), log_odds=None)
@@ -221,6 +228,22 @@ class SiteSummary:
         return "rows" in self.figures
 
 
+class SummarySettings(TypedDict, total=False):
+    """What summaries were made with. Each question adds the settings that it has `agreed`."""
+
+    outcome: str | None
+    probabilities: bool
+    min_stays: int
+    intervals: dict[str, Any]
+    horizon: float
+    #: Whether the scores are predicted classes, and not risks.
+    classes: bool
+    simulated: bool
+    rivals: list[str]
+    alarms: dict[str, Any]
+    monitor: int
+
+
 @dataclass(frozen=True)
 class SiteSummaries:
     """Every site's summary, whether made here or sent in. Nothing else is combined."""
@@ -228,8 +251,14 @@ class SiteSummaries:
     sites: list[SiteSummary]
     #: Whatever was withheld and passed as one more site. Each file may have one.
     together: list[SiteSummary]
-    #: What they were made with: `probabilities`, and what each question has `agreed`.
-    settings: dict[str, Any]
+    settings: SummarySettings
+
+    @property
+    def design(self) -> Design:
+        """What the rows were. A summary's file tells that only by what it holds."""
+        if "alarms" in self.settings:
+            return Design.hourly
+        return Design.weighted if any(site.is_weighted for site in self.counted) else Design.plain
 
     @property
     def probabilities(self) -> bool:

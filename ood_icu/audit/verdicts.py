@@ -12,9 +12,9 @@ from scipy.special import betainc, betaincinv, ndtr, ndtri
 from ood_icu.audit.typical import Typical, null_variance
 from ood_icu.config import Tolerance
 from ood_icu.stats.evidence import PROFILE_ERRORS, Evidence
+from ood_icu.stats.hypothesis_tests import FALSE_DISCOVERY_RATE, p_beyond_tolerance, q_values, simes
 from ood_icu.stats.intervals import beta_shapes
 from ood_icu.stats.stays import FEWEST_EVENTS, Array, ratio
-from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, p_beyond_tolerance, q_values, simes
 
 POWER = 0.8
 #: Each test's share of a site's error rate. Separation is the best test of a site that ranks

@@ -80,10 +80,10 @@ def _workers(name: str, config: DictConfig) -> Iterator[None]:
         converter.PROCESS.start()
     with ExitStack() as ending:
         if name in ("train", "study", "loho") and config.logger and "_target_" not in config.logger:
-            from ood_icu.reporting.tracking import writer
+            from ood_icu.reporting.tracking import session
 
-            writer.PROCESS.start()
-            ending.callback(writer.PROCESS.stop)  # W&B completes its files as its process exits
+            session.PROCESS.start()
+            ending.callback(session.PROCESS.stop)  # W&B completes its files as its process exits
         yield
 
 
@@ -157,7 +157,7 @@ def _output_folder(out: object, dated: str) -> str:
 
 def environments(*, _root_: DictConfig) -> str:
     """The data's environments as a sweep, quoted so that 007 or Hôpital Nord stays a name."""
-    from ood_icu.data.cohort.stored import stored_cohort
+    from ood_icu.data.cohort.cohort import stored_cohort
     from ood_icu.protocol.environments import assign_environments
     from ood_icu.store.store import Store
 

@@ -12,11 +12,12 @@ from ood_icu.drawing import words
 from ood_icu.errors import listing
 from ood_icu.questions.findings import Findings
 from ood_icu.reporting import overview
-from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import Card, site_cards
+from ood_icu.reporting.overview import answers
 from ood_icu.reporting.scenarios import main_scenario_answer
 from ood_icu.results.result import Result
 from ood_icu.store import files
+from ood_icu.store.facts import Facts
 
 #: The most sites that get a row.
 MOST_ROWS = 8
@@ -52,7 +53,7 @@ def epilogue(result: Result) -> Iterator[str | Table]:
         yield "Open report.html, in this folder, for each site's card and the evidence:"
 
 
-def _what_was_done(facts: Mapping[str, Any]) -> Iterator[str]:
+def _what_was_done(facts: Facts) -> Iterator[str]:
     """What summarise, predict, correct and sample have to say."""
     if facts["command"] == "summarise":
         yield _what_to_send(facts)
@@ -60,8 +61,8 @@ def _what_was_done(facts: Mapping[str, Any]) -> Iterator[str]:
         yield facts["input_shift"]
     if "corrected" in facts:
         yield _corrected(facts["corrected"])
-    if facts.get("outdated_corrections"):
-        yield facts["outdated_corrections"]
+    if warning := facts.get("outdated_corrections"):
+        yield warning
     if facts.get("trained_on"):
         yield f"The model has seen the patients of {facts['trained_on']:,} stays (trained_on)."
     if facts.get("unlabelled"):
@@ -116,7 +117,7 @@ def _cohort(result: Result) -> Iterator[str | Table]:
     yield f"{size}."
 
 
-def _what_to_send(facts: Mapping[str, Any]) -> str:
+def _what_to_send(facts: Facts) -> str:
     lines = [f"Summarised: {listing(facts['summarised']) or 'no site'}."]
     if facts["withheld"]:
         lines.append(f"Too small for any figure: {listing(facts['withheld'])}.")

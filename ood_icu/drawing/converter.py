@@ -22,11 +22,3 @@ PROCESS = Background(_load)
 def to_svg(spec: str) -> Callable[[], str]:
     """Call what it returns to have the SVG. `spec` is JSON."""
     return PROCESS.begin(vl_convert.vegalite_to_svg, spec)
-
-
-def to_pdf(svg: str, here: bool) -> Callable[[], bytes]:
-    """As `to_svg`, unless it is made `here` and now."""
-    if not here:
-        return PROCESS.begin(vl_convert.svg_to_pdf, svg)
-    pdf = vl_convert.svg_to_pdf(svg)
-    return lambda: pdf

@@ -163,7 +163,7 @@ def _scaler(summaries: StaySummaries) -> dict[str, NDArray]:
     limits, moments = [], []
     for column in summaries.numbers.T.astype(float, order="C"):
         known = ~np.isnan(column)
-        if not known.all() and summaries.policy.are_few(summaries.patients[known]):
+        if not known.all() and summaries.policy.is_small_cell(summaries.patients[known]):
             low = high = 0.0  # drop the column, or the equation would show a few patients' mean
         else:
             low, high = _rounded_outwards(*fences(column, column))

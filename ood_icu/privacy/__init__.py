@@ -10,5 +10,5 @@ scores. A reader can add and subtract cells, so with k = `privacy.min_stays` the
 - Nothing joins scores with outcomes where only a few patients had the event, or did not.
 
 `policy.DisclosureControl` holds k, and no code outside this package compares a count with it.
-`suppression.suppress_small_cells` applies the first two rules, and `rare_outcomes` the third.
+`suppression.suppress_small_cells` applies the first two rules, and `policy` the third.
 """

@@ -64,7 +64,7 @@ class SiteCells:
             outside = len(shown)  # the last cell
             cells = np.append(np.where(is_shown, is_shown.cumsum() - 1, outside), outside)[codes]
             partition = _Partition(cells, np.eye(outside + 1))
-            if not self._are_few(cells == outside):
+            if not self._is_small_cell(cells == outside):
                 is_exposing = self._exposing(partition, earlier)
                 if not is_exposing.any():
                     self._groupings.append(partition)
@@ -164,10 +164,10 @@ class SiteCells:
         sizes = (new.sets @ gram.diagonal()[:count])[:, None] + old_sets @ gram.diagonal()[count:]
         difference = sizes - 2 * new.sets @ gram[:count, count:] @ old_sets.T
         for is_complement, weight in (False, difference), (True, self._weight.sum() - difference):
-            for i, j in np.argwhere(self._policy.is_small_cell(weight.round(6))):
+            for i, j in np.argwhere(self._policy.is_small_count(weight.round(6))):
                 if not is_exposing[i]:
                     differs = new.sets[i, new.cells] != old_sets[j, cells[1:] - count].sum(0)
-                    is_exposing[i] = self._are_few(~differs if is_complement else differs)
+                    is_exposing[i] = self._is_small_cell(~differs if is_complement else differs)
         return is_exposing
 
     def _least_squares(self, partitions: Sequence[_Partition]) -> tuple[Array, Array, Array, Array]:
@@ -189,10 +189,10 @@ class SiteCells:
         """Whether the stays between two cuts have enough patients."""
         if self._policy.allows((end - start) / self._most_stays):
             return True
-        return self._policy.allows(end - start) and not self._are_few(slice(start, end))
+        return self._policy.allows(end - start) and not self._is_small_cell(slice(start, end))
 
-    def _are_few(self, stays: Array | slice) -> bool:
-        return self._policy.are_few(self._patient[stays])
+    def _is_small_cell(self, stays: Array | slice) -> bool:
+        return self._policy.is_small_cell(self._patient[stays])
 
 
 def pool_withheld(
@@ -282,4 +282,4 @@ def _residualise_all(
 def _differ_by_few(stays: Stays, one: Array, other: Array, policy: DisclosureControl) -> bool:
     if abs(len(one) - len(other)) >= policy.min_patients * stays.most_stays:
         return False
-    return policy.are_few(stays.patient[np.setxor1d(one, other, assume_unique=True)])
+    return policy.is_small_cell(stays.patient[np.setxor1d(one, other, assume_unique=True)])

@@ -1,14 +1,14 @@
 """The rules of disclosure control: the smallest cell, and what rare outcomes may show."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ood_icu.stats.stays import Array, Stays, ratio
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays, ratio
 
 TOGETHER = "the small sites together"
 
@@ -45,22 +45,22 @@ class DisclosureControl:
         """Whether a figure of this many patients may be shown."""
         return count >= self.min_patients
 
-    def is_small_cell(self, count: Any) -> Any:
+    def is_small_count(self, count: Any) -> Any:
         """Whether there are some patients, but too few to show. An empty cell reveals nobody."""
         return (count > 0) & (count < self.min_patients)
 
-    def are_few(self, patients: ArrayLike) -> bool:
+    def is_small_cell(self, patients: ArrayLike) -> bool:
         """Whether the stays with these patient ids make a small cell."""
-        return self.is_small_cell(len(pd.unique(np.asarray(patients))))
+        return self.is_small_count(len(pd.unique(np.asarray(patients))))
 
     def small_groups(self, patients: ArrayLike, groups: ArrayLike) -> set[str]:
         """The names of the groups, such as sites, that have too few patients to be shown."""
         counts = pd.Series(np.asarray(patients)).groupby(np.asarray(groups)).nunique()
         return set(map(str, counts.index[~self.allows(counts)]))
 
-    def few_in_each(self, stays: Stays, among: Array) -> Array:
+    def is_small_cell_by_group(self, stays: Stays, among: Array) -> Array:
         """For each group, whether its stays that the mask `among` keeps make a small cell."""
-        return self.is_small_cell(stays.where(among).patients)
+        return self.is_small_count(stays.where(among).patients)
 
     def can_regress_on(self, stays: Stays, values: Array) -> Array:
         """Whether each group may show a trend in `values`, which a few patients must not carry."""
@@ -68,7 +68,7 @@ class DisclosureControl:
         leverage = np.nan_to_num(ratio(squares, stays.total(squares)[stays.group]))
         is_heavy = np.bincount(stays.patient, leverage)[stays.patient] > self.max_leverage
         median = pd.Series(values).groupby(stays.group).transform("median").to_numpy()
-        return (stays.total(is_heavy) == 0) & ~self.few_in_each(stays, values != median)
+        return (stays.total(is_heavy) == 0) & ~self.is_small_cell_by_group(stays, values != median)
 
 
 #: For work whose results are never shared.
@@ -90,3 +90,50 @@ def suppress_sites(table: pd.DataFrame, small_sites: Collection[str]) -> pd.Data
     counts = table[numbers].select_dtypes("integer").columns
     table = table.astype(dict.fromkeys(counts, "Int64"))
     return table.assign(**{name: table[name].mask(is_hidden) for name in numbers})
+
+
+def has_enough_events(stays: Stays) -> Array:
+    """Whether each group may show a figure that joins scores with outcomes, such as a Brier score.
+
+    A group whose patients all had the same outcome may, since it has no few to give away.
+    """
+    return (stays.rarer_class >= FEWEST_EVENTS) | ((stays.rarer_class == 0) & (stays.stays > 0))
+
+
+def has_telling_weights(stays: Stays) -> Array:
+    """Whether each group's weighted sums of scores would tell the scores of a few patients.
+
+    Weights go by outcome, so such a sum joins scores with outcomes.
+    """
+    return ~has_enough_events(stays) & (stays.stays > 0) & stays.is_weighted
+
+
+def with_typical_events(stays: Stays) -> Stays:
+    """The stays, with the few outcomes of a group that `has_telling_weights` moved to other stays.
+
+    They go to the stays whose scores are nearest to the usual score of such a patient. So sums of
+    scores stay about right, and no longer depend on who had the outcome.
+    """
+    if not stays.is_weighted:
+        return stays
+    label, weight = stays.label.copy(), stays.case_weight.copy()
+    for group in np.flatnonzero(has_telling_weights(stays)):
+        rows = np.arange(len(label))[stays.slices[group]]
+        is_rare, score = stays.in_rarer_class[rows], stays.score[rows]
+        outcome = label[rows][is_rare][0]
+        rare_weights = np.sort(weight[rows][is_rare])
+
+        # The few become like all the others.
+        label[rows] = not outcome
+        weight[rows[is_rare]] = np.median(weight[rows[~is_rare]])
+
+        # The most typical stays take their outcome and their weights.
+        chance = np.clip(score if outcome else 1 - score, 1e-12, 1)
+        typical = np.abs(score - np.average(score, weights=chance)).argsort(kind="stable")
+        chosen = rows[typical[: len(rare_weights)]]
+        label[chosen], weight[chosen] = outcome, rare_weights
+
+        # The group keeps its total weight.
+        others = rows[label[rows] != outcome]
+        weight[others] *= (stays.stays[group] - rare_weights.sum()) / weight[others].sum()
+    return replace(stays, label=label, weight=weight)

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.privacy.cells import SiteCells, pool_withheld
-from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.privacy.rare_outcomes import has_enough_events, has_telling_weights
+from ood_icu.privacy.policy import DisclosureControl, has_enough_events, has_telling_weights
 from ood_icu.stats.stays import Array, Stays
 
 

@@ -71,7 +71,7 @@ class Environments:
         too_small = self.policy.small_groups(self.patients[uncensored], groups[uncensored])
         countable = np.ones(len(self.codes), bool)
         for kind in ~self.known, self.known & (self.codes < 0), groups.isin(too_small):
-            if self.policy.are_few(self.patients[kind & uncensored]):
+            if self.policy.is_small_cell(self.patients[kind & uncensored]):
                 countable[kind] = False
         return countable
 
@@ -84,7 +84,7 @@ class Environments:
         return self.patients[rows[self._uncensored[rows]]]
 
     @property
-    def short(self) -> list[str]:
+    def short_follow_up(self) -> list[str]:
         """The environments that follow too few patients to the horizon for any figure."""
         if self.censoring is None:
             return []

@@ -19,10 +19,11 @@ from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions.alarm_charts import RATE, card_curves, how_early, leading_row, trade_off
 from ood_icu.questions.alarm_counts import AlarmCounter, lead_steps, median_interval
 from ood_icu.questions.findings import Findings, Row
-from ood_icu.questions.question import Question, is_repeated
+from ood_icu.questions.question import Question
 from ood_icu.stats.intervals import Interval, count_interval, wilson
 from ood_icu.stats.stays import FEWEST_EVENTS, Array, ratio
 from ood_icu.store.contents import Section
+from ood_icu.store.facts import Design
 
 QUESTION = "What would its alarms be like?"
 #: The thresholds of the curve, if the scores are risks. Hourly risks are mostly small.
@@ -150,7 +151,7 @@ class Alarms(Question):
                 raise ValueError(f"the alarms of {site.name} are impossible")
 
     def columns(self, summaries: SiteSummaries) -> Mapping[str, Any]:
-        if not is_repeated(summaries):
+        if summaries.design != Design.hourly:
             return {}
         names = ["auroc_by_stay", "auroc_by_stay_low", "auroc_by_stay_high"]
         aurocs = pd.DataFrame([s.figures for s in summaries.shown], columns=names, dtype=float)
@@ -159,7 +160,7 @@ class Alarms(Question):
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
         """alarms.csv, alarm_curve.csv and alarm_leads.csv: over all sites, and then at each."""
-        if not is_repeated(summaries):
+        if summaries.design != Design.hourly:
             return Section({}, {})
         listed, steps = self.options.thresholds, lead_steps(self.options.alarms)
         facts = {"alarms": asdict(self.options.alarms) | {"thresholds": listed}}
@@ -185,7 +186,7 @@ class Alarms(Question):
         return Section(facts, {name: table for name, table in tables.items() if len(table)})
 
     def threshold_at(self, site: SiteSummary, summaries: SiteSummaries) -> float | None:
-        if not is_repeated(summaries):
+        if summaries.design != Design.hourly:
             return None
         if self.options.alarms.budget:
             return site.entries.get("alarms", {}).get("chosen")

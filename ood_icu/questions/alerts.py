@@ -22,12 +22,13 @@ from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.questions import decision_curve
 from ood_icu.questions.decision_curve import counts_from_thresholds, net_benefit, site_totals
 from ood_icu.questions.findings import Findings, Site
-from ood_icu.questions.question import Question, is_repeated
+from ood_icu.questions.question import Question
 from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.hypothesis_tests import FALSE_DISCOVERY_RATE, q_values
 from ood_icu.stats.intervals import Interval, Numbers, Z, wilson
 from ood_icu.stats.stays import Array, Stays
-from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 from ood_icu.store.contents import Section
+from ood_icu.store.facts import Design
 
 QUESTION = "Are its alerts worth it?"
 WORTH = {
@@ -126,7 +127,7 @@ class Alerts(Question):
         return Section({"alert_threshold": self._threshold(summaries)}, tables)
 
     def _threshold(self, summaries: SiteSummaries) -> float | None:
-        return None if is_repeated(summaries) else self.options.main_threshold
+        return None if summaries.design == Design.hourly else self.options.main_threshold
 
     def threshold_at(self, site: SiteSummary, summaries: SiteSummaries) -> float | None:
         return self._threshold(summaries)
@@ -257,7 +258,7 @@ def alert_figures(stays: Stays, threshold: float) -> dict[str, Array]:
 def _curve_points(stays: Stays, thresholds: Sequence[float]) -> list[dict[str, float]]:
     """A `Point` for each threshold, from the stays of one site."""
     places = stays.score.searchsorted(thresholds)
-    weight = np.ones(len(stays.score)) if stays.weight is None else stays.weight
+    weight = stays.case_weight
 
     def sums_from_places(values: Array) -> list[float]:
         return np.append(values[::-1].cumsum()[::-1], 0)[places].tolist()

@@ -19,15 +19,15 @@ from ood_icu.errors import listing
 from ood_icu.privacy.suppression import ShownGroups
 from ood_icu.questions.findings import Findings, Row
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.intervals import Interval, auroc_interval, oe_interval
-from ood_icu.stats.stays import Array, ratio
-from ood_icu.stats.testing import (
+from ood_icu.stats.hypothesis_tests import (
     FALSE_DISCOVERY_RATE,
     ScoreTest,
     p_beyond_tolerance,
     q_values,
     simes,
 )
+from ood_icu.stats.intervals import Interval, auroc_interval, oe_interval
+from ood_icu.stats.stays import Array, ratio
 
 #: The `FIELDS` are what a cell keeps of its `Evidence`. The `COUNTS` among them add over sites.
 COUNTS = ("stays", "patients", "events", "expected_events", "events_variance")
@@ -209,7 +209,7 @@ def cell_columns(findings: Findings) -> list[Column]:
     """The columns that show the cells' counts and their `cell_figures`."""
     events = "Rows before an event" if findings.is_repeated else "Events"
     return [
-        Column("stays", f"{findings.row.capitalize()}s", ",.0f"),
+        Column("stays", f"{findings.count_noun.capitalize()}s", ",.0f"),
         Column("events", events, ",.0f"),
         Column("auroc", "AUROC", ".2f", ends="auroc"),
         Column("oe_ratio", "O/E", ".2f", ends="oe"),

@@ -26,8 +26,8 @@ from ood_icu.questions.cells import CONTRASTS, OVERALL_SHARE, Claim, add_cells
 from ood_icu.questions.findings import Findings
 from ood_icu.questions.question import Question, rows_or_empty
 from ood_icu.stats.evidence import fitted_line
+from ood_icu.stats.hypothesis_tests import FALSE_DISCOVERY_RATE, contrasts
 from ood_icu.stats.stays import ratio
-from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, contrasts
 from ood_icu.store.contents import Section
 
 QUESTION = "Does it change over time?"
@@ -97,7 +97,7 @@ class Drift(Question):
             raise UserError(
                 "columns.time names a column with no date in it. Check it, or leave it out."
             )
-        if self.options.period or sites.apart:
+        if self.options.period or sites.is_federated:
             return self.options.period or Period.quarter
         years = (time.max() - time.min()).days / 365.25 if len(time) else 0
         if years <= 2:
@@ -368,7 +368,8 @@ def _unlisted_note(periods: pd.DataFrame, findings: Findings) -> str:
     count = periods.get("unlisted_stays", [0])[0]
     if not count:
         return ""
+    unlisted = words.counted(count, findings.count_noun)
     return (
-        f" They lack {words.counted(count, findings.row)} with no date, or in a period that is too "
+        f" They lack {unlisted} with no date, or in a period that is too "
         "small to show. A longer period keeps more. The test for drift uses small periods too."
     )

@@ -1,20 +1,21 @@
 """All that a report may draw on: a result's facts and aggregate tables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ood_icu.audit.decision import Decisions
 from ood_icu.audit.sites import NO_OUTCOMES, NOT_FOLLOWED
-from ood_icu.data.reading.record import InputRecord
+from ood_icu.data.reading.ledger import InputRecord
 from ood_icu.drawing import names, words
 from ood_icu.privacy.policy import suppress_sites
 from ood_icu.store import files
+from ood_icu.store.facts import Design, Facts, RankingFacts
 from ood_icu.store.folder import RESTORE
 from ood_icu.store.identity import digest
 
@@ -22,23 +23,11 @@ from ood_icu.store.identity import digest
 Row = Mapping[Any, Any]
 Site = Row
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Findings:
-    facts: dict[str, Any]
+    facts: Facts
     tables: Mapping[str, pd.DataFrame]
-
-    def once(self, work: Callable[[Self], T]) -> T:
-        """`work(self)`, computed once and shared, so no caller may change it."""
-        if work not in self._computed:
-            self._computed[work] = work(self)
-        return self._computed[work]
-
-    @cached_property
-    def _computed(self) -> dict[Callable[..., Any], Any]:
-        return {}
 
     def table(self, name: str) -> pd.DataFrame | None:
         """The table with withheld sites suppressed, or None if it has no row."""
@@ -68,10 +57,6 @@ class Findings:
         if table is None:
             return []
         return table[~table["overall"]].dropna(subset=known).to_dict("records")
-
-    def wording(self, key: str, usual: Any = "") -> Any:
-        """A result whose verdicts follow other rules brings its own words for them."""
-        return self.summary.get("wording", {}).get(key, usual)
 
     def table_by_site(self, name: str) -> pd.DataFrame | None:
         """A table of `overall` rows and sites' rows, labelled in `where`. A lone site's are cut."""
@@ -114,7 +99,7 @@ class Findings:
             flagged=flagged,
             unlabelled=sites["reason"].isin([NO_OUTCOMES, NOT_FOLLOWED]),
             flag_q=np.fmin(verdict_q, calibration_q),
-            group=group.mask(withheld & self.is_earlier_release, "withheld"),
+            group=group,
         )
 
     @cached_property
@@ -175,11 +160,6 @@ class Findings:
         return InputRecord.from_json(self.facts.get("read") or {})
 
     @property
-    def is_earlier_release(self) -> bool:
-        """Whether its advice was given by other rules, which did not say what it rests on."""
-        return bool(self.wording("banner"))
-
-    @property
     def shared_flags(self) -> list[str]:
         """The questions that raised a flag over all sites."""
         return self.summary.get("shared_flags", [])
@@ -206,15 +186,15 @@ class Findings:
     @property
     def is_repeated(self) -> bool:
         """Whether each stay was scored many times, as every hour."""
-        return "alarms" in self.summary
+        return self.summary["design"] == Design.hourly
 
     @property
     def is_weighted(self) -> bool:
         """Whether stays were weighted, for their sampling or for loss to follow-up."""
-        return bool(self.summary.get("weighted"))
+        return self.summary["design"] == Design.weighted
 
     @property
-    def row(self) -> str:
+    def count_noun(self) -> str:
         """The noun for what a group's, a period's or a curve's counts are of."""
         if self.is_weighted:
             return "weighted stay"
@@ -226,13 +206,13 @@ class Findings:
         return len(self.sites) == 1 and not self.summary.get("reference")
 
     @property
-    def within(self) -> str:
+    def region_noun(self) -> str:
         """What a region is called, such as "country"."""
         name = self.facts["config"].get("within") or "region"
         return words.printable(name).replace("_", " ").lower()
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> RankingFacts:
         return self.facts["ranking"]
 
     @property
@@ -249,7 +229,7 @@ class Findings:
         return self.facts["command"] == "audit"
 
     @property
-    def left_each_out(self) -> bool:
+    def is_leave_one_out(self) -> bool:
         """Whether each site was scored by a model of its own, trained on the others."""
         return "selection" in self.summary
 
@@ -273,7 +253,7 @@ class Findings:
         return words.ENVIRONMENTS.get(by, f"{words.printable(by).replace('_', ' ')} group")
 
     @property
-    def beside_paper(self) -> bool:
+    def matches_paper(self) -> bool:
         """Whether this run asks the paper's question of data in eICU's layout."""
         asked = self.facts.get("source"), self.facts.get("task"), self.environment
         return asked == ("eicu", "mortality", "site")

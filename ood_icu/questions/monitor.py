@@ -270,7 +270,7 @@ def _check_can_be_monitored(sites: Sites) -> None:
             "monitor compares events with predicted risks, and these scores are not risks. "
             "Give probabilities from 0 to 1, or leave monitor out."
         )
-    if sites.stays.weight is not None:
+    if sites.stays.is_weighted:
         raise UserError("monitor cannot allow for weighted or censored stays. Leave it out.")
 
 

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from ood_icu.audit.analysis import Analysis
-from ood_icu.audit.sites import SiteSummaries
 from ood_icu.drawing.blocks import Answer, CardRow
 from ood_icu.drawing.exhibits import Exhibit
 from ood_icu.drawing.words import NextStep
@@ -52,11 +51,6 @@ class Question(Analysis):
 def ask(keys: Mapping[str, Any] | None = None) -> list[Question]:
     """Every question, each with the options that it takes from `keys`."""
     return [resolve_name(path)(kind.among(keys or {})) for path, kind in QUESTIONS.items()]
-
-
-def is_repeated(summaries: SiteSummaries) -> bool:
-    """Whether the summaries were made from predictions that score each stay many times."""
-    return "alarms" in summaries.settings
 
 
 def rows_or_empty(table: pd.DataFrame, is_shown: Array) -> list[dict[Any, Any]]:

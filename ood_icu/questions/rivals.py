@@ -21,11 +21,11 @@ from ood_icu.drawing.vega import Panel
 from ood_icu.questions.findings import Findings, Row
 from ood_icu.questions.question import Question, rows_or_empty
 from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.hypothesis_tests import FALSE_DISCOVERY_RATE, q_values
 from ood_icu.stats.intervals import LEVEL, Estimates, Interval
 from ood_icu.stats.paired import auroc_difference, mean_difference
 from ood_icu.stats.random_effects import RandomEffects
 from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays, are_probabilities, ratio
-from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 from ood_icu.store.contents import Section
 
 QUESTION = "Which model is better?"
@@ -148,12 +148,12 @@ def _differences(sites: Sites, rival: pd.Series, threshold: float | None) -> lis
             extra_alerts = (stays.score >= threshold).astype(float) - (rival_score >= threshold)
             difference = mean_difference(stays, benefit * extra_alerts)
             # The difference is a sum over the stays on which the models disagree.
-            is_small = sites.policy.few_in_each(stays, extra_alerts != 0)
+            is_small = sites.policy.is_small_cell_by_group(stays, extra_alerts != 0)
             differences["delta_net_benefit"] = Estimates(*np.where(is_small, np.nan, difference))
     for name, (value, variance) in differences.items():
         table[name], table[f"{name}_variance"] = value, variance
     is_shown = (stays.rarer_class >= FEWEST_EVENTS) & sites.policy.allows(stays.patients)
-    is_shown &= ~sites.policy.few_in_each(stays, stays.score != rival_score)
+    is_shown &= ~sites.policy.is_small_cell_by_group(stays, stays.score != rival_score)
     return rows_or_empty(table, is_shown)
 
 

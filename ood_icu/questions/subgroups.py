@@ -26,8 +26,8 @@ from ood_icu.questions.cells import CONTRASTS, OVERALL_SHARE, Claim
 from ood_icu.questions.findings import Findings, Row
 from ood_icu.questions.question import Question
 from ood_icu.stats.evidence import fitted_line
+from ood_icu.stats.hypothesis_tests import ScoreTest, contrasts
 from ood_icu.stats.stays import FEWEST_EVENTS, ratio
-from ood_icu.stats.testing import ScoreTest, contrasts
 from ood_icu.store.contents import Section
 
 QUESTION = "Does it do worse for some patients?"
@@ -60,7 +60,7 @@ class Subgroups(Question):
         columns, bands = sites.predictions.groups[self.options.by], self.options.bands
         if unused := sorted(set(bands) - set(columns.select_dtypes("number"))):
             raise UserError(f"bands names {listing(unused)}, which is no column of numbers in by.")
-        fixed_cuts = sites.apart or sites.looks is not None  # other runs must cut alike
+        fixed_cuts = sites.is_federated or sites.looks is not None  # other runs must cut alike
         return {
             by: Grouping(_as_groups(sites.column(columns[by]), bands.get(by), fixed_cuts))
             for by in self.options.by
@@ -346,7 +346,7 @@ def _unlisted_note(table: pd.DataFrame, findings: Findings) -> str:
     """A sentence on the stays that the rows over all sites lack, or nothing if they lack none."""
     counts = table[table["overall"]].groupby("by", sort=False).first().get("unlisted_stays", {})
     parts = [
-        f"{words.counted(count, findings.row)} by {words.printable(str(by))}"
+        f"{words.counted(count, findings.count_noun)} by {words.printable(str(by))}"
         for by, count in counts.items()
         if count
     ]

@@ -14,7 +14,7 @@ from ood_icu.config.questions import AlarmOptions
 from ood_icu.drawing import words
 from ood_icu.drawing.blocks import Answer, CardRow, Place, SmallTable
 from ood_icu.drawing.exhibits import SITE, Column, Exhibit, Table
-from ood_icu.privacy.rare_outcomes import with_typical_events
+from ood_icu.privacy.policy import with_typical_events
 from ood_icu.questions.alarm_counts import AlarmCounter
 from ood_icu.questions.findings import Findings, Row
 from ood_icu.questions.question import Question
@@ -57,7 +57,7 @@ class Unlabelled(Question):
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
         # Among summaries, a site with no outcomes may be in another hospital's file.
-        if not (sites.unlabelled or sites.apart):
+        if not (sites.unlabelled or sites.is_federated):
             return []
         by_name = self._scores(sites)
         if sites.unlabelled:
@@ -75,8 +75,11 @@ class Unlabelled(Question):
         table = table.assign(mean_score=stays.mean(stays.score), centre=stays.mean(x))
         table["spread"] = np.sqrt(stays.mean((x - stays.mean(x)[stays.group]) ** 2))
         if threshold is not None:
-            alert, few_in_each = stays.score >= threshold, sites.policy.few_in_each
-            is_small = few_in_each(stays, alert) | few_in_each(stays, ~alert)
+            alert, is_small_cell_by_group = (
+                stays.score >= threshold,
+                sites.policy.is_small_cell_by_group,
+            )
+            is_small = is_small_cell_by_group(stays, alert) | is_small_cell_by_group(stays, ~alert)
             if is_repeated:
                 (raised,) = counter.alarms_at([threshold])
                 alerts = np.where(is_small, np.nan, counter.total(raised.alarms))

@@ -11,9 +11,9 @@ from ood_icu.drawing import vega, words
 from ood_icu.drawing.exhibits import Column, Figure, Table, render
 from ood_icu.drawing.vega import SIDE, Axis, Drawn, Panel, marks
 from ood_icu.questions.findings import Findings
+from ood_icu.stats.calibration_curves import Curves
 from ood_icu.stats.intervals import Estimates, Interval, Z, wald
 from ood_icu.stats.random_effects import RandomEffects
-from ood_icu.stats.smoothing import Curves
 from ood_icu.stats.stays import Array
 
 #: The risks at which the axes of a card's chart may end.

@@ -228,7 +228,7 @@ def _formula(correction: Correction | None, findings: Findings) -> str:
 
     1E0 makes a risk a float, since SQL Server's POWER keeps only a DECIMAL column's digits.
     """
-    if correction is None or findings.left_each_out:  # a fold's model is never deployed
+    if correction is None or findings.is_leave_one_out:  # a fold's model is never deployed
         return ""
     factor, slope = four_digits(np.exp(correction.intercept)), four_digits(correction.slope)
     numerator = f"{factor} * POWER(1E0 * risk, {slope})"
@@ -344,7 +344,7 @@ def _other_sites_rows(site: Site, findings: Findings) -> Iterator[CardRow]:
     if region and findings.regions[region]["sites"] > 1:
         label = f"Sites in {findings.region_name(region)}"
         ratio = findings.regions[region]["oe_ratio"]
-    if pd.notna(ratio):
+    if ratio is not None and pd.notna(ratio):
         events = f"{findings.outcome.event}s"
         yield CardRow(label, f"{words.per_hundred(ratio)} {events} per 100 predicted")
 

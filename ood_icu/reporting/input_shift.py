@@ -11,7 +11,7 @@ from ood_icu.errors import listing
 MOST_SITES, MOST_INPUTS = 5, 4
 
 
-def of_input_shift(table: pd.DataFrame, unchecked: Sequence[str], inputs: int) -> str:
+def input_shift_message(table: pd.DataFrame, unchecked: Sequence[str], inputs: int) -> str:
     """The message on input_shift.csv, for a model with this number of `inputs`.
 
     `unchecked` are the inputs whose training values the model did not keep.

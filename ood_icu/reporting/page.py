@@ -16,16 +16,16 @@ from ood_icu.questions.findings import Findings
 from ood_icu.questions.question import ask
 from ood_icu.reporting import (
     calibration,
+    cohort,
     overview,
     paper_experiments,
     paper_test_set,
     remedies,
-    reviewer_tables,
     scenarios,
     sites,
 )
-from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import Card, region_cards, site_cards
+from ood_icu.reporting.overview import answers
 from ood_icu.reporting.scenarios import curve_answer, main_scenario_answer
 
 #: A new figure or table is one function, listed here. The questions' sections follow the third.
@@ -47,8 +47,8 @@ SECTIONS: dict[tuple[str, str], tuple[Callable[[Findings], Exhibit | None], ...]
         scenarios.local_curve,
         scenarios.local_curve_table,
     ),
-    ("cohort", "Cohort"): (reviewer_tables.attrition, reviewer_tables.characteristics),
-    ("model", "Model"): (reviewer_tables.coefficients,),
+    ("cohort", "Cohort"): (cohort.attrition, cohort.characteristics),
+    ("model", "Model"): (cohort.coefficients,),
     ("paper", "The paper\N{RIGHT SINGLE QUOTATION MARK}s analyses"): (
         scenarios.paired_differences,
         scenarios.scenarios,

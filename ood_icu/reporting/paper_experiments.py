@@ -50,7 +50,7 @@ MEANS = "AUROC as the mean over seeds, with its 95% interval"
 
 def caveat(findings: Findings) -> str:
     """What a caption adds where published figures stand beside this run's."""
-    if not findings.beside_paper:
+    if not findings.matches_paper:
         return ""
     if findings.simulated:
         return " Ours are from simulated data, so the published figures are no check on them."
@@ -64,9 +64,9 @@ def table1(findings: Findings) -> Table | None:
     model = _prefer("large", rows["model"])
     caption = f"{MEANS}, for the {model} model. {tested_on(rows, findings)} {definitions(rows)}"
     caption += caveat(findings)
-    if findings.beside_paper and model != "large":
+    if findings.matches_paper and model != "large":
         caption += " They are for the large model."
-    if findings.beside_paper and "appendix_a1" in findings.site_splits:
+    if findings.matches_paper and "appendix_a1" in findings.site_splits:
         caption += (
             " On the real eICU, expect Appendix A.1's split to score above the published 0.71. The "
             "paper chose those hospitals for doing badly on the very stays that it then tested on, "
@@ -98,7 +98,7 @@ def seed_runs(findings: Findings) -> Table | None:
     by_seed = runs.pivot(index=keys, columns="seed", values="auroc")
     rows = means.join(by_seed.add_prefix("seed_"), on=keys)
     remark = ""
-    if findings.beside_paper:
+    if findings.matches_paper:
         figures = [PUBLISHED_SEEDS.get(name, (np.nan, np.nan)) for name in rows["scenario"]]
         rows[["published", "published_sd"]] = figures
         remark = " The paper does not say which model and sampling its seed runs used."
@@ -125,7 +125,7 @@ def appendix_d3(findings: Findings) -> Table | None:
     if rows is None:
         return None
     wide = _widen(rows, ["split", "test_stays", "test_events"], "scenario")
-    if findings.beside_paper:
+    if findings.matches_paper:
         wide["published"] = wide["split"].map(PUBLISHED_D3)
     return Table(
         "appendix_d3",
@@ -151,7 +151,7 @@ def _side_by_side(
     columns = [*split_column(wide), SCENARIO]
     for name in rows[across].unique():
         columns.append(_auroc_column(name, capitalised(name)))
-        if findings.beside_paper and published[name]:
+        if findings.matches_paper and published[name]:
             figures = [published[name].get(key, (np.nan,) * 3) for key in wide["scenario"]]
             wide[[f"published_{name}{end}" for end in ENDS]] = figures
             columns.append(_auroc_column(f"published_{name}", f"Published, {name}"))

@@ -302,7 +302,7 @@ def split_characteristics(findings: Findings) -> Table | None:
         for role, label in ROLES.items()
         if splits[name][role]
     )
-    if findings.beside_paper:
+    if findings.matches_paper:
         paper = pd.DataFrame(PUBLISHED_SPLIT, columns=SPLIT_COLUMNS.split())
         rows = pd.concat([rows, paper.assign(split="published")], ignore_index=True)
     return Table(

@@ -43,7 +43,8 @@ OE = Column("oe_ratio", "O/E", ".2f", ends="oe")
 
 def main_scenario_answer(findings: Findings) -> Answer | None:
     """The scenarios' answer on the headline split."""
-    result = findings.facts.get("scenario_answers", {}).get(findings.facts.get("main_split"))
+    split = findings.facts.get("main_split") or ""
+    result = findings.facts.get("scenario_answers", {}).get(split)
     return scenario_answer(result) if result else None
 
 

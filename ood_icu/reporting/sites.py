@@ -70,7 +70,7 @@ def funnel(findings: Findings) -> Figure | None:
     y = Axis.around("AUROC", sites["y"], band[["low", "high"]], most=1.01)
     centre = marks("line", band, {"color": vega.BLUE}, x=x("events"), y=y("in_domain"))
     usual = USUAL_SPREAD_NOTE if _has_usual_spread(band) else ""
-    where = "where the model was trained" if findings.left_each_out else "at a typical site"
+    where = "where the model was trained" if findings.is_leave_one_out else "at a typical site"
     return Figure(
         "funnel",
         "Is a low AUROC real, or luck?",
@@ -219,7 +219,7 @@ def site_table(findings: Findings) -> Table:
         data,
         [
             SITE,
-            Column("region", words.capitalised(findings.within), wording="region_name"),
+            Column("region", words.capitalised(findings.region_noun), wording="region_name"),
             Column("use", "Use", names=labels),
             Column("advice", "Advice", names=labels),
             Column("stays", "Stays", ",.0f"),
@@ -294,7 +294,9 @@ def regions_answer(findings: Findings) -> Answer | None:
         amount = f"About {round(share, 1):.0%}"
     else:
         amount = "Little" if share < 0.5 else "Nearly all"
-    headline = f"{amount} of the difference in {measure} between sites goes by {findings.within}."
+    headline = (
+        f"{amount} of the difference in {measure} between sites goes by {findings.region_noun}."
+    )
     rows = [
         [findings.region_name(name), f"{region['sites']:,}", words.per_hundred(region["oe_ratio"])]
         for name, region in findings.regions.items()
@@ -302,7 +304,7 @@ def regions_answer(findings: Findings) -> Answer | None:
     ]
     events = f"{findings.outcome.event.capitalize()}s per 100 predicted"
     table = SmallTable(("Risks are off in", "Sites", events), rows) if rows else None
-    return Answer(f"Does {findings.within} matter?", headline, table)
+    return Answer(f"Does {findings.region_noun} matter?", headline, table)
 
 
 def region_table(findings: Findings) -> Table | None:
@@ -311,7 +313,7 @@ def region_table(findings: Findings) -> Table | None:
         return None
     return Table(
         "regions",
-        f"By {findings.within}",
+        f"By {findings.region_noun}",
         "The counts and O/E are over its sites. The use, and the ranges that hold the true figure "
         "95 times in 100, are for a further site there that has no stays of its own to show.",
         rows.assign(
@@ -321,7 +323,7 @@ def region_table(findings: Findings) -> Table | None:
             auroc_high=rows["auroc_new_high"],
         ),
         [
-            Column("region", words.capitalised(findings.within), wording="name"),
+            Column("region", words.capitalised(findings.region_noun), wording="name"),
             Column("use", "At a new site", names={k: term.label for k, term in words.USES.items()}),
             Column("sites", "Sites", ",.0f"),
             Column("stays", "Stays", ",.0f"),

@@ -4,16 +4,17 @@ import platform
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import pandas as pd
 
 from ood_icu.privacy.policy import suppress_sites
 from ood_icu.questions.findings import Findings
-from ood_icu.reporting.answers import as_facts
-from ood_icu.results.format_3 import open_old_folder
+from ood_icu.reporting.overview import as_facts
+from ood_icu.results.old_formats import open_old_folder
 from ood_icu.store import files, folder
 from ood_icu.store.contents import RunContents
+from ood_icu.store.facts import Facts
 from ood_icu.store.identity import library_versions
 
 
@@ -58,7 +59,7 @@ class Result(RunContents):
             if facts["format_version"] == folder.FORMAT_VERSION:
                 return cls(facts, folder.read_tables(path, facts["tables"]), path=path)
             converted = open_old_folder(path, facts)
-        return cls(dict(converted.facts), dict(converted.tables), path=path)
+        return cls(cast(Facts, converted.facts), dict(converted.tables), path=path)
 
     @property
     def figures(self) -> dict[str, Any]:

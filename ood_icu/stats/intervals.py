@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import betaincinv, gammaincinv, ndtri, stdtrit
 
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.remainder import Remainder
-from ood_icu.stats.stays import Array, Stays, ratio
+from ood_icu.stats.stays import Array, Remainder, Stays, ratio
 
 LEVEL = 0.95
 Z = float(ndtri((1 + LEVEL) / 2))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ood_icu.errors import UserError
 from ood_icu.store import files
+from ood_icu.store.facts import Facts
 
 
 class Section(NamedTuple):
@@ -32,8 +33,7 @@ class HasResults(Protocol):
 class RunContents:
     """All that an output folder holds. `Result` adds saving, opening and drawing."""
 
-    #: What `run.json` holds.
-    facts: dict[str, Any]
+    facts: Facts
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     #: Tables with a row for each stay. They are left on disk when a folder is opened.
     predictions: dict[str, pd.DataFrame] = field(default_factory=dict)

@@ -10,6 +10,7 @@ import yaml
 
 from ood_icu.errors import UserError, listing
 from ood_icu.store import files
+from ood_icu.store.facts import Facts
 
 #: The column by which a table says that its rows are simulated.
 SIMULATED = "simulated"
@@ -74,7 +75,7 @@ def write_predictions(path: Path, name: str, stays: pd.DataFrame, simulated: boo
     files.write_parquet(path / f"{name}.parquet", marked(stays, simulated), private=True)
 
 
-def read_facts(path: Path) -> dict[str, Any]:
+def read_facts(path: Path) -> Facts:
     if not (path / "run.json").is_file():
         raise UserError(f"{path} has no run.json. Give the output folder of a finished command.")
     with files.reading(path / "run.json", RESTORE):

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.judging import rank_folds
+from ood_icu.audit.pipeline import rank_folds
 from ood_icu.config import Experiment
 from ood_icu.config.algorithm import ERM
 from ood_icu.config.keys import as_list
 from ood_icu.config.model import ModelSpec
 from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.data.predictions.predictions import Predictions
+from ood_icu.data.reading.follow_up import HORIZON, WEIGHT
+from ood_icu.data.reading.ledger import Ledger
 from ood_icu.data.reading.names import column_key
 from ood_icu.errors import TrainingFailed, UserError, listing
 from ood_icu.protocol.environments import Environments, Rows
@@ -24,7 +26,6 @@ from ood_icu.store.contents import Contents, HasResults, Section
 from ood_icu.study.causes import costly_missing_inputs
 from ood_icu.study.cohort_tables import describe_grouped, environment_tables, missing_inputs
 from ood_icu.study.jobs import fold_job
-from ood_icu.study.scored_stays import as_predictions
 from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.model_table import Scored, coefficient_table, predictions
 
@@ -44,8 +45,8 @@ def rank_environments(
 ) -> Contents:
     """The result with Algorithm 1's ranking, split and tables. `by` names subgroups' columns."""
     cohort = runner.cohort
-    within = nesting(cohort, settings)
-    if len(environments.short) == len(environments.names):
+    within = within_attribute(cohort, settings)
+    if len(environments.short_follow_up) == len(environments.names):
         raise UserError(
             "Every environment follows too few patients that far. Choose a nearer horizon."
         )
@@ -98,7 +99,7 @@ def _fold_predictions(
         slope_error=[fold.calibration.slope_error for fold in folds],
     )
     rows = np.concatenate([fold.rows for fold in folds])
-    short = environments.short
+    short = environments.short_follow_up
     if not short:
         return stays, rows
     # An environment with too little follow-up is only described, by its held-out scores.
@@ -123,7 +124,7 @@ def _ranking(
     return ranking if costly == lacking else rank_folds(scored, settings, questions, costly)
 
 
-def nesting(cohort: Cohort, settings: Experiment) -> str | None:
+def within_attribute(cohort: Cohort, settings: Experiment) -> str | None:
     """The site attribute that `within` names, as the cohort spells it."""
     if not settings.within:
         return None
@@ -155,7 +156,7 @@ def usual_subgroups(stays: pd.DataFrame, settings: Experiment) -> list[str]:
     return [name for name in known if name not in settings.environment.by.split("_")]
 
 
-def named_apart(model: ModelSpec, rivals: Sequence[ModelSpec]) -> list[ModelSpec]:
+def with_distinct_names(model: ModelSpec, rivals: Sequence[ModelSpec]) -> list[ModelSpec]:
     """The rivals, with a number added to a name that an earlier model has, as two pipelines do."""
     renamed = []
     for place, rival in enumerate(rivals):
@@ -217,3 +218,27 @@ def _with_failed_folds(
         return ranking
     rows = failed.assign(candidate=False, reason=failed["environment"].map(reasons))
     return pd.concat([ranking, rows], ignore_index=True)
+
+
+def as_predictions(
+    stays: pd.DataFrame, rivals: pd.DataFrame | None = None, groups: pd.DataFrame | None = None
+) -> Predictions:
+    """A table from `training.model_table.predictions`, as an audit reads it.
+
+    A site that follows too few patients to the horizon becomes unlabelled.
+    """
+    rivals = stays[[]] if rivals is None else rivals
+    groups = stays[[]] if groups is None else groups
+    scored = Predictions(stays.rename(columns={"patient_id": "patient"}), rivals, groups)
+    if WEIGHT not in stays or stays.empty:
+        return scored
+    label = stays["label"].fillna(0).astype("int8")
+    table = scored.stays.assign(label=label, weight=stays[WEIGHT], sampling=1.0)
+    scored = replace(scored, stays=table, horizon=float(stays[HORIZON].iloc[0]))
+    is_short = stays[WEIGHT].isna().to_numpy()
+    if not is_short.any():
+        return scored
+    short_sites = stays["site"][is_short].astype(str)
+    ledger = Ledger.of(short_sites, np.full(len(short_sites), np.nan), {"no_label": True})
+    unlabelled = scored.unweighted().take(is_short)
+    return replace(scored.take(~is_short), ledger=ledger, unlabelled=unlabelled)

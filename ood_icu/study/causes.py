@@ -16,17 +16,17 @@ from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import Environments, Rows
 from ood_icu.stats.bootstrap import SEED, resamples
+from ood_icu.stats.hypothesis_tests import FALSE_DISCOVERY_RATE, q_values
 from ood_icu.stats.intervals import Interval, Z
 from ood_icu.stats.paired import Estimate, SharedStays
 from ood_icu.stats.regression import Prior, fit_line
 from ood_icu.stats.stays import Array, Stays, ratio
-from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
 from ood_icu.store.contents import Contents, Section
 from ood_icu.study.cohort_tables import COMMON_LEVEL
 from ood_icu.study.jobs import fold_job
 from ood_icu.training.dispatch import log_odds
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job_runner import JobRunner
+from ood_icu.training.preprocessing import ImputedCohort
 
 CAUSES = ("charting", "case_mix", "relation")
 #: Thinning is random, so it is repeated this many times.
@@ -228,8 +228,8 @@ def _bootstrap(scorings: Sequence[Stays], seed: int) -> Iterator[list[Stays]]:
     for block in resamples(int(scorings[0].patient.max()) + 1, DRAWS, seed):
         for counts in block.T:
             yield [
-                replace(s, weight=counts[s.patient] * (1 if s.weight is None else s.weight))
-                for s in scorings
+                replace(stays, weight=counts[stays.patient] * stays.case_weight)
+                for stays in scorings
             ]
 
 

@@ -62,7 +62,7 @@ def describe_grouped(
     """
     facts, tables = describe_cohort(cohort)
     counted = environments.countable
-    has_outcomes = counted & ~environments.of().isin(environments.short)
+    has_outcomes = counted & ~environments.of().isin(environments.short_follow_up)
     patients = len(np.unique(environments.patients[counted]))
     record = replace(
         cohort.record, stays=int(counted.sum()), patients=patients, **cohort.endings(counted)
@@ -103,7 +103,7 @@ def _attrition(
     return table
 
 
-def shows_parts(result: RunContents, environments: Environments) -> NDArray[np.bool_]:
+def shows_test_part_counts(result: RunContents, environments: Environments) -> NDArray[np.bool_]:
     """Whether the counts of each environment's test stays are shown in the ranking."""
     ranking = result.table("ranking")
     shown = [] if ranking is None else ranking.dropna(subset="ranked_events")["environment"]
@@ -232,8 +232,10 @@ def _describe_environments(cohort: Cohort, environments: Environments) -> pd.Dat
     table.index = table.index.astype(str)
     if set(table.index) <= set(cohort.truth):
         table["planted"] = table.index.map(dict(cohort.truth))
-    if environments.short:
-        table["events"] = table["events"].astype("Int64").mask(table.index.isin(environments.short))
+    if environments.short_follow_up:
+        table["events"] = (
+            table["events"].astype("Int64").mask(table.index.isin(environments.short_follow_up))
+        )
     return table.rename_axis("environment").reset_index()
 
 

@@ -9,11 +9,9 @@ from ood_icu.config.algorithm import ERM, Algorithm
 from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments, Part
-from ood_icu.protocol.scenarios import scenario_stays, thin
-from ood_icu.protocol.splits import Split, fold_split
-from ood_icu.training.job import Job
+from ood_icu.protocol.splits import Split, fold_split, scenario_stays, thin
+from ood_icu.training.job import Job, check_takes_weights
 from ood_icu.training.observer import ModelLabel
-from ood_icu.training.weighting import check_takes_weights
 
 
 def scenario_job(
@@ -29,7 +27,7 @@ def scenario_job(
     With `local_stays` it is a point of the local-data curve, and trains on only that many stays.
     """
     model, scenario, algorithm = settings.model, settings.scenario, settings.algorithm
-    check_pair(model, scenario, algorithm)
+    check_model_supports(model, scenario, algorithm)
     if algorithm.environments and not settings.optimisation.is_cross_entropy:
         raise UserError(
             f"Algorithm {algorithm.name} draws batches by environment, and is defined on "
@@ -49,7 +47,7 @@ def scenario_job(
         algorithm=algorithm.name,
         seed=settings.seed,
         local_stays=local_stays,
-        withheld=settings.privacy.policy.is_small_cell(patients),
+        withheld=settings.privacy.policy.is_small_count(patients),
     )
     job = Job(
         model,
@@ -81,7 +79,7 @@ def fold_job(settings: Experiment, environments: Environments, held_out: str) ->
     return replace(job, also_score=np.append(out_of_domain, in_domain), held_out=out_of_domain)
 
 
-def check_pair(model: ModelSpec, scenario: Scenario, algorithm: Algorithm) -> None:
+def check_model_supports(model: ModelSpec, scenario: Scenario, algorithm: Algorithm) -> None:
     """Refuse a scenario or algorithm that the model cannot take, before anything is trained."""
     if algorithm != ERM:
         algorithm.build()

@@ -10,26 +10,35 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from ood_icu.audit.assessing import Circumstances, judge
-from ood_icu.audit.deciding import with_decisions
 from ood_icu.audit.decision import Decisions, RemedyResults, after_remedies
+from ood_icu.audit.judgement import (
+    Circumstances,
+    decide_sites,
+    judge,
+    recalibration_table,
+    with_decisions,
+)
 from ood_icu.audit.posteriors import SitePosteriors
+from ood_icu.audit.site_statistics import summarise_sites
+from ood_icu.audit.sites import Sites
 from ood_icu.audit.verdicts import DROPS, MISCALIBRATIONS, UNFIT
 from ood_icu.config import Experiment, Tolerance
 from ood_icu.config.algorithm import ERM
-from ood_icu.privacy.rare_outcomes import has_enough_events
+from ood_icu.config.keys import as_list
+from ood_icu.data.reading.follow_up import judging_weights, with_weights
+from ood_icu.privacy.policy import has_enough_events
 from ood_icu.protocol.environments import Environments, Rows, union
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.hypothesis_tests import FALSE_DISCOVERY_RATE, q_values
 from ood_icu.stats.intervals import Z
 from ood_icu.stats.paired import gains
 from ood_icu.stats.stays import Stays, ratio
-from ood_icu.stats.testing import FALSE_DISCOVERY_RATE, q_values
-from ood_icu.store.contents import Contents, RunContents
+from ood_icu.store.contents import Contents, RunContents, Section
+from ood_icu.study.algorithm_1 import as_predictions
 from ood_icu.study.jobs import fold_job
-from ood_icu.training.job import Job
+from ood_icu.training.job import Job, obstacle
 from ood_icu.training.job_runner import JobRunner
-from ood_icu.training.weighting import obstacle
 
 #: With no more sites than this, every one is retrained, flagged or not.
 FEW_SITES = 4
@@ -255,3 +264,40 @@ def remedy_row(
         helps = hurts = False
     counts = {"remedy": remedy.value, "stays": len(label), "events": int(label.sum())}
     return counts | figures | {"helps": bool(helps), "hurts": bool(hurts)}
+
+
+def final_corrections(
+    runner: JobRunner, final: Job, environments: Environments, settings: Experiment
+) -> Section:
+    """Each site's correction for a final model, which has trained on the stays of all sites.
+
+    The corrections come from scores that are cross-validated within sites, by models trained as
+    `final` was. Like the final model, those have learnt part of each site's level of risk from its
+    inputs. A model that left the site out has not, and its correction would overshoot.
+    """
+    cohort = runner.cohort
+    part = divide(environments.patients, settings.split.seed)
+    jobs = []
+    for number in range(PARTS):
+        train, val = (rows[part[rows] != number] for rows in (final.stays.train, final.stays.val))
+        stays = StayRoles(train, val, val, np.flatnonzero(part == number))
+        label = replace(final.label, stage="corrections", split=f"part {number + 1}")
+        jobs.append(replace(final, stays=stays, label=label, tune={}))
+    if any(obstacle(job, cohort) for job in jobs):
+        return Section({}, {})
+    folds = runner.fit("Learning each site's correction", jobs)
+    if len(folds) < PARTS:
+        return Section({}, {})
+    score = np.empty(len(cohort))
+    for fold in folds:
+        score[fold.rows] = fold.scores
+    table = cohort.stays[["site", "label"]].assign(score=score, patient=environments.patients)
+    if cohort.horizon:
+        weight = judging_weights(cohort.stays, cohort.horizon, table["site"].to_numpy())
+        table = with_weights(table, weight, cohort.horizon)
+    scored = as_predictions(table, groups=cohort.stays[as_list(settings.within)])
+    sites = Sites.of(scored, points=False, policy=settings.privacy.policy)
+    decisions = decide_sites(summarise_sites(sites, settings, ()), settings.tolerance).decisions
+    return Section(
+        {"decisions": decisions}, {"recalibration": recalibration_table(decisions.sites)}
+    )

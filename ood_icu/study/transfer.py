@@ -10,17 +10,15 @@ from numpy.typing import NDArray
 from ood_icu.config import Experiment, Sampling, Scenario
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments, Part
-from ood_icu.protocol.scenarios import StayRoles
-from ood_icu.protocol.splits import Split
+from ood_icu.protocol.splits import Split, StayRoles
 from ood_icu.stats.stays import Stays
 from ood_icu.store.contents import Contents, Section
 from ood_icu.study.causes import shared_stays
-from ood_icu.study.cohort_tables import shows_parts
+from ood_icu.study.cohort_tables import shows_test_part_counts
 from ood_icu.study.jobs import scenario_job
-from ood_icu.training.job import Job
+from ood_icu.training.job import Job, obstacle
 from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.model_table import Scored
-from ood_icu.training.weighting import obstacle
 
 #: Every model scores every stay, so the work grows as the square of the environments.
 MOST_ENVIRONMENTS = 250
@@ -44,7 +42,7 @@ def add_transfer(
     leaves a gap."""
     settings = replace(settings, scenario=Scenario.erm, sampling=Sampling.imbalanced)
     not_withheld = result.sites.loc[result.sites["withheld"].ne(True), "environment"]
-    names = sorted(set(not_withheld) - set(environments.short))
+    names = sorted(set(not_withheld) - set(environments.short_follow_up))
     single_jobs = {name: _single_environment_job(settings, environments, name) for name in names}
     curve_jobs = dict(_curve_jobs(settings, environments, names))
     jobs = [job for job in [*single_jobs.values(), *curve_jobs] if not obstacle(job, runner.cohort)]
@@ -55,7 +53,7 @@ def add_transfer(
     }
 
     labels = runner.imputed.labels
-    shows_test_counts = shows_parts(result, environments)
+    shows_test_counts = shows_test_part_counts(result, environments)
     rows = [
         (name, *figures)
         for name, job in single_jobs.items()

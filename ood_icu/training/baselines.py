@@ -16,11 +16,9 @@ from ood_icu.models.logistic import Logistic
 from ood_icu.protocol.environments import Rows
 from ood_icu.store import files
 from ood_icu.training.calibration import Calibration, already_calibrated, calibrate
-from ood_icu.training.imputed import SUMMARIES, ImputedCohort, split_kinds
-from ood_icu.training.job import Failure, Job
+from ood_icu.training.job import Failure, Job, obstacle, weighed
 from ood_icu.training.model import RELOAD_STAYS, Epoch, Model, check_reloaded
-from ood_icu.training.scaler import Scaler
-from ood_icu.training.weighting import obstacle, weighed
+from ood_icu.training.preprocessing import SUMMARIES, ImputedCohort, Scaler, split_kinds
 
 #: With fewer validation stays than this, a model that needs no stopping is cross-validated in up to
 #: `FOLDS` folds, so that its calibration does not add more error than it removes.

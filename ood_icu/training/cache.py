@@ -16,9 +16,9 @@ from ood_icu.store import files
 from ood_icu.store.identity import digest, outside_code, package_code, releases
 from ood_icu.store.store import Store
 from ood_icu.training import dispatch
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Failure, Job, Progress
 from ood_icu.training.model import CODE_FOLDERS, Model
+from ood_icu.training.preprocessing import ImputedCohort
 
 NETWORK_LIBRARIES = ("numpy", "torch", "pytorch-lightning")
 BASELINE_LIBRARIES = ("numpy", "scipy", "scikit-learn", "skops", "lightgbm")

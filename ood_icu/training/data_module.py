@@ -14,12 +14,10 @@ from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.models.inputs import Shape
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.protocol.environments import Rows, assign_environments
-from ood_icu.protocol.scenarios import StayRoles, scenario_stays
-from ood_icu.protocol.splits import named_split
+from ood_icu.protocol.splits import StayRoles, named_split, scenario_stays
 from ood_icu.training import networks
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches
-from ood_icu.training.scaler import ScaledStays, Scaler
+from ood_icu.training.preprocessing import ImputedCohort, ScaledStays, Scaler
 
 
 class SplitDataModule(LightningDataModule):

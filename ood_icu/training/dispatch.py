@@ -24,10 +24,9 @@ from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.training.baselines import baseline_log_odds, build_baseline, fit_baseline
 from ood_icu.training.calibration import calibrate
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Model, members
-from ood_icu.training.scaler import ScaledStays
+from ood_icu.training.preprocessing import ImputedCohort, ScaledStays
 from ood_icu.training.stack.eligibility import MAX_WIDTH, shares_a_stack, stack_key, why_not_stacked
 from ood_icu.training.workers import in_processes, in_threads
 

@@ -17,7 +17,7 @@ from scipy.special import bdtrc
 from ood_icu.config.model import SCIKIT_LEARN
 from ood_icu.data.cohort.cohort import Cohort
 from ood_icu.data.cohort.features import Feature
-from ood_icu.data.reading.patients import as_given
+from ood_icu.data.reading.patients import without_sites
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
 from ood_icu.store import files
@@ -120,7 +120,7 @@ def trained_on(folder: Path, cohort: Cohort) -> pd.Series | None:
     else:
         # An earlier release knew a stay by its id alone. It read a patient's id under no other
         # name, and never as one site's own.
-        for ids in as_given(cohort.stays["patient_id"]), cohort.stays["stay_id"]:
+        for ids in without_sites(cohort.stays["patient_id"]), cohort.stays["stay_id"]:
             with_old_ids = replace(cohort, stays=cohort.stays.assign(patient_id=ids))
             seen |= np.isin(_fingerprints(with_old_ids)[BY_ID], stored["seen"]).any(1)
     patients = cohort.stays["patient_id"]

@@ -25,13 +25,12 @@ from ood_icu.training import dispatch
 from ood_icu.training.baselines import coefficients
 from ood_icu.training.cache import FitResult, ModelCache
 from ood_icu.training.calibration import calibrate
-from ood_icu.training.imputed import ImputedCohort
-from ood_icu.training.job import Failure, Job
-from ood_icu.training.model import Epoch, History, Model, defined_auroc, members
+from ood_icu.training.job import Failure, Job, obstacle, weighed
+from ood_icu.training.model import Epoch, History, Model, auroc_or_none, members
 from ood_icu.training.model_table import Records, Scored, model_record
 from ood_icu.training.observer import ModelLabel, Observer
+from ood_icu.training.preprocessing import ImputedCohort
 from ood_icu.training.stack.eligibility import why_not_stacked
-from ood_icu.training.weighting import obstacle, weighed
 
 Key = TypeVar("Key")
 MAX_CANDIDATES = 1000
@@ -205,7 +204,7 @@ class JobRunner:
         if not job.policy.allows(len(np.unique(self.imputed.patients[rows]))):
             return None
         scores = log_odds[job.scored.searchsorted(rows)]
-        return defined_auroc(scores, self.imputed.labels[rows], weights[rows])
+        return auroc_or_none(scores, self.imputed.labels[rows], weights[rows])
 
     def _log_odds(self, job: Job, model: Model, rows: Rows) -> NDArray:
         compute = partial(dispatch.log_odds, model, self.imputed, rows, self.trainer)

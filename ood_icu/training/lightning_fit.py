@@ -3,11 +3,12 @@
 import inspect
 import logging
 import pickle
+import re
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from pytorch_lightning.callbacks import (
     ModelCheckpoint,
     StochasticWeightAveraging,
 )
+from pytorch_lightning.loggers import CSVLogger, MLFlowLogger, TensorBoardLogger, WandbLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor, nn
@@ -30,14 +32,13 @@ from ood_icu.config import TrainerSettings
 from ood_icu.errors import UserError, did_you_mean
 from ood_icu.store import files
 from ood_icu.training import networks
-from ood_icu.training.components import build, build_errors
 from ood_icu.training.data_module import SplitDataModule
 from ood_icu.training.job import Batches, Failure, Job, Progress
-from ood_icu.training.logger_runs import own_runs, run_name
 from ood_icu.training.model import Epoch, History, Model
 from ood_icu.training.module import ObjectiveModule, RiskModule
-from ood_icu.training.networks import epoch_seed
-from ood_icu.training.scaler import ScaledStays
+from ood_icu.training.networks import build_errors, build_part, epoch_seed
+from ood_icu.training.observer import ModelLabel
+from ood_icu.training.preprocessing import ScaledStays
 from ood_icu.training.stack.eligibility import adam_settings
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -68,7 +69,7 @@ def fit_with_trainer(
         networks.compile_gru_layers(network, settings)
         module = build_module(job, network, labels, settings)
         data = SplitDataModule(scaled, labels, job.stays, Batches.of(job))
-        extra = [build(f"callbacks.{k}", v) for k, v in job.optimisation.callbacks.items()]
+        extra = [build_part(f"callbacks.{k}", v) for k, v in job.optimisation.callbacks.items()]
         # SWA averages the last epochs, and hands its average over only if training reaches its end.
         averages = any(isinstance(callback, StochasticWeightAveraging) for callback in extra)
         patience = settings.max_epochs if averages else settings.patience
@@ -80,7 +81,7 @@ def fit_with_trainer(
         name = run_name(job.label, job.member)
         trainer = build_trainer(settings, callbacks + extra, name)
         try:
-            with own_runs(trainer.loggers, job.label, name):
+            with named_runs(trainer.loggers, job.label, name):
                 trainer.fit(module, data, ckpt_path=_safe_checkpoint(best.path), weights_only=True)
             network.float()  # whatever the precision was, as it is stored and scored
             if not history:
@@ -118,13 +119,15 @@ def build_module(
     parts = job.optimisation
     class_weights = parts.class_weights(labels[job.stays.train].mean())
     loss_options = {"weight": torch.tensor(class_weights)} if class_weights else {}
-    loss = build("loss", parts.loss, **loss_options)
-    optimizer = build("optimizer", parts.optimizer, _partial_=True)
+    loss = build_part("loss", parts.loss, **loss_options)
+    optimizer = build_part("optimizer", parts.optimizer, _partial_=True)
     optimizer = partial(optimizer, lr=job.model.learning_rate)
     # Under mixed precision, Lightning will not clip the gradients of a fused optimiser.
     if adam_settings(job) and "precision" not in settings.options:
         optimizer = partial(optimizer, fused=networks.is_fusable(network))
-    scheduler = build("scheduler", parts.scheduler, _partial_=True) if parts.scheduler else None
+    scheduler = (
+        build_part("scheduler", parts.scheduler, _partial_=True) if parts.scheduler else None
+    )
     # Build both now, so that a bad setting is not taken for one model's failure.
     with build_errors("the optimizer or scheduler"):
         trial = optimizer(network.parameters())
@@ -152,11 +155,11 @@ def build_trainer(settings: TrainerSettings, callbacks: list[Callback], name: st
             raise UserError(f"Unknown key trainer.{key}.{hint}")
         if key in RESERVED:
             raise UserError(f"trainer.{key} cannot be set. {RESERVED[key]}")
-    options = {key: build(f"trainer.{key}", value) for key, value in settings.options.items()}
+    options = {key: build_part(f"trainer.{key}", value) for key, value in settings.options.items()}
     if options.get("precision") == "16-true":
         raise UserError("Adam's epsilon is 0 in trainer.precision=16-true. Use bf16-true.")
     if not options.get("logger"):  # it would refuse to run, and each epoch's rate is kept anyway
-        callbacks = [each for each in callbacks if not isinstance(each, LearningRateMonitor)]
+        callbacks = [hook for hook in callbacks if not isinstance(hook, LearningRateMonitor)]
     # Never the working folder: under Slurm, a Trainer resumes from any checkpoint in its root.
     root = Path(options.pop("default_root_dir", ROOT))
     savers = [callback for callback in callbacks if isinstance(callback, ModelCheckpoint)]
@@ -315,3 +318,43 @@ class ReportProgress(Callback):
         share = 1 / trainer.num_training_batches
         self.epochs_left = max(0, self.epochs_left - share)
         self.report(share, self.epochs_left)
+
+
+def run_name(label: ModelLabel, member: int | None = None) -> str:
+    """A model's name as that of a folder: signs that a path cannot hold are spelled as in a URL."""
+    name = label.name
+    if label.stage == "train" and label.holdout:  # the jobs of a sweep differ only in this
+        name = f"{label.holdout} {name}"
+    if member:
+        name += f" member {member}"
+    return re.sub(r'[\x00-\x1f\\/:*?"<>|%]', lambda sign: f"%{ord(sign[0]):02X}", name)
+
+
+@contextmanager
+def named_runs(loggers: Sequence[Any], label: ModelLabel, name: str) -> Iterator[None]:
+    """Name the runs of these fresh loggers, which have no public way to be renamed.
+
+    Every logger, of whatever class, is told the model's label as its hyperparameters.
+    """
+    with ExitStack() as cleanup:
+        for logger in loggers:
+            if isinstance(logger, CSVLogger | TensorBoardLogger):
+                logger._name = str(Path(logger.name, name))
+            elif isinstance(logger, MLFlowLogger):
+                logger._run_name = f"{logger._run_name or ''} {name}".strip()
+            elif isinstance(logger, WandbLogger):
+                logger._experiment = _wandb_run(logger, name)
+                cleanup.callback(logger._experiment.finish)
+            logger.log_hyperparams({k: v for k, v in vars(label).items() if v is not None})
+        yield
+
+
+def _wandb_run(logger: WandbLogger, name: str) -> Any:
+    """A new W&B run. Left to itself, the logger would join any open run, and never finish it."""
+    import wandb
+
+    options: dict[str, Any] = logger._wandb_init | {"id": None, "reinit": "create_new"}
+    options["name"] = f"{options['name'] or ''} {name}".strip()
+    if logger._offline:
+        options["mode"] = "offline"
+    return wandb.init(**options)

@@ -16,7 +16,7 @@ from ood_icu.errors import UserError
 from ood_icu.stats.stays import Stays
 from ood_icu.store import files
 from ood_icu.training.calibration import Calibration
-from ood_icu.training.scaler import Scaler
+from ood_icu.training.preprocessing import Scaler
 
 #: The epoch assumed to be the best until a later one is, for estimates of the time left.
 TYPICAL_BEST_EPOCH = 4
@@ -28,7 +28,7 @@ RESTORE = "Restore the model's folder, or delete it and train again."
 CODE_FOLDERS = ("config", "data", "models", "privacy", "protocol", "stats", "training")
 
 
-def defined_auroc(scores: NDArray, labels: NDArray, weight: NDArray | None = None) -> float | None:
+def auroc_or_none(scores: NDArray, labels: NDArray, weight: NDArray | None = None) -> float | None:
     """The AUROC, or None where the stays hold one class."""
     scores = scores.clip(-1e30, 1e30)  # so that certainties tie
     value = Stays.of(labels, scores, weight=weight).auroc.item()
@@ -61,7 +61,7 @@ class Epoch(NamedTuple):
         with np.errstate(invalid="ignore"):
             losses = np.logaddexp(0, np.where(labels, -log_odds, log_odds), dtype=float)
         loss = float(np.average(losses, weights=weight))
-        return cls(train_loss, loss, defined_auroc(log_odds, labels, weight))
+        return cls(train_loss, loss, auroc_or_none(log_odds, labels, weight))
 
     @property
     def val_score(self) -> float:

@@ -1,13 +1,17 @@
 """What the plain module and the stack share: building a network and its parts, and running it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
@@ -17,10 +21,9 @@ from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import trainable
 from ood_icu.models.inputs import Inputs
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.model import RELOAD_STAYS, RESTORE, Model, check_reloaded
-from ood_icu.training.scaler import ScaledStays, Scaler
+from ood_icu.training.preprocessing import ImputedCohort, ScaledStays, Scaler
 
 STAYS_PER_PASS = 512
 
@@ -175,3 +178,24 @@ def limit_threads(cores: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
+
+
+def build_part(key: str, part: Any, **arguments: Any) -> Any:
+    """The object that a config names. An object is copied, so that no state passes among folds."""
+    if isinstance(part, list | tuple):
+        return [build_part(key, item, **arguments) for item in part]
+    if not (isinstance(part, Mapping) and "_target_" in part):
+        return deepcopy(part)
+    with build_errors(key):
+        return instantiate(part, _convert_="all", **arguments)
+
+
+@contextmanager
+def build_errors(name: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn a failure to build `name` into a short error for the user."""
+    errors += InstantiationException, TypeError, ValueError
+    try:
+        yield
+    except errors as error:
+        cause = str(error.__cause__ or error).splitlines()[0].rstrip(".:")
+        raise UserError(f"Cannot build {name}: {cause}. Check its keys.") from None

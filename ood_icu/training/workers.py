@@ -1,20 +1,14 @@
 """Fitting several models side by side, in threads or in processes."""
 
-import multiprocessing
-import os
-import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
-import psutil
 from joblib import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
 from ood_icu.errors import WORKER_DIED, UserError
+from ood_icu.runtime.background import end_with_parent
 
 #: Each call's first argument and its result, as it ends.
 Results = Iterator[tuple[Any, Any]]
@@ -41,21 +35,6 @@ def in_processes(fit: Callable, calls: Sequence[tuple], workers: int) -> Results
         yield from _side_by_side(fit, calls, n_jobs=workers, **options)
     except BrokenExecutor:
         raise UserError(WORKER_DIED) from None
-
-
-@cache
-def end_with_parent() -> None:
-    """In a pool's worker, exit once the process that started it has gone, however that ended."""
-
-    def watch(pid: int) -> None:
-        with suppress(psutil.NoSuchProcess):
-            parent = psutil.Process(pid)
-            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.5)
-        os._exit(1)
-
-    if parent := multiprocessing.parent_process():
-        threading.Thread(target=watch, args=(parent.pid,), daemon=True).start()
 
 
 def _side_by_side(fit: Callable, calls: Sequence[tuple], **options: Any) -> Results:

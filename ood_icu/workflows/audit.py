@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.judging import rank_folds, rank_predictions
+from ood_icu.audit.pipeline import rank_folds, rank_predictions
 from ood_icu.commands import check_keys
 from ood_icu.config import (
     AuditOptions,
@@ -25,12 +25,13 @@ from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.data.predictions.reader import read_predictions
 from ood_icu.data.reading.follow_up import EARLY_ENDINGS
 from ood_icu.data.reading.formats import parquet_files
-from ood_icu.data.reading.record import InputRecord, months_of
+from ood_icu.data.reading.ledger import InputRecord, months_of
 from ood_icu.errors import UserError
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.questions.question import Question, ask
 from ood_icu.results.result import Result
 from ood_icu.store import files
+from ood_icu.store.facts import Design, RankingFacts
 
 
 def validate(frame: pd.DataFrame, **keys: Any) -> Result:
@@ -142,7 +143,7 @@ def _audited(source: Path | str | pd.DataFrame, keys: Mapping[str, Any]) -> Resu
 
 
 def _shareable_record(
-    read: Predictions, summary: Mapping[str, Any], policy: DisclosureControl
+    read: Predictions, summary: RankingFacts, policy: DisclosureControl
 ) -> InputRecord:
     """The record of what was read, less anything that would reveal a withheld site.
 
@@ -155,8 +156,8 @@ def _shareable_record(
         record = replace(record, **months_of(stays["time"].to_numpy()[shown]))
     totals = summary["totals"]
     rows = totals["rows"] + sum(summary.get("left_out", {}).values()) + (record.no_site or 0)
-    counts = {name: totals[name] for name in ("stays", "patients")}
-    if summary["weighted"]:  # those totals are sums of weights, and leave out the censored
+    counts: dict[str, Any] = {"stays": totals["stays"], "patients": totals["patients"]}
+    if summary["design"] == Design.weighted:  # its totals are sums of weights, less the censored
         counts = {"stays": totals["rows"], "patients": None}
     counts |= {name: totals.get(name) for name in EARLY_ENDINGS}
     return replace(record, rows=None if "selection" in summary else rows, **counts)

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ood_icu.config import Experiment
-from ood_icu.data.cohort.cohort import Cohort
-from ood_icu.data.cohort.stored import stored_cohort
+from ood_icu.data.cohort.cohort import Cohort, stored_cohort
 from ood_icu.errors import Incomplete
 from ood_icu.protocol.environments import Environments, assign_environments
 from ood_icu.results.result import Result

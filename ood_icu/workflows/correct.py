@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from ood_icu.audit.applying import tally
-from ood_icu.results.correcting import COLUMN, Corrector
-from ood_icu.results.extending import UsersTable
+from ood_icu.audit.decision import tally
+from ood_icu.results.correcting import COLUMN, Corrector, ExtendedTable
 from ood_icu.results.result import Result
 from ood_icu.workflows.audit import hashes_of
 
@@ -28,7 +27,7 @@ def correct(predictions: Path | str, run: Path | str, out: Path | str, **keys: A
     source = Path(predictions).expanduser()
     earlier = Result.open(run)
     corrector = Corrector(earlier.findings, keys)
-    table = UsersTable(source, corrector.columns, corrector.reading)
+    table = ExtendedTable(source, corrector.columns, corrector.reading)
     read, corrections = corrector.apply(table.source)
     config = {"corrections_of": earlier.findings.identity} | dict(keys)
     result = Result.of("correct", config, hashes_of(source))

@@ -10,7 +10,7 @@ from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments, Part
 from ood_icu.protocol.splits import Split
-from ood_icu.study.jobs import check_pair, scenario_job
+from ood_icu.study.jobs import check_model_supports, scenario_job
 from ood_icu.training.job import Job
 
 FEWEST_LOCAL_STAYS = 50
@@ -29,7 +29,7 @@ class Grid(Comparisons):
 
     def check(self) -> None:
         for model, (scenario, algorithm) in product(self.models, self._methods()):
-            check_pair(model, scenario, algorithm)
+            check_model_supports(model, scenario, algorithm)
 
     @property
     def wants_local_curve(self) -> bool:

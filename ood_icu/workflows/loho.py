@@ -18,7 +18,7 @@ from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Environments
 from ood_icu.protocol.splits import named_lists
 from ood_icu.results.result import Result
-from ood_icu.study.algorithm_1 import TITLE, named_apart, rank_environments, rival_folds
+from ood_icu.study.algorithm_1 import TITLE, rank_environments, rival_folds, with_distinct_names
 from ood_icu.study.causes import add_causes
 from ood_icu.study.jobs import fold_job
 from ood_icu.study.remedies import add_remedies
@@ -128,7 +128,7 @@ def _checked_rivals(settings: Experiment, rivals: Any) -> list[ModelSpec]:
     is_one = hasattr(rivals, "get_params")  # a pipeline would pass for a list of its steps
     models = RivalOptions(rivals=[rivals] if is_one else rivals).rivals
     settings.refuse_unused([settings.model, *models])
-    return named_apart(settings.model, models)
+    return with_distinct_names(settings.model, models)
 
 
 def _train_shard(

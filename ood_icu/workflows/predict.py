@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ood_icu.audit.applying import tally
+from ood_icu.audit.decision import tally
 from ood_icu.config import PredictOptions, SourceDefaults, StoreOptions, TrainerSettings
 from ood_icu.config.keys import key
-from ood_icu.data.cohort.cohort import Cohort, Source, source_config
+from ood_icu.data.cohort.cohort import Cohort, Source, source_config, stored_cohort
 from ood_icu.data.cohort.input_schema import InputSchema
 from ood_icu.data.cohort.input_shift import shifted_inputs
-from ood_icu.data.cohort.stored import stored_cohort
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.reporting.input_shift import of_input_shift
+from ood_icu.reporting.input_shift import input_shift_message
 from ood_icu.results.result import Result
 from ood_icu.store import files
 from ood_icu.store.contents import Section
@@ -48,7 +47,7 @@ def predict(run: Path | str, data: Source, out: Path | str, **keys: Any) -> Resu
     options = _Options.of(keys)
     trained = load_model(run, options.trust)
     store = Store(options.store)
-    data = trained.schema.reading(trained.at_its_horizon(data))
+    data = trained.schema.configure_source(trained.at_its_horizon(data))
     unlabelled, _, inputs = stored_cohort(store, data, None)
     scores = trained.score(
         lambda task: stored_cohort(store, data, task).cohort if task else unlabelled,
@@ -88,7 +87,7 @@ def _input_shift(schema: InputSchema, cohort: Cohort, policy: DisclosureControl)
     table = shifted_inputs(schema.profile, cohort, policy)
     names = [f.name for f in schema.hourly + schema.static if f.name not in schema.unmeasured]
     unchecked = [name for name in names if name not in schema.profile]
-    sentence = of_input_shift(table, unchecked, len(names))
+    sentence = input_shift_message(table, unchecked, len(names))
     return Section({"input_shift": sentence}, {"input_shift": table})
 
 

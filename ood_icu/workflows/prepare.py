@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ood_icu.config import OutcomeOptions, PrivacyOptions, StoreOptions, TaskOptions
-from ood_icu.data.cohort.cohort import Source, save_cohort, source_config
-from ood_icu.data.cohort.stored import stored_cohort
+from ood_icu.data.cohort.cohort import Source, save_cohort, source_config, stored_cohort
 from ood_icu.results.result import Result
 from ood_icu.store import files
 from ood_icu.store.store import Store

@@ -23,19 +23,17 @@ from ood_icu.protocol.splits import (
     split_facts,
 )
 from ood_icu.results.result import Result
-from ood_icu.study.algorithm_1 import named_apart, rank_environments, usual_subgroups
+from ood_icu.study.algorithm_1 import rank_environments, usual_subgroups, with_distinct_names
 from ood_icu.study.causes import add_causes
-from ood_icu.study.cohort_tables import shows_parts
-from ood_icu.study.comparison import compare_scenarios
-from ood_icu.study.local_curve import local_data_curve
+from ood_icu.study.cohort_tables import shows_test_part_counts
+from ood_icu.study.comparison import compare_scenarios, local_data_curve
 from ood_icu.study.remedies import add_remedies
 from ood_icu.study.transfer import add_transfer, check_transfer
 from ood_icu.training.dispatch import check_inputs
-from ood_icu.training.job import Job
+from ood_icu.training.job import Job, check_takes_weights, obstacle
 from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.model_table import Scored, predictions
 from ood_icu.training.observer import Observer
-from ood_icu.training.weighting import check_takes_weights, obstacle
 from ood_icu.workflows.command import run_command
 from ood_icu.workflows.grid import Grid
 from ood_icu.workflows.settings import Settings
@@ -77,7 +75,7 @@ def study(
     grid = grid or Grid()
     grid = replace(grid, models=grid.models or [settings.model])
     settings.refuse_unused([settings.model, *grid.models, *grid.rivals])
-    grid = replace(grid, rivals=named_apart(settings.model, grid.rivals))
+    grid = replace(grid, rivals=with_distinct_names(settings.model, grid.rivals))
     config = settings.recorded("scenario") | {"study": grid}
     workflow = partial(_study, grid)
     return run_command("study", workflow, settings, config, out, observers, report=True)
@@ -94,7 +92,7 @@ def _study(
         check_inputs(model, runner.imputed)
         if environments.censoring is not None:
             check_takes_weights(model)
-    if split and set(split.test) <= set(environments.short):
+    if split and set(split.test) <= set(environments.short_follow_up):
         raise UserError(
             f"{listing(split.test)}: too few patients are followed to the horizon to test on. "
             "Name other environments, or a nearer horizon."
@@ -155,12 +153,14 @@ def _may_show(result: Result, compared: ComparedSplit, scored: Sequence[Scored])
     patients that neither could be worked out by subtraction.
     """
     environments = compared.environments
-    test = set(compared.split.test) - set(environments.short)
+    test = set(compared.split.test) - set(environments.short_follow_up)
     tested = environments.rows(test, Part.test)
-    known = np.array(environments.names)[shows_parts(result, environments)]
+    known = np.array(environments.names)[shows_test_part_counts(result, environments)]
     rest = test - set(known)
     parts = environments.rows(rest, Part.test), environments.rows(rest, Part.train, Part.val)
-    if any(environments.policy.are_few(environments.counted_patients(rows)) for rows in parts):
+    if any(
+        environments.policy.is_small_cell(environments.counted_patients(rows)) for rows in parts
+    ):
         tested = np.setdiff1d(tested, parts[0])
     has_outcomes = len(environments.counted_patients(tested)) > 0
     return np.isin(np.concatenate([each.rows for each in scored]), tested) & has_outcomes

@@ -6,13 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from ood_icu.audit.judging import rank_summaries
+from ood_icu.audit.pipeline import rank_summaries
+from ood_icu.audit.site_statistics import summarise_sites
 from ood_icu.audit.sites import Sites
-from ood_icu.audit.summarising import summarise_sites
 from ood_icu.commands import check_keys
 from ood_icu.config import AuditOptions, ReferenceOptions, SummaryOptions
-from ood_icu.data.reading.follow_up import EARLY_ENDINGS
-from ood_icu.data.reading.record import InputRecord
+from ood_icu.data.reading.ledger import InputRecord
 from ood_icu.errors import UserError
 from ood_icu.questions.question import ask
 from ood_icu.results.result import Result
@@ -39,7 +38,7 @@ def summarise(predictions: Path | str | pd.DataFrame, out: Path | str, **keys: A
     read, questions, points, inputs, config = read_request(predictions, keys)
     if "fold" in read.stays:
         raise UserError("These are the folds of loho, which hold every site. Give them to audit.")
-    sites = Sites.of(read, points, options.privacy.policy, apart=True)
+    sites = Sites.of(read, points, options.privacy.policy, is_federated=True)
     summaries = summarise_sites(sites, options, questions)
     config |= {"outcome": options.outcome, "within": options.within} | summaries.settings
     result = Result.of("summarise", config, inputs).add(
@@ -80,5 +79,7 @@ def audit_summaries(summaries: Path | str, **keys: Any) -> Result:
     inputs = {path.relative_to(folder.parent).as_posix(): files.sha256(path) for path in paths}
     result = Result.of("audit", config, inputs).add(simulated=bool(settings.get("simulated")))
     totals = ranking.summary["totals"]
-    result = result.add(read=InputRecord(**{name: totals.get(name) for name in EARLY_ENDINGS}))
+    result = result.add(
+        read=InputRecord(lost=totals.get("lost"), competing=totals.get("competing"))
+    )
     return result.add(ranking, outcome=options.outcome, from_summaries=True).shareable()

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ood_icu.audit.site_statistics import OE, describe
 from ood_icu.audit.sites import ALL, NOT_FOLLOWED, Sites
-from ood_icu.audit.summarising import OE, describe
 from ood_icu.config import Sampling, Scenario
+from ood_icu.data.cohort.cohort import stored_cohort
 from ood_icu.data.cohort.contents import AttritionStep
 from ood_icu.data.cohort.input_schema import InputSchema
-from ood_icu.data.cohort.stored import stored_cohort
 from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import TrainingFailed, UserError
 from ood_icu.protocol.environments import Environments
@@ -33,11 +33,10 @@ from ood_icu.results.result import Result
 from ood_icu.store import files
 from ood_icu.store.identity import digest
 from ood_icu.store.store import Store
-from ood_icu.study.algorithm_1 import TITLE, nesting
+from ood_icu.study.algorithm_1 import TITLE, as_predictions, within_attribute
 from ood_icu.study.cohort_tables import describe_cohort, describe_grouped
-from ood_icu.study.final_corrections import final_corrections
 from ood_icu.study.jobs import scenario_job
-from ood_icu.study.scored_stays import as_predictions
+from ood_icu.study.remedies import final_corrections
 from ood_icu.training.cache import ModelCache
 from ood_icu.training.handover import write_fingerprints
 from ood_icu.training.job import Job
@@ -112,7 +111,7 @@ def _train_one(
     result: Result, runner: JobRunner, environments: Environments, settings: Settings
 ) -> Result:
     cohort, names = runner.cohort, environments.names
-    settings = replace(settings, within=nesting(cohort, settings))
+    settings = replace(settings, within=within_attribute(cohort, settings))
     if settings.scenario is Scenario.final:
         split, described = Split(names, (), ()), describe_cohort(cohort)
     else:
@@ -157,8 +156,8 @@ def _rows_seen(job: Job) -> NDArray:
 
 def _write_equation(findings: Findings, folder: Path) -> None:
     """Write the table of a logistic model's coefficients. `train` has no report to hold it."""
+    from ood_icu.reporting.cohort import coefficients
     from ood_icu.reporting.export import FIGURES, write_table  # it takes a moment to load
-    from ood_icu.reporting.reviewer_tables import coefficients
 
     if table := coefficients(findings):
         write_table(table, folder / FIGURES, findings.simulated)
@@ -173,7 +172,7 @@ def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[st
         tested["label"], tested["score"], tested["patient"], settings.intervals, weight
     )
     counted = tested["patient"] if weight is None else tested["patient"][weight > 0]
-    if scored.record.withheld or policy.are_few(counted):
+    if scored.record.withheld or policy.is_small_cell(counted):
         reason = f"{policy.too_few}, so its figures are withheld"
         metrics = dict.fromkeys(metrics) | {"reason": reason}
     elif settings.scenario is Scenario.final:
@@ -181,9 +180,9 @@ def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[st
     elif len(stays) and counted.empty:
         metrics = dict.fromkeys(metrics) | {"reason": NOT_FOLLOWED}
     elif weight is not None:  # as in an audit, the scores of the censored count too
-        whole = Sites.of(Predictions.of(tested), points=False, policy=policy).whole
-        assert whole is not None
-        metrics |= {k: metrics[k] and metrics[k] / whole["mean_score"][0] for k in OE}
+        with_censored = Sites.of(Predictions.of(tested), points=False, policy=policy).with_censored
+        assert with_censored is not None
+        metrics |= {k: metrics[k] and metrics[k] / with_censored["mean_score"][0] for k in OE}
     return metrics | {name: getattr(scored.record, name) for name in FROM_RECORD}
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.applying import apply_decisions
+from ood_icu.audit.decision import apply_decisions
 from ood_icu.config import TrainerSettings
 from ood_icu.config.keys import as_list
 from ood_icu.data.cohort.cohort import Cohort
@@ -21,14 +21,15 @@ from ood_icu.data.reading.names import column_key
 from ood_icu.data.table.source import inherit
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.findings import Findings
-from ood_icu.results.format_3 import from_format_3
+from ood_icu.results.old_formats import from_format_3
 from ood_icu.store import files
+from ood_icu.store.facts import Facts
 from ood_icu.store.folder import marked, read_facts
 from ood_icu.store.identity import library_versions
 from ood_icu.training.dispatch import log_odds
 from ood_icu.training.handover import check_model, trained_on
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.model import RESTORE, Model
+from ood_icu.training.preprocessing import ImputedCohort
 
 #: A stored estimator holds these libraries' own objects, which change between their versions.
 ESTIMATOR_LIBRARIES = ("scikit-learn", "skops", "scipy", "lightgbm", "xgboost", "xgboost-cpu")
@@ -78,7 +79,7 @@ class TrainedModel:
 
     run: Path
     #: What the folder's run.json holds.
-    facts: Mapping[str, Any]
+    facts: Facts
     model: Model
     schema: InputSchema
 
@@ -140,7 +141,7 @@ class TrainedModel:
             stays = _with_censoring(stays, labelled.stays, labelled.horizon)
 
         corrections = None
-        if decisions := Findings(dict(self.facts), {}).decisions:
+        if decisions := Findings(self.facts, {}).decisions:
             region = self._regions(cohort)
             corrections = apply_decisions(
                 decisions, stays["score"].to_numpy(), stays["site"], region
@@ -213,7 +214,7 @@ def _schema(model: Model, task: str) -> InputSchema:
     return InputSchema(scaler.hours, scaler.hourly, scaler.static, task, **known)
 
 
-def training_facts(run: Path) -> dict[str, Any]:
+def training_facts(run: Path) -> Facts:
     """The facts of a folder of `train`. Only its `run.json` and `model/` need be there."""
     facts = read_facts(Path(run))
     command = facts["command"]
@@ -222,5 +223,5 @@ def training_facts(run: Path) -> dict[str, Any]:
             f"{run} comes from {command}, which keeps no model. Give a folder of train."
         )
     with files.reading(Path(run) / "run.json", RESTORE):
-        facts = dict(from_format_3(facts, {}).facts)
+        facts = cast(Facts, from_format_3(facts, {}).facts)
         return facts | {"task": str(facts["task"]), "simulated": bool(facts["simulated"])}

@@ -7,14 +7,14 @@ import pytest
 from pytest import approx
 from sklearn.metrics import recall_score, roc_auc_score
 
-from ood_icu.audit.judging import rank_folds
+from benchmarks.simulated.sites import simulate
+from ood_icu.audit.pipeline import rank_folds
 from ood_icu.config import AuditOptions, Columns, IntervalMethod, Intervals, Measure, RankingRule
 from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.questions.question import ask
 from ood_icu.results.result import Result
 from ood_icu.workflows.audit import audit, validate
-from tests.simulated.sites import simulate
 
 STUDY = simulate(0, "degraded", sizes=np.full(4, 700), each=1)
 NAMES = np.array(["007", "NA", "Hôpital Nord", "=1+1"])

@@ -7,12 +7,12 @@ import statsmodels.api as sm
 from pytest import approx
 from scipy.special import expit, logit
 
+from benchmarks.simulated import hourly
+from benchmarks.simulated.sites import Kind, odds_times, simulate
+from benchmarks.simulated.worlds import World
 from ood_icu import validate
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.reporting.reading import card_of, in_view, problems, records
-from tests.simulated import hourly
-from tests.simulated.sites import Kind, odds_times, simulate
-from tests.simulated.worlds import World
 
 pytestmark = pytest.mark.filterwarnings("error")
 

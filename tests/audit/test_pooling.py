@@ -8,12 +8,12 @@ from scipy.special import expit, logit
 from sklearn.metrics import log_loss
 from statsmodels.stats.meta_analysis import combine_effects
 
-from ood_icu.audit.pooling import pool
+from benchmarks.simulated.sites import Kind, simulate, slope_of
+from ood_icu.audit.meta_analysis import pool
 from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.config import Tolerance
 from ood_icu.stats.intervals import Estimates
 from ood_icu.stats.random_effects import AurocEffects, RandomEffects, homogeneity_p
-from tests.simulated.sites import Kind, simulate, slope_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -13,7 +13,8 @@ from pytest import approx
 from scipy.special import expit, logit
 from sklearn import metrics
 
-from ood_icu.audit.judging import rank_folds
+from benchmarks.simulated.sites import simulate
+from ood_icu.audit.pipeline import rank_folds
 from ood_icu.config import (
     AuditOptions,
     IntervalMethod,
@@ -27,7 +28,6 @@ from ood_icu.config import (
 from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import UserError
 from ood_icu.questions.question import ask
-from tests.simulated.sites import simulate
 
 pytestmark = pytest.mark.filterwarnings("error")
 

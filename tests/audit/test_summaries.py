@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.simulated.questions import draw
+from benchmarks.simulated.sites import site_sizes
 from ood_icu import UserError, validate
 from ood_icu.results.summary_file import read_summaries
 from ood_icu.workflows.summaries import audit_summaries, summarise
-from tests.simulated.questions import draw
-from tests.simulated.sites import site_sizes
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
+from benchmarks.simulated.questions import draw
+from benchmarks.simulated.sites import Kind, narrower, odds_times, simulate, true_auroc
 from ood_icu import UserError, validate
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.reporting.reading import answer_to
-from tests.simulated.questions import draw
-from tests.simulated.sites import Kind, narrower, odds_times, simulate, true_auroc
 
 pytestmark = pytest.mark.filterwarnings("error")
 SOUND = simulate(0, sizes=np.full(4, 6000)).predictions()

@@ -9,15 +9,7 @@ from pytest import approx
 from scipy.special import expit, logit
 from statsmodels.stats.multitest import multipletests
 
-from ood_icu.audit.assessing import Circumstances, judge
-from ood_icu.audit.posteriors import SitePosteriors
-from ood_icu.audit.typical import Typical
-from ood_icu.audit.verdicts import Tests
-from ood_icu.config import Tolerance
-from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.stays import Stays
-from ood_icu.stats.testing import q_values, simes
-from tests.simulated.sites import (
+from benchmarks.simulated.sites import (
     BENDS,
     KINDS,
     Kind,
@@ -27,6 +19,14 @@ from tests.simulated.sites import (
     stays,
     true_auroc,
 )
+from ood_icu.audit.judgement import Circumstances, judge
+from ood_icu.audit.posteriors import SitePosteriors
+from ood_icu.audit.typical import Typical
+from ood_icu.audit.verdicts import Tests
+from ood_icu.config import Tolerance
+from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.hypothesis_tests import q_values, simes
+from ood_icu.stats.stays import Stays
 
 pytestmark = pytest.mark.filterwarnings("error")
 Tests.__test__ = False

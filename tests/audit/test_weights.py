@@ -10,12 +10,12 @@ from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_s
 
 from benchmarks import simulated_weights
 from benchmarks.references import competing_case
+from benchmarks.simulated.follow_up import HORIZON, KEYS, followed, population, sampled
+from benchmarks.simulated.questions import draw
 from ood_icu import UserError, validate
 from ood_icu.stats.intervals import Z
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.reporting.reading import card_of
-from tests.simulated.follow_up import HORIZON, KEYS, followed, population, sampled
-from tests.simulated.questions import draw
 
 pytestmark = pytest.mark.filterwarnings("error")
 RANDOM = np.random.default_rng(0)

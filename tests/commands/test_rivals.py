@@ -5,8 +5,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
+from benchmarks.simulated.sites import simulate
 from ood_icu import Cohort, UserError, leave_one_out
-from tests.simulated.sites import simulate
 
 COHORT = "data.sites=4", "data.stays=2000"
 TINY = *COHORT, "model=logistic"

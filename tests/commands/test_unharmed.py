@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import logit
 
+from benchmarks.simulated.sites import odds_times, simulate
 from ood_icu import Result, UserError, validate
 from ood_icu.workflows.correct import correct
-from tests.simulated.sites import odds_times, simulate
 
 STAYS = simulate(0, odds_times(3), each=1, sizes=np.full(2, 3000)).predictions()
 CELL = st.one_of(
@@ -77,6 +77,13 @@ def test_a_carriage_return_in_a_note_moves_no_score_to_another_row(run, tmp_path
     (tmp_path / "new.csv").write_bytes(b'site,score,note\nsite_0001,0.1,"a\rb"\nsite_0001,0.2,c\n')
     written = pd.read_csv(corrected(tmp_path / "new.csv", run, encoding=encoding))
     assert written["corrected_score"].tolist() == [0.1, 0.2]
+
+
+def test_line_ends_that_windows_doubled_are_kept(run, tmp_path):
+    (tmp_path / "new.csv").write_bytes(b"site,score\r\r\nsite_0001,0.1\r\r\nsite_0001,0.2\r\r\n")
+    assert corrected(tmp_path / "new.csv", run).read_bytes() == (
+        b"site,score,corrected_score\r\r\nsite_0001,0.1,0.1\r\r\nsite_0001,0.2,0.2\r\r\n"
+    )
 
 
 def test_parquet_keeps_its_types_and_its_long_ids(run, tmp_path):

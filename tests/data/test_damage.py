@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.simulated import follow_up, hourly
 from ood_icu import Cohort, UserError, validate
 from ood_icu.reporting.overview import what_was_read
 from ood_icu.workflows.audit import checked_keys, read_request
 from ood_icu.workflows.summaries import audit_summaries, summarise
-from tests.simulated import follow_up, hourly
 
 START = pd.Timestamp("2024-03-01 07:00")
 FIGURES = ["environment", "stays", "events", "oe_ratio", "auroc"]

@@ -58,7 +58,7 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def new(trained, tmp_path):
     def read(stays=STAYS, rows=ROWS, unmeasured=(), accept=(), **keys):
-        source = trained[1].reading(Tables(write(tmp_path, stays, rows), **keys))
+        source = trained[1].configure_source(Tables(write(tmp_path, stays, rows), **keys))
         return trained[1].conform(source.read(None, {}), unmeasured, accept)
 
     return read
@@ -85,7 +85,9 @@ def test_the_usual_names_and_the_users_own_keys_serve_too(trained, new):
 def test_a_prepared_folder_is_not_converted_twice(trained, tmp_path):
     cohort, recipe = trained
     save_cohort(cohort, tmp_path)
-    assert_same_inputs(recipe.conform(recipe.reading(Tables(tmp_path)).read(None, {})), cohort)
+    assert_same_inputs(
+        recipe.conform(recipe.configure_source(Tables(tmp_path)).read(None, {})), cohort
+    )
 
 
 def test_another_unit_is_refused_until_it_is_converted_or_accepted(trained, new):
@@ -121,7 +123,7 @@ def test_a_recipe_holds_only_what_its_own_stays_share(trained):
 
 def test_built_in_sources_follow_the_model_where_the_user_is_silent(trained):
     recipe = trained[1]
-    assert recipe.reading(PhysioNet2012()) == PhysioNet2012(hours=6, features="all")
-    assert recipe.reading(PhysioNet2012(hours=24)).hours == 24
+    assert recipe.configure_source(PhysioNet2012()) == PhysioNet2012(hours=6, features="all")
+    assert recipe.configure_source(PhysioNet2012(hours=24)).hours == 24
     from_eicu = InputSchema(48, recipe.hourly[:1], (), keys={"tables": ["lab"]})
-    assert from_eicu.reading(Eicu()) == Eicu(tables=["lab"], hours=48)
+    assert from_eicu.configure_source(Eicu()) == Eicu(tables=["lab"], hours=48)

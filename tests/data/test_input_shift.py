@@ -10,7 +10,7 @@ from ood_icu import Cohort
 from ood_icu.data.cohort.input_schema import InputSchema
 from ood_icu.data.cohort.input_shift import profile_of, shifted_inputs
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.reporting.input_shift import of_input_shift
+from ood_icu.reporting.input_shift import input_shift_message
 
 pytestmark = pytest.mark.filterwarnings("error")
 INPUTS = ["age", "lactate", "smoker", "year", "state"]
@@ -68,7 +68,7 @@ def test_each_kind_of_shift_is_found_at_its_own_site(profiles):
     }
     assert shifts.loc[("S2", "smoker"), ["share", "mean"]].isna().all()  # they would count three
     assert shifts.loc[("S0", "age"), "mean"] == pytest.approx(stays["age"][:150].mean())
-    said = of_input_shift(table, [], len(INPUTS))
+    said = input_shift_message(table, [], len(INPUTS))
     assert "state is drowsy in 67% of stays, against 2" in said
     assert "state is unconscious in 100% of stays" in said
     assert ("S0", "age") in earlier.set_index(["site", "feature"]).index

@@ -88,7 +88,7 @@ def test_only_codes_that_enough_patients_share_are_taken_and_a_model_keeps_them(
     rare = [(2, NOON, "NOTE//Mrs Jansen", 1)] * 20
     cohort = read(write(tmp_path, EVENTS + rare, LABELS), min_stays=2)
     assert "Jansen" not in str([cohort.hourly, cohort.attrition, cohort.reading])
-    source = InputSchema.of(cohort, np.arange(2), DisclosureControl(10)).reading(
+    source = InputSchema.of(cohort, np.arange(2), DisclosureControl(10)).configure_source(
         Meds(tmp_path, "labels.parquet", min_stays=1)
     )
     assert source.read(None, {}).hourly == cohort.hourly

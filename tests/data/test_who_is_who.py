@@ -9,8 +9,7 @@ from ood_icu import Cohort, UserError, leave_one_out
 from ood_icu.config import EnvironmentRule, PredictionOptions, Sampling, Scenario
 from ood_icu.data.predictions.reader import read_predictions
 from ood_icu.protocol.environments import assign_environments
-from ood_icu.protocol.scenarios import scenario_stays
-from ood_icu.protocol.splits import fold_split
+from ood_icu.protocol.splits import fold_split, scenario_stays
 
 
 def draw(rows=1200, seed=0):

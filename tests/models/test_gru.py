@@ -9,8 +9,8 @@ from torch.nn.utils import parameters_to_vector
 from ood_icu.config.model import GRU, LARGE, SMALL, ModelSpec
 from ood_icu.models.batched_gru import BatchedGru, WeightLayout, torch_recurrence
 from ood_icu.models.cpu import memory, network, steps
+from ood_icu.models.cpu.compiler import WIDTH
 from ood_icu.models.cpu.gru_layer import compiled_recurrence
-from ood_icu.models.cpu.vector import WIDTH
 from ood_icu.models.gru import Gru
 from ood_icu.models.inputs import CohortArrays, Inputs, Shape
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from ood_icu.models.cpu import vector
+from ood_icu.models.cpu import compiler
+from ood_icu.models.cpu.compiler import WIDTH, load, sigmoid, store
 from ood_icu.models.cpu.matrices import matmul
-from ood_icu.models.cpu.vector import WIDTH, load, sigmoid, store
 
 
 @given(
@@ -79,13 +79,13 @@ def test_triton_kernels_compile_for_an_h100_within_its_shared_memory(tmp_path):
 
 
 def test_each_processor_keeps_its_own_kernels_and_none_land_in_the_package(tmp_path, monkeypatch):
-    monkeypatch.setattr(vector.numba.config, "CACHE_DIR", str(tmp_path))
-    here = vector._cache_folder()
-    monkeypatch.setattr(vector.llvm, "get_host_cpu_name", lambda: "another")
+    monkeypatch.setattr(compiler.numba.config, "CACHE_DIR", str(tmp_path))
+    here = compiler._cache_folder()
+    monkeypatch.setattr(compiler.llvm, "get_host_cpu_name", lambda: "another")
     assert here.parent == tmp_path
-    assert vector._cache_folder() != here
+    assert compiler._cache_folder() != here
 
     (tmp_path / "file").touch()
-    monkeypatch.setattr(vector.numba.config, "CACHE_DIR", str(tmp_path / "file"))
-    monkeypatch.setattr(vector, "_CACHE", vector._cache_folder())
-    assert vector.kernel()(lambda: 0).stats.cache_path is None
+    monkeypatch.setattr(compiler.numba.config, "CACHE_DIR", str(tmp_path / "file"))
+    monkeypatch.setattr(compiler, "_CACHE", compiler._cache_folder())
+    assert compiler.kernel()(lambda: 0).stats.cache_path is None

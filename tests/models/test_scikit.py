@@ -33,13 +33,12 @@ from ood_icu.config import TrainerSettings
 from ood_icu.config.model import ModelSpec
 from ood_icu.models.baseline import Examples
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.handover import check_model
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
 from ood_icu.training.job_runner import JobRunner
 from ood_icu.training.model import Model
-from ood_icu.training.scaler import Scaler
+from ood_icu.training.preprocessing import ImputedCohort, Scaler
 
 FEATURES = ["lactate", "source", "weight"]
 TRAIN, VAL, TEST = np.split(np.arange(600), [400, 500])

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from benchmarks.simulated import hourly
+from benchmarks.simulated.questions import draw
 from ood_icu import Cohort, leave_one_out, validate
 from ood_icu.data.sample import sample_tables
 from ood_icu.workflows.summaries import summarise
-from tests.simulated import hourly
-from tests.simulated.questions import draw
 
 pytestmark = pytest.mark.filterwarnings("error")
 DESIGNS = {

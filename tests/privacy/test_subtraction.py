@@ -13,6 +13,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import ood_icu
+from benchmarks.simulated.questions import draw
 from ood_icu import Cohort, Result, UserError, leave_one_out, validate
 from ood_icu.data.table.source import Tables
 from ood_icu.workflows.audit import audit, checked_keys, read_request
@@ -21,7 +22,6 @@ from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.study import study
 from ood_icu.workflows.summaries import summarise
 from tests.privacy.reader import STUDY_TABLES, Reader, assert_safe, isolated
-from tests.simulated.questions import draw
 
 pytestmark = pytest.mark.filterwarnings("error")
 KEYS = {"by": ["first", "second", "third"], "time": "time", "period": "quarter", "threshold": 0.3}

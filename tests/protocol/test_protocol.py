@@ -10,14 +10,16 @@ from ood_icu.data.cohort.contents import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Part, assign_environments, assign_parts
-from ood_icu.protocol.scenarios import resample, scenario_stays, thin
 from ood_icu.protocol.splits import (
     Split,
     candidate_split,
     feature_splits,
     named_lists,
     named_split,
+    resample,
+    scenario_stays,
     source_split,
+    thin,
 )
 from ood_icu.study.cohort_tables import describe_grouped
 

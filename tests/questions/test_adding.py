@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.simulated.questions import draw
 from ood_icu import UserError, validate
 from ood_icu.cli import terminal
 from ood_icu.commands import defaults, reference
 from ood_icu.questions import QUESTIONS
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.questions.toy import NightOptions
-from tests.simulated.questions import draw
 
 STAYS = draw(np.random.default_rng(0), np.array([900, 600, 24]), uneven=False, planted=False)
 STAYS["hour"] = STAYS.index % 24

@@ -14,12 +14,12 @@ from pytest import approx
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import simulated_hourly
+from benchmarks.simulated.hourly import KEYS, by_hand, hourly
 from ood_icu import UserError, validate
 from ood_icu.questions.alarms import Alarms
 from ood_icu.reporting.page import Page
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.reporting.reading import answer_to, card_of, in_view, records
-from tests.simulated.hourly import KEYS, by_hand, hourly
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROWS = hourly(np.random.default_rng(0), np.array([500, 400, 300, 3]))

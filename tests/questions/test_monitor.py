@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.simulated.months import draw_months
 from benchmarks.simulated_monitoring import TRUE_MODELS, watch
 from ood_icu import UserError, validate
 from ood_icu.questions.monitor_cusum import limits
 from ood_icu.reporting.page import Page
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.reporting.reading import answer_to, card_of, in_view, problems, records
-from tests.simulated.months import draw_months
 
 pytestmark = pytest.mark.filterwarnings("error")
 KEYS = {"time": "time", "monitor": 24, "outcome": "death"}

@@ -8,10 +8,10 @@ from pytest import approx
 from scipy.special import expit, logit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
+from benchmarks.simulated.questions import draw
 from benchmarks.simulated_claims import rates
 from ood_icu import UserError, validate
 from tests.reporting.reading import answer_to, card_of, in_view, problems, records
-from tests.simulated.questions import draw
 
 pytestmark = pytest.mark.filterwarnings("error")
 

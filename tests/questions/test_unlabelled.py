@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from pytest import approx
 
+from benchmarks.simulated.questions import draw
 from ood_icu import UserError, validate
 from ood_icu.reporting.page import Page
 from ood_icu.workflows.summaries import audit_summaries, summarise
 from tests.reporting.reading import card_of, in_view, problems, records
-from tests.simulated.questions import draw
 
 pytestmark = pytest.mark.filterwarnings("error")
 STAYS = draw(np.random.default_rng(0), np.array([900, 900, 2000, 900, 900, 6]), False, False)

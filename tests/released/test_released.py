@@ -12,8 +12,8 @@ from scipy.special import expit, logit
 
 from ood_icu import Result, validate
 from ood_icu.drawing.words import FLAGS
-from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import site_cards
+from ood_icu.reporting.overview import answers
 from ood_icu.workflows.report import report
 from ood_icu.workflows.summaries import audit_summaries
 from tests.reporting.reading import in_view

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.simulated.sites import simulate
+from benchmarks.wandb_server import mock_wandb
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.workflows.audit import audit, validate
 from tests.reporting.wandb_files import records
-from tests.reporting.wandb_server import mock_wandb
-from tests.simulated.sites import simulate
 
 ODD_NAMES = (
     "</script><script>document.title='run'</script>",

@@ -1,7 +1,7 @@
 """What a result's cards and first screen say."""
 
-from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import site_cards
+from ood_icu.reporting.overview import answers
 
 
 def card_of(result, site):

@@ -6,14 +6,14 @@ import shutil
 import numpy as np
 import pytest
 
+from benchmarks.simulated import hourly
+from benchmarks.simulated.sites import odds_times, simulate
 from ood_icu import validate
 from ood_icu.reporting.cards import site_cards
 from ood_icu.reporting.page import Page
 from ood_icu.store.contents import Section
 from tests.reporting.browsers import NEXT_FRAMES, OFFLINE, Chromium, Firefox
 from tests.reporting.reading import card_of
-from tests.simulated import hourly
-from tests.simulated.sites import odds_times, simulate
 
 pytestmark = pytest.mark.slow
 needs_pdftotext = pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs pdftotext")

@@ -5,9 +5,9 @@ import statsmodels.api as sm
 from pytest import approx
 from scipy.special import expit, logit
 
+from benchmarks.simulated.sites import BENDS, MEAN, NORMAL, SD, Kind, simulate
 from ood_icu import validate
 from ood_icu.reporting.calibration import overall_curve, site_curves
-from tests.simulated.sites import BENDS, MEAN, NORMAL, SD, Kind, simulate
 
 
 def test_a_large_sites_curve_is_a_spline_regression_on_its_bins():

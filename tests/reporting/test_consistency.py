@@ -12,8 +12,8 @@ from scipy.special import expit
 from ood_icu import validate
 from ood_icu.drawing.words import USES
 from ood_icu.reporting import overview
-from ood_icu.reporting.answers import answers
 from ood_icu.reporting.cards import region_cards, site_cards
+from ood_icu.reporting.overview import answers
 from tests.reporting.reading import in_view, problems
 
 #: The advice that each use allows.

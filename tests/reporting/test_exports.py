@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.simulated import hourly
 from ood_icu import validate
 from ood_icu.data.sample import sample_tables
 from ood_icu.drawing.latex import escape
 from ood_icu.questions.findings import Findings
-from ood_icu.reporting.reviewer_tables import coefficients
+from ood_icu.reporting.cohort import coefficients
 from ood_icu.reporting.scenarios import scenarios
-from tests.simulated import hourly
 
 pytestmark = pytest.mark.slow
 RUNS = "studied", "audited", "monitored", "alarmed"

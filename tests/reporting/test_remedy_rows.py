@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.simulated.sites import simulate
 from ood_icu import validate
 from ood_icu.reporting.page import Page
 from ood_icu.store.contents import Section
 from ood_icu.study.remedies import with_remedies
 from tests.reporting.reading import answer_to, card_of, details
-from tests.simulated.sites import simulate
 
 #: Its first site is told to retrain, and its second to recalibrate.
 AUDITED = validate(

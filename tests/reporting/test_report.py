@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.simulated.sites import Kind, odds_times, simulate, slope_of, stays
 from ood_icu.data.sample import sample_tables
 from ood_icu.errors import UserError
 from ood_icu.questions.findings import Findings
@@ -21,7 +22,6 @@ from ood_icu.store.contents import Section
 from ood_icu.workflows.audit import audit, validate
 from ood_icu.workflows.report import report
 from tests.reporting.reading import answer_to, card_of, details, in_view, problems
-from tests.simulated.sites import Kind, odds_times, simulate, slope_of, stays
 
 
 def predictions(*sizes):

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from ood_icu.errors import UserError
-from ood_icu.reporting.tracking import tracker, writer
+from ood_icu.reporting.tracking import session, tracker
 from ood_icu.reporting.tracking.session import WandbSettings, load_wandb, run_settings
 from ood_icu.reporting.tracking.tracker import WandbTracker
 from ood_icu.results.result import Result
@@ -157,7 +157,7 @@ def test_a_resumed_command_logs_only_what_is_missing(folder, offline_runs):
 def test_a_fault_is_told_once_and_the_next_command_mends_it(folder, offline_runs, monkeypatch):
     said, records = [], (RECORD, replace(RECORD, holdout="B"))
     with monkeypatch.context() as patch:
-        patch.setattr(writer, "_fill", lambda *_: 1 / 0)
+        patch.setattr(session, "_fill", lambda *_: 1 / 0)
         track(folder, *records, warn=said.append)
     assert len(said) == 1
     assert "division by zero" in said[0]

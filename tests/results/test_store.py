@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from filelock import SoftFileLock
 
+from ood_icu.data.cohort.cohort import distinct_names, stored_cohort
 from ood_icu.data.cohort.contents import Task
-from ood_icu.data.cohort.stored import distinct_names, stored_cohort
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.store import files
 from ood_icu.store.identity import class_code

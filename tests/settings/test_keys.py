@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import yaml
 
+from benchmarks.simulated.hourly import hourly
+from benchmarks.simulated.questions import draw
+from benchmarks.simulated.sites import simulate
 from ood_icu import Cohort, UserError, leave_one_out, validate
 from ood_icu.commands import COMMANDS, reference
 from ood_icu.workflows.settings import Settings
 from ood_icu.workflows.summaries import summarise
-from tests.simulated.hourly import hourly
-from tests.simulated.questions import draw
-from tests.simulated.sites import simulate
 
 STAYS = draw(np.random.default_rng(0), np.array([500, 400, 300, 12]), uneven=True, planted=True)
 #: For every key, a value that is not its default. Further overrides are those that it needs.

@@ -6,9 +6,9 @@ from pytest import approx
 from scipy.stats import binom
 from sklearn import metrics
 
+from benchmarks.simulated.sites import stays
 from ood_icu.stats.bootstrap import bootstrap, percentile_interval, resampled, resamples
 from ood_icu.stats.stays import Stays
-from tests.simulated.sites import stays
 
 REFERENCES = {
     "auroc": metrics.roc_auc_score,

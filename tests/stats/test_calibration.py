@@ -6,8 +6,8 @@ from pytest import approx
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
+from benchmarks.simulated.sites import stays
 from ood_icu.stats.regression import recalibration
-from tests.simulated.sites import stays
 
 
 def recalibrated(score, intercept, slope):

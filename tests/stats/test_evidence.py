@@ -10,10 +10,10 @@ from scipy.special import expit, logit, ndtr
 from scipy.stats import poisson_binom
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from benchmarks.simulated.sites import simulate, stays
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import oe_interval
 from ood_icu.stats.stays import Stays
-from tests.simulated.sites import simulate, stays
 
 pytestmark = pytest.mark.filterwarnings("error")
 

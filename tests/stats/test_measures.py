@@ -11,14 +11,13 @@ from sklearn import metrics
 from statsmodels.stats.multitest import fdrcorrection
 from statsmodels.stats.proportion import proportion_confint
 
+from benchmarks.simulated.sites import stays
 from ood_icu.config import Measure
 from ood_icu.questions.alerts import alert_figures, net_benefit
 from ood_icu.stats.evidence import Evidence
+from ood_icu.stats.hypothesis_tests import q_values
 from ood_icu.stats.intervals import measure_interval, oe_interval, wilson
-from ood_icu.stats.remainder import Remainder
-from ood_icu.stats.stays import Stays, are_probabilities
-from ood_icu.stats.testing import q_values
-from tests.simulated.sites import stays
+from ood_icu.stats.stays import Remainder, Stays, are_probabilities
 
 tied_rows = st.lists(st.tuples(st.booleans(), st.integers(0, 8).map(lambda n: n / 8)), max_size=30)
 both_classes = tied_rows.map(lambda rows: [*rows, (True, 0.5), (False, 0.25)])

@@ -7,12 +7,11 @@ from pytest import approx
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from ood_icu.audit.summarising import describe
+from benchmarks.simulated.sites import MEAN, SD, mixed, stays
+from ood_icu.audit.site_statistics import describe
 from ood_icu.config import IntervalMethod, Intervals
 from ood_icu.reporting.scenarios import curve_answer, scenario_answer
-from ood_icu.study.comparison import compare_scenarios
-from ood_icu.study.local_curve import local_data_curve
-from tests.simulated.sites import MEAN, SD, mixed, stays
+from ood_icu.study.comparison import compare_scenarios, local_data_curve
 
 pytestmark = pytest.mark.filterwarnings("error")
 

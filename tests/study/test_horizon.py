@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
+from benchmarks.simulated.follow_up import HORIZON, followed, population
 from ood_icu import Cohort, UserError, leave_one_out, validate
 from ood_icu.config import Experiment
 from ood_icu.data.cohort.cohort import load_cohort, save_cohort
@@ -26,10 +27,9 @@ from ood_icu.models.baseline import Baseline, Examples, Fit, WeightedExamples
 from ood_icu.models.scikit_storage import untrusted_types
 from ood_icu.stats.paired import SharedStays
 from ood_icu.study.jobs import fold_job
+from ood_icu.training.job import weighed
 from ood_icu.training.job_runner import JobRunner
-from ood_icu.training.weighting import weighed
 from ood_icu.workflows.command import environments_of
-from tests.simulated.follow_up import HORIZON, followed, population
 
 KEYS = {"static": ["x"], "columns": {"follow_up": "days"}, "horizon": HORIZON, "competing": [2]}
 KEYS["max_dropped"] = 1  # most of these patients really are lost

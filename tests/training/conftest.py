@@ -4,7 +4,7 @@ from ood_icu.config import TrainerSettings
 from ood_icu.data.cohort.contents import Task
 from ood_icu.data.synthetic import Synthetic
 from ood_icu.training import dispatch
-from ood_icu.training.imputed import ImputedCohort
+from ood_icu.training.preprocessing import ImputedCohort
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 from ood_icu.training.calibration import already_calibrated, calibrate
-from ood_icu.training.model import defined_auroc
+from ood_icu.training.model import auroc_or_none
 
 
 def stays(rng, count):
@@ -64,6 +64,6 @@ def test_any_validation_stays_give_a_finite_map_that_keeps_the_order(rows):
 
 def test_the_auroc_that_training_stops_on_is_scikit_learns():
     truth, labels = stays(np.random.default_rng(0), 500)
-    assert defined_auroc(truth.round(), labels) == pytest.approx(
+    assert auroc_or_none(truth.round(), labels) == pytest.approx(
         roc_auc_score(labels, truth.round())
     )

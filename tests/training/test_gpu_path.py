@@ -13,10 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.config.model import SMALL
 from ood_icu.errors import UserError
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training import networks
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
+from ood_icu.training.preprocessing import ImputedCohort
 from ood_icu.training.stack import hardware
 from ood_icu.training.stack.autograd import AutogradStack, GraphedStack
 from ood_icu.training.stack.base import epoch_blocks

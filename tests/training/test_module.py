@@ -15,7 +15,7 @@ from ood_icu.config import Kernel, Optimisation
 from ood_icu.config.model import SMALL
 from ood_icu.models.gru import Gru
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.data_module import SplitDataModule
 from ood_icu.training.job import Job
 from ood_icu.training.module import RiskModule

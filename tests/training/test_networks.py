@@ -13,7 +13,7 @@ from ood_icu.config.keys import chosen
 from ood_icu.config.model import SMALL, ModelSpec
 from ood_icu.errors import UserError
 from ood_icu.models.inputs import Inputs, Shape
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.calibration import calibrate
 from ood_icu.training.dispatch import log_odds
 from ood_icu.training.job import Job

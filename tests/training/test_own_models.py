@@ -16,17 +16,16 @@ from ood_icu.config import Kernel, Optimisation, TrainerSettings
 from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
 from ood_icu.models.baseline import Baseline, Fit
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.data_module import SplitDataModule
 from ood_icu.training.dispatch import log_odds
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.job_runner import JobRunner
-from ood_icu.training.model import Model, defined_auroc
+from ood_icu.training.model import Model, auroc_or_none
 from ood_icu.training.module import RiskModule
 from ood_icu.training.networks import initial_network
 from ood_icu.training.observer import ModelLabel
-from ood_icu.training.scaler import ScaledStays
+from ood_icu.training.preprocessing import ImputedCohort, ScaledStays
 
 VAL = np.arange(400, 500)
 STAYS = StayRoles(np.arange(129), VAL, VAL, np.arange(500, 600))  # two batches, and one stay
@@ -154,4 +153,4 @@ def test_an_error_in_scoring_fails_that_fold_alone(cohort, job, role):
 
 def test_stays_that_a_forest_is_certain_of_are_tied():
     risks, labels = np.array([0, 0, 0, 0.5, 1, 1]), np.array([0, 0, 1, 0, 0, 1])
-    assert defined_auroc(logit(risks), labels) == roc_auc_score(labels, risks)
+    assert auroc_or_none(logit(risks), labels) == roc_auc_score(labels, risks)

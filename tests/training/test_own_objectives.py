@@ -12,7 +12,7 @@ from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.config.algorithm import Algorithm
 from ood_icu.config.model import SMALL
 from ood_icu.errors import UserError
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.job import Job
 from ood_icu.training.objectives.step import Objective
 from ood_icu.training.stack.eligibility import why_not_stacked

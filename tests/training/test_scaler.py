@@ -7,11 +7,10 @@ from ood_icu.config import Kernel, TrainerSettings
 from ood_icu.config.model import SMALL, ModelSpec
 from ood_icu.data.cohort.features import Feature
 from ood_icu.privacy.policy import DisclosureControl
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.dispatch import log_odds
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
-from ood_icu.training.scaler import ScaledStays, Scaler
+from ood_icu.training.preprocessing import ImputedCohort, ScaledStays, Scaler
 
 
 def charted_twice(cohort):

@@ -11,11 +11,11 @@ from ood_icu.config import ADAM, ADAMW, CROSS_ENTROPY, Kernel, Optimisation, Tra
 from ood_icu.config.algorithm import Algorithm
 from ood_icu.config.model import SMALL, ModelSpec
 from ood_icu.errors import UserError
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.dispatch import group_jobs, log_odds
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job
 from ood_icu.training.model import Epoch, History
+from ood_icu.training.preprocessing import ImputedCohort
 from ood_icu.training.stack import compiled
 from ood_icu.training.stack.eligibility import shares_a_stack, why_not_stacked
 from ood_icu.training.stack.hardware import build_stack

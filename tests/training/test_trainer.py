@@ -15,7 +15,7 @@ from pytorch_lightning.loggers import CSVLogger
 from ood_icu.config import Optimisation, TrainerSettings
 from ood_icu.config.model import SMALL
 from ood_icu.errors import UserError
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.job import Job
 from ood_icu.training.model import History
 from ood_icu.training.observer import ModelLabel

@@ -19,7 +19,7 @@ from torch import nn
 from ood_icu.config import Kernel
 from ood_icu.config.model import ModelSpec
 from ood_icu.errors import UserError
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.job import Job
 from ood_icu.training.workers import in_processes
 

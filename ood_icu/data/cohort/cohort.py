@@ -1,10 +1,12 @@
 """The cohort, the sources that give one, and its files: two Parquet tables and `cohort.json`."""
 
 import json
-from collections.abc import Mapping
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any, Protocol, Self, cast
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -15,8 +17,11 @@ from ood_icu.data.cohort.contents import AttritionStep, CohortData, Task, outcom
 from ood_icu.data.cohort.features import MOST_HOURS, Feature
 from ood_icu.data.cohort.from_tables.assemble import read_frames
 from ood_icu.data.reading.follow_up import labels_by
-from ood_icu.data.reading.record import InputRecord
+from ood_icu.data.reading.ledger import InputRecord
 from ood_icu.errors import UserError
+from ood_icu.store import files
+from ood_icu.store.identity import class_code, digest, package_code
+from ood_icu.store.store import Store
 
 #: Version 1 had no `outcome` and no `reading`. Only a cohort with a `horizon` needs version 3.
 FORMAT_VERSION, VERSION_WITHOUT_HORIZON = 3, 2
@@ -73,7 +78,7 @@ def save_cohort(cohort: Cohort, folder: Path) -> None:
     stays = cohort.stays.drop(columns="label") if cohort.horizon else cohort.stays
     stays.to_parquet(folder / "stays.parquet", index=False, write_page_checksum=True)
 
-    names = [field.name for field in fields(cohort) if field.name not in ("stays", "given")]
+    names = [field.name for field in fields(cohort) if field.name not in ("stays", "user_columns")]
     facts = {name: getattr(cohort, name) for name in names}
     facts["hours"] = cohort.hours.shape[1]
     facts["format_version"] = FORMAT_VERSION if cohort.horizon else VERSION_WITHOUT_HORIZON
@@ -152,3 +157,41 @@ def source_config(source: Source) -> dict[str, Any]:
     """The config from which Hydra would make `source` again."""
     kind = type(source)
     return {"_target_": f"{kind.__module__}.{kind.__qualname__}", **asdict(cast(Any, source))}
+
+
+class Prepared(NamedTuple):
+    """A stored cohort, with its key in the store."""
+
+    cohort: Cohort
+    key: str
+    inputs: dict[str, str]  # each input file's SHA-256, by name
+
+
+def stored_cohort(store: Store, source: Source, task: str | None) -> Prepared:
+    """The source's cohort, which is read and put in the store unless it is there already."""
+    hashes = {path: store.file_hash(path) for path in source.files()}
+    inputs = dict(zip(distinct_names(list(hashes)), hashes.values(), strict=True))
+    code = package_code("data"), class_code(type(source))
+    key = digest(source, task, list(inputs.items()), code)
+    folder = store.path / "cohorts" / key
+    with files.lock(store.lock_file(key)):
+        if not folder.exists():
+            cohort = source.read(task, hashes)
+            with files.atomic(folder, private=True) as draft:
+                draft.mkdir()
+                save_cohort(cohort, draft)
+            del cohort  # so that memory never holds two copies
+    # It is read back even when new, so that a first run is like the rest.
+    with files.reading(folder, "Delete it and run again."):
+        return Prepared(load_cohort(folder), key, inputs)
+
+
+def distinct_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's name or, if another has it too, its path from the folder that holds them all."""
+    counts = Counter(path.name for path in paths)
+    namesakes = [path.absolute() for path in paths if counts[path.name] > 1]
+    common = os.path.commonpath(namesakes) if namesakes else ""
+    return [
+        path.absolute().relative_to(common).as_posix() if counts[path.name] > 1 else path.name
+        for path in paths
+    ]

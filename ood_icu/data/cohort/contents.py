@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ood_icu.data.cohort.features import Feature
 from ood_icu.data.reading.follow_up import ENDING, FOLLOW_UP, early_endings
-from ood_icu.data.reading.ledger import refuse_dropping_most
-from ood_icu.data.reading.record import InputRecord
+from ood_icu.data.reading.ledger import InputRecord, refuse_dropping_most
 from ood_icu.errors import UserError, listing
 
 #: A study adds its own step for what it groups by, such as "Known site" or "Known region".
@@ -158,7 +157,7 @@ class CohortData:
     outcome: str | None = None
     #: Static features' columns in the user's DataFrame, for their names, dtypes and spellings.
     #: Their rows are not the cohort's, and they are never saved.
-    given: Mapping[str, pd.Series] = field(default_factory=dict, kw_only=True)
+    user_columns: Mapping[str, pd.Series] = field(default_factory=dict, kw_only=True)
     #: The keys by which the source was read, less its paths, so that new data can be read alike.
     reading: Mapping[str, Any] = field(default_factory=dict)
     #: The part of `record` that only the reader knows.

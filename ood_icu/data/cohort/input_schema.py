@@ -93,7 +93,7 @@ class InputSchema:
         saved = self.to_json()
         return {key: saved[key] for key in ("hours", "hourly", "static", "keys")}
 
-    def reading(self, source: Source) -> Source:
+    def configure_source(self, source: Source) -> Source:
         """`source`, with the model's own value for each key that the user left at its default."""
         defaults = {
             f.name: f.default_factory() if f.default_factory is not MISSING else f.default

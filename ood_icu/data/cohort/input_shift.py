@@ -50,7 +50,7 @@ def profile_of(cohort: Cohort, rows: NDArray, policy: DisclosureControl) -> Prof
         describe = _describe_number if values.dtype == float else _describe_category
         profile[str(name)] = describe(values[known], patients[known], policy) | {
             "patients": count - count % 10 ** (len(str(count)) - 1),  # only its first digit
-            MISSING: 0.0 if policy.are_few(patients[~known]) else _rounded(1 - known.mean()),
+            MISSING: 0.0 if policy.is_small_cell(patients[~known]) else _rounded(1 - known.mean()),
         }
     return profile
 
@@ -82,7 +82,7 @@ def _describe_category(
     shares = values.value_counts(normalize=True)
     rare = policy.small_groups(patients, values)
     common = [level for level in shares.index[shares >= COMMON_LEVEL] if level not in rare]
-    if policy.are_few(patients[~values.isin(common)]):  # subtraction would count them
+    if policy.is_small_cell(patients[~values.isin(common)]):  # subtraction would count them
         shares = shares / shares[common].sum()
     return {"levels": {level: _rounded(shares[level]) for level in common}}
 
@@ -159,8 +159,8 @@ def _compare_bands(
         patients = sites.count(holds.notna())
         share = holds.groupby(sites.of_stay).mean().where(policy.allows(patients))
         inside = np.floor(share * patients + 1e-9)
-        few_inside = policy.is_small_cell(sites.count(holds == 1))
-        is_safe = ~(few_inside | policy.is_small_cell(sites.count(holds == 0)))
+        few_inside = policy.is_small_count(sites.count(holds == 1))
+        is_safe = ~(few_inside | policy.is_small_count(sites.count(holds == 0)))
         columns = {
             "site": sites.names,
             "feature": values.name,

@@ -24,8 +24,8 @@ from ood_icu.data.cohort.contents import (
 from ood_icu.data.cohort.features import GENDERS, TAKEN_NAMES, Feature, FeatureKeys
 from ood_icu.data.cohort.units import Converter, refuse_odd_values
 from ood_icu.data.meds.dataset import Dataset, Timeline, read_events, survey
+from ood_icu.data.reading.ledger import InputRecord
 from ood_icu.data.reading.names import fold_spellings
-from ood_icu.data.reading.record import InputRecord
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.texts import MIN_PATIENTS, TextCounts
 

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ood_icu.data.reading.ledger import Ledger
-from ood_icu.data.reading.record import InputRecord
+from ood_icu.data.reading.ledger import InputRecord, Ledger
 
 
 @dataclass(frozen=True, eq=False)

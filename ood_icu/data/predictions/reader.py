@@ -20,12 +20,16 @@ from ood_icu.data.reading import follow_up, outcomes, patients
 from ood_icu.data.reading.follow_up import ENDING, FOLLOW_UP, HORIZON, WEIGHT, Ending
 from ood_icu.data.reading.formats import Frame
 from ood_icu.data.reading.input_table import InputTable
-from ood_icu.data.reading.ledger import Ledger, refuse_dropping_most
+from ood_icu.data.reading.ledger import InputRecord, Ledger, months_of, refuse_dropping_most
 from ood_icu.data.reading.names import column_key, other_columns
-from ood_icu.data.reading.outcomes import Outcomes, is_simulated, read_scores
-from ood_icu.data.reading.pending import refuse_undated_pending, still_arriving
-from ood_icu.data.reading.record import InputRecord, months_of
-from ood_icu.data.reading.scan import TableSource, read_start, read_table
+from ood_icu.data.reading.outcomes import (
+    Outcomes,
+    is_simulated,
+    read_scores,
+    refuse_undated_pending,
+    still_arriving,
+)
+from ood_icu.data.reading.scan import TableSource, read_first_block, read_table
 from ood_icu.data.reading.times import read_dates
 from ood_icu.errors import UserError
 from ood_icu.stats.stays import are_probabilities
@@ -316,7 +320,7 @@ class _Reader:
     def _unread(self) -> InputTable | None:
         """The first rows of the unread columns, which may be the ones that the user meant."""
         names = self.record.unread
-        return read_start(self.source, self.table, names) if names else None
+        return read_first_block(self.source, self.table, names) if names else None
 
     @cached_property
     def _site_codes(self) -> NDArray[np.intp]:

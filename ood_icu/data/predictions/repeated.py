@@ -197,8 +197,10 @@ def _match_events(
         )
     stay = matches["stay"].fillna(-1).to_numpy(int)
     unmatched = events[has_time & (stay < 0)].drop_duplicates()
-    are_few = len(unmatched) <= max(1, STRAY_SHARE * has_time.sum()) or options.max_dropped == 1
-    if (stay < 0).all() or not are_few:
+    is_small_cell = (
+        len(unmatched) <= max(1, STRAY_SHARE * has_time.sum()) or options.max_dropped == 1
+    )
+    if (stay < 0).all() or not is_small_cell:
         raise UserError(
             f"{table.origin}: {len(unmatched):,} of {has_time.sum():,} events match no stay that "
             f"has a score, such as {listing(map(repr, unmatched['id']), 3)}. Spell the ids and the "

@@ -39,8 +39,6 @@ class Header(NamedTuple):
     line: int
     #: Whether the next line is a rule of dashes.
     is_underlined: bool = False
-    #: If the file has any, a carriage return inside a value does not count as a line's end.
-    has_line_feeds: bool = True
 
 
 def csv_blocks(
@@ -54,7 +52,7 @@ def csv_blocks(
     header = read_csv_header(path, required, optional, reading)
     positions = find_columns(path, header.names, required, optional)
     parser = _Parser(path, header, positions, frozenset(map(column_key, numbers)), reading)
-    with _open_text(path, reading, "\n" if header.has_line_feeds else None) as (file, raw):
+    with _open_text(path, reading) as (file, raw):
         first_row = header.line + header.is_underlined + 1
         for _ in range(first_row - 1):
             file.readline()
@@ -69,9 +67,9 @@ def read_csv_header(
     path: Path, required: Sequence[str], optional: Sequence[str], reading: ParseOptions
 ) -> Header:
     """The first line that holds the most of the wanted names, which also settles the separator."""
-    with _open_text(path, reading, "\n") as (file, _):
+    with _open_text(path, reading) as (file, _):
         start = file.read(HEADER_WITHIN_BYTES).removeprefix("\N{BYTE ORDER MARK}")
-    first_lines = io.StringIO(start, newline=None).readlines()[: 2 * HEADER_WITHIN_LINES]
+    first_lines = io.StringIO(start).readlines()[: 2 * HEADER_WITHIN_LINES]
     lines = [line[: csv.field_size_limit()].rstrip("\n") for line in first_lines] or [""]
     wanted = set(map(column_key, [*required, *optional]))
 
@@ -80,7 +78,7 @@ def read_csv_header(
         return matches, len(header.names) > 1 and header.separator != " "
 
     candidates = (
-        Header(_cells(line, separator), separator, number, has_line_feeds="\n" in start)
+        Header(_cells(line, separator), separator, number)
         for number, line in enumerate(lines[:HEADER_WITHIN_LINES], 1)
         for separator in SEPARATORS
     )
@@ -92,15 +90,13 @@ def read_csv_header(
 
 
 @contextmanager
-def _open_text(
-    path: Path, reading: ParseOptions, newline: str | None
-) -> Iterator[tuple[IO[str], IO[bytes]]]:
+def _open_text(path: Path, reading: ParseOptions) -> Iterator[tuple[IO[str], IO[bytes]]]:
     """The file as text, and as stored, whose position shows the progress."""
     with path.open("rb") as raw:
         # ISA-L unpacks three times as fast as zlib, and checks the gzip's length and checksum.
         unpacked = igzip.open(raw) if path.suffix.lower() == ".gz" else raw
         try:
-            yield io.TextIOWrapper(unpacked, reading.encoding, newline=newline), raw
+            yield io.TextIOWrapper(unpacked, reading.encoding), raw
         except UnicodeError:
             raise UserError(wrong_encoding(path, reading)) from None
 

@@ -211,6 +211,6 @@ def with_sites(ids: pd.Series, sites: pd.Series) -> pd.Series:
     return sites + SITE_MARK + ids
 
 
-def as_given(ids: pd.Series) -> pd.Series:
+def without_sites(ids: pd.Series) -> pd.Series:
     """A cohort's ids of patients as its table spelled them, undoing `with_sites`."""
     return ids.str.replace(f"^.*{SITE_MARK}", "", regex=True)

@@ -23,11 +23,15 @@ from isal.igzip_lib import IsalError
 from ood_icu.config import ParseOptions
 from ood_icu.data.reading import formats
 from ood_icu.data.reading.delimited import Block, csv_blocks
-from ood_icu.data.reading.formats import Frame
+from ood_icu.data.reading.formats import (
+    SPREADSHEETS,
+    STATISTICAL,
+    Frame,
+    read_spreadsheet,
+    read_statistical,
+)
 from ood_icu.data.reading.input_table import TEXT_TYPES, InputTable
 from ood_icu.data.reading.names import column_key
-from ood_icu.data.reading.spreadsheets import SPREADSHEETS, read_spreadsheet
-from ood_icu.data.reading.statistical import STATISTICAL, read_statistical
 from ood_icu.errors import UserError
 from ood_icu.runtime.console import progress_bars
 from ood_icu.runtime.cores import usable_cores
@@ -64,17 +68,17 @@ def read_table(
 
 def read_header(source: TableSource, expected: Sequence[str], reading: ParseOptions) -> list[str]:
     """The names of all columns. The `expected` names tell the header from a title."""
-    with naming_damage(source):
+    with refusing_damaged_file(source):
         for parse, _ in _blocks(source, (), expected, reading):
             return parse().header
     raise UserError(f"{source} has a header and no rows.")
 
 
-def read_start(source: TableSource, table: InputTable, names: Sequence[str]) -> InputTable:
+def read_first_block(source: TableSource, table: InputTable, names: Sequence[str]) -> InputTable:
     """Further columns of the `source` of `table`, for the rows of its first block."""
     times_named = Counter(map(column_key, table.header))
     names = [name for name in names if times_named[column_key(name)] == 1]
-    with naming_damage(source):
+    with refusing_damaged_file(source):
         parse, _ = next(_blocks(source, (), [*table.columns, *names], table.reading))
         block = _without_empty_rows(parse(), table.columns)
     return replace(block, columns={column_key(name): block.column(name) for name in names})
@@ -98,7 +102,7 @@ def scan(
         return work(_without_empty_rows(parse()))
 
     # Unlike `pool.map`, this holds only a few blocks in memory at a time.
-    with naming_damage(source), ThreadPoolExecutor(threads) as pool, progress:
+    with refusing_damaged_file(source), ThreadPoolExecutor(threads) as pool, progress:
         blocks = _blocks(source, required, optional, reading or ParseOptions(), numbers)
         started = (pool.submit(run, *block) for block in blocks)
         waiting = deque(islice(started, 2 * threads))
@@ -109,7 +113,7 @@ def scan(
 
 
 @contextmanager
-def naming_damage(source: TableSource) -> Iterator[None]:
+def refusing_damaged_file(source: TableSource) -> Iterator[None]:
     """Turn whatever a damaged file raises into a message."""
     if isinstance(source, Frame):
         yield

@@ -22,11 +22,9 @@ from ood_icu.data.cohort.from_tables.table_keys import (
     TableKeys,
 )
 from ood_icu.data.open_data import cache_folder, download
-from ood_icu.data.reading.formats import Frame, is_parquet, parquet_files
+from ood_icu.data.reading.formats import SPREADSHEETS, STATISTICAL, Frame, is_parquet, parquet_files
 from ood_icu.data.reading.names import column_key
 from ood_icu.data.reading.scan import read_header, read_table
-from ood_icu.data.reading.spreadsheets import SPREADSHEETS
-from ood_icu.data.reading.statistical import STATISTICAL
 from ood_icu.errors import UserError, listing
 
 SUFFIXES = (".parquet", ".csv", ".csv.gz", ".tsv", ".tsv.gz", *SPREADSHEETS, *STATISTICAL)

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, linear, pad
 
 from ood_icu.models.batched_gru import DIRECTIONS, torch_recurrence
+from ood_icu.models.cpu.compiler import WIDTH
 from ood_icu.models.cpu.matrices import backward_in_time, forward_in_time
-from ood_icu.models.cpu.vector import WIDTH
 
 #: Stays times the square of the hidden size. Above it, an hour's product is large enough for
 #: PyTorch to share among cores, and the kernel has only one.

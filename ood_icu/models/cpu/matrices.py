@@ -8,7 +8,7 @@ from typing import Any
 from numba import boolean, int64
 from numpy.typing import NDArray
 
-from ood_icu.models.cpu.vector import (
+from ood_icu.models.cpu.compiler import (
     MATRIX,
     TILE_ROWS,
     WIDTH,

@@ -9,7 +9,7 @@ from numba.np.arrayobj import populate_array
 from numpy.typing import NDArray
 
 from ood_icu.models.batched_gru import DIRECTIONS, WeightLayout
-from ood_icu.models.cpu.vector import MATRIX, intrinsic
+from ood_icu.models.cpu.compiler import MATRIX, intrinsic
 from ood_icu.models.gru import Gru
 
 INPUT_WEIGHT, PAST_WEIGHT, INPUT_BIAS, PAST_BIAS = range(4)

@@ -12,6 +12,7 @@ from typing import Any
 from numba import int64
 from numpy.typing import NDArray
 
+from ood_icu.models.cpu.compiler import MATRIX, WIDTH, helper, kernel, load, store
 from ood_icu.models.cpu.matrices import (
     add,
     add_column_sums,
@@ -33,7 +34,6 @@ from ood_icu.models.cpu.memory import (
     Workspace,
     matrix,
 )
-from ood_icu.models.cpu.vector import MATRIX, WIDTH, helper, kernel, load, store
 from ood_icu.models.inputs import CohortArrays
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from numpy.typing import NDArray
 
+from ood_icu.models.cpu.compiler import WIDTH, filled, fma, kernel, load, sqrt, store, total
 from ood_icu.models.cpu.memory import GruPlan, ModelArrays, Workspace
 from ood_icu.models.cpu.network import backward, forward, gather
-from ood_icu.models.cpu.vector import WIDTH, filled, fma, kernel, load, sqrt, store, total
 from ood_icu.models.inputs import CohortArrays
 
 

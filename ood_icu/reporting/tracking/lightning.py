@@ -9,8 +9,8 @@ from typing import Any
 from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 
 from ood_icu.store.contents import RunContents
-from ood_icu.training.components import build
-from ood_icu.training.logger_runs import own_runs, run_name
+from ood_icu.training.lightning_fit import named_runs, run_name
+from ood_icu.training.networks import build_part
 from ood_icu.training.observer import ModelLabel, ModelRecord, Observer
 
 #: What a run logs after its last epoch, and the fields of a `ModelRecord` that hold it.
@@ -35,15 +35,15 @@ class LightningTracker(Observer):
         if self.config.get("save_dir", "") is None:
             self._folder = result.path or Path()
             self.config = {**self.config, "save_dir": str(self._folder)}
-        build("logger", self.config)  # so that a fault in its keys shows before any training
+        build_part("logger", self.config)  # so that a fault in its keys shows before any training
 
     def model(self, record: ModelRecord) -> None:
-        logger = build("logger", self.config)
+        logger = build_part("logger", self.config)
         label = ModelLabel(**{key.name: getattr(record, key.name) for key in fields(ModelLabel)})
         if self._folder and isinstance(logger, CSVLogger | TensorBoardLogger):
             # A command that is resumed logs each model again, in place of its earlier run.
             shutil.rmtree(self._folder / logger.name / run_name(label), ignore_errors=True)
-        with own_runs([logger], label, run_name(label)):
+        with named_runs([logger], label, run_name(label)):
             for epoch, point in enumerate(record.curve, 1):
                 logger.log_metrics(_without_none({"epoch": epoch} | point), step=epoch)
             results = {name: getattr(record, field) for name, field in RESULTS.items()}

@@ -6,7 +6,7 @@ Text from a config or an error enters only where an `Entry` names it.
 import secrets
 import shutil
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,14 +17,20 @@ import pandas as pd
 from ood_icu.drawing.exhibits import Figure, drawn
 from ood_icu.questions.findings import Findings
 from ood_icu.questions.question import ask
-from ood_icu.reporting.answers import asked_answers
+from ood_icu.reporting.overview import asked_answers
 from ood_icu.reporting.paper_test_set import ranking
 from ood_icu.reporting.scenarios import local_curve, paired_differences
 from ood_icu.reporting.sites import funnel, observed_and_expected
-from ood_icu.reporting.tracking.session import WandbSettings, require_key
-from ood_icu.reporting.tracking.writer import PROCESS, Entry, write_runs
+from ood_icu.reporting.tracking.session import (
+    PROCESS,
+    Entry,
+    WandbSettings,
+    require_key,
+    write_runs,
+)
 from ood_icu.store import files
 from ood_icu.store.contents import RunContents
+from ood_icu.store.facts import Facts
 from ood_icu.store.identity import digest
 from ood_icu.training.observer import ModelRecord, Observer
 
@@ -47,7 +53,7 @@ CHARTS = {
 }
 
 
-def shared_config(facts: Mapping[str, Any]) -> dict[str, Any]:
+def shared_config(facts: Facts) -> dict[str, Any]:
     """The config that all the runs of a folder have in common, without any path."""
     flat = pd.json_normalize(facts["config"], sep=".").to_dict("records")[0]
     # W&B reads a dot as nesting, and `model` and `algorithm` are fields of their own.
@@ -81,7 +87,7 @@ def summary_entry(findings: Findings) -> Entry:
         **{f"site_auroc_{name}": effects.get(name) for name in ("mean", "new_low", "new_high")},
         "do_sites_differ": summary["sentence"],
         "does_local_data_help": facts.get("remedies"),
-        "paper_scenarios": facts.get("conclusions", {}).get(facts.get("main_split")),
+        "paper_scenarios": facts.get("conclusions", {}).get(facts.get("main_split") or ""),
         **{f"answer_{name}": str(answer) for name, answer in asked_answers(findings).items()},
     }
     charts = {name: drawn(draw(findings), findings.simulated) for name, draw in CHARTS.items()}

@@ -15,9 +15,8 @@ from ood_icu.errors import UserError
 from ood_icu.models.batched_gru import BatchedGru, Recurrence, torch_recurrence
 from ood_icu.protocol.environments import Rows
 from ood_icu.training import networks
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Job
-from ood_icu.training.scaler import ScaledStays
+from ood_icu.training.preprocessing import ImputedCohort, ScaledStays
 from ood_icu.training.stack.base import Block, GruStack, Stack
 from ood_icu.training.stack.eligibility import AdamSettings, adam_settings, max_gradient_norm
 

@@ -17,11 +17,10 @@ from ood_icu.models.batched_gru import WeightLayout
 from ood_icu.models.gru import Gru
 from ood_icu.models.inputs import CohortArrays, Inputs
 from ood_icu.protocol.environments import Rows
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.networks import export_weights, initial_network
 from ood_icu.training.objectives.step import Forward, Step
-from ood_icu.training.scaler import Scaler
+from ood_icu.training.preprocessing import ImputedCohort, Scaler
 from ood_icu.training.stack.eligibility import AdamSettings, adam_settings
 
 #: The steps that a model takes between two reports of progress, or two chances for Ctrl-C.

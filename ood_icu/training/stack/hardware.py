@@ -26,10 +26,10 @@ from ood_icu.errors import UserError
 from ood_icu.models.gru import Gru
 from ood_icu.store import files
 from ood_icu.store.identity import digest, package_code, releases
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Job
 from ood_icu.training.model import CODE_FOLDERS
 from ood_icu.training.networks import choose_device, initial_network, limit_threads
+from ood_icu.training.preprocessing import ImputedCohort
 from ood_icu.training.stack.autograd import STAYS_PER_PASS, AutogradStack, GraphedStack
 from ood_icu.training.stack.base import Stack, epoch_blocks
 from ood_icu.training.stack.eligibility import MAX_WIDTH, max_gradient_norm
@@ -55,8 +55,7 @@ def build_stack(jobs: Sequence[Job], imputed: ImputedCohort, trainer: TrainerSet
     clip = max_gradient_norm(trainer)
     # The kernels are imported late: one takes a moment to load, and the other may be absent.
     if _has_compiled_step(jobs[0], trainer):
-        from ood_icu.training.stack.compiled import CompiledStack
-        from ood_icu.training.stack.objective import ObjectiveStack
+        from ood_icu.training.stack.compiled import CompiledStack, ObjectiveStack
 
         compiled = CompiledStack if algorithm.target == ERM_TARGET else ObjectiveStack
         return compiled(jobs, imputed, trainer.cores, clip)

@@ -14,14 +14,12 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from ood_icu.config import Accelerator, Kernel, TrainerSettings
 from ood_icu.errors import UserError
 from ood_icu.protocol.environments import Rows
-from ood_icu.protocol.scenarios import StayRoles
+from ood_icu.protocol.splits import StayRoles
 from ood_icu.store import files
-from ood_icu.training.components import build, build_errors
-from ood_icu.training.imputed import ImputedCohort
 from ood_icu.training.job import Batches, Failure, Job, Outcomes, Progress
 from ood_icu.training.model import Epoch, History, Model
-from ood_icu.training.networks import check_reloads, limit_threads
-from ood_icu.training.scaler import ScaledStays
+from ood_icu.training.networks import build_errors, build_part, check_reloads, limit_threads
+from ood_icu.training.preprocessing import ImputedCohort, ScaledStays
 from ood_icu.training.stack.autograd import SingleStack
 from ood_icu.training.stack.base import STEPS_PER_BLOCK, Stack, epoch_blocks
 from ood_icu.training.stack.hardware import build_stack
@@ -170,7 +168,7 @@ class Schedule:
         if config := job.optimisation.scheduler:
             stand_in = torch.optim.SGD([torch.zeros(1)], self.rate)  # it only carries the rate
             with build_errors("the scheduler"):
-                self.scheduler = build("scheduler", config, _partial_=True)(stand_in)
+                self.scheduler = build_part("scheduler", config, _partial_=True)(stand_in)
 
     def rate_after(self, curve: Sequence[Epoch]) -> float:
         if self.scheduler is None:

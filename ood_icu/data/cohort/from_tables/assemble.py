@@ -200,7 +200,7 @@ def read_frames(
         key = column_key(keys.get("columns", {}).get(feature.name, feature.name))
         if key in by_key:
             originals[feature.name] = by_key[key]
-    return replace(cohort, outcome=outcome or cohort.outcome, given=originals)
+    return replace(cohort, outcome=outcome or cohort.outcome, user_columns=originals)
 
 
 def frames_and_keys(

@@ -24,12 +24,15 @@ from ood_icu.data.reading.follow_up import (
     refuse_split_follow_up,
 )
 from ood_icu.data.reading.input_table import InputTable
-from ood_icu.data.reading.ledger import Ledger
+from ood_icu.data.reading.ledger import InputRecord, Ledger, months_of
 from ood_icu.data.reading.names import column_key, fold_spellings, other_columns
-from ood_icu.data.reading.outcomes import Outcomes, is_simulated
-from ood_icu.data.reading.pending import refuse_undated_pending, still_arriving
-from ood_icu.data.reading.record import InputRecord, months_of
-from ood_icu.data.reading.scan import TableSource, read_start, read_table
+from ood_icu.data.reading.outcomes import (
+    Outcomes,
+    is_simulated,
+    refuse_undated_pending,
+    still_arriving,
+)
+from ood_icu.data.reading.scan import TableSource, read_first_block, read_table
 from ood_icu.data.reading.times import read_dates
 from ood_icu.errors import UserError, listing
 from ood_icu.store.folder import SIMULATED
@@ -146,7 +149,9 @@ class StayTables:
 
     def _unread_start(self) -> InputTable:
         """The first rows of the columns that have played no part, for checks to look at."""
-        return read_start(self._source, self._table, other_columns(self._table.header, self._used))
+        return read_first_block(
+            self._source, self._table, other_columns(self._table.header, self._used)
+        )
 
     def _add_labels(self, stays: pd.DataFrame) -> None:
         """Add `label`, which is NaN where the outcome is not known, and any follow-up."""

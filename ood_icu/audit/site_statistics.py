@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from ood_icu.audit.analysis import Analysis
-from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
+from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary, SummarySettings
 from ood_icu.config import Intervals, Measure, SummaryOptions
 from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.data.reading.follow_up import EARLY_ENDINGS
 from ood_icu.drawing.words import counted
 from ood_icu.errors import UserError, listing
-from ood_icu.privacy.policy import TOGETHER
-from ood_icu.privacy.rare_outcomes import has_enough_events, with_typical_events
+from ood_icu.privacy.policy import TOGETHER, has_enough_events, with_typical_events
 from ood_icu.privacy.suppression import Shown, suppress_in_each_batch, suppress_small_cells
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.evidence import Evidence
@@ -77,12 +76,12 @@ def _site_statistics(sites: Sites, intervals: Intervals) -> tuple[pd.DataFrame, 
         figure_blocks.append(pd.DataFrame(columns))
     evidence = pd.concat(evidence_blocks, ignore_index=True)
     figures = pd.concat(figure_blocks, ignore_index=True)
-    if sites.whole is not None:  # the scores of the censored count too
-        evidence["expected_events"] *= sites.whole["mean_score"]
-        figures[[*OE]] = figures[[*OE]].div(sites.whole["mean_score"], axis=0)
-        figures = figures.join(sites.whole.filter(EARLY_ENDINGS))
-        if sites.stays.is_weighted or (sites.whole["rows"] != sites.stays.stays).any():
-            figures["rows"] = figures["stays"] = sites.whole["rows"]
+    if sites.with_censored is not None:  # the scores of the censored count too
+        evidence["expected_events"] *= sites.with_censored["mean_score"]
+        figures[[*OE]] = figures[[*OE]].div(sites.with_censored["mean_score"], axis=0)
+        figures = figures.join(sites.with_censored.filter(EARLY_ENDINGS))
+        if sites.stays.is_weighted or (sites.with_censored["rows"] != sites.stays.stays).any():
+            figures["rows"] = figures["stays"] = sites.with_censored["rows"]
     return evidence, figures
 
 
@@ -116,7 +115,7 @@ def _regions(predictions: Predictions, within: str) -> dict[str, str]:
 
 def _settings(
     sites: Sites, options: SummaryOptions, questions: Sequence[Analysis]
-) -> dict[str, Any]:
+) -> SummarySettings:
     """What the summaries were made with. The last three keys are left out unless they are set."""
     settings = {
         "probabilities": sites.probabilities,
@@ -130,7 +129,8 @@ def _settings(
         "classes": sites.classes,
         "simulated": bool(sites.predictions.simulated),
     }
-    return settings | {key: value for key, value in optional.items() if value}
+    settings |= {key: value for key, value in optional.items() if value}
+    return cast(SummarySettings, settings)
 
 
 def _calibration_bins(

@@ -8,20 +8,25 @@ import numpy as np
 import pandas as pd
 
 from ood_icu.audit.analysis import Analysis
-from ood_icu.audit.deciding import decide_sites
-from ood_icu.audit.paper_ranking import measurable, p_rank, paper_columns
-from ood_icu.audit.ranking import CALIBRATION_ERRORS, Ranking, rank_sites
+from ood_icu.audit.judgement import decide_sites
+from ood_icu.audit.ranking import (
+    CALIBRATION_ERRORS,
+    Ranking,
+    measurable,
+    p_rank,
+    paper_columns,
+    rank_sites,
+)
+from ood_icu.audit.site_statistics import summarise_sites
 from ood_icu.audit.sites import Sites, SiteSummaries
-from ood_icu.audit.summarising import summarise_sites
 from ood_icu.audit.typical import Typical
 from ood_icu.config import AuditOptions, Measure, Selection
 from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import UserError, listing
-from ood_icu.privacy.rare_outcomes import has_enough_events
+from ood_icu.privacy.policy import has_enough_events
 from ood_icu.privacy.suppression import Cuts, Grouping
 from ood_icu.stats.evidence import Evidence
-from ood_icu.stats.remainder import Remainder
-from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays
+from ood_icu.stats.stays import FEWEST_EVENTS, Array, Remainder, Stays
 
 
 def rank_predictions(
@@ -113,7 +118,7 @@ class _Parts(Analysis):
 
     def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
         withheld = sites.stays.total(passed["parts"].groups.codes < 0)
-        return [{"shows_parts": count == 0} for count in withheld[:-1]]
+        return [{"shows_test_part_counts": count == 0} for count in withheld[:-1]]
 
 
 def rank_folds(
@@ -193,14 +198,18 @@ def _paper_columns_of_folds(
     tested = (sites.predictions.stays["part"] == "test").to_numpy()[stays.row]
     parts = {Selection.independent: stays.where(~tested), Selection.paper: stays.where(tested)}
     ranked = parts[options.selection]
-    shows_parts = np.array(["shows_parts" in site.entries for site in summaries.shown], bool)
+    shows_test_part_counts = np.array(
+        ["shows_test_part_counts" in site.entries for site in summaries.shown], bool
+    )
     counts = {
         "ranked_part": "test" if options.selection == Selection.paper else "train and val",
         "ranked_stays": ranked.stays.round(),
-        "ranked_events": np.where(shows_parts, ranked.events.round(), np.nan),
+        "ranked_events": np.where(shows_test_part_counts, ranked.events.round(), np.nan),
     }
     if measure == Measure.brier:  # one part's Brier score and the site's give the other part's
-        is_safe = shows_parts & np.all([has_enough_events(part) for part in parts.values()], axis=0)
+        is_safe = shows_test_part_counts & np.all(
+            [has_enough_events(part) for part in parts.values()], axis=0
+        )
         parts = {selection: part.where(is_safe[part.group]) for selection, part in parts.items()}
     in_domain = measurable(in_domain, measure)
     p_ranks = {f"p_rank_{each}": p_rank(in_domain, parts[each], measure) for each in Selection}

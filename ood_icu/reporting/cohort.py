@@ -1,5 +1,6 @@
 """The cohort and its model: who was left out, who the patients were, and the model's equation."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -71,12 +72,12 @@ def _label(name: str) -> str:
 
 def _events_cell(site: str | None, stays: float, findings: Findings) -> str:
     """The events among these stays of a site, or of all sites."""
-    counts = findings.summary["totals"]
+    counts: Mapping[Any, Any] = findings.summary["totals"]
     if site is not None and findings.traits is not None:
         counts = dict(findings.traits.loc[site])
     if counts.get("stays") != stays:  # the ranking has other stays, as where a fold failed
         return words.MISSING
-    if findings.summary.get("weighted"):  # a share would count the lost as survivors
+    if findings.is_weighted:  # a share would count the lost as survivors
         return f"{counts['events']:,.0f}"
     return _count_and_share(counts["events"], stays)
 

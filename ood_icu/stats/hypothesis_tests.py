@@ -51,7 +51,7 @@ class ScoreTest(NamedTuple):
 
     score: Array
     variance: Array
-    third: Array
+    third_cumulant: Array
 
     @property
     def p_value(self) -> Array:
@@ -72,7 +72,7 @@ class ScoreTest(NamedTuple):
     @property
     def _relative_excess(self) -> Array:
         """The share by which a count with these three cumulants exceeds its expectation."""
-        return np.maximum(ratio(self.score * self.third, self.variance**2), -0.9)
+        return np.maximum(ratio(self.score * self.third_cumulant, self.variance**2), -0.9)
 
 
 def contrasts(line: Line, covariate: Array) -> tuple[ScoreTest, ScoreTest]:

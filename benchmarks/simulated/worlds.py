@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtri
 
-from tests.simulated import follow_up, hourly
+from benchmarks.simulated import follow_up, hourly
 
 DESIGNS = {"plain": 1 / 2, "sampled controls": 1 / 6, "censored": 1 / 6, "hourly": 1 / 6}
 #: A world with more rows than this is drawn again.

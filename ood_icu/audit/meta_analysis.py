@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ood_icu.audit.assessing import Judgement
-from ood_icu.audit.levels import level_estimates
-from ood_icu.audit.posteriors import PROBABLE, SitePosteriors, as_auroc
+from ood_icu.audit.judgement import Judgement
+from ood_icu.audit.posteriors import PROBABLE, SitePosteriors, as_auroc, level_estimates
 from ood_icu.audit.sites import SiteSummaries, whole_numbers
 from ood_icu.audit.typical import (
     AUROC_FLOOR,

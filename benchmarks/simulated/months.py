@@ -5,7 +5,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from tests.simulated.sites import MEAN, SD
+from benchmarks.simulated.sites import MEAN, SD
 
 FIRST = np.datetime64("2021-01")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from tests.simulated.sites import MEAN, SD
+from benchmarks.simulated.sites import MEAN, SD
 
 HORIZON = 28
 KEYS = {"follow_up": "days", "horizon": HORIZON, "competing": [2]}

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtr, ndtri, stdtrit
 
-from ood_icu.audit.assessing import Circumstances, Judgement, judge
+from ood_icu.audit.judgement import Circumstances, Judgement, judge
 from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.typical import Typical
 from ood_icu.config import Tolerance

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from tests.simulated.sites import MEAN, SD, mixed
+from benchmarks.simulated.sites import MEAN, SD, mixed
 
 Random = np.random.Generator
 

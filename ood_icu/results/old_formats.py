@@ -22,6 +22,7 @@ from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.stats.stays import FEWEST_EVENTS
 from ood_icu.store import folder
 from ood_icu.store.contents import Section
+from ood_icu.store.facts import Design
 from ood_icu.store.files import as_json
 
 #: By format, the headline and the text of the warning at the top of the report.
@@ -85,6 +86,7 @@ def _with_limits(facts: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -
     version, ranking = facts["format_version"], tables["ranking"]
     headline, text = CAVEATS[version]
     summary = facts["ranking"] | {
+        "design": _design(facts["ranking"]),
         "caveat": [headline, facts.get("outdated_corrections", text)],
         "records_basis": False,  # of whose stays each decision rests on
         "can_rerun": False,  # from its config.yaml
@@ -95,6 +97,12 @@ def _with_limits(facts: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -
     group = ranking.get("group", ranking["use"]).astype("str")
     ranking = ranking.assign(group=group.mask(ranking["withheld"].eq(True), "withheld"))
     return Section({**facts, "ranking": summary}, {**tables, "ranking": ranking})
+
+
+def _design(summary: Mapping[str, Any]) -> Design:
+    if "alarms" in summary:
+        return Design.hourly
+    return Design.weighted if summary.get("weighted") else Design.plain
 
 
 def _with_columns(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
