@@ -104,7 +104,9 @@ def judge(
     chances["chance_ranks"] = 1 - auroc.below(as_arcsine(posteriors.tolerance.min_auroc))
     if known.probabilities:
         chances["chance_calibrated"] = posteriors.chance_calibrated
-        chances["chance_correction_helps"] = posteriors.chance_correction_helps
+        has_flag = np.isin(flags["calibration"], MISCALIBRATIONS).any()
+        chance_off = 1.0 if has_flag else posteriors.chance_any_miscalibrated
+        chances["chance_correction_helps"] = chance_off * posteriors.chance_correction_helps
     chance_ranks = chances["chance_ranks"].to_numpy()[:count]
     flags["verdict"] = _with_unfit_flags(flags["verdict"], chance_ranks, posteriors)
 

@@ -297,9 +297,19 @@ class SitePosteriors:
         """The intercept and slope of each place's best correction, whether or not it is given."""
         return self.levels.base + self._best_level, self.levels.slope
 
+    @property
+    def chance_any_miscalibrated(self) -> float:
+        """The chance that the risks are off anywhere, from even odds before any stay is seen.
+
+        The priors of the level and the slope give no weight to a model that is right everywhere.
+        Among many small sites, some would then be corrected for their bad luck alone.
+        """
+        level = self.level.log_bayes_factor(self.levels.as_predicted)
+        return float(expit(level + self.slope.log_bayes_factor(1.0)))
+
     @cached_property
     def chance_correction_helps(self) -> Array:
-        """The chance that the correction's log loss is lower than the uncorrected scores'.
+        """The chance that the correction lowers the log loss, if the risks are off anywhere.
 
         Near the truth, a line's log loss grows with its squared errors in height and in slope.
         """

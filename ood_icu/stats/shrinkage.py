@@ -163,6 +163,8 @@ class Posterior:
     lower_tail: Array
     #: The share of the variance between sites that lies between their regions.
     regional_share: float
+    #: The log Bayes factor of the hierarchical model, against these values being exactly right.
+    log_bayes_factor: Callable[[Array | float], float]
 
     def __getitem__(self, sites: Any) -> Self:
         names = "weights", "means", "sds", "own_share", "lower_tail"
@@ -240,6 +242,7 @@ def shrink(likelihood: Likelihood, prior: Hyperprior, region: Array | None = Non
         own_share=(shares * (1 - updated.variance / variances)).sum(axis=0),
         lower_tail=(weights * tails).sum(axis=0),
         regional_share=float(model.posterior @ regional),
+        log_bayes_factor=model.log_bayes_factor,
     )
 
 
@@ -306,6 +309,7 @@ class _NormalModel:
     estimates: Estimates
     site_sd: Array
     region_sd: Array
+    #: The log prior plus the log-likelihood, which leaves out a factor of 2π for each site.
     log_posterior: Array
     #: The mean of each site's region as the other sites show it, and the variance of that mean.
     centres: Array
@@ -327,6 +331,12 @@ class _NormalModel:
         variances = 1 / (precision[:, region] - weight)
         centres = prior.centre + (weighted_sum[:, region] - weight * value) * variances
         return cls(estimates, site_sd, region_sd, log_prior + log_likelihood, centres, variances)
+
+    def log_bayes_factor(self, null: Array | float) -> float:
+        """The evidence for this model, against each site's true figure being exactly `null`."""
+        value, noise = self.estimates
+        terms = np.log(noise) + (value - null) ** 2 / noise
+        return float(logsumexp(self.log_posterior) + terms[self.estimates.known].sum() / 2)
 
     @cached_property
     def posterior(self) -> Array:
@@ -373,7 +383,7 @@ def _regional_means(
     precision = (pooling * total).sum(axis=1, keepdims=True) + mean_precision
     weighted_sum = (pooling * weighted).sum(axis=1, keepdims=True)
     of_regions = (region_variance * pooling * weighted**2 + np.log(pooling)).sum(axis=1)
-    of_overall_mean = (weighted_sum**2 / precision - np.log(precision))[:, 0]
+    of_overall_mean = (weighted_sum**2 / precision - np.log(precision / mean_precision))[:, 0]
 
     # The other regions give a prior for a region's mean, which its own sites then update.
     outside = precision - pooling * total
@@ -388,4 +398,5 @@ def _grid(scale: float, widest: float, has_no_regions: bool) -> tuple[Array, Arr
     region_sd = np.zeros(1) if has_no_regions else np.geomspace(scale / 10, 10 * scale, _REGION_SDS)
     site_sd, region_sd = (each.ravel() for each in np.meshgrid(site_sd, region_sd))
     sds = np.array([site_sd] if has_no_regions else [site_sd, region_sd])
-    return site_sd, region_sd, np.log(sds / (scale**2 + sds**2)).sum(axis=0)
+    density = (sds / (scale**2 + sds**2)).prod(axis=0)
+    return site_sd, region_sd, np.log(density / density.sum())

@@ -35,6 +35,13 @@ def test_a_true_model_is_left_alone_where_sites_have_an_event_or_two(mean, stays
     assert np.mean(figures, axis=0) == approx([0, 1, 1], abs=0.05)
 
 
+@pytest.mark.slow
+def test_small_sites_of_a_true_model_are_seldom_corrected_for_their_luck():
+    sizes, kind = np.full(12, 40), Kind(mean=-0.5)
+    audits = [validate(simulate(seed, sizes=sizes, rest=kind).predictions()) for seed in range(100)]
+    assert sum((audit.sites["use"] == "corrected").any() for audit in audits) <= 4
+
+
 @pytest.mark.parametrize("design", ["plain", "sampled controls", "censored", "hourly"])
 def test_a_rare_outcome_is_corrected_to_its_true_rate(design):
     """Most sites have an event or two, and the true odds are twice the model's."""

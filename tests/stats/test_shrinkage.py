@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, logit, logsumexp, softmax
 from scipy.stats import binom, multivariate_normal, norm
 
 from ood_icu.stats import shrinkage
@@ -37,6 +37,8 @@ def test_the_normal_part_is_gaussian_conditioning(monkeypatch, region):
         means.append(true[:, :6] @ np.linalg.solve(seen, value[:6]))
     found = shrink(Estimates(value, noise), PRIOR, region)
     assert found.mean == approx(softmax(logs) @ np.array(means), abs=1e-6)
+    of_null = norm(0.2, np.sqrt(noise[:6])).logpdf(value[:6]).sum()
+    assert found.log_bayes_factor(0.2) == approx(logsumexp(logs) - of_null)
 
 
 def test_a_few_bad_sites_among_many_alike_keep_their_distance():
