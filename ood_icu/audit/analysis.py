@@ -1,4 +1,7 @@
-"""A further analysis that an audit runs beside its verdicts. Each question is one."""
+"""A further analysis that an audit runs beside its verdicts, such as of drift or of subgroups.
+
+`questions.question.Question` adds to an analysis the way that its results are shown.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
@@ -8,7 +11,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
-from ood_icu.config.keys import Keys
 from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.privacy.policy import DisclosureControl
 from ood_icu.privacy.suppression import Cuts, Grouping
@@ -27,13 +29,18 @@ class Stored(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
 
 
-def rounding(site: SiteSummary) -> float:
-    """How far a sum of a site's counts may be off in a file: weighted ones keep ten digits."""
+def count_tolerance(site: SiteSummary) -> float:
+    """How far a sum of a site's counts may be off in summary.json.
+
+    Weighted counts are stored to ten digits, and a sum can have a hundred terms.
+    """
     return 1e-8 * site.evidence["stays"] if site.is_weighted else 0
 
 
 class Analysis:
-    """What is measured at each site, and combined over all. `options` are its keys.
+    """What is measured at each site, and then combined over all sites.
+
+    `options` holds the settings that the user gave for this analysis, as a `Keys` object.
 
     Each method has a default, so a subclass writes only those that it needs.
     """
@@ -59,17 +66,24 @@ class Analysis:
 
     def agreed(self, sites: Sites) -> dict[str, Any]:
         """The settings that every hospital's summary must share."""
-        return vars(self.options or Keys())
+        return vars(self.options) if self.options else {}
 
     def cells(self, sites: Sites) -> dict[str, Grouping | Cuts]:
-        """The sets of stays that its figures would reveal, in the order of `sites.stays`."""
+        """The sets of stays that it would like to give figures for, each under a name of its own.
+
+        A `Grouping` gives each stay of `sites.stays` a group, and `Cuts` divide them by score.
+        Disclosure control checks them, and hands `measure` only those that may be shown.
+        """
         return {}
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """For each group of `sites.stays`, its `entries`, and perhaps further `figures`.
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """What it adds to each site's summary: a dict for each site of `sites.names`, in order.
 
-        `passed` has the names of `cells`: for a `Grouping` its `ShownGroups`, and for `Cuts` each
-        site's thresholds. The last group is of all that is withheld, and may be left out.
+        A dict's keys are those of `entries`. The key "figures" may hold further single numbers,
+        which join the site's `figures`. One more dict may follow, for all withheld sites together.
+
+        `admitted` has what disclosure control let through of each of the `cells`: for a
+        `Grouping` its `ShownGroups`, and for `Cuts` each site's thresholds.
         """
         return []
 
@@ -83,13 +97,17 @@ class Analysis:
         return {}
 
     def combine(self, summaries: SiteSummaries, options: AuditOptions) -> Section:
-        """The analysis's tables, with any flags, and facts for the `ranking` entry of run.json."""
-        return Section({}, {})
+        """The result over all sites: facts for the `ranking` entry of run.json, and tables."""
+        return Section(facts={}, tables={})
 
     def flagged(
         self, answer: Section, summaries: SiteSummaries, posteriors: SitePosteriors
     ) -> Iterable[str | None]:
-        """The sites that must `investigate`, by its `answer`. None is a flag over all sites."""
+        """The names of the sites at which `answer`, the result of `combine`, shows a problem.
+
+        Those sites are told to investigate before they use the model. A name of None stands for a
+        problem over all sites. `posteriors` has each site's correction, should that matter.
+        """
         return ()
 
     def threshold_at(self, site: SiteSummary, summaries: SiteSummaries) -> float | None:

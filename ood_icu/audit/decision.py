@@ -97,9 +97,9 @@ class Decision:
     threshold: float | None = None
     #: The size at which a further audit would probably settle it.
     stays_needed: int | None = None
-    #: Whether what is believed of its AUROC, and of its level, comes mostly from its own stays.
-    own_auroc: bool = False
-    own_level: bool = False
+    #: Whether most of the posterior's precision comes from the site's stays, and not from others'.
+    auroc_rests_on_own_stays: bool = False
+    level_rests_on_own_stays: bool = False
     #: Whether `correct` writes a score for it.
     is_scored: bool = True
 

@@ -133,8 +133,9 @@ def judge(
             replace(
                 decision,
                 correction=posteriors.correction(place) if decision.use == Use.corrected else None,
-                own_auroc=bool(auroc.own_share[place] >= 0.5),
-                own_level=known.probabilities and bool(posteriors.level.own_share[place] >= 0.5),
+                auroc_rests_on_own_stays=bool(auroc.own_share[place] >= 0.5),
+                level_rests_on_own_stays=known.probabilities
+                and bool(posteriors.level.own_share[place] >= 0.5),
             )
         )
     return Judgement(table.join(chances), chances, _unknown_as_new(decisions, posteriors))

@@ -42,8 +42,10 @@ def summarise_sites(
     site_evidence, site_figures = evidence.to_dict("records"), figures.to_dict("records")
     entries: list[dict[str, Any]] = [{} for _ in site_figures]
     for question in questions:
-        passed = {name: cells for (asker, name), cells in shown.cells.items() if asker is question}
-        for site, answer in enumerate(question.measure(sites, passed)):
+        admitted = {
+            name: cells for (asker, name), cells in shown.cells.items() if asker is question
+        }
+        for site, answer in enumerate(question.measure(sites, admitted)):
             site_figures[site] |= answer.pop("figures", {})
             entries[site] |= {key: value for key, value in answer.items() if value}
 

@@ -82,7 +82,7 @@ def _is_free(box: np.ndarray, taken: np.ndarray, plot: Sequence[int]) -> bool:
 def forest_panels(
     rows: pd.DataFrame,
     title: str,
-    right: float | None,
+    reference: float | None,
     summary: Mapping[str, tuple[float, float, float]],
     mark: str,
     log: bool = False,
@@ -91,22 +91,24 @@ def forest_panels(
     """A forest plot, in as many panels as its rows need.
 
     `rows` has `name, value, low, high` and `marked`, which the key explains as `mark`. A dashed
-    line stands at the `right` value. `summary` has a value and its ends, by label.
+    line stands at `reference`. `summary` has a value and its ends, by label.
     """
     if rows.empty:
         return []
     # A tiny site's interval would flatten all the others.
     cut = 0.1 if len(rows) > 12 else 0
-    in_view = np.array([rows["low"].quantile(cut), rows["high"].quantile(1 - cut), right], float)
+    in_view = np.array(
+        [rows["low"].quantile(cut), rows["high"].quantile(1 - cut), reference], float
+    )
     sums = pd.DataFrame(list(summary.values()), columns=_ENDS, dtype=float)
     sums["name"] = list(summary)
     x = Axis.around(" ", rows["value"], in_view, sums[_ENDS], log=log)
     size = math.ceil(len(rows) / math.ceil(len(rows) / MOST_ROWS))
     parts = [rows[at : at + size] for at in range(0, len(rows), size)]
     if len(parts) == 1:
-        return [_forest(rows, sums, x, right, mark, width, title)]
+        return [_forest(rows, sums, x, reference, mark, width, title)]
     return [
-        _forest(part, sums, x, right, mark, width, f"{title}, {number} of {len(parts)}")
+        _forest(part, sums, x, reference, mark, width, f"{title}, {number} of {len(parts)}")
         for number, part in enumerate(parts, 1)
     ]
 
@@ -115,7 +117,7 @@ def _forest(
     rows: pd.DataFrame,
     sums: pd.DataFrame,
     x: Axis,
-    right: float | None,
+    reference: float | None,
     mark: str,
     width: int,
     title: str,
@@ -136,7 +138,7 @@ def _forest(
     labels = pd.concat([rows, sums])
     labels = labels.assign(label=[shortened(name, width // 16) for name in labels["name"]])
     layers = [
-        *([] if right is None else [guide("x", x, right)]),
+        *([] if reference is None else [guide("x", x, reference)]),
         marks("rule", points.dropna(subset="low"), {"opacity": 0.45}, **span, color=key["color"]),
         *cut_ends(points, "x", x, y=y("at"), color=key["color"]),
         marks("point", points, dot, x=x("value"), y=y("at"), **key, description="about"),

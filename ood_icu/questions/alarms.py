@@ -99,8 +99,8 @@ class Alarms(Question):
         """Whether a budget chooses among all the curve's thresholds, for want of a list of them."""
         return bool(self.options.alarms.budget) and len(self.options.thresholds) < 2
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        if not passed or sites.predictions.unscored_events is None:
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
+        if not admitted or sites.predictions.unscored_events is None:
             return []
         counter = AlarmCounter(sites, self.options.alarms)
         figures = pd.DataFrame(counter.figures()).to_dict("records")
@@ -108,22 +108,22 @@ class Alarms(Question):
         unscored = by_name.reindex(sites.names, fill_value=0).tolist()
         unscored.append(by_name.reindex(sites.withheld).sum())
         entries: list[dict[str, Any]] = [{} for _ in figures]
-        for site, counts in self._counts_by_site(counter, passed):
+        for site, counts in self._counts_by_site(counter, admitted):
             alarms = {"days": days[site], "unscored": int(unscored[site])} | counts
             entries[site] = {"alarms": alarms, "figures": figures[site]}
         return entries
 
     def _counts_by_site(
-        self, counter: AlarmCounter, passed: Mapping[str, Any]
+        self, counter: AlarmCounter, admitted: Mapping[str, Any]
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each site that has stays, with its `thresholds`, and any `chosen` and `held_out`."""
-        shown = [{*a, *b} for a, b in zip(passed["listed"], passed["curve"], strict=True)]
+        shown = [{*a, *b} for a, b in zip(admitted["listed"], admitted["curve"], strict=True)]
         thresholds = sorted(set().union(*shown))
         raised = dict(zip(thresholds, counter.alarms_at(thresholds), strict=True))
         counts = {threshold: counter.counts(alarms) for threshold, alarms in raised.items()}
         chosen = [None] * len(shown)
         if self.options.alarms.budget and thresholds:
-            allowed = shown if self._chooses_from_curve else passed["listed"]
+            allowed = shown if self._chooses_from_curve else admitted["listed"]
             chosen, held_out = counter.within_budget(raised, allowed)
             held_out_counts = counter.counts(held_out)
         for site in np.flatnonzero(counter.stays.stays).tolist():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit, ndtr
 
-from ood_icu.audit.analysis import Amount, Share, Stored, rounding
+from ood_icu.audit.analysis import Amount, Share, Stored, count_tolerance
 from ood_icu.audit.posteriors import SitePosteriors
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.config import AuditOptions
@@ -71,15 +71,15 @@ class Alerts(Question):
         curve = decision_curve.THRESHOLDS if sites.probabilities else ()
         return {"chosen": Cuts(self.options.thresholds, first=True), "curve": Cuts(curve)}
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        if not passed:
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
+        if not admitted:
             return []
         figures = {t: alert_figures(sites.stays, t) for t in self.options.thresholds}
         entries = []
         for site, rows in enumerate(sites.stays.slices):
-            chosen = passed["chosen"][site]
+            chosen = admitted["chosen"][site]
             shown = {t: {name: row[site] for name, row in figures[t].items()} for t in chosen}
-            curve = sorted({*chosen, *passed["curve"][site]}) if sites.probabilities else []
+            curve = sorted({*chosen, *admitted["curve"][site]}) if sites.probabilities else []
             listed = [{"threshold": t} | shown[t] for t in shown] if len(figures) > 1 else []
             points = _curve_points(sites.stays.where(rows), curve)
             main_figures = shown.get(self.options.main_threshold, {})
@@ -88,7 +88,7 @@ class Alerts(Question):
 
     def check(self, site: SiteSummary) -> None:
         steps = np.diff(counts_from_thresholds(site), axis=0)
-        if (steps[:, 0] < 0).any() or (steps[:, 1:] > rounding(site)).any():
+        if (steps[:, 0] < 0).any() or (steps[:, 1:] > count_tolerance(site)).any():
             raise ValueError(f"the alerts of {site.name} are impossible")
         if site.figures.keys() & FIGURE_NAMES:
             rate = site.figures.get("alert_rate", 0.5)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from ood_icu.audit.analysis import Amount, Count, Share, Stored, rounding
+from ood_icu.audit.analysis import Amount, Count, Share, Stored, count_tolerance
 from ood_icu.audit.sites import Sites, SiteSummaries, SiteSummary
 from ood_icu.drawing.exhibits import Column
 from ood_icu.drawing.words import counted
@@ -111,7 +111,7 @@ def check_cells(site: SiteSummary, cells: Sequence[Mapping[str, Any]]) -> None:
     local = [cell for cell in cells if "weight" not in cell]  # a pooled cell is of other sites
     stays_left = site.evidence["stays"] - sum(cell["stays"] for cell in local)
     events_left = site.evidence["events"] - sum(cell["events"] for cell in local)
-    counts_fit = -rounding(site) <= events_left <= stays_left + rounding(site)
+    counts_fit = -count_tolerance(site) <= events_left <= stays_left + count_tolerance(site)
     patients_fit = site.is_weighted or all(cell["patients"] <= cell["stays"] for cell in local)
     if not (counts_fit and patients_fit):
         raise ValueError(f"the counts of the cells of {site.name} are impossible")

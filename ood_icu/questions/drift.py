@@ -77,10 +77,10 @@ class Drift(Question):
             )
         return {"periods": Grouping(periods.rename_categories(str))}
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        if not passed:
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
+        if not admitted:
             return []
-        by_site = cells.cells_by_site(cells.measure_cells(sites, passed["periods"]), sites)
+        by_site = cells.cells_by_site(cells.measure_cells(sites, admitted["periods"]), sites)
         trends = _trends(sites, self._period_of_stays(sites).dt.start_time)
         frozen = _frozen_since(sites)
         if sites.unlabelled:

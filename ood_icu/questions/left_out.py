@@ -38,7 +38,7 @@ class LeftOut(Question):
     section = "cohort", "Cohort"
     entries: ClassVar = {"left_out": Rows}
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
         ledger = sites.predictions.ledger.rows
         if ledger.empty:
             return []

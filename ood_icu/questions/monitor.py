@@ -126,7 +126,7 @@ class Monitor(Question):
             raise UserError("monitor_sites needs the months to watch for, as in monitor=36.")
         return {}
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
         if sites.looks is None:
             return []
         watch = Watch.of(sites.stays, sites.looks, self.options.monitor or 0)

@@ -58,7 +58,7 @@ class Rivals(Question):
     def agreed(self, sites: Sites) -> dict[str, Any]:
         return {"rivals": list(sites.predictions.rivals)}
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
         by_rival = {
             str(name): _differences(sites, sites.column(score), self.options.main_threshold)
             for name, score in sites.predictions.rivals.items()

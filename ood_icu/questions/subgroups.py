@@ -66,10 +66,10 @@ class Subgroups(Question):
             for by in self.options.by
         }
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        if not passed:
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
+        if not admitted:
             return []
-        tables = [_cells_with_contrasts(sites, by, shown) for by, shown in passed.items()]
+        tables = [_cells_with_contrasts(sites, by, shown) for by, shown in admitted.items()]
         by_site = cells.cells_by_site(pd.concat(tables, ignore_index=True), sites)
         return [{"groups": groups} for groups in by_site]
 

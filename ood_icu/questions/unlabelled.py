@@ -55,7 +55,7 @@ class Unlabelled(Question):
     def agreed(self, sites: Sites) -> dict[str, Any]:
         return {}
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
         # Among summaries, a site with no outcomes may be in another hospital's file.
         if not (sites.unlabelled or sites.is_federated):
             return []

@@ -161,7 +161,7 @@ def _site_card(
     correction = None
     if decision and decision.correction and group in (Use.corrected, Advice.recalibrate):
         correction = decision.correction
-        basis = OWN if decision.own_level else BORROWED
+        basis = OWN if decision.level_rests_on_own_stays else BORROWED
         if site["withheld"]:
             basis = OTHERS
         rows.append(_correction_row(correction, _basis(basis, findings)))
@@ -314,7 +314,7 @@ def _unflagged_level_rows(
 ) -> Iterator[CardRow]:
     """The verdict on the level, set apart from the site's `counts` if they do not bear it out."""
     verdict, place = _LEVEL_BY_USE.get(decision.use), Place.shown
-    is_borne_out = decision.own_level
+    is_borne_out = decision.level_rests_on_own_stays
     direction = _correction_direction(decision)
     if direction and site["calibration"] != "wrong_slope":
         verdict, place = _LEVEL_BY_DIRECTION[direction], Place.problem
@@ -366,7 +366,7 @@ def _discrimination_row(site: Site, decision: Decision | None, findings: Finding
     verdict = _RANKING_FLAGS.get(flag)
     if verdict is None and pd.notna(site["chance_ranks"]):
         verdict = _RANKING_BY_USE.get(site["group"])
-    if decision is None or decision.own_auroc or findings.is_one_site:
+    if decision is None or decision.auroc_rests_on_own_stays or findings.is_one_site:
         basis = OWN
         auroc = interval(site["auroc"], site["auroc_low"], site["auroc_high"], ".2f")
         figure = words.capitalised(shortage(site, findings.outcome)) or f"AUROC {auroc}"

@@ -51,7 +51,10 @@ def about(findings: Findings) -> list[str]:
 
 
 def counts_by_use(findings: Findings) -> dict[str, int]:
-    """The number of sites in each of `words.GROUPS`, the most urgent first."""
+    """The number of sites with each use, the most urgent first.
+
+    A site's `group` is its use or, if it has none, the reason for that, such as a failed fold.
+    """
     counts = findings.sites["group"].value_counts()
     return {group: int(counts[group]) for group in words.GROUPS if group in counts}
 
@@ -62,7 +65,7 @@ def headline(findings: Findings) -> str:
     all_sites = counted(len(sites), findings.environment)
     if len(sites) == 1:
         return words.GROUPS[next(iter(counts))].meaning
-    if sites["use"].isna().all():
+    if sites["use"].isna().all():  # a result that has only flags, and no decisions
         return f"It is flagged at {sites['flagged'].sum():,} of {all_sites}."
     usable = sum(counts.get(use, 0) for use in words.USABLE)
     if usable == len(sites):
@@ -151,7 +154,7 @@ def notes(findings: Findings) -> Iterator[str]:
         yield "Stays are weighted. The figures allow for that."
     if summary.get("reference"):
         yield "If the model was trained on the reference sites' stays, the others will look worse."
-    if summary.get("selection") == "paper":
+    if summary.get("selection") == "paper":  # the worst sites are chosen and tested on one set
         yield (
             "Candidates are ranked on the stays that the scenarios are tested on "
             "(selection=paper). That selects bad luck, so the scenarios' AUROCs are too low."
@@ -171,7 +174,8 @@ def notes(findings: Findings) -> Iterator[str]:
 
 #: A wider range of O/E at a new site says only that the sites are few and unlike.
 WIDEST_RANGE = 10
-#: The headline for each way in which a typical site's level or slope can be off.
+#: The headline for each way in which a typical site's level or slope can be off. The level is that
+#: of the observed events beside the predicted ones, so a low level means too high a predicted risk.
 _TYPICAL_FAULTS = {
     ("level", "low"): "It overstates the risk.",
     ("level", "high"): "It understates the risk.",
@@ -244,7 +248,7 @@ def _typical_answer(findings: Findings) -> Answer | None:
     if not findings.summary["judged"]:
         del labels["auroc"]
     rows = [
-        [label, _figure(measure, typical[measure]), _range_at_new_site(findings, measure)]
+        [label, _formatted(measure, typical[measure]), _range_at_new_site(findings, measure)]
         for measure, label in labels.items()
         if typical.get(measure) is not None
     ]
@@ -274,7 +278,7 @@ def _typical_headline(findings: Findings) -> str:
     return "Its risks are about right."
 
 
-def _figure(measure: str, value: float) -> str:
+def _formatted(measure: str, value: float) -> str:
     return words.per_hundred(value) if measure == "oe_ratio" else words.number(value, ".2f")
 
 
@@ -286,7 +290,7 @@ def _range_at_new_site(findings: Findings, measure: str) -> str:
         return words.MISSING
     if measure == "oe_ratio" and high >= WIDEST_RANGE * low:
         return words.MISSING
-    return f"{_figure(measure, low)} to {_figure(measure, high)}"
+    return f"{_formatted(measure, low)} to {_formatted(measure, high)}"
 
 
 def _basis_answer(findings: Findings) -> Answer | None:
@@ -301,7 +305,9 @@ def _basis_answer(findings: Findings) -> Answer | None:
             counts["nothing"] += 1
         elif site["withheld"]:
             counts["withheld"] += 1
-        elif decision.own_auroc and (decision.own_level or not has_risks):
+        elif decision.auroc_rests_on_own_stays and (
+            decision.level_rests_on_own_stays or not has_risks
+        ):
             counts["own"] += 1
         else:
             counts["borrowed"] += 1

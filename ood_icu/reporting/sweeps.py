@@ -42,7 +42,8 @@ def results_table(results: pd.DataFrame, tested_on: str) -> Table:
         parts.append(setting.filter(regex="^(auroc|difference)").add_prefix(f"{label} "))
         aurocs.append(Column(f"{label} auroc", str(label), ".3f", sd=f"{label} auroc_sd"))
         name = f"{label} difference"
-        differences.append(Column(name, f"{label} minus {first}", "+.3f", name))
+        differences.append(Column(name, f"{label} minus {first}", "+.3f", ends=name))
+    # A `Table` leaves out its empty columns, such as the first setting's difference from itself.
     columns = [Column("name", "Site"), *aurocs, *differences]
     data = pd.concat(parts, axis=1).reset_index().sort_values("overall", kind="stable")
     seeds = " to ".join(dict.fromkeys(map(str, results["seeds"].agg(["min", "max"]))))
@@ -72,9 +73,9 @@ def results_figure(results: pd.DataFrame, tested_on: str) -> Figure:
         panels += forest_panels(
             forest_rows(setting[~setting["overall"]][:MOST_IN_A_FOREST], column),
             words.shortened(f"{label} minus {first}" if is_paired else str(label), 40),
-            0 if is_paired else None,
-            {str(row.name): (row.value, row.low, row.high) for row in overall},
-            "Its interval excludes 0",
+            reference=0 if is_paired else None,
+            summary={str(row.name): (row.value, row.low, row.high) for row in overall},
+            mark="Its interval excludes 0",
             width=vega.THIRD,
         )
     return Figure(NAME, "Each setting at each held-out site", f"{caption} {_MEANINGS}", panels)

@@ -27,7 +27,7 @@ class Totals(TypedDict, total=False):
 
 
 class RankingFacts(TypedDict, total=False):
-    """The entry `ranking`: how the sites were judged, and what holds for all of them."""
+    """The entry `ranking`, which goes with ranking.csv, the table of sites from worst to best."""
 
     # The rules
     design: Design
@@ -48,7 +48,8 @@ class RankingFacts(TypedDict, total=False):
     totals: Totals
     left_out: dict[str, int]
 
-    # The sites' names, by their value in a column of ranking.csv
+    # The sites' names, by their flag for AUROC, their flag for calibration, whether they can use
+    # the model, and what they should do next
     verdicts: dict[str, list[str]]
     calibration_verdicts: dict[str, list[str]]
     use: dict[str, list[str]]
@@ -58,9 +59,13 @@ class RankingFacts(TypedDict, total=False):
     typical: dict[str, Any]
     heterogeneity: dict[str, Any] | None
     random_effects: dict[str, float] | None
+    #: The drop at the worst-ranked sites, beside what luck alone would give.
     chance: dict[str, float] | None
+    #: For AUROC and the level of risk, the share of the sites' variance that goes by region.
     regional_share: dict[str, float]
+    #: The questions that found a problem over all sites.
     shared_flags: list[str]
+    #: For each site whose calibration curve no line can correct, its worst bin of scores.
     bent_curves: dict[str, dict[str, float]]
     constant_score: float
     sentence: str
@@ -69,11 +74,13 @@ class RankingFacts(TypedDict, total=False):
     # From the further questions
     alert_threshold: float | None
     alarms: dict[str, Any]
+    #: For each site whose scores stopped varying, when that began.
     frozen_since: dict[str, str]
     monitored_months: int
 
     # Only in a folder of an earlier format. `results/old_formats.py` adds them.
     caveat: list[str]
+    #: Whether the decisions say if they rest on a site's own stays.
     records_basis: bool
     can_rerun: bool
     calibration_against: str
@@ -102,6 +109,7 @@ class Facts(TypedDict, total=False):
     read: dict[str, Any]
     model: str
     from_summaries: bool
+    #: A warning, where an earlier release made corrections that are now known to be too high.
     outdated_corrections: str | None
 
     # A run on a cohort
@@ -118,20 +126,25 @@ class Facts(TypedDict, total=False):
     failures: dict[str, str]
 
     # A study's answers
+    #: Whether correcting or retraining helped at the sites where they were tried, in words.
     remedies: str
     scenario_answers: dict[str, dict[str, Any]]
     conclusions: dict[str, str]
+    #: How much a model gains as local stays are added: as figures, and in words.
     curve_answer: dict[str, Any]
+    local_data: str
     correction_gain: dict[str, Any] | None
 
     # predict and correct
     input_shift: str
     trained_on: int | None
     trained_on_simulated: bool
+    #: Why the scored stays have no labels, if they have none.
     unlabelled: str | None
     corrected: dict[str, dict[str, Any]]
 
     # summarise and sample
+    #: The names of the sites that are in the summary, and of those too small for it.
     summarised: list[str]
     withheld: list[str]
     left_out: int

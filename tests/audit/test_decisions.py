@@ -76,7 +76,7 @@ def test_a_site_that_is_unlike_the_others_borrows_nothing():
     stays.loc[:39, "label"] = np.resize([True, False, False, True], 40)  # an AUROC of a half
     found = validate(stays)
     assert by_site(found).at["site_0000", "use"] == "no"
-    assert found.findings.decisions.sites["site_0000"].own_auroc
+    assert found.findings.decisions.sites["site_0000"].auroc_rests_on_own_stays
     alone = validate(stays[:40]).sites["chance_ranks"].item()
     assert by_site(found).at["site_0000", "chance_ranks"] == approx(alone, abs=0.05)
 

@@ -30,8 +30,8 @@ class Nights(Question):
         late = sites.column(sites.predictions.groups["hour"]) >= self.options.night_from
         return {"night": Grouping(pd.Categorical(late.map({True: "night"})))}
 
-    def measure(self, sites, passed):
-        night = sites.stays.where(passed["night"].groups.notna())
+    def measure(self, sites, admitted):
+        night = sites.stays.where(admitted["night"].groups.notna())
         sums = zip(night.stays, night.events, night.total(night.score), strict=True)
         return [{"night": n and {"events": k, "predicted": due}} for n, k, due in sums]
 
