@@ -178,10 +178,12 @@ def _in_domain(
         patient = pd.factorize(table["patient"], sort=True)[0][rows] * len(names) + site[rows]
     weight = table["weight"].to_numpy()[rows] if "weight" in table else None
     label, score = table["label"].to_numpy()[rows], table["score"].to_numpy()[rows]
-    pooled = Stays.of(label, score, patient, place[rows], len(shown), weight).rescaled()
+    pooled = Stays.of(label, score, patient, place[rows], len(shown), weight).normalise_weights()
     pooled = pooled.where(sites.policy.allows(pooled.patients)[pooled.group])
     by_site = [
-        Evidence.of(of_fold.regrouped(site[rows[of_fold.row]], len(names)).rescaled(), True)
+        Evidence.of(
+            of_fold.regrouped(site[rows[of_fold.row]], len(names)).normalise_weights(), True
+        )
         for of_fold in map(pooled.alone, range(len(shown)))
     ]
     return pooled, by_site

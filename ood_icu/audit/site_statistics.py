@@ -79,8 +79,8 @@ def _site_statistics(sites: Sites, intervals: Intervals) -> tuple[pd.DataFrame, 
     evidence = pd.concat(evidence_blocks, ignore_index=True)
     figures = pd.concat(figure_blocks, ignore_index=True)
     if sites.with_censored is not None:  # the scores of the censored count too
-        evidence["expected_events"] *= sites.with_censored["mean_score"]
-        figures[[*OE]] = figures[[*OE]].div(sites.with_censored["mean_score"], axis=0)
+        evidence["expected_events"] *= sites.with_censored["score_factor"]
+        figures[[*OE]] = figures[[*OE]].div(sites.with_censored["score_factor"], axis=0)
         figures = figures.join(sites.with_censored.filter(EARLY_ENDINGS))
         if sites.stays.is_weighted or (sites.with_censored["rows"] != sites.stays.stays).any():
             figures["rows"] = figures["stays"] = sites.with_censored["rows"]
@@ -181,7 +181,7 @@ def describe(
 
     What is undefined is None, and `reason` says why. `patient` keeps repeated stays together.
     """
-    stays = Stays.of(label, score, patient, weight=weight).rescaled()
+    stays = Stays.of(label, score, patient, weight=weight).normalise_weights()
     evidence = Evidence.of(with_typical_events(stays), probabilities=True)
     figures = _figures(stays, evidence, intervals) | {"calibration_slope": evidence.slope}
     count, events = np.size(label), int(stays.label.sum())

@@ -47,8 +47,7 @@ class Sites:
     classes: bool = False
     #: The sites that have scores and no outcomes. They are among `names` too, with no stay.
     unlabelled: "Sites | None" = None
-    #: Where stays are weighted: each group's number of `rows`, the censored included, and the
-    #: factor by which those change the `mean_score`; and any of `EARLY_ENDINGS`.
+    #: Where stays are weighted, each site's totals from `_with_censored`.
     with_censored: pd.DataFrame | None = None
 
     @classmethod
@@ -59,7 +58,10 @@ class Sites:
         policy: DisclosureControl,
         is_federated: bool = False,
     ) -> Self:
-        """`points` says that the scores only rank, even if they look like probabilities."""
+        """The predictions by site, with the small sites withheld.
+
+        `points` says that the scores only rank, even if they look like probabilities.
+        """
         table = predictions.stays
         names, site, unjudged = _number_sites(predictions)
         stays = Stays.of(
@@ -73,6 +75,7 @@ class Sites:
         )
         stays = stays.where(stays.case_weight > 0)  # a cell needs enough patients who count
         is_small = ~policy.allows(stays.patients)
+        # A site with no usable row is sized by the patients that it had in the table.
         is_small[names.searchsorted(unjudged)] = ~policy.allows(predictions.patients_read(unjudged))
         every_score = stays.score
         unlabelled = None
@@ -88,7 +91,7 @@ class Sites:
         return cls(
             names=names[~is_small].tolist(),
             withheld=names[is_small].tolist(),
-            stays=stays.rescaled(),
+            stays=stays.normalise_weights(),
             predictions=predictions,
             probabilities=probabilities,
             policy=policy,
@@ -104,13 +107,19 @@ class Sites:
 
     @cached_property
     def looks(self) -> Array | None:
-        """Under `monitor`, the month of each stay's look, in months since 1970."""
+        """The monthly review at which each stay first counts, in months since 1970.
+
+        None unless the key `monitor` asks for such reviews, which sequential tests call looks.
+        """
         table = self.predictions.stays
         return self.column(table["look"]).to_numpy() if "look" in table else None
 
     @property
     def shows_brier(self) -> bool:
-        """False under `monitor`: two months' Brier scores would give a lone event's score."""
+        """False under `monitor`, where two months' Brier scores could be subtracted.
+
+        If one event came between them, the difference would reveal that patient's score.
+        """
         return self.looks is None
 
     @cached_property
@@ -133,6 +142,7 @@ class Sites:
 def _number_sites(predictions: Predictions) -> tuple[Array, Array, pd.Index]:
     """The sites' names in order, each row's place among them, and the sites with no row judged."""
     ledger = predictions.ledger.rows
+    # Beside its `rows`, the ledger has a column for each reason to leave a row out.
     unjudged = ledger.index[ledger.drop(columns="rows").sum(axis=1) == ledger["rows"]]
     codes, judged = pd.factorize(predictions.stays["site"])
     names = np.unique([*map(str, judged), *unjudged])
@@ -163,9 +173,12 @@ def _with_small_sites_last(
 def _with_censored(
     table: pd.DataFrame, group: Array, stays: Stays, policy: DisclosureControl
 ) -> pd.DataFrame:
-    """Each group's totals with its censored stays, whose known scores make O/E surer.
+    """Each site's number of `rows` and of `EARLY_ENDINGS`, censored stays included.
 
-    Their scores are not used where they are of a few patients, whom that would give away.
+    A censored stay has a `weight` of 0, but its score is known, and using it makes O/E surer. The
+    `score_factor` is the mean score of all stays, by their `sampling` weights alone, over the mean
+    score of the uncensored ones, by their full weights. The predicted events are multiplied by it.
+    It is 1 where only a few patients were censored, since it would reveal their scores.
     """
     sampling = table.get("sampling", table["weight"]).to_numpy()
     patient = table.get("patient", table.index.to_series())
@@ -180,7 +193,7 @@ def _with_censored(
         name: np.bincount(group, table[name].astype(float), stays.groups)
         for name in table.columns.intersection(EARLY_ENDINGS)
     }
-    return pd.DataFrame({"rows": rows, "mean_score": np.where(is_safe, factor, 1)} | endings)
+    return pd.DataFrame({"rows": rows, "score_factor": np.where(is_safe, factor, 1)} | endings)
 
 
 def _are_classes(score: Array) -> bool:
@@ -225,6 +238,7 @@ class SiteSummary:
 
     @property
     def is_weighted(self) -> bool:
+        """Whether its stays had weights. Only then do its `figures` hold a count of `rows`."""
         return "rows" in self.figures
 
 
@@ -276,6 +290,7 @@ class SiteSummaries:
 
     @property
     def stays(self) -> int:
+        """The total in the unit of subgroups and periods: weighted stays, or hourly rows."""
         return round(sum(site.evidence["stays"] for site in self.counted))
 
     @cached_property

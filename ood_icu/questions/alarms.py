@@ -44,18 +44,24 @@ class Lead(Stored):
     hours: Amount
     low: Amount
     high: Amount
-    #: The events that were caught by each of the `lead_steps`.
+    #: For each of the `lead_steps`, the events that were caught at least that many hours ahead.
+    #: The first step is 0 hours, so its count is of every caught event.
     caught: list[Count]
     #: Those of them that an earlier site had caught.
     moved_caught: list[Count] | None = None
 
 
 class Counts(Stored):
+    """What one threshold does at one site."""
+
+    #: The events that had a true alarm.
     caught: Count
     alarms: Count
     true_alarms: Count
     #: The events that were caught here, and had been at an earlier site.
     moved_caught: Count | None = None
+    #: The variances of the count of false alarms given the days, and of the count of true alarms
+    #: given all alarms. Both allow for one patient's raising many.
     false_variance: Amount
     true_variance: Amount
     lead: Lead | None = None
@@ -90,7 +96,7 @@ class Alarms(Question):
         if not sites.predictions.is_repeated:
             return {}
         curve = RISK_THRESHOLDS if sites.probabilities else _round_thresholds(sites.stays.score)
-        # A curve that a budget chooses from goes before groups and periods.
+        # Disclosure control admits `first` cuts before subgroups and periods can crowd them out.
         curve_cuts = Cuts(curve, first=self._chooses_from_curve)
         return {"listed": Cuts(self.options.thresholds, first=True), "curve": curve_cuts}
 
@@ -106,7 +112,7 @@ class Alarms(Question):
         figures = pd.DataFrame(counter.figures()).to_dict("records")
         days, by_name = counter.total(counter.days), sites.predictions.unscored_events
         unscored = by_name.reindex(sites.names, fill_value=0).tolist()
-        unscored.append(by_name.reindex(sites.withheld).sum())
+        unscored.append(by_name.reindex(sites.withheld).sum())  # the withheld sites together
         entries: list[dict[str, Any]] = [{} for _ in figures]
         for site, counts in self._counts_by_site(counter, admitted):
             alarms = {"days": days[site], "unscored": int(unscored[site])} | counts
@@ -116,7 +122,11 @@ class Alarms(Question):
     def _counts_by_site(
         self, counter: AlarmCounter, admitted: Mapping[str, Any]
     ) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Each site that has stays, with its `thresholds`, and any `chosen` and `held_out`."""
+        """Each site that has stays, with its counts at the `thresholds` that may be shown.
+
+        With a budget it also has the `chosen` threshold. Its `held_out` counts are cross-validated:
+        each fold of the site's patients is counted at the threshold that the other folds choose.
+        """
         shown = [{*a, *b} for a, b in zip(admitted["listed"], admitted["curve"], strict=True)]
         thresholds = sorted(set().union(*shown))
         raised = dict(zip(thresholds, counter.alarms_at(thresholds), strict=True))
@@ -151,6 +161,7 @@ class Alarms(Question):
                 raise ValueError(f"the alarms of {site.name} are impossible")
 
     def columns(self, summaries: SiteSummaries) -> Mapping[str, Any]:
+        """Each site's hourly rows, its unscored events, and the AUROC of each stay's top score."""
         if summaries.design != Design.hourly:
             return {}
         names = ["auroc_by_stay", "auroc_by_stay_low", "auroc_by_stay_high"]
@@ -313,6 +324,7 @@ def _with_shares(overall: Sequence[Row], sites: pd.DataFrame) -> pd.DataFrame:
     caught, alarms, true_alarms, false_variance, true_variance = table[SUMS].to_numpy(float).T
     events, days = table[["events", "days"]].to_numpy(float).T
     ppv = ratio(true_alarms, alarms)
+    # How many independent alarms would give the share of true ones the same variance.
     effective_alarms = np.fmin(alarms, ratio(alarms**2 * ppv * (1 - ppv), true_variance))
     false_alarms = count_interval(alarms - true_alarms, false_variance)
     counts = ["environment", "threshold", "events", "caught", "alarms", "true_alarms"]
@@ -365,6 +377,7 @@ def _card_facts(
 
 
 def _site_table(rows: list[Row], is_corrected: bool, findings: Findings) -> SmallTable:
+    """A card's table. A site that recalibrates its scores needs the threshold on both scales."""
     scales = ["Threshold as issued", "Once corrected"] if is_corrected else ["Threshold"]
     lines = []
     for row in rows:
@@ -376,7 +389,8 @@ def _site_table(rows: list[Row], is_corrected: bool, findings: Findings) -> Smal
 
 
 def _corrected_text(threshold: float) -> str:
-    return words.corrected_threshold(threshold) if threshold > 0 else words.MISSING  # or it is NaN
+    """A threshold on recalibrated risks, as text. It is NaN where a site has no correction."""
+    return words.corrected_threshold(threshold) if threshold > 0 else words.MISSING
 
 
 def _why_no_figures(findings: Findings) -> str:

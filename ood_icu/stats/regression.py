@@ -201,7 +201,7 @@ def recalibration(
     A weak prior around (0, 1) keeps both finite, and the slope above zero, however few the events.
     On the slope it is a gamma distribution, with a spread of about 0.5.
     """
-    stays = Stays.of(label, score, weight=weight).rescaled()
+    stays = Stays.of(label, score, weight=weight).normalise_weights()
     prior = Prior(intercept_sd=2, slope=lambda slope: (4 / slope - 4, 4 / slope**2), positive=True)
     line = fit_line(stays, log_odds_of(stays.score), prior)
     return line.intercept.item(), line.slope.item()

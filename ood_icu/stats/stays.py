@@ -186,7 +186,7 @@ class Stays:
         """The same stays, with their present order as their `row`."""
         return replace(self, row=np.arange(len(self.row)))
 
-    def rescaled(self) -> Self:
+    def normalise_weights(self) -> Self:
         """The stays that weigh anything, scaled so that each group's events weigh 1 on average.
 
         So `events` is still a count, whatever the unit of the weights.

@@ -66,7 +66,8 @@ class ChartingTest:
         self.model = runner.model(job)
         self.trainer = runner.trainer
         self.environments = environments
-        # As for the typical site: stays of sites that are worse themselves would have less to lose.
+        # Sites that are worse themselves would have less to lose, so they are left out of the
+        # comparison, unless they are half of the judged sites or more.
         worse = ranking.loc[ranking["q_value"] <= FALSE_DISCOVERY_RATE, "environment"]
         excluded = list(worse) if 2 * len(worse) < ranking["p_value"].count() else [name]
         self.site_rows = environments.rows([name])
@@ -97,7 +98,9 @@ class ChartingTest:
 
         def scored(cohort: Cohort, score: NDArray, rows: Rows, group: NDArray | None) -> Stays:
             weight = self.environments.weights[rows]
-            return Stays.of(cohort.labels, score, patients[rows], group, weight=weight).rescaled()
+            return Stays.of(
+                cohort.labels, score, patients[rows], group, weight=weight
+            ).normalise_weights()
 
         site = scored(self.site, self._log_odds(self.site), self.site_rows, None)
         in_domain = [
@@ -116,9 +119,9 @@ class ChartingTest:
 
 
 def shared_stays(labels: NDArray, environments: Environments, rows: Rows) -> SharedStays:
-    """These rows, which have these labels, ready for AUROCs within environments."""
+    """These rows as a test set that several models share, for paired AUROCs within sites."""
     codes, patients = environments.codes[rows], environments.patients[rows]
-    return SharedStays(labels, codes, patients, None, environments.weights[rows])
+    return SharedStays(labels, codes, patients, draws=None, weight=environments.weights[rows])
 
 
 def costly_missing_inputs(
@@ -135,6 +138,8 @@ def costly_missing_inputs(
         name = site["environment"]
         cost = ChartingTest(runner, environments, settings, name, ranking).cost(lacking[name])
         drop = site["typical_auroc"] - site["auroc"]
+        # The verdict `missing_inputs` says that they explain the drop, so they must cost a good
+        # share of it. Other sites are only advised to check them, so any real cost will do.
         threshold = BLAMED_SHARE * drop if site["verdict"] == Verdict.missing_inputs else 0
         if not (cost.low > 0 and cost.value >= threshold):
             del costly[name]
@@ -173,7 +178,7 @@ def add_causes(
 
 
 def _causes_row(parts: Mapping[str, Interval], verdict: str) -> dict[str, Any]:
-    """The drop and its parts, the `largest` cause, and whether the site's patients are `alike`."""
+    """The drop and its parts, the `largest` cause, and whether its patients are much `alike`."""
     row: dict[str, Any] = {}
     for name, interval in parts.items():
         row |= interval.columns(name)
@@ -205,14 +210,18 @@ def divide_drop(site: Stays, others: Sequence[Stays], typical_auroc: float) -> d
 
     def parts(site: Stays, others: Sequence[Stays]) -> Array:
         typical = others[0].tally.within_auroc + offset
-        sparse, usual_spread = np.mean([_auroc_and_spread(stays) for stays in others[1:]], axis=0)
+        thinned_auroc, usual_spread = np.mean(
+            [_auroc_and_spread(stays) for stays in others[1:]], axis=0
+        )
         auroc, spread = _auroc_and_spread(site)
-        # The AUROC of those thinned stays, if their scores were spread as the site's are.
+        # The AUROC of those thinned stays, if their scores were spread as the site's are. In the
+        # binormal model, the probit of AUROC is proportional to the separation of the classes.
         rate = site.events.sum() / site.stays.sum()
-        sparse = np.clip(sparse + offset, 1e-6, 1 - 1e-6)
+        thinned_auroc = np.clip(thinned_auroc + offset, 1e-6, 1 - 1e-6)
         narrowing = separation(spread, rate) / separation(usual_spread, rate).clip(1e-9)
-        alike = ndtr(ndtri(sparse) * narrowing)
-        return np.array([typical - auroc, typical - sparse, sparse - alike, alike - auroc])
+        narrowed_auroc = ndtr(ndtri(thinned_auroc) * narrowing)
+        causes = typical - thinned_auroc, thinned_auroc - narrowed_auroc, narrowed_auroc - auroc
+        return np.array([typical - auroc, *causes])
 
     draws = zip(_bootstrap([site], SEED), _bootstrap(others, SEED + 1), strict=True)
     drawn_parts = [parts(drawn_site, drawn_others) for (drawn_site,), drawn_others in draws]
@@ -326,10 +335,13 @@ def _slope(
     known = ~np.isnan(x) & (weight > 0)
     x, label = x[known], label[known]
     events = int(label.sum())
+    # If all but a few patients have the same value, the slope would reveal those few's outcomes.
     off_median = (x != np.median(x)).sum() if len(x) else 0
     if min(events, len(x) - events) < FEWEST_EVENTS or not policy.allows(off_median):
         return np.nan, np.nan
-    stays = Stays.of(label, x, weight=weight[known]).rescaled()
-    line = fit_line(stays, stays.score, Prior(slope=lambda slope: (-PRECISION * slope, PRECISION)))
+    stays = Stays.of(label, x, weight=weight[known]).normalise_weights()
+    prior = Prior(slope=lambda slope: (-PRECISION * slope, PRECISION))  # gradient and curvature
+    line = fit_line(stays, stays.score, prior)
+    # Weights make the slope less sure than its information says, by this factor.
     effect = stays.design_effect(line.residual * line.centred).item()
     return line.slope.item(), effect / (line.slope_information.item() + PRECISION)

@@ -228,7 +228,7 @@ def cross_corrected(
     after = np.empty(len(part))
     for number in np.unique(part):
         is_tested = part[stays.row] == number
-        tested, others = stays.where(is_tested), stays.where(~is_tested).rescaled()
+        tested, others = stays.where(is_tested), stays.where(~is_tested).normalise_weights()
         after[tested.row] = tested.score
         present = np.flatnonzero(others.stays).tolist()
         region_of = [regions[site] for site in present] if regions else []
@@ -256,7 +256,7 @@ def remedy_row(
         helps, hurts = matters and auroc.low > 0, matters and auroc.high < 0
     else:
         helps, hurts = brier.high < 0, brier.low > 0
-    baseline = Stays.of(label, before, patient, weight=weight).rescaled()
+    baseline = Stays.of(label, before, patient, weight=weight).normalise_weights()
     figures = {"auroc": baseline.auroc.item(), "brier": baseline.brier.item()}
     figures |= auroc.columns("delta_auroc") | brier.columns("delta_brier")
     if np.isnan(brier.low) or not has_enough_events(baseline).item():

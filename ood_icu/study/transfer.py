@@ -114,7 +114,7 @@ def _by_environment(
     is_whole = stays.stays == list(environments.sizes().values())
     is_test_part = stays.total(environments.parts[rows][stays.row] != Part.test) == 0
     shows_counts = is_whole | (is_test_part & shows_test_counts)
-    weighted = replace(stays, weight=environments.weights[rows][stays.row]).rescaled()
+    weighted = replace(stays, weight=environments.weights[rows][stays.row]).normalise_weights()
     is_shown = environments.policy.allows(weighted.patients)
     for i, name in enumerate(names):
         auroc = weighted.auroc[i] if is_shown[i] else np.nan

@@ -182,7 +182,7 @@ def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[st
     elif weight is not None:  # as in an audit, the scores of the censored count too
         with_censored = Sites.of(Predictions.of(tested), points=False, policy=policy).with_censored
         assert with_censored is not None
-        metrics |= {k: metrics[k] and metrics[k] / with_censored["mean_score"][0] for k in OE}
+        metrics |= {k: metrics[k] and metrics[k] / with_censored["score_factor"][0] for k in OE}
     return metrics | {name: getattr(scored.record, name) for name in FROM_RECORD}
 
 

@@ -22,8 +22,8 @@ from ood_icu.privacy.policy import DisclosureControl
 
 #: These fix their own units and spellings, so any difference between two of them is real.
 BUILT_IN = {"synthetic", "eicu", "eicu_demo", "physionet2012", "physionet2019"}
-#: A new cohort as a whole is checked from this many stays on.
-ENOUGH_STAYS = 5
+#: The units of a new cohort as a whole are checked from this many stays on.
+FEWEST_FOR_UNITS = 5
 #: A category is spelled otherwise if its known levels are this much rarer than in training.
 KNOWN_LEVELS_RATIO = 0.2
 
@@ -37,7 +37,7 @@ class InputSchema:
     static: tuple[Feature, ...]
     task: str = Task.mortality
     source: str = ""
-    #: How that source was read: `Cohort.reading`.
+    #: The settings with which that source was read: `Cohort.reading`.
     keys: Mapping[str, Any] = field(default_factory=dict)
     #: Of each number, the quartiles of the training stays' means.
     quartiles: Mapping[str, Sequence[float]] = field(default_factory=dict)
@@ -99,12 +99,13 @@ class InputSchema:
             f.name: f.default_factory() if f.default_factory is not MISSING else f.default
             for f in fields(cast(Any, source))
         }
-        if "recipe" in defaults:  # tables, whose headers decide what applies
+        if "recipe" in defaults:
+            # A source of tables applies the recipe itself, once it has seen their headers.
             return replace(cast(Any, source), recipe=self.recipe())
         wanted: dict[str, Any] = {"hours": self.hours or None}
         if {feature.name for feature in self.hourly} - {feature.name for feature in HOURLY}:
             wanted["features"] = "all"
-        if self.keys.keys() <= defaults.keys():  # so it is a source of the same kind
+        if self.keys.keys() <= defaults.keys():  # it takes every setting of the model's source
             wanted |= self.keys
         unset = {key for key, value in defaults.items() if getattr(source, key) == value}
         return replace(cast(Any, source), **{key: wanted[key] for key in wanted.keys() & unset})
@@ -180,7 +181,7 @@ class InputSchema:
         for name, means in cohort.stay_means().items():
             if name not in self.quartiles or column_key(name) in accepted:
                 continue
-            whole = units.site_quartiles(means, pd.Series("", means.index), ENOUGH_STAYS)
+            whole = units.site_quartiles(means, pd.Series("", means.index), FEWEST_FOR_UNITS)
             places = pd.concat([whole, units.site_quartiles(means, cohort.stays["site"])])
             usual = self.quartiles[name]
             for site, median in units.sites_in_another_unit(name, places, usual):
