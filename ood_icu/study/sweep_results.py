@@ -1,6 +1,7 @@
 """A sweep's table: each setting at each hospital, over seeds, beside the first setting."""
 
 from collections.abc import Iterator, Sequence
+from statistics import harmonic_mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,11 +120,9 @@ def _mean_difference(sites: Sequence[Tested], seeds: Sequence[Any]) -> Interval:
         value = float(np.mean([gained.value for gained in gains]))
         errors = np.concatenate([gained.errors for gained in gains]) / len(gains)
         # An equal weight on a small environment is worth less than its events suggest.
-        events, others = (
-            round(len(gains) ** 2 / sum(1 / getattr(gained, name) for gained in gains))
-            for name in ("events", "others")
-        )
-        means.append(Estimate(value, errors, events, others))
+        events = round(len(gains) * harmonic_mean(gained.events for gained in gains))
+        non_events = round(len(gains) * harmonic_mean(gained.non_events for gained in gains))
+        means.append(Estimate(value, errors, events, non_events))
     most_clustered = max((site.stays for site in sites), key=lambda stays: stays.effect)
     return most_clustered.difference(means)
 

@@ -34,19 +34,26 @@ def isolated(cells, patient, most=4):
     """Up to `most` patients whom some sum or difference of the cells sets apart from all others.
 
     Such a sum is a vector that the hat matrix leaves whole, so its patients' block of that matrix
-    has an eigenvalue of 1. The block's trace is then 1 or more, which prunes an exact search.
+    has an eigenvalue of 1. A patient raises the largest eigenvalue by no more than that of their
+    own block (Weyl's inequality), which prunes an exact search.
     """
     basis = orth(np.array(cells, float).T)
     codes, names = pd.factorize(patient)
-    traces = np.bincount(codes, (basis**2).sum(axis=1))
-    order = np.argsort(-traces)
+
+    def largest_eigenvalue(chosen):
+        return np.linalg.norm(basis[np.isin(codes, chosen)], 2) ** 2 if chosen else 0
+
+    alone = np.array([largest_eigenvalue([code]) for code in range(len(names))])
+    order = np.argsort(-alone)
 
     def search(chosen, start):
-        rows = basis[np.isin(codes, chosen)]
-        if chosen and np.linalg.norm(rows, 2) > 1 - 1e-8:
+        so_far = largest_eigenvalue(chosen)
+        if so_far > 1 - 1e-8:
             return list(names[chosen])
-        for i in range(start, len(order) * (len(chosen) < most)):
-            if traces[chosen].sum() + traces[order[i : i + most - len(chosen)]].sum() < 1 - 1e-8:
+        if len(chosen) == most:
+            return []
+        for i in range(start, len(order)):
+            if so_far + alone[order[i : i + most - len(chosen)]].sum() < 1 - 1e-8:
                 break
             if found := search([*chosen, order[i]], i + 1):
                 return found

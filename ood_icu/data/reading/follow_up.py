@@ -25,7 +25,7 @@ WEIGHT, HORIZON = "censoring_weight", "horizon"
 #: The ways in which a stay can end before the horizon without the event. They are counted by site.
 EARLY_ENDINGS = ["lost", "competing"]
 #: Sites with fewer stays share a curve of censoring. Chosen by size, they are alike in outcome.
-MIN_STAYS_FOR_CURVE = 50
+FEWEST_FOR_CURVE = 50
 #: If a smaller share of the events comes by the horizon, it may be in another unit.
 EARLY_SHARE = 0.1
 #: No survey or sampling of controls makes one stay count this many times another.
@@ -235,7 +235,7 @@ def _by_site(stays: pd.DataFrame, horizon: float, groups: NDArray) -> AtHorizon:
     site = pd.factorize(stays["site"])[0] + 1
     group_start = groups * (site.max(initial=0) + 1)
     cell = pd.factorize(group_start + site)[0]
-    is_large = np.bincount(cell)[cell] >= MIN_STAYS_FOR_CURVE
+    is_large = np.bincount(cell)[cell] >= FEWEST_FOR_CURVE
     return _by_stratum(stays, horizon, pd.factorize(group_start + np.where(is_large, site, 0))[0])
 
 
