@@ -19,9 +19,10 @@ from omegaconf import DictConfig, OmegaConf
 from ood_icu.cli import arguments, sweeps, terminal
 from ood_icu.cli.explain import EXPECTED, explain
 from ood_icu.commands import COMMANDS
-from ood_icu.config import EnvironmentRule, source
+from ood_icu.config import EnvironmentRule, Threads, source
 from ood_icu.errors import Incomplete, TrainingFailed, UserError
 from ood_icu.runtime.console import escape_unprintable
+from ood_icu.runtime.cores import limited_to
 
 #: A command's own work, given its config and its output folder.
 Run = Callable[[DictConfig, Path], None]
@@ -50,7 +51,8 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
         arguments.check_overrides(name, config)
         sweeps.check_direction(HydraConfig.get().sweeper)
         # The jobs of a sweep share a process, which loads each library once for all.
-        with nullcontext() if is_sweep else _workers(name, config):
+        workers = nullcontext() if is_sweep else _workers(name, config)
+        with limited_to(Threads(threads=config.trainer.threads).threads), workers:
             command(config, out)
         arguments.save_config(name, config, out)
         return sweeps.validation_auroc(out) if is_sweep else None

@@ -1,9 +1,24 @@
-"""The processor's cores."""
+"""How many of the processor's cores a run may use."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_LIMIT: ContextVar[int | None] = ContextVar("cores", default=None)
 
 
 def usable_cores() -> int:
-    """The number of cores that this process may use, which a scheduler such as Slurm limits."""
-    limited = hasattr(os, "sched_getaffinity")
-    return (len(os.sched_getaffinity(0)) if limited else os.cpu_count()) or 1
+    """The limit that is in force, or else all that a scheduler such as Slurm allows."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return _LIMIT.get() or (len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count()) or 1
+
+
+@contextmanager
+def limited_to(cores: int | None) -> Iterator[None]:
+    """Within the block, `usable_cores` is `cores`. None is no limit."""
+    token = _LIMIT.set(cores)
+    try:
+        yield
+    finally:
+        _LIMIT.reset(token)

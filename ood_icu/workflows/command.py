@@ -11,6 +11,7 @@ from ood_icu.data.cohort.cohort import Cohort, stored_cohort
 from ood_icu.errors import Incomplete
 from ood_icu.protocol.environments import Environments, assign_environments
 from ood_icu.results.result import Result
+from ood_icu.runtime.cores import limited_to
 from ood_icu.store.store import Store
 from ood_icu.training.cache import ModelCache
 from ood_icu.training.job_runner import JobRunner
@@ -35,7 +36,8 @@ def run_command(
     If some models fail, the others' results are saved and then `Incomplete` is raised.
     """
     store, out = Store(settings.store), Path(out)
-    cohort, key, inputs = stored_cohort(store, settings.data, settings.task)
+    with limited_to(settings.trainer.threads):
+        cohort, key, inputs = stored_cohort(store, settings.data, settings.task)
     result = Result.of(command, config, inputs)
     result = result.add(source=cohort.source, simulated=cohort.simulated)
     result.check_destination(out)

@@ -1,6 +1,7 @@
 """What a Hydra and Lightning project is expected to have: sweepers, loggers and completion."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import yaml
 
 from ood_icu.__main__ import main
+from ood_icu.data.sample import sample_tables
 
 pytestmark = pytest.mark.slow
 TINY = "data.sites=4", "data.stays=400", "data.hours=6", "trainer.max_epochs=2"
@@ -98,3 +100,17 @@ def test_tab_completion(monkeypatch, capsys, line, offered):
     monkeypatch.setattr(sys, "path", sys.path[:])
     main()
     assert capsys.readouterr().out.strip() == offered
+
+
+def test_reading_a_table_keeps_to_the_threads_that_are_allowed(command, monkeypatch):
+    sizes = []
+
+    def counting(threads):
+        sizes.append(threads)
+        return ThreadPoolExecutor(threads)
+
+    monkeypatch.setattr("ood_icu.data.reading.scan.ThreadPoolExecutor", counting)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
+    sample_tables()["scores"].to_csv("scores.csv", index=False)
+    command("summarise", "predictions=scores.csv", "trainer.threads=3")
+    assert set(sizes) == {3}
