@@ -162,7 +162,9 @@ def _slope_statistics(line: Line, probabilities: bool) -> dict[str, Array]:
     def z_against(slope: Array) -> Array:
         null = fit_intercept(stays, line.x, slope, stays.events)
         nuisance = np.sqrt(ratio(line.level_information, null.level_information))
-        test_effect = np.fmax(effect, null.slope_effect) if stays.is_weighted else effect
+        # A line that fits a few patients well by luck leaves small residuals, which understate the
+        # design effect. The residuals under the null slope do not.
+        test_effect = np.fmax(effect, null.slope_effect)
         gain = (line.log_likelihood - null.log_likelihood) / test_effect
         return normal_score(gain, (line.slope - slope) / error * nuisance)
 

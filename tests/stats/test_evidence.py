@@ -11,6 +11,7 @@ from scipy.stats import poisson_binom
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.simulated.sites import simulate, stays
+from benchmarks.simulated.worlds import World
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import oe_interval
 from ood_icu.stats.stays import Stays
@@ -83,6 +84,16 @@ def test_copies_of_a_stay_add_no_evidence():
     thrice = evidence(label.repeat(3), score.repeat(3), np.arange(400).repeat(3)).row(0)
     for name in ("patients", "intercept_error", "intercept_z", "slope_error", "slope_z"):
         assert thrice[name] == approx(once[name], 1e-3)
+
+
+def test_a_few_patients_scored_hourly_seldom_show_a_steep_slope_by_luck():
+    sites = 8000
+    ones = np.ones(sites)
+    world = World("hourly", 0.35, np.full(sites, 35), None, -0.7 * ones, 1.15, 0 * ones, ones)
+    rows = world.stays(np.random.default_rng(0))
+    hourly = Stays.of(rows["onset"].notna(), rows["score"], rows["stay"], rows["site"], sites)
+    slope_z = Evidence.of(hourly, probabilities=True).slope_z
+    assert np.mean(slope_z > 3) <= ndtr(-3)
 
 
 def test_one_patients_five_events_are_not_enough():
