@@ -104,8 +104,7 @@ def judge(
     chances["chance_ranks"] = 1 - auroc.below(as_arcsine(posteriors.tolerance.min_auroc))
     if known.probabilities:
         chances["chance_calibrated"] = posteriors.chance_calibrated
-        has_flag = np.isin(flags["calibration"], MISCALIBRATIONS).any()
-        chance_off = 1.0 if has_flag else posteriors.chance_any_miscalibrated
+        chance_off = _chance_any_miscalibrated(flags["calibration"], posteriors)
         chances["chance_correction_helps"] = chance_off * posteriors.chance_correction_helps
     chance_ranks = chances["chance_ranks"].to_numpy()[:count]
     flags["verdict"] = _with_unfit_flags(flags["verdict"], chance_ranks, posteriors)
@@ -139,6 +138,17 @@ def judge(
             )
         )
     return Judgement(table.join(chances), chances, _unknown_as_new(decisions, posteriors))
+
+
+def _chance_any_miscalibrated(calibration_flags: Array, posteriors: SitePosteriors) -> float:
+    """The chance that the risks are off anywhere, which a flag settles.
+
+    A site whose outcomes look miscoded says nothing about the model, so its flag does not count.
+    """
+    is_credible = ~improbable_outcomes(posteriors.sites, posteriors.tolerance)
+    if (np.isin(calibration_flags, MISCALIBRATIONS) & is_credible).any():
+        return 1.0
+    return posteriors.chance_any_miscalibrated
 
 
 def _with_unfit_flags(verdict: Array, chance_ranks: Array, posteriors: SitePosteriors) -> Array:
