@@ -1,7 +1,9 @@
 """The three ways to a ranking: from one model's rows, from summaries, or from `loho`'s folds."""
 
-from collections.abc import Collection, Mapping, Sequence
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,7 @@ from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.policy import has_enough_events
 from ood_icu.privacy.suppression import Cuts, Grouping
+from ood_icu.runtime.cores import on_cores
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.stays import FEWEST_EVENTS, Array, Remainder, Stays
 
@@ -46,8 +49,11 @@ def rank_predictions(
         )
     if measure == Measure.brier and not sites.shows_brier:
         raise UserError("monitor withholds Brier scores. Use ranking.measure=auroc or auprc.")
-    context = _paper_columns_of_model(sites, reference, options)
-    summaries = summarise_sites(sites, options, questions)
+    steps: list[Callable[[], Any]] = [
+        partial(_paper_columns_of_model, sites, reference, options),
+        partial(summarise_sites, sites, options, questions),
+    ]
+    context, summaries = on_cores(operator.call, steps)
     ranking = rank_summaries(summaries, reference, options, questions, context)
     score = sites.stays.score
     if len(score) and score.min() == score.max():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, cast
 
@@ -18,6 +19,7 @@ from ood_icu.drawing.words import counted
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.policy import TOGETHER, has_enough_events, with_typical_events
 from ood_icu.privacy.suppression import Shown, suppress_in_each_batch, suppress_small_cells
+from ood_icu.runtime.cores import on_cores
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, measure_interval, oe_interval, wilson
@@ -66,18 +68,8 @@ def summarise_sites(
 
 def _site_statistics(sites: Sites, intervals: Intervals) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Two tables with a row for each group of `sites.stays`: its `Evidence`, and its figures."""
-    evidence_blocks, figure_blocks = [], []
-    for stays in sites.modelled.blocks():
-        typical = with_typical_events(stays)
-        of_block = replace(Evidence.of(typical, sites.probabilities), auroc=stays.auroc)
-        columns = _figures(stays, of_block, intervals)
-        shows_brier = has_enough_events(stays) & sites.shows_brier
-        columns["brier"] = np.where(shows_brier, columns["brier"], np.nan)
-        columns["outcome_effect"] = typical.outcome_effect if sites.probabilities else np.nan
-        evidence_blocks.append(pd.DataFrame(vars(of_block)))
-        figure_blocks.append(pd.DataFrame(columns))
-    evidence = pd.concat(evidence_blocks, ignore_index=True)
-    figures = pd.concat(figure_blocks, ignore_index=True)
+    blocks = on_cores(partial(_block_statistics, sites, intervals), sites.modelled.blocks())
+    evidence, figures = (pd.concat(parts, ignore_index=True) for parts in zip(*blocks, strict=True))
     if sites.with_censored is not None:  # the scores of the censored count too
         evidence["expected_events"] *= sites.with_censored["score_factor"]
         figures[[*OE]] = figures[[*OE]].div(sites.with_censored["score_factor"], axis=0)
@@ -85,6 +77,19 @@ def _site_statistics(sites: Sites, intervals: Intervals) -> tuple[pd.DataFrame, 
         if sites.stays.is_weighted or (sites.with_censored["rows"] != sites.stays.stays).any():
             figures["rows"] = figures["stays"] = sites.with_censored["rows"]
     return evidence, figures
+
+
+def _block_statistics(
+    sites: Sites, intervals: Intervals, stays: Stays
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The evidence and the figures of one block of sites."""
+    typical = with_typical_events(stays)
+    evidence = replace(Evidence.of(typical, sites.probabilities), auroc=stays.auroc)
+    columns = _figures(stays, evidence, intervals)
+    shows_brier = has_enough_events(stays) & sites.shows_brier
+    columns["brier"] = np.where(shows_brier, columns["brier"], np.nan)
+    columns["outcome_effect"] = typical.outcome_effect if sites.probabilities else np.nan
+    return pd.DataFrame(vars(evidence)), pd.DataFrame(columns)
 
 
 def _shown_cells(sites: Sites, questions: Sequence[Analysis]) -> Shown:

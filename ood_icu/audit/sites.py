@@ -267,7 +267,7 @@ class SiteSummaries:
     together: list[SiteSummary]
     settings: SummarySettings
 
-    @property
+    @cached_property
     def design(self) -> Design:
         """What the rows were. A summary's file tells that only by what it holds."""
         if "alarms" in self.settings:
