@@ -1,5 +1,7 @@
 """What every command shares: Hydra, short errors, and the output path last."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -26,6 +28,8 @@ from ood_icu.runtime.cores import limited_to
 
 #: A command's own work, given its config and its output folder.
 Run = Callable[[DictConfig, Path], None]
+#: How many new objects Python makes between two searches for garbage. Its default is 700.
+NEW_OBJECTS = 20_000
 HELP_FOOT = """Set any key with KEY=VALUE; `--cfg job` lists them all with their values.
 Quote a name with spaces or accents twice: holdout="'Hôpital Nord'"
 """
@@ -102,6 +106,9 @@ def main(name: str, command: Run, description: str | None) -> None:
     _register_resolvers(name)
     sweeps.STARTED.clear()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors instead of printing them
+    # Libraries make many lasting objects, which need no search for garbage as they load or at exit.
+    gc.set_threshold(NEW_OBJECTS)
+    atexit.register(gc.freeze)
 
     def run(config: DictConfig) -> float | None:
         return check_and_run(name, command, config)

@@ -22,3 +22,8 @@ PROCESS = Background(_load)
 def to_svg(spec: str) -> Callable[[], str]:
     """Call what it returns to have the SVG. `spec` is JSON."""
     return PROCESS.begin(vl_convert.vegalite_to_svg, spec)
+
+
+def to_pdf(svg: str) -> Callable[[], bytes]:
+    """Call what it returns to have the PDF."""
+    return PROCESS.begin(vl_convert.svg_to_pdf, svg)

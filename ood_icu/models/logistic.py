@@ -19,6 +19,7 @@ from ood_icu.models.baseline import (
     fences,
     one_hot_matrix,
 )
+from ood_icu.stats.regression import softplus
 
 MOST_STEPS = 100
 #: The solver stops once a step would gain less than this much log likelihood.
@@ -29,7 +30,7 @@ LARGE_GAIN = 10.0
 
 def log_loss(log_odds: NDArray, labels: NDArray, case_weights: NDArray | None = None) -> float:
     """The negative log likelihood, summed over stays."""
-    losses = np.logaddexp(0, log_odds) - log_odds * labels
+    losses = softplus(log_odds) - log_odds * labels
     return float(losses.sum() if case_weights is None else losses @ case_weights)
 
 
@@ -49,12 +50,7 @@ class Ridge:
         penalties: NDArray,
         case_weights: NDArray | None = None,
     ) -> None:
-        levels = one_hot_matrix(one_hot_columns, numbers.shape[1], len(penalties))
-        ones = np.ones((len(labels), 1))
-        if levels.shape[1] < MOST_DENSE_LEVELS:
-            self.design: Any = np.asfortranarray(np.hstack([numbers, levels.toarray(), ones]))
-        else:
-            self.design = sparse.hstack([numbers, levels, ones], "csr")
+        self.design = _design_matrix(numbers, one_hot_columns, len(penalties))
         self.labels = labels.astype(float)
         self.penalties = np.append(penalties, 0)
         self.case_weights = np.ones(len(labels)) if case_weights is None else case_weights
@@ -103,6 +99,19 @@ class Ridge:
             weighted = design * np.sqrt(variance)[:, None]
             self._hessian = weighted.T @ weighted
         return np.linalg.solve(self._hessian + np.diag(ridge), gradient)
+
+
+def _design_matrix(numbers: NDArray, one_hot_columns: NDArray, width: int) -> Any:
+    """`width` columns of numbers and levels, and a last one of ones. Sparse with many levels."""
+    stays, count = numbers.shape
+    if width - count >= MOST_DENSE_LEVELS:
+        levels = one_hot_matrix(one_hot_columns, count, width)
+        return sparse.hstack([numbers, levels, np.ones((stays, 1))], "csr")
+    design = np.zeros((stays, width + 1), order="F")
+    design[:, :count] = numbers
+    design[:, -1] = 1
+    np.put_along_axis(design, one_hot_columns, 1, axis=1)  # an unknown level falls on the ones
+    return design
 
 
 class Logistic(Baseline):

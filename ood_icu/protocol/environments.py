@@ -49,8 +49,10 @@ class Environments:
 
     def rows(self, names: Iterable[str], *parts: Part) -> Rows:
         """The stays of these environments, in the given parts or in all."""
-        in_parts = np.isin(self.parts, parts or list(Part))
-        return np.flatnonzero(self.of().isin(list(names)) & in_parts)
+        wanted = set(names)
+        is_named = np.array([*(name in wanted for name in self.names), False])  # last is code -1
+        is_in_parts = np.array([not parts or part in parts for part in Part])
+        return np.flatnonzero(is_named.take(self.codes) & is_in_parts.take(self.parts))
 
     @cached_property
     def weights(self) -> NDArray[np.float64]:

@@ -1,10 +1,9 @@
 """The report's files: the page, each figure as SVG and PDF, and each table as CSV and LaTeX."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-import vl_convert
-
+from ood_icu.drawing.converter import to_pdf
 from ood_icu.drawing.exhibits import Exhibit, Figure, Table
 from ood_icu.drawing.latex import latex
 from ood_icu.errors import UserError, listing
@@ -12,24 +11,9 @@ from ood_icu.questions.findings import Findings
 from ood_icu.reporting.page import Page, signature
 from ood_icu.store import files
 
-PAGE, FIGURES, CAPTION = "report.html", "figures", ".caption.txt"
-
-
-def write_table(table: Table, folder: Path, simulated: bool) -> None:
-    files.write_csv(folder / f"{table.name}.csv", table.numbers(simulated))
-    files.write_text(folder / f"{table.name}.tex", latex(table, simulated))
-
-
-def _converted(figure: Figure) -> Iterator[tuple[str, bytes]]:
-    """The name and the content of the SVG and the PDF file of each of the figure's sheets."""
-    for name, svg in _sheets(figure).items():
-        yield f"{name}.svg", svg.encode()
-        yield f"{name}.pdf", vl_convert.svg_to_pdf(svg)
-
-
-def _caption(figure: Figure) -> str:
-    title = figure.title if figure.title.endswith("?") else f"{figure.title}."
-    return f"{title} {figure.caption}{' The data is simulated.' if figure.simulated else ''}\n"
+PAGE, FIGURES = "report.html", "figures"
+#: A file's text, or a function that waits for a PDF, which a command makes in the background.
+Content = str | Callable[[], bytes]
 
 
 def figures(findings: Findings) -> dict[str, Figure]:
@@ -44,10 +28,9 @@ def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
     """
     page = Page.draw(findings)
     mark = signature(findings)
-    exhibits = list(page.exhibits())
+    contents = _contents(page.exhibits(), findings.simulated)
     if not is_own_folder:
-        names = (name for exhibit in exhibits for name in _file_names(exhibit))
-        _refuse_to_overwrite(out, [PAGE, *(f"{FIGURES}/{name}" for name in names)], mark)
+        _refuse_to_overwrite(out, [PAGE, *(f"{FIGURES}/{name}" for name in contents)], mark)
     outdated = findings.summary.get("outdated_files")
     if outdated and _has_page(out, mark):
         for file in (out / FIGURES).glob("*"):
@@ -55,32 +38,40 @@ def write_report(findings: Findings, out: Path, is_own_folder: bool) -> Path:
                 file.unlink()
     # The page goes first: it is what marks the figures beside it as this run's.
     files.write_text(out / PAGE, page.html())
-    write_exhibits(exhibits, out / FIGURES, findings.simulated)
+    _write(contents, out / FIGURES)
     return out / PAGE
 
 
-def write_exhibits(exhibits: Sequence[Exhibit], folder: Path, simulated: bool) -> None:
-    """Write the exhibits file by file, so that whatever else a user keeps in the folder stays."""
+def write_exhibits(exhibits: Iterable[Exhibit], folder: Path, simulated: bool) -> None:
+    """Write the files of these figures and tables, with no page."""
+    _write(_contents(exhibits, simulated), folder)
+
+
+def _write(contents: Mapping[str, Content], folder: Path) -> None:
+    """Write file by file, so that whatever else a user keeps in the folder stays."""
+    for name, content in contents.items():
+        files.write_bytes(folder / name, content() if callable(content) else content.encode())
+
+
+def _contents(exhibits: Iterable[Exhibit], simulated: bool) -> dict[str, Content]:
+    """The exhibits' files by name. A figure's second sheet is NAME_2, and so on."""
+    contents: dict[str, Content] = {}
     for exhibit in exhibits:
         if isinstance(exhibit, Table):
-            write_table(exhibit, folder, simulated)
-        else:
-            files.write_text(folder / f"{exhibit.name}{CAPTION}", _caption(exhibit))
-            for name, content in _converted(exhibit):
-                files.write_bytes(folder / name, content)
+            contents[f"{exhibit.name}.csv"] = files.csv_text(exhibit.numbers(simulated))
+            contents[f"{exhibit.name}.tex"] = latex(exhibit, simulated)
+            continue
+        contents[f"{exhibit.name}.caption.txt"] = _caption(exhibit)
+        for number, svg in enumerate(exhibit.sheets(), 1):
+            sheet = f"{exhibit.name}_{number}" if number > 1 else exhibit.name
+            contents[f"{sheet}.svg"] = svg
+            contents[f"{sheet}.pdf"] = to_pdf(svg)
+    return contents
 
 
-def _file_names(exhibit: Exhibit) -> list[str]:
-    if isinstance(exhibit, Table):
-        return [f"{exhibit.name}.csv", f"{exhibit.name}.tex"]
-    sheets = [f"{name}.{kind}" for name in _sheets(exhibit) for kind in ("svg", "pdf")]
-    return [*sheets, f"{exhibit.name}{CAPTION}"]
-
-
-def _sheets(figure: Figure) -> dict[str, str]:
-    """Each sheet's SVG by its name. A figure's second sheet is NAME_2, and so on."""
-    numbered = enumerate(figure.sheets(), 1)
-    return {f"{figure.name}_{n}" if n > 1 else figure.name: svg for n, svg in numbered}
+def _caption(figure: Figure) -> str:
+    title = figure.title if figure.title.endswith("?") else f"{figure.title}."
+    return f"{title} {figure.caption}{' The data is simulated.' if figure.simulated else ''}\n"
 
 
 def _has_page(out: Path, mark: str) -> bool:

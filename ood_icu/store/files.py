@@ -187,13 +187,17 @@ def write_parquet(path: Path, table: pd.DataFrame, private: bool = False) -> Non
         table.to_parquet(draft, index=False, write_page_checksum=True)
 
 
-def write_csv(path: Path, table: pd.DataFrame, private: bool = False) -> None:
-    """Write a table in which no cell can run as a spreadsheet formula."""
+def csv_text(table: pd.DataFrame) -> str:
+    """The table as CSV in which no cell can run as a spreadsheet formula."""
     inert = table.rename(columns=_inert)
     for position, dtype in enumerate(table.dtypes):
         if dtype.kind not in "biuf":
             inert.isetitem(position, table.iloc[:, position].astype(object).map(_inert))
-    write_bytes(path, inert.to_csv(index=False, lineterminator="\n").encode(), private)
+    return inert.to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(path: Path, table: pd.DataFrame, private: bool = False) -> None:
+    write_bytes(path, csv_text(table).encode(), private)
 
 
 def _inert(cell: Any) -> Any:

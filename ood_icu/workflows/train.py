@@ -157,10 +157,10 @@ def _rows_seen(job: Job) -> NDArray:
 def _write_equation(findings: Findings, folder: Path) -> None:
     """Write the table of a logistic model's coefficients. `train` has no report to hold it."""
     from ood_icu.reporting.cohort import coefficients
-    from ood_icu.reporting.export import FIGURES, write_table  # it takes a moment to load
+    from ood_icu.reporting.export import FIGURES, write_exhibits  # it takes a moment to load
 
     if table := coefficients(findings):
-        write_table(table, folder / FIGURES, findings.simulated)
+        write_exhibits([table], folder / FIGURES, findings.simulated)
 
 
 def _metrics(stays: pd.DataFrame, scored: Scored, settings: Settings) -> dict[str, Any]:
