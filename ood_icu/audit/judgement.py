@@ -410,15 +410,16 @@ def bent_curves(summaries: SiteSummaries, tolerance: Tolerance) -> dict[str, dic
     That bin's events are beyond the tolerance both from its scores and from the site's own line.
     """
     bins = pd.DataFrame(
-        {"site": site.name, "effect": site.figures["outcome_effect"]} | site.evidence | point
-        for site in summaries.shown
+        {"site": site.name, "effect": site.figures["outcome_effect"], "place": place} | point
+        for place, site in enumerate(summaries.shown)
         if np.isfinite(site.evidence["slope"])
         for point in site.bins
     )
     if bins.empty:
         return {}
     predicted = log_odds_of(bins["predicted"])
-    on_line = bins["line_height"] + bins["slope"] * (predicted - bins["line_centre"])
+    lines = summaries.evidence[bins["place"].to_numpy()]
+    on_line = lines.line_height + lines.slope * (predicted - lines.line_centre)
     lowest, highest = np.minimum(predicted, on_line), np.maximum(predicted, on_line)
     # An exact binomial test of each bin, with Bonferroni's correction for its site's bins.
     events = bins["events"] / bins["effect"]

@@ -1,9 +1,7 @@
 """The three ways to a ranking: from one model's rows, from summaries, or from `loho`'s folds."""
 
-import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +25,7 @@ from ood_icu.data.predictions.predictions import Predictions
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.policy import has_enough_events
 from ood_icu.privacy.suppression import Cuts, Grouping
-from ood_icu.runtime.cores import on_cores
+from ood_icu.runtime.cores import thread_pool
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.stays import FEWEST_EVENTS, Array, Remainder, Stays
 
@@ -49,12 +47,10 @@ def rank_predictions(
         )
     if measure == Measure.brier and not sites.shows_brier:
         raise UserError("monitor withholds Brier scores. Use ranking.measure=auroc or auprc.")
-    steps: list[Callable[[], Any]] = [
-        partial(_paper_columns_of_model, sites, reference, options),
-        partial(summarise_sites, sites, options, questions),
-    ]
-    context, summaries = on_cores(operator.call, steps)
-    ranking = rank_summaries(summaries, reference, options, questions, context)
+    with thread_pool() as threads:
+        context = threads.submit(_paper_columns_of_model, sites, reference, options)
+        summaries = summarise_sites(sites, options, questions, threads)
+    ranking = rank_summaries(summaries, reference, options, questions, context.result())
     score = sites.stays.score
     if len(score) and score.min() == score.max():
         return ranking.adding(constant_score=score[0])

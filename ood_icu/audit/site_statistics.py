@@ -1,6 +1,7 @@
 """From stays to each site's summary, with small cells suppressed. No later step sees a stay."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import pairwise
@@ -19,7 +20,6 @@ from ood_icu.drawing.words import counted
 from ood_icu.errors import UserError, listing
 from ood_icu.privacy.policy import TOGETHER, has_enough_events, with_typical_events
 from ood_icu.privacy.suppression import Shown, suppress_in_each_batch, suppress_small_cells
-from ood_icu.runtime.cores import on_cores
 from ood_icu.stats.bootstrap import percentile_interval
 from ood_icu.stats.evidence import Evidence
 from ood_icu.stats.intervals import Interval, measure_interval, oe_interval, wilson
@@ -35,10 +35,13 @@ BIN_COLUMNS = ("stays", "events", "predicted", "observed", "observed_low", "obse
 
 
 def summarise_sites(
-    sites: Sites, options: SummaryOptions, questions: Sequence[Analysis]
+    sites: Sites,
+    options: SummaryOptions,
+    questions: Sequence[Analysis],
+    threads: Executor | None = None,
 ) -> SiteSummaries:
-    """Measure each site, and let each question add what it may show."""
-    evidence, figures = _site_statistics(sites, options.intervals)
+    """Measure each site, in any `threads`, and let each question add what it may show."""
+    evidence, figures = _site_statistics(sites, options.intervals, threads)
     shown = _shown_cells(sites, questions)
     bins = _calibration_bins(sites.stays, shown.bin_edges, figures["outcome_effect"].to_numpy())
     site_evidence, site_figures = evidence.to_dict("records"), figures.to_dict("records")
@@ -66,9 +69,12 @@ def summarise_sites(
     return SiteSummaries(summaries, [] if together.withheld else [together], settings)
 
 
-def _site_statistics(sites: Sites, intervals: Intervals) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _site_statistics(
+    sites: Sites, intervals: Intervals, threads: Executor | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Two tables with a row for each group of `sites.stays`: its `Evidence`, and its figures."""
-    blocks = on_cores(partial(_block_statistics, sites, intervals), sites.modelled.blocks())
+    measure = partial(_block_statistics, sites, intervals)
+    blocks = (threads.map if threads else map)(measure, sites.modelled.blocks())
     evidence, figures = (pd.concat(parts, ignore_index=True) for parts in zip(*blocks, strict=True))
     if sites.with_censored is not None:  # the scores of the censored count too
         evidence["expected_events"] *= sites.with_censored["score_factor"]

@@ -24,6 +24,9 @@ def to_svg(spec: str) -> Callable[[], str]:
     return PROCESS.begin(vl_convert.vegalite_to_svg, spec)
 
 
-def to_pdf(svg: str) -> Callable[[], bytes]:
+def to_pdf(svg: str, in_background: bool) -> Callable[[], bytes]:
     """Call what it returns to have the PDF."""
-    return PROCESS.begin(vl_convert.svg_to_pdf, svg)
+    if in_background:
+        return PROCESS.begin(vl_convert.svg_to_pdf, svg)
+    pdf = vl_convert.svg_to_pdf(svg)
+    return lambda: pdf

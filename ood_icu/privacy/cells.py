@@ -5,6 +5,7 @@ A site shows its own cells first. Those that are too small there may then be poo
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
@@ -37,13 +38,18 @@ class SiteCells:
         rows = stays.slices[site]
         self._policy = policy
         self._score = stays.score[rows]
-        self._patient = pd.factorize(stays.patient[rows])[0]
+        self._codes_of_patients = stays.patient[rows]
         self._most_stays = int(stays.stays_of_patient[rows].max(initial=1))
         # Any positive weights serve the proof. These let each patient count once.
         self._weight = 1 / stays.stays_of_patient[rows]
         self._cuts = [0, len(self._score)]
         self._spans: list[tuple[int, int]] = []
         self._groupings: list[_Partition] = []
+
+    @cached_property
+    def _patient(self) -> Array:
+        """Each stay's patient, counted from 0 at this site."""
+        return pd.factorize(self._codes_of_patients)[0]
 
     def admit_groups(self, codes: Array, count: int) -> Array:
         """Each stay's code, from 0 to `count` - 1, with -1 where its group must be withheld.
@@ -88,11 +94,15 @@ class SiteCells:
         cuts = set(self._cut(places))
         # Two thresholds with one count bracket the scores beside them, which must be a crowd's.
         ordered = sorted(set(places))
-        neighbours = {place: ordered[max(i - 1, 0) : i + 2] for i, place in enumerate(ordered)}
+
+        def has_cuts_beside(place: int) -> bool:
+            i = bisect_left(ordered, place)
+            return cuts.issuperset(ordered[max(i - 1, 0) : i + 2])
+
         taken = {0, len(self._score)}
         admitted = []
         for threshold, place in zip(wanted, places, strict=True):
-            if place in cuts and (place not in taken or cuts.issuperset(neighbours[place])):
+            if place in cuts and (place not in taken or has_cuts_beside(place)):
                 taken.add(place)
                 admitted.append(threshold)
         return sorted(admitted)

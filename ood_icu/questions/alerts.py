@@ -264,7 +264,10 @@ def _curve_points(stays: Stays, thresholds: Sequence[float]) -> list[dict[str, f
         return np.append(values[::-1].cumsum()[::-1], 0)[places].tolist()
 
     counts = thresholds, sums_from_places(weight), sums_from_places(weight * stays.label)
-    return [dict(zip(Point.model_fields, row, strict=True)) for row in zip(*counts, strict=True)]
+    return [
+        {"threshold": threshold, "alerts": alerts, "true_alerts": true_alerts}
+        for threshold, alerts, true_alerts in zip(*counts, strict=True)
+    ]
 
 
 def _worth(figures: pd.DataFrame, sites: Evidence, threshold: float) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Decision curves: the net benefit of alerts at every threshold, at each site and over them all."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -57,11 +58,10 @@ def counts_from_thresholds(site: SiteSummary) -> Array:
 def curve_table(summaries: SiteSummaries, listed: Sequence[float]) -> pd.DataFrame:
     """decision_curve.csv: the curve over all sites, and then each site's."""
     overall = _counts_over_sites(summaries.counted, np.array(sorted({*THRESHOLDS, *listed})))
-    at_sites = pd.DataFrame(
-        site_totals(site) | point | {"interpolated": False}
-        for site in summaries.shown
-        for point in site.entries.get("alerts", ())
-    )
+    curves = [site.entries.get("alerts", ()) for site in summaries.shown]
+    totals = pd.DataFrame(map(site_totals, summaries.shown))
+    of_points = totals.loc[totals.index.repeat([*map(len, curves)])].reset_index(drop=True)
+    at_sites = of_points.join(pd.DataFrame(chain(*curves))).assign(interpolated=False)
     table = pd.concat([overall, at_sites], ignore_index=True)
     stays, threshold = table["stays"], table["threshold"]
     benefit = net_benefit(stays, table["alerts"], table["true_alerts"], threshold, table["effect"])

@@ -6,13 +6,14 @@ from pathlib import Path
 from ood_icu.drawing.converter import to_pdf
 from ood_icu.drawing.exhibits import Exhibit, Figure, Table
 from ood_icu.drawing.latex import latex
+from ood_icu.drawing.vega import Panel
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.findings import Findings
 from ood_icu.reporting.page import Page, signature
 from ood_icu.store import files
 
 PAGE, FIGURES = "report.html", "figures"
-#: A file's text, or a function that waits for a PDF, which a command makes in the background.
+#: A file's text, or a function that gives a PDF, which may be made in the background.
 Content = str | Callable[[], bytes]
 
 
@@ -54,9 +55,12 @@ def _write(contents: Mapping[str, Content], folder: Path) -> None:
 
 
 def _contents(exhibits: Iterable[Exhibit], simulated: bool) -> dict[str, Content]:
-    """The exhibits' files by name. A figure's second sheet is NAME_2, and so on."""
+    """The exhibits' files by name. A figure's second sheet is NAME_2, and so on.
+
+    While the worker is still busy with Vega, this process makes the files that need no Vega.
+    """
     contents: dict[str, Content] = {}
-    for exhibit in exhibits:
+    for exhibit in sorted(exhibits, key=_needs_vega):
         if isinstance(exhibit, Table):
             contents[f"{exhibit.name}.csv"] = files.csv_text(exhibit.numbers(simulated))
             contents[f"{exhibit.name}.tex"] = latex(exhibit, simulated)
@@ -65,8 +69,12 @@ def _contents(exhibits: Iterable[Exhibit], simulated: bool) -> dict[str, Content
         for number, svg in enumerate(exhibit.sheets(), 1):
             sheet = f"{exhibit.name}_{number}" if number > 1 else exhibit.name
             contents[f"{sheet}.svg"] = svg
-            contents[f"{sheet}.pdf"] = to_pdf(svg)
+            contents[f"{sheet}.pdf"] = to_pdf(svg, in_background=_needs_vega(exhibit))
     return contents
+
+
+def _needs_vega(exhibit: Exhibit) -> bool:
+    return isinstance(exhibit, Figure) and isinstance(exhibit.panels[0], Panel)
 
 
 def _caption(figure: Figure) -> str:

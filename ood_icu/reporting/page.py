@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import yaml
@@ -89,11 +90,10 @@ class Page:
         added = [question.section for question in questions if question.section not in SECTIONS]
         sections = {}
         for section in (*standard[:3], *added, *standard[3:]):
-            exhibits = [draw(findings) for draw in SECTIONS.get(section, ())]
-            for question in questions:
-                if question.section == section:
-                    exhibits += question.exhibits(findings)
-            exhibits = [drawn(exhibit, findings.simulated) for exhibit in exhibits]
+            # Generators, so that each chart is being drawn while the next is worked out.
+            standing = (draw(findings) for draw in SECTIONS.get(section, ()))
+            asked = (each.exhibits(findings) for each in questions if each.section == section)
+            exhibits = (drawn(each, findings.simulated) for each in chain(standing, *asked))
             sections[section] = [exhibit for exhibit in exhibits if exhibit]
         return cls(findings, sections, site_cards(findings))
 

@@ -1,14 +1,11 @@
-"""How many of the processor's cores a run may use, and NumPy's work spread over them."""
+"""How many of the processor's cores a run may use."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 #: With more, threads would mostly wait for Python's lock.
 MOST_THREADS = 4
 _LIMIT: ContextVar[int | None] = ContextVar("cores", default=None)
@@ -30,13 +27,6 @@ def limited_to(cores: int | None) -> Iterator[None]:
         _LIMIT.reset(token)
 
 
-def on_cores(function: Callable[[Item], Output], items: Iterable[Item]) -> list[Output]:
-    """As `map`, in threads. It pays where `function` works on large arrays."""
-    cores = usable_cores()
-
-    def call(item: Item) -> Output:
-        with limited_to(cores):  # a new thread does not inherit the limit
-            return function(item)
-
-    with ThreadPoolExecutor(min(cores, MOST_THREADS)) as threads:
-        return list(threads.map(call, items))
+def thread_pool() -> ThreadPoolExecutor:
+    """Threads for the usable cores. They pay where the work is on large arrays."""
+    return ThreadPoolExecutor(min(usable_cores(), MOST_THREADS))

@@ -160,7 +160,7 @@ def _slope_statistics(line: Line, probabilities: bool) -> dict[str, Array]:
     error = np.sqrt(ratio(effect, line.slope_information))
 
     def z_against(slope: Array) -> Array:
-        null = fit_intercept(stays, line.x, slope, stays.events)
+        null = fit_intercept(stays, line.x, slope, stays.events, near=line)
         nuisance = np.sqrt(ratio(line.level_information, null.level_information))
         # A line that fits a few patients well by luck leaves small residuals, which understate the
         # design effect. The residuals under the null slope do not.
@@ -198,7 +198,7 @@ def fitted_events(events: Array, expected: Array, stays: Array) -> Array:
 def _intercept_statistics(stays: Stays, x: Array, line: Line) -> dict[str, Array]:
     expected = stays.total(stays.score)
     events = fitted_events(stays.events, expected, stays.stays)
-    level = fit_intercept(stays, x, np.ones(stays.groups), events)
+    level = fit_intercept(stays, x, np.ones(stays.groups), events, near=line)
     # Scores that are too extreme claim that the number of events is surer than it is.
     overdispersion = np.fmax(1, ratio(line.level_information, level.level_information))
     effect = stays.count_effect(level.residual) * overdispersion

@@ -109,24 +109,31 @@ def softplus(log_odds: Array) -> Array:
     return np.maximum(log_odds, 0) + np.log1p(np.exp(-np.abs(log_odds)))
 
 
-def fit_intercept(stays: Stays, x: Array, slope: Array, events: Array) -> Line:
-    """The line with this `slope` that predicts `events`. Newton's method, inside a bracket."""
+def fit_intercept(
+    stays: Stays, x: Array, slope: Array, events: Array, near: Line | None = None
+) -> Line:
+    """The line with this `slope` that predicts `events`. Newton's method, inside a bracket.
+
+    A fitted line that is `near` the answer saves about half of the steps.
+    """
     overall_log_odds = logit(ratio(events, stays.stays))
     offset = slope[stays.group] * x
     reach = np.nanmax(np.abs(offset), initial=0) + 1
     low, high = overall_log_odds - reach, overall_log_odds + reach
     intercept = overall_log_odds - ratio(stays.total(offset), stays.stays)
+    if near is not None:  # turn that line about its centre
+        turned = near.intercept + (near.slope - slope) * near.centre
+        intercept = np.where((low < turned) & (turned < high), turned, intercept)
     for _ in range(_MOST_STEPS):
-        risk = expit(intercept[stays.group] + offset)
-        shortfall = events - stays.total(risk)
+        line = Line(stays, x, intercept, slope)
+        shortfall = events - stays.total(line.risk)
         if not ((np.abs(shortfall) > _TOLERANCE * events) & (stays.stays > 0)).any():
             break
         low = np.where(shortfall > 0, intercept, low)
         high = np.where(shortfall < 0, intercept, high)
-        information = np.maximum(stays.total(risk * (1 - risk)), 1e-200)
-        newton = intercept + shortfall / information
+        newton = intercept + shortfall / np.maximum(line.level_information, 1e-200)
         intercept = np.where((low <= newton) & (newton <= high), newton, (low + high) / 2)
-    return Line(stays, x, intercept, slope)
+    return line
 
 
 class Prior(NamedTuple):

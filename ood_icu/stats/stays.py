@@ -257,14 +257,11 @@ class Stays:
     @cached_property
     def rarer_class(self) -> Array:
         """How many patients had the event, or how many did not: whichever is fewer."""
-        group_of_patient = np.zeros(self.patient.max(initial=0) + 1, int)
-        group_of_patient[self.patient] = self.group
-
-        def patients(stays: Array) -> Array:
-            has_stay = np.bincount(self.patient, stays, len(group_of_patient)) > 0
-            return np.bincount(group_of_patient, has_stay, self.groups)[: self.groups]
-
-        return np.minimum(patients(self.label), patients(~self.label))
+        cell = 2 * self.group + self.label
+        if self.has_repeats:  # a patient counts once in each class
+            cell = cell[~pd.Index(2 * self.patient + self.label).duplicated()]
+        patients = np.bincount(cell, minlength=2 * self.groups).reshape(-1, 2)
+        return patients.min(axis=1).astype(float)
 
     @cached_property
     def in_rarer_class(self) -> Array:
@@ -298,8 +295,9 @@ class Stays:
     def tally(self) -> Tally:
         is_new_score = np.diff(self.tally_place, prepend=-1) > 0
         places = np.bincount(self.group[is_new_score], minlength=self.groups) + 1
-        cells = np.bincount(2 * self.tally_place + self.label, self.weight, 2 * places.sum())
-        non_events, events = cells.astype(float).reshape(-1, 2).T
+        size = places.sum()
+        cells = np.bincount(self.tally_place + size * self.label, self.weight, 2 * size)
+        non_events, events = cells.astype(float).reshape(2, size)
         return Tally(events, non_events, places.cumsum() - places)
 
     @property
