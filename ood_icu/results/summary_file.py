@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from pydantic import Field, ValidationError, create_model
 
 from ood_icu.audit.analysis import Amount, Share, Stored
 from ood_icu.audit.sites import SiteSummaries, SiteSummary
+from ood_icu.config import TimeUnit
 from ood_icu.data.reading.names import fold_spellings, level_key
 from ood_icu.errors import UserError, listing
 from ood_icu.questions.question import ask
@@ -82,17 +83,30 @@ class _Site(Stored):
     bins: list[_Bin] = Field(default_factory=list)
 
 
-def write_summary(folder: Path, summaries: SiteSummaries, outcome: str | None) -> None:
+class Received(NamedTuple):
+    """The summaries under a folder."""
+
+    summaries: SiteSummaries
+    paths: list[Path]
+    #: The unit of the horizon, if any file names it.
+    horizon_unit: TimeUnit | None
+
+
+def write_summary(
+    folder: Path, summaries: SiteSummaries, outcome: str | None, time_unit: str | None
+) -> None:
     settings = {"outcome": outcome} | summaries.settings
     content = {"kind": KIND, "format_version": FORMAT_VERSION, "about": ABOUT, "settings": settings}
+    if time_unit and "horizon" in settings:  # not among the settings, since a file may lack it
+        content["horizon_unit"] = time_unit
     content["sites"] = [_stored(site) for site in summaries.sites]
     if summaries.together:
         content["small_sites_together"] = _stored(summaries.together[0])
     files.write_json(folder / NAME, content)
 
 
-def read_summaries(folder: Path) -> tuple[SiteSummaries, list[Path]]:
-    """Every summary under `folder`, whatever its file is called, and those files."""
+def read_summaries(folder: Path) -> Received:
+    """Every summary under `folder`, whatever its file is called."""
     paths = [folder] if folder.is_file() else sorted(folder.rglob("*.[jJ][sS][oO][nN]"))
     # A Mac leaves such a twin beside each file that it copies.
     parsed = {path: _parse(path) for path in paths if not path.name.startswith("._")}
@@ -123,7 +137,19 @@ def read_summaries(folder: Path) -> tuple[SiteSummaries, list[Path]]:
         replace(site, region=region) if site.region else site
         for site, region in zip(sites, regions, strict=True)
     ]
-    return SiteSummaries(sites, together, contents[first_path]["settings"]), list(contents)
+    summaries = SiteSummaries(sites, together, contents[first_path]["settings"])
+    return Received(summaries, list(contents), _horizon_unit(contents))
+
+
+def _horizon_unit(contents: Mapping[Path, dict[str, Any]]) -> TimeUnit | None:
+    """The one unit that the files give their horizon in. Day 28 and hour 28 cannot be combined."""
+    paths = {
+        each["horizon_unit"]: path for path, each in contents.items() if "horizon_unit" in each
+    }
+    if len(paths) > 1:
+        units = " and ".join(f"in {unit} in {path}" for unit, path in paths.items())
+        raise UserError(f"The horizon is {units}. Every hospital must give its times in one unit.")
+    return next(map(TimeUnit, paths), None)
 
 
 def _parse(path: Path) -> dict[str, Any] | None:
@@ -179,6 +205,7 @@ def _read_sites(content: Mapping[str, Any]) -> tuple[list[SiteSummary], list[Sit
     site: Any = create_model("Site", __base__=_Site, **entries)
     kinds: dict[str, Any] = {
         "settings": _Settings,
+        "horizon_unit": (Literal[tuple(TimeUnit.__members__)], None),
         "sites": list[site],
         "small_sites_together": (site, None),
     }

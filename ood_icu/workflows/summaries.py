@@ -48,7 +48,9 @@ def summarise(predictions: Path | str | pd.DataFrame, out: Path | str, **keys: A
         read=read.record,
         left_out=int(read.ledger.rows.drop(columns="rows").sum(axis=None)),
     )
-    write = partial(write_summary, summaries=summaries, outcome=options.outcome)
+    write = partial(
+        write_summary, summaries=summaries, outcome=options.outcome, time_unit=read.record.time_unit
+    )
     return result.with_attachment(write).save(out)
 
 
@@ -70,7 +72,7 @@ def audit_summaries(summaries: Path | str, **keys: Any) -> Result:
     chosen = AuditOptions.among(keys)
     reference = sorted(set(ReferenceOptions.among(keys).reference))
     folder = Path(summaries).expanduser()
-    received, paths = read_summaries(folder)
+    received, paths, horizon_unit = read_summaries(folder)
     settings = received.settings | ({"outcome": chosen.outcome} if chosen.outcome else {})
     fixed = {"privacy": {"min_stays": settings["min_stays"]}, "tolerance": chosen.tolerance}
     options = AuditOptions.among(settings | fixed)
@@ -79,7 +81,7 @@ def audit_summaries(summaries: Path | str, **keys: Any) -> Result:
     inputs = {path.relative_to(folder.parent).as_posix(): files.sha256(path) for path in paths}
     result = Result.of("audit", config, inputs).add(simulated=bool(settings.get("simulated")))
     totals = ranking.summary["totals"]
-    result = result.add(
-        read=InputRecord(lost=totals.get("lost"), competing=totals.get("competing"))
+    read = InputRecord(
+        time_unit=horizon_unit, lost=totals.get("lost"), competing=totals.get("competing")
     )
-    return result.add(ranking, outcome=options.outcome, from_summaries=True).shareable()
+    return result.add(ranking, read=read, outcome=options.outcome, from_summaries=True).shareable()

@@ -83,6 +83,17 @@ def test_summaries_give_the_rows_result(stays, keys, tmp_path):
     assert_same(audit_summaries(tmp_path), validate(stays, **ASKED, **keys))
 
 
+def test_summaries_name_the_horizons_unit_and_refuse_two_units(tmp_path):
+    sites = [rows for _, rows in FOLLOWED.groupby("site")]
+    unnamed = KEYS | {"follow_up": "followed", "time_unit": None}
+    summarise(sites[0].rename(columns={"days": "followed"}), tmp_path / "no unit", **unnamed)
+    summarise(sites[1], tmp_path / "days", **KEYS)
+    assert audit_summaries(tmp_path).findings.horizon == f"day {HORIZON}"
+    summarise(sites[2], tmp_path / "hours", **KEYS | {"time_unit": "hours"})
+    with pytest.raises(UserError, match=r"in days in .* and in hours in"):
+        audit_summaries(tmp_path)
+
+
 def test_prevalence_gives_each_site_its_share_of_events():
     stays = sampled(RANDOM, population(RANDOM, np.full(2, 20_000))).drop(columns="w")
     assert by_site(validate(stays))["oe_ratio"].min() > 1.5

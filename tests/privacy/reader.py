@@ -112,7 +112,8 @@ class Reader:
     def summary(self, summary, threshold, periods):
         """Read every entry of a summary. `periods` is the audit's table of the same stays."""
         assert summary.keys() <= {
-            *("kind", "format_version", "about", "settings", "sites", "small_sites_together")
+            *("kind", "format_version", "about", "settings", "sites", "small_sites_together"),
+            "horizon_unit",
         }
         sites = [site for site in summary["sites"] if "evidence" in site]
         together = summary.get("small_sites_together") or {}
