@@ -56,7 +56,7 @@ def check_and_run(name: str, command: Run, config: DictConfig) -> float | None:
         sweeps.check_direction(HydraConfig.get().sweeper)
         # The jobs of a sweep share a process, which loads each library once for all.
         workers = nullcontext() if is_sweep else _workers(name, config)
-        with limited_to(Threads(threads=config.trainer.threads).threads), workers:
+        with limited_to(Threads.among(config.trainer).threads), workers:
             command(config, out)
         arguments.save_config(name, config, out)
         return sweeps.validation_auroc(out) if is_sweep else None

@@ -75,11 +75,9 @@ class Unlabelled(Question):
         table = table.assign(mean_score=stays.mean(stays.score), centre=stays.mean(x))
         table["spread"] = np.sqrt(stays.mean((x - stays.mean(x)[stays.group]) ** 2))
         if threshold is not None:
-            alert, is_small_cell_by_group = (
-                stays.score >= threshold,
-                sites.policy.is_small_cell_by_group,
-            )
-            is_small = is_small_cell_by_group(stays, alert) | is_small_cell_by_group(stays, ~alert)
+            alert = stays.score >= threshold
+            is_small = sites.policy.is_small_cell_by_group(stays, alert)
+            is_small |= sites.policy.is_small_cell_by_group(stays, ~alert)
             if is_repeated:
                 (raised,) = counter.alarms_at([threshold])
                 alerts = np.where(is_small, np.nan, counter.total(raised.alarms))

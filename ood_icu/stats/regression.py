@@ -221,9 +221,8 @@ def normal_score(gain: Array, wald: Array) -> Array:
     standard errors. Under the hypothesis the result is standard normal, far into the tails.
     """
     signed_root = np.sign(wald) * np.sqrt(2 * np.maximum(gain, 0))
-    stable = np.where(
-        np.abs(signed_root) > 0.3, signed_root, np.nan
-    )  # near 0 the correction is 0 / 0
+    # Near 0 the correction is 0 / 0.
+    stable = np.where(np.abs(signed_root) > 0.3, signed_root, np.nan)
     correction = np.log(np.maximum(wald / stable, 1e-3)) / stable
     limit = np.abs(signed_root) / 2
     return signed_root + np.nan_to_num(correction).clip(-limit, limit)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from ood_icu.data.cohort.builder import CohortBuilder, Readings, in_range, shared_index
@@ -55,7 +54,7 @@ class Extract(NamedTuple):
 
 
 def _named_signals(
-    layout: EicuLayout, block: pa.Table, stay: NDArray, labels: TextCounts, texts: TextCounts
+    layout: EicuLayout, block: InputTable, stay: NDArray, labels: TextCounts, texts: TextCounts
 ) -> tuple[NDArray, NDArray, NDArray]:
     """The rows that hold a feature, with their signals and values. What is not read is tallied."""
     positions = {key: i for i, key in enumerate(layout.signals)}
@@ -67,45 +66,46 @@ def _named_signals(
 
     row = np.flatnonzero(signal >= 0)
     signal = signal[row]
-    value, *fallbacks = (_decode(layout, signal, block[name].take(row)) for name in layout.values)
+    block = block.take(row)
+    value, *fallbacks = (_decode(layout, signal, block, name) for name in layout.values)
     # Some numeric results of FiO2 are 100 times their text, which is the right one.
     is_fio2 = (np.array(layout.features) == "fio2")[signal]
     for fallback in fallbacks:
         value = np.where(np.isnan(value) | (is_fio2 & ~np.isnan(fallback)), fallback, value)
     is_deficit = np.array([key in layout.deficits for key in layout.signals], bool)[signal]
     value = np.where(is_deficit, 0 - np.abs(value), value)
-    unread = row[np.isnan(value)]
-    texts.count(*_distinct(block[layout.values[-1]].take(unread)), stay[unread])
+    is_unread = np.isnan(value)
+    texts.count(*_distinct(block.take(is_unread), layout.values[-1]), stay[row[is_unread]])
     return row, signal, value
 
 
 def _distinct_keys(
-    block: pa.Table, columns: tuple[str, ...]
+    block: InputTable, columns: tuple[str, ...]
 ) -> tuple[NDArray[np.intp], list[tuple[str, ...]]]:
     """Each row's position among the distinct keys in these columns, and those keys."""
-    codes, names = _distinct(block[columns[0]])
+    codes, names = _distinct(block, columns[0])
     keys: list[tuple[str, ...]] = [(name,) for name in names]
     for column in columns[1:]:
-        next_codes, names = _distinct(block[column])
+        next_codes, names = _distinct(block, column)
         codes, pairs = pd.factorize(codes * len(names) + next_codes)
         keys = [(*keys[pair // len(names)], names[pair % len(names)]) for pair in pairs.tolist()]
     return codes, keys
 
 
-def _column_signals(layout: EicuLayout, block: pa.Table) -> tuple[NDArray, NDArray, NDArray]:
+def _column_signals(layout: EicuLayout, block: InputTable) -> tuple[NDArray, NDArray, NDArray]:
     """The row, signal and value of each filled cell, where each signal has a column."""
     rows, values = [], []
     for column, feature in layout.columns.items():
-        codes, texts = _distinct(block[column])
+        codes, texts = _distinct(block, column)
         rows.append(np.flatnonzero(np.array([text != "" for text in texts], bool)[codes]))
         values.append(np.array([decode(feature, text) for text in texts])[codes[rows[-1]]])
     signal = np.arange(len(rows)).repeat([len(row) for row in rows])
     return np.concatenate(rows), signal, np.concatenate(values)
 
 
-def _decode(layout: EicuLayout, signal: NDArray, column: pa.ChunkedArray) -> NDArray[np.float64]:
+def _decode(layout: EicuLayout, signal: NDArray, block: InputTable, column: str) -> NDArray:
     """Each row's value. Millions of rows hold a few thousand texts, and each is decoded once."""
-    codes, texts = _distinct(column)
+    codes, texts = _distinct(block, column)
     features = layout.features
     codes, pairs = pd.factorize(codes * len(features) + signal)
     which_text, which_signal = np.divmod(pairs, len(features))
@@ -113,14 +113,10 @@ def _decode(layout: EicuLayout, signal: NDArray, column: pa.ChunkedArray) -> NDA
     return np.array([decode(features[i], texts[j]) for i, j in distinct], np.float64)[codes]
 
 
-def _distinct(column: pa.ChunkedArray) -> tuple[NDArray[np.intp], list[str]]:
-    """Each row's position among the column's distinct values, and those values as text."""
-    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-    values = encoded.dictionary
-    if not pa.types.is_binary(values.type):
-        values = values.cast(pa.string()).cast(pa.binary())
-    texts = [(value or b"").decode(errors="replace").strip() for value in values.to_pylist()]
-    return encoded.indices.to_numpy().astype(np.intp), texts
+def _distinct(block: InputTable, column: str) -> tuple[NDArray[np.intp], list[str]]:
+    """`InputTable.distinct`, with the texts as a list."""
+    codes, texts = block.distinct(column)
+    return codes, texts.tolist()
 
 
 class EicuMeasurements:
@@ -186,7 +182,7 @@ class EicuMeasurements:
         entered = np.where(np.isnan(entered), minute, entered)
 
         rows = np.flatnonzero((stay >= 0) & (minute >= 0) & (minute < self._until[stay]))
-        block = pa.table({name: table.column(name) for name in layout.text_columns}).take(rows)
+        block = table.take(rows)
         # The cohort has one stay for each patient, so to count stays is to count patients.
         labels, texts = TextCounts(self._min_patients), TextCounts(self._min_patients)
         if layout.keys:

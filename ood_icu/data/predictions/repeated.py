@@ -197,10 +197,8 @@ def _match_events(
         )
     stay = matches["stay"].fillna(-1).to_numpy(int)
     unmatched = events[has_time & (stay < 0)].drop_duplicates()
-    is_small_cell = (
-        len(unmatched) <= max(1, STRAY_SHARE * has_time.sum()) or options.max_dropped == 1
-    )
-    if (stay < 0).all() or not is_small_cell:
+    are_strays = len(unmatched) <= max(1, STRAY_SHARE * has_time.sum())
+    if (stay < 0).all() or not (are_strays or options.max_dropped == 1):
         raise UserError(
             f"{table.origin}: {len(unmatched):,} of {has_time.sum():,} events match no stay that "
             f"has a score, such as {listing(map(repr, unmatched['id']), 3)}. Spell the ids and the "

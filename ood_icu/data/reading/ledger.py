@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ood_icu.config import Scale
+from ood_icu.drawing.words import counted
 from ood_icu.errors import UserError, listing
 
 #: A row is left out for the first of these that applies.
@@ -198,12 +199,12 @@ class InputRecord:
         if not (self.rows or self.stays):
             return
         counts = {"row": self.rows, "stay": self.stays}
-        read = ": ".join(_counted(count, noun) for noun, count in counts.items() if count)
-        patients = f" of {_counted(self.patients, 'patient')}" if self.patients else ""
-        sites = f" at {_counted(self.sites, 'site')}" if self.sites else ""
+        read = ": ".join(counted(count, noun) for noun, count in counts.items() if count)
+        patients = f" of {counted(self.patients, 'patient')}" if self.patients else ""
+        sites = f" at {counted(self.sites, 'site')}" if self.sites else ""
         yield f"Read {read}{patients}{sites}."
         if self.no_site:
-            yield f"Left out for having no site: {_counted(self.no_site, 'row')}."
+            yield f"Left out for having no site: {counted(self.no_site, 'row')}."
 
     def _patients(self) -> Iterator[str]:
         if self.site_column:
@@ -225,7 +226,7 @@ class InputRecord:
         if self.time_unit:
             yield f"Times are in {self.time_unit}."
         if self.lost is not None:
-            yield f"Lost before the horizon: {_counted(self.lost, 'patient')}."
+            yield f"Lost before the horizon: {counted(self.lost, 'patient')}."
         if self.competing is not None:
             yield f"With a competing event: {self.competing:,}."
 
@@ -248,7 +249,3 @@ def months_of(dates: NDArray, pending: NDArray | None = None) -> dict[str, Any]:
 
     ends = {"first_month": month(dates, np.min), "last_month": month(dates, np.max)}
     return ends if pending is None else ends | {"pending_from": month(pending, np.min)}
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -159,9 +159,8 @@ def read_timestamps(table: InputTable, name: str) -> Timestamps:
         has_clock = text.str.contains(_CLOCK, na=False).to_numpy()
         if has_clock[codes].sum() <= is_filled[codes].sum() / 2:
             wrong = wrong | ~has_clock
-    if (
-        wrong & is_filled
-    ).any():  # a placeholder seldom has a time of day, and is the cause to name
+    # A placeholder seldom has a time of day, and is the cause to name.
+    if (wrong & is_filled).any():
         _refuse_stray_dates(table, name, parsed[codes])
     _refuse_unread_dates(table, name, codes, text.where(wrong), need_clock=True)
     zoned = text.str.contains(_ZONE, na=False).to_numpy()

@@ -42,7 +42,7 @@ class Tables(TableKeys):
     #: With no `root`, the named tables are downloaded from this folder into `cache`.
     url: str | None = None
     cache: Path | None = None
-    #: A model's features and keys, which `InputSchema.reading` sets.
+    #: A model's features and keys, which `InputSchema.configure_source` sets.
     recipe: Any = None
 
     #: What each table is called in `root`, unless its own key names it.
