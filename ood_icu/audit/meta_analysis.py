@@ -180,15 +180,9 @@ def describe_regions(
     )
     shares = {"auroc": auroc.regional_share}
     if summaries.probabilities:
-        tolerance = np.log(posteriors.tolerance.odds)
-        directions = {
-            Verdict.overpredicts: posteriors.chance_intercept_below(-tolerance)[new] >= PROBABLE,
-            Verdict.underpredicts: posteriors.chance_intercept_below(tolerance)[new]
-            <= 1 - PROBABLE,
-        }
         lines = np.array([decision.line or (np.nan, np.nan) for decision in decisions])
         table = table.assign(
-            calibration=first_that_holds(directions, Verdict.no_evidence),
+            calibration=_probable_calibration(posteriors)[new],
             oe_ratio=ratio(table["events"].to_numpy(), table["expected_events"].to_numpy()),
             **{f"oe_{end}": posteriors.oe_quantile(share, new) for end, share in ends.items()},
             intercept=lines[:, 0],
@@ -201,3 +195,13 @@ def describe_regions(
     table = table.reset_index()
     table = table.sort_values("stays", ascending=False, kind="stable", ignore_index=True)
     return Section({"regional_share": shares if is_identified else None}, {"regions": table})
+
+
+def _probable_calibration(posteriors: SitePosteriors) -> Array:
+    """For each place, whether its risks are probably too high or too low, beyond the tolerance."""
+    tolerance = np.log(posteriors.tolerance.odds)
+    rules = {
+        Verdict.overpredicts: posteriors.chance_intercept_below(-tolerance) >= PROBABLE,
+        Verdict.underpredicts: posteriors.chance_intercept_below(tolerance) <= 1 - PROBABLE,
+    }
+    return first_that_holds(rules, Verdict.no_evidence)

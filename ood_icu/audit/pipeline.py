@@ -118,8 +118,8 @@ class _Parts(Analysis):
         tested = sites.column(sites.predictions.stays["part"]) == "test"
         return {"parts": Grouping(pd.Categorical(tested, [False, True]), first=True)}
 
-    def measure(self, sites: Sites, passed: Mapping[str, Any]) -> list[dict[str, Any]]:
-        withheld = sites.stays.total(passed["parts"].groups.codes < 0)
+    def measure(self, sites: Sites, admitted: Mapping[str, Any]) -> list[dict[str, Any]]:
+        withheld = sites.stays.total(admitted["parts"].groups.codes < 0)
         return [{"shows_test_part_counts": count == 0} for count in withheld[:-1]]
 
 

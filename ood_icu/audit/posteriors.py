@@ -27,7 +27,17 @@ from ood_icu.stats.shrinkage import (
 )
 from ood_icu.stats.stays import FEWEST_EVENTS, Array, Stays, ratio
 
+#: The chance from which something counts as probable, and the one under which a site's figure is
+#: too improbable for it to be like the other sites.
+PROBABLE, IMPROBABLE = 0.8, 0.01
+#: A correction never reverses the order of the patients, nor ties them all.
+LEAST_SLOPE = 0.001
 LEVEL_PRIOR = Hyperprior(centre=0, scale=0.3)
+_SLOPE_PRIOR = Hyperprior(centre=1, scale=0.15)
+#: Sites' AUROCs are not normal, and a few sites cannot show their shape. Without the margin,
+#: `chance_ranks` would be too sure where they lie on both sides of the minimum.
+_AUROC_SCALE, _AUROC_MARGIN = 0.07, 0.05
+_DRAWS = 1000
 #: Evenly spaced points of a standard normal, and their weights.
 _POINTS = np.linspace(-5, 5, 41)
 _WEIGHTS = np.exp(-(_POINTS**2) / 2) / np.exp(-(_POINTS**2) / 2).sum()
@@ -182,18 +192,6 @@ def _effective_stays(sites: Evidence, information: Array) -> Array:
     usual_events = stays * rarer_class.sum() / stays.sum() / common_effect
     site_weight = np.where(has_both_classes, usual_events / (usual_events + _EVENTS_FOR_EFFECT), 0)
     return stays / (effect**site_weight * common_effect ** (1 - site_weight))
-
-
-#: The chance from which something counts as probable, and the one under which a site's figure is
-#: too improbable for it to be like the other sites.
-PROBABLE, IMPROBABLE = 0.8, 0.01
-#: A correction never reverses the order of the patients, nor ties them all.
-LEAST_SLOPE = 0.001
-_SLOPE_PRIOR = Hyperprior(centre=1, scale=0.15)
-#: Sites' AUROCs are not normal, and a few sites cannot show their shape. Without the margin,
-#: `chance_ranks` would be too sure where they lie on both sides of the minimum.
-_AUROC_SCALE, _AUROC_MARGIN = 0.07, 0.05
-_DRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False)

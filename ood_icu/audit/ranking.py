@@ -67,6 +67,8 @@ TEXT = (
 
 #: The columns of `context` that are about a site's model, and no part of its row.
 CALIBRATION_ERRORS = ["level_error", "slope_error"]
+#: How many studies `candidates_by_chance` draws.
+SIMULATED_STUDIES = 200
 
 
 @dataclass(frozen=True)
@@ -287,9 +289,6 @@ def _further_tables(
         curves = pd.DataFrame(bins, columns=["environment", *BIN_COLUMNS])
         tables["calibration"] = whole_numbers(curves, int)
     return tables
-
-
-SIMULATED_STUDIES = 200
 
 
 def p_rank(in_domain: Stays | Remainder, ranked: Stays, measure: Measure) -> Array:
