@@ -31,7 +31,6 @@ from ood_icu.protocol.splits import (
 from ood_icu.questions.findings import Findings
 from ood_icu.results.result import Result
 from ood_icu.store import files
-from ood_icu.store.identity import digest
 from ood_icu.store.store import Store
 from ood_icu.study.algorithm_1 import TITLE, as_predictions, within_attribute
 from ood_icu.study.cohort_tables import describe_cohort, describe_grouped
@@ -55,8 +54,6 @@ FROM_RECORD = (
     "strength",
     "tuned",
 )
-#: A digest of each set of holdouts that `train_every_holdout` has trained in this process.
-_TRAINED: set[str] = set()
 NO_TEST = "no stays, as scenario=final trains on them all"
 
 
@@ -86,18 +83,17 @@ def train(settings: Settings, out: Path | str, observers: Sequence[Observer] = (
 
 
 def train_every_holdout(settings: Settings, observer: Observer) -> None:
-    """Train these settings without each environment in turn, side by side, into the store.
+    """In the first job of a sweep over environments, train every job's model into the store.
 
-    The jobs of a sweep over environments then find their models there. Alone, each would use one
-    core. It does nothing if this process has done it before.
+    The later jobs find their models there. Trained one at a time, each would use only one core.
     """
+    if settings.scenario is Scenario.final or settings.split.val:
+        return
     store = Store(settings.store)
     cohort, key, _ = stored_cohort(store, settings.data, settings.task)
-    work = digest(str(store.path.absolute()), key, settings.recorded("holdout"))
-    if work in _TRAINED or settings.scenario is Scenario.final or settings.split.val:
-        return
-    _TRAINED.add(work)
     environments = environments_of(cohort, settings)
+    if settings.holdout != environments.names[0]:
+        return
     splits = (fold_split(environments.names, name) for name in environments.names)
     jobs = [scenario_job(settings, environments, split, "train") for split in splits]
     observer.start(Result({}))
