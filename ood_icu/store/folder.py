@@ -44,8 +44,9 @@ def writing(path: Path, facts: Mapping[str, Any]) -> Iterator[None]:
         refuse_other_results(path, facts)
         if not (path / "run.json").exists():
             files.write_json(path / "run.json", {**facts, "finished": False})
-        config = yaml.safe_dump(facts["config"], sort_keys=False, allow_unicode=True)
-        files.write_text(path / "config.yaml", config)
+        if not (path / "config.yaml").exists():  # a command's own can run again, so it is kept
+            config = yaml.safe_dump(facts["config"], sort_keys=False, allow_unicode=True)
+            files.write_text(path / "config.yaml", config)
         yield
         files.write_json(path / "run.json", facts)
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from ood_icu import validate
+from ood_icu import Result, validate
 from ood_icu.commands import COMMANDS
 from ood_icu.data.sample import sample_tables
 from ood_icu.training import dispatch
@@ -151,6 +151,13 @@ def test_every_commands_saved_config_runs_again_to_the_same_result(command, monk
         first = command(name, *arguments, out=name).out
         again = "--config-path", name, "--config-name", "config", f"store=store-{name}"
         assert results_in(command(name, *again).out) == results_in(first), name
+
+
+def test_saving_a_commands_result_again_keeps_the_config_that_runs(command):
+    folder = command("sample").out
+    saved = (folder / "config.yaml").read_text()
+    Result.open(folder).save(folder)
+    assert (folder / "config.yaml").read_text() == saved
 
 
 def test_a_config_that_cannot_run_again_says_so(command):
