@@ -83,17 +83,8 @@ class Line:
         A small sample may by luck lack the heavy stays that would contradict the line, so weights
         count at least as much as the line's risks expect.
         """
-        stays = self.stays
-        seen = stays.design_effect(self.residual * self.centred)
-        if not stays.is_weighted:
-            return seen
-        event_weight, non_event_weight = (
-            ratio(stays.total(stays.weighted(in_class)), stays.total(in_class))[stays.group]
-            for in_class in (stays.label, ~stays.label)
-        )
-        expected_weight = (1 - self.risk) * event_weight + self.risk * non_event_weight
-        expected = stays.total(self.weight * self.centred**2 * expected_weight)
-        return np.fmax(seen, ratio(expected, self.slope_information))
+        seen = self.stays.design_effect(self.residual * self.centred)
+        return np.fmax(seen, self.stays.expected_effect(self.risk, self.centred))
 
     @cached_property
     def quadratic_term(self) -> Array:

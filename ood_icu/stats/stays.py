@@ -364,20 +364,34 @@ class Stays:
         of_weights = ratio(self.total(self.weighted(squares)), self.total(squares))
         return np.fmax(1, of_weights * self._effect_of_repeats(errors))
 
+    def expected_effect(self, risk: Array, term: Array | float = 1.0) -> Array:
+        """The design effect of the weights on a sum of residuals times `term`, if `risk` is true.
+
+        It rests on each class's usual weight, and on no one stay's residual.
+        """
+        if not self.is_weighted:
+            return np.ones(self.groups)
+        event_weight, non_event_weight = (
+            ratio(self.total(self.weighted(in_class)), self.total(in_class))[self.group]
+            for in_class in (self.label, ~self.label)
+        )
+        expected_weight = (1 - risk) * event_weight + risk * non_event_weight
+        information = risk * (1 - risk) * term**2
+        return ratio(self.total(information * expected_weight), self.total(information))
+
     def count_effect(self, residuals: Array) -> Array:
         """The design effect on the number of events, from each stay's label less its risk.
 
         With a few patients in a class, their residuals would be nearly all of it, and would give
-        their scores away. It is then their mean weight, with a patient's stays taken for copies.
+        their scores away. It is then `expected_effect`, with a patient's stays taken for copies.
         """
         effect = self.design_effect(residuals)
         is_sparse = (self.rarer_class > 0) & (self.rarer_class < FEWEST_EVENTS)
         if not is_sparse.any():
             return effect
-        rarer = self.where(self.in_rarer_class)
-        mean_weight = ratio(rarer.stays, np.bincount(rarer.group, minlength=self.groups))
+        of_weights = self.expected_effect(np.clip(self.label - residuals, 0, 1))
         copies = replace(self, weight=None).mean(self.stays_of_patient)
-        return np.where(is_sparse, np.fmax(1, mean_weight) * copies, effect)
+        return np.where(is_sparse, np.fmax(1, of_weights) * copies, effect)
 
     def _effect_of_repeats(self, errors: Array) -> Array:
         """The design effect of a patient's repeated stays on a sum of `errors`.

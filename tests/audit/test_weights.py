@@ -66,6 +66,22 @@ def test_weighted_figures_and_the_slopes_error_are_the_libraries():
     assert error == approx(fit.bse[1], rel=0.08)
 
 
+def test_the_error_of_the_level_counts_the_controls_weights_where_events_are_few():
+    label = np.arange(30) % 10 == 5
+    stays = pd.DataFrame({"site": "A", "label": label, "score": np.linspace(0.05, 0.3, 30)})
+    stays["w"] = np.where(label, 1, 20)
+    site = validate(stays, weight="w").sites.iloc[0]
+    model = sm.GLM(
+        1 * label,
+        np.ones(30),
+        sm.families.Binomial(),
+        logit(stays["score"]),
+        var_weights=stays["w"],
+    )
+    error = (site["intercept_high"] - site["intercept"]) / Z
+    assert error == approx(model.fit(cov_type="HC0").bse[0], rel=0.02)
+
+
 @pytest.mark.parametrize("way", ["equal weights", "no censoring", "a planned end"])
 def test_weights_that_say_nothing_give_the_plain_audit(way):
     later = {"no censoring": HORIZON + 5, "a planned end": HORIZON}.get(way, 0)
