@@ -21,6 +21,9 @@ OUTLIER_SHARE, OUTLIER_STAYS = 0.01, 3
 #: of a real laboratory value stays inside it.
 FENCE_REACH = 3
 NO_FENCE = float(np.finfo(np.float32).max)
+#: The number of threads that makes LightGBM follow OpenMP's limit, which is set for each thread.
+#: It keeps any other number for the whole process, and can crash if that changes as it trains.
+OPENMP_LIMIT = 0
 
 
 @dataclass(frozen=True)

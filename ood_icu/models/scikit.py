@@ -20,7 +20,14 @@ from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.validation import has_fit_parameter
 
 from ood_icu.errors import UserError
-from ood_icu.models.baseline import Baseline, Examples, Fit, StaySummaries, WeightedExamples
+from ood_icu.models.baseline import (
+    OPENMP_LIMIT,
+    Baseline,
+    Examples,
+    Fit,
+    StaySummaries,
+    WeightedExamples,
+)
 from ood_icu.models.scikit_frame import (
     WRAPPERS,
     Layout,
@@ -131,7 +138,7 @@ def _set_defaults(part: Any, seed: int, threads: int) -> None:
     elif getattr(part, "random_state", 0) is None and not isinstance(part, type):
         part.random_state = seed
     if library(part) == "lightgbm" and part.n_jobs is None:  # it would count the machine's cores
-        part.n_jobs = threads
+        part.n_jobs = OPENMP_LIMIT
 
 
 def _stops_early(part: Any) -> bool:

@@ -71,7 +71,9 @@ def group_jobs(
     groups: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
         stack = stack_key(job) if shares_a_stack(job, trainer) else None
-        groups[job.model.is_network, job.model.masks, stack].append(job)
+        # Two kinds of baseline never train at once, since each may set LightGBM's threads.
+        baseline = None if job.model.is_network else job.model.target
+        groups[baseline, job.model.masks, stack].append(job)
     for group in groups.values():
         first = group[0]
         if not shares_a_stack(first, trainer):

@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from ood_icu.config.model import LIGHTGBM, ModelSpec
 from ood_icu.errors import UserError
+from ood_icu.models import boosting
 from ood_icu.models.baseline import Examples, StaySummaries
 from ood_icu.models.boosting import LightGbm
 from ood_icu.models.logistic import Logistic
@@ -77,10 +78,15 @@ def test_lightgbm_keeps_to_its_threads_and_to_one_beside_torch_on_a_mac(
     model, stays = LightGbm(2, 1, {}), examples(200, 3)
     model.threads, stays = 2, stays._replace(summaries=stays.summaries.dense())
     monkeypatch.setattr("ood_icu.models.boosting.sys.platform", platform)
-    assert (
-        f"[num_threads: {threads}]"
-        in model.fit(stays, stays, 0).weights["trees"].tobytes().decode()
-    )
+    limits, train = set(), lightgbm.train
+
+    def watched(*arguments, **options):
+        limits.update(pool["num_threads"] for pool in boosting._OPENMP.info())
+        return train(*arguments, **options)
+
+    monkeypatch.setattr(lightgbm, "train", watched)
+    model.fit(stays, stays, 0)
+    assert limits == {threads}
 
 
 @pytest.mark.parametrize(

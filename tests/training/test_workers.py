@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import suppress
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import psutil
@@ -16,8 +17,10 @@ from sklearn.dummy import DummyClassifier
 from threadpoolctl import ThreadpoolController
 from torch import nn
 
+from ood_icu import Cohort, leave_one_out
 from ood_icu.config import Kernel
 from ood_icu.config.model import ModelSpec
+from ood_icu.data.sample import sample_tables
 from ood_icu.errors import UserError
 from ood_icu.protocol.splits import StayRoles
 from ood_icu.training.job import Job
@@ -44,6 +47,27 @@ def test_a_workers_thread_keeps_to_its_share_of_the_cores(fit):
     jobs = [Job(ModelSpec.of(Counting()), StayRoles(rows, rows, rows, rows)) for _ in range(2)]
     fit(jobs, threads=14)  # a share that no thread has by default
     assert limits == {7}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"num_threads": 3}])
+def test_lightgbm_is_given_one_number_of_threads_as_folds_train_and_score(monkeypatch, options):
+    """It keeps that number for the whole process, and can crash if another thread changes it."""
+    numbers, train, predict = set(), lightgbm.train, lightgbm.Booster.predict
+
+    def training(parameters, *arguments, **keywords):
+        numbers.add(parameters["num_threads"])
+        return train(parameters, *arguments, **keywords)
+
+    def scoring(booster, inputs, **keywords):
+        numbers.add(keywords["num_threads"])
+        return predict(booster, inputs, **keywords)
+
+    monkeypatch.setattr(lightgbm, "train", training)
+    monkeypatch.setattr(lightgbm.Booster, "predict", scoring)
+    cohort = Cohort.from_frames(sample_tables()["stays"], static=["age", "sofa"])
+    leave_one_out(cohort, {"name": "lightgbm", "rounds": 2, **options}, trainer={"threads": 2})
+    assert len(numbers) == 1
 
 
 @pytest.mark.parametrize("kernel", [Kernel.auto, Kernel.stock])
