@@ -135,7 +135,6 @@ def test_the_references_commands_have_keys_that_exist():
 
 @pytest.mark.slow
 def test_public_docstrings_list_their_parameters_and_their_examples_run(command, monkeypatch):
-    monkeypatch.setattr("ood_icu.reporting.export._converted", lambda _: ())
     for number, path in enumerate(PUBLIC):
         text = inspect.getdoc(found := resolve_name(path))
         names = {*inspect.signature(found).parameters} - {"self"}

@@ -27,9 +27,7 @@ STAYS = pd.DataFrame(
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Audit a table, or a file's text, and give the ranking by site and the summary."""
-    monkeypatch.setattr(
-        "ood_icu.reporting.export.write_report", lambda *_, **__: None
-    )  # it is slow
+    monkeypatch.setattr("ood_icu.reporting.export.write_report", lambda *_, **__: None)
 
     def run(content, **options):
         folder = tmp_path / str(len(list(tmp_path.iterdir())))
